@@ -1,0 +1,63 @@
+"""A run of rows, decoded into NumPy arrays. Nothing after this layer knows about files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.numeric import Matrix, Vector
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# "text" and "boolean" arrive as Labels (booleans with the levels "false" and "true"), and the
+# others as numbers: a date in days since 1970-01-01, a datetime in seconds since then (UTC), a
+# time in seconds since midnight or as a duration.
+Kind = Literal["number", "text", "boolean", "date", "datetime", "time"]
+
+
+class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a column holds. Saved with a model, so that new files are read alike."""
+
+    kind: Kind
+    # How the training file spelled it, for a new file too short to tell (01/02/2024, "1,234").
+    date_format: str | None = None
+    decimal: str | None = None
+
+    @property
+    def is_labels(self) -> bool:
+        return self.kind in ("text", "boolean")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Labels:
+    """A column of categories: row i holds levels[codes[i]], or is missing where the code is -1.
+
+    The levels are this block's own, distinct and in no order; some may be unused.
+    """
+
+    codes: NDArray[np.int32]
+    levels: tuple[str, ...]
+
+
+class Origin(Protocol):
+    def locate(self, row: int) -> str:
+        """Where a block's row came from: "lab.csv, line 50,002", "row 7". It may be slow."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block:
+    """Rows of the wanted columns. A missing number is NaN; an infinite one is passed on."""
+
+    index: int  # among the blocks of its table
+    n_rows: int
+    origin: Origin
+    numbers: Mapping[str, Vector]
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    # Columns to copy to the output: text as it was written, typed sources as they are.
+    kept: "pl.DataFrame | None" = None
+    # Where the table is an array: the array, whose columns are the first of `numbers`, in order.
+    matrix: Matrix | None = None

@@ -1,0 +1,103 @@
+"""What every table offers the engine: names, then typed blocks that can be read again."""
+
+import difflib
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from leastwise.data.block import Block, ColumnType
+from leastwise.errors import DataError
+from leastwise.notes import Note, listing
+from leastwise.runners.runner import Loadable, Runner
+
+R = TypeVar("R")
+
+# "infer": whatever the cells say; a few words among numbers are an error.
+# "category": the same, but such a mixture, or integers too long for a float, is text.
+# A ColumnType: what a model was trained on.
+Want = Literal["infer", "category"] | ColumnType
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The columns to read, by their names in `Source.columns`."""
+
+    wanted: Mapping[str, Want]
+    keep: tuple[str, ...] = ()
+    block_rows: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """A table cut into parts, each of which loads one Block. There is at least one.
+
+    Parts pickle, load in any order and any number of times, and are cut by the table and
+    `block_rows` alone, never by the number of threads.
+    """
+
+    types: Mapping[str, ColumnType]
+    parts: Sequence[Loadable[Block]]
+    notes: tuple[Note, ...] = ()
+    # Whether loading a part parses or decompresses, so that later passes should keep the blocks.
+    costly: bool = False
+
+
+class Misfit(Exception):  # noqa: N818
+    """Raised by a part whose cells contradict a type that was guessed from the first rows."""
+
+
+class Source(ABC):
+    """A table, as `lw.read` returns it."""
+
+    name: str  # for messages: "lab.csv", "the table"
+    columns: tuple[str, ...]  # distinct, with no spaces at their ends
+
+    @abstractmethod
+    def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
+        """Settle the types and cut the table. With `survey`, no part will raise Misfit."""
+
+    def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
+        """Do `work` on guessed types, and again on surveyed ones if the guess was wrong."""
+        try:
+            return work(self.scan(request, runner))
+        except Misfit:
+            pass
+        return work(self.scan(request, runner, survey=True))
+
+    def find(self, name: str) -> str | None:
+        """The column that a typed name means: itself, or the only one like it but for case."""
+        if name in self._column_set:
+            return name
+        alike = self._by_folded_name.get(_folded(name), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def resolve(self, name: str) -> str:
+        """As `find`, with an error that offers the nearest names."""
+        found = self.find(name)
+        if found is not None:
+            return found
+        near = difflib.get_close_matches(_folded(name), self._by_folded_name, n=1)
+        if near:
+            offers = " or ".join(f'"{column}"' for column in self._by_folded_name[near[0]])
+            remedy = f"Did you mean {offers}?"
+        else:
+            remedy = f"Its columns are {listing([f'{c}' for c in self.columns], 12)}."
+        raise DataError(f'{self.name} has no column "{name}".\n{remedy}')
+
+    @cached_property
+    def _column_set(self) -> frozenset[str]:
+        return frozenset(self.columns)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for column in self.columns:
+            names.setdefault(_folded(column), []).append(column)
+        return names
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,1 @@
+"""Terms resolved against the data: from a block of rows to a matrix."""

@@ -1,0 +1,25 @@
+"""What can go wrong. Every message says where, what, and what to do."""
+
+
+class LeastwiseError(Exception):
+    """The data, the formula or the model does not allow what was asked."""
+
+
+class DataError(LeastwiseError, ValueError):
+    """A table cannot be read, or holds a value that cannot be used."""
+
+
+class FormulaError(LeastwiseError, ValueError):
+    """A formula cannot be parsed, or does not suit the table."""
+
+
+class FitError(LeastwiseError, ValueError):
+    """The model has no answer on these rows, or the solver did not find it."""
+
+
+class ModelFileError(LeastwiseError, ValueError):
+    """A saved model is damaged, too new, or not a model."""
+
+
+class OptionError(LeastwiseError, ValueError):
+    """An option is wrong whatever the data. The command exits with status 2."""

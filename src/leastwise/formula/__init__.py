@@ -1,0 +1,1 @@
+"""The formula language. Pure Python: no text of a formula is ever executed."""

@@ -1,0 +1,35 @@
+"""Every size that leastwise refuses to go past. docs/limits.md lists the same."""
+
+from dataclasses import dataclass
+
+from leastwise.errors import LeastwiseError
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """The most of something, checked before anything is allocated for it."""
+
+    what: str
+    most: int
+    remedy: str
+
+    def check(self, amount: float, where: str) -> None:
+        if amount > self.most:
+            raise LeastwiseError(
+                f"{where} is past the limit of {self.most:,} {self.what}.\n{self.remedy}"
+            )
+
+
+FORMULA_LENGTH = Limit("characters in a formula", 100_000, 'Write "." for all other columns.')
+FORMULA_NESTING = Limit("levels of nesting in a formula", 50, "Compute it as a column first.")
+FORMULA_TERMS = Limit("terms in a formula", 50_000, "Cross fewer columns, or to a lower order.")
+DEGREE = Limit("for a degree", 50, "A spline follows a curve better: spline(x, 20).")
+BASIS_SIZE = Limit("columns in one basis", 4_096, "Use a smaller size.")
+DENSE_COLUMNS = Limit("expanded columns in a direct solve", 10_000, "Use fewer terms or levels.")
+LEVELS = Limit("levels in a category", 2_000_000, "Leave the column out, or group its levels.")
+CLASSES = Limit("classes", 100, "Group the classes, or model a number with --family gaussian.")
+CANDIDATES = Limit("candidates", 10_000, "Search fewer sizes or penalties.")
+FOLDS = Limit("folds", 200, "Use fewer, or --folds loo.")
+LINE_BYTES = Limit("bytes in a line", 16 * 2**20, "Check the file's line ends and quotes.")
+WORKBOOK_BYTES = Limit("bytes in a workbook, unpacked", 2**30, "Save the sheet as CSV.")
+MODEL_BYTES = Limit("bytes in a model file", 2**31, "Check that this is a leastwise model.")

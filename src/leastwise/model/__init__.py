@@ -1,0 +1,1 @@
+"""The fitted model: prediction, equations and the saved file."""

@@ -1,0 +1,94 @@
+"""Keeps decoded blocks between passes, so that no text is parsed twice."""
+
+import pickle
+import tempfile
+import threading
+from dataclasses import dataclass
+from typing import IO, Any
+
+from leastwise.errors import LeastwiseError
+from leastwise.runners.runner import Loadable
+
+MEMORY_BUDGET = 96 * 2**20
+
+
+class Store:
+    """Holds values in memory up to a budget, and the rest in a temporary file.
+
+    The file has no name, so nobody else can write to it and it goes when the process does.
+    """
+
+    def __init__(self, budget: int = MEMORY_BUDGET) -> None:
+        self._free = budget
+        self._lock = threading.Lock()
+        self._file: IO[bytes] | None = None
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def hold(self, part: Loadable[Any]) -> Loadable[Any]:
+        return _Held(part, self)
+
+    def put(self, value: Any) -> Loadable[Any]:
+        buffers: list[pickle.PickleBuffer] = []
+        outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        sizes = [len(outline), *(buffer.raw().nbytes for buffer in buffers)]
+        with self._lock:
+            if sum(sizes) <= self._free:
+                self._free -= sum(sizes)
+                return InMemory(value)
+            try:
+                self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+                start = self._file.seek(0, 2)
+                self._file.writelines([outline, *(buffer.raw() for buffer in buffers)])
+            except OSError as error:
+                raise LeastwiseError(
+                    f"cannot keep the decoded rows in {tempfile.gettempdir()}: {error.strerror}.\n"
+                    "Set TMPDIR to a folder with more room."
+                ) from error
+        return _OnDisk(self, start, sizes)
+
+    def read(self, start: int, sizes: list[int]) -> Any:
+        assert self._file is not None
+        with self._lock:
+            self._file.seek(start)
+            outline, *buffers = (self._file.read(size) for size in sizes)
+        return pickle.loads(outline, buffers=buffers)
+
+
+@dataclass(frozen=True, slots=True)
+class InMemory:
+    """A value that is already loaded."""
+
+    value: Any
+
+    def load(self) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class _OnDisk:
+    store: Store
+    start: int
+    sizes: list[int]
+
+    def load(self) -> Any:
+        return self.store.read(self.start, self.sizes)
+
+
+@dataclass(slots=True)
+class _Held:
+    part: Loadable[Any]
+    store: Store
+    kept: Loadable[Any] | None = None
+
+    def load(self) -> Any:
+        if self.kept is not None:
+            return self.kept.load()
+        value = self.part.load()
+        self.kept = self.store.put(value)
+        return value

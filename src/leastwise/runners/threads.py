@@ -1,0 +1,100 @@
+"""Passes on this machine: one thread per core, with BLAS held to one thread inside each."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from leastwise.runners.runner import Loadable, Progress, R, T, merge_in_order
+from leastwise.runners.store import Store
+
+
+class Threads:
+    """A Runner. Use it in a `with` block, which ends its threads and removes its files."""
+
+    def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
+        self._threads = threads or _usable_cores()
+        self._progress = progress
+        self._resources = ExitStack()
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> "Threads":
+        self._resources.enter_context(single_threaded_blas())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+        self._resources.close()
+
+    def map(self, work: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
+        alone = self._threads == 1 or len(items) == 1
+        for done, result in enumerate(map(work, items) if alone else self._spread(work, items), 1):
+            if self._progress is not None:
+                self._progress(label, done, len(items))
+            yield result
+
+    def reduce(
+        self, work: Callable[[T], R], merge: Callable[[R, R], R], items: Sequence[T], label: str
+    ) -> R:
+        return merge_in_order(merge, self.map(work, items, label))
+
+    def hold(self, parts: Sequence[Loadable[Any]]) -> Sequence[Loadable[Any]]:
+        store = self._resources.enter_context(Store())
+        return [store.hold(part) for part in parts]
+
+    def _spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(self._threads)
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(self._pool.submit(work, item))
+            if len(running) > 2 * self._threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    # SciPy brings a second BLAS, but the passes use NumPy's alone.
+    import numpy  # noqa: F401
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limit_lock = threading.Lock()
+_limit_users = 0
+_limit = ExitStack()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, whose number would otherwise change the rounding.
+
+    The setting is global, so fits that overlap share one limit and the last restores it.
+    """
+    global _limit_users
+    with _limit_lock:
+        if _limit_users == 0:
+            _limit.enter_context(_blas().limit(limits=1))
+        _limit_users += 1
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            _limit_users -= 1
+            if _limit_users == 0:
+                _limit.close()

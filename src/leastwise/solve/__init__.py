@@ -1,0 +1,1 @@
+"""From summaries and passes to coefficients. Solvers neither print nor read files."""

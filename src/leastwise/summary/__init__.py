@@ -1,0 +1,1 @@
+"""Small summaries of rows, which merge."""
