@@ -26,6 +26,8 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     # How the training file spelled it, for a new file too short to tell (01/02/2024, "1,234").
     date_format: str | None = None
     decimal: str | None = None
+    # The sign or unit that its numbers carried ("%", "kg"), so that another one is noticed.
+    unit: str | None = None
 
     @property
     def is_labels(self) -> bool:

@@ -1,0 +1,73 @@
+"""A column as a reader hands it over, before its type is known."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.data.block import Labels
+
+H = TypeVar("H", bound=Hashable)
+
+# From here on, neighbouring integers share a float.
+LONG_INTEGER = 2**53
+DAY = 86_400
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cells:
+    """Each row has a value, or a text, or neither. Texts are as written, each stored once.
+
+    So the work of reading text is done per distinct text, the same way for every source.
+    """
+
+    # Of any real dtype, NaN where there is none. Moments and times are in seconds.
+    values: NDArray[Any] | None = None
+    text: Labels | None = None
+    kind: Literal["number", "datetime", "time"] = "number"
+    # The decimal mark, where the values were parsed from text.
+    mark: str = ""
+
+    def spell(self, row: int) -> str:
+        if self.text is not None and self.text.codes[row] >= 0:
+            return self.text.levels[self.text.codes[row]]
+        return "" if self.values is None else self.spell_value(self.values[row])
+
+    def spell_value(self, value: Any) -> str:
+        if self.kind == "number" or not np.isfinite(value):
+            return plain_spelling(value)
+        if self.kind == "time":
+            minutes, seconds = divmod(abs(float(value)), 60)
+            clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+            return "-" * bool(value < 0) + clock.removesuffix(".000000")
+        moment = str(np.datetime64(round(value * 1e6), "us")).replace("T", " ")
+        return moment.removesuffix(".000000").removesuffix(" 00:00:00")
+
+
+def plain_spelling(number: Any) -> str:
+    """7 for 7.0, and otherwise the shortest text that reads back the same."""
+    return str(int(number)) if abs(number) < 1e16 and number == int(number) else str(number)
+
+
+def factorise(items: Sequence[H]) -> tuple[NDArray[np.int32], tuple[H, ...]]:
+    """The distinct items in order of appearance, and each item's position among them."""
+    distinct = tuple(dict.fromkeys(items))
+    if len(distinct) == len(items):
+        return np.arange(len(items), dtype=np.int32), distinct
+    position = dict(zip(distinct, range(len(distinct)), strict=True))
+    return np.fromiter(map(position.__getitem__, items), np.int32, len(items)), distinct
+
+
+def from_texts(texts: Sequence[str]) -> Cells:
+    return Cells(text=Labels(*factorise(texts)))
+
+
+def recode(codes: NDArray[Any], levels: Sequence[str | None]) -> Labels:
+    """Labels in which equal levels are one, and the level None is missing."""
+    distinct = tuple(level for level in dict.fromkeys(levels) if level is not None)
+    position = {None: -1, **dict(zip(distinct, range(len(distinct)), strict=True))}
+    # The last entry serves the code -1.
+    new_codes = np.array([*map(position.__getitem__, levels), -1], np.int32)
+    return Labels(new_codes[codes], distinct)

@@ -1,0 +1,216 @@
+"""Delimited text: how a file is laid out, and where it can be cut."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from leastwise.data.classify import Rules
+from leastwise.data.encoding import STRAY_BYTES, as_utf8
+from leastwise.data.files import File
+from leastwise.data.layout import Grid, Layout, NoHeaderError, is_blank
+from leastwise.data.missing import Markers
+from leastwise.data.options import BLANKS, ReadOptions
+from leastwise.data.records import ONE_COLUMN, records, sniff_separator
+from leastwise.data.structure import last_row_end
+from leastwise.data.table import Custom, Piece, Table, name_columns
+from leastwise.data.text_piece import Dialect, TextPiece
+from leastwise.errors import DataError
+from leastwise.limits import LINE_BYTES
+from leastwise.notes import Note, counted
+
+PART_BYTES = 8 * 2**20
+_HEAD_BYTES = 2**15
+_HEAD_LINES = 200
+_SEPARATOR_NAMES = {
+    ",": "comma",
+    ";": "semicolon",
+    "\t": "tab",
+    "|": "pipe",
+    BLANKS: "spaces",
+    ONE_COLUMN: "none",
+}
+
+
+class Delimited(Table):
+    costly = True
+    typed = False
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.name, self._options = file.name, options
+        text = as_utf8(file, options.encoding)
+        self._file, self._quotes_end, size = text.file, text.quotes_end, text.file.size
+        offset, skipped, lines = self._read_head(text.start)
+        sep = options.sep
+        if lines and (declared := re.match(rb'(?i)"?sep=([^\w"\r\n])"?[,;\s]*$', lines[0])):
+            sep = sep or declared[1].decode("latin-1")
+            offset, skipped, lines = offset + len(lines[0]), skipped + 1, lines[1:]
+        head = b"".join(lines).decode("utf-8", STRAY_BYTES)
+        if re.match(r'(?i)\s*(<(!doctype|html|\?xml|table)|\[\s*\{|\{\s*")', head):
+            raise DataError(f"{self.name} is JSON or markup, not a table.\nSave it as CSV.")
+        sep, grid, layout, starts = self._lay_out(head, sep, skipped)
+
+        offsets = list(accumulate(map(len, lines), initial=offset))
+        starts.append(len(lines))
+        self._start = offsets[starts[layout.first_row]]
+        self._end, footer_notes = self._find_end(grid, sep, size)
+        self._head_end = min(offsets[-1], self._end)
+        self._row_bytes = (offsets[-1] - self._start) / max(1, len(grid.rows) - layout.first_row)
+        first_line = b"".join(lines[starts[layout.first_row] :][:1])
+        header, width, notes = self._align(layout, grid, sep, first_line)
+        body = [row for row in grid.rows[layout.first_row :] if len(row) == width]
+        positions, name_notes = name_columns(
+            (i, name) for i, name in enumerate(header) if name or any(row[i] for row in body)
+        )
+        needed = max(positions.values(), default=0) + 1
+        has_header = layout.header_row is not None and width > 1
+        self._dialect = Dialect(
+            self._file,
+            size,
+            sep,
+            positions,
+            width,
+            range(needed, max(width, len(layout.header)) + 1),
+            tuple(layout.header) if has_header else (),
+            lines[starts[layout.header_row or 0]].strip(b"\r\n") if has_header else b"",
+        )
+        self.columns = tuple(positions)
+        self.notes = (*layout.notes, *notes, *name_notes, *footer_notes)
+        self.custom = Custom(grid.decimal_marks, sep == ";")
+        at = layout.header_row
+        self.facts = {
+            "format": "delimited text",
+            "encoding": text.encoding,
+            "separator": _SEPARATOR_NAMES.get(sep, sep),
+            "header": "none" if at is None else f"line {skipped + starts[at] + 1:,}",
+        }
+        if len(positions) == 1:
+            self.advice = "If the file has several columns, name their separator with --sep."
+        elif layout.notes:
+            self.advice = f"The header was taken from {self.facts['header']}; see --skip."
+
+    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+        end = self._end
+        if self._head_end < self._end:
+            end = self._cut(self._start, max(self._head_end - self._start, 1))
+        return TextPiece(self._dialect, self._start, end, is_sample=True), end == self._end
+
+    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+        if block_rows is None:
+            n_parts = -(-(self._end - self._start) // PART_BYTES)
+            size = (self._end - self._start) // max(n_parts, 1) + 1
+        else:
+            size = max(1, round(block_rows * self._row_bytes))
+        cuts = [self._start]
+        while len(cuts) == 1 or cuts[-1] < self._end:
+            cuts.append(self._cut(cuts[-1], size))
+        return [TextPiece(self._dialect, *span) for span in pairwise(cuts)]
+
+    def _cut(self, start: int, size: int) -> int:
+        """The end of a row, about `size` bytes after the start of one."""
+        reach = size
+        while start + reach < self._end:
+            with self._file.open() as stream:
+                stream.seek(start + reach - 1)
+                end = min(start + reach - 1 + len(stream.readline()), self._end)
+            if start >= self._quotes_end or end == self._end:
+                return end
+            if length := last_row_end(self._file.read(start, end - start), self._dialect.sep):
+                return start + length
+            LINE_BYTES.check(reach, TextPiece(self._dialect, start, end).place(0))
+            reach *= 2
+        return self._end
+
+    def _read_head(self, start: int) -> tuple[int, int, list[bytes]]:
+        """The first lines after --skip, with their offset and the number of lines before them."""
+        lines: list[bytes] = []
+        skipped = size = 0
+        with self._file.open() as stream:
+            stream.seek(start)
+            for feed_line in stream:
+                for line in feed_line.splitlines(keepends=True):
+                    if skipped < (self._options.skip or 0):
+                        start, skipped = start + len(line), skipped + 1
+                    else:
+                        lines.append(line)
+                        size += len(line)
+                # Fewer lines must do if they are very long.
+                if size > _HEAD_BYTES and len(lines) > (_HEAD_LINES if size < 2**20 else 6):
+                    break
+        return start, skipped, lines
+
+    def _lay_out(
+        self, head: str, given: str | None, skipped: int
+    ) -> tuple[str, Grid, Layout, list[int]]:
+        options = self._options
+        rules = Rules(Markers.of(options), options.date_format)
+
+        def split(sep: str) -> tuple[str, Grid, Layout, list[int]]:
+            found = list(records(head, sep, strict=False))
+            starts = [line for line, _ in found]
+            numbers = [skipped + line + 1 for line in starts]
+            grid = Grid([cells for _, cells in found], numbers, "line", rules)
+            return (
+                sep,
+                grid,
+                grid.layout(self.name, options.names, options.skip is not None),
+                starts,
+            )
+
+        if given or (options.names and len(options.names) == 1):
+            return split(given or ONE_COLUMN)
+        # A single column may hold spaces (New York) or commas (2,5), which its name need not.
+        sep = sniff_separator(head)
+        try:
+            result = split(sep)
+        except NoHeaderError:
+            if sep not in (BLANKS, ",") or sep in head.strip().partition("\n")[0].strip():
+                raise
+            single = split(ONE_COLUMN)
+            if sep == "," and not single[1].has_numbers:
+                raise
+            return single
+        _, grid, layout, _ = result
+        if sep == BLANKS and (not grid.has_numbers or len(layout.header) == 1):
+            return split(ONE_COLUMN)
+        return result
+
+    def _align(
+        self, layout: Layout, grid: Grid, sep: str, first_line: bytes
+    ) -> tuple[list[str], int, list[Note]]:
+        """A name, perhaps empty, for each cell of a row; and the number of those."""
+        header, width = list(layout.header), layout.width
+        body = [row for row in grid.rows[layout.first_row :] if len(row) == width]
+        if not body or len(header) == width:
+            return header, len(header), []
+        if len(header) > width and is_blank(header[width:]):
+            return header[:width], width, []
+        if len(header) < width and all(is_blank(row[len(header) :]) for row in body):
+            return header, width, []
+        if layout.header_row is None:
+            raise DataError(
+                f"{self.name} has {counted(width, 'column')}, but --names gives {len(header):,}.\n"
+                "Give one name for each column. If the file is split wrongly, add --sep."
+            )
+        labels = {row[0] for row in body}
+        if len(header) == width - 1 and first_line[:1] == b'"' and len(labels) == len(body):
+            if sep != ",":
+                message = "The header is one name short, so the first column is taken as row names."
+                return ["", *header], width, [Note("read-as", message)]
+        return header, len(header), []
+
+    def _find_end(self, grid: Grid, sep: str, size: int) -> tuple[int, tuple[Note, ...]]:
+        start = max(self._start, size - 2**16)
+        tail = self._file.read(start, size - start)
+        if grid.width == 1:
+            return start + len(tail.rstrip(b" \t\r\n\x1a")), ()
+        tail = tail.rstrip(b"\x1a")  # DOS ended files with Ctrl-Z
+        lines = tail.splitlines(keepends=True)[start > self._start :]
+        # Seen from the end, lines are rows only up to one that closes a quote.
+        closing = [i for i, line in enumerate(lines) if line.count(b'"') % 2]
+        lines = lines[closing[-1] + 1 :] if closing else lines
+        rows = [
+            next(records(line.decode("utf-8", STRAY_BYTES), sep, strict=False), (0, []))[1]
+            for line in lines[-_HEAD_LINES:]
+        ]
+        count, notes = grid.footer(rows)
+        return start + len(tail) - sum(map(len, lines[len(lines) - count :])), notes

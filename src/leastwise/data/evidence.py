@@ -1,0 +1,122 @@
+"""A tally of the forms in a column. Tallies of parts merge into that of the whole."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.data.block import Origin
+from leastwise.data.cells import DAY, LONG_INTEGER, Cells, plain_spelling
+from leastwise.data.classify import Rules, classify
+from leastwise.data.form import Form
+from leastwise.data.missing import Markers
+from leastwise.numeric import Mask
+
+EMPTY = Form("missing")
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """How often a form occurs, and the first cell that has it."""
+
+    count: int
+    text: str
+    origin: Origin
+    row: int
+
+    def describe(self, column: str) -> str:
+        return f'{self.origin.locate(self.row)}: column "{column}" holds {quoted(self.text)}'
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    sightings: Mapping[Form, Sighting] = field(default_factory=dict)  # in order of appearance
+    fractional: bool = False  # some number is not whole
+    long: bool = False  # some number is too large for a float to tell from the next integer
+    written: bool = False  # some number is stored as text
+
+    def merge(self, later: "Evidence") -> "Evidence":
+        sightings = dict(self.sightings)
+        for form, sighting in later.sightings.items():
+            first = sightings.get(form)
+            sightings[form] = (
+                replace(first, count=first.count + sighting.count) if first else sighting
+            )
+        return Evidence(
+            sightings,
+            self.fractional or later.fractional,
+            self.long or later.long,
+            self.written or later.written,
+        )
+
+    @property
+    def present(self) -> dict[Form, Sighting]:
+        return {form: seen for form, seen in self.sightings.items() if not form.is_missing}
+
+
+def gather(cells: Cells, rules: Rules, origin: Origin) -> Evidence:
+    found: list[tuple[Form, int, int]] = []  # with a count and the first row
+    numbers: list[NDArray[Any]] = []
+    empty: Mask | bool = True
+    written = False
+    if cells.values is not None:
+        empty = np.isnan(cells.values)
+        for form, rows in value_forms(cells, rules.markers):
+            found.append((form, np.count_nonzero(rows), int(rows.argmax())))
+            numbers += [cells.values[rows]] if form.kind == "number" else []
+    if cells.text is not None:
+        empty = empty & (cells.text.codes < 0)
+        groups = classify(cells.text.levels, rules)
+        forms = {form: i for i, form in enumerate(dict.fromkeys(g.form for g in groups))}
+        form_of_level = np.full(len(cells.text.levels) + 1, -1, np.int32)
+        for group in groups:
+            form_of_level[group.members] = forms[group.form]
+            numbers += group.values.values() if group.form.kind == "number" else []
+        written = any(form.kind == "number" for form in forms)
+        form_of_row = form_of_level[cells.text.codes]
+        for form, index in forms.items():
+            if (rows := form_of_row == index).any():
+                found.append((form, np.count_nonzero(rows), int(rows.argmax())))
+    if np.any(empty):
+        found.append((EMPTY, np.count_nonzero(empty), int(np.argmax(empty))))
+
+    finite = np.concatenate([np.empty(0), *numbers])
+    finite = finite[np.isfinite(finite)]
+    evidence = Evidence({}, bool((finite != np.floor(finite)).any()), is_long(finite), written)
+    for form, count, row in sorted(found, key=lambda entry: entry[2]):
+        sighting = Sighting(int(count), cells.spell(row)[:200].strip(), origin, row)
+        evidence = evidence.merge(Evidence({form: sighting}))
+    return evidence
+
+
+def value_forms(cells: Cells, markers: Markers) -> Iterator[tuple[Form, Mask]]:
+    """The forms of the cells that are values already, each with its rows."""
+    assert cells.values is not None
+    rest = ~np.isnan(cells.values)
+    parts: list[tuple[Form, Mask]] = []
+    if cells.kind == "number":
+        for number, rows in markers.matches(cells.values):
+            parts.append((Form("missing", sign=plain_spelling(number)), rows & rest))
+            rest = rest & ~rows
+        if cells.mark:
+            whole = cells.values == np.floor(cells.values)
+            parts.append((Form("number", frozenset(cells.mark)), rest & ~whole))
+            rest = rest & whole
+    elif cells.kind == "datetime":
+        midnight = cells.values % DAY == 0
+        parts.append((Form("date"), midnight))
+        rest = rest & ~midnight
+    parts.append((Form(cells.kind), rest))
+    return ((form, rows) for form, rows in parts if rows.any())
+
+
+def is_long(numbers: NDArray[Any]) -> bool:
+    return bool((np.isfinite(numbers) & (np.abs(numbers) >= LONG_INTEGER)).any())
+
+
+def quoted(text: str, most: int = 60) -> str:
+    """A user's text, fit for a message."""
+    shown = text if len(text) <= most else text[: most - 1] + "…"
+    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown) + '"'

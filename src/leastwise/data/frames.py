@@ -1,0 +1,229 @@
+"""Tables in memory: pandas and Polars frames, Arrow tables, dicts and NumPy arrays."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.data.cells import Cells
+from leastwise.data.numpy_cells import from_array
+from leastwise.data.options import ReadOptions
+from leastwise.data.pandas_cells import from_pandas, plain_array
+from leastwise.data.table import (
+    SAMPLE_ROWS,
+    Ask,
+    Piece,
+    RowOrigin,
+    Rows,
+    Table,
+    name_columns,
+    spans,
+)
+from leastwise.errors import DataError
+from leastwise.notes import counted
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A NumPy array, a pandas Series or a Polars Series.
+Column = Any
+
+
+class UnusableColumnError(DataError):
+    """A column holds lists, records or complex numbers."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
+def library_of(thing: object) -> str:
+    """Which library an object comes from, found without importing any."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(thing).__mro__}
+    return next((name for name in ("numpy", "pandas", "polars") if name in libraries), "")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FramePiece:
+    columns: Mapping[str, Column]
+    n_rows: int
+    origin: RowOrigin
+
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows:
+        cells = {name: self._cells(name) for name in asks}
+        kept = None
+        if keep:
+            import polars as pl
+
+            kept = pl.DataFrame({name: _as_polars(self.columns[name]) for name in keep})
+        return Rows(self.n_rows, cells, self.origin, kept)
+
+    def _cells(self, name: str) -> Cells:
+        column = self.columns[name]
+        if isinstance(column, np.ndarray):
+            cells = from_array(column) if column.ndim == 1 else None
+        elif library_of(column) == "pandas":
+            cells = from_pandas(column)
+        else:
+            from leastwise.data.polars_cells import from_series
+
+            cells = from_series(column)
+        if cells is None:
+            raise UnusableColumnError(
+                f'{self.origin.prefix}column "{name}" holds values of type {column.dtype}, which '
+                "are not single numbers, dates or labels.\nConvert it, or leave it out.",
+                name,
+            )
+        return cells
+
+
+class Frame(Table):
+    """Columns of equal length, each fetched only if it is used."""
+
+    name = "the table"
+
+    def __init__(
+        self,
+        what: str,
+        labels: Sequence[object],
+        fetch: Callable[[int], Column],
+        n_rows: int,
+        options: ReadOptions,
+    ) -> None:
+        self._positions, notes = name_columns(enumerate(renamed(labels, options, self.name)))
+        self.columns, self.notes = tuple(self._positions), tuple(notes)
+        self.facts = {"format": what}
+        self._fetch, self._n_rows = cache(fetch), n_rows
+
+    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+        rows = slice(0, min(SAMPLE_ROWS, self._n_rows))
+        return self._piece(columns, rows), self._n_rows <= SAMPLE_ROWS
+
+    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+        return [
+            self._piece(columns, rows) for rows in spans(self._n_rows, len(columns), block_rows)
+        ]
+
+    def is_categorical(self, column: str) -> bool:
+        dtype = self._fetch(self._positions[column]).dtype
+        return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+
+    def _piece(self, names: Sequence[str], rows: slice) -> FramePiece:
+        whole = {name: self._fetch(self._positions[name]) for name in names}
+        columns = {name: getattr(column, "iloc", column)[rows] for name, column in whole.items()}
+        return FramePiece(columns, rows.stop - rows.start, RowOrigin("", rows.start))
+
+
+def renamed(labels: Sequence[object], options: ReadOptions, table: str) -> Sequence[str]:
+    """The names for a source that has labels of its own."""
+    if options.names is None:
+        return [
+            " ".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
+            for label in labels
+        ]
+    if len(options.names) != len(labels):
+        raise DataError(
+            f"{table} has {counted(len(labels), 'column')}, but --names gives "
+            f"{len(options.names):,}.\nGive one name for each column."
+        )
+    return options.names
+
+
+def open_frame(data: Any, options: ReadOptions) -> Table:
+    library = library_of(data)
+    if library in ("pandas", "polars") and hasattr(data, "to_frame"):
+        data = data.to_frame()
+    if library == "pandas":
+        labels = list(data.columns)
+        return Frame("pandas", labels, lambda i: plain_array(data.iloc[:, i]), len(data), options)
+    if library == "polars":
+        return Frame("Polars", data.columns, data.to_series, data.height, options)
+    if isinstance(data, np.ndarray):
+        return _open_array(data, options)
+    if isinstance(data, Mapping):
+        return _open_mapping(data, options)
+    if hasattr(data, "__arrow_c_stream__"):
+        import polars as pl
+
+        frame = pl.DataFrame(data)
+        return Frame("Arrow", frame.columns, frame.to_series, frame.height, options)
+    raise DataError(
+        f"a {type(data).__name__} is not a table.\nPass a path, a pandas or Polars frame, "
+        "an Arrow table, a dict of columns or a NumPy array."
+    )
+
+
+def _open_array(array: Any, options: ReadOptions) -> Frame:
+    if array.dtype.names and array.ndim == 1:
+        fields = array.dtype.names
+        return Frame("NumPy", fields, lambda i: array[fields[i]], len(array), options)
+    if array.ndim not in (1, 2):
+        raise DataError(
+            f"an array of shape {array.shape} is not a table.\nReshape it to rows by columns."
+        )
+    matrix = np.asarray(array) if isinstance(array, np.matrix) else array
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    labels = [f"x{i + 1}" for i in range(matrix.shape[1])]
+    return Frame("NumPy", labels, lambda i: matrix[:, i], len(matrix), options)
+
+
+def _open_mapping(data: Mapping[Any, Any], options: ReadOptions) -> Frame:
+    """A dict of columns, or of single values as one row."""
+    labels, columns = list(data), [_as_column(values) for values in data.values()]
+    for label, column in zip(labels, columns, strict=True):
+        if len(column) != len(columns[0]):
+            raise DataError(
+                f'column "{label}" has {counted(len(column), "value")}, but column "{labels[0]}" '
+                f"has {len(columns[0]):,}.\nGive every column the same length."
+            )
+    return Frame("dict", labels, columns.__getitem__, len(columns[0]) if columns else 0, options)
+
+
+def _as_column(values: Any) -> Column:
+    library = library_of(values)
+    if library == "pandas" and values.ndim == 1:
+        import pandas as pd  # type: ignore[import-untyped,unused-ignore]
+
+        return plain_array(pd.Series(values, copy=False))
+    if library == "polars":
+        return values
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        import polars as pl
+
+        return pl.Series(values)
+    if hasattr(values, "__array__"):
+        array = np.atleast_1d(np.asanyarray(values))
+        return array[:, 0] if array.shape[1:] == (1,) else array
+    single = isinstance(values, str | bytes) or not isinstance(values, Iterable)
+    items = [values] if single else list(values)
+    # Left to itself, NumPy would turn a NaN among words into the word "nan".
+    kinds = set(map(type, items))
+    if kinds in ({float}, {np.float64}, {bool}):
+        return np.array(items)
+    if kinds <= {int, float} and max(map(abs, items), default=0) < 2**53:
+        return np.array(items)
+    return np.fromiter(items, object, len(items))
+
+
+def _as_polars(column: Column) -> "pl.Series":
+    import polars as pl
+
+    if isinstance(column, pl.Series):
+        return column
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "Mm" and np.datetime_data(column.dtype)[0] not in ("D", "ns"):
+            return pl.Series(column.astype(f"{column.dtype.kind}8[us]"))
+        if column.dtype.kind != "O" and not isinstance(column, np.ma.MaskedArray):
+            return pl.Series(column)
+        items = [
+            None if isinstance(item, float) and item != item else item for item in column.tolist()
+        ]
+    else:
+        items = column.astype(object).where(column.notna(), None).tolist()
+    # By the column's type and not by a block's cells, so that all blocks agree.
+    dtype = {"i": pl.Int64, "u": pl.UInt64, "f": pl.Float64, "b": pl.Boolean}.get(column.dtype.kind)
+    if dtype is not None:
+        return pl.Series(items, dtype=dtype)
+    return pl.Series([None if item is None else str(item) for item in items], dtype=pl.String)

@@ -1,0 +1,172 @@
+"""What a table holds and how it was read, in two passes and flat memory."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import reduce
+
+import msgspec
+import numpy as np
+
+from leastwise.data.block import Block, Kind
+from leastwise.data.cells import DAY, Cells
+from leastwise.data.evidence import Evidence
+from leastwise.data.frames import UnusableColumnError
+from leastwise.data.joined import Tables, Tallies
+from leastwise.data.settle import Question, Verdict
+from leastwise.data.source import Request, Scan, Source
+from leastwise.errors import DataError
+from leastwise.notes import Note
+from leastwise.runners.runner import Loadable, Runner
+
+# Past this many levels a column is an identifier, and counting them would take memory.
+MOST_LEVELS = 1_000
+
+
+class FileFacts(msgspec.Struct, frozen=True):
+    name: str
+    read_as: dict[str, str]  # format, encoding, separator, header, sheet, compression
+
+
+class ColumnFacts(msgspec.Struct, frozen=True):
+    name: str
+    type: Kind | None = None  # None where there is a problem
+    # Cells by marker, "" being an empty one.
+    missing: dict[str, int] = {}
+    # Of the finite values. Dates and times are ISO text.
+    minimum: float | str | None = None
+    maximum: float | str | None = None
+    # Rows by level, commonest first. None for numbers, and past MOST_LEVELS.
+    levels: dict[str, int] | None = None
+    problem: str | None = None
+
+
+class Inspection(msgspec.Struct, frozen=True):
+    name: str
+    files: tuple[FileFacts, ...]
+    rows: int
+    columns: tuple[ColumnFacts, ...]
+    notes: tuple[Note, ...] = ()
+
+
+def inspect_table(source: Source, runner: Runner) -> Inspection:
+    """Describe every column. One that a fit would refuse is reported with the reason."""
+    problems: dict[str, str] = {}
+    tallies: Tallies = {}
+    files: tuple[FileFacts, ...] = ()
+    if isinstance(source, Tables):
+        files = tuple(FileFacts(table.name, dict(table.facts)) for table in source.tables)
+        scan, tallies = _scan_what_can_be(source, runner, problems)
+    else:
+        scan = source.scan(Request(dict.fromkeys(source.columns, "infer")), runner, survey=True)
+    profile = runner.reduce(_profile, _Profile.merge, scan.parts, "inspecting")
+
+    columns = []
+    for name in source.columns:
+        kind = scan.types[name].kind if name in scan.types else None
+        missing = _missing(tallies[name], kind) if name in tallies else {}
+        if name not in tallies and profile.missing[name]:
+            missing = {"": profile.missing[name]}
+        low, high = profile.ranges.get(name, (math.inf, -math.inf))
+        ends = (_shown(low, kind), _shown(high, kind)) if low <= high else (None, None)
+        counts = profile.levels.get(name)
+        levels = None if counts is None else dict(sorted(counts.items(), key=_commonest_first))
+        problem = problems.get(name) or profile.infinite.get(name)
+        columns.append(ColumnFacts(name, kind, missing, *ends, levels, problem))
+    return Inspection(source.name, files, profile.n_rows, tuple(columns), scan.notes)
+
+
+def _scan_what_can_be(
+    source: Tables, runner: Runner, problems: dict[str, str]
+) -> tuple[Scan, Tallies]:
+    questions: dict[str, Question] = {}
+    for name in source.columns:
+        try:
+            source.check_in_all(name)
+            questions[name] = source.question(name, "infer")
+        except DataError as error:
+            problems[name] = str(error)
+    while True:
+        try:
+            tallies, complete = source.sample(questions)
+            if not complete:
+                tallies = source.survey(questions, tallies, runner, None)
+            break
+        except UnusableColumnError as error:
+            name = source.resolve(error.column)
+            problems[name] = str(error)
+            del questions[name]
+
+    verdicts: dict[str, Verdict] = {}
+    for name, question in questions.items():
+        try:
+            is_text = source.is_text_anyway(question)
+            verdicts[name] = question.as_text if is_text else question.settle(tallies[name])
+        except DataError as error:
+            problems[name] = str(error)
+    return source.cut(Request(dict.fromkeys(verdicts, "infer")), verdicts, tallies, set()), tallies
+
+
+@dataclass(frozen=True, slots=True)
+class _Profile:
+    n_rows: int
+    missing: Counter[str] = field(default_factory=Counter)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    levels: dict[str, Counter[str] | None] = field(default_factory=dict)
+    infinite: dict[str, str] = field(default_factory=dict)
+
+    def merge(self, later: "_Profile") -> "_Profile":
+        ranges = {
+            name: (min(low, later.ranges[name][0]), max(high, later.ranges[name][1]))
+            for name, (low, high) in self.ranges.items()
+        }
+        levels = {}
+        for name, counts in self.levels.items():
+            more = later.levels[name]
+            levels[name] = None if counts is None or more is None else _if_few(counts + more)
+        missing, infinite = self.missing + later.missing, later.infinite | self.infinite
+        return _Profile(self.n_rows + later.n_rows, missing, ranges, levels, infinite)
+
+
+def _profile(part: Loadable[Block]) -> _Profile:
+    block = part.load()
+    profile = _Profile(block.n_rows)
+    for name, values in block.numbers.items():
+        finite = values[np.isfinite(values)]
+        low, high = finite.min(initial=math.inf), finite.max(initial=-math.inf)
+        profile.ranges[name] = float(low), float(high)
+        profile.missing[name] = int(np.isnan(values).sum())
+        if len(finite) + profile.missing[name] < len(values):
+            row = int(np.isinf(values).argmax())
+            profile.infinite[name] = (
+                f'{block.origin.locate(row)}: column "{name}" holds {values[row]}.\n'
+                f"To treat it as missing, add --na {values[row]}."
+            )
+    for name, labels in block.labels.items():
+        gaps, *counts = np.bincount(labels.codes + 1, minlength=len(labels.levels) + 1).tolist()
+        profile.missing[name] = gaps
+        profile.levels[name] = _if_few(+Counter(dict(zip(labels.levels, counts, strict=True))))
+    return profile
+
+
+def _if_few(counts: Counter[str]) -> Counter[str] | None:
+    return counts if len(counts) <= MOST_LEVELS else None
+
+
+def _missing(tallies: list[Evidence], kind: Kind | None) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for form, sighting in reduce(Evidence.merge, tallies).sightings.items():
+        if form.kind == "missing" or (form.kind == "placeholder" and kind != "text"):
+            counts[form.sign] += sighting.count
+    return dict(sorted(counts.items(), key=_commonest_first))
+
+
+def _commonest_first(item: tuple[str, int]) -> tuple[int, str]:
+    return -item[1], item[0]
+
+
+def _shown(value: float, kind: Kind | None) -> float | str:
+    if kind == "number":
+        return value
+    cells = Cells(kind="time" if kind == "time" else "datetime")
+    return cells.spell_value(value * DAY if kind == "date" else value)

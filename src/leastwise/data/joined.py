@@ -1,0 +1,251 @@
+"""The Source over one or more tables: it matches their columns and settles one type for each."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+
+from leastwise.data.block import Block, Labels
+from leastwise.data.classify import Rules
+from leastwise.data.decode import Reading
+from leastwise.data.evidence import EMPTY, Evidence, gather
+from leastwise.data.options import ReadOptions
+from leastwise.data.remarks import column_notes
+from leastwise.data.settle import TEXT, Question, Verdict, common_ways
+from leastwise.data.source import Request, Scan, Source, Want, _folded
+from leastwise.data.table import Ask, Custom, Piece, Table
+from leastwise.errors import DataError
+from leastwise.notes import Note, listing
+from leastwise.runners.runner import Runner
+
+# For each column, one tally per table.
+Tallies = dict[str, list[Evidence]]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    index: int
+    piece: Piece
+    # Both by the table's own names for the columns.
+    readings: Mapping[str, Reading]
+    keep: Mapping[str, str]
+
+    def load(self) -> Block:
+        asks = {name: reading.ask for name, reading in self.readings.items()}
+        rows = self.piece.read(asks, tuple(self.keep))
+        numbers, labels = {}, {}
+        for name, reading in self.readings.items():
+            column = reading.decode(rows.cells[name], rows.origin)
+            if isinstance(column, Labels):
+                labels[reading.column] = column
+            else:
+                numbers[reading.column] = column
+        kept = None if rows.kept is None else rows.kept.rename(dict(self.keep))
+        return Block(self.index, rows.n_rows, rows.origin, numbers, labels, kept)
+
+
+@dataclass(frozen=True, slots=True)
+class _Look:
+    """The task of tallying a piece."""
+
+    piece: Piece
+    asks: Mapping[str, Ask]
+    rules: Mapping[str, Rules]
+
+    def run(self) -> list[Evidence]:
+        rows = self.piece.read(self.asks, ())
+        return [gather(rows.cells[name], self.rules[name], rows.origin) for name in self.asks]
+
+
+class Tables(Source):
+    """Tables with the same columns, one after another."""
+
+    def __init__(self, name: str, tables: Sequence[Table], options: ReadOptions) -> None:
+        self.name, self.tables, self.options = name, tables, options
+        self._own_names = [_own_names(table) for table in tables]
+        columns = dict.fromkeys(tables[0].columns)
+        known = set(self._own_names[0])
+        for table in tables[1:]:
+            columns.update(dict.fromkeys(c for c in table.columns if _folded(c) not in known))
+            known.update(map(_folded, table.columns))
+        self.columns = tuple(columns)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {listing(self.columns, 12)}>"
+
+    def resolve(self, name: str) -> str:
+        try:
+            return super().resolve(name)
+        except DataError as error:
+            raise DataError(f"{error} {self.tables[0].advice}".strip()) from None
+
+    def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
+        questions = {name: self.question(name, want) for name, want in request.wanted.items()}
+        tallies, complete = self.sample(questions, request.keep)
+        verdicts, guessed, unsettled = {}, set(), {}
+        for name, question in questions.items():
+            if self.is_text_anyway(question):
+                verdicts[name] = question.as_text
+                tallies[name] = [Evidence()] * len(self.tables)
+            elif complete:
+                verdicts[name] = question.settle(tallies[name])
+            elif not survey and (guess := _guess(question, tallies[name])):
+                verdicts[name] = guess
+                # Whatever follows a word in a category, the column is text.
+                if not (guess.type == TEXT and question.want == "category"):
+                    guessed.add(name)
+            else:
+                unsettled[name] = question
+        tallies |= self.survey(unsettled, tallies, runner, request.block_rows)
+        verdicts |= {name: question.settle(tallies[name]) for name, question in unsettled.items()}
+        return self.cut(request, verdicts, tallies, guessed)
+
+    def question(self, column: str, want: Want) -> Question:
+        return Question(column, want, self.options, [table.custom for table in self.tables])
+
+    def check_in_all(self, column: str) -> None:
+        for index in range(len(self.tables)):
+            self._own(index, column)
+
+    def is_text_anyway(self, question: Question) -> bool:
+        if question.trained:
+            return question.trained.kind == "text"
+        return any(
+            table.is_categorical(self._own(index, question.column))
+            for index, table in enumerate(self.tables)
+        )
+
+    def sample(
+        self, questions: Mapping[str, Question], keep: Sequence[str] = ()
+    ) -> tuple[Tallies, bool]:
+        """Tallies of each table's first rows, and whether those are all its rows."""
+        tallies: Tallies = {name: [] for name in questions}
+        complete = True
+        for index, table in enumerate(self.tables):
+            rules = {self._own(index, name): q.rules for name, q in questions.items()}
+            piece, is_all = table.sample(self._needed(index, [*questions, *keep]))
+            complete &= is_all
+            found = _Look(piece, dict.fromkeys(rules, Ask()), rules).run()
+            for name, evidence in zip(questions, found, strict=True):
+                tallies[name].append(evidence)
+        return tallies, complete
+
+    def survey(
+        self,
+        questions: Mapping[str, Question],
+        sample: Tallies,
+        runner: Runner,
+        block_rows: int | None,
+    ) -> Tallies:
+        """Tallies of all the rows."""
+        if not questions:
+            return {}
+        looks, owners = [], []
+        for index, table in enumerate(self.tables):
+            rules, asks = {}, {}
+            for name, question in questions.items():
+                own = self._own(index, name)
+                rules[own] = question.rules
+                asks[own] = Ask(_safe_mark(question, sample[name][index], table.custom))
+            pieces = table.pieces(self._needed(index, list(questions)), block_rows)
+            looks += [_Look(piece, asks, rules) for piece in pieces]
+            owners += [index] * len(pieces)
+        tallies = {name: [Evidence()] * len(self.tables) for name in questions}
+        for index, found in zip(owners, runner.map(_Look.run, looks, "types"), strict=True):
+            for name, evidence in zip(questions, found, strict=True):
+                tallies[name][index] = tallies[name][index].merge(evidence)
+        return tallies
+
+    def cut(
+        self, request: Request, verdicts: Mapping[str, Verdict], tallies: Tallies, guessed: set[str]
+    ) -> Scan:
+        """The parts that read the wanted columns by these verdicts."""
+        parts: list[Part] = []
+        for index, table in enumerate(self.tables):
+            readings = {}
+            for name, want in request.wanted.items():
+                verdict, forms = verdicts[name], frozenset(tallies[name][index].sightings)
+                way, is_number = verdict.ways[index], verdict.type.kind == "number"
+                clean = all(f == EMPTY or (f.kind == "number" and not f.unit) for f in forms)
+                readings[self._own(index, name)] = Reading(
+                    name,
+                    want,
+                    verdict.type,
+                    way,
+                    self.question(name, want).rules,
+                    Ask(way.name, clean) if is_number else Ask(),
+                    forms if name in guessed else None,
+                )
+            keep = {self._own(index, name): name for name in request.keep}
+            for piece in table.pieces(list(readings | keep), request.block_rows):
+                parts.append(Part(len(parts), piece, readings, keep))
+
+        notes = self._file_notes(set(request.wanted))
+        for name in request.wanted:
+            whole = reduce(Evidence.merge, tallies[name])
+            from_text = whole.written and all(table.typed for table in self.tables)
+            notes += column_notes(name, verdicts[name], whole, from_text)
+        types = {name: verdicts[name].type for name in request.wanted}
+        return Scan(types, parts, tuple(notes), any(table.costly for table in self.tables))
+
+    def _file_notes(self, used: set[str]) -> list[Note]:
+        files: dict[Note, list[str]] = {}
+        for table in self.tables:
+            for note in table.notes:
+                if not note.columns or used.intersection(note.columns):
+                    files.setdefault(note, []).append(table.name)
+        if len(self.tables) == 1:
+            return list(files)
+        return [
+            Note(note.code, f"{listing(names, 3)}: {note.message}", note.columns)
+            for note, names in files.items()
+        ]
+
+    def _needed(self, index: int, columns: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(self._own(index, column) for column in columns))
+
+    def _own(self, index: int, column: str) -> str:
+        """What one of the tables calls a column."""
+        names, table = self._own_names[index], self.tables[index]
+        alike = names.get(_folded(column), [])
+        if column in alike:
+            return column
+        if len(alike) == 1 and self.find(alike[0]) in (column, None):
+            return alike[0]
+        raise DataError(
+            f'{table.name} has no column "{column}".\n'
+            f"Its columns are {listing(table.columns, 12)}. Leave out the file, or the column."
+        )
+
+
+def _own_names(table: Table) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for column in table.columns:
+        names.setdefault(_folded(column), []).append(column)
+    return names
+
+
+def _guess(question: Question, sample: Sequence[Evidence]) -> Verdict | None:
+    """A verdict on the first rows, if the rest cannot overturn it unnoticed."""
+    with suppress(DataError):
+        verdict = question.settle(sample)
+        families = {form.family for evidence in sample for form in evidence.present}
+        if verdict.type != TEXT or families <= {"word", "boolean"}:
+            return verdict
+        if question.want == "category" and "word" in families:
+            return verdict
+    return None
+
+
+def _safe_mark(question: Question, sample: Evidence, custom: Custom) -> str | None:
+    """The mark with which a reader may parse numbers ahead, and hide no doubt by it."""
+    forms = sample.present
+    if question.rules.date_format and not any(form.kind == "number" for form in forms):
+        return None  # 20240131 may be a date
+    if question.options.decimal:
+        return question.options.decimal
+    if len(ways := common_ways(form for form in forms if form.kind == "number")) == 1:
+        return min(ways)
+    usual = "" if custom.semicolons or "," in custom.marks else "."
+    presumed = question.presumed_mark(custom) or usual
+    return "." if presumed == "." else ""

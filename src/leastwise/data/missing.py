@@ -1,0 +1,62 @@
+"""Which cells stand for no value."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.data.options import ReadOptions
+from leastwise.numeric import Mask
+
+_EVERYWHERE = frozenset({"", "NA"})
+# In any letter case. Among words these are labels: "None" may be a dose, and "-" a charge.
+_AMONG_NUMBERS = frozenset(
+    {"?", ".", "-", "--", "---", "–", "—", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "+nan"}
+    | {"nat", "null", "(null)", "none", "missing", "\\n", "#na", "#n/a", "#nv", "#div/0!"}
+    | {"#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Markers:
+    """The spellings of a missing cell."""
+
+    texts: frozenset[str] = _EVERYWHERE
+    numbers: frozenset[float] = frozenset()
+    exempt: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, options: ReadOptions) -> Self:
+        texts = {marker for marker in options.na if isinstance(marker, str)}
+        numbers = {_value(marker) if isinstance(marker, str) else marker for marker in options.na}
+        return cls(
+            (_EVERYWHERE | texts) - set(options.not_na),
+            frozenset(number for number in numbers if number is not None and number == number),
+            frozenset(options.not_na),
+        )
+
+    def always(self, text: str) -> bool:
+        """Whether a stripped cell is missing in a column of any type."""
+        return text in self.texts or (bool(self.numbers) and _value(text) in self.numbers)
+
+    def among_numbers(self, text: str) -> bool:
+        return text.lower() in _AMONG_NUMBERS and text not in self.exempt
+
+    def matches(self, values: NDArray[Any]) -> Iterable[tuple[float, Mask]]:
+        """Each number that means missing, and where it is."""
+        for number in sorted(self.numbers):
+            # A Python float is rounded to the array's dtype, so -9.99 is found in float32 too.
+            with np.errstate(over="ignore"):
+                yield number, values == number
+
+
+def _value(text: str) -> float | None:
+    whole, comma, fraction = text.partition(",")
+    if "_" in text or (comma and len(fraction) == 3):
+        return None  # "1,234" has two values
+    try:
+        return float(f"{whole}.{fraction}" if comma else text)
+    except ValueError:
+        return None

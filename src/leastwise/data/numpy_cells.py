@@ -1,0 +1,90 @@
+"""A NumPy array, or a list of Python objects, as cells."""
+
+from collections.abc import Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.data.block import Labels
+from leastwise.data.cells import LONG_INTEGER, Cells, factorise, recode
+from leastwise.numeric import Vector
+
+
+def from_array(array: NDArray[Any]) -> Cells | None:
+    """None if its type is not one that a model can use."""
+    if isinstance(array, np.ma.MaskedArray):
+        if array.dtype.kind == "f":
+            return from_array(array.filled(np.nan))
+        return from_objects(array.tolist())
+    match array.dtype.kind:
+        case "f" | "i" | "u":
+            return Cells(array.astype(np.float32) if array.dtype == np.float16 else array)
+        case "b":
+            return Cells(text=Labels(array.astype(np.int32), ("false", "true")))
+        case "M":
+            coarse = np.datetime_data(array.dtype)[0] in ("Y", "M", "generic")
+            days = array.astype("datetime64[D]") if coarse else array
+            return Cells(_seconds(days - np.datetime64(0, "D")), kind="datetime")
+        case "m" if np.datetime_data(array.dtype)[0] not in ("Y", "M", "generic"):
+            return Cells(_seconds(array), kind="time")
+        case "O" | "U" | "S" | "T":
+            return from_objects(array.tolist())
+    return None
+
+
+def _seconds(span: NDArray[np.timedelta64]) -> Vector:
+    # Apart, as a count of nanoseconds is too long for a float.
+    whole = span.astype("timedelta64[s]")
+    second = np.timedelta64(1, "s")
+    seconds: Vector = whole / second + (span - whole) / second
+    return seconds
+
+
+def from_objects(objects: Sequence[Any]) -> Cells | None:
+    try:
+        return from_distinct(*factorise(objects))
+    except TypeError:  # lists or dicts in the cells
+        return None
+
+
+def from_distinct(codes: NDArray[Any], objects: Sequence[Any]) -> Cells:
+    """Row i holds objects[codes[i]], or nothing where the code is -1."""
+    values = np.full(len(objects) + 1, np.nan)
+    texts: list[str | None] = []
+    for position, item in enumerate(objects):
+        text = None
+        if isinstance(item, str):
+            text = str(item)
+        elif _is_number(item):
+            values[position] = float(item)
+        else:
+            text = spelled(item)
+        texts.append(text)
+    return Cells(None if np.isnan(values).all() else values[codes], recode(codes, texts))
+
+
+def _is_number(item: object) -> bool:
+    if isinstance(item, bool | np.timedelta64):
+        return False
+    if isinstance(item, Integral):
+        return abs(int(item)) < LONG_INTEGER
+    return isinstance(item, Real | Decimal)
+
+
+def spelled(item: Any) -> str | None:
+    """Any other object, as a file would hold it."""
+    if item is None or type(item).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(item, bool | np.bool_):
+        return "true" if item else "false"
+    if isinstance(item, bytes):
+        return item.decode("utf-8", "backslashreplace")
+    if isinstance(item, date | time):
+        return item.isoformat()
+    if isinstance(item, timedelta):
+        return Cells(kind="time").spell_value(item.total_seconds())
+    return str(item)

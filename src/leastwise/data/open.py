@@ -1,0 +1,76 @@
+"""Anything that holds a table, as a Source."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from leastwise.data.files import CHUNK_BYTES, File, find_files, temporary, unpacked
+from leastwise.data.frames import library_of, open_frame
+from leastwise.data.joined import Tables
+from leastwise.data.options import ReadOptions
+from leastwise.data.source import Source
+from leastwise.data.table import Table
+from leastwise.errors import DataError
+
+_WORKBOOK = re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0")
+_PARQUET = re.compile(rb"PAR1[\x00-\x08\x15]")
+
+
+def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008
+    """Open a path, folder, glob, list of paths, "-", frame, Arrow table, dict or array."""
+    if isinstance(data, Source):
+        return data
+    paths = data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        files = [file for path in paths for file in find_files(os.fspath(path))]
+        if not files:
+            raise DataError("the list of files is empty.\nName at least one.")
+        tables = [_open_file(file, options) for file in files]
+    else:
+        tables = [_open_object(data, options)]
+    name = tables[0].name
+    if len(tables) > 1:
+        name = os.fspath(paths[0]) if len(paths) == 1 else f"{name} (with {len(tables) - 1} more)"
+    return Tables(name, tables, options)
+
+
+def _open_object(data: Any, options: ReadOptions) -> Table:
+    if library_of(data) == "polars" and hasattr(data, "sink_parquet"):
+        from leastwise.data.parquet import Lazy
+
+        return Lazy(data, options)
+    if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        data = {name: [row.get(name) for row in data] for name in names}
+    if isinstance(data, io.IOBase):
+        return _open_file(temporary("the stream", _stream_bytes(data)), options)
+    return open_frame(data, options)
+
+
+def _stream_bytes(stream: Any) -> Iterator[bytes]:
+    while chunk := stream.read(CHUNK_BYTES):
+        yield chunk.encode() if isinstance(chunk, str) else chunk
+
+
+def _open_file(file: File, options: ReadOptions) -> Table:
+    """By its first bytes, as a name may mislead and a pipe has none."""
+    file, compression = unpacked(file)
+    start = file.read(0, 8)
+    table: Table
+    if _PARQUET.match(start):
+        from leastwise.data.parquet import Parquet
+
+        table = Parquet(file, options)
+    elif _WORKBOOK.match(start):
+        from leastwise.data.excel import Sheet
+
+        table = Sheet(file, options)
+    else:
+        from leastwise.data.delimited import Delimited
+
+        table = Delimited(file, options)
+    if compression:
+        table.facts = {**table.facts, "compression": compression}
+    return table

@@ -1,0 +1,145 @@
+"""Parquet files, read by row groups; and lazy frames, read through one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import polars as pl
+
+from leastwise.data.files import File, temporary
+from leastwise.data.frames import FramePiece, renamed
+from leastwise.data.options import ReadOptions
+from leastwise.data.row_groups import row_group_sizes
+from leastwise.data.table import (
+    PART_CELLS,
+    SAMPLE_ROWS,
+    Ask,
+    Piece,
+    RowOrigin,
+    Rows,
+    Table,
+    name_columns,
+    spans,
+)
+from leastwise.errors import DataError
+
+# Each piece of a row group decodes all of it again, so only a huge one is cut.
+_MOST_CELLS = 8 * PART_CELLS
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ParquetPiece:
+    file: File
+    positions: Mapping[str, int]
+    start: int
+    n_rows: int
+
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows:
+        names = list(dict.fromkeys((*asks, *keep)))
+        chosen = [pl.nth(self.positions[name]) for name in names]
+        with _parquet_errors(self.file.name):
+            frame = _scan(self.file).slice(self.start, self.n_rows).select(chosen).collect()
+        origin = RowOrigin(f"{self.file.name}, ", self.start)
+        columns = dict(zip(names, frame.get_columns(), strict=True))
+        return FramePiece(columns, self.n_rows, origin).read(asks, keep)
+
+
+class _Schematic(Table):
+    """A table whose Polars schema is known before any row is read."""
+
+    costly = True
+
+    def __init__(self, name: str, schema: pl.Schema, options: ReadOptions) -> None:
+        self.name, self._dtypes = name, schema.dtypes()
+        self._positions, notes = name_columns(enumerate(renamed(schema.names(), options, name)))
+        self.columns, self.notes = tuple(self._positions), tuple(notes)
+
+    def is_categorical(self, column: str) -> bool:
+        return self._dtypes[self._positions[column]] in (pl.Categorical, pl.Enum)
+
+
+class Parquet(_Schematic):
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        with _parquet_errors(file.name):
+            super().__init__(file.name, _scan(file).collect_schema(), options)
+        self._file, self._groups = file, row_group_sizes(file)
+        self.facts = {"format": "Parquet", "row groups": f"{len(self._groups):,}"}
+
+    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+        n_rows = sum(self._groups)
+        return self._piece(columns, 0, min(n_rows, SAMPLE_ROWS)), n_rows <= SAMPLE_ROWS
+
+    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+        if block_rows is not None:
+            cuts = spans(sum(self._groups), len(columns), block_rows)
+            return [self._piece(columns, cut.start, cut.stop - cut.start) for cut in cuts]
+        width = max(len(columns), 4)
+        runs = [0]
+        for size in self._groups:
+            if runs[-1] and (runs[-1] + size) * width > PART_CELLS:
+                runs.append(0)
+            runs[-1] += size
+        pieces, start = [], 0
+        for run in runs:
+            for cut in spans(run, width, max(1, _MOST_CELLS // width)):
+                pieces.append(self._piece(columns, start + cut.start, cut.stop - cut.start))
+            start += run
+        return pieces
+
+    def _piece(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPiece:
+        positions = {name: self._positions[name] for name in columns}
+        return ParquetPiece(self._file, positions, start, n_rows)
+
+
+class Lazy(_Schematic):
+    """A query's used columns are streamed to a temporary file, so that it runs only once."""
+
+    def __init__(self, query: pl.LazyFrame, options: ReadOptions) -> None:
+        with _query_errors():
+            super().__init__("the table", query.collect_schema(), options)
+        self._query = query
+        self._result: Parquet | None = None
+        self.facts = {"format": "Polars, lazy"}
+
+    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+        return self._run(columns).sample(columns)
+
+    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+        return self._run(columns).pieces(columns, block_rows)
+
+    def _run(self, columns: Sequence[str]) -> Parquet:
+        done = self._result.columns if self._result else ()
+        if self._result is None or not set(columns) <= set(done):
+            names = dict.fromkeys((*done, *columns)) or self.columns[:1]
+            chosen = [pl.nth(self._positions[name]).alias(name) for name in names]
+            file = temporary(self.name)
+            with _query_errors():
+                self._query.select(chosen).sink_parquet(file.path, compression="lz4")
+            self._result = Parquet(file, ReadOptions())
+        return self._result
+
+
+def _scan(file: File) -> pl.LazyFrame:
+    return pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
+
+
+@contextmanager
+def _parquet_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(
+            f"{name} cannot be read as Parquet: {reason}.\nCopy or write it again."
+        ) from None
+
+
+@contextmanager
+def _query_errors() -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(
+            f"the lazy frame's query failed: {reason}.\nCheck that its collect() works."
+        ) from error

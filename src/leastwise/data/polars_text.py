@@ -1,0 +1,73 @@
+"""The fast path for delimited text: Polars, on rows whose structure has been checked."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from leastwise.data.block import Labels
+from leastwise.data.cells import Cells
+from leastwise.data.polars_cells import labels_of
+from leastwise.data.table import Ask
+from leastwise.numeric import Vector
+
+
+def read_regular(
+    data: bytes,
+    sep: str,
+    width: int,
+    positions: Mapping[str, int],
+    asks: Mapping[str, Ask],
+    keep: Sequence[str],
+) -> tuple[int, dict[str, Cells], pl.DataFrame | None] | None:
+    """The number of rows, their cells and the kept columns; or None if Polars cannot."""
+    wanted = sorted({positions[name] for name in (*asks, *keep)}) or [0]
+    # With a decimal comma Polars takes points too, and would read 1.234 as little over one.
+    comma = sep != "," and b"." not in data and any(ask.mark == "," for ask in asks.values())
+    direct = {
+        positions[name]
+        for name, ask in asks.items()
+        if ask.clean and ask.mark == ("," if comma else ".") and name not in keep
+    }
+    for floats in (direct, set()) if direct else (direct,):
+        schema = {str(i): pl.Float64 if i in floats else pl.String for i in range(width)}
+        try:
+            frame = pl.read_csv(
+                data,
+                has_header=False,
+                separator=sep,
+                schema=schema,
+                columns=wanted if len(wanted) < width else None,
+                decimal_comma=comma,
+            )
+        except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like zlib data
+            continue
+        cells = {name: _cells(frame[str(positions[name])], ask) for name, ask in asks.items()}
+        kept = [pl.col(str(positions[name])).replace("", None).alias(name) for name in keep]
+        return frame.height, cells, frame.select(kept) if keep else None
+    return None
+
+
+def _cells(column: pl.Series, ask: Ask) -> Cells:
+    if ask.mark is None:
+        return Cells(text=labels_of(column))
+    if column.dtype == pl.Float64:
+        return Cells(column.to_numpy(), mark=ask.mark)
+    values = _plain_numbers(column, ask.mark)
+    rest = np.flatnonzero(~np.isfinite(values))
+    if not len(rest):
+        return Cells(values, mark=ask.mark)
+    values = np.where(np.isfinite(values), values, np.nan)
+    others = labels_of(column.gather(rest))
+    codes = np.full(len(values), -1, np.int32)
+    codes[rest] = others.codes
+    return Cells(values, Labels(codes, others.levels), mark=ask.mark)
+
+
+def _plain_numbers(column: pl.Series, mark: str) -> Vector:
+    text = pl.first().str.strip_chars(" ")
+    if mark != ".":
+        text = pl.when(~text.str.contains(".", literal=True)).then(text)
+    if mark == ",":
+        text = text.str.replace(",", ".", literal=True)
+    return column.to_frame().select(text.cast(pl.Float64, strict=False)).to_series().to_numpy()

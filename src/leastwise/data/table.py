@@ -1,0 +1,118 @@
+"""What each reader provides: one file or frame, as pieces of untyped cells."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from leastwise.data.block import Origin
+from leastwise.data.cells import Cells
+from leastwise.notes import Note
+
+if TYPE_CHECKING:
+    import polars as pl
+
+PART_CELLS = 3_000_000
+SAMPLE_ROWS = 1_000
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """What a reader of text may do ahead for a column, being faster at it."""
+
+    # Parse plain numbers with this decimal mark; with "", whole ones; with None, none.
+    mark: str | None = None
+    # Whether every cell is expected to be such a number, or empty.
+    clean: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rows:
+    n_rows: int
+    cells: Mapping[str, Cells]
+    origin: Origin
+    kept: "pl.DataFrame | None" = None
+
+
+class Piece(Protocol):
+    """A run of a table's rows. It pickles."""
+
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Custom:
+    """What the rest of a file suggests about a number with two readings."""
+
+    marks: frozenset[str] = frozenset()  # the decimal marks that its first rows prove
+    semicolons: bool = False  # the separator of countries that write 1.234 for a thousand
+
+
+class Table(ABC):
+    name: str
+    columns: tuple[str, ...]
+    notes: tuple[Note, ...] = ()
+    # How it was read, for `inspect`: {"format": "delimited text", "separator": "tab"}.
+    facts: Mapping[str, str]
+    custom: Custom = Custom()
+    costly: bool = False
+    # Whether its cells have types of their own, so that a number stored as text is remarkable.
+    typed: bool = True
+    # What to try if it lacks a column.
+    advice: str = ""
+
+    @abstractmethod
+    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+        """The first rows, and whether they are all."""
+
+    @abstractmethod
+    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+        """All the rows, in at least one piece."""
+
+    def is_categorical(self, column: str) -> bool:
+        """Whether the table itself declares a column to hold categories."""
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class RowOrigin:
+    prefix: str  # the file's name and a comma, if there is a file
+    start: int
+
+    def locate(self, row: int) -> str:
+        return f"{self.prefix}row {self.start + row + 1:,}"
+
+
+def spans(n_rows: int, n_columns: int, block_rows: int | None) -> list[slice]:
+    """Even runs of rows, each worth a task."""
+    if block_rows is None:
+        n_parts = max(1, -(-n_rows * max(n_columns, 4) // PART_CELLS))
+        block_rows = max(1, -(-n_rows // n_parts))
+    starts = range(0, max(n_rows, 1), block_rows)
+    return [slice(start, min(start + block_rows, n_rows)) for start in starts]
+
+
+def name_columns(written: Iterable[tuple[int, str]]) -> tuple[dict[str, int], list[Note]]:
+    """Distinct names for the columns at these positions, and a note on each that was made up."""
+    tidy = {
+        position: unicodedata.normalize("NFC", " ".join(name.strip("\ufeff").strip().splitlines()))
+        for position, name in written
+    }
+    taken = set(tidy.values())
+    positions: dict[str, int] = {}
+    copies: dict[str, int] = {}
+    notes = []
+    for position, given in tidy.items():
+        name = given
+        if not given or given in positions:
+            name = stem = given or f"column_{position + 1}"
+            while name in taken:
+                copies[stem] = copies.get(stem, 1) + 1
+                name = f"{stem}_{copies[stem]}"
+            taken.add(name)
+            why = f'repeats the name "{given}"' if given else "has no name"
+            message = f'Column {position + 1} {why}, so it is called "{name}".'
+            notes.append(Note("read-as", message, (given, name) if given else (name,)))
+        positions[name] = position
+    return positions, notes
