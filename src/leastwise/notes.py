@@ -21,7 +21,9 @@ class Note(msgspec.Struct, frozen=True):
 
 
 # Notes with any other code are also raised as warnings.
-_INFORMATIVE = frozenset({"date-unit", "read-as", "uncentred-r-squared", "zero-weights"})
+_INFORMATIVE = frozenset(
+    {"date-unit", "penalised", "read-as", "uncentred-r-squared", "zero-weights"}
+)
 
 
 def warn(notes: Iterable[Note]) -> None:

@@ -1,1 +1,58 @@
 """The command line. It holds no logic of its own."""
+
+import os
+import signal
+import sys
+import warnings
+
+import click
+
+from leastwise.cli.commands import leastwise
+from leastwise.cli.output import say
+from leastwise.errors import LeastwiseError, OptionError
+from leastwise.notes import LeastwiseWarning
+
+
+def main() -> None:
+    # The commands print notes themselves.
+    warnings.simplefilter("ignore", LeastwiseWarning)
+    # Unwind, so that drafts and temporary files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status."""
+    try:
+        with leastwise.make_context("leastwise", arguments) as context:
+            leastwise.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except LeastwiseError as error:
+        say("error", str(error))
+        return 2 if isinstance(error, OptionError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except MemoryError:
+        say("error", "out of memory.\nUse fewer terms or levels, or a smaller --block-rows.")
+        return 1
+    except Exception as error:
+        if os.environ.get("LEASTWISE_DEBUG"):
+            raise
+        remedy = (
+            ""
+            if isinstance(error, OSError)
+            else "\nThis is a fault in leastwise. Set LEASTWISE_DEBUG=1 for details to report."
+        )
+        say("error", f"{type(error).__name__}: {error}{remedy}")
+        return 1
+    return 0

@@ -1,10 +1,13 @@
 """Array types and arithmetic that the rest of the package shares."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-Vector = NDArray[np.float64]
-Matrix = NDArray[np.float64]
+# Always float64, but NumPy's own annotations lose track of that.
+Vector = NDArray[np.floating[Any]]
+Matrix = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 

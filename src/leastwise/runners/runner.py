@@ -26,8 +26,13 @@ class Runner(Protocol):
     ) -> R:
         """The results, merged as `merge_in_order` does. Of several errors, the first item's."""
 
-    def hold(self, parts: Sequence[Loadable[Any]]) -> Sequence[Loadable[Any]]:
-        """Stand-ins for `parts` that load each only once, however many passes follow."""
+    def hold(
+        self, parts: Sequence[Loadable[Any]], convert: Callable[[Any], Any] | None = None
+    ) -> Sequence[Loadable[Any]]:
+        """Stand-ins that load (and convert) each part only once, however many passes follow.
+
+        What they hold is released when they are no longer referred to.
+        """
 
 
 def merge_in_order(merge: Callable[[R, R], R], results: Iterable[R]) -> R:

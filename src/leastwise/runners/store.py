@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -23,15 +24,12 @@ class Store:
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
 
-    def __enter__(self) -> "Store":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def __del__(self) -> None:
         if self._file is not None:
             self._file.close()
 
-    def hold(self, part: Loadable[Any]) -> Loadable[Any]:
-        return _Held(part, self)
+    def hold(self, part: Loadable[Any], convert: Callable[[Any], Any] | None) -> Loadable[Any]:
+        return _Held(part, convert, self)
 
     def put(self, value: Any) -> Loadable[Any]:
         buffers: list[pickle.PickleBuffer] = []
@@ -83,12 +81,13 @@ class _OnDisk:
 @dataclass(slots=True)
 class _Held:
     part: Loadable[Any]
+    convert: Callable[[Any], Any] | None
     store: Store
     kept: Loadable[Any] | None = None
 
     def load(self) -> Any:
         if self.kept is not None:
             return self.kept.load()
-        value = self.part.load()
+        value = self.part.load() if self.convert is None else self.convert(self.part.load())
         self.kept = self.store.put(value)
         return value

@@ -16,7 +16,7 @@ from leastwise.runners.store import Store
 
 
 class Threads:
-    """A Runner. Use it in a `with` block, which ends its threads and removes its files."""
+    """A Runner. Use it in a `with` block, which ends its threads."""
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         self._threads = threads or _usable_cores()
@@ -45,9 +45,11 @@ class Threads:
     ) -> R:
         return merge_in_order(merge, self.map(work, items, label))
 
-    def hold(self, parts: Sequence[Loadable[Any]]) -> Sequence[Loadable[Any]]:
-        store = self._resources.enter_context(Store())
-        return [store.hold(part) for part in parts]
+    def hold(
+        self, parts: Sequence[Loadable[Any]], convert: Callable[[Any], Any] | None = None
+    ) -> Sequence[Loadable[Any]]:
+        store = Store()
+        return [store.hold(part, convert) for part in parts]
 
     def _spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         if self._pool is None:

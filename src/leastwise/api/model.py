@@ -1,0 +1,187 @@
+"""The fitted model, as users hold it."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
+
+from leastwise.api.arrays import is_matrix, new_arrays
+from leastwise.api.running import Running, runner_for
+from leastwise.api.table import source_of
+from leastwise.atomic import PathLike
+from leastwise.data.source import Source
+from leastwise.model import document
+from leastwise.model.fitted import Fitted
+from leastwise.model.new_rows import NewRows
+from leastwise.model.predict import Asked
+from leastwise.model.score import Scores, score
+from leastwise.notes import Note, warn
+from leastwise.numeric import Matrix
+from leastwise.render.scores import scores_text
+from leastwise.render.summary import summary_text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Model:
+    """What `fit`, `fit_arrays`, `select` and `load` give. Print it for its table."""
+
+    def __init__(self, fitted: Fitted, training: Source | None = None) -> None:
+        self._fitted = fitted
+        # For plots. It is never saved.
+        self._training = training
+
+    @property
+    def formula(self) -> str:
+        return self._fitted.formula
+
+    @property
+    def family(self) -> str:
+        return self._fitted.family
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The name of each coefficient."""
+        return self._fitted.design.names
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """A classifier's classes, the reference first."""
+        classes = self._fitted.design.classes
+        return None if classes is None else classes.levels
+
+    @property
+    def coef(self) -> Matrix:
+        """Intercept first, NaN for a dropped term; with several outputs, a column for each."""
+        return _squeezed(self._fitted.estimates)
+
+    @property
+    def std_errors(self) -> Matrix:
+        return _squeezed(self._fitted.std_errors)
+
+    @property
+    def coefficients(self) -> "pl.DataFrame":
+        """Estimates, errors, tests and intervals, as in the JSON."""
+        import polars as pl
+
+        return pl.DataFrame(document.coefficient_table(self._fitted), nan_to_null=True)
+
+    @property
+    def statistics(self) -> list[dict[str, Any]]:
+        """R², AIC and the like, for each response."""
+        return document.statistics(self._fitted)
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self._fitted.notes
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON document that `--json` prints."""
+        return document.document(self._fitted)
+
+    def save(self, path: PathLike) -> None:
+        from leastwise.model import file
+
+        file.save(self._fitted, path)
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        interval: str | None = None,
+        level: float | None = None,
+        keep: str | Sequence[str] = (),
+        original_scale: bool = False,
+        threshold: float | None = None,
+        **running: Unpack[Running],
+    ) -> "pl.DataFrame":
+        """One row for each row of `data`, in order.
+
+        `interval` is "prediction" or "confidence". `keep` names columns to copy. The last column,
+        `flag`, is empty, "extrapolation", or "missing" or "new-level" where there is no prediction.
+        """
+        from leastwise.model.prediction_table import Predicting
+
+        asked = Asked(interval, level, original_scale, threshold)
+        with self._new_rows(data, running) as rows:
+            table, notes = Predicting(self._fitted, rows, asked, _listed(keep)).table()
+        warn(notes)
+        return table
+
+    def write_predictions(
+        self,
+        data: Any,
+        target: PathLike | BinaryIO,
+        *,
+        interval: str | None = None,
+        level: float | None = None,
+        keep: str | Sequence[str] = (),
+        original_scale: bool = False,
+        threshold: float | None = None,
+        **running: Unpack[Running],
+    ) -> tuple[Note, ...]:
+        """As `predict`, streamed in flat memory to CSV, or to Parquet if the path ends so."""
+        from leastwise.model.prediction_table import Predicting
+
+        asked = Asked(interval, level, original_scale, threshold)
+        with self._new_rows(data, running) as rows:
+            notes = Predicting(self._fitted, rows, asked, _listed(keep)).write(target)
+        warn(notes)
+        return tuple(notes)
+
+    def score(
+        self, data: Any, *, threshold: float | None = None, **running: Unpack[Running]
+    ) -> "Score":
+        """The error on labelled rows, which should be new ones."""
+        with self._new_rows(data, running) as rows:
+            scores = score(self._fitted, rows, threshold)
+        warn(scores.notes)
+        return Score(scores)
+
+    def __repr__(self) -> str:
+        return summary_text(self._fitted, shutil.get_terminal_size().columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_fitted": self._fitted, "_training": None}
+
+    @contextmanager
+    def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:
+        fitted = self._fitted
+        with runner_for(running) as runner:
+            source = (
+                new_arrays(data, fitted.predictors)
+                if is_matrix(data)
+                else source_of(data, fitted.markers)
+            )
+            yield NewRows(source, runner, running.get("block_rows"))
+
+
+class Score:
+    """A model's error on labelled rows: `score["rmse"]`, `score["accuracy"]`, or print it."""
+
+    def __init__(self, scores: Scores) -> None:
+        self._scores = scores
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self._scores.notes
+
+    def __getitem__(self, key: str) -> Any:
+        """One figure; a list of them if the model has several responses."""
+        values = [entry[key] for entry in self._scores.scores]
+        return values[0] if len(values) == 1 else values
+
+    def to_dict(self) -> dict[str, Any]:
+        return document.plain(self._scores)
+
+    def __repr__(self) -> str:
+        return scores_text(self._scores, shutil.get_terminal_size().columns)
+
+
+def _squeezed(by_output: Matrix) -> Matrix:
+    return (by_output[:, 0] if by_output.shape[1] == 1 else by_output).copy()
+
+
+def _listed(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names

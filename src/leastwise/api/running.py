@@ -1,0 +1,36 @@
+"""Where and how the passes run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import TypedDict
+
+from leastwise.errors import OptionError
+from leastwise.render.progress import progress_bar
+from leastwise.runners.runner import Runner
+from leastwise.runners.threads import Threads
+
+
+class Running(TypedDict, total=False):
+    """Options that change how fast a result comes, and at most its rounding."""
+
+    threads: int | None  # one for each core unless given
+    block_rows: int | None
+    progress: bool  # a bar on long work, if standard error is a terminal
+
+
+@contextmanager
+def runner_for(running: Running) -> Iterator[Runner]:
+    if unknown := running.keys() - Running.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument {unknown.pop()!r}")
+    for option, value in (
+        ("threads", running.get("threads")),
+        ("block_rows", running.get("block_rows")),
+    ):
+        if value is not None and not (isinstance(value, Integral) and value >= 1):
+            raise OptionError(f"{option} cannot be {value!r}.\nGive a whole number, 1 or more.")
+    with (
+        progress_bar(running.get("progress", False)) as progress,
+        Threads(running.get("threads"), progress) as runner,
+    ):
+        yield runner

@@ -1,0 +1,100 @@
+"""Tables: `read` and `inspect`."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Unpack
+
+from leastwise.api.running import Running, runner_for
+from leastwise.data.open import open_table
+from leastwise.data.options import ReadOptions
+from leastwise.data.source import Source
+from leastwise.model.document import plain
+from leastwise.model.fitted import Markers
+
+if TYPE_CHECKING:
+    from leastwise.data.inspect import Inspection as Facts
+
+
+class Table:
+    """Data, with the options to read it by. It is opened when it is first used."""
+
+    def __init__(self, data: Any, options: ReadOptions) -> None:
+        self._data, self._options = data, options
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._source.columns
+
+    def __repr__(self) -> str:
+        return repr(self._source)
+
+    @cached_property
+    def _source(self) -> Source:
+        return open_table(self._data, self._options)
+
+
+def read(
+    data: Any,
+    *,
+    na: Sequence[str | float] = (),
+    not_na: Sequence[str] = (),
+    sheet: str | int | None = None,
+    names: Sequence[str] | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    date_format: str | None = None,
+) -> Table:
+    """Say what a table cannot say itself. Pass the result wherever data is expected.
+
+    `data` is a path, a folder, a glob, a list of paths, "-" for standard input, a pandas, Polars
+    or Arrow table, or a dict of columns. `na` lists further values that mean missing (a number
+    matches by value), `not_na` those that do not, and `names` the columns of a file with no header.
+    """
+    return Table(
+        data, ReadOptions(na, not_na, sheet, names, sep, decimal, encoding, skip, date_format)
+    )
+
+
+def source_of(data: Any, markers: Markers | None = None) -> Source:
+    """With a model's `markers` added to the table's own, which win where they disagree."""
+    table = data if isinstance(data, Table) else read(data)
+    if markers is None or markers == Markers():
+        return table._source
+    options = table._options
+    na = [marker for marker in markers.na if marker not in options.not_na]
+    not_na = [marker for marker in markers.not_na if marker not in options.na]
+    merged = replace(options, na=(*options.na, *na), not_na=(*options.not_na, *not_na))
+    return open_table(table._data, merged)
+
+
+def markers_of(data: Any) -> Markers:
+    if not isinstance(data, Table):
+        return Markers()
+    return Markers(tuple(data._options.na), tuple(data._options.not_na))
+
+
+class Inspection:
+    """How a table was read, and what each column holds. Print it, or take `to_dict()`."""
+
+    def __init__(self, facts: "Facts") -> None:
+        self._facts = facts
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self._facts)
+
+    def __repr__(self) -> str:
+        from leastwise.render.inspection import inspection_text
+
+        return inspection_text(self._facts, shutil.get_terminal_size().columns)
+
+
+def inspect(data: Any, **running: Unpack[Running]) -> Inspection:
+    """Read a whole table and describe it. A column that a fit would refuse is shown with why."""
+    from leastwise.data.inspect import inspect_table
+
+    with runner_for(running) as runner:
+        return Inspection(inspect_table(source_of(data), runner))

@@ -1,0 +1,152 @@
+"""Errors on labelled rows, as totals that merge."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from leastwise.numeric import Indices, Matrix, Vector
+
+_CALIBRATION_BINS = 10
+# Up to this many distinct scores the ROC curve is exact; beyond, neighbours are pooled.
+_MOST_SCORES = 50_000
+_CURVE_POINTS = 200
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ErrorTotals:
+    """By output, in the solver's units."""
+
+    weight: float
+    errors: Matrix  # the sums of the errors, their sizes and their squares
+    mean: Vector
+    spread: Vector  # Σw(y - mean)²
+
+    @classmethod
+    def of(cls, y: Matrix, predicted: Matrix, weights: Vector) -> Self:
+        errors, weight = predicted - y, float(weights.sum())
+        mean = y[0] + weights @ (y - y[0]) / weight if weight else np.zeros(y.shape[1])
+        sums = np.array([weights @ errors, weights @ np.abs(errors), weights @ errors**2])
+        return cls(weight, sums, mean, weights @ (y - mean) ** 2)
+
+    def merge(self, other: Self) -> Self:
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / (weight or 1)
+        spread = self.spread + other.spread + gap**2 * self.weight * share
+        return type(self)(weight, self.errors + other.errors, self.mean + gap * share, spread)
+
+    def scores(self, output: int, scale: float) -> dict[str, Any]:
+        bias, size, square = (self.errors[:, output] / self.weight).tolist()
+        variance = float(self.spread[output]) / self.weight
+        return {
+            "rmse": math.sqrt(square) / scale,
+            "mae": size / scale,
+            "bias": bias / scale,
+            "r_squared": 1 - square / variance if variance else None,
+        }
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ranking:
+    """One class against the rest: the weight of members and of others at each score."""
+
+    scores: Vector
+    members: Vector
+    others: Vector
+
+    @classmethod
+    def of(cls, scores: Vector, members: Vector, others: Vector) -> Self:
+        scores, which = np.unique(scores, return_inverse=True)
+        if len(scores) > 2 * _MOST_SCORES:
+            run = len(scores) // _MOST_SCORES
+            scores, which = scores[::run], which // run
+        return cls(scores, *(np.bincount(which, w).astype(float) for w in (members, others)))
+
+    def merge(self, other: Self) -> Self:
+        return self.of(
+            np.concatenate([self.scores, other.scores]),
+            np.concatenate([self.members, other.members]),
+            np.concatenate([self.others, other.others]),
+        )
+
+    def auc(self) -> float | None:
+        pairs = float(self.members.sum() * self.others.sum())
+        below = np.cumsum(self.others) - self.others / 2
+        return float(self.members @ below) / pairs if pairs else None
+
+    def curve(self) -> list[list[float]]:
+        """Points of (false positive rate, true positive rate)."""
+        if self.auc() is None:
+            return []
+        rates = np.cumsum([[0, *self.others[::-1]], [0, *self.members[::-1]]], axis=1)
+        rates /= rates[:, -1:]
+        length = rates.sum(axis=0)
+        chosen = np.unique(np.searchsorted(length, np.linspace(0, 2, _CURVE_POINTS + 1)))
+        points: list[list[float]] = rates[:, chosen].T.tolist()
+        return points
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ClassTotals:
+    log_loss: float
+    confusion: Matrix  # actual by predicted
+    rankings: tuple[Ranking, ...]
+    calibration: Matrix  # by bin: weight, and the weighted sums of claimed and observed
+
+    @classmethod
+    def of(
+        cls, y: Matrix, estimates: Matrix, chosen: Indices, losses: Vector, weights: Vector
+    ) -> Self:
+        """`y` and `estimates` are rows by classes."""
+        n_classes, rows = y.shape[1], np.arange(len(y))
+        cell = y.argmax(axis=1) * n_classes + chosen
+        confusion = np.bincount(cell, weights, n_classes**2).reshape(n_classes, n_classes)
+        rankings = tuple(
+            Ranking.of(estimates[:, k], weights * y[:, k], weights * (1 - y[:, k]))
+            for k in range(n_classes)
+        )
+        # Of two classes the positive one is judged; of more, the one that was chosen.
+        judged = chosen if n_classes > 2 else 1
+        claimed, observed = estimates[rows, judged], y[rows, judged]
+        bins = np.clip(claimed * _CALIBRATION_BINS, 0, _CALIBRATION_BINS - 1).astype(np.intp)
+        sums = [np.bincount(bins, weights * v, _CALIBRATION_BINS) for v in (1, claimed, observed)]
+        return cls(
+            float(losses @ weights), confusion.astype(float), rankings, np.array(sums, float).T
+        )
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.log_loss + other.log_loss,
+            self.confusion + other.confusion,
+            tuple(a.merge(b) for a, b in zip(self.rankings, other.rankings, strict=True)),
+            self.calibration + other.calibration,
+        )
+
+    def scores(self, classes: tuple[str, ...]) -> dict[str, Any]:
+        weight, right = float(self.confusion.sum()), self.confusion.diagonal().tolist()
+        actual, predicted = (self.confusion.sum(axis=axis).tolist() for axis in (1, 0))
+        areas = [ranking.auc() for ranking in self.rankings]
+        known = [area for area in areas[len(classes) == 2 :] if area is not None]
+        return {
+            "log_loss": None if math.isnan(self.log_loss) else self.log_loss / weight,
+            "accuracy": sum(right) / weight,
+            "roc_auc": sum(known) / len(known) if known else None,
+            "classes": [
+                {
+                    "class": name,
+                    "rows": actual[k],
+                    "precision": right[k] / predicted[k] if predicted[k] else None,
+                    "recall": right[k] / actual[k] if actual[k] else None,
+                    "roc_auc": areas[k],
+                    "roc_curve": self.rankings[k].curve(),
+                }
+                for k, name in enumerate(classes)
+            ],
+            "confusion": self.confusion.tolist(),
+            "calibration": [
+                {"rows": rows, "predicted": claimed / rows, "observed": observed / rows}
+                for rows, claimed, observed in self.calibration.tolist()
+                if rows
+            ],
+        }

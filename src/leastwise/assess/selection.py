@@ -1,0 +1,41 @@
+"""What a search reports. The loss is the RMSE, or the mean log loss of a classifier."""
+
+from typing import Any, Literal
+
+import msgspec
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    """The losses are None where it could not be fitted."""
+
+    formula: str
+    ridge: float
+    train_loss: float | None
+    cv_loss: float | None
+    cv_se: float | None
+    size: int  # columns, with the intercept
+    effective_df: float | None
+
+
+class CurvePoint(msgspec.Struct, frozen=True):
+    rows: int
+    train_loss: float
+    cv_loss: float
+
+
+class Diagnosis(msgspec.Struct, frozen=True):
+    verdict: Literal["balanced", "high-bias", "high-variance"]
+    advice: str
+
+
+class SelectionReport(msgspec.Struct, frozen=True):
+    best: Candidate
+    candidates: tuple[Candidate, ...]
+    nested_loss: float | None
+    test_loss: float | None
+    learning_curve: tuple[CurvePoint, ...]
+    diagnosis: Diagnosis
+    loss: Literal["rmse", "log_loss"]
+    validation: str  # in words: "5 folds by user"
+    # For a classifier: what `score` gives, on the winner's held-out predictions.
+    scores: dict[str, Any] | None = None

@@ -1,0 +1,103 @@
+"""The commands: each hands its flags to the library and prints what comes back."""
+
+import sys
+from typing import Any
+
+import click
+
+import leastwise as lw
+from leastwise.cli import options as flags
+from leastwise.cli.options import model_arguments, pick, running_arguments, table
+from leastwise.cli.output import protect, say_notes, show
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(lw.__version__, message="leastwise %(version)s")
+def leastwise() -> None:
+    """Regression from a real table to a model that people can trust.
+
+    \b
+    leastwise fit people.csv "height ~ knee + sex" -o height.json
+    leastwise predict height.json patients.csv --interval prediction
+
+    DATA is a text table, a workbook or Parquet; a folder or a quoted glob of them; or - for
+    standard input.
+    """
+
+
+@leastwise.command()
+@click.argument("data")
+@click.argument("formula")
+@click.option("-o", "--output", metavar="FILE", help="Save the model.")
+@flags.output
+@flags.model
+@flags.reading
+@flags.running
+def fit(data: str, formula: str, output: str | None, **options: Any) -> None:
+    """Fit one model and print its table.
+
+    FORMULA is in R's notation: "y ~ log(dose) * sex + poly(age, 2)".
+    """
+    protect([data], output)
+    model = lw.fit(
+        table(data, options), formula, **model_arguments(options), **running_arguments(options)
+    )
+    if output is not None:
+        model.save(output)
+    show(model, options)
+
+
+@leastwise.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("-o", "--output", metavar="FILE", help="Write CSV, or Parquet if the name ends so.")
+@click.option("--interval", type=click.Choice(["prediction", "confidence"]), help="Add bounds.")
+@click.option("--level", type=float, metavar="P", help="Of the intervals; the model's by default.")
+@click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")
+@click.option("--original-scale", is_flag=True, help="Undo a transform such as log(y).")
+@flags.threshold
+@flags.output
+@flags.reading
+@flags.running
+def predict(model: str, data: str, output: str | None, **options: Any) -> None:
+    """Write one prediction for each row, in order."""
+    protect([model, data], output)
+    asked = pick(options, "interval", "level", "keep", "original_scale", "threshold")
+    asked |= running_arguments(options)
+    fitted, rows = lw.load(model), table(data, options)
+    if options["json"] and output is None:
+        print(f'{{"predictions": {fitted.predict(rows, **asked).write_json()}}}')
+        return
+    asked["progress"] &= output is not None or not sys.stdout.isatty()
+    say_notes(fitted.write_predictions(rows, output or sys.stdout.buffer, **asked), options)
+
+
+@leastwise.command()
+@click.argument("model")
+@click.argument("data")
+@flags.threshold
+@flags.output
+@flags.reading
+@flags.running
+def score(model: str, data: str, threshold: float | None, **options: Any) -> None:
+    """Measure a model's error on new labelled rows."""
+    rows = table(data, options)
+    show(lw.load(model).score(rows, threshold=threshold, **running_arguments(options)), options)
+
+
+@leastwise.command(name="show")
+@click.argument("model")
+@flags.output
+def show_model(model: str, **options: Any) -> None:
+    """Print a saved model's table."""
+    show(lw.load(model), options)
+
+
+@leastwise.command()
+@click.argument("data")
+@flags.output
+@flags.reading
+@flags.running
+def inspect(data: str, **options: Any) -> None:
+    """Show how a table is read: its columns, their types and their gaps."""
+    show(lw.inspect(table(data, options), **running_arguments(options)), options)

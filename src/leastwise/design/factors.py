@@ -1,0 +1,150 @@
+"""What each factor of a formula is, once the columns' types are known."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import TypeAlias
+
+from leastwise import limits
+from leastwise.data.block import ColumnType, Kind
+from leastwise.design import expression
+from leastwise.design.arguments import Arguments
+from leastwise.design.bases import BASES, AnyBasis
+from leastwise.design.categorical import Level
+from leastwise.design.profile import Needs
+from leastwise.errors import FormulaError
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Call, Chain, Name, Node, Number, column_names, label, unparse
+
+# Expressions with their exponents, sorted.
+Powers: TypeAlias = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Numeric:
+    """Products of powers, by name: x, log(x), I(x^2), poly(a, b, 2)."""
+
+    columns: tuple[tuple[str, Powers], ...]
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(tuple(dict.fromkeys(e for _, powers in self.columns for e, _ in powers)))
+
+
+@dataclass(frozen=True, slots=True)
+class Categorical:
+    expression: str
+    reference: Level | None = None
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(levels=(self.expression,))
+
+
+@dataclass(frozen=True, slots=True)
+class Expanded:
+    basis: type[AnyBasis]
+    arguments: Arguments
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(spreads=self.arguments.inputs, sampled=self.arguments.inputs)
+
+
+Factor: TypeAlias = Numeric | Categorical | Expanded
+
+
+def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
+    match node:
+        case Name(name):
+            text = unparse(node)
+            return Categorical(text) if types[name].is_labels else Numeric(((name, ((text, 1),)),))
+        case Call("auto"):
+            raise FormulaError(
+                f"{unparse(node)} leaves the basis to be chosen.\nUse select in place of fit."
+            )
+        case Call("factor"):
+            arguments = Arguments(node, 'factor(x) or factor(x, ref="a")', None, ["ref"])
+            if len(arguments.inputs) > 1:
+                arguments.fail("it takes one column")
+            if not isinstance(node.args[0], Name):
+                _refuse_text(node, types)
+            word = arguments.word("ref")
+            return Categorical(
+                arguments.inputs[0], arguments.number("ref") if word is None else word
+            )
+        case Call("poly"):
+            _refuse_text(node, types)
+            return _polynomial(Arguments(node, "poly(x, 3) or poly(a, b, 2)", "degree", []))
+        case Call(function) if function in BASES:
+            _refuse_text(node, types)
+            basis = BASES[function]
+            return Expanded(basis, Arguments(node, basis.usage, basis.size_name, basis.settings))
+    check_numeric(node, types)
+    return Numeric(((label(node), _as_powers(node)),))
+
+
+def check_numeric(node: Node, types: Mapping[str, ColumnType]) -> None:
+    expression.check(node, ["factor", "poly", *BASES, "auto"])
+    if not any(column_names(node)):
+        raise FormulaError(f"{unparse(node)} holds no column.\nWrite 1 for the intercept.")
+    _refuse_text(node, types)
+
+
+def kind_of(text: str, types: Mapping[str, ColumnType]) -> Kind:
+    node = parse_expression(text)
+    return types[node.name].kind if isinstance(node, Name) else "number"
+
+
+def _refuse_text(node: Node, types: Mapping[str, ColumnType]) -> None:
+    for name in column_names(node):
+        if types[name].kind == "text":
+            raise FormulaError(
+                f'{unparse(node)} needs numbers, but column "{name}" holds text.\n'
+                "Use the column by itself, as a category. `leastwise inspect` shows its values."
+            )
+
+
+def _polynomial(arguments: Arguments) -> Numeric:
+    degree = arguments.size(least=0, limit=limits.DEGREE)
+    limits.BASIS_SIZE.check(math.comb(len(arguments.inputs) + degree, degree) - 1, arguments.text)
+    labels = {text: label(parse_expression(text)) for text in arguments.inputs}
+    columns = []
+    for total in range(1, degree + 1):
+        for chosen in combinations_with_replacement(arguments.inputs, total):
+            powers = Counter(chosen).items()
+            name = ":".join(labels[e] if k == 1 else f"{labels[e]}^{k}" for e, k in powers)
+            columns.append((name, tuple(sorted(powers))))
+    return Numeric(tuple(columns))
+
+
+def _as_powers(node: Node) -> Powers:
+    """I(x^3) and I(a * b) as products of powers, so that they are as accurate as poly()."""
+
+    def factors(inner: Node) -> Iterator[tuple[str, int]]:
+        match inner:
+            case Chain(("^",), (base, Number(k))) if k in range(1, limits.DEGREE.most + 1):
+                yield unparse(base), int(k)
+            case Chain(operators, operands) if set(operators) == {"*"}:
+                for operand in operands:
+                    yield from factors(operand)
+            case _:
+                yield unparse(inner), 1
+
+    if isinstance(node, Call) and node.function == "I":
+        powers = multiply(tuple(factors(node.args[0])))
+        if all(any(column_names(parse_expression(text))) for text, _ in powers):
+            return powers
+    return ((unparse(node), 1),)
+
+
+def multiply(powers: Powers) -> Powers:
+    """With the exponents of each expression added up."""
+    if len(powers) < 2:
+        return powers
+    total = Counter[str]()
+    for text, exponent in powers:
+        total[text] += exponent
+    return tuple(sorted(total.items()))

@@ -1,0 +1,155 @@
+"""Everything between a solution and a finished model: errors, statistics and notes."""
+
+import math
+
+import numpy as np
+
+from leastwise.assess.robust import Sandwich
+from leastwise.assess.statistics import (
+    Statistics,
+    least_squares_statistics,
+    likelihood_statistics,
+    wald_f,
+)
+from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
+from leastwise.design.factors import Categorical
+from leastwise.design.profile import Profile
+from leastwise.errors import FitError
+from leastwise.fitting.inference import classical_uncertainty, infer
+from leastwise.fitting.study import Study
+from leastwise.formula.syntax import label, quote
+from leastwise.formula.terms import Formula
+from leastwise.model.fitted import Fitted, Input, Memory, RowCounts, Uncertainty
+from leastwise.notes import Note
+from leastwise.solve.solution import Solution
+from leastwise.summary.factor import Factor
+
+_FEW_CLUSTERS = 20
+
+
+def conclude(
+    study: Study,
+    formula: Formula,
+    profile: Profile,
+    design: Design,
+    solution: Solution,
+    factor: Factor | None = None,
+) -> Fitted:
+    settings, family = study.settings, study.family(design)
+    tally, screen = study.dataset.tally, study.dataset.reader.screen
+    response = (
+        " + ".join(map(label, formula.outputs)) if design.classes is None else design.classes.name
+    )
+    notes = [*study.notes(profile, formula), *solution.notes]
+    if family.name == "gaussian":
+        statistics, remarks = least_squares_statistics(
+            design, solution, tally.used, tally.log_weights
+        )
+        notes += remarks + _binary_notes(study, design, factor)
+    else:
+        statistics = [likelihood_statistics(response, design, solution, tally.used)]
+    uncertainty = classical_uncertainty(solution, family, tally.used)
+    if uncertainty is not None and (settings.se != "classical" or settings.cluster is not None):
+        uncertainty, remarks = _robust_uncertainty(study, profile, design, solution, uncertainty)
+        notes += remarks
+        if family.name == "gaussian":
+            _retest(statistics, design, solution, uncertainty)
+    if settings.ridge.value and uncertainty is not None:
+        message = (
+            "Ridge shrinks the coefficients. Their intervals are Bayesian, taking the penalty for "
+            "a prior, and are too narrow for a coefficient far larger than the others."
+        )
+        notes.append(Note("penalised", message))
+    inference = infer(design, solution, uncertainty, profile.weight, settings.solver == "pinv")
+    ranges = screen.ranges(tally)
+    return Fitted(
+        formula=str(formula),
+        family=family.name,
+        response=response,
+        settings=settings,
+        rows=RowCounts.of(tally, screen),
+        inputs={name: Input(kind, *ranges.get(name, ())) for name, kind in study.types.items()},
+        design=design,
+        estimates=inference.estimates,
+        std_errors=inference.std_errors,
+        statistics=statistics,
+        solver=solution.report,
+        notes=(*notes, *inference.notes),
+        coef=inference.coef,
+        uncertainty=inference.uncertainty,
+        constraints=inference.constraints,
+        memory=None if factor is None else Memory(factor.r, tally.log_weights),
+    )
+
+
+def _robust_uncertainty(
+    study: Study, profile: Profile, design: Design, solution: Solution, classical: Uncertainty
+) -> tuple[Uncertainty | None, list[Note]]:
+    settings, n = study.settings, study.dataset.tally.used
+    free = n - solution.effective_df * len(classical.roots)
+    clusters, df, notes = None, classical.df, []
+    correction = 1.0 if settings.se == "hc3" else n / max(free, 1)
+    if settings.cluster is not None:
+        clusters = study.resolver(profile).category(Categorical(quote(settings.cluster)))
+        count = len(clusters.levels)
+        if count < 2:
+            raise FitError(
+                f'all rows are in one cluster of "{settings.cluster}".\n'
+                "Clustered errors need several."
+            )
+        correction = count / (count - 1) * (n - 1) / max(free, 1)
+        df = df and count - 1
+        if count < _FEW_CLUSTERS:
+            message = (
+                f"With only {count} clusters, clustered errors are unsure and often too small."
+            )
+            notes.append(Note("few-clusters", message, (settings.cluster,)))
+    assert solution.root is not None
+    sandwich = Sandwich(Encoder(design), study.family(design), solution.coef.hi, solution.root)
+    mixing = sandwich.mixing(study.dataset, settings.se == "hc3", clusters)
+    if mixing is None:
+        message = (
+            "A row has leverage 1: the fit passes through it whatever its value, so HC3 errors "
+            "are undefined. Use --se hc1, or drop the term or level that only this row has."
+        )
+        return None, [Note("leverage-one", message)]
+    scales = np.full(len(classical.scales), math.sqrt(correction))
+    return Uncertainty(classical.roots @ mixing, scales, df), notes
+
+
+def _retest(
+    statistics: list[Statistics], design: Design, solution: Solution, robust: Uncertainty | None
+) -> None:
+    """The F test must rest on the same covariance as the errors."""
+    tested = np.setdiff1d(
+        np.arange(int(design.intercept), len(design.columns)), solution.dependence.aliased
+    )
+    for k, entry in enumerate(statistics):
+        known = robust is not None and entry["f_statistic"] is not None
+        entry["f_statistic"] = (
+            wald_f(solution.coef.hi[tested, k], robust.root(k)[tested])
+            if robust and known
+            else None
+        )
+
+
+def _binary_notes(study: Study, design: Design, factor: Factor | None) -> list[Note]:
+    if study.settings.family is not None or factor is None:
+        return []
+    ranges, notes = study.dataset.reader.screen.ranges(study.dataset.tally), []
+    for index, (name, output) in enumerate(
+        zip(design.output_names, design.outputs, strict=False), design.y.start
+    ):
+        if ranges.get(name) != (0, 1):
+            continue
+        _, means, deviations = factor.moments(design.ones)
+        mean = means[index] + output.shift
+        # Between 0 and 1, no other values vary this much.
+        if math.isclose(deviations[index] ** 2, mean * (1 - mean), rel_tol=1e-9):
+            message = (
+                f"{name} is all 0 and 1, and was fitted by least squares. For probabilities, "
+                "add --family binomial."
+            )
+            notes.append(Note("binary-response", message, (name,)))
+    return notes

@@ -1,0 +1,185 @@
+"""Maximum likelihood by Newton passes: on a sample first, and with separation found out."""
+
+import math
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from leastwise import limits
+from leastwise.design.categorical import Category
+from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
+from leastwise.errors import FitError
+from leastwise.fitting.least_squares import by_gram, by_qr, conditioning_notes
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.model.settings import Settings
+from leastwise.notes import listing
+from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric.double import Double
+from leastwise.solve.direct import Direct
+from leastwise.solve.families import Family
+from leastwise.solve.newton import Arrival, Newton, Objective, inverse_root
+from leastwise.solve.objective import Firth, Likelihood
+from leastwise.solve.separation import Separation
+from leastwise.solve.solution import Solution, SolverReport
+from leastwise.summary.batches import Batches
+from leastwise.summary.dataset import Dataset
+
+# A finite fit rarely needs more steps than this, while separated classes never stop.
+STEPS_BEFORE_DOUBT = 15
+MOST_STEPS = 200
+_SAMPLE_FROM = 50_000
+_WELL_CONDITIONED = 100
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Coordinates:
+    """The columns that Newton works in: X itself, or X made orthogonal if it needs that."""
+
+    basis: Matrix | None
+    ruler: Matrix
+    penalty: Matrix | None
+    constant: Vector  # the coefficients that give every row a score of 1, or zeros
+
+    @classmethod
+    def of(cls, direct: Direct) -> "Coordinates":
+        """From the least-squares fit of the same design, with the same penalty."""
+        design, parts, r = direct.design, direct.decomposition, direct.factor.r
+        size = float(np.linalg.norm(r[:, design.ones]))
+        ruler = r[:, design.x] / size
+        constant = np.eye(len(design.columns))[0] * design.intercept
+        rows = None if direct.penalty is None else math.sqrt(direct.strength) * direct.penalty.hi
+        basis = None
+        if len(parts.dependence.aliased) or parts.condition > _WELL_CONDITIONED:
+            basis = parts.root * size
+            ruler, constant = (
+                ruler @ basis,
+                constant[: parts.rank] / basis[0, 0] if design.intercept else np.zeros(parts.rank),
+            )
+            rows = None if rows is None else rows @ basis
+        return cls(basis, ruler, None if rows is None else rows.T @ rows, constant)
+
+    def back(self, coef: Matrix) -> Matrix:
+        return coef if self.basis is None else self.basis @ coef
+
+
+def solve_likelihood(
+    dataset: Dataset, design: Design, family: Family, settings: Settings, totals: Vector
+) -> Solution:
+    """`totals` is the weight of each class."""
+    n_scores, encoder = len(totals) - 1, Encoder(design)
+    size = len(design.columns) * n_scores
+    limits.DENSE_COLUMNS.check(size, f"The model, with {size:,} coefficients,")
+    stride = _stride(dataset.tally.used, size)
+    direct = _linear_fit(dataset, design, settings, stride)
+    frame = Coordinates.of(direct)
+    start = np.outer(frame.constant, family.link(totals))
+    if stride > 1:
+        sample = Batches(dataset.sample(stride), encoder, frame.basis)
+        penalty = None if frame.penalty is None else frame.penalty / stride
+        rough = Newton(frame.ruler, 1e-2).minimise(Likelihood(sample, family, penalty), start, 12)
+        start = rough.coef if rough.converged else start
+    likelihood = Likelihood(Batches(dataset, encoder, frame.basis), family, frame.penalty)
+    objective: Objective = Firth(likelihood) if settings.firth else likelihood
+    newton = Newton(frame.ruler, thrifty=stride > 1 and not settings.firth)
+    arrival = newton.minimise(objective, start, STEPS_BEFORE_DOUBT)
+    steps = arrival.iterations
+    if not arrival.converged:
+        if not settings.firth and frame.penalty is None:
+            refuse_if_separated(dataset, design, family)
+        arrival = newton.minimise(objective, arrival.coef, MOST_STEPS)
+        steps += arrival.iterations
+    report = SolverReport("newton", dataset.passes, steps)
+    return _solution(direct, frame, arrival, totals, report, settings.firth)
+
+
+def null_deviance(totals: Vector, intercept: bool) -> float:
+    shares = totals / totals.sum() if intercept else np.full(len(totals), 1 / len(totals))
+    return -2 * float(totals @ np.log(shares))
+
+
+def refuse_if_separated(dataset: Dataset, design: Design, family: Family) -> None:
+    separation = Separation(Batches(dataset, Encoder(design)))
+    direction = separation.direction()
+    if direction is None:
+        return
+    groups = _columns_by_input(design)
+    direction = separation.fewest(direction, groups.values())
+    names = [name for name, group in groups.items() if direction[group].any()]
+    remedy = "Add --ridge 1" + (" or --firth" if family.name == "binomial" else "")
+    raise FitError(
+        f"the classes are separated by {listing(names or ['the intercept'])}: some rows can be "
+        "classed without any error, so the best coefficients are infinite.\n"
+        f"{remedy} for a finite fit. If a column gives the answer away, leave it out."
+    )
+
+
+def _stride(n_rows: int, n_coefficients: int) -> int:
+    """A prime, so that it misses no phase of a repeating pattern; 1 for no sample."""
+    enough = max(_SAMPLE_FROM // 10, 40 * n_coefficients)
+    primes = [p for p in (7, 13, 31, 127) if n_rows // p >= enough * (1 if p < 100 else 40)]
+    return max(primes, default=1) if n_rows >= _SAMPLE_FROM else 1
+
+
+def _linear_fit(dataset: Dataset, design: Design, settings: Settings, stride: int) -> Direct:
+    """Least squares on the same columns, for their dependencies and their scales."""
+    ridge = settings.ridge
+    if stride > 1 and not ridge.value:
+        # Columns that are independent in a sample are so in all rows.
+        direct = by_gram(dataset.sample(stride), design, ridge)
+        if direct is not None and not len(direct.decomposition.dependence.aliased):
+            return direct
+    return by_gram(dataset, design, ridge) or by_qr(dataset, design, ridge)
+
+
+def _solution(
+    direct: Direct,
+    frame: Coordinates,
+    arrival: Arrival,
+    totals: Vector,
+    report: SolverReport,
+    firth: bool,
+) -> Solution:
+    design, parts, point = direct.design, direct.decomposition, arrival.point
+    n_scores, information = len(totals) - 1, point.information
+    hessian = information if firth else point.hessian
+    if not arrival.converged or hessian is None or information is None:
+        _give_up()
+    try:
+        root = inverse_root(hessian)
+    except np.linalg.LinAlgError:
+        _give_up()
+    effective: float = parts.rank
+    if frame.penalty is not None:
+        effective = float((root * (information @ root)).sum()) / n_scores
+    return Solution(
+        coef=Double.of(frame.back(arrival.coef)),
+        root=np.vstack([frame.back(block) for block in np.split(root, n_scores)]),
+        deviance=np.array([2 * point.loss]),
+        null_deviance=np.array([null_deviance(totals, design.intercept)]),
+        rank=parts.rank,
+        effective_df=effective,
+        dependence=parts.dependence,
+        report=report,
+        notes=tuple(conditioning_notes(design, parts)),
+    )
+
+
+def _give_up() -> NoReturn:
+    raise FitError(
+        "the fit did not converge: the classes are all but separated.\n"
+        "Add --ridge 1, or a larger penalty, or use fewer terms."
+    )
+
+
+def _columns_by_input(design: Design) -> dict[str, Mask]:
+    groups: dict[str, Mask] = {}
+    for index, column in enumerate(design.columns):
+        texts = [design.variables[number].expression for number, _ in column.powers]
+        for piece in (design.pieces[number] for number, _ in column.parts):
+            texts += [piece.expression] if isinstance(piece, Category) else piece.inputs
+        for name in (name for text in texts for name in column_names(parse_expression(text))):
+            groups.setdefault(name, np.zeros(len(design.columns), bool))[index] = True
+    return groups

@@ -1,0 +1,201 @@
+"""A table opened for some formulas: its rows, its factors and its response."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from leastwise import limits
+from leastwise.assess.data_notes import column_notes, level_notes, row_notes
+from leastwise.data.source import Request, Scan, Source, Want
+from leastwise.design.categorical import Category
+from leastwise.design.design import Column, Design, Variable
+from leastwise.design.factors import Categorical, Factor, check_numeric, interpret
+from leastwise.design.profile import Needs, Profile
+from leastwise.design.resolve import Resolver
+from leastwise.design.screen import Screen
+from leastwise.errors import FitError, FormulaError, OptionError
+from leastwise.formula.syntax import Call, Name, Node, column_names, quote, unparse
+from leastwise.formula.terms import Formula, read_formula
+from leastwise.model.settings import Settings
+from leastwise.notes import Note, listing
+from leastwise.runners.runner import Runner
+from leastwise.solve.families import FAMILIES, Family
+from leastwise.summary.dataset import Dataset, Reader
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A table, what to fit to it, and where."""
+
+    source: Source
+    settings: Settings
+    runner: Runner
+    block_rows: int | None = None
+    # Columns that a validation plan needs, and how to read them.
+    plan_columns: Mapping[str, Want] = field(default_factory=dict)
+
+    def read(self, text: str) -> Formula:
+        """ "." stands for the columns that play no other part."""
+        settings = self.resolved_settings()
+        taken = {settings.weights, settings.cluster, *self.plan_columns}
+        return read_formula(
+            text, self.source.resolve, [c for c in self.source.columns if c not in taken]
+        )
+
+    def resolved_settings(self) -> Settings:
+        named = {"weights": self.settings.weights, "cluster": self.settings.cluster}
+        found = {key: self.source.resolve(name) for key, name in named.items() if name is not None}
+        return msgspec.structs.replace(self.settings, **found) if found else self.settings
+
+    def run(self, formulas: Sequence[Formula], work: Callable[["Study"], R]) -> R:
+        """Only rows that every formula can use are used."""
+        settings, outputs = self.resolved_settings(), formulas[0].outputs
+        wanted: dict[str, Want] = {}
+        for node in dict.fromkeys(
+            [*(f for formula in formulas for f in formula.factors), *outputs]
+        ):
+            as_levels = isinstance(node, Call) and node.function == "factor"
+            as_levels |= node in outputs and _names_a_classifier(settings)
+            for name in column_names(node):
+                wanted[name] = wanted.get(name, "category") if as_levels else "infer"
+        if settings.weights is not None:
+            wanted[settings.weights] = "infer"
+        if settings.cluster is not None:
+            wanted.setdefault(settings.cluster, "category")
+        for name, want in self.plan_columns.items():
+            wanted.setdefault(name, want)
+        return self.source.run(
+            Request(wanted, block_rows=self.block_rows),
+            self.runner,
+            lambda scan: work(Study(scan, self.runner, settings, outputs)),
+        )
+
+
+class Study:
+    def __init__(
+        self, scan: Scan, runner: Runner, settings: Settings, outputs: Sequence[Node]
+    ) -> None:
+        self.types, self.settings, self.outputs = scan.types, settings, outputs
+        reader = Reader(Screen.of(scan.types, settings.weights))
+        self.dataset = Dataset(runner, scan.parts, reader, scan.costly)
+        self.classes = self._classes()
+        self._reading_notes = scan.notes
+        self._factors: dict[Node, Factor] = {}
+        # The responses are hashed into the sample too, so that it holds few repeated rows.
+        self._responses = () if self.classes else tuple(map(unparse, outputs))
+
+    def needs(self, nodes: Iterable[Node]) -> Needs:
+        """What must be profiled to resolve these factors and the response."""
+        nodes = list(nodes)
+        self._factors |= {n: interpret(n, self.types) for n in nodes if n not in self._factors}
+        each = [self._factors[node].needs for node in nodes]
+        each.append(self.classes.needs if self.classes else Needs(self._responses))
+        if self.settings.cluster is not None:
+            each.append(Needs(levels=(quote(self.settings.cluster),)))
+        if any(needs.sampled for needs in each):
+            each.append(Needs(sampled=self._responses))
+        return Needs.of_all(each)
+
+    def profile(self, needs: Needs) -> Profile:
+        self.dataset.expect_more_passes()
+        size = 262_144 if needs.sampled or needs.levels else 16_384
+        size = min(size, 4_000_000 // (len(needs.spreads) + 1) + 32)
+        return self.dataset.summarise(partial(Profile.of, needs), size, "Profiling")
+
+    def resolver(self, profile: Profile) -> Resolver:
+        return Resolver(self._factors, profile, self.types)
+
+    def design(self, formula: Formula, profile: Profile) -> Design:
+        resolver = self.resolver(profile)
+        return self.with_response(resolver, resolver.columns(formula), formula.intercept)
+
+    def with_response(
+        self, resolver: Resolver, columns: Mapping[Column, str], intercept: bool
+    ) -> Design:
+        if not columns:
+            raise FormulaError("the formula gives no columns.\nKeep the intercept, or add a term.")
+        if self.classes is not None:
+            return resolver.design(columns, (), self._ordered(resolver.category(self.classes)))
+        # A penalised intercept is pulled toward 0, so the response's origin must stay.
+        shifted = intercept and not self.settings.ridge.penalize_intercept
+        outputs: list[Variable] = [resolver.variable(text, shifted) for text in self._responses]
+        return resolver.design(columns, outputs, None)
+
+    def family(self, design: Design) -> Family:
+        settings = self.settings
+        name = settings.family or "gaussian"
+        if design.classes is not None:
+            levels = design.classes.levels
+            name = settings.family or ("binomial" if len(levels) == 2 else "multinomial")
+            if name == "binomial" and len(levels) > 2:
+                raise FitError(
+                    f"{design.classes.name} has {len(levels):,} classes, {listing(levels)}, but "
+                    "the binomial family takes two.\nUse --family multinomial."
+                )
+        if settings.firth and name != "binomial":
+            raise OptionError(f"--firth is for two classes, not the {name} family.\nUse --ridge.")
+        return FAMILIES[name]
+
+    def notes(self, profile: Profile, formula: Formula) -> list[Note]:
+        """On the rows and columns used."""
+        tally, screen = self.dataset.tally, self.dataset.reader.screen
+        notes = [
+            *self._reading_notes,
+            *row_notes(tally, screen),
+            *column_notes(tally, screen, self.types),
+        ]
+        for text in self.needs(formula.factors).levels:
+            if text != quote(self.settings.cluster or ""):
+                notes += level_notes(text, profile.levels[text])
+        return notes
+
+    def _classes(self) -> Categorical | None:
+        """The response as a category, if it is one."""
+        settings, outputs = self.settings, self.outputs
+        for node in outputs:
+            labelled = isinstance(node, Name) and self.types[node.name].is_labels
+            if isinstance(node, Call) and node.function == "factor":
+                found = interpret(node, self.types)
+            elif labelled or _names_a_classifier(settings):
+                if not labelled:
+                    check_numeric(node, self.types)
+                found = Categorical(unparse(node))
+            else:
+                check_numeric(node, self.types)
+                continue
+            if len(outputs) > 1:
+                raise FormulaError(
+                    f"{unparse(node)} holds classes, so it must be the only response.\n"
+                    "Fit one model for each."
+                )
+            assert isinstance(found, Categorical)
+            return found
+        return None
+
+    def _ordered(self, classes: Category) -> Category:
+        name, levels, positive = classes.name, classes.levels, self.settings.positive
+        if len(levels) < 2:
+            raise FitError(
+                f'{name} has only one class, "{levels[0]}", in the rows used.\n'
+                "A classifier needs rows of at least two."
+            )
+        limits.CLASSES.check(len(levels), f"{name}, with {len(levels):,} different values,")
+        if positive is None:
+            return classes
+        if len(levels) > 2:
+            raise FitError(
+                f"--positive needs two classes, but {name} has {len(levels)}.\n"
+                f'To choose the reference, write factor({classes.expression}, ref="{levels[0]}").'
+            )
+        return classes.starting_at(1 - classes.position(positive))
+
+
+def _names_a_classifier(settings: Settings) -> bool:
+    if settings.family is not None:
+        return FAMILIES[settings.family].classifies
+    return settings.firth or settings.positive is not None

@@ -1,0 +1,78 @@
+"""Checks that the parts of a loaded model fit each other, so that using it cannot crash."""
+
+import math
+
+import numpy as np
+
+from leastwise import limits
+from leastwise.design.categorical import Category
+from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
+from leastwise.design.factors import check_numeric
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Name
+from leastwise.model.fitted import Fitted
+
+
+def check_consistent(fitted: Fitted) -> None:
+    """Raises ValueError, or whatever error the first bad part causes."""
+    design, classifies = fitted.design, fitted.distribution.classifies
+    _check_design(design, fitted)
+    p, q = len(design.columns), len(design.output_names) - classifies
+    _require(p > 0 and q > 0 and bool(design.classes) != bool(design.outputs), "outputs")
+    _require(bool(design.classes) or not classifies, "classes")
+    for array in (fitted.estimates, fitted.std_errors, fitted.coef):
+        _require(array.shape == (p, q), "coefficients")
+    _require(np.isfinite(fitted.coef).all() and fitted.settings.ridge.value >= 0, "coefficients")
+    _require(len(fitted.statistics) == (1 if classifies else q), "statistics")
+    for entry in fitted.statistics:
+        texts = [key for key, value in entry.items() if isinstance(value, str)]
+        needed = {"df_model", "df_residual", "deviance" if classifies else "residual_sd"}
+        _require(texts == ["output"] and needed <= entry.keys(), "statistics")
+    for found in fitted.inputs.values():
+        _require(found.type.is_labels or None not in (found.low, found.high), "ranges")
+    _require(fitted.settings.weights in (None, *fitted.inputs), "weights")
+    if (uncertainty := fitted.uncertainty) is not None:
+        count, size, _ = uncertainty.roots.shape
+        _require(size == p and count in (q, q if classifies else 1), "covariance")
+        _require(uncertainty.scales.shape == (q,), "covariance")
+    if (constraints := fitted.constraints) is not None:
+        _require(constraints.null.shape == (p, len(constraints.tolerance)), "dependencies")
+        _require(constraints.tolerance.ndim == 1, "dependencies")
+    if fitted.memory is not None:
+        _require(fitted.memory.factor.shape[1:] == (design.width,), "summary")
+
+
+def _check_design(design: Design, fitted: Fitted) -> None:
+    types = {name: found.type for name, found in fitted.inputs.items()}
+    for variable in (*design.variables, *design.outputs):
+        check_numeric(parse_expression(variable.expression), types)
+        _require(math.frexp(variable.scale)[0] == 0.5, "scales")
+    sizes = []
+    for piece in (*design.pieces, *filter(None, [design.classes])):
+        if isinstance(piece, Category):
+            node = parse_expression(piece.expression)
+            if isinstance(node, Name) and types[node.name].is_labels:
+                _require(piece.values is None and len(piece.levels) > 0, "levels")
+            else:
+                check_numeric(node, types)
+                _require(len(piece.values or ()) == len(piece.levels) > 0, "levels")
+            sizes.append(len(piece.levels))
+            continue
+        for text in piece.inputs:
+            check_numeric(parse_expression(text), types)
+        with np.errstate(all="raise", under="ignore"):
+            sizes.append(piece.evaluate([np.zeros(1) for _ in piece.inputs]).shape[1])
+    _require(len(design.names) == len(design.columns), "names")
+    for column in design.columns:
+        for number, exponent in column.powers:
+            _require(0 <= number < len(design.variables), "terms")
+            _require(0 < exponent <= limits.FORMULA_LENGTH.most, "powers")
+        for number, index in column.parts:
+            _require(0 <= number < len(design.pieces) and 0 <= index < sizes[number], "terms")
+    Encoder(design)
+
+
+def _require(holds: object, part: str) -> None:
+    if not holds:
+        raise ValueError(f"its {part} do not fit the rest")

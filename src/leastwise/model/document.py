@@ -1,0 +1,74 @@
+"""A model as its JSON document."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from leastwise.assess.distributions import critical_value, f_tail, two_sided_p
+from leastwise.assess.statistics import Statistics
+from leastwise.model.fitted import Fitted
+from leastwise.numeric import Vector
+
+
+def document(fitted: Fitted) -> dict[str, Any]:
+    table, classes = coefficient_table(fitted), fitted.design.classes
+    columns = [c if isinstance(c, list) else _with_nulls(c) for c in table.values()]
+    result = {
+        "formula": fitted.formula,
+        "family": fitted.family,
+        "classes": None if classes is None else classes.levels,
+        "ridge": fitted.settings.ridge.strength,
+        "se": "cluster" if fitted.settings.cluster else fitted.settings.se,
+        "level": fitted.settings.level,
+        "rows": fitted.rows,
+        "coefficients": [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)],
+        "statistics": statistics(fitted),
+        "solver": fitted.solver,
+        "notes": fitted.notes,
+    }
+    return plain(result if fitted.selection is None else result | {"selection": fitted.selection})
+
+
+def plain(value: object) -> dict[str, Any]:
+    """As a JSON reader would give it back: lists and dicts, with None for NaN."""
+    return msgspec.json.decode(msgspec.json.encode(value), type=dict)
+
+
+def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
+    """Output by output, with NaN where undefined."""
+    names, df = fitted.design.names, fitted.uncertainty.df if fitted.uncertainty else None
+    estimates, errors = fitted.estimates.T.ravel(), fitted.std_errors.T.ravel()
+    statistic = estimates / np.where(errors > 0, errors, np.nan)
+    reach = critical_value(fitted.settings.level, df) * errors
+    table: dict[str, list[str] | Vector] = {
+        "output": [output for output in fitted.outputs for _ in names],
+        "term": list(names) * len(fitted.outputs),
+        "estimate": estimates,
+        "std_error": errors,
+        "statistic": statistic,
+        "p_value": two_sided_p(statistic, df),
+        "lower": estimates - reach,
+        "upper": estimates + reach,
+    }
+    if fitted.distribution.classifies:
+        logs = np.array([estimates, estimates - reach, estimates + reach])
+        odds = np.exp(np.where(logs < 709, logs, np.nan))
+        table |= dict(zip(("odds_ratio", "odds_lower", "odds_upper"), odds, strict=True))
+    return table
+
+
+def statistics(fitted: Fitted) -> list[Statistics]:
+    found = [dict(entry) for entry in fitted.statistics]
+    df = fitted.uncertainty.df if fitted.uncertainty else None
+    for entry in found:
+        if "f_statistic" in entry:
+            f, df_model = entry["f_statistic"], entry["df_model"]
+            known = isinstance(f, float) and isinstance(df_model, int | float) and df
+            entry["f_p_value"] = f_tail(f, df_model, df) if known else None  # type: ignore[arg-type]
+    return found
+
+
+def _with_nulls(values: Vector) -> list[Any]:
+    return [value if math.isfinite(value) else None for value in values.tolist()]

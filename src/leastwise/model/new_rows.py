@@ -1,0 +1,56 @@
+"""Reads new rows with the names and types that a model was trained on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from leastwise.data.block import Block
+from leastwise.data.source import Request, Scan, Source
+from leastwise.model.fitted import Fitted
+from leastwise.runners.runner import Loadable, Runner
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class NewRows:
+    source: Source
+    runner: Runner
+    block_rows: int | None = None
+
+    def run(
+        self,
+        fitted: Fitted,
+        columns: Sequence[str],
+        work: Callable[[Scan], R],
+        keep: Sequence[str] = (),
+    ) -> R:
+        """`work` sees the columns under the model's names, however the table spells them."""
+        found = {name: self.source.resolve(name) for name in columns}
+        wanted = {found[name]: fitted.inputs[name].type for name in columns}
+        kept = tuple(dict.fromkeys(map(self.source.resolve, keep)))
+
+        def renamed(scan: Scan) -> R:
+            if list(found) == list(found.values()):
+                return work(scan)
+            types = {name: scan.types[spelled] for name, spelled in found.items()}
+            return work(replace(scan, types=types, parts=[_Renamed(p, found) for p in scan.parts]))
+
+        return self.source.run(Request(wanted, kept, self.block_rows), self.runner, renamed)
+
+    def weights(self, fitted: Fitted) -> str | None:
+        """The model's weights column, if the table has it."""
+        name = fitted.settings.weights
+        return name if name is not None and self.source.find(name) else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Renamed:
+    part: Loadable[Block]
+    found: Mapping[str, str]
+
+    def load(self) -> Block:
+        block = self.part.load()
+        numbers = {a: block.numbers[b] for a, b in self.found.items() if b in block.numbers}
+        labels = {a: block.labels[b] for a, b in self.found.items() if b in block.labels}
+        return replace(block, numbers=numbers, labels=labels, matrix=None)

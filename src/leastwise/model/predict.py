@@ -1,0 +1,190 @@
+"""Predictions, their intervals and their flags, a block at a time."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.assess.distributions import critical_value
+from leastwise.data.block import Block
+from leastwise.design.categorical import Category
+from leastwise.design.encode import Encoder
+from leastwise.design.expression import undo
+from leastwise.design.rows import Rows
+from leastwise.design.screen import Tally
+from leastwise.errors import FitError, OptionError
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Name
+from leastwise.model.fitted import Fitted
+from leastwise.model.settings import check_choice, check_fraction
+from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.summary.dataset import chunk_rows
+
+
+class Flag(IntEnum):
+    NONE = 0
+    EXTRAPOLATION = 1
+    NEW_LEVEL = 2
+    MISSING = 3
+
+
+FLAG_NAMES = ("", "extrapolation", "new-level", "missing")
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """What to give for each row."""
+
+    interval: str | None = None
+    level: float | None = None
+    original_scale: bool = False
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.interval is not None:
+            check_choice("interval", self.interval, ("prediction", "confidence"))
+        for option, example in (("level", 0.95), ("threshold", 0.3)):
+            if getattr(self, option) is not None:
+                check_fraction(option, getattr(self, option), example)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Predictions:
+    """For every row of a block; NaN where there is none."""
+
+    # By output (for a classifier, by class): the estimates, then any lower and upper bounds.
+    values: Matrix
+    flags: NDArray[np.uint8]
+
+
+class Predictor:
+    def __init__(self, fitted: Fitted, asked: Asked, weights: str | None = None) -> None:
+        """`weights` names the column that gives a new row's precision, for prediction intervals."""
+        _check_possible(fitted, asked)
+        self.fitted, self.asked, self._weights = fitted, asked, weights
+        self.encoder = Encoder(fitted.design)
+        self._screen = fitted.screen(fitted.predictors)
+        self._categories = [p for p in fitted.design.pieces if isinstance(p, Category)]
+        # A number that is only ever a level has no range to leave.
+        levels = {
+            p.name for p in self._categories if isinstance(parse_expression(p.expression), Name)
+        }
+        ranges = [fitted.inputs[name] for name in self._screen.numeric]
+        self._ranges = np.array([[r.low for r in ranges], [-(r.high or 0) for r in ranges]], float)
+        self._ranges[:, [name in levels for name in self._screen.numeric]] = -np.inf
+        self._reach = 0.0
+        if asked.interval and fitted.uncertainty:
+            self._reach = critical_value(
+                asked.level or fitted.settings.level, fitted.uncertainty.df
+            )
+
+    def block(self, block: Block) -> Predictions:
+        design = self.fitted.design
+        shape = (3 if self.asked.interval else 1, len(design.output_names), block.n_rows)
+        values = np.empty(shape)
+        flags = np.full(block.n_rows, Flag.MISSING, np.uint8)
+        for chunk in self._screen.cut(block, chunk_rows(design.width)):
+            rows, tally = self._screen.usable(chunk)
+            x = self.encoder.predictors(rows)
+            values[:, :, rows.positions] = self.values(rows, x)
+            flags[rows.positions] = self.flags(rows, tally, x)
+        if flags.max(initial=0) >= Flag.NEW_LEVEL:
+            values[:, :, flags >= Flag.NEW_LEVEL] = np.nan
+        return Predictions(values, flags)
+
+    def values(self, rows: Rows, x: Matrix) -> Matrix:
+        """By estimate or bound, output and row."""
+        fitted, scores = self.fitted, x @ self.fitted.coef
+        if fitted.distribution.classifies:
+            return self._probabilities(x, scores)
+        values = np.empty((3 if self.asked.interval else 1, scores.shape[1], rows.size))
+        for k, output in enumerate(fitted.design.output_variables):
+            values[:, k] = scores[:, k] / output.scale + output.shift
+            if self.asked.interval:
+                values[1:, k] += np.outer([-1, 1], self._reach * self._errors(rows, x, k))
+            if self.asked.original_scale and fitted.design.outputs:
+                values[:, k] = undo(parse_expression(output.expression), values[:, k])
+        return values
+
+    def flags(self, rows: Rows, tally: Tally, x: Matrix) -> NDArray[np.uint8]:
+        flags = np.zeros(rows.size, np.uint8)
+        for index in np.flatnonzero((tally.extremes[:2] < self._ranges).any(axis=0)):
+            column, (low, negated_high) = (
+                rows.column(self._screen.numeric[index]),
+                self._ranges[:, index],
+            )
+            flags[(column < low) | (column > -negated_high)] = Flag.EXTRAPOLATION
+        if (constraints := self.fitted.constraints) is not None:
+            # No training row broke these, so the model does not know what breaking them does.
+            flags[(np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)] = (
+                Flag.EXTRAPOLATION
+            )
+        flags[self.new_levels(rows)] = Flag.NEW_LEVEL
+        return flags
+
+    def new_levels(self, rows: Rows) -> Mask:
+        new = np.zeros(rows.size, bool)
+        for category in self._categories:
+            new |= category.codes(rows) < 0
+        return new
+
+    def _errors(self, rows: Rows, x: Matrix, k: int) -> Vector:
+        fitted = self.fitted
+        assert fitted.uncertainty is not None
+        spread = x @ fitted.uncertainty.root(k)
+        errors: Vector = np.sqrt(np.einsum("ij,ij->i", spread, spread))
+        errors /= fitted.design.output_variables[k].scale
+        if self.asked.interval == "confidence":
+            return errors
+        noise = np.array(fitted.statistics[k]["residual_sd"], float)
+        if self._weights is not None:
+            weights = np.asarray(rows.block.numbers[self._weights][rows.positions], float)
+            noise = noise / np.sqrt(np.where(weights > 0, weights, np.nan))
+        return np.asarray(np.hypot(errors, noise))
+
+    def _probabilities(self, x: Matrix, scores: Matrix) -> Matrix:
+        """Intervals are symmetric in each class's log-odds against all the others."""
+        fitted = self.fitted
+        probabilities = fitted.distribution.mean(scores).T
+        if not self.asked.interval or fitted.uncertainty is None:
+            return probabilities[None]
+        every = np.vstack([np.zeros(len(x)), scores.T])
+        spread = np.concatenate(
+            [np.zeros((1, len(x), fitted.uncertainty.roots.shape[2])), x @ fitted.uncertainty.roots]
+        )
+        values = np.array([probabilities] * 3)
+        for k in range(len(every)):
+            rivals = np.arange(len(every)) != k
+            against = np.logaddexp.reduce(every[rivals], axis=0)
+            shares = np.exp(every[rivals] - against)
+            errors = np.linalg.norm(
+                spread[k] - (shares[:, :, None] * spread[rivals]).sum(axis=0), axis=1
+            )
+            log_odds = every[k] - against + np.outer([-1, 1], self._reach * errors)
+            values[1:, k] = np.exp(-np.logaddexp(0, -log_odds))
+        return values
+
+
+def choose_classes(estimates: Matrix, threshold: float | None) -> Indices:
+    """From estimates by class and row. Of two classes, the second if it reaches the threshold."""
+    if len(estimates) == 2:
+        return np.where(estimates[1] >= (0.5 if threshold is None else threshold), 1, 0)
+    chosen: Indices = estimates.argmax(axis=0)
+    return chosen
+
+
+def _check_possible(fitted: Fitted, asked: Asked) -> None:
+    classes = fitted.design.classes
+    if asked.threshold is not None and (classes is None or len(classes.levels) != 2):
+        raise OptionError("--threshold needs a model of two classes.\nPredict without it.")
+    if asked.interval == "prediction" and classes is not None:
+        raise OptionError(
+            "a class has no prediction interval.\n"
+            "Use --interval confidence for intervals on the probabilities."
+        )
+    if asked.interval and fitted.uncertainty is None:
+        raise FitError(
+            "this model has no standard errors, so it gives no intervals; its notes say why.\n"
+            "Predict without --interval."
+        )

@@ -1,0 +1,134 @@
+"""Predictions as tables: in memory, or streamed to CSV or Parquet."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from leastwise.atomic import PathLike, replacing
+from leastwise.data.block import Block
+from leastwise.data.source import Scan
+from leastwise.errors import OptionError
+from leastwise.model.fitted import Fitted
+from leastwise.model.new_rows import NewRows
+from leastwise.model.predict import FLAG_NAMES, Asked, Flag, Predictor, choose_classes
+from leastwise.notes import Note, counted
+from leastwise.runners.runner import Loadable
+
+_FLAG_MEANINGS = {
+    "missing": "no prediction, because an input is missing",
+    "new-level": "no prediction, because a level did not occur in training",
+    "extrapolation": "inputs beyond what the model was trained on",
+}
+# What a spreadsheet would run. A signed number is harmless and must stay a number.
+_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
+_NUMBER = r"^\s*[+\-](\d[\d.,]*|[.,]\d+)([eE][+\-]?\d+)?\s*$"
+
+
+@dataclass(frozen=True, slots=True)
+class Predicting:
+    fitted: Fitted
+    rows: NewRows
+    asked: Asked
+    keep: Sequence[str] = ()
+
+    def table(self) -> tuple[pl.DataFrame, list[Note]]:
+        tables: list[pl.DataFrame] = []
+        notes = self._each(lambda index, table: tables.append(table))
+        return pl.concat(tables, how="vertical_relaxed"), notes
+
+    def write(self, target: PathLike | BinaryIO) -> list[Note]:
+        """CSV, or Parquet to a path that ends so."""
+        if hasattr(target, "write"):
+            return self._each(partial(_write_csv, target.write))
+        with replacing(target) as draft:
+            if Path(target).suffix.lower() in (".parquet", ".pq"):
+                return self._write_parquet(draft)
+            with draft.open("wb") as stream:
+                return self.write(stream)
+
+    def _write_parquet(self, path: Path) -> list[Note]:
+        with tempfile.TemporaryDirectory() as folder:
+            notes = self._each(lambda index, table: table.write_ipc(f"{folder}/{index:09}"))
+            pl.scan_ipc(sorted(Path(folder).iterdir())).sink_parquet(path)
+        return notes
+
+    def _each(self, take: Callable[[int, pl.DataFrame], object]) -> list[Note]:
+        """Hands over each block's table once, in order."""
+        fitted, weights, notes = self.fitted, None, []
+        if self.asked.interval == "prediction" and fitted.settings.weights is not None:
+            weights = self.rows.weights(fitted)
+            if weights is None:
+                message = (
+                    f'The table has no column "{fitted.settings.weights}", so the prediction '
+                    "intervals are those of a row of weight 1."
+                )
+                notes.append(Note("unit-weights", message, (fitted.settings.weights,)))
+        work = partial(_predict, Predictor(fitted, self.asked, weights))
+        flagged, taken = Counter[str](), 0
+
+        def stream(scan: Scan) -> None:
+            nonlocal taken
+            # If the reader has to start again, go on from the block that stopped it.
+            for table, counts in self.rows.runner.map(work, scan.parts[taken:], "Predicting"):
+                take(taken, table)
+                flagged.update(counts)
+                taken += 1
+
+        columns = dict.fromkeys([*fitted.predictors, *filter(None, [weights])])
+        self.rows.run(fitted, list(columns), stream, self.keep)
+        return notes + [
+            Note(flag, f"Flagged {counted(flagged[flag], 'row')} as {flag}: {meaning}.")
+            for flag, meaning in _FLAG_MEANINGS.items()
+            if flagged[flag]
+        ]
+
+
+def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame, dict[str, int]]:
+    block, design = part.load(), predictor.fitted.design
+    predictions = predictor.block(block)
+    values, flags, outputs = predictions.values, predictions.flags, design.output_names
+    columns = []
+    if design.classes is None:
+        prefixes = [f"{name}_" for name in outputs] if len(outputs) > 1 else [""]
+        names = [[prefix + end for end in ("prediction", "lower", "upper")] for prefix in prefixes]
+    else:
+        chosen = pl.Series(choose_classes(values[0], predictor.asked.threshold))
+        chosen = chosen.scatter(np.flatnonzero(flags >= Flag.NEW_LEVEL), None)
+        columns.append(pl.Series("prediction", outputs).gather(chosen))
+        # Least squares on indicators gives scores, which need not lie between 0 and 1.
+        prefix = "p" if predictor.fitted.distribution.classifies else "score"
+        names = [[f"{prefix}_{name}", f"lower_{name}", f"upper_{name}"] for name in outputs]
+    for k, triple in enumerate(names):
+        columns += [
+            pl.Series(n, v, nan_to_null=True) for n, v in zip(triple, values[:, k], strict=False)
+        ]
+    columns.append(pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES)).gather(flags))
+    kept = [] if block.kept is None else block.kept.get_columns()
+    if clash := {column.name for column in kept} & {column.name for column in columns}:
+        raise OptionError(
+            f'the column "{clash.pop()}" cannot be kept: the output has one of that name.\n'
+            "Rename it in the table."
+        )
+    counts = np.bincount(flags[flags > 0]).tolist()
+    return pl.DataFrame([*kept, *columns]), dict(zip(FLAG_NAMES, counts, strict=False))
+
+
+def _write_csv(write: Callable[[bytes], object], index: int, table: pl.DataFrame) -> None:
+    worded = (pl.String, pl.Categorical, pl.Enum)
+    texts = [_as_text(pl.nth(i)) for i, dtype in enumerate(table.dtypes) if dtype in worded]
+    safe = table.with_columns(texts)
+    safe.columns = pl.select(_as_text(pl.lit(pl.Series(table.columns)))).to_series().to_list()
+    write(safe.write_csv(include_header=index == 0).encode())
+
+
+def _as_text(cells: pl.Expr) -> pl.Expr:
+    cells = cells.cast(pl.String)
+    runs = cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)
+    return pl.when(runs).then(cells.str.replace("^", "'")).when(cells != "").then(cells)

@@ -1,0 +1,90 @@
+"""A model's error on labelled rows."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from leastwise.assess.data_notes import row_notes
+from leastwise.assess.metrics import ClassTotals, ErrorTotals
+from leastwise.data.source import Scan
+from leastwise.design.rows import Rows
+from leastwise.errors import DataError
+from leastwise.model.fitted import Fitted, RowCounts
+from leastwise.model.new_rows import NewRows
+from leastwise.model.predict import Asked, Predictor, choose_classes
+from leastwise.notes import Note, counted
+from leastwise.numeric import Matrix, Vector
+from leastwise.solve.families import Family
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.sums import Sums, Together
+
+
+class Scores(msgspec.Struct, frozen=True):
+    rows: RowCounts
+    scores: list[dict[str, Any]]  # one for each response
+    notes: tuple[Note, ...]
+
+
+def score(fitted: Fitted, rows: NewRows, threshold: float | None = None) -> Scores:
+    """Weighted, if the model was and the table has its weights column."""
+    weights = rows.weights(fitted)
+    columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
+
+    def work(scan: Scan) -> Scores:
+        dataset = Dataset(rows.runner, scan.parts, Reader(fitted.screen(columns, weights)))
+        return score_dataset(fitted, dataset, threshold)
+
+    return rows.run(fitted, columns, work)
+
+
+def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = None) -> Scores:
+    design, predictor = fitted.design, Predictor(fitted, Asked(threshold=threshold))
+    found = dataset.summarise(partial(_totals, predictor), chunk_rows(design.width), "Scoring")
+    totals, (unknown,) = found.first, found.second.parts
+    tally, screen = dataset.tally, dataset.reader.screen
+    counts, notes = RowCounts.of(tally, screen), list(row_notes(tally, screen))
+    if unknown == tally.used:
+        raise DataError(
+            "every row has a level or a class that did not occur in training.\n"
+            "Check that the table spells them as the training table did."
+        )
+    if unknown:
+        message = f"Left out {counted(unknown, 'row')} with a level or class that is new."
+        notes.append(Note("new-level", message))
+        counts = RowCounts(
+            counts.read, counts.used - unknown, counts.dropped | {"(new level)": unknown}
+        )
+    if isinstance(totals, ClassTotals):
+        scores = [{"output": fitted.response} | totals.scores(design.output_names)]
+    else:
+        outputs = enumerate(zip(design.output_names, design.outputs, strict=True))
+        scores = [{"output": name} | totals.scores(k, y.scale) for k, (name, y) in outputs]
+    return Scores(counts, scores, tuple(notes))
+
+
+def class_totals(
+    family: Family, scores: Matrix, y: Matrix, weights: Vector | None, threshold: float | None
+) -> ClassTotals:
+    estimates = family.mean(scores)
+    losses = family.pull(scores, y).losses if family.classifies else np.full(len(y), np.nan)
+    chosen = choose_classes(estimates.T, threshold)
+    return ClassTotals.of(
+        y, estimates, chosen, losses, np.ones(len(y)) if weights is None else weights
+    )
+
+
+def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
+    fitted, encoder = predictor.fitted, predictor.encoder
+    classes, unknown = fitted.design.classes, predictor.new_levels(rows)
+    if classes is not None:
+        unknown |= classes.codes(rows) < 0
+    rows = rows.take(~unknown)
+    scores, y = encoder.predictors(rows) @ fitted.coef, encoder.responses(rows)
+    count = Sums((int(unknown.sum()),))
+    if classes is None:
+        weights = np.ones(rows.size) if rows.weights is None else rows.weights
+        return Together(ErrorTotals.of(y, scores, weights), count)
+    threshold = predictor.asked.threshold
+    return Together(class_totals(fitted.distribution, scores, y, rows.weights, threshold), count)

@@ -1,0 +1,52 @@
+"""What `score` prints."""
+
+from typing import Any
+
+from leastwise.model.score import Scores
+from leastwise.render.summary import rows_text
+from leastwise.render.text import columns, number, wrap
+
+_ERRORS = {"rmse": "RMSE", "mae": "mean abs. error", "bias": "bias", "r_squared": "R²"}
+
+
+def scores_text(scores: Scores, width: int) -> str:
+    lines = [*wrap(f"Scored on {rows_text(scores.rows)}.", width), ""]
+    if "confusion" in scores.scores[0]:
+        return "\n".join(lines + class_lines(scores.scores[0], width))
+    rows = [[entry["output"], *(number(entry[key]) for key in _ERRORS)] for entry in scores.scores]
+    return "\n".join(lines + columns([["output", *_ERRORS.values()], *rows], width))
+
+
+def class_lines(found: dict[str, Any], width: int) -> list[str]:
+    classes = found["classes"]
+    lines = wrap(
+        f"Accuracy {found['accuracy']:.1%}, log loss {number(found['log_loss'])}, "
+        f"ROC AUC {number(found['roc_auc'], 3)}.",
+        width,
+    )
+    keys = ("precision", "recall", "roc_auc")
+    rows = [[c["class"], _count(c["rows"]), *(number(c[key], 3) for key in keys)] for c in classes]
+    lines += ["", *columns([["class", "rows", "precision", "recall", "ROC AUC"], *rows], width)]
+    names = [c["class"] for c in classes]
+    counts = [[_count(value) for value in row] for row in found["confusion"]]
+    for labels in (names, [str(k) for k in range(1, len(names) + 1)]):
+        sides = names if labels is names else [f"{k} {name}" for k, name in enumerate(names, 1)]
+        rows = [[side, *row] for side, row in zip(sides, counts, strict=True)]
+        confusion = columns([["actual \\ predicted", *labels], *rows], 10 * width)
+        if max(map(len, confusion)) <= width:
+            lines += ["", *confusion]
+            break
+    subject = f'P("{names[1]}")' if len(names) == 2 else "P(chosen class)"
+    rows = [
+        [f"{b['predicted']:.2f}", f"{b['observed']:.2f}", _count(b["rows"])]
+        for b in found["calibration"]
+    ]
+    return [
+        *lines,
+        "",
+        *columns([[f"calibration: {subject}", "observed", "rows"], *rows], width, ()),
+    ]
+
+
+def _count(weight: float) -> str:
+    return number(int(weight) if weight % 1 == 0 else weight)

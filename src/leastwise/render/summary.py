@@ -1,0 +1,135 @@
+"""A model's table, as `fit` and `show` print it."""
+
+import math
+from collections.abc import Iterator
+
+from leastwise.assess.data_notes import UNITS
+from leastwise.assess.statistics import Statistics
+from leastwise.model.document import coefficient_table, statistics
+from leastwise.model.fitted import Fitted, RowCounts
+from leastwise.notes import counted, listing
+from leastwise.render.text import columns, number, p_value, wrap
+
+MOST_ROWS = 200
+
+
+def summary_text(fitted: Fitted, width: int) -> str:
+    formula = fitted.formula if len(fitted.formula) < 400 else fitted.formula[:400] + " ..."
+    lines = [line for text in (formula, *description(fitted)) for line in wrap(text, width)]
+    found = statistics(fitted)
+    for k, output in enumerate(fitted.outputs):
+        lines.append("")
+        if len(fitted.outputs) > 1:
+            lines += wrap(f"{output}:", width)
+        lines += columns(coefficient_rows(fitted, k), width)
+        if not fitted.distribution.classifies or k == len(fitted.outputs) - 1:
+            lines += [
+                "",
+                *(
+                    line
+                    for text in fit_lines(found[min(k, len(found) - 1)])
+                    for line in wrap(text, width)
+                ),
+            ]
+    return "\n".join(lines)
+
+
+def description(fitted: Fitted) -> Iterator[str]:
+    """Sentences on what was fitted, to which rows, and how."""
+    settings, classes = fitted.settings, fitted.design.classes
+    method = {"gaussian": "Least squares", "binomial": "Logistic regression"}.get(
+        fitted.family, f"{fitted.family.capitalize()} regression"
+    )
+    details = [
+        f"weights {settings.weights}" if settings.weights else "",
+        f"ridge {number(settings.ridge.value)}" if settings.ridge.value else "",
+        "Firth's penalty" if settings.firth else "",
+        f"errors clustered by {settings.cluster}" if settings.cluster else "",
+        f"{settings.se.upper()} errors"
+        if settings.se != "classical" and not settings.cluster
+        else "",
+    ]
+    with_what = f" with {listing([d for d in details if d])}" if any(details) else ""
+    yield f"{method}{with_what}, on {rows_text(fitted.rows)}."
+    if fitted.solver.name not in ("direct", "newton"):
+        steps = (
+            f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
+        )
+        outcome = "Solved" if fitted.solver.converged else "Not converged"
+        yield f"{outcome} by {fitted.solver.name}{steps}."
+    if classes is not None:
+        first, second, *others = classes.levels
+        if not fitted.distribution.classifies:
+            yield f"One indicator for each class of {classes.name}; the largest wins."
+        elif others:
+            yield f'Log-odds of each class of {classes.name} against the reference, "{first}".'
+        else:
+            yield f'Log-odds that {classes.name} is "{second}" (positive), not "{first}".'
+    for name in (*fitted.predictors, *fitted.responses):
+        if unit := UNITS.get(fitted.inputs[name].type.kind):
+            yield f"{name} is counted in {unit}."
+
+
+def rows_text(rows: RowCounts) -> str:
+    if rows.used == rows.read:
+        return f"all {counted(rows.read, 'row')}"
+    causes = listing([f"{name} {count:,}" for name, count in rows.dropped.items()])
+    return f"{rows.used:,} of {rows.read:,} rows" + (f" (unusable: {causes})" if causes else "")
+
+
+def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
+    """A header, then a row for each term. A dropped term's row has two cells."""
+    size, percent = len(fitted.design.names), f"{fitted.settings.level * 100:g}%"
+    shown = slice(output * size, output * size + min(size, MOST_ROWS))
+    table = {key: list(column[shown]) for key, column in coefficient_table(fitted).items()}
+    if fitted.distribution.classifies:
+        header = ["odds ratio", f"{percent} from", "to"]
+        keys = ["odds_ratio", "odds_lower", "odds_upper"]
+    else:
+        header, keys = [f"{percent} from", "to", "t"], ["lower", "upper", "statistic"]
+    rows = [["term", "estimate", "std error", *header, "p"]]
+    equations = fitted.constraints.equations if fitted.constraints else {}
+    for j, term in enumerate(map(str, table["term"])):
+        estimate, error, p = (float(table[key][j]) for key in ("estimate", "std_error", "p_value"))
+        if math.isnan(estimate):
+            rows.append(
+                [term, f"dropped: {term} = {equations[term]}" if term in equations else "dropped"]
+            )
+            continue
+        # Enough digits to tell the ends of the interval from the estimate.
+        digits = 4 + int(min(math.log10(1 + abs(estimate) / error / 30), 4)) if error > 0 else 4
+        rest = [number(table[key][j], 3 if key == "statistic" else digits) for key in keys]
+        rows.append([term, number(estimate, max(digits, 6)), number(error, 3), *rest, p_value(p)])
+    if size > MOST_ROWS:
+        rows.append(["...", f"and {size - MOST_ROWS:,} more terms, which the JSON holds"])
+    return rows
+
+
+def fit_lines(found: Statistics) -> Iterator[str]:
+    shown = {key: number(value) for key, value in found.items()}
+    criteria = f"AIC {number(found.get('aic'), 6)}, BIC {number(found.get('bic'), 6)}."
+    if "deviance" in found:
+        yield (
+            f"Deviance {number(found['deviance'], 6)} on {shown['df_residual']} degrees of freedom "
+            f"(null {number(found.get('null_deviance'), 6)})."
+        )
+        yield criteria
+        return
+    yield (
+        f"Residual SD {shown['residual_sd']} on {shown['df_residual']} degrees of freedom. "
+        f"R² {_near_one(found.get('r_squared'))}, adjusted {_near_one(found.get('adj_r_squared'))}."
+    )
+    p = found.get("f_p_value")
+    test = (
+        f"F {shown['f_statistic']} on {shown['df_model']} terms, p {p_value(p)}. "
+        if isinstance(p, float)
+        else ""
+    )
+    yield test + criteria
+
+
+def _near_one(value: object) -> str:
+    """With enough digits that 0.99999 does not read as 1."""
+    if isinstance(value, float) and 0.99 < value < 1:
+        return number(value, min(2 - int(math.log10(1 - value)), 15))
+    return number(value)

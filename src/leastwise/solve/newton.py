@@ -1,0 +1,87 @@
+"""Newton's method with step halving. It is the same in any units."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from leastwise.numeric import Matrix
+from leastwise.solve.objective import Point
+
+
+class Objective(Protocol):
+    def at(self, coef: Matrix, *, curvature: bool) -> Point: ...
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Arrival:
+    coef: Matrix
+    point: Point  # the last one evaluated, within the tolerance of `coef` if converged
+    iterations: int
+    converged: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Newton:
+    """Stops when a step moves the scores by less than `tolerance`, as a root mean square.
+
+    The loss would be a poor guide: it also stops changing where classes are separated, while
+    the scores of those rows go on growing.
+    """
+
+    # ‖ruler @ w‖ is the root mean square of the scores Xw.
+    ruler: Matrix
+    tolerance: float = 1e-10
+    # Near the minimum, save the cost of new Hessians until the last step.
+    thrifty: bool = False
+
+    def minimise(self, objective: Objective, start: Matrix, most_steps: int) -> Arrival:
+        point = objective.at(start, curvature=True)
+        hessian, last_move = point.hessian, math.inf
+        for iteration in range(1, most_steps + 1):
+            step = _solve(hessian, point.downhill)
+            if step is None:
+                break
+            move = float(np.linalg.norm(self.ruler @ step))
+            stalled = last_move / 2 < move < 1e3 * self.tolerance
+            if point.hessian is not None and (move < self.tolerance or stalled):
+                return Arrival(point.coef + step, point, iteration, True)
+            # With an old Hessian, each step shrinks the next by about the same ratio.
+            ratio = move / last_move if point.hessian is None else move
+            reuse = self.thrifty and ratio < 0.2 and move * ratio > self.tolerance / 2
+            moved = self._descend(objective, point, step * 30 / max(move, 30), curvature=not reuse)
+            if moved is None:
+                break
+            point, last_move = moved, move
+            hessian = hessian if point.hessian is None else point.hessian
+        return Arrival(point.coef, point, iteration, False)
+
+    @staticmethod
+    def _descend(objective: Objective, point: Point, step: Matrix, curvature: bool) -> Point | None:
+        promised = float((step * point.downhill).sum())
+        for halvings in range(40):
+            length = 0.5**halvings
+            trial = objective.at(point.coef + length * step, curvature=curvature)
+            rounding = 1e-12 * (abs(point.value) + abs(point.loss))
+            if trial.value <= point.value - 1e-4 * length * promised + rounding:
+                return trial
+        return None
+
+
+def inverse_root(hessian: Matrix) -> Matrix:
+    """L with L Lᵀ = the inverse."""
+    return np.linalg.inv(np.linalg.cholesky(hessian).T)
+
+
+def _solve(hessian: Matrix | None, downhill: Matrix) -> Matrix | None:
+    assert hessian is not None
+    scale = np.sqrt(hessian.diagonal())
+    if not (scale > 0).all():
+        return None
+    try:
+        scaled = np.linalg.solve(hessian / scale / scale[:, None], downhill.T.ravel() / scale)
+    except np.linalg.LinAlgError:
+        return None
+    step: Matrix = (scaled / scale).reshape(downhill.shape[::-1]).T
+    return step if np.isfinite(step).all() and (step * downhill).sum() >= 0 else None

@@ -1,0 +1,111 @@
+"""Which columns depend on earlier ones, judged against the rounding that their inputs carry."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.design.categorical import Category
+from leastwise.design.design import Column, Design
+from leastwise.numeric import Indices, Matrix, Vector
+
+# What QR itself may lose of a column, with a wide margin.
+_ARITHMETIC_NOISE = 5e-14
+# What a value may lose by being written with 15 digits, as spreadsheets do.
+_INPUT_NOISE = 2e-15
+# A basis function errs by a share of its height, also where it should be 0, like sin(πj).
+_BASIS_NOISE = 1e-12
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dependence:
+    """The columns that were dropped. X @ null is 0, to within `noise` for each."""
+
+    aliased: Indices
+    null: Matrix
+    noise: Vector
+    # What that noise may do to a null vector: up to noise · (this root's rows) in each entry.
+    root: Matrix
+
+    @classmethod
+    def none(cls, n_columns: int) -> "Dependence":
+        nothing = np.empty((n_columns, 0))
+        return cls(np.empty(0, np.intp), nothing, np.empty(0), nothing)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Decomposition:
+    """root @ root.T inverts XᵀX over the kept columns, and root @ rotated solves for Y."""
+
+    root: Matrix
+    rotated: Matrix
+    dependence: Dependence
+    norms: Vector
+
+    @property
+    def rank(self) -> int:
+        return int(self.root.shape[1])
+
+    @property
+    def condition(self) -> float:
+        """About the condition number of X with unit columns; at most rank^(1/4) too high."""
+        scaled = self.root * self.norms[:, None]
+        return float(np.linalg.norm(scaled.T @ scaled) ** 0.5)
+
+
+def column_noise(design: Design, norms: Vector) -> Vector:
+    """How much of each column may be rounding error, given the norms of [X | Y]."""
+    noise = _ARITHMETIC_NOISE * norms[design.x]
+    positions = {column: index for index, column in enumerate(design.columns)}
+    sizes = norms.tolist()
+    for index, column in enumerate(design.columns):
+        if any(not isinstance(design.pieces[piece], Category) for piece, _ in column.parts):
+            noise[index] += _BASIS_NOISE * sizes[design.ones]
+        for number, exponent in column.powers:
+            # An error of u·x in x changes (x - shift)^k by k·u·x·(x - shift)^(k-1).
+            lowered = ((v, k - (v == number)) for v, k in column.powers)
+            below = positions.get(Column(tuple(pair for pair in lowered if pair[1]), column.parts))
+            variable = design.variables[number]
+            size = sizes[index if below is None else below]
+            noise[index] += _INPUT_NOISE * exponent * abs(variable.shift) * variable.scale * size
+    return noise
+
+
+def decompose(r: Matrix, noise: Vector) -> Decomposition:
+    """From the triangular factor of [X | anything], dropping columns of X from left to right."""
+    p = len(noise)
+    norms = np.linalg.norm(r[:, :p], axis=0)
+    if len(r) >= p and (np.abs(r.diagonal()[:p]) > noise).all():
+        # Column j of the inverse is the combination of columns up to j with least length, over
+        # that length. If the noise in the combination is as long, the column is dependent.
+        root = np.linalg.inv(r[:p, :p])
+        if (noise @ np.abs(root) < 1).all():
+            return Decomposition(root, r[:p, p:], Dependence.none(p), norms)
+    return _decompose_with_gaps(r.copy(), noise, norms)
+
+
+def _decompose_with_gaps(r: Matrix, noise: Vector, norms: Vector) -> Decomposition:
+    p, rank = len(noise), 0
+    root = np.zeros((p, min(p, len(r))))
+    aliased, null = [], []
+    for j in range(p):
+        combination = np.zeros(p)
+        combination[:j] = -root[:j, :rank] @ r[:rank, j]
+        combination[j] = 1
+        # Each dropped column leaves one more row below the diagonal.
+        below = r[rank : j + 1, j:]
+        length = float(np.linalg.norm(below[:, 0]))
+        if length <= noise @ np.abs(combination):
+            aliased.append(j)
+            null.append(combination)
+            continue
+        if len(below) > 1:
+            mirror = below[:, 0] / length
+            mirror[0] += np.copysign(1, mirror[0])
+            below -= np.outer(mirror / abs(mirror[0]), mirror @ below)
+        root[:, rank] = combination / below[0, 0]
+        rank += 1
+    vectors = np.array(null).reshape(len(null), p).T
+    dependence = Dependence(
+        np.array(aliased, np.intp), vectors, noise @ np.abs(vectors), root[:, :rank]
+    )
+    return Decomposition(root[:, :rank], r[:rank, p:], dependence, norms)

@@ -1,0 +1,35 @@
+"""What every solver returns."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from leastwise.notes import Note
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.double import Double
+from leastwise.solve.rank import Dependence
+
+
+class SolverReport(msgspec.Struct, frozen=True):
+    name: str
+    passes: int = 0
+    iterations: int = 0
+    converged: bool = True
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Solution:
+    """In the solver's own columns and units."""
+
+    coef: Double  # columns by outputs, 0 for a dropped column
+    # root @ root.T inverts the Hessian: of any one output for least squares, and of all of them,
+    # one after the other, for other families. None where that would cost too much.
+    root: Matrix | None
+    # Unpenalised: each output's squared error for least squares, else the one deviance.
+    deviance: Vector
+    null_deviance: Vector
+    rank: int
+    effective_df: float  # for one output
+    dependence: Dependence
+    report: SolverReport
+    notes: tuple[Note, ...] = ()

@@ -1,0 +1,128 @@
+"""The usable rows of a table, as something that can be summarised again and again."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from leastwise.data.block import Block
+from leastwise.design.rows import Rows
+from leastwise.design.screen import Screen, Tally
+from leastwise.errors import DataError
+from leastwise.notes import listing
+from leastwise.runners.runner import Loadable, Runner, merge_in_order
+from leastwise.summary.sums import S, Together, merged
+
+# Labels or thins the usable rows of one block, in order. See `summary.folds`.
+Selector = Callable[[Iterator[Rows]], Iterator[Rows]]
+
+
+def chunk_rows(width: int) -> int:
+    """Enough rows to hide Python's overhead, and few enough to stay in cache."""
+    wanted = max(180_000 // max(width, 1), min(3_200, 4_000_000 // max(width, 1)), 64)
+    return min(wanted, 32_768) // 32 * 32
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """What travels with every task of a pass."""
+
+    screen: Screen
+    complete: bool = False  # an earlier pass dropped no row, so none needs checking
+    selector: Selector | None = None
+    stride: int = 1
+
+    def chunks(self, block: Block, size: int) -> Iterator[Rows]:
+        chunks = self.screen.cut(block, size, self.stride)
+        if not self.complete:
+            chunks = (self.screen.usable(rows)[0] for rows in chunks)
+        return chunks if self.selector is None else self.selector(chunks)
+
+
+class Dataset:
+    def __init__(
+        self, runner: Runner, parts: Sequence[Loadable[Block]], reader: Reader, costly: bool = False
+    ) -> None:
+        self.runner = runner
+        self.parts = parts
+        self.reader = reader
+        self._costly = costly
+        self._tally: Tally | None = None
+        self.passes = 0
+
+    @property
+    def tally(self) -> Tally:
+        """The account of the rows, which the first pass draws up."""
+        assert self._tally is not None
+        return self._tally
+
+    def expect_more_passes(self) -> None:
+        if self._costly:
+            self.parts, self._costly = self.runner.hold(self.parts), False
+
+    def summarise(self, step: Callable[[Rows], S], size: int, label: str) -> S:
+        """One pass: `step` on each chunk of `size` rows, merged in a fixed order."""
+        self.passes += 1
+        if self._tally is not None:
+            self.expect_more_passes()
+            work = partial(_summarise, self.reader, step, size)
+            return self.runner.reduce(work, merged, self.parts, label)
+        counting = partial(_summarise_and_tally, self.reader, step, size)
+        result = self.runner.reduce(counting, merged, self.parts, label)
+        self._tally = tally = result.second
+        if self.reader.selector is None:
+            self.reader = replace(self.reader, complete=tally.used == tally.read)
+        if not tally.used:
+            raise _no_usable_rows(tally)
+        return result.first
+
+    def glance(self, step: Callable[[Rows], S], size: int) -> tuple[S, bool]:
+        """`step` on the table's first rows, which need not be typical, and whether they are all."""
+        if len(self.parts) == 1:
+            self.expect_more_passes()
+        work = partial(_glance, self.reader, step, size)
+        ((summary, whole_block),) = self.runner.map(work, self.parts[:1], "Reading")
+        return summary, whole_block and len(self.parts) == 1
+
+    def sample(self, stride: int) -> "Dataset":
+        """Every `stride`-th row. The account stays that of all the rows."""
+        self.expect_more_passes()
+        sample = Dataset(self.runner, self.parts, replace(self.reader, stride=stride))
+        sample._tally = self.tally
+        return sample
+
+    def selecting(self, selector: Selector) -> "Dataset":
+        """Some of the same rows, with an account of their own."""
+        self.expect_more_passes()
+        return Dataset(self.runner, self.parts, replace(self.reader, selector=selector))
+
+
+def _no_usable_rows(tally: Tally) -> DataError:
+    if not tally.read:
+        return DataError("the table is empty: it has no rows.\nCheck that it was saved whole.")
+    causes = [f'"{name}" is missing in {count:,}' for name, count in tally.missing.most_common()]
+    if tally.zero_weights:
+        causes.append(f"the weight is 0 in {tally.zero_weights:,}")
+    return DataError(
+        f"no usable rows are left of {tally.read:,}: {listing(causes)}.\n"
+        "Leave the emptiest column out of the model."
+    )
+
+
+def _summarise(reader: Reader, step: Callable[[Rows], S], size: int, part: Loadable[Block]) -> S:
+    return merge_in_order(merged, map(step, reader.chunks(part.load(), size)))
+
+
+def _summarise_and_tally(
+    reader: Reader, step: Callable[[Rows], S], size: int, part: Loadable[Block]
+) -> Together[S, Tally]:
+    block, screen = part.load(), reader.screen
+    chunks = screen.cut(block, size) if reader.selector is None else reader.chunks(block, size)
+    results = (Together(step(rows), tally) for rows, tally in map(screen.usable, chunks))
+    return merge_in_order(merged, results)
+
+
+def _glance(
+    reader: Reader, step: Callable[[Rows], S], size: int, part: Loadable[Block]
+) -> tuple[S, bool]:
+    block = part.load()
+    return step(next(reader.chunks(block, size))), block.n_rows <= size

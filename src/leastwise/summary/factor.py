@@ -1,0 +1,55 @@
+"""The careful summary: a triangular factor, from QR by blocks."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from leastwise.numeric import Matrix, Vector
+from leastwise.summary.gram import Gram, square_root
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Factor:
+    """R with RᵀR = MᵀM: a few rows that stand for all those of M in any least squares."""
+
+    r: Matrix
+    n_rows: int
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> Self:
+        return cls(triangle(matrix), len(matrix))
+
+    @classmethod
+    def from_gram(cls, gram: Gram, n_predictors: int) -> Self | None:
+        """By Cholesky, or None if that fails. The columns after the predictors may be dependent."""
+        products, p = gram.products, n_predictors
+        if not np.isfinite(products).all():
+            return None
+        # An empty cell of an interaction is a column of zeros, which needs no care.
+        filled = np.flatnonzero(products.diagonal()[:p])
+        try:
+            lower = np.linalg.cholesky(products[np.ix_(filled, filled)])
+        except np.linalg.LinAlgError:
+            return None
+        border = np.linalg.solve(lower, products[filled, p:])
+        r = np.zeros_like(products)
+        r[np.ix_(filled, filled)], r[filled, p:] = lower.T, border
+        r[p:, p:] = triangle(square_root(products[p:, p:] - border.T @ border))
+        return cls(r, gram.n_rows)
+
+    def merge(self, other: Self) -> Self:
+        # Adding Gram matrices is cheaper, but squares the condition number.
+        return type(self)(triangle(np.vstack([self.r, other.r])), self.n_rows + other.n_rows)
+
+    def moments(self, ones: int) -> tuple[float, Vector, Vector]:
+        """The total weight, and each column's mean and standard deviation (divisor n)."""
+        constant = self.r[:, ones]
+        weight = float(constant @ constant)
+        means = constant @ self.r / weight
+        spread = np.linalg.norm(self.r - np.outer(constant, means), axis=0)
+        return weight, means, spread / np.sqrt(weight)
+
+
+def triangle(matrix: Matrix) -> Matrix:
+    return np.asarray(np.linalg.qr(matrix, mode="r")) if len(matrix) else matrix
