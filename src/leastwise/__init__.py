@@ -10,8 +10,11 @@ if TYPE_CHECKING:
     from leastwise.api.fit import fit as fit
     from leastwise.api.fit import fit_arrays as fit_arrays
     from leastwise.api.fit import load as load
+    from leastwise.api.inversion import Inversion as Inversion
     from leastwise.api.model import Model as Model
     from leastwise.api.model import Score as Score
+    from leastwise.api.select import Selection as Selection
+    from leastwise.api.select import select as select
     from leastwise.api.table import Inspection as Inspection
     from leastwise.api.table import Table as Table
     from leastwise.api.table import inspect as inspect
@@ -25,12 +28,16 @@ if TYPE_CHECKING:
     from leastwise.notes import LeastwiseWarning as LeastwiseWarning
     from leastwise.notes import Note as Note
     from leastwise.solve.penalty import Ridge as Ridge
+    from leastwise.summary.folds import Folds as Folds
 
 __version__ = "0.1.0"
 
 # Each loads when it is first used, so that `leastwise --help` needs no NumPy.
 _EXPORTS = {
     "api.fit": ("fit", "fit_arrays", "load"),
+    "api.inversion": ("Inversion",),
+    "api.select": ("Selection", "select"),
+    "summary.folds": ("Folds",),
     "api.model": ("Model", "Score"),
     "api.table": ("Inspection", "Table", "inspect", "read"),
     "errors": (

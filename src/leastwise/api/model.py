@@ -1,8 +1,8 @@
 """The fitted model, as users hold it."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
 
 from leastwise.api.arrays import is_matrix, new_arrays
@@ -22,6 +22,9 @@ from leastwise.render.summary import summary_text
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
+
+    from leastwise.api.inversion import Inversion
 
 
 class Model:
@@ -139,6 +142,62 @@ class Model:
         warn(scores.notes)
         return Score(scores)
 
+    def update(self, data: Any, **running: Unpack[Running]) -> "Model":
+        """A new model with these rows added, exactly. For least squares and ridge."""
+        from leastwise.fitting.update import update
+
+        with self._new_rows(data, running) as rows:
+            fitted = update(self._fitted, rows)
+        warn(fitted.notes)
+        return Model(fitted)
+
+    def invert(
+        self, y: float, *, at: Mapping[str, object] | None = None, level: float | None = None
+    ) -> "Inversion":
+        """Every x in the fitted range that gives `y`, with its interval. `at` fixes other inputs."""
+        from leastwise.api.inversion import Inversion
+
+        inversion = Inversion(self._fitted, y, at or {}, level)
+        warn(inversion.notes)
+        return inversion
+
+    def equation(self, format: str = "text") -> str:
+        """The whole model as "text", "latex", "python", "excel" or "sql"."""
+        from leastwise.equation import equation
+
+        return equation(self._fitted, format)
+
+    def plot(self, name: str = "fit", data: Any = None, **running: Unpack[Running]) -> "Figure":
+        """A Matplotlib figure. A loaded model needs `data` for the plots that show rows."""
+        from leastwise.report import plot
+
+        with self._plotted_rows(data, running) as rows:
+            return plot(self._fitted, rows, name)
+
+    def report(
+        self,
+        path: PathLike,
+        data: Any = None,
+        *,
+        command: str | None = None,
+        **running: Unpack[Running],
+    ) -> tuple[Note, ...]:
+        """Write one self-contained HTML page, and return what the checks of the residuals found.
+
+        A loaded model needs `data` for those checks. `command` is shown as the page's source.
+        """
+        from leastwise.report import write_report
+
+        with self._plotted_rows(data, running) as rows:
+            notes = write_report(self._fitted, rows, path, command)
+        warn(notes)
+        return notes
+
+    def _repr_html_(self) -> str:
+        from leastwise.report import notebook_html
+
+        return notebook_html(self._fitted)
+
     def __repr__(self) -> str:
         return summary_text(self._fitted, shutil.get_terminal_size().columns)
 
@@ -155,6 +214,12 @@ class Model:
                 else source_of(data, fitted.markers)
             )
             yield NewRows(source, runner, running.get("block_rows"))
+
+    @contextmanager
+    def _plotted_rows(self, data: Any, running: Running) -> Iterator[NewRows | None]:
+        data = self._training if data is None else data
+        with nullcontext() if data is None else self._new_rows(data, running) as rows:
+            yield rows
 
 
 class Score:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from leastwise.errors import OptionError
 from leastwise.render.progress import progress_bar
@@ -16,6 +16,7 @@ class Running(TypedDict, total=False):
 
     threads: int | None  # one for each core unless given
     block_rows: int | None
+    dask: Any  # "local", a scheduler's address or a distributed.Client
     progress: bool  # a bar on long work, if standard error is a terminal
 
 

@@ -1,5 +1,7 @@
 """The commands: each hands its flags to the library and prints what comes back."""
 
+import json
+import shlex
 import sys
 from typing import Any
 
@@ -28,23 +30,50 @@ def leastwise() -> None:
 @leastwise.command()
 @click.argument("data")
 @click.argument("formula")
-@click.option("-o", "--output", metavar="FILE", help="Save the model.")
-@flags.output
+@flags.results
 @flags.model
 @flags.reading
 @flags.running
-def fit(data: str, formula: str, output: str | None, **options: Any) -> None:
+def fit(data: str, formula: str, **options: Any) -> None:
     """Fit one model and print its table.
 
     FORMULA is in R's notation: "y ~ log(dose) * sex + poly(age, 2)".
     """
-    protect([data], output)
-    model = lw.fit(
-        table(data, options), formula, **model_arguments(options), **running_arguments(options)
+    protect([data], options["output"], options["report"])
+    arguments = model_arguments(options) | running_arguments(options)
+    _deliver(lw.fit(table(data, options), formula, **arguments), options)
+
+
+@leastwise.command()
+@click.argument("data")
+@click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
+@flags.results
+@flags.validation
+@flags.model
+@flags.reading
+@flags.running
+def select(data: str, formulas: tuple[str, ...], **options: Any) -> None:
+    """Cross-validate candidates, refit the best and diagnose it.
+
+    A FORMULA may hold sizes to try, "y ~ poly(x, 1..12)", or leave all open, "y ~ auto(.)".
+    """
+    protect([data, options["test"] or ""], options["output"], options["report"])
+    arguments = model_arguments(options) | flags.validation_arguments(options)
+    _deliver(
+        lw.select(table(data, options), formulas, **arguments, **running_arguments(options)),
+        options,
     )
-    if output is not None:
-        model.save(output)
-    show(model, options)
+
+
+def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None:
+    if options["output"] is not None:
+        result.save(options["output"])
+    show(result, options)
+    if options["report"] is not None:
+        command = shlex.join(["leastwise", *sys.argv[1:]])
+        say_notes(
+            result.report(options["report"], command=command, **running_arguments(options)), options
+        )
 
 
 @leastwise.command()
@@ -87,10 +116,41 @@ def score(model: str, data: str, threshold: float | None, **options: Any) -> Non
 
 @leastwise.command(name="show")
 @click.argument("model")
+@click.option("--equation", type=click.Choice(["text", "latex", "python", "excel", "sql"]))
 @flags.output
-def show_model(model: str, **options: Any) -> None:
-    """Print a saved model's table."""
-    show(lw.load(model), options)
+def show_model(model: str, equation: str | None, **options: Any) -> None:
+    """Print a saved model's table, or its equation."""
+    if equation is None:
+        show(lw.load(model), options)
+        return
+    text = lw.load(model).equation(equation)
+    print(json.dumps({"equation": text}) if options["json"] else text)
+
+
+@leastwise.command()
+@click.argument("model")
+@click.option("--y", type=float, required=True, metavar="VALUE", help="The output to reach.")
+@click.option("--at", multiple=True, metavar="COL=VALUE", help="Fix another input. Repeatable.")
+@click.option("--level", type=float, metavar="P", help="Of the interval; the model's by default.")
+@flags.output
+def invert(model: str, y: float, at: tuple[str, ...], level: float | None, **options: Any) -> None:
+    """Find the input that gives an output: calibration."""
+    show(lw.load(model).invert(y, at=flags.assignments(at), level=level), options)
+
+
+@leastwise.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("-o", "--output", required=True, metavar="FILE", help="Save the new model.")
+@flags.output
+@flags.reading
+@flags.running
+def update(model: str, data: str, output: str, **options: Any) -> None:
+    """Add rows to a least-squares or ridge model, exactly."""
+    protect([data], output)
+    grown = lw.load(model).update(table(data, options), **running_arguments(options))
+    grown.save(output)
+    show(grown, options)
 
 
 @leastwise.command()

@@ -29,6 +29,10 @@ def _penalties(text: str) -> list[float] | str:
     return text if text == "auto" else numbers(text)
 
 
+def _folds(text: str) -> int | str:
+    return text if text == "loo" else int(text)
+
+
 option, COUNT = click.option, click.IntRange(min=1)
 
 reading = _group(
@@ -67,14 +71,43 @@ model = _group(
     ),
     option("--cluster", metavar="COL", help="Cluster the standard errors by this column."),
     option("--level", type=float, default=0.95, metavar="P", help="Of the intervals; 0.95."),
+    option(
+        "--seed",
+        type=click.IntRange(min=0),
+        default=0,
+        metavar="N",
+        help="For all that is random; 0.",
+    ),
     option("--solver", default="auto", metavar="NAME", help="auto, direct or pinv."),
 )
 running = _group(
     option("--threads", type=COUNT, metavar="N", help="One for each core unless given."),
     option("--block-rows", type=COUNT, metavar="N", help="How many rows are read at a time."),
+    option("--dask", metavar="local|ADDRESS", help="Run the passes on Dask workers."),
 )
 quiet = option("--quiet", "-q", is_flag=True, help="No notes and no progress bar.")
 output = _group(option("--json", is_flag=True, help="Print one JSON document."), quiet)
+results = _group(
+    option("-o", "--output", metavar="FILE", help="Save the model."),
+    option("--report", metavar="FILE.html", help="Write a page with plots and checks."),
+    output,
+)
+validation = _group(
+    option(
+        "--folds", type=_folds, metavar="K|loo", help="How many folds; 5. loo: one for each row."
+    ),
+    option("--group", metavar="COL", help="Keep rows with the same value in one fold."),
+    option("--time", metavar="COL", help="Validate each period on those before it."),
+    option("--fold-column", metavar="COL", help="A column that names each row's fold."),
+    option("--validation", type=float, metavar="FRACTION", help="One split in place of folds."),
+    option("--test", metavar="FRACTION|FILE", help="Rows kept for the final score alone."),
+    option(
+        "--rule",
+        type=click.Choice(["best", "one-se"]),
+        default="best",
+        help="one-se: the simplest candidate within a standard error of the best.",
+    ),
+)
 threshold = option("--threshold", type=float, metavar="P", help="For the positive class; 0.5.")
 
 
@@ -95,5 +128,30 @@ def model_arguments(options: Options) -> Options:
     return {"ridge": ridge, **pick(options, *names)}
 
 
+def validation_arguments(options: Options) -> Options:
+    test = options["test"]
+    if test is not None:
+        try:
+            test = float(test)
+        except ValueError:
+            test = table(test, options)
+    plan = pick(options, "group", "time", "fold_column", "validation", "seed")
+    arguments = {"folds": lw.Folds(options["folds"], **plan), "test": test, "rule": options["rule"]}
+    # With no penalty given, auto() terms imply a search for one.
+    if (
+        options["ridge"] is None
+        and not options["no_standardize"]
+        and not options["penalize_intercept"]
+    ):
+        arguments["ridge"] = None
+    return arguments
+
+
+def assignments(given: tuple[str, ...]) -> dict[str, object]:
+    if any("=" not in pair for pair in given):
+        raise click.BadParameter("write it as COL=VALUE.", param_hint="--at")
+    return {name.strip(): value for name, _, value in (pair.partition("=") for pair in given)}
+
+
 def running_arguments(options: Options) -> Options:
-    return {"progress": not options["quiet"], **pick(options, "threads", "block_rows")}
+    return {"progress": not options["quiet"], **pick(options, "threads", "block_rows", "dask")}
