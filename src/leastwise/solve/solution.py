@@ -10,11 +10,19 @@ from leastwise.numeric.double import Double
 from leastwise.solve.rank import Dependence
 
 
-class SolverReport(msgspec.Struct, frozen=True):
+class SolverReport(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
-    passes: int = 0
-    iterations: int = 0
-    converged: bool = True
+    # A default from a factory is always written to the JSON; a plain default is left out.
+    passes: int = msgspec.field(default_factory=int)
+    iterations: int = msgspec.field(default_factory=int)
+    converged: bool = msgspec.field(default_factory=lambda: True)
+    # The rest is for iterative solvers. The cost is (loss + penalty) / n, at the start and
+    # after each step.
+    cost: tuple[float, ...] = ()
+    rate: float | None = None
+    # For small models: the printed coefficients, output by output, after each of `path_steps`.
+    path: tuple[tuple[float, ...], ...] = ()
+    path_steps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
