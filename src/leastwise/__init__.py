@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from leastwise.errors import OptionError as OptionError
     from leastwise.notes import LeastwiseWarning as LeastwiseWarning
     from leastwise.notes import Note as Note
+    from leastwise.search.folds import Folds as Folds
     from leastwise.solve.penalty import Ridge as Ridge
-    from leastwise.summary.folds import Folds as Folds
 
 __version__ = "0.1.0"
 
@@ -37,7 +37,7 @@ _EXPORTS = {
     "api.fit": ("fit", "fit_arrays", "load"),
     "api.inversion": ("Inversion",),
     "api.select": ("Selection", "select"),
-    "summary.folds": ("Folds",),
+    "search.folds": ("Folds",),
     "api.model": ("Model", "Score"),
     "api.table": ("Inspection", "Table", "inspect", "read"),
     "errors": (

@@ -22,7 +22,7 @@ class Note(msgspec.Struct, frozen=True):
 
 # Notes with any other code are also raised as warnings.
 _INFORMATIVE = frozenset(
-    {"date-unit", "penalised", "read-as", "uncentred-r-squared", "zero-weights"}
+    {"date-unit", "penalised", "post-selection", "read-as", "uncentred-r-squared", "zero-weights"}
 )
 
 

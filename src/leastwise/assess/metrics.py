@@ -90,6 +90,7 @@ class Ranking:
 @dataclass(frozen=True, slots=True, eq=False)
 class ClassTotals:
     log_loss: float
+    squared_error: float  # the mean over the classes' indicators
     confusion: Matrix  # actual by predicted
     rankings: tuple[Ranking, ...]
     calibration: Matrix  # by bin: weight, and the weighted sums of claimed and observed
@@ -112,12 +113,17 @@ class ClassTotals:
         bins = np.clip(claimed * _CALIBRATION_BINS, 0, _CALIBRATION_BINS - 1).astype(np.intp)
         sums = [np.bincount(bins, weights * v, _CALIBRATION_BINS) for v in (1, claimed, observed)]
         return cls(
-            float(losses @ weights), confusion.astype(float), rankings, np.array(sums, float).T
+            float(losses @ weights),
+            float(weights @ np.square(y - estimates).mean(axis=1)),
+            confusion.astype(float),
+            rankings,
+            np.array(sums, float).T,
         )
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.log_loss + other.log_loss,
+            self.squared_error + other.squared_error,
             self.confusion + other.confusion,
             tuple(a.merge(b) for a, b in zip(self.rankings, other.rankings, strict=True)),
             self.calibration + other.calibration,
@@ -130,6 +136,7 @@ class ClassTotals:
         known = [area for area in areas[len(classes) == 2 :] if area is not None]
         return {
             "log_loss": None if math.isnan(self.log_loss) else self.log_loss / weight,
+            "rmse": math.sqrt(self.squared_error / weight),
             "accuracy": sum(right) / weight,
             "roc_auc": sum(known) / len(known) if known else None,
             "classes": [

@@ -35,9 +35,9 @@ class Rows:
         return self.positions
 
     def take(self, wanted: Mask) -> "Rows":
-        if wanted.all():
-            return self
-        chosen = np.flatnonzero(wanted)
+        return self if wanted.all() else self.at(np.flatnonzero(wanted))
+
+    def at(self, chosen: Indices) -> "Rows":
         return replace(
             self,
             positions=self.indices[chosen],

@@ -1,6 +1,7 @@
 """The formulas that one with ranges and lists stands for."""
 
 import math
+from collections.abc import Iterator
 from itertools import product
 
 from leastwise import limits
@@ -16,11 +17,6 @@ def is_auto(factor: Node) -> bool:
     return isinstance(factor, Call) and factor.function == "auto"
 
 
-def is_open(factor: Node) -> bool:
-    """Whether a factor leaves something for `select` to choose."""
-    return is_auto(factor) or (isinstance(factor, Call) and _choices(factor) != [factor])
-
-
 def candidates(formula: Formula) -> list[Formula]:
     """Every combination of the choices, the last varying fastest. `auto` terms stay as they are."""
     choices = {f: _choices(f) for f in formula.factors if isinstance(f, Call)}
@@ -31,9 +27,14 @@ def candidates(formula: Formula) -> list[Formula]:
     ]
 
 
-def _choices(call: Call) -> list[Node]:
-    slots = [_values(arg) for arg in call.args]
-    slots += [[v] if key in _LIST_SETTINGS else _values(v) for key, v in call.keywords]
+def _slots(call: Call) -> list[list[Node]]:
+    """The values on offer for each argument."""
+    keywords = [[v] if key in _LIST_SETTINGS else _values(v) for key, v in call.keywords]
+    return [*map(_values, call.args), *keywords]
+
+
+def _choices(call: Call) -> list[Call]:
+    slots = _slots(call)
     limits.CANDIDATES.check(math.prod(map(len, slots)), unparse(call))
     keys, n_args = [key for key, _ in call.keywords], len(call.args)
     return [
@@ -52,3 +53,19 @@ def _values(node: Node) -> list[Node]:
         case Items(items):
             return list(dict.fromkeys(value for item in items for value in _values(item)))
     return [node]
+
+
+def edges(formula: Formula, winner: Formula) -> Iterator[str]:
+    """The winner's factors that took the largest value on offer, or a smallest that is above 1."""
+    for call in (factor for factor in formula.factors if isinstance(factor, Call)):
+        for chosen in (choice for choice in _choices(call) if choice in winner.factors):
+            pairs = zip(_slots(call), (*chosen.args, *dict(chosen.keywords).values()), strict=True)
+            if any(_is_at_edge(taken, offered) for offered, taken in pairs):
+                yield unparse(chosen)
+
+
+def _is_at_edge(taken: Node, offered: list[Node]) -> bool:
+    values = [node.value for node in offered if isinstance(node, Number)]
+    if len(values) < 2 or not isinstance(taken, Number):
+        return False
+    return taken.value == max(values) or taken.value == min(values) not in (0, 1)

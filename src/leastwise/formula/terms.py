@@ -1,6 +1,6 @@
 """R's algebra of terms: from a formula's tree to its outputs and its terms, in order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from leastwise import limits
@@ -38,7 +38,7 @@ class Formula:
     def factors(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
 
-    def substitute(self, changes: dict[Node, Node | None]) -> "Formula":
+    def substitute(self, changes: Mapping[Node, Node | None]) -> "Formula":
         """With some factors replaced. None leaves out the terms that hold the factor."""
         terms = ([changes.get(factor, factor) for factor in term] for term in self.terms)
         kept = (tuple(f for f in term if f is not None) for term in terms if None not in term)

@@ -12,7 +12,7 @@ from leastwise.notes import listing
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
 from leastwise.summary.sums import S, Together, merged
 
-# Labels or thins the usable rows of one block, in order. See `summary.folds`.
+# Labels or thins the usable rows of one block, in order. See `search.assign`.
 Selector = Callable[[Iterator[Rows]], Iterator[Rows]]
 
 
@@ -32,10 +32,15 @@ class Reader:
     stride: int = 1
 
     def chunks(self, block: Block, size: int) -> Iterator[Rows]:
-        chunks = self.screen.cut(block, size, self.stride)
+        # A selector counts rows, so it must see them all before any are skipped.
+        chunks = self.screen.cut(block, size, self.stride if self.selector is None else 1)
         if not self.complete:
             chunks = (self.screen.usable(rows)[0] for rows in chunks)
-        return chunks if self.selector is None else self.selector(chunks)
+        if self.selector is None:
+            return chunks
+        if self.stride == 1:
+            return self.selector(chunks)
+        return (rows.take(rows.indices % self.stride == 0) for rows in self.selector(chunks))
 
 
 class Dataset:
@@ -85,10 +90,17 @@ class Dataset:
 
     def sample(self, stride: int) -> "Dataset":
         """Every `stride`-th row. The account stays that of all the rows."""
+        return self._view(replace(self.reader, stride=stride))
+
+    def within(self, selector: Selector) -> "Dataset":
+        """Some of the rows. The account stays that of all the rows."""
+        return self._view(replace(self.reader, selector=selector))
+
+    def _view(self, reader: Reader) -> "Dataset":
         self.expect_more_passes()
-        sample = Dataset(self.runner, self.parts, replace(self.reader, stride=stride))
-        sample._tally = self.tally
-        return sample
+        view = Dataset(self.runner, self.parts, reader)
+        view._tally = self.tally
+        return view
 
     def selecting(self, selector: Selector) -> "Dataset":
         """Some of the same rows, with an account of their own."""

@@ -1,0 +1,154 @@
+"""`select`, and what it gives."""
+
+import shutil
+from collections.abc import Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import msgspec
+
+from leastwise.api.fit import settings_of
+from leastwise.api.model import Model
+from leastwise.api.running import Running, runner_for
+from leastwise.api.table import markers_of, source_of
+from leastwise.assess.selection import Candidate, Diagnosis, SelectionReport
+from leastwise.atomic import PathLike
+from leastwise.errors import OptionError
+from leastwise.fitting.study import Job
+from leastwise.model.settings import check_choice, check_fraction
+from leastwise.notes import Note, warn
+from leastwise.render.selection import selection_text
+from leastwise.search import select as searching
+from leastwise.search.folds import Folds
+from leastwise.solve.penalty import Ridge
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.figure import Figure
+
+
+class Selection:
+    """The winner of a search, refitted, with the evidence. Print it for the leaderboard."""
+
+    def __init__(self, model: Model, report: SelectionReport) -> None:
+        self._model, self._report = model, report
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
+    def best(self) -> Candidate:
+        return self._report.best
+
+    @property
+    def candidates(self) -> "pl.DataFrame":
+        """Formulas in the order given, and penalties within each."""
+        return _table(self._report.candidates)
+
+    @property
+    def learning_curve(self) -> "pl.DataFrame":
+        return _table(self._report.learning_curve)
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """Its `verdict` is "balanced", "high-bias" or "high-variance"; `advice` says what to do."""
+        return self._report.diagnosis
+
+    @property
+    def nested_loss(self) -> float | None:
+        """The error to expect on new rows, allowing for the search itself."""
+        return self._report.nested_loss
+
+    @property
+    def test_loss(self) -> float | None:
+        return self._report.test_loss
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self._model.notes
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._model.to_dict()
+
+    def save(self, path: PathLike) -> None:
+        self._model.save(path)
+
+    def plot(self, name: str = "fit", **running: Unpack[Running]) -> "Figure":
+        return self._model.plot(name, **running)
+
+    def report(
+        self, path: PathLike, *, command: str | None = None, **running: Unpack[Running]
+    ) -> tuple[Note, ...]:
+        return self._model.report(path, command=command, **running)
+
+    def __repr__(self) -> str:
+        return (
+            f"{selection_text(self._report, shutil.get_terminal_size().columns)}\n\n{self._model}"
+        )
+
+    def _repr_html_(self) -> str:
+        return self._model._repr_html_()
+
+
+def select(
+    data: Any,
+    formulas: str | Sequence[str],
+    *,
+    ridge: float | Sequence[float] | Literal["auto"] | Ridge | None = None,
+    folds: int | Literal["loo"] | Folds = 5,
+    test: Any = None,
+    rule: Literal["best", "one-se"] = "best",
+    family: str | None = None,
+    weights: str | None = None,
+    firth: bool = False,
+    positive: object = None,
+    se: str = "classical",
+    cluster: str | None = None,
+    level: float = 0.95,
+    solver: Any = "auto",
+    **running: Unpack[Running],
+) -> Selection:
+    """Cross-validate candidates, refit the best on all the rows but the test's, and diagnose it.
+
+    A formula may hold sizes to try, `poly(x, 1..12)`, or `auto(x)`, which implies `ridge="auto"`.
+    `test` is a fraction of the rows or another table. The rule "one-se" takes the simplest
+    candidate within a standard error of the best. The other options are those of `fit`.
+    """
+    texts = [formulas] if isinstance(formulas, str) else list(formulas)
+    if not texts:
+        raise OptionError('there is no formula.\nGive at least one, such as "y ~ auto(.)".')
+    check_choice("rule", rule, ("best", "one-se"))
+    settings = settings_of(
+        0 if ridge is None else ridge,
+        positive,
+        family=family,
+        weights=weights,
+        firth=firth,
+        se=se,
+        cluster=cluster,
+        level=level,
+        solver=solver,
+    )
+    markers = markers_of(data)
+    if isinstance(test, Real):
+        check_fraction("test", test, 0.2)
+    elif test is not None:
+        test = source_of(test, markers)
+    validation = searching.Validation(
+        folds if isinstance(folds, Folds) else Folds(folds), test, rule
+    )
+    with runner_for(running) as runner:
+        job = Job(source_of(data), settings, runner, running.get("block_rows"))
+        fitted = searching.select(job, texts, validation, ridge is not None)
+    warn(fitted.notes)
+    assert fitted.selection is not None
+    return Selection(
+        Model(msgspec.structs.replace(fitted, markers=markers), job.source), fitted.selection
+    )
+
+
+def _table(rows: Sequence[msgspec.Struct]) -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.DataFrame([msgspec.structs.asdict(row) for row in rows], infer_schema_length=None)

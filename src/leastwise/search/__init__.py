@@ -1,0 +1,1 @@
+"""Model selection: candidates, validation, and the diagnosis of the winner."""

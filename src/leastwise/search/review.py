@@ -1,0 +1,105 @@
+"""A closer look at the winner: its learning curve, richer rivals, and held-out predictions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from leastwise.assess.metrics import ClassTotals
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
+from leastwise.formula.syntax import Node
+from leastwise.model.score import class_totals
+from leastwise.numeric import Mask, Matrix
+from leastwise.search.assign import TIERS
+from leastwise.search.diagnosis import Challenge, rivals
+from leastwise.search.outcome import Trial, choose, trials
+from leastwise.search.search import Arena, Searched
+from leastwise.solve.families import Family
+from leastwise.solve.penalty import Ridge
+from leastwise.summary.dataset import chunk_rows
+
+# Enough to see a difference of a few percent between two models.
+_CHALLENGE_ROWS, _ROWS_PER_COLUMN = 5_000, 50
+_MOST_COEFFICIENTS = 400
+
+
+def learning_curve(arena: Arena, best: Trial) -> list[tuple[int, Trial]]:
+    """The winner fitted on growing shares of each training side, by their mean number of rows."""
+    outer, strength = arena.plan.outer, np.array([best.strength])
+    steps = [[replace(split, tiers=tiers) for split in outer] for tiers in range(1, TIERS + 1)]
+    pool = arena.pool([best.formula])
+    scorer = arena.scorer(pool, [split for splits in steps for split in splits])
+    points: dict[int, Trial] = {}
+    for splits in steps:
+        rows = scorer.training_rows(splits)
+        if rows.min() > (1 if best.strength else pool.size(best.formula)) or splits == outer:
+            (trial,) = trials(
+                best.formula, strength, scorer.outcome(best.formula, strength, splits)
+            )
+            if not trial.failed:
+                points[round(float(rows.mean()))] = trial
+    return list(points.items())
+
+
+def challenge(
+    arena: Arena, searched: Searched, best: Trial, inputs: Sequence[Node]
+) -> Challenge | None:
+    """The best of some richer models, each with a little ridge. A sample of a large table will do."""
+    study, plan, n_rows = arena.study, arena.plan, arena.study.dataset.tally.used
+    classifies = study.family(searched.pool.design).classifies
+    n_scores = len(searched.pool.design.output_names) - 1 if classifies else 1
+    room = _MOST_COEFFICIENTS // n_scores
+    entrants = rivals(best.formula, inputs, arena.profile, n_rows, room)
+    sizes = arena.pool([rival.formula for rival in entrants])
+    own = searched.pool.size(best.formula)
+    entrants = [r for r in entrants if own < sizes.size(r.formula) <= own + 2 * room]
+    if not entrants:
+        return None
+    pool = arena.pool([best.formula, *(rival.formula for rival in entrants)])
+    enough = max(_CHALLENGE_ROWS, _ROWS_PER_COLUMN * max(pool.size(r.formula) for r in entrants))
+    tiers = min(int(np.searchsorted(plan.assigner.tier_ends * n_rows, enough)) + 1, TIERS)
+    share = float(plan.assigner.tier_ends[tiers - 1])
+    outer = plan.splits if len(plan.outer) == 1 else plan.outer
+    splits = [replace(split, tiers=tiers, held_tiers=tiers) for split in outer]
+    scorer = arena.scorer(
+        pool, splits, msgspec.structs.replace(study.settings, ridge=Ridge(), firth=False)
+    )
+    exponents = (-5, -3.5, -2) if classifies else (-12, -7, -5, -4, -3, -2, -1)
+    strengths = arena.profile.weight * share * 10.0 ** np.array(exponents)
+    tried = [
+        t
+        for r in entrants
+        for t in trials(r.formula, strengths, scorer.outcome(r.formula, strengths, splits))
+    ]
+    richer = choose(tried, "best", 0)
+    if study.settings.firth or study.settings.ridge != Ridge(study.settings.ridge.strength):
+        scorer = arena.scorer(arena.pool([best.formula]), splits)
+    strength = np.array([best.strength * share])
+    (winner,) = trials(best.formula, strength, scorer.outcome(best.formula, strength, splits))
+    if richer is None or winner.failed:
+        return None
+    return Challenge(next(r for r in entrants if r.formula == richer.formula), richer, winner)
+
+
+def held_out_scores(arena: Arena, searched: Searched, best: Trial) -> dict[str, Any]:
+    """A classifier's accuracy, confusion, ROC and calibration, pooled over the folds."""
+    plan, design = arena.plan, searched.pool.design_of(best.formula)
+    coef = searched.scorer.coefficients(best.formula, np.array([best.strength]), plan.splits)[:, 0]
+    masks = np.array([plan.sides(split)[1] for split in plan.splits])
+    step = partial(_held_out, Encoder(design), arena.study.family(design), coef, masks)
+    totals = plan.rows(masks.any(axis=0)).summarise(step, chunk_rows(design.width), "Scoring")
+    return totals.scores(design.output_names)
+
+
+def _held_out(
+    encoder: Encoder, family: Family, coef: Matrix, masks: Mask, rows: Rows
+) -> ClassTotals:
+    x, scores = encoder.predictors(rows), np.empty((rows.size, coef.shape[2]))
+    for own, mask in zip(coef, masks, strict=True):
+        members = np.flatnonzero(mask[rows.cells])
+        scores[members] = x[members] @ own
+    return class_totals(family, scores, encoder.responses(rows), rows.weights, None)

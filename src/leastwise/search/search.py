@@ -1,0 +1,128 @@
+"""Scores every candidate, chooses one, and repeats the whole search inside each outer fold."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise import limits
+from leastwise.design.profile import Profile
+from leastwise.fitting.study import Study
+from leastwise.formula.candidates import is_auto
+from leastwise.formula.syntax import Node
+from leastwise.formula.terms import Formula
+from leastwise.model.settings import Settings
+from leastwise.numeric import Vector
+from leastwise.search.greedy import Greedy
+from leastwise.search.leave_one_out import everything, leave_one_out
+from leastwise.search.likelihood import LikelihoodScorer
+from leastwise.search.menu import menu
+from leastwise.search.outcome import Scorer, Trial, choose, failed_trials, trials
+from leastwise.search.plan import Plan, Split
+from leastwise.search.pool import Pool
+from leastwise.search.squares import SquaresScorer
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Arena:
+    """The training rows, and how they are validated."""
+
+    study: Study
+    profile: Profile
+    plan: Plan
+
+    def pool(self, formulas: Sequence[Formula]) -> Pool:
+        return Pool(self.study, self.profile, formulas)
+
+    def scorer(
+        self, pool: Pool, splits: Sequence[Split], settings: Settings | None = None
+    ) -> Scorer:
+        """One that can score the pool's formulas on any of these splits."""
+        settings, family = settings or self.study.settings, self.study.family(pool.design)
+        if family.name == "gaussian":
+            return SquaresScorer(self.plan, pool, settings.ridge, splits)
+        return LikelihoodScorer(self.plan, pool, family, settings, splits)
+
+    def strengths(self) -> Vector:
+        given = self.study.settings.ridge.strength
+        if given != "auto":
+            return np.array(list(dict.fromkeys(np.atleast_1d(given).tolist())), float)
+        # Standardised columns have squared norms equal to the rows' weight.
+        top = math.ceil(math.log10(self.profile.weight))
+        if self.study.classes is not None and self.study.settings.family != "gaussian":
+            return np.array([float(f"1e{k}") for k in range(top - 6, top + 1)])
+        return np.array([0, *(float(f"{m}e{k}") for k in range(top - 8, top + 1) for m in (1, 3))])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Searched:
+    pool: Pool
+    scorer: Scorer
+    trials: list[Trial]
+    best: Trial | None
+    nested: float | None
+    floor: float  # a mean loss that is only rounding
+
+
+def search(arena: Arena, given: Sequence[Formula], rule: str, one_by_one: bool) -> Searched:
+    plan, strengths = arena.plan, arena.strengths()
+    searching = len(given) * len(strengths) > 1 or any(map(is_auto, given[0].factors))
+    nests = [(outer, plan.inner(outer)) for outer in plan.outer] if searching else []
+    if not all(inner for _, inner in nests):
+        nests = []
+    rounds = [plan.splits, *(inner for _, inner in nests)]
+    splits = [*(s for splits in rounds for s in splits), *plan.outer, everything(plan)]
+    proposers = [_proposer(arena, formula, splits) for formula in given]
+    entrants = [list(dict.fromkeys(f for propose in proposers for f in propose(r))) for r in rounds]
+    limits.CANDIDATES.check(len(entrants[0]) * len(strengths), "The search")
+    constant = Formula(given[0].outputs, (), True)
+    pool = arena.pool([*(f for formulas in entrants for f in formulas), constant])
+    scorer = arena.scorer(pool, splits)
+
+    def score(formulas: Sequence[Formula], splits: Sequence[Split], at: Vector) -> list[Trial]:
+        return [
+            trial
+            for formula in formulas
+            for trial in (
+                trials(formula, at, scorer.outcome(formula, at, splits))
+                if pool.size(formula)
+                else failed_trials(formula, at)
+            )
+        ]
+
+    floor = 1e-20 * score([constant], plan.splits, np.zeros(1))[0].train
+    if one_by_one and isinstance(scorer, SquaresScorer):
+        usable = [formula for formula in entrants[0] if pool.size(formula)]
+        found = leave_one_out(plan, pool, scorer, usable, strengths) if usable else {}
+        tried = [t for f in entrants[0] for t in found.get(f) or failed_trials(f, strengths)]
+    else:
+        tried = score(entrants[0], plan.splits, strengths)
+    best = choose(tried, rule, floor)
+    if best is None or not searching:
+        return Searched(pool, scorer, tried, best, best and best.loss, floor)
+    total, weight = 0.0, 0.0
+    for (outer, inner), formulas in zip(nests, entrants[1:], strict=True):
+        chosen = choose(score(formulas, inner, strengths), rule, floor)
+        if chosen is None:
+            total = math.nan
+            break
+        outcome = scorer.outcome(chosen.formula, np.array([chosen.strength]), [outer])
+        total, weight = total + float(outcome.held[0, 0]), weight + float(outcome.held_weight[0])
+    return Searched(
+        pool, scorer, tried, best, total / weight if weight and total >= 0 else None, floor
+    )
+
+
+def _proposer(
+    arena: Arena, formula: Formula, splits: Sequence[Split]
+) -> Callable[[Sequence[Split]], list[Formula]]:
+    """Gives the formulas to score on some splits, having looked at no other rows' responses."""
+    autos = [factor for factor in formula.factors if is_auto(factor)]
+    menus: Mapping[Node, list[Node | None]] = {
+        auto: menu(auto, arena.study, arena.profile, len(autos)) for auto in autos
+    }
+    if len(autos) > 1:
+        return Greedy(arena.study, arena.profile, arena.plan, formula, menus, splits).propose
+    every = [formula.substitute({auto: option}) for auto in autos for option in menus[auto]]
+    return lambda _: every or [formula]
