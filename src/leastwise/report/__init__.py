@@ -1,0 +1,35 @@
+"""Plots, the HTML report and the notebook display. Matplotlib and Jinja2 load on first use."""
+
+from typing import TYPE_CHECKING
+
+from leastwise.atomic import PathLike
+from leastwise.model.fitted import Fitted
+from leastwise.model.new_rows import NewRows
+from leastwise.notes import Note
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["notebook_html", "plot", "write_report"]
+
+
+def plot(fitted: Fitted, rows: NewRows | None, name: str) -> "Figure":
+    """One plot by name; "fit" is the most telling one for this model."""
+    from leastwise.report.plots import catalogue
+
+    return catalogue.named_figure(fitted, rows, name)
+
+
+def write_report(
+    fitted: Fitted, rows: NewRows | None, path: PathLike, command: str | None
+) -> tuple[Note, ...]:
+    """Write the page, and return what the checks of the residuals found."""
+    from leastwise.report import page
+
+    return page.write(fitted, rows, path, command)
+
+
+def notebook_html(fitted: Fitted) -> str:
+    from leastwise.report import tables
+
+    return tables.notebook_html(fitted)

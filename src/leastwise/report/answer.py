@@ -1,0 +1,193 @@
+"""The top of the page, in plain words: how good, how sure, and what to do next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leastwise.assess.distributions import critical_value
+from leastwise.model.document import statistics
+from leastwise.model.fitted import Fitted
+from leastwise.notes import _INFORMATIVE, Note, counted, listing
+from leastwise.render.text import number
+from leastwise.report.evidence import Evidence
+from leastwise.report.tables import LOSS_NAMES, verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    figures: list[tuple[str, str]]  # a value, and what it is
+    good: list[str]
+    sure: list[str]
+    doubts: list[str]
+    steps: list[str]
+
+
+def answer(evidence: Evidence) -> Answer:
+    fitted = evidence.fitted
+    found = [check.note for check in evidence.checks if check.outcome == "found"]
+    doubts = [note.message for note in (*fitted.notes, *found) if casts_doubt(note, fitted)]
+    good = _regression(evidence) if evidence.outputs else _classifier(evidence)
+    return Answer(
+        [*_figures(evidence), (f"{fitted.rows.used:,}", "rows fitted")],
+        [*good, *_validated(fitted)],
+        list(_sureness(evidence, bool(doubts))),
+        doubts,
+        list(_steps(evidence)),
+    )
+
+
+def casts_doubt(note: Note, fitted: Fitted) -> bool:
+    """A few incomplete rows belong with how the data was read, not at the top."""
+    if note.code == "rows-dropped":
+        return fitted.rows.used < 0.95 * fitted.rows.read
+    return note.code not in _INFORMATIVE
+
+
+def _percent(share: float) -> str:
+    """With enough digits that nearly all does not read as all."""
+    if 0.99 < share < 1:
+        return "over 99.99%" if share > 0.9999 else f"{share:.2%}"
+    return f"{share:.0%}"
+
+
+def _new_rows_loss(fitted: Fitted) -> tuple[float | None, str]:
+    """The most honest estimate, and where it comes from."""
+    selection = fitted.selection
+    if selection is None:
+        return None, ""
+    if selection.test_loss is not None:
+        return selection.test_loss, "on the test rows"
+    if selection.nested_loss is not None and len(selection.candidates) > 1:
+        return selection.nested_loss, "in nested validation, which allows for the search"
+    return selection.best.cv_loss, f"in validation on {selection.validation}"
+
+
+def _accuracy(evidence: Evidence) -> tuple[dict[str, Any] | None, str]:
+    selection = evidence.fitted.selection
+    if selection is not None and selection.scores:
+        return selection.scores, "held-out rows"
+    rows = {"training": "its training rows", "mixed": "training and test rows"}
+    scores = evidence.scores and evidence.scores.scores[0]
+    return scores, rows.get(evidence.standing, f"the rows of {evidence.table}")
+
+
+def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    fitted = evidence.fitted
+    if not evidence.outputs:
+        found, rows = _accuracy(evidence)
+        if found:
+            yield _percent(found["accuracy"]), f"right, on {rows}"
+            yield number(found["roc_auc"], 3), "ROC AUC (0.5 is chance)"
+        return
+    loss, _ = _new_rows_loss(fitted)
+    for entry in fitted.statistics[:2]:
+        share, alone = entry["r_squared"], len(fitted.statistics) == 1
+        if isinstance(share, float) and fitted.design.intercept and fitted.predictors:
+            yield _percent(share), f"of {'the variation' if alone else entry['output']} explained"
+        if alone and loss is not None:
+            yield number(loss, 3), "typical error on new rows"
+        elif alone and entry["residual_sd"] is not None:
+            yield number(entry["residual_sd"], 3), "typical error" + _per_weight(fitted)
+
+
+def _per_weight(fitted: Fitted) -> str:
+    return " at weight 1" if fitted.settings.weights else ""
+
+
+def _regression(evidence: Evidence) -> Iterator[str]:
+    fitted = evidence.fitted
+    for k in evidence.outputs:
+        name, share, noise = (
+            fitted.statistics[k][key] for key in ("output", "r_squared", "residual_sd")
+        )
+        if not fitted.predictors:
+            yield f"The model has no inputs: it predicts {number(fitted.estimates[0, k])} for {name}."
+        elif isinstance(share, float):
+            what = "variation in" if fitted.design.intercept else "squared size (not variation) of"
+            yield f"On its training rows the model explains {_percent(share)} of the {what} {name}."
+        if noise is not None:
+            yield f"It typically misses by {number(noise, 3)}{_per_weight(fitted)}."
+        if evidence.standing == "other" and evidence.scores is not None:
+            error = number(evidence.scores.scores[k]["rmse"], 3)
+            yield f"On the rows of {evidence.table} its RMSE is {error}."
+    if len(evidence.outputs) < len(fitted.outputs):
+        yield f"This page covers the first {len(evidence.outputs)} of {len(fitted.outputs)} responses."
+
+
+def _classifier(evidence: Evidence) -> Iterator[str]:
+    found, rows = _accuracy(evidence)
+    if not found:
+        deviance, null = (
+            evidence.fitted.statistics[0].get(k) for k in ("deviance", "null_deviance")
+        )
+        if isinstance(deviance, float) and isinstance(null, float) and null:
+            yield f"The inputs remove {_percent(1 - deviance / null)} of the deviance."
+        yield "Its accuracy cannot be measured without rows."
+        return
+    classes = [entry for entry in found["classes"] if entry["rows"]]
+    commonest = max(classes, key=lambda entry: entry["rows"])
+    baseline = commonest["rows"] / sum(entry["rows"] for entry in classes)
+    yield (
+        f"The model picks the right class for {_percent(found['accuracy'])} of {rows}. Always "
+        f'answering "{commonest["class"]}" would be right for {_percent(baseline)}.'
+    )
+    hardest = min(classes, key=lambda entry: entry["recall"])
+    if hardest["recall"] < 0.9:
+        yield f'It finds only {_percent(hardest["recall"])} of the rows that are "{hardest["class"]}".'
+
+
+def _validated(fitted: Fitted) -> Iterator[str]:
+    loss, source = _new_rows_loss(fitted)
+    if fitted.selection is not None and loss is not None:
+        name = LOSS_NAMES[fitted.selection.loss]
+        yield f"On new rows expect the {name} to be about {number(loss, 3)}, as measured {source}."
+
+
+def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
+    fitted, uncertainty = evidence.fitted, evidence.fitted.uncertainty
+    if uncertainty is None:
+        yield "This model has no standard errors, so the page shows no intervals."
+        return
+    level, reach = (
+        f"{fitted.settings.level * 100:g}%",
+        critical_value(fitted.settings.level, uncertainty.df),
+    )
+    first = int(fitted.design.intercept)
+    estimates, errors = fitted.estimates[first:], fitted.std_errors[first:]
+    clear, count = np.abs(estimates) > reach * errors, int(np.isfinite(errors).sum())
+    p = statistics(fitted)[0].get("f_p_value") if len(fitted.outputs) == 1 else None
+    if isinstance(p, float) and p > 1 - fitted.settings.level:
+        yield f"Chance alone could explain this fit (p = {p:.2f} for all terms together)."
+    elif isinstance(p, float) and fitted.selection is None:
+        yield "The inputs together explain more than chance would."
+    if count:
+        names = [fitted.design.names[first + j] for j in np.flatnonzero(clear.any(axis=1))[:6]]
+        named = f": {listing(names)}" if 0 < clear.sum() < min(count, 6) else ""
+        yield (
+            f"At the {level} level, {clear.sum():,} of {counted(count, 'coefficient')} "
+            f"{'differs' if clear.sum() == 1 else 'differ'} clearly from 0{named}."
+        )
+    noise = fitted.statistics[0].get("residual_sd")
+    if len(fitted.design.outputs) == 1 and isinstance(noise, float) and not fitted.settings.weights:
+        # The average leverage is the number of coefficients over the number of rows.
+        leverage = float(fitted.statistics[0]["effective_df"] or 0) / fitted.rows.used
+        spread = number(reach * noise * (1 + leverage) ** 0.5, 3)
+        yield f"A typical prediction's {level} interval is about ±{spread}."
+    if fitted.selection is not None and len(fitted.selection.candidates) > 1:
+        yield "The same rows chose the model, so its intervals are somewhat too narrow."
+    if doubted:
+        yield "The warnings below may undermine these figures."
+
+
+def _steps(evidence: Evidence) -> Iterator[str]:
+    fitted = evidence.fitted
+    if fitted.selection is not None:
+        yield verdict(fitted.selection)
+    elif evidence.standing != "other":
+        yield "Training rows flatter a model. Run leastwise select to measure it on held-out rows."
+    if evidence.sample is None:
+        yield "The residuals were not checked. Give the table: model.report(path, data)."
+    if fitted.predictors:
+        yield "Predict only within the ranges under “Data”. A fit shows association, not cause."

@@ -1,0 +1,117 @@
+"""What the plots and the page know: the model, and what a few passes over the rows gave."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from leastwise.data.source import Scan
+from leastwise.model.fitted import Fitted
+from leastwise.model.new_rows import NewRows
+from leastwise.model.score import Scores, score_dataset
+from leastwise.notes import Note
+from leastwise.numeric import Matrix
+from leastwise.report.checks import Check, run_checks
+from leastwise.report.grid import Axis, Grid
+from leastwise.report.sample import Sample, draw_sample
+from leastwise.summary.dataset import Dataset, Reader
+
+MOST_OUTPUTS = 6
+_MOST_AXES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    fitted: Fitted
+    table: str = ""
+    # "mixed" is a table from which `select` held test rows back.
+    standing: Literal["none", "training", "mixed", "other"] = "none"
+    scores: Scores | None = None
+    sample: Sample | None = None
+    checks: tuple[Check, ...] = ()
+    reading_notes: tuple[Note, ...] = ()
+
+    @property
+    def outputs(self) -> range:
+        """The numeric responses that get plots and checks."""
+        return range(min(len(self.fitted.design.outputs), MOST_OUTPUTS))
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        return Grid(self.fitted, self.sample) if len(self.fitted.predictors) <= _MOST_AXES else None
+
+    @cached_property
+    def ranked_axes(self) -> list[Axis]:
+        """The inputs, those first that move the prediction most over their usual values."""
+        grid = self.grid
+        if grid is None:
+            return []
+
+        def reach(axis: Axis) -> float:
+            steps = axis.steps(40)
+            if self.sample is not None and not axis.levels:
+                steps = np.quantile(self.sample.columns[axis.name], np.linspace(0.05, 0.95, 40))
+            values = grid.predict({axis.name: steps})[0]
+            values = values[:, np.isfinite(values).all(axis=0)]
+            # Responses come in different units, so the first decides; classes share theirs.
+            spans = np.ptp(values, axis=1) if values.size else np.zeros(1)
+            return float(spans[0] if self.outputs else spans.max())
+
+        return sorted(grid.axes, key=reach, reverse=True)
+
+    def in_units(self, values: Matrix, k: int) -> Matrix:
+        """Response k, from the solver's units."""
+        output = self.fitted.design.outputs[k]
+        return values[:, k] / output.scale + output.shift
+
+
+def gather(fitted: Fitted, rows: NewRows | None, *, check: bool = False) -> Evidence:
+    if rows is None:
+        return Evidence(fitted)
+    # Columns beside the formula's decided which rows were used in training, so they do here too.
+    needed = {*fitted.predictors, *fitted.responses}
+    columns = [name for name in fitted.inputs if name in needed or rows.source.find(name)]
+
+    def work(scan: Scan) -> Evidence:
+        reader = Reader(fitted.screen(columns, rows.weights(fitted)))
+        dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
+        dataset.expect_more_passes()
+        scores = score_dataset(fitted, dataset)
+        sample = draw_sample(fitted, dataset, scores.rows.used)
+        standing = _standing(fitted, dataset, scores)
+        found = Evidence(fitted, rows.source.name, standing, scores, sample, (), scan.notes)
+        if not check:
+            return found
+        return replace(
+            found, checks=run_checks(fitted, dataset, sample, found.outputs, standing=standing)
+        )
+
+    return rows.run(fitted, columns, work)
+
+
+def _standing(
+    fitted: Fitted, dataset: Dataset, scores: Scores
+) -> Literal["training", "mixed", "other"]:
+    """A model does not keep its rows, so they are recognised by their count, ranges and error."""
+    pairs = [
+        (fitted.inputs[name].low, fitted.inputs[name].high, low, high)
+        for name, (low, high) in dataset.reader.screen.ranges(dataset.tally).items()
+    ]
+    if scores.rows.used == fitted.rows.used:
+        same = all((a, b) == (low, high) for a, b, low, high in pairs if a is not None)
+        return "training" if same and _same_error(fitted, scores) else "other"
+    tested = fitted.selection is not None and fitted.selection.test_loss is not None
+    covers = all(low <= a and b <= high for a, b, low, high in pairs if a and b)
+    return "mixed" if tested and covers and scores.rows.used > fitted.rows.used else "other"
+
+
+def _same_error(fitted: Fitted, scores: Scores) -> bool:
+    found, recorded = scores.scores[0], fitted.statistics[0]
+    deviance, r_squared = recorded.get("deviance"), recorded.get("r_squared")
+    if isinstance(deviance, float) and fitted.settings.weights is None:
+        return math.isclose(2 * found["log_loss"] * fitted.rows.used, deviance, rel_tol=1e-4)
+    if isinstance(r_squared, float) and fitted.design.intercept and found.get("r_squared"):
+        return math.isclose(found["r_squared"], r_squared, rel_tol=1e-6, abs_tol=1e-6)
+    return True

@@ -1,0 +1,128 @@
+"""The model's inputs as axes, and its predictions at made-up rows along them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.data.block import Block, Kind, Labels
+from leastwise.design.categorical import Category, spell
+from leastwise.design.expression import evaluate
+from leastwise.design.rows import Rows
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Name, quote
+from leastwise.model.fitted import Fitted
+from leastwise.model.predict import Asked, Predictor
+from leastwise.numeric import Matrix, Vector
+from leastwise.report.sample import Columns, Sample
+
+MOST_LEVELS = 20
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Axis:
+    """An input: a range of numbers, or some levels."""
+
+    name: str
+    kind: Kind
+    typical: float | str  # where it is held while another input varies
+    low: float = 0.0
+    high: float = 0.0
+    levels: tuple[Any, ...] = ()  # the commonest, if there are too many to show
+    n_levels: int = 0
+
+    @property
+    def level_names(self) -> list[str]:
+        return [v if isinstance(v, str) else spell(v, self.kind) for v in self.levels]
+
+    def steps(self, count: int) -> NDArray[Any]:
+        if self.levels:
+            return np.array(self.levels, object if isinstance(self.typical, str) else float)
+        return np.linspace(self.low, self.high, count)
+
+    def positions(self, values: NDArray[Any]) -> Vector:
+        """Where values are drawn: a level at its number, or at NaN if it is not shown."""
+        if not self.levels:
+            return values.astype(float)
+        numbers = {level: j for j, level in enumerate(self.levels)}
+        return np.array([numbers.get(value, np.nan) for value in values.tolist()], float)
+
+
+class Grid:
+    def __init__(self, fitted: Fitted, sample: Sample | None) -> None:
+        self._fitted = fitted
+        self._predictors: dict[str | None, Predictor] = {}
+        seen = {} if sample is None else sample.columns
+        self.axes = [_axis(fitted, name, seen.get(name)) for name in fitted.predictors]
+
+    def predict(self, varied: Columns, interval: str | None = None) -> Matrix:
+        """By estimate or bound, output and row; NaN where the formula is undefined."""
+        if interval not in self._predictors:
+            self._predictors[interval] = Predictor(self._fitted, Asked(interval))
+        return self._predictors[interval].block(self._block(varied)).values
+
+    def rows(self, varied: Columns) -> Rows:
+        """With the responses, if they are given."""
+        block = self._block(varied)
+        names = [
+            name for name in self._fitted.inputs if name in block.numbers or name in block.labels
+        ]
+        return next(self._fitted.screen(names).cut(block, block.n_rows))
+
+    def _block(self, varied: Columns) -> Block:
+        size = len(next(iter(varied.values())))
+        columns = {axis.name: np.array([axis.typical]).repeat(size) for axis in self.axes} | varied
+        numbers, labels = {}, {}
+        for name, values in columns.items():
+            if values.dtype.kind in "OU":
+                levels, codes = np.unique(values, return_inverse=True)
+                labels[name] = Labels(codes.astype(np.int32), tuple(levels.tolist()))
+            else:
+                numbers[name] = values.astype(float)
+        self._blank_undefined(numbers, columns)
+        return Block(0, size, _MadeUp(), numbers, labels)
+
+    def _blank_undefined(self, numbers: Columns, columns: Columns) -> None:
+        """log(a - b) can be undefined within the ranges of a and b. Such rows become missing."""
+        design = self._fitted.design
+        expressions = [variable.expression for variable in design.variables]
+        for piece in design.pieces:
+            expressions += [piece.expression] if isinstance(piece, Category) else piece.inputs
+
+        def column(name: str) -> Vector:
+            return numbers[name] if name in numbers else (columns[name] == "true").astype(float)
+
+        for node in map(parse_expression, expressions):
+            if not isinstance(node, Name):
+                undefined = ~np.isfinite(evaluate(node, column))
+                for values in numbers.values() if undefined.any() else ():
+                    values[undefined] = np.nan
+
+
+class _MadeUp:
+    def locate(self, row: int) -> str:
+        return "a point of the plot"
+
+
+def _axis(fitted: Fitted, name: str, seen: NDArray[Any] | None) -> Axis:
+    column, design = fitted.inputs[name], fitted.design
+    low, high, kind = column.low or 0.0, column.high or 0.0, column.type.kind
+    levels: tuple[Any, ...] = ("false", "true") if kind == "boolean" else ()
+    for piece in design.pieces:
+        if isinstance(piece, Category) and piece.expression == quote(name):
+            levels = piece.levels if piece.values is None else tuple(sorted(piece.values))
+    if not levels and (low == high or (seen is not None and np.isin(seen, (low, high)).all())):
+        levels = tuple(sorted({low, high}))
+    if levels:
+        counts = (
+            {} if seen is None else dict(zip(*np.unique(seen, return_counts=True), strict=True))
+        )
+        order = sorted(range(len(levels)), key=lambda j: -counts.get(levels[j], 0))
+        shown = tuple(levels[j] for j in sorted(order[:MOST_LEVELS]))
+        return Axis(name, kind, levels[order[0]], levels=shown, n_levels=len(levels))
+    if seen is not None:
+        return Axis(name, kind, float(np.quantile(seen, 0.5, method="lower")), low, high)
+    # A column is shifted by about its mean.
+    means = [v.shift for v in design.variables if v.expression == quote(name) and v.shift]
+    return Axis(name, kind, means[0] if means else (low + high) / 2, low, high)

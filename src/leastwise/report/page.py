@@ -1,0 +1,155 @@
+"""The report: one HTML file, with its plots inside it."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from matplotlib import style
+
+import leastwise
+from leastwise.atomic import PathLike, replacing
+from leastwise.design.categorical import Category, spell
+from leastwise.formula import syntax
+from leastwise.model.fitted import Fitted
+from leastwise.model.new_rows import NewRows
+from leastwise.notes import Note, counted, listing
+from leastwise.render.summary import rows_text
+from leastwise.render.text import number
+from leastwise.report import tables
+from leastwise.report.answer import answer, casts_doubt
+from leastwise.report.checks import TITLES
+from leastwise.report.evidence import Evidence, gather
+from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Panel, Plot, figure_of
+from leastwise.report.plots.catalogue import applicable, most_telling
+
+_MOST_BYTES = 2_900_000
+# Crowds of points are bitmaps, made coarser until the page is small enough.
+_RESOLUTIONS = (170, 100, 50)
+_MOST_INPUTS = 100
+_SECTIONS = {
+    "model": ("curve", "surface", "boundary", "effects", "basis", "coefficients"),
+    "errors": ("predicted", "residuals", "qq", "order", "confusion", "roc", "calibration"),
+    "search": ("size", "ridge", "learning"),
+    "solver": ("cost", "contours", "bowl"),
+}
+# Text stays text, so the browser finds a font for any script. The salt makes pages repeatable.
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "leastwise",
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+}
+
+
+def write(
+    fitted: Fitted, rows: NewRows | None, path: PathLike, command: str | None
+) -> tuple[Note, ...]:
+    with replacing(path) as draft:
+        evidence = gather(fitted, rows, check=True)
+        words = _words(evidence) | {"command": command and tables.shortened(command, 4_000)}
+        for dpi in _RESOLUTIONS:
+            page = tables.render("page.html", **words, **_pictures(evidence, dpi)).encode()
+            if len(page) < _MOST_BYTES:
+                break
+        draft.write_bytes(page)
+    return tuple(check.note for check in evidence.checks if check.outcome == "found")
+
+
+def _words(evidence: Evidence) -> dict[str, Any]:
+    fitted = evidence.fitted
+    notes = [note for note in fitted.notes if not casts_doubt(note, fitted)]
+    if evidence.standing == "other" and evidence.scores is not None:
+        notes += [*evidence.reading_notes, *evidence.scores.notes]
+    inputs = listing(fitted.predictors, 4)
+    title = f"{fitted.response} from {inputs}" if inputs else fitted.response
+    return tables.model_context(fitted) | {
+        "title": tables.shortened(f"Predicting {title}", 160),
+        "answer": answer(evidence),
+        "shown": _rows_shown(evidence),
+        "checks": [(TITLES[check.code], check) for check in evidence.checks],
+        "source": evidence.table if evidence.standing in ("training", "mixed") else "",
+        "used": rows_text(fitted.rows),
+        "inputs": [["column", "role", "read as", "values used"], *_input_rows(fitted)],
+        "notes": list(dict.fromkeys(notes)),
+        "version": leastwise.__version__,
+    }
+
+
+def _rows_shown(evidence: Evidence) -> str:
+    if evidence.sample is None or evidence.scores is None:
+        return "No table was given, so the plots show the model without rows."
+    used, drawn = evidence.scores.rows.used, len(evidence.sample.points)
+    text = {
+        "training": f"The rows in the plots are the {used:,} that the model was fitted to.",
+        "mixed": f"The plots and checks mix the {evidence.fitted.rows.used:,} training rows with "
+        f"the {used - evidence.fitted.rows.used:,} held out for the test, so they are no test.",
+        "other": f"The plots and checks use {counted(used, 'row')} of {evidence.table}, which "
+        "differ from the rows that the model was fitted to.",
+    }[evidence.standing]
+    return text + f" Points are a random {drawn:,} of them." * (drawn < used)
+
+
+def _input_rows(fitted: Fitted) -> Iterator[list[str]]:
+    design, settings = fitted.design, fitted.settings
+    levels = {
+        p.expression: p.levels for p in (*design.pieces, design.classes) if isinstance(p, Category)
+    }
+    roles = {settings.cluster: "clusters", settings.weights: "weights"}
+    roles |= dict.fromkeys(fitted.predictors, "input") | dict.fromkeys(fitted.responses, "response")
+    names = list(dict.fromkeys([*fitted.responses, *fitted.inputs]))
+    for name in names[:_MOST_INPUTS]:
+        column, values = fitted.inputs[name], ""
+        kind = column.type.kind
+        if found := levels.get(syntax.quote(name)):
+            values = listing(
+                [tables.shortened(level, 60) for level in found[:7]] + [""] * (len(found) - 7)
+            )
+        elif column.low is not None and column.high is not None:
+            ends = (column.low, column.high)
+            values = " to ".join(number(v, 6) if kind == "number" else spell(v, kind) for v in ends)
+        spelling = column.type.date_format or column.type.unit
+        yield [
+            name,
+            roles.get(name, "validation"),
+            kind + f" ({spelling})" * bool(spelling),
+            values,
+        ]
+    if len(names) > _MOST_INPUTS:
+        yield ["…", f"and {len(names) - _MOST_INPUTS:,} more columns"]
+
+
+def _pictures(evidence: Evidence, dpi: int) -> dict[str, Any]:
+    plots = applicable(evidence)
+    lead = plots.pop(most_telling(evidence.fitted, plots))
+    if len(evidence.fitted.predictors) == 1:
+        plots.pop("effects", None)  # the curve again
+    # The page must look the same whatever style the caller's own plots have.
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        return {
+            "lead": _picture(lead, dpi, wide=len(lead.panels) == 1),
+            "plots": {
+                section: [_picture(plots[name], dpi) for name in names if name in plots]
+                for section, names in _SECTIONS.items()
+            },
+        }
+
+
+def _picture(plot: Plot, dpi: int, *, wide: bool = False) -> dict[str, Any]:
+    """Each panel is an image of its own, so that a phone can stack them."""
+    first = plot.panels[0]
+    return {
+        "title": plot.title,
+        "caption": plot.caption,
+        "images": [_image(panel, (PANEL_SIZE[0], panel.height), dpi) for panel in plot.panels],
+        "wide": wide and _image(first, (WIDE_SIZE[0], max(WIDE_SIZE[1], first.height)), dpi),
+    }
+
+
+def _image(panel: Panel, size: tuple[float, float], dpi: int) -> str:
+    drawing = io.StringIO()
+    blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure_of([panel], size).savefig(drawing, format="svg", dpi=dpi, metadata=blank)
+    svg = drawing.getvalue()
+    return "data:image/svg+xml," + quote(" ".join(svg[svg.index("<svg") :].split()), "/:=;+()")

@@ -1,0 +1,177 @@
+"""What all plots share: colours, axes, and users' words kept as plain text."""
+
+import io
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from leastwise.design.categorical import spell
+from leastwise.numeric import Vector
+from leastwise.render.text import harmless, number
+from leastwise.report.grid import Axis
+
+# Okabe and Ito's colours for colour-blind readers. Shapes and dashes repeat what they say.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#999933")
+MARKERS = "o^sDvPX*"
+DASHES = ("-", "--", "-.", ":") * 2
+BLUE, RED = COLOURS[:2]
+GREY, FAINT = "#56606b", "#e4e7eb"
+PANEL_SIZE, WIDE_SIZE = (4.8, 3.5), (8.6, 4.4)
+
+
+@dataclass(frozen=True, slots=True)
+class Panel:
+    draw: Callable[[Axes], None]
+    height: float = PANEL_SIZE[1]
+    projection: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Plot:
+    title: str
+    caption: str
+    panels: Sequence[Panel]
+
+
+class NotebookFigure(Figure):
+    """Shows in a notebook although pyplot, which usually sees to that, was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def figure_of(panels: Sequence[Panel], size: tuple[float, float] | None = None) -> Figure:
+    across = len(panels) if len(panels) < 4 else 2 if len(panels) == 4 else 3
+    down = math.ceil(len(panels) / across)
+    size = size or (PANEL_SIZE[0] * across, max(panel.height for panel in panels) * down)
+    figure = NotebookFigure(size, layout="constrained")
+    for place, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, place, projection=panel.projection)
+        if panel.projection is None:
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.spines[["left", "bottom"]].set_color("#9aa3ad")
+            axes.tick_params(which="both", color="#9aa3ad", labelsize=9)
+            axes.grid(color=FAINT, linewidth=0.6)
+            axes.set_axisbelow(True)
+            axes.locator_params(nbins=6)
+            axes.ticklabel_format(useOffset=False)
+        panel.draw(axes)
+    return figure
+
+
+def plain(text: str, most: int = 44) -> str:
+    """Short enough to fit, and meaning nothing to Matplotlib, which reads $ and a leading _."""
+    text = harmless(text)
+    if len(text) > most:
+        text = f"{text[: most * 2 // 3]}…{text[-(most // 3 - 1) :]}"
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def label(axes: Axes, x: str, y: str) -> None:
+    axes.set_xlabel(plain(x, 52))
+    axes.set_ylabel(plain(y, 36))
+
+
+def legend(axes: Axes, title: str | None = None) -> None:
+    """Above the plot, where it hides nothing."""
+    labels = axes.get_legend_handles_labels()[1]
+    if not labels:
+        return
+    room = 11 * axes.get_figure(root=True).get_figwidth() / len(axes.figure.axes[:1])  # type: ignore[union-attr]
+    spec = axes.get_subplotspec()
+    room /= spec.get_gridspec().ncols if spec else 1
+    across = len(labels)
+    while (
+        across > 1
+        and sum(max(map(len, part)) + 6 for part in np.array_split(labels, across)) > room
+    ):
+        across -= 1
+    drawn = axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=across,
+        frameon=False,
+        fontsize=9,
+        title=title and plain(title),
+        title_fontsize=9,
+        alignment="left",
+        borderaxespad=0.1,
+        columnspacing=1.0,
+        handlelength=1.7,
+        handletextpad=0.5,
+    )
+    for handle in drawn.legend_handles:
+        if hasattr(handle, "set_sizes") and handle is not None:
+            handle.set_sizes([24])
+            handle.set_alpha(1)
+
+
+def scatter(axes: Axes, x: Vector, y: Vector, crowd: int = 0, **style: Any) -> None:
+    """The more points there are (`crowd`, if other calls add some), the finer each is."""
+    crowd = crowd or len(x)
+    size, alpha = (22, 0.85) if crowd < 60 else (13, 0.6) if crowd < 500 else (7, 0.4)
+    usual = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": crowd > 300}
+    axes.scatter(x, y, **usual | ({} if "c" in style else {"color": GREY}) | style)
+
+
+def jitter(count: int, reach: float) -> Vector:
+    return np.random.default_rng(0).uniform(-reach, reach, count)
+
+
+def name_ticks(axes: Axes, names: Sequence[str]) -> None:
+    """Categories along the bottom, wrapped or slanted as their number demands."""
+    room = 46 // len(names)
+    if room >= 10 or max(map(len, names)) <= room:
+        lines = [
+            textwrap.wrap(harmless(name), max(room, 1), max_lines=3, placeholder="…")
+            for name in names
+        ]
+        axes.set_xticks(range(len(names)), ["\n".join(map(plain, each)) for each in lines])
+    else:
+        short = [plain(name, 16) for name in names]
+        axes.set_xticks(range(len(names)), short, rotation=45, ha="right", rotation_mode="anchor")
+
+
+def mark_axis(axes: Axes, axis: Axis, *, vertical: bool = False) -> None:
+    """Ticks as the column shows its values: levels by name, dates as dates."""
+    side = axes.yaxis if vertical else axes.xaxis
+    some = f" ({len(axis.levels)} of {axis.n_levels:,})" * (len(axis.levels) < axis.n_levels)
+    side.set_label_text(plain(axis.name, 36) + some)
+    if axis.levels:
+        name_ticks(axes, axis.level_names)
+        axes.set_xlim(-0.6, len(axis.levels) - 0.4)
+        side.grid(False)
+    elif axis.kind in ("date", "datetime"):
+        unit = "D" if axis.kind == "date" else "s"
+        per_day, epoch = (1 if unit == "D" else 86_400), dates.date2num(np.datetime64(0, "s"))  # type: ignore[no-untyped-call]
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        ends = dates.num2date([axis.low / per_day + epoch, axis.high / per_day + epoch])  # type: ignore[no-untyped-call]
+        days = np.array(locator.tick_values(*ends))  # type: ignore[no-untyped-call]
+        ticks = (days - epoch) * per_day
+        inside = (axis.low <= ticks) & (ticks <= axis.high)
+        formatter = dates.ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        side.set_ticks(ticks[inside], formatter.format_ticks(days[inside]))
+        if offset := formatter.get_offset():  # type: ignore[no-untyped-call]
+            side.set_label_text(f"{plain(axis.name, 30)} (to {offset})")
+    elif axis.kind == "time":
+        side.set_major_formatter(lambda value, _: spell(round(value), "time"))
+
+
+def log_scale(axes: Axes, *, vertical: bool) -> None:
+    (axes.set_yscale if vertical else axes.set_xscale)("log")
+    side = axes.yaxis if vertical else axes.xaxis
+    low, high = side.get_view_interval()
+    side.set_major_locator(
+        ticker.LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,), numticks=7)
+    )
+    side.set_major_formatter(lambda value, _: number(float(value)))
+    side.set_minor_locator(ticker.NullLocator())

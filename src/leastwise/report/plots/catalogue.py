@@ -1,0 +1,64 @@
+"""Every plot by name, and which one tells most about a model."""
+
+from collections.abc import Callable
+
+from matplotlib.figure import Figure
+
+from leastwise.errors import OptionError
+from leastwise.model.fitted import Fitted
+from leastwise.model.new_rows import NewRows
+from leastwise.report.evidence import Evidence, gather
+from leastwise.report.plots import classes, coefficients, curves, descent, errors, planes, search
+from leastwise.report.plots.canvas import Plot, figure_of
+
+PLOTS: dict[str, Callable[[Evidence], Plot | None]] = {
+    "curve": curves.curve,
+    "surface": planes.surface,
+    "boundary": planes.boundary,
+    "effects": curves.effects,
+    "basis": curves.basis,
+    "coefficients": coefficients.coefficients,
+    "predicted": errors.predicted,
+    "residuals": errors.residuals,
+    "qq": errors.qq,
+    "order": errors.order,
+    "confusion": classes.confusion,
+    "roc": classes.roc,
+    "calibration": classes.calibration,
+    "size": search.size,
+    "ridge": search.ridge,
+    "learning": search.learning,
+    "cost": descent.cost,
+    "contours": descent.contours,
+    "bowl": descent.bowl,
+}
+_WITHOUT_ROWS = ("coefficients", "size", "ridge", "learning", "cost")
+
+
+def applicable(evidence: Evidence) -> dict[str, Plot]:
+    """Nothing is drawn yet."""
+    return {name: plot for name, make in PLOTS.items() if (plot := make(evidence))}
+
+
+def most_telling(fitted: Fitted, plots: dict[str, Plot]) -> str:
+    """One that shows the whole model if there is one; else its errors; else its parts."""
+    whole = ("curve", "boundary", "surface") if len(fitted.predictors) <= 2 else ()
+    wanted = (*whole, "predicted", "confusion", "effects", "coefficients")
+    return next(name for name in wanted if name in plots)
+
+
+def named_figure(fitted: Fitted, rows: NewRows | None, name: str) -> Figure:
+    plot = PLOTS[name](Evidence(fitted)) if name in _WITHOUT_ROWS else None
+    if plot is None:
+        plots = applicable(gather(fitted, rows))
+        plot = plots.get(most_telling(fitted, plots) if name == "fit" else name)
+    if plot is None:
+        problem = "does not apply to this model" if name in PLOTS else "does not exist"
+        more = " Plots of rows need a table: .plot(name, data)." if rows is None else ""
+        raise OptionError(
+            f'the plot "{name}" {problem}.\nChoose among {", ".join(["fit", *plots])}.{more}'
+        )
+    alone = (6.8, max(4.4, plot.panels[0].height)) if len(plot.panels) == 1 else None
+    figure = figure_of(plot.panels, alone)
+    figure.suptitle(plot.title, x=0.01, ha="left", fontweight="bold")
+    return figure

@@ -1,0 +1,58 @@
+"""Coefficients with their intervals."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from leastwise.assess.distributions import critical_value
+from leastwise.model.fitted import Fitted
+from leastwise.numeric import Indices
+from leastwise.report.evidence import MOST_OUTPUTS, Evidence
+from leastwise.report.plots import canvas
+from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, plain
+
+_MOST_TERMS = 25
+
+
+def coefficients(evidence: Evidence) -> Plot:
+    fitted, panels = evidence.fitted, []
+    for k in range(min(len(fitted.outputs), MOST_OUTPUTS)):
+        terms = _shown_terms(fitted, k)
+        panels.append(Panel(partial(_draw, fitted, k, terms), max(1.1 + 0.24 * len(terms), 2)))
+    caption = "Each is in its own term's units, so a longer reach is not a stronger effect. "
+    if fitted.uncertainty is not None:
+        caption += (
+            f"Bars are {fitted.settings.level * 100:g}% intervals; a hollow mark's includes 0. "
+        )
+    if len(fitted.design.names) - fitted.design.intercept > _MOST_TERMS:
+        which = "largest" if fitted.uncertainty is None else "clearest"
+        caption += f"These are the {_MOST_TERMS} {which} of {len(fitted.design.names):,}. "
+    if len(panels) < len(fitted.outputs):
+        caption += f"The first {len(panels)} of {len(fitted.outputs)} outputs are shown."
+    return Plot("Coefficients", caption, panels)
+
+
+def _shown_terms(fitted: Fitted, k: int) -> Indices:
+    estimates, errors = fitted.estimates[:, k], fitted.std_errors[:, k]
+    terms = np.flatnonzero(np.isfinite(estimates))
+    if fitted.design.intercept and len(terms) > 1:
+        terms = terms[1:]
+    strength = np.abs(estimates / np.where(errors > 0, errors, 1))[terms]
+    return np.sort(terms[np.argsort(-strength, kind="stable")[:_MOST_TERMS]])
+
+
+def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
+    estimates, places = fitted.estimates[terms, k], np.arange(len(terms))
+    df = fitted.uncertainty.df if fitted.uncertainty else None
+    reach = critical_value(fitted.settings.level, df) * fitted.std_errors[terms, k]
+    axes.axvline(0, color=GREY, linewidth=1)
+    if fitted.uncertainty is not None:
+        axes.hlines(places, estimates - reach, estimates + reach, color=BLUE, linewidth=1.8)
+    faces = np.where(np.abs(estimates) < reach, "white", BLUE).tolist()
+    axes.scatter(estimates, places, s=28, facecolors=faces, edgecolors=BLUE, zorder=3)
+    axes.set_yticks(places, [plain(fitted.design.names[j], 24) for j in terms])
+    axes.set_ylim(len(terms) - 0.4, -0.6)
+    axes.locator_params(axis="x", nbins=4)
+    what = "log-odds of" if fitted.distribution.classifies else "coefficient for"
+    canvas.label(axes, f"{what} {fitted.outputs[k][:22]}", "")

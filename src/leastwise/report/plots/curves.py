@@ -1,0 +1,226 @@
+"""Predictions along one input: the fitted curve, each input's effect, the basis functions."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from leastwise.design.categorical import Category
+from leastwise.design.encode import Encoder
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.numeric import Matrix, Vector
+from leastwise.report.evidence import Evidence
+from leastwise.report.grid import Axis
+from leastwise.report.plots import canvas
+from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, MARKERS, Panel, Plot, plain
+from leastwise.report.sample import Columns
+
+_MOST_PANELS, _MOST_FUNCTIONS = 12, 64
+_EVERY_ROW = Axis("", "text", "all rows", levels=("all rows",), n_levels=1)
+
+
+def curve(evidence: Evidence) -> Plot | None:
+    """For at most one input, or one beside a category of few levels."""
+    if evidence.grid is None or len(evidence.grid.axes) > 2:
+        return None
+    axes = sorted(evidence.grid.axes, key=lambda axis: -(axis.n_levels or np.inf)) or [_EVERY_ROW]
+    along, by = axes[0], axes[1] if len(axes) == 2 else None
+    classes = evidence.fitted.design.classes
+    if by and not (0 < by.n_levels <= len(COLOURS) and len(classes.levels if classes else "") < 3):
+        return None
+    panels = [Panel(partial(_draw, evidence, along, by, k, False)) for k in _subjects(evidence)]
+    caption = _bands_caption(evidence, along, prediction=by is None)
+    return Plot("The data and the fit" if evidence.sample else "The fit", caption, panels)
+
+
+def effects(evidence: Evidence) -> Plot | None:
+    subjects = _subjects(evidence)
+    shown = evidence.ranked_axes[: _MOST_PANELS // len(subjects)]
+    if not shown:
+        return None
+    panels = [Panel(partial(_draw, evidence, a, None, k, True)) for k in subjects for a in shown]
+    caption = "The prediction as one input varies and the others stay at typical values. "
+    if len(shown) < len(evidence.ranked_axes):
+        caption += f"These are the {len(shown)} strongest of {len(evidence.ranked_axes)} inputs. "
+    if evidence.sample and evidence.outputs:
+        caption += "Each point is the fit plus one row's residual; they should scatter around it. "
+    if any(len(c.powers) + len(c.parts) > 1 for c in evidence.fitted.design.columns):
+        caption += "Where inputs interact, other values of the rest give other shapes. "
+    if evidence.fitted.constraints is not None:
+        caption += (
+            "Some inputs depend on each other exactly, so their separate effects are arbitrary. "
+        )
+    caption += _bands_caption(evidence, shown[0], prediction=False)
+    return Plot("What each input does", caption, panels)
+
+
+def basis(evidence: Evidence) -> Plot | None:
+    design, panels = evidence.fitted.design, []
+    for axis in evidence.ranked_axes if evidence.outputs and design.width < 5_000 else ():
+        columns = [j for j, names in enumerate(_inputs_by_column(evidence)) if names == {axis.name}]
+        if len(columns) > 1 and not axis.levels and len(panels) < 4:
+            panels.append(Panel(partial(_draw_basis, evidence, axis, columns)))
+    caption = (
+        "Each thin line is one basis function times its coefficient; together they make the thick "
+        "one. Large lines that cancel are a sign of overfitting. Powers are of the centred input."
+    )
+    return Plot("How the curve is built", caption, panels) if panels else None
+
+
+def _subjects(evidence: Evidence) -> list[int]:
+    """A panel for each numeric response; classes share one."""
+    return list(evidence.outputs) or [0]
+
+
+def _has_bands(evidence: Evidence) -> bool:
+    classes = evidence.fitted.design.classes
+    return evidence.fitted.uncertainty is not None and (
+        classes is None or (evidence.fitted.distribution.classifies and len(classes.levels) <= 8)
+    )
+
+
+def _has_row_bands(evidence: Evidence) -> bool:
+    # With weights the band depends on the weight of the new row.
+    fitted = evidence.fitted
+    return _has_bands(evidence) and bool(evidence.outputs) and fitted.settings.weights is None
+
+
+def _bands_caption(evidence: Evidence, along: Axis, *, prediction: bool) -> str:
+    level, classes = f"{evidence.fitted.settings.level * 100:g}%", evidence.fitted.design.classes
+    text = ""
+    if _has_bands(evidence):
+        text = f"Bands and bars are {level} confidence intervals for the fit."
+    if prediction and _has_row_bands(evidence):
+        text = (
+            f"The narrow {'bar' if along.levels else 'band'} is the {level} confidence interval "
+            f"for the average; the wide one should hold {level} of new rows."
+        )
+    if classes is not None and len(classes.levels) > len(COLOURS):
+        text += f" Only the first {len(COLOURS)} of {len(classes.levels)} classes are drawn."
+    return text
+
+
+def _draw(evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, axes: Axes) -> None:
+    """`held`: other inputs are held fixed, so points are partial residuals."""
+    grid, design = evidence.grid, evidence.fitted.design
+    assert grid is not None
+    steps = along.steps(200 if held and design.width < 50 else 600)
+    interval = "confidence" if _has_bands(evidence) else None
+    lines: list[tuple[str, Matrix]] = []
+    if design.classes is not None and len(design.output_names) == 2:
+        k = 1
+    if by is not None:
+        for level, name in zip(by.steps(0), by.level_names, strict=True):
+            varied = {along.name: steps, by.name: np.full(len(steps), level, by.steps(0).dtype)}
+            lines.append((name, grid.predict(varied, interval)[:, k]))
+    elif design.classes is not None and len(design.output_names) > 2:
+        values = grid.predict({along.name: steps}, interval)
+        lines = [(name, values[:, j]) for j, name in enumerate(design.output_names[: len(COLOURS)])]
+    else:
+        lines = [("" if held else "fit", grid.predict({along.name: steps}, interval)[:, k])]
+    x = along.positions(steps)
+    _draw_rows(evidence, along, by, k, held, axes)
+    if not held and by is None and _has_row_bands(evidence):
+        _, low, high = grid.predict({along.name: steps}, "prediction")[:, k]
+        if along.levels:
+            axes.vlines(x, low, high, color=BLUE, alpha=0.25, linewidth=7, label="new rows")
+        else:
+            axes.fill_between(
+                x, low, high, color=BLUE, alpha=0.1, linewidth=0, label="new rows", zorder=0.6
+            )
+    for j, (name, values) in enumerate(lines):
+        shifted = x + _dodge(j, len(lines)) if along.levels else x
+        _draw_line(axes, shifted, values, j, plain(name, 24), discrete=bool(along.levels))
+    canvas.label(axes, "", _quantity(evidence, k))
+    canvas.mark_axis(axes, along)
+    if evidence.fitted.distribution.classifies:
+        axes.set_ylim(-0.06, 1.06)
+    canvas.legend(axes, by and by.name)
+
+
+def _quantity(evidence: Evidence, k: int) -> str:
+    fitted, names = evidence.fitted, evidence.fitted.design.output_names
+    if evidence.outputs:
+        return names[k]
+    what = "probability" if fitted.distribution.classifies else "score"
+    return what if len(names) > 2 else f"{what} that {fitted.response} is {names[1]}"
+
+
+def _dodge(series: Vector | int, count: int) -> Vector:
+    return np.asarray((series - (count - 1) / 2) * 0.7 / count)
+
+
+def _draw_line(axes: Axes, x: Vector, values: Matrix, j: int, name: str, *, discrete: bool) -> None:
+    colour = COLOURS[j]
+    if discrete:
+        axes.plot(x, values[0], MARKERS[j], color=colour, mec="white", ms=7, label=name, zorder=4)
+        if len(values) > 1:
+            axes.vlines(x, values[1], values[2], color=colour, linewidth=2.2, zorder=3)
+        return
+    axes.plot(x, values[0], DASHES[j], color=colour, linewidth=2, label=name, zorder=4)
+    if len(values) > 1:
+        axes.fill_between(x, values[1], values[2], color=colour, alpha=0.22, linewidth=0)
+
+
+def _draw_rows(
+    evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, axes: Axes
+) -> None:
+    sample, grid = evidence.sample, evidence.grid
+    if sample is None or grid is None or (not evidence.outputs and (held or sample.y.shape[1] > 2)):
+        return
+    points = sample.points
+    seen = sample.columns[along.name][points] if along.name else along.steps(0).repeat(len(points))
+    if not evidence.outputs:
+        y = sample.y[points, 1] + canvas.jitter(len(points), 0.03)[::-1]
+    else:
+        y = evidence.in_units(sample.y[points], k)
+    if held:
+        y += grid.predict({along.name: seen})[0, k] - evidence.in_units(sample.scores[points], k)
+    x, count = along.positions(seen), len(by.levels) if by else 1
+    groups = by.positions(sample.columns[by.name][points]) if by else np.zeros(len(points))
+    if along.levels:
+        x = x + _dodge(groups, count) + canvas.jitter(len(x), 0.22 / count)
+    if by is None:
+        canvas.scatter(axes, x, y, label="" if held else "rows")
+        return
+    for j in range(count):
+        within = groups == j
+        canvas.scatter(axes, x[within], y[within], len(x), color=COLOURS[j], marker=MARKERS[j])
+
+
+def _inputs_by_column(evidence: Evidence) -> list[set[str]]:
+    design, found = evidence.fitted.design, []
+    for column in design.columns:
+        texts = [design.variables[variable].expression for variable, _ in column.powers]
+        for piece in (design.pieces[number] for number, _ in column.parts):
+            texts += [piece.expression] if isinstance(piece, Category) else piece.inputs
+        found.append({name for text in texts for name in column_names(parse_expression(text))})
+    return found
+
+
+def _draw_basis(evidence: Evidence, along: Axis, columns: list[int], axes: Axes) -> None:
+    fitted, grid = evidence.fitted, evidence.grid
+    assert grid is not None
+    x = along.steps(400)
+    x = x[np.isfinite(grid.predict({along.name: x})[0, 0])]
+    if not len(x):
+        return
+    varied: Columns = {along.name: x}
+    functions = Encoder(fitted.design).predictors(grid.rows(varied))[:, columns]
+    weighted = functions * fitted.coef[columns, 0] / fitted.design.outputs[0].scale
+    largest = np.sort(np.argsort(-np.abs(weighted).max(axis=0))[:_MOST_FUNCTIONS])
+    for count, j in enumerate(largest):
+        name = f"{len(largest)} of {len(columns)}" if len(largest) < len(columns) else len(columns)
+        axes.plot(
+            x,
+            weighted[:, j],
+            color=COLOURS[count % 6],
+            linewidth=1,
+            label="" if count else f"{name} weighted functions",
+            rasterized=len(largest) > 16,
+        )
+    axes.plot(x, weighted.sum(axis=1), color="#222222", linewidth=2.2, label="their sum")
+    canvas.label(axes, "", f"part of {fitted.outputs[0]}")
+    canvas.mark_axis(axes, along)
+    canvas.legend(axes)

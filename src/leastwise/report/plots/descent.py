@@ -1,0 +1,150 @@
+"""An iterative solver's way down the cost."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from leastwise.design.encode import Encoder
+from leastwise.design.expansion import Expansion
+from leastwise.numeric import Matrix, Vector
+from leastwise.render.text import number
+from leastwise.report.evidence import Evidence
+from leastwise.report.plots import canvas
+from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot, plain
+from leastwise.solve.penalty import moments, penalty_rows
+from leastwise.summary.factor import Factor
+
+_STEPS = 61
+
+
+def cost(evidence: Evidence) -> Plot | None:
+    solver = evidence.fitted.solver
+    if len(solver.cost) < 2:
+        return None
+    rate = f", at the rate {number(solver.rate)}" if solver.rate else ""
+    outcome = "It converged." if solver.converged else "It stopped before it converged."
+    caption = f"The loss and any penalty, per row, as {solver.name} went{rate}. {outcome}"
+    return Plot("Cost by step", caption, [Panel(partial(_draw_cost, np.array(solver.cost)))])
+
+
+def contours(evidence: Evidence) -> Plot | None:
+    if not _has_landscape(evidence):
+        return None
+    caption = "Each ring joins coefficients of equal cost. " + _slice_caption(evidence)
+    return Plot("The path of the descent", caption, [Panel(partial(_draw_contours, evidence))])
+
+
+def bowl(evidence: Evidence) -> Plot | None:
+    if not _has_landscape(evidence):
+        return None
+    caption = "The same cost as a surface, with the path on it. " + _slice_caption(evidence)
+    return Plot("The bowl", caption, [Panel(partial(_draw_bowl, evidence), 4, "3d")])
+
+
+class Landscape:
+    """The cost over the two printed coefficients that moved most, the others at their last."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        fitted, sample, design = evidence.fitted, evidence.sample, evidence.fitted.design
+        self._fitted, self._expansion = fitted, Expansion(design).dense().hi
+        if fitted.memory is not None and evidence.outputs:
+            self._matrix, self._weights = fitted.memory.factor, np.ones(len(fitted.memory.factor))
+        else:
+            assert sample is not None
+            assert evidence.grid is not None
+            rows = evidence.grid.rows(
+                {name: v[sample.points] for name, v in sample.columns.items()}
+            )
+            self._matrix = Encoder(design).matrix(rows)
+            self._weights = sample.weights[sample.points] * fitted.rows.used / rows.size
+        factor = Factor.of(self._matrix * np.sqrt(self._weights)[:, None])
+        means, deviations = moments(design, factor)
+        self._penalty = penalty_rows(fitted.settings.ridge, design, means, deviations).hi
+        whole = np.nan_to_num(np.array(fitted.solver.path, float))
+        effect = np.linalg.norm(factor.r[:, design.x] @ np.linalg.inv(self._expansion), axis=0)
+        self.pair = np.sort(np.argsort(-np.ptp(whole, axis=0) * effect, kind="stable")[:2])
+        self.path, self._last = whole[:, self.pair], whole[-1]
+
+    def costs(self, pairs: Matrix) -> Vector:
+        fitted, design = self._fitted, self._fitted.design
+        printed = np.tile(self._last, (len(pairs), 1))
+        printed[:, self.pair] = pairs
+        output = design.output_variables[-1]
+        printed[:, 0] -= output.shift
+        coef = np.linalg.solve(self._expansion, printed.T) * output.scale
+        x, y = self._matrix[:, design.x], self._matrix[:, design.y]
+        losses = [
+            self._weights @ fitted.distribution.pull(x @ c[:, None], y).losses for c in coef.T
+        ]
+        penalties = fitted.settings.ridge.value / 2 * np.square(self._penalty @ coef).sum(axis=0)
+        costs: Vector = (np.array(losses) + penalties) / output.scale**2 / fitted.rows.used
+        return costs
+
+    def mesh(self) -> tuple[Matrix, Matrix, Matrix]:
+        """Centred on the last step, and wide enough for the whole path."""
+        end = self.path[-1]
+        reach = np.abs(self.path - end).max(axis=0) * 1.2
+        reach = np.where(reach > 0, reach, np.abs(end) + 1)
+        x, y = np.meshgrid(*np.linspace(end - reach, end + reach, _STEPS).T)
+        return x, y, self.costs(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+
+    def label(self, axes: Axes) -> None:
+        first, second = (self._fitted.design.names[j] for j in self.pair)
+        axes.set_xlabel(plain(first, 28))
+        axes.set_ylabel(plain(second, 28))
+
+
+def _has_landscape(evidence: Evidence) -> bool:
+    fitted = evidence.fitted
+    if len(fitted.solver.path) < 2 or len(fitted.outputs) > 1 or len(fitted.design.names) < 2:
+        return False
+    remembered = fitted.memory is not None and bool(evidence.outputs)
+    return remembered or (evidence.standing in ("training", "mixed") and evidence.grid is not None)
+
+
+def _slice_caption(evidence: Evidence) -> str:
+    if len(evidence.fitted.design.names) == 2:
+        return "The coefficients are in your units, whatever scaling the solver used."
+    return (
+        "This is a slice: the other coefficients stay at their final values, so the path shown is "
+        "a shadow of the real one."
+    )
+
+
+def _draw_cost(costs: Vector, axes: Axes) -> None:
+    steps = np.arange(len(costs))
+    axes.plot(steps, costs, "o-" if len(costs) < 40 else "-", color=BLUE, markersize=4)
+    if costs.max() > 30 * costs.min() > 0:
+        canvas.log_scale(axes, vertical=True)
+    axes.locator_params(axis="x", integer=True)
+    canvas.label(axes, "step", "cost")
+
+
+def _draw_contours(evidence: Evidence, axes: Axes) -> None:
+    landscape = Landscape(evidence)
+    x, y, costs = landscape.mesh()
+    # Squares space the rings of a quadratic evenly.
+    levels = np.unique(costs.min() + np.ptp(costs) * np.linspace(0.04, 1, 13) ** 2)
+    rings = axes.contour(x, y, costs, levels, cmap="viridis", linewidths=0.9)
+    axes.clabel(rings, levels[2::3], fmt=partial(number, digits=3), fontsize=8)
+    axes.grid(False)
+    axes.plot(*landscape.path.T, ".-", color=RED, linewidth=1.3, markersize=4, label="path")
+    axes.plot(*landscape.path[0], "s", color="#222222", label="start")
+    axes.plot(*landscape.path[-1], "*", color="#222222", markersize=11, label="end")
+    landscape.label(axes)
+    canvas.legend(axes)
+
+
+def _draw_bowl(evidence: Evidence, axes: Any) -> None:
+    landscape = Landscape(evidence)
+    axes.computed_zorder = False
+    axes.plot_surface(*landscape.mesh(), cmap="viridis", alpha=0.75, linewidth=0, rasterized=True)
+    axes.plot(*landscape.path.T, landscape.costs(landscape.path), ".-", color=RED, zorder=5)
+    landscape.label(axes)
+    axes.set_zlabel("cost")
+    axes.locator_params(nbins=4)
+    axes.tick_params(labelsize=8)
+    axes.view_init(32, -55)
+    axes.set_box_aspect(None, zoom=0.86)

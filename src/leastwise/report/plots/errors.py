@@ -1,0 +1,116 @@
+"""How a numeric response's predictions miss."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import special
+
+from leastwise.numeric import Vector
+from leastwise.report.evidence import Evidence
+from leastwise.report.plots import canvas
+from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot
+from leastwise.report.sample import Sample
+
+_Draw = Callable[[Evidence, Sample, int, Axes], None]
+
+
+def predicted(evidence: Evidence) -> Plot | None:
+    caption = "The closer the rows lie to the diagonal, the better the predictions."
+    return _plot(evidence, "Predicted against actual", caption, _draw_predicted)
+
+
+def residuals(evidence: Evidence) -> Plot | None:
+    caption = (
+        "Actual minus predicted. An even band around 0 is good; a bend means a missing term, and "
+        "a funnel means unequal spread."
+    )
+    return _plot(evidence, "Residuals", caption, _draw_residuals)
+
+
+def qq(evidence: Evidence) -> Plot | None:
+    caption = (
+        "Normal errors follow the line, mostly within the band. Ends that turn away mean more "
+        "extreme rows, or fewer, than prediction intervals assume."
+    )
+    return _plot(evidence, "Normal Q-Q", caption, _draw_qq)
+
+
+def order(evidence: Evidence) -> Plot | None:
+    caption = "Waves or steps mean that neighbouring rows share something the model lacks."
+    return _plot(evidence, "Residuals in file order", caption, _draw_order)
+
+
+def _plot(evidence: Evidence, title: str, caption: str, draw: _Draw) -> Plot | None:
+    sample = evidence.sample
+    if sample is None or not evidence.outputs:
+        return None
+    return Plot(
+        title, caption, [Panel(partial(draw, evidence, sample, k)) for k in evidence.outputs]
+    )
+
+
+def _residuals(evidence: Evidence, sample: Sample, k: int) -> tuple[Vector, str]:
+    """Scaled so that all should have the same spread, and their name."""
+    fitted = evidence.fitted
+    values = (sample.y[:, k] - sample.scores[:, k]) / fitted.design.outputs[k].scale
+    name = f"{'weighted ' * bool(fitted.settings.weights)}residual of {fitted.outputs[k]}"
+    return values * np.sqrt(sample.weights), name
+
+
+def _draw_predicted(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
+    x, y = (evidence.in_units(values[sample.points], k) for values in (sample.scores, sample.y))
+    canvas.scatter(axes, x, y)
+    ends = [min(x.min(), y.min()), max(x.max(), y.max())]
+    axes.plot(ends, ends, color=BLUE, linewidth=1.6)
+    name = evidence.fitted.outputs[k]
+    canvas.label(axes, f"predicted {name}", f"actual {name}")
+
+
+def _draw_residuals(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
+    x, (y, name) = evidence.in_units(sample.scores, k), _residuals(evidence, sample, k)
+    _draw_band(axes, x, y, sample)
+    canvas.label(axes, f"predicted {evidence.fitted.outputs[k]}", name)
+
+
+def _draw_order(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
+    assert evidence.scores is not None
+    y, name = _residuals(evidence, sample, k)
+    _draw_band(axes, np.linspace(1, evidence.scores.rows.used, len(y)), y, sample)
+    canvas.label(axes, "position among the rows used", name)
+
+
+def _draw_band(axes: Axes, x: Vector, y: Vector, sample: Sample) -> None:
+    canvas.scatter(axes, x[sample.points], y[sample.points])
+    axes.axhline(0, color=BLUE, linewidth=1.4)
+    # Equal values share a bin, lest their order in the file look like a trend.
+    edges = np.quantile(x, np.linspace(0, 1, min(len(x) // 15, 20) + 1)[1:-1])
+    bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+    if bins.max() >= 2:
+        means = [np.bincount(bins, values) / np.bincount(bins) for values in (x, y)]
+        axes.plot(*means, "--", color=RED, linewidth=1.8, label="local average")
+        canvas.legend(axes)
+
+
+def _draw_qq(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
+    values, name = _residuals(evidence, sample, k)
+    values, n = np.sort(values), len(values)
+    # The tails matter most, so all of their rows are kept and the middle is thinned.
+    every = np.arange(n)
+    kept = every[(np.minimum(every, n - 1 - every) < 80) | (every % (1 + n // 300) == 0)]
+    normal = special.ndtri((kept + 0.625) / (n + 0.25))
+    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+    spread = (high - low) / 1.349 if n >= 50 and high > low else values.std()
+    bounds = [special.ndtri(special.betaincinv(kept + 1, n - kept, q)) for q in (0.025, 0.975)]
+    axes.fill_between(
+        normal,
+        middle + spread * bounds[0],
+        middle + spread * bounds[1],
+        color=BLUE,
+        alpha=0.14,
+        linewidth=0,
+    )
+    axes.plot(normal, middle + spread * normal, color=BLUE, linewidth=1.4)
+    canvas.scatter(axes, normal, values[kept])
+    canvas.label(axes, "normal quantile", name)

@@ -1,0 +1,105 @@
+"""Predictions over two inputs: the fitted surface, and a classifier's decision boundary."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from leastwise.numeric import Matrix, Vector
+from leastwise.report.evidence import Evidence
+from leastwise.report.grid import Axis
+from leastwise.report.plots import canvas
+from leastwise.report.plots.canvas import COLOURS, MARKERS, Panel, Plot, plain
+
+_STEPS = 120
+
+
+def surface(evidence: Evidence) -> Plot | None:
+    if not evidence.outputs or not (pair := _pair(evidence)):
+        return None
+    caption = "Colour is the prediction. "
+    if len(evidence.ranked_axes) > 2:
+        caption += "These are the two strongest numeric inputs; the others are at typical values."
+    elif evidence.sample:
+        caption += "Rows are coloured by their actual value, so those that stand out fit badly."
+    panels = [Panel(partial(_draw_surface, evidence, *pair, k)) for k in evidence.outputs]
+    return Plot("The fitted surface", caption, panels)
+
+
+def boundary(evidence: Evidence) -> Plot | None:
+    if evidence.outputs or not (pair := _pair(evidence)):
+        return None
+    caption = "Each region is where one class is predicted. "
+    if len(evidence.ranked_axes) > 2:
+        caption += (
+            "These are the two strongest numeric inputs, with the others at typical values, so a "
+            "row on the wrong side may still be predicted rightly. "
+        )
+    if len(evidence.fitted.design.output_names) > len(COLOURS):
+        caption += "There are more classes than colours, so regions are named instead."
+    return Plot(
+        "The decision boundary", caption, [Panel(partial(_draw_boundary, evidence, *pair), 4)]
+    )
+
+
+def _pair(evidence: Evidence) -> tuple[Axis, Axis] | None:
+    strongest = [axis for axis in evidence.ranked_axes if not axis.levels][:2]
+    if len(strongest) < 2 or evidence.fitted.design.width > 5_000:
+        return None
+    first, second = sorted(strongest, key=lambda axis: evidence.fitted.predictors.index(axis.name))
+    return first, second
+
+
+def _plane(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> tuple[Vector, Vector, Matrix]:
+    """The steps of both inputs, and the predictions by output, row and column."""
+    assert evidence.grid is not None
+    x, y = across.steps(_STEPS), up.steps(_STEPS)
+    varied = {across.name: np.tile(x, _STEPS), up.name: y.repeat(_STEPS)}
+    canvas.mark_axis(axes, across)
+    canvas.mark_axis(axes, up, vertical=True)
+    axes.grid(False)
+    return x, y, evidence.grid.predict(varied)[0].reshape(-1, _STEPS, _STEPS)
+
+
+def _draw_surface(evidence: Evidence, across: Axis, up: Axis, k: int, axes: Axes) -> None:
+    x, y, values = _plane(evidence, across, up, axes)
+    image = axes.pcolormesh(x, y, values[k], cmap="viridis", rasterized=True)
+    if sample := evidence.sample:
+        points = sample.points[:: 1 + len(sample.points) // 700]
+        where = [sample.columns[axis.name][points] for axis in (across, up)]
+        if len(evidence.ranked_axes) > 2:
+            canvas.scatter(axes, where[0], where[1], color="white")
+        else:
+            actual = evidence.in_units(sample.y[points], k)
+            image.set_clim(*np.quantile(actual, [0, 1]))
+            style = {"norm": image.norm, "cmap": "viridis", "edgecolors": "white", "s": 16}
+            canvas.scatter(axes, where[0], where[1], c=actual, alpha=1, linewidths=0.4, **style)
+    axes.figure.colorbar(image, ax=axes, label=plain(evidence.fitted.outputs[k], 36))
+
+
+def _draw_boundary(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> None:
+    x, y, values = _plane(evidence, across, up, axes)
+    names, sample = evidence.fitted.design.output_names, evidence.sample
+    many = len(names) > len(COLOURS)
+    for k, name in enumerate(names):
+        colour, marker = COLOURS[k % len(COLOURS)], MARKERS[(k + k // 8) % len(MARKERS)]
+        # The lead over the best rival crosses 0 smoothly, where the winner itself would jump.
+        lead = np.nan_to_num(values[k] - np.delete(values, k, axis=0).max(axis=0), nan=-1)
+        if lead.max() > 0:
+            axes.contourf(x, y, lead, [0, lead.max() + 1], colors=[colour], alpha=0.14)
+            if lead.min() < 0:
+                axes.contour(x, y, lead, [0], colors="#222222", linewidths=1)
+            if many:
+                row, column = np.argwhere(lead > 0).mean(axis=0).astype(int)
+                axes.text(x[column], y[row], plain(name, 12), ha="center", fontsize=8)
+        where = [np.empty(0)] * 2
+        if sample:
+            points = sample.points[sample.y[sample.points, k] == 1]
+            where = [sample.columns[axis.name][points] for axis in (across, up)]
+        crowd, shown = len(sample.points) if sample else 1, "" if many else plain(name, 24)
+        canvas.scatter(
+            axes, where[0], where[1], crowd, color=colour, marker=marker, label=shown, zorder=3
+        )
+    axes.use_sticky_edges = False
+    axes.margins(0.015)
+    canvas.legend(axes, evidence.fitted.response)

@@ -1,0 +1,93 @@
+"""A model's tables as HTML, for the notebook and the page. No Matplotlib is needed here."""
+
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from leastwise.assess.selection import SelectionReport
+from leastwise.model.document import statistics
+from leastwise.model.fitted import Fitted
+from leastwise.render.selection import leaders
+from leastwise.render.summary import coefficient_rows, description, fit_lines
+from leastwise.render.text import harmless, number
+
+LOSS_NAMES = {"rmse": "RMSE", "log_loss": "log loss"}
+_MOST_TABLES = 12
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
+
+
+def notebook_html(fitted: Fitted) -> str:
+    return render("notebook.html", notes=fitted.notes, **model_context(fitted))
+
+
+def model_context(fitted: Fitted) -> dict[str, Any]:
+    found, outputs = statistics(fitted), fitted.outputs[:_MOST_TABLES]
+    tables = [
+        {
+            "output": output if len(fitted.outputs) > 1 else "",
+            "rows": coefficient_rows(fitted, k),
+            # A classifier's figures are for all its classes, and follow the last.
+            "lines": list(fit_lines(found[min(k, len(found) - 1)]))
+            if not fitted.distribution.classifies or k == len(outputs) - 1
+            else [],
+        }
+        for k, output in enumerate(outputs)
+    ]
+    return {
+        "formula": shortened(fitted.formula, 400),
+        "description": list(description(fitted)),
+        "tables": tables,
+        "more_outputs": len(fitted.outputs) - len(outputs),
+        "search": fitted.selection and _search(fitted.selection),
+    }
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + " …"
+
+
+def verdict(selection: SelectionReport) -> str:
+    diagnosis = selection.diagnosis
+    return f"{diagnosis.verdict.replace('-', ' ').capitalize()}. {diagnosis.advice}"
+
+
+def _search(selection: SelectionReport) -> dict[str, Any]:
+    rows, shown = [["candidate", "validation", "±", "training", "ridge", "df"]], leaders(selection)
+    for c in shown:
+        name = shortened(c.formula.partition(" ~ ")[2], 200) + " (chosen)" * (c == selection.best)
+        losses = number(c.cv_loss), number(c.cv_se, 2), number(c.train_loss)
+        rows.append([name, *losses, number(c.ridge), number(c.effective_df, 3)])
+    count, loss = len(selection.candidates), LOSS_NAMES[selection.loss]
+    errors = {
+        "Nested, allowing for the search": selection.nested_loss if count > 1 else None,
+        "On the test rows": selection.test_loss,
+    }
+    lead = f"The best of {count:,} candidates" if count > 1 else "One candidate"
+    return {
+        "heading": f"{lead}, by {loss} on {selection.validation}.",
+        "rows": rows,
+        "chosen": shown.index(selection.best) + 1,
+        "errors": [f"{name}: {loss} {number(v)}." for name, v in errors.items() if v is not None],
+        "verdict": verdict(selection),
+    }
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("leastwise.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+
+
+def _visible(value: object) -> object:
+    """Control characters in users' text are spelled out. Markup, a subclass, is our own."""
+    return "\n".join(map(harmless, value.split("\n"))) if type(value) is str else value
