@@ -16,7 +16,7 @@ from leastwise.search.menu import sized
 from leastwise.search.outcome import Trial
 
 # Shares of the mean loss: a tenth is 5% of an RMSE.
-_CLEAR_GAIN, _WIDE_GAP = 0.1, 0.2
+_CLEAR_GAIN, _WIDE_GAP = 0.1, 0.15
 _MOST_CROSSED = 10
 
 
@@ -100,8 +100,8 @@ def diagnose(
         return Diagnosis(
             "high-variance",
             f"The model follows the noise of its own rows: its error there is "
-            f"{percent(1 - winner.train / winner.loss)} below that on new ones. Collect more {unit}, "
-            "use fewer terms, or use a larger ridge penalty.",
+            f"{percent(1 - winner.train / winner.loss)} below that on new ones. "
+            f"Collect more {unit}, use fewer terms, or use a larger ridge penalty.",
         )
     richer = (
         "no richer model could be tried"

@@ -22,8 +22,8 @@ from leastwise.summary.gram import Gram
 # Penalties, as shares of the rows' weight.
 _STRENGTHS = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 _FIRST_STRENGTH = 2
-# In units of n·log(error). Among many columns some look useful by chance, so one must earn this.
-_ENTRY_PRICE, _STEP_PRICE = 3.0, 0.5
+# In units of n·log(error): what a term's first bend, and each further step in size, must earn.
+_BEND_PRICE, _STEP_PRICE = 1.5, 0.5
 _MOST_SWEEPS = 5
 
 Choice = tuple[int, ...]
@@ -130,7 +130,9 @@ class _Descent:
         if (choice, strength) not in self._costs:
             chosen = (options[j] for options, j in zip(self._blocks, choice, strict=True))
             error = self._error(np.array(sorted(self._base.union(*chosen)), np.intp), strength)
-            price = sum(_ENTRY_PRICE + _STEP_PRICE * (j - 1) for j in choice if j)
+            # The more columns there are, the more useful the luckiest of them looks.
+            entry = 1 + 2 * math.log(len(choice))
+            price = sum(entry + _BEND_PRICE * (j > 1) + _STEP_PRICE * (j - 1) for j in choice if j)
             self._costs[choice, strength] = self._n_rows * math.log(error) + price
         return self._costs[choice, strength]
 

@@ -16,7 +16,7 @@ from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.search.outcome import Outcome
 from leastwise.search.plan import Plan, Split
 from leastwise.search.pool import Pool
-from leastwise.search.squares import Factors
+from leastwise.search.squares import REPORTED, Factors
 from leastwise.solve.direct import solve_direct
 from leastwise.solve.families import Family
 from leastwise.solve.newton import Newton, Objective
@@ -36,7 +36,7 @@ class LikelihoodScorer:
         self, plan: Plan, pool: Pool, family: Family, settings: Settings, splits: Sequence[Split]
     ) -> None:
         self._plan, self._pool, self._family, self._settings = plan, pool, family, settings
-        self._factors = Factors(plan, pool, splits)
+        self._factors = Factors(plan, pool, splits, REPORTED)
         if self._factors.rough:
             self._factors.take_care()
         self._solved: dict[tuple[Formula, tuple[int, ...], int, float], tuple[Matrix, float]] = {}
@@ -121,7 +121,7 @@ class LikelihoodScorer:
 def pooled_losses(plan: Plan, design: Design, family: Family, coef: Matrix, masks: Mask) -> Matrix:
     """By side, split and strength: the sum of the losses. `masks` is by split, side and cell."""
     step = partial(_losses, Encoder(design), family, coef, masks)
-    dataset = plan.rows(masks.any(axis=(0, 1)))
+    dataset = plan.rows(np.logical_or.reduce(masks, axis=(0, 1)))
     sums: Matrix = dataset.summarise(step, chunk_rows(design.width), "Validating").parts[0]
     return sums
 

@@ -103,8 +103,8 @@ class Planner:
         count = available if k == "loo" else min(DEFAULT_FOLDS, available) if k is None else int(k)
         if not 2 <= count <= available:
             raise DataError(
-                f"{max(count, 2)} folds need as many {what}, but there {'is' if available == 1 else 'are'} "
-                f"only {available}.\nUse fewer folds, or more data."
+                f"{max(count, 2)} folds need as many {what}, and the table has {available}.\n"
+                "Use fewer folds, or more data."
             )
         limits.FOLDS.check(count, f"Leaving out each of {count:,} {what}")
         return count

@@ -55,6 +55,6 @@ class Pool:
 
     @cached_property
     def output_weights(self) -> tuple[np.ndarray, float]:
-        """Σ weight·(the solver's squared errors) is the mean over outputs, in units of the second."""
+        """Weights that pool the solver's squared errors over outputs, and their root's unit."""
         scales = np.array([y.scale for y in self.design.output_variables])
         return (scales.min() / scales) ** 2 / len(scales), 1 / float(scales.min())

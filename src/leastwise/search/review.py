@@ -18,13 +18,14 @@ from leastwise.search.assign import TIERS
 from leastwise.search.diagnosis import Challenge, rivals
 from leastwise.search.outcome import Trial, choose, trials
 from leastwise.search.search import Arena, Searched
+from leastwise.search.squares import ROUGH
 from leastwise.solve.families import Family
 from leastwise.solve.penalty import Ridge
 from leastwise.summary.dataset import chunk_rows
 
 # Enough to see a difference of a few percent between two models.
 _CHALLENGE_ROWS, _ROWS_PER_COLUMN = 5_000, 50
-_MOST_COEFFICIENTS = 400
+_MOST_COEFFICIENTS = 120
 
 
 def learning_curve(arena: Arena, best: Trial) -> list[tuple[int, Trial]]:
@@ -32,7 +33,7 @@ def learning_curve(arena: Arena, best: Trial) -> list[tuple[int, Trial]]:
     outer, strength = arena.plan.outer, np.array([best.strength])
     steps = [[replace(split, tiers=tiers) for split in outer] for tiers in range(1, TIERS + 1)]
     pool = arena.pool([best.formula])
-    scorer = arena.scorer(pool, [split for splits in steps for split in splits])
+    scorer = arena.scorer(pool, [split for splits in steps for split in splits], ROUGH)
     points: dict[int, Trial] = {}
     for splits in steps:
         rows = scorer.training_rows(splits)
@@ -48,11 +49,11 @@ def learning_curve(arena: Arena, best: Trial) -> list[tuple[int, Trial]]:
 def challenge(
     arena: Arena, searched: Searched, best: Trial, inputs: Sequence[Node]
 ) -> Challenge | None:
-    """The best of some richer models, each with a little ridge. A sample of a large table will do."""
+    """The best of some richer models, each with a little ridge. Of a large table, on a sample."""
     study, plan, n_rows = arena.study, arena.plan, arena.study.dataset.tally.used
     classifies = study.family(searched.pool.design).classifies
     n_scores = len(searched.pool.design.output_names) - 1 if classifies else 1
-    room = _MOST_COEFFICIENTS // n_scores
+    room = max(_MOST_COEFFICIENTS // n_scores, 4 * len(inputs) if len(inputs) <= 50 else 0)
     entrants = rivals(best.formula, inputs, arena.profile, n_rows, room)
     sizes = arena.pool([rival.formula for rival in entrants])
     own = searched.pool.size(best.formula)
@@ -66,9 +67,9 @@ def challenge(
     outer = plan.splits if len(plan.outer) == 1 else plan.outer
     splits = [replace(split, tiers=tiers, held_tiers=tiers) for split in outer]
     scorer = arena.scorer(
-        pool, splits, msgspec.structs.replace(study.settings, ridge=Ridge(), firth=False)
+        pool, splits, ROUGH, msgspec.structs.replace(study.settings, ridge=Ridge(), firth=False)
     )
-    exponents = (-5, -3.5, -2) if classifies else (-12, -7, -5, -4, -3, -2, -1)
+    exponents = (-5, -3) if classifies else (-9, -7, -5, -4, -3, -2, -1)
     strengths = arena.profile.weight * share * 10.0 ** np.array(exponents)
     tried = [
         t
@@ -77,7 +78,7 @@ def challenge(
     ]
     richer = choose(tried, "best", 0)
     if study.settings.firth or study.settings.ridge != Ridge(study.settings.ridge.strength):
-        scorer = arena.scorer(arena.pool([best.formula]), splits)
+        scorer = arena.scorer(arena.pool([best.formula]), splits, ROUGH)
     strength = np.array([best.strength * share])
     (winner,) = trials(best.formula, strength, scorer.outcome(best.formula, strength, splits))
     if richer is None or winner.failed:
@@ -91,7 +92,9 @@ def held_out_scores(arena: Arena, searched: Searched, best: Trial) -> dict[str, 
     coef = searched.scorer.coefficients(best.formula, np.array([best.strength]), plan.splits)[:, 0]
     masks = np.array([plan.sides(split)[1] for split in plan.splits])
     step = partial(_held_out, Encoder(design), arena.study.family(design), coef, masks)
-    totals = plan.rows(masks.any(axis=0)).summarise(step, chunk_rows(design.width), "Scoring")
+    totals = plan.rows(np.logical_or.reduce(masks)).summarise(
+        step, chunk_rows(design.width), "Scoring"
+    )
     return totals.scores(design.output_names)
 
 

@@ -21,7 +21,7 @@ from leastwise.search.menu import menu
 from leastwise.search.outcome import Scorer, Trial, choose, failed_trials, trials
 from leastwise.search.plan import Plan, Split
 from leastwise.search.pool import Pool
-from leastwise.search.squares import SquaresScorer
+from leastwise.search.squares import REPORTED, SquaresScorer
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,12 +36,12 @@ class Arena:
         return Pool(self.study, self.profile, formulas)
 
     def scorer(
-        self, pool: Pool, splits: Sequence[Split], settings: Settings | None = None
+        self, pool: Pool, splits: Sequence[Split], digits: int, settings: Settings | None = None
     ) -> Scorer:
         """One that can score the pool's formulas on any of these splits."""
         settings, family = settings or self.study.settings, self.study.family(pool.design)
         if family.name == "gaussian":
-            return SquaresScorer(self.plan, pool, settings.ridge, splits)
+            return SquaresScorer(self.plan, pool, settings.ridge, splits, digits)
         return LikelihoodScorer(self.plan, pool, family, settings, splits)
 
     def strengths(self) -> Vector:
@@ -78,7 +78,7 @@ def search(arena: Arena, given: Sequence[Formula], rule: str, one_by_one: bool) 
     limits.CANDIDATES.check(len(entrants[0]) * len(strengths), "The search")
     constant = Formula(given[0].outputs, (), True)
     pool = arena.pool([*(f for formulas in entrants for f in formulas), constant])
-    scorer = arena.scorer(pool, splits)
+    scorer = arena.scorer(pool, splits, REPORTED)
 
     def score(formulas: Sequence[Formula], splits: Sequence[Split], at: Vector) -> list[Trial]:
         return [
@@ -100,7 +100,7 @@ def search(arena: Arena, given: Sequence[Formula], rule: str, one_by_one: bool) 
         tried = score(entrants[0], plan.splits, strengths)
     best = choose(tried, rule, floor)
     if best is None or not searching:
-        return Searched(pool, scorer, tried, best, best and best.loss, floor)
+        return Searched(pool, scorer, tried, best, None if best is None else best.loss, floor)
     total, weight = 0.0, 0.0
     for (outer, inner), formulas in zip(nests, entrants[1:], strict=True):
         chosen = choose(score(formulas, inner, strengths), rule, floor)

@@ -145,10 +145,11 @@ def _arena(
     column = () if folds.column is None else (quote(folds.column),)
     if folds.time is not None and study.types[folds.time].is_labels:
         raise DataError(
-            f'--time needs numbers or dates, but "{folds.time}" holds text.\nCheck it with leastwise inspect.'
+            f'--time needs numbers or dates, but "{folds.time}" holds text.\n'
+            "Check it with leastwise inspect."
         )
     wider = Needs.of_all([needs, Needs(sampled=column) if folds.time else Needs(levels=column)])
-    classes = study.classes and study.classes.expression
+    classes = None if study.classes is None else study.classes.expression
     dataset = study.dataset
     dataset.expect_more_passes()
     size = min(262_144, 4_000_000 // (len(wider.spreads) + 1) + 32)
@@ -156,7 +157,7 @@ def _arena(
     profile, resolver = found.first, study.resolver(found.first)
     design = Formula(given[0].outputs, (), True)
     family = study.family(study.design(design, profile))
-    strata = study.classes and resolver.category(study.classes)
+    strata = None if study.classes is None else resolver.category(study.classes)
     levels = resolver.category(Categorical(column[0])) if column and not folds.time else None
     planner = Planner(folds, test, profile, levels, strata, family.name == "gaussian")
     plan = planner.plan(dataset, found.second.starts(strata))
@@ -204,7 +205,10 @@ def _search_notes(
     tried, strengths = searched.trials, sorted(arena.strengths().tolist())
     if failed := [trial for trial in tried if trial.failed]:
         names = list(dict.fromkeys(str(t.formula).partition(" ~ ")[2][:60] for t in failed))
-        message = f"Passed over {len(failed):,} of {len(tried):,} candidates ({listing(names, 4)}): {_why_failed(arena, searched, failed[0])}."
+        message = (
+            f"Passed over {len(failed):,} of {len(tried):,} candidates ({listing(names, 4)}): "
+            f"{_why_failed(arena, searched, failed[0])}."
+        )
         yield Note("candidate-failed", message)
     ends = [text for formula in written for text in edges(formula, best.formula)]
     if (

@@ -23,8 +23,8 @@ from leastwise.summary.gram import Gram, square_root
 
 # Past this many operations QR is slow enough for the Gram matrix to be worth trying.
 _QR_BUDGET = 2e9
-# The Gram matrix keeps about 16 digits less twice those of these two.
-_GRAM_CONDITION, _GRAM_CANCELLATION = 1e4, 1e4
+# The digits that a reported loss must have, and those that a plotted or compared one needs.
+REPORTED, ROUGH = 8, 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,12 +40,13 @@ class Sides:
 class Factors:
     """A pool's factor for either side of each split that is named here."""
 
-    def __init__(self, plan: Plan, pool: Pool, splits: Sequence[Split]) -> None:
+    def __init__(self, plan: Plan, pool: Pool, splits: Sequence[Split], digits: int) -> None:
         check_narrow(pool.design)
         self._plan, self._pool, self._splits = plan, pool, splits
         self._stacked: dict[tuple[Split, ...], Sides] = {}
         share = plan.assigner.tier_ends[max(max(s.tiers, s.held_tiers) for s in splits) - 1]
-        self.rough = plan.whole.tally.used * share * pool.design.width**2 > _QR_BUDGET
+        operations = plan.whole.tally.used * share * pool.design.width**2
+        self.rough = digits <= ROUGH or operations > _QR_BUDGET
         self._summaries: Summaries[Gram] | Summaries[Factor]
         if self.rough:
             self._summaries = Summaries(plan, pool.design, splits, Gram.of)
@@ -61,13 +62,9 @@ class Factors:
         if key not in self._stacked:
             stacked, counts = np.zeros((2, len(splits), design.width, design.width)), []
             for k, split in enumerate(splits):
-                pair = self._summaries.of(split)
+                pair: Sequence[Gram | Factor] = self._summaries.of(split)
                 for side, summary in enumerate(pair):
-                    r = (
-                        triangle(square_root(summary.products))
-                        if isinstance(summary, Gram)
-                        else summary.r
-                    )
+                    r = _root(summary.products) if isinstance(summary, Gram) else summary.r
                     stacked[side, k, : len(r)] = r
                 counts.append(pair[0].n_rows)
             noise = column_noise(design, np.linalg.norm(stacked[0], axis=1).max(axis=0))
@@ -83,10 +80,23 @@ class Factors:
         )
 
 
+def _root(products: Matrix) -> Matrix:
+    """Triangular. A pool's columns depend on each other, so Cholesky needs a nudge."""
+    nudge = 1e-14 * products.diagonal() + 1e-300
+    try:
+        return np.linalg.cholesky(products + np.diag(nudge)).T
+    except np.linalg.LinAlgError:
+        return triangle(square_root(products))
+
+
 class SquaresScorer:
-    def __init__(self, plan: Plan, pool: Pool, ridge: Ridge, splits: Sequence[Split]) -> None:
+    def __init__(
+        self, plan: Plan, pool: Pool, ridge: Ridge, splits: Sequence[Split], digits: int
+    ) -> None:
         self._pool, self._ridge = pool, ridge
-        self._factors = Factors(plan, pool, splits)
+        self._factors = Factors(plan, pool, splits, digits)
+        # A Gram matrix squares whatever magnifies its rounding.
+        self._most_magnified = 10.0 ** (16 - digits)
 
     def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Outcome:
         pool, path = self._pool, self.path(formula, strengths, splits)
@@ -97,7 +107,8 @@ class SquaresScorer:
         )
         if self._factors.rough:
             totals = np.square(sides.train[:, :, y]).sum(axis=1)[:, None]
-            if path.condition > _GRAM_CONDITION or (totals > _GRAM_CANCELLATION**2 * train).any():
+            most = self._most_magnified
+            if path.condition**2 > most or (100 * totals > most * train).any():
                 self._factors.take_care()
                 return self.outcome(formula, strengths, splits)
         weights = pool.output_weights[0]

@@ -84,7 +84,8 @@ def leak_notes(dataset: Dataset, pool: Pool) -> Iterator[Note]:
     if names := [design.names[j] for j in np.argsort(-shares) if shares[j] >= _RESTATES]:
         message = (
             f"{listing(names)} all but restate{'s' * (len(names) == 1)} the target (R² "
-            f"{shares.max():.3f} alone). Leave out any column that will not be known when you predict."
+            f"{shares.max():.3f} alone). Leave out any column that will not be known when "
+            "you predict."
         )
         yield Note("target-leak", message, tuple(names))
 

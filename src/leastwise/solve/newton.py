@@ -24,7 +24,8 @@ class Arrival:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Newton:
-    """Stops when a step moves the scores by less than `tolerance`, as a root mean square.
+    """Stops when a step moves the scores by less than `tolerance`: as a root mean square, and
+    relative to their size where they are large.
 
     The loss would be a poor guide: it also stops changing where classes are separated, while
     the scores of those rows go on growing.
@@ -43,7 +44,8 @@ class Newton:
             step = _solve(hessian, point.downhill)
             if step is None:
                 break
-            move = float(np.linalg.norm(self.ruler @ step))
+            size = max(float(np.linalg.norm(self.ruler @ point.coef)) / 3, 1)
+            move = float(np.linalg.norm(self.ruler @ step)) / size
             stalled = last_move / 2 < move < 1e3 * self.tolerance
             if point.hessian is not None and (move < self.tolerance or stalled):
                 return Arrival(point.coef + step, point, iteration, True)

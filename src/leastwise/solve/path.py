@@ -16,7 +16,7 @@ class RidgePath:
     basis: Matrix
     inverses: Matrix
     effective_df: Matrix  # by strength
-    condition: float  # the worst, over what the smallest strength leaves
+    condition: float  # the worst, with unit columns and the penalty
 
 
 def ridge_path(factors: Matrix, unit_free: Mask, noise: Vector, strengths: Vector) -> RidgePath:
@@ -45,10 +45,12 @@ def ridge_path(factors: Matrix, unit_free: Mask, noise: Vector, strengths: Vecto
     pulls = values[:, :, None] * (left.swapaxes(1, 2) @ y)
     coef = basis[:, None, :, 1:] @ (inverses[..., None] * pulls[:, None])
     coef[:, :, 0] += means[:, None, p + 1 :]
+    whole = np.hypot(norms, factors[:, 0, 1 : p + 1])
+    lengths = np.square(whole[:, :, None] * directions).sum(axis=1)
     return RidgePath(
         coef,
         basis,
         np.concatenate([np.ones((n_tables, len(strengths), 1)), inverses], axis=2),
         1 + (squares * inverses).sum(axis=2),
-        float(np.sqrt((squares[:, :, :1] * inverses).max(initial=1))),
+        float(np.sqrt((lengths[:, None] * inverses).max(initial=1))),
     )
