@@ -1,0 +1,101 @@
+"""Least squares in memory, with standard errors. The data is simulated."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import polars_ds as pds
+from measure import against, agree, race, seconds, table
+from sklearn.linear_model import LinearRegression
+from threadpoolctl import threadpool_limits
+
+import leastwise as lw
+
+
+def simulate(n_rows, n_columns):
+    rng = np.random.default_rng(0)
+    X = rng.normal(3, 2, (n_rows, n_columns))
+    return X, 1 + X @ rng.normal(size=n_columns) + rng.normal(size=n_rows)
+
+
+def bare_product(X, rows):
+    """XᵀX and nothing else, on all cores, `rows` at a time."""
+
+    def share(part):
+        return sum(part[i : i + rows].T @ part[i : i + rows] for i in range(0, len(part), rows))
+
+    with threadpool_limits(1), ThreadPoolExecutor() as pool:
+        sum(pool.map(share, np.array_split(X, os.cpu_count())))
+
+
+def ours(model):
+    return model.coef, model.std_errors
+
+
+def with_polars_ds(frame):
+    report = pds.lin_reg_report(*frame.columns[:-1], target="y", add_bias=True)
+    found = frame.select(report.alias("report")).unnest("report")
+    return np.roll(found["beta"], 1), np.roll(found["std_err"], 1)
+
+
+def with_scikit_learn(X, y):
+    model = LinearRegression().fit(X, y)
+    return [[model.intercept_, *model.coef_]]
+
+
+def large(n_rows, n_columns):
+    X, y = simulate(n_rows, n_columns)
+    frame = pl.DataFrame(X).with_columns(y=y)
+    by_columns, single = np.asfortranarray(X), X.astype(np.float32)
+    times, answers = race(
+        {
+            "leastwise": lambda: ours(lw.fit_arrays(X, y)),
+            "column-major": lambda: ours(lw.fit_arrays(by_columns, y)),
+            "float32": lambda: ours(lw.fit_arrays(single, y)),
+            "Polars frame": lambda: ours(lw.fit(frame, "y ~ .")),
+            "whole": lambda: bare_product(X, n_rows),
+            "in cache": lambda: bare_product(X, 4_096),
+            "polars-ds": lambda: with_polars_ds(frame),
+            "scikit-learn": lambda: with_scikit_learn(X, y),
+        },
+        rounds=9,
+    )
+    agree(answers, 6)
+    floor = min(times.pop("whole"), times.pop("in cache"))
+    layouts = {name: times.pop(name) for name in ("column-major", "float32", "Polars frame")}
+    ratios = ", ".join(f"{name} {taken / floor:.2f}" for name, taken in layouts.items())
+    floors = f"{times['leastwise'] / floor:.2f} of {seconds(floor)}; {ratios}"
+    return f"{n_rows:,} × {n_columns}", seconds(times["leastwise"]), floors, against(times)
+
+
+def small():
+    X, y = simulate(100, 5)
+    times, answers = race(
+        {
+            "leastwise": lambda: [ours(lw.fit_arrays(X, y)) for _ in range(200)][0],
+            "scikit-learn": lambda: [with_scikit_learn(X, y) for _ in range(200)][0],
+        }
+    )
+    agree(answers, 10)
+    times = {name: taken / 200 for name, taken in times.items()}
+    return "100 × 5", seconds(times["leastwise"]), "", against(times)
+
+
+def predictions():
+    X, y = simulate(2_000_000, 20)
+    model, peer = lw.fit_arrays(X, y), LinearRegression().fit(X, y)
+    times, answers = race(
+        {
+            "leastwise": lambda: [model.predict(X)["prediction"]],
+            "scikit-learn": lambda: [peer.predict(X)],
+        },
+        rounds=9,
+    )
+    agree(answers, 10)
+    return "predict, 2,000,000 × 20", seconds(times["leastwise"]), "", against(times)
+
+
+def run():
+    cases = (lambda: large(2_000_000, 20), lambda: large(500_000, 100), small, predictions)
+    table(["Arrays", "leastwise", "Times a bare XᵀX", "Peers"], (case() for case in cases))

@@ -1,0 +1,97 @@
+"""How often the verdict is right and how often ridge intervals cover, on simulated truths."""
+
+import numpy as np
+from measure import table
+
+import leastwise as lw
+
+SEEDS = range(200)
+
+
+def curve(n_rows, truth, noise):
+    def draw(rng):
+        x = rng.random(n_rows)
+        return {"x": x, "y": truth(x) + rng.normal(0, noise, n_rows)}
+
+    return draw
+
+
+def plane(n_rows, n_columns, extra=0.0, classes=False):
+    def draw(rng):
+        X = rng.normal(size=(n_columns, n_rows))
+        y = X[0] + extra * X[0] * X[1] + rng.logistic(size=n_rows)
+        return {f"x{j}": x for j, x in enumerate(X)} | {"y": y > 0 if classes else y}
+
+    return draw
+
+
+def sine(x):
+    return np.sin(2 * np.pi * x)
+
+
+VERDICTS = {
+    "a line through a sine, 50 rows": (curve(50, sine, 0.3), "y ~ x", "high-bias"),
+    "a line through a sine, 1,000 rows": (curve(1_000, sine, 0.3), "y ~ x", "high-bias"),
+    "a missed interaction, 500 rows": (plane(500, 3, 1.5), "y ~ .", "high-bias"),
+    "the same, two classes": (plane(500, 3, 2.5, True), "y ~ .", "high-bias"),
+    "degree 9 on 16 rows": (curve(16, sine, 0.3), "y ~ poly(x, 9)", "high-variance"),
+    "25 columns on 60 rows": (plane(60, 25), "y ~ .", "high-variance"),
+    "20 columns on 100 rows, two classes": (plane(100, 20, 0, True), "y ~ .", "high-variance"),
+    "a true line, 30 rows": (curve(30, lambda x: x, 0.3), "y ~ x", "balanced"),
+    "a true line under heavy noise, 1,000 rows": (
+        curve(1_000, lambda x: x, 3),
+        "y ~ x",
+        "balanced",
+    ),
+    "degrees 1 to 12 on a sine, 200 rows": (
+        curve(200, sine, 0.3),
+        "y ~ poly(x, 1..12)",
+        "balanced",
+    ),
+    "a true logistic model, 500 rows": (plane(500, 3, 0, True), "y ~ .", "balanced"),
+}
+
+
+def share_right(draw, formula, verdict):
+    found = []
+    for seed in SEEDS:
+        try:
+            found.append(lw.select(draw(np.random.default_rng(seed)), formula).diagnosis.verdict)
+        except lw.FitError:
+            found.append("separated")
+    return f"{found.count(verdict) / len(found):.0%}"
+
+
+def coefficient_coverage(truth_of):
+    hits = []
+    for seed in SEEDS:
+        rng = np.random.default_rng(seed)
+        X, truth = rng.normal(size=(40, 10)), truth_of(rng)
+        found = lw.fit_arrays(X, X @ truth + rng.normal(size=40), ridge=11).coefficients[1:]
+        hits.append((found["lower"].to_numpy() < truth) & (truth < found["upper"].to_numpy()))
+    return np.mean(hits, axis=0)
+
+
+def band_coverage(interval):
+    hits = []
+    for seed in SEEDS:
+        rng, draw = np.random.default_rng(seed), curve(100, sine, 0.3)
+        model, new = lw.select(draw(rng), "y ~ spline(x, 15)", ridge="auto").model, draw(rng)
+        band = model.predict(new, interval=interval)
+        target = new["y"] if interval == "prediction" else sine(new["x"])
+        hits.append((band["lower"].to_numpy() < target) & (target < band["upper"].to_numpy()))
+    return np.mean(hits)
+
+
+def run():
+    rows = ((name, case[2], share_right(*case)) for name, case in VERDICTS.items())
+    table(["Truth", "Right verdict", "Given"], rows)
+    shares = {
+        "coefficients of the size that the penalty expects": coefficient_coverage(
+            lambda rng: rng.normal(0, 0.3, 10)
+        ).mean(),
+        "one coefficient 7 times that size": coefficient_coverage(lambda _: np.eye(10)[0] * 2.1)[0],
+        "a spline's confidence band, λ by validation": band_coverage("confidence"),
+        "its prediction band": band_coverage("prediction"),
+    }
+    table(["95% intervals under ridge", "Coverage"], ((k, f"{v:.1%}") for k, v in shares.items()))
