@@ -1,5 +1,6 @@
 """The table behind `fit_arrays`: a matrix of predictors, with responses and weights beside it."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from leastwise.runners.runner import Runner
 from leastwise.runners.store import InMemory
 
 PART_CELLS = 2_000_000
+_LONG_ROW = 5_000
 _NUMBER = ColumnType("number")
 
 
@@ -41,35 +43,45 @@ class Beside:
 class Arrays(Source):
     """Its blocks hold views of the matrix, so nothing is copied."""
 
-    def __init__(self, matrix: Matrix, names: Sequence[str], beside: Mapping[str, Beside]) -> None:
+    def __init__(self, matrix: Any, names: Sequence[str], beside: Mapping[str, Beside]) -> None:
         for name, column in beside.items():
-            if len(column) != len(matrix):
+            if len(column) != matrix.shape[0]:
                 raise DataError(
-                    f"X has {len(matrix):,} rows, but {name} has {len(column):,}.\n"
+                    f"X has {matrix.shape[0]:,} rows, but {name} has {len(column):,}.\n"
                     "Give one value for each row."
                 )
         self.name = "the arrays"
         self.columns = (*names, *beside)
         self._matrix = matrix
-        self._slots = {name: index for index, name in enumerate(names)}
+        self._slots = dict(zip(names, range(len(names)), strict=True))
         self._beside = beside
+        self.sparse_entries: float | None = None
+        if not isinstance(matrix, np.ndarray):
+            self.sparse_entries = max(matrix.nnz / max(matrix.shape[0], 1), 1)
 
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         n_rows, width = self._matrix.shape
-        # Enough parts to keep every core busy to the end, whatever their number.
-        size = request.block_rows or max(min(PART_CELLS // (width + 1), n_rows // 48), 8_192)
+        size = request.block_rows or self._part_rows()
         # The engine takes the matrix whole only if it wants all its columns first, in order.
         whole = tuple(request.wanted)[:width] == tuple(self._slots) and width > 0
         starts = enumerate(range(0, max(n_rows, 1), size))
         parts = [InMemory(self._block(i, slice(start, start + size), whole)) for i, start in starts]
-        types = {
-            name: self._beside[name].type if name in self._beside else _NUMBER
-            for name in request.wanted
-        }
+        types = dict.fromkeys(request.wanted, _NUMBER)
+        types |= {name: column.type for name, column in self._beside.items() if name in types}
         return Scan(types, parts)
 
+    def _part_rows(self) -> int:
+        n_rows, width = self._matrix.shape
+        if self.sparse_entries is not None:
+            # Each part costs a few sweeps over all the columns, so its entries must outweigh them.
+            return int(max(PART_CELLS // 2, 10 * width) / self.sparse_entries) + 1
+        if width > _LONG_ROW:
+            return max(2 * PART_CELLS // width, 16)
+        # Enough parts to keep every core busy to the end, whatever their number.
+        return int(max(min(PART_CELLS // (width + 1), n_rows // 48), 8_192))
+
     def _block(self, index: int, run: slice, whole: bool) -> Block:
-        matrix, numbers, labels = self._matrix[run], {}, {}
+        matrix, numbers, labels = _view(self._matrix, run), {}, {}
         for name, column in self._beside.items():
             if isinstance(column.values, Labels):
                 labels[name] = Labels(column.values.codes[run], column.values.levels)
@@ -77,17 +89,23 @@ class Arrays(Source):
                 numbers[name] = column.values[run]
         columns = _Columns(matrix, self._slots, numbers)
         origin = _RowNumbers(run.start)
-        return Block(index, len(matrix), origin, columns, labels, None, matrix if whole else None)
+        return Block(
+            index, matrix.shape[0], origin, columns, labels, None, matrix if whole else None
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Columns(Mapping[str, Vector]):
-    matrix: Matrix
+    matrix: Any
     slots: Mapping[str, int]
     beside: Mapping[str, Vector]
 
     def __getitem__(self, name: str) -> Any:
-        return self.beside[name] if name in self.beside else self.matrix[:, self.slots[name]]
+        if name in self.beside:
+            return self.beside[name]
+        if isinstance(self.matrix, np.ndarray):
+            return self.matrix[:, self.slots[name]]
+        return self.matrix[:, [self.slots[name]]].toarray()[:, 0]
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self.slots, *self.beside])
@@ -102,6 +120,40 @@ class _RowNumbers:
 
     def locate(self, row: int) -> str:
         return f"the arrays, row index {self.start + row:,}"
+
+
+def _view(matrix: Any, run: slice) -> Any:
+    if isinstance(matrix, np.ndarray):
+        return matrix[run]
+    starts = matrix.indptr[run.start : run.stop + 1]
+    # SciPy copies a slice that it can tell is a small part of a larger array.
+    values, columns = (
+        np.asarray(memoryview(whole[starts[0] : starts[-1]]))
+        for whole in (matrix.data, matrix.indices)
+    )
+    shape = (len(starts) - 1, matrix.shape[1])
+    return type(matrix)((values, columns, starts - starts[0]), shape=shape)
+
+
+def is_scipy_sparse(values: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(values))
+
+
+def as_sparse_rows(values: Any, name: str) -> Any:
+    """Compressed rows of floats with no entry twice; without a copy if it is that already."""
+    from scipy.sparse import csr_array
+
+    if values.ndim != 2 or values.dtype.kind not in "biuf":
+        raise DataError(
+            f"{name} has the shape {values.shape} and the type {values.dtype}.\n"
+            "Give rows by columns of real numbers."
+        )
+    matrix = csr_array(values, dtype=float)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def as_numbers(values: Any, name: str) -> Matrix:

@@ -32,7 +32,7 @@ class Cells:
 
     def spell(self, row: int) -> str:
         if self.text is not None and self.text.codes[row] >= 0:
-            return self.text.levels[self.text.codes[row]]
+            return self.text.levels[int(self.text.codes[row])]
         return "" if self.values is None else self.spell_value(self.values[row])
 
     def spell_value(self, value: Any) -> str:
@@ -67,7 +67,8 @@ def from_texts(texts: Sequence[str]) -> Cells:
 def recode(codes: NDArray[Any], levels: Sequence[str | None]) -> Labels:
     """Labels in which equal levels are one, and the level None is missing."""
     distinct = tuple(level for level in dict.fromkeys(levels) if level is not None)
-    position = {None: -1, **dict(zip(distinct, range(len(distinct)), strict=True))}
+    position: dict[str | None, int] = dict(zip(distinct, range(len(distinct)), strict=True))
+    position[None] = -1
     # The last entry serves the code -1.
     new_codes = np.array([*map(position.__getitem__, levels), -1], np.int32)
     return Labels(new_codes[codes], distinct)

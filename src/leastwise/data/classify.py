@@ -89,7 +89,7 @@ def _shapes(texts: list[str]) -> tuple[list[str], list[str]]:
     # One long string is translated many times faster than its parts.
     joined = "\0".join(texts)
     if joined.count("\0") >= len(texts):
-        texts = [text.replace("\0", "\ufffd") for text in texts]
+        texts = [text.strip("\0").replace("\0", "\ufffd") for text in texts]
         joined = "\0".join(texts)
     if not joined.isascii():
         joined = joined.translate(_TO_ASCII)

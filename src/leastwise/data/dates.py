@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.cells import DAY
-from leastwise.data.form import Form, FormKind, Group
+from leastwise.data.form import SHORT_YEAR, Form, FormKind, Group
 from leastwise.numeric import Indices, Mask, Vector
 
 # The --date-format that stands for each order of fields.
@@ -75,14 +75,15 @@ class DateShape:
         digits = points.reshape(len(texts), -1)
         clock = self._clock(digits)
         if not self._text("year"):
-            yield from _by_validity("time", members, {"": clock})
+            yield from _by_validity(Form("time"), members, {"": clock})
             return
         values = {way: self._midnight(digits, way) + clock for way in self.ways or ("",)}
+        sign = SHORT_YEAR if len(self._text("year")) == 2 else ""
         # Midnight alone says nothing: spreadsheets and frames add it to every date.
         kinds: dict[FormKind, Mask] = {"date": clock == 0, "datetime": clock != 0}
         for kind, chosen in kinds.items():
             subset = {way: seconds[chosen] for way, seconds in values.items()}
-            yield from _by_validity(kind, members[chosen], subset)
+            yield from _by_validity(Form(kind, sign=sign), members[chosen], subset)
 
     def _text(self, name: str) -> str:
         return (self.match[name] or "") if name in self.match.re.groupindex else ""
@@ -138,7 +139,7 @@ def date_shape(shape: str) -> DateShape | None:
     return None
 
 
-def _by_validity(kind: FormKind, members: Indices, values: dict[str, Vector]) -> Iterator[Group]:
+def _by_validity(base: Form, members: Indices, values: dict[str, Vector]) -> Iterator[Group]:
     """The members by the ways in which they are valid. What is valid in none is a word."""
     validity = np.zeros(len(members), np.int64)
     for bit, seconds in enumerate(values.values()):
@@ -148,7 +149,7 @@ def _by_validity(kind: FormKind, members: Indices, values: dict[str, Vector]) ->
         valid = {
             way: v[chosen] for bit, (way, v) in enumerate(values.items()) if pattern >> bit & 1
         }
-        form = Form(kind, frozenset(valid) - {""}) if valid else Form("word")
+        form = base._replace(ways=frozenset(valid) - {""}) if valid else Form("word")
         yield Group(form, members[chosen], valid)
 
 

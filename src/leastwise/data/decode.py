@@ -79,7 +79,11 @@ class Reading:
                 refused[group.members] = True
                 continue
             self._confirm(group.form)
-            by_level[group.members] = group.values[self.way.name if group.form.ways else ""]
+            values = group.values.get(self.way.name if group.form.ways else "")
+            if values is None:
+                refused[group.members] = True
+            else:
+                by_level[group.members] = values
         self._refuse(refused[text.codes], cells, origin)
         if self.type.kind == "number":
             for _, levels in self.rules.markers.matches(by_level):
@@ -112,8 +116,9 @@ class Reading:
         cell = Sighting(1, cells.spell(row).strip(), origin, row)
         family = family_of(self.type.kind)
         why = "its other cells are" if isinstance(self.want, str) else "the model was fitted to"
+        mark = " with a decimal comma" if self.way.name == "," else ""
         raise DataError(
-            f"{cell.describe(self.column)}, but {why} {PLURAL[family]}.\n"
+            f"{cell.describe(self.column)}, but {why} {PLURAL[family]}{mark}.\n"
             + remedy_for(cell.text, family)
         )
 
@@ -136,7 +141,7 @@ class Reading:
             codes[present] = len(levels) + position
             levels += map(cells.spell_value, distinct)
         assert codes is not None
-        tidy = (unicodedata.normalize("NFC", level.strip()) for level in levels)
+        tidy = (unicodedata.normalize("NFC", level.strip("\0").strip()) for level in levels)
         is_missing = self.rules.markers.always
         return recode(codes, [None if is_missing(level) else level for level in tidy])
 

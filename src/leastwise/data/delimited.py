@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from leastwise.data.classify import Rules
 from leastwise.data.encoding import STRAY_BYTES, as_utf8
 from leastwise.data.files import File
+from leastwise.data.footer import find_footer
 from leastwise.data.layout import Grid, Layout, NoHeaderError, is_blank
 from leastwise.data.missing import Markers
 from leastwise.data.options import BLANKS, ReadOptions
@@ -116,7 +117,8 @@ class Delimited(Table):
                 return end
             if length := last_row_end(self._file.read(start, end - start), self._dialect.sep):
                 return start + length
-            LINE_BYTES.check(reach, TextPiece(self._dialect, start, end).place(0))
+            if reach > LINE_BYTES.most:  # asked first, as finding the line takes a pass
+                LINE_BYTES.check(reach, TextPiece(self._dialect, start, end).place(0))
             reach *= 2
         return self._end
 
@@ -166,11 +168,11 @@ class Delimited(Table):
             if sep not in (BLANKS, ",") or sep in head.strip().partition("\n")[0].strip():
                 raise
             single = split(ONE_COLUMN)
-            if sep == "," and not single[1].has_numbers:
+            if sep == "," and not single[1].numeric:
                 raise
             return single
         _, grid, layout, _ = result
-        if sep == BLANKS and (not grid.has_numbers or len(layout.header) == 1):
+        if sep == BLANKS and (not grid.numeric or len(layout.header) == 1):
             return split(ONE_COLUMN)
         return result
 
@@ -191,20 +193,21 @@ class Delimited(Table):
                 f"{self.name} has {counted(width, 'column')}, but --names gives {len(header):,}.\n"
                 "Give one name for each column. If the file is split wrongly, add --sep."
             )
-        labels = {row[0] for row in body}
-        if len(header) == width - 1 and first_line[:1] == b'"' and len(labels) == len(body):
-            if sep != ",":
-                message = "The header is one name short, so the first column is taken as row names."
-                return ["", *header], width, [Note("read-as", message)]
+        # R's write.table quotes the row names, and gives their column no name.
+        quoted_ids = first_line[:1] == b'"' and len({row[0] for row in body}) == len(body)
+        if len(header) == width - 1 and quoted_ids and sep != ",":
+            message = "The header is one name short, so the first column is taken as row names."
+            return ["", *header], width, [Note("read-as", message)]
         return header, len(header), []
 
-    def _find_end(self, grid: Grid, sep: str, size: int) -> tuple[int, tuple[Note, ...]]:
+    def _find_end(self, grid: Grid, sep: str, size: int) -> tuple[int, list[Note]]:
         start = max(self._start, size - 2**16)
         tail = self._file.read(start, size - start)
         if grid.width == 1:
-            return start + len(tail.rstrip(b" \t\r\n\x1a")), ()
+            return start + len(tail.rstrip(b" \t\r\n\x1a")), []
         tail = tail.rstrip(b"\x1a")  # DOS ended files with Ctrl-Z
-        lines = tail.splitlines(keepends=True)[start > self._start :]
+        every = tail.splitlines(keepends=True)
+        lines = every[start > self._start :]
         # Seen from the end, lines are rows only up to one that closes a quote.
         closing = [i for i, line in enumerate(lines) if line.count(b'"') % 2]
         lines = lines[closing[-1] + 1 :] if closing else lines
@@ -212,5 +215,7 @@ class Delimited(Table):
             next(records(line.decode("utf-8", STRAY_BYTES), sep, strict=False), (0, []))[1]
             for line in lines[-_HEAD_LINES:]
         ]
-        count, notes = grid.footer(rows)
+        count, notes = find_footer(
+            grid, rows, whole=start == self._start and len(rows) == len(every)
+        )
         return start + len(tail) - sum(map(len, lines[len(lines) - count :])), notes

@@ -51,6 +51,10 @@ class Evidence:
             self.written or later.written,
         )
 
+    def ways_only(self) -> "Evidence":
+        """Its witnesses to a decimal mark, counting for nothing."""
+        return Evidence({f: replace(s, count=0) for f, s in self.sightings.items() if f.ways})
+
     @property
     def present(self) -> dict[Form, Sighting]:
         return {form: seen for form, seen in self.sightings.items() if not form.is_missing}
@@ -64,7 +68,7 @@ def gather(cells: Cells, rules: Rules, origin: Origin) -> Evidence:
     if cells.values is not None:
         empty = np.isnan(cells.values)
         for form, rows in value_forms(cells, rules.markers):
-            found.append((form, np.count_nonzero(rows), int(rows.argmax())))
+            found.append((form, int(np.count_nonzero(rows)), int(rows.argmax())))
             numbers += [cells.values[rows]] if form.kind == "number" else []
     if cells.text is not None:
         empty = empty & (cells.text.codes < 0)
@@ -78,15 +82,15 @@ def gather(cells: Cells, rules: Rules, origin: Origin) -> Evidence:
         form_of_row = form_of_level[cells.text.codes]
         for form, index in forms.items():
             if (rows := form_of_row == index).any():
-                found.append((form, np.count_nonzero(rows), int(rows.argmax())))
+                found.append((form, int(np.count_nonzero(rows)), int(rows.argmax())))
     if np.any(empty):
-        found.append((EMPTY, np.count_nonzero(empty), int(np.argmax(empty))))
+        found.append((EMPTY, int(np.count_nonzero(empty)), int(np.argmax(empty))))
 
     finite = np.concatenate([np.empty(0), *numbers])
     finite = finite[np.isfinite(finite)]
     evidence = Evidence({}, bool((finite != np.floor(finite)).any()), is_long(finite), written)
     for form, count, row in sorted(found, key=lambda entry: entry[2]):
-        sighting = Sighting(int(count), cells.spell(row)[:200].strip(), origin, row)
+        sighting = Sighting(count, cells.spell(row)[:200].strip(), origin, row)
         evidence = evidence.merge(Evidence({form: sighting}))
     return evidence
 

@@ -12,14 +12,16 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from leastwise.data.cells import LONG_INTEGER, Cells, plain_spelling
-from leastwise.data.classify import Rules
+from leastwise.data.cells import Cells, plain_spelling
+from leastwise.data.classify import Rules, forms_of
 from leastwise.data.files import File
+from leastwise.data.footer import find_footer
+from leastwise.data.form import proven_marks
 from leastwise.data.layout import Grid, Layout
 from leastwise.data.missing import Markers
 from leastwise.data.options import ReadOptions
 from leastwise.data.polars_cells import labels_of
-from leastwise.data.table import SAMPLE_ROWS, Ask, Piece, Rows, Table, name_columns, spans
+from leastwise.data.table import SAMPLE_ROWS, Ask, Custom, Piece, Rows, Table, name_columns, spans
 from leastwise.errors import DataError
 from leastwise.limits import SHEET_CELLS, WORKBOOK_BYTES
 from leastwise.notes import Note, counted, listing
@@ -51,18 +53,11 @@ class SheetPiece:
 
     def _cells(self, name: str) -> Cells:
         text, number = self.texts[name], self.numbers[name]
-        # fastexcel gives a number for a truth value too, and for text such as 007.
-        is_text = text.str.contains(r"^(true|false|[-+]?0[0-9]|\+)|[a-zA-Z]")
-        is_id = (number.abs() >= LONG_INTEGER) & (text.str.len_bytes() < 25)
-        is_number = (number.is_not_null() & ~is_text & ~is_id).fill_null(False)
-        values = np.where(is_number.to_numpy(), number.to_numpy(), np.nan)
-        return Cells(values, labels_of(text.set(is_number, None)))
+        return Cells(number.to_numpy(), labels_of(text.set(number.is_not_null(), None)))
 
     def _written(self, name: str) -> pl.Series:
-        cells = self._cells(name)
-        assert cells.values is not None
-        pairs = zip(cells.values.tolist(), self.texts[name], strict=True)
-        written = [plain_spelling(value) if value == value else text for value, text in pairs]
+        pairs = zip(self.numbers[name], self.texts[name], strict=True)
+        written = [text if value is None else plain_spelling(value) for value, text in pairs]
         return pl.Series(written, dtype=pl.String)
 
 
@@ -72,7 +67,7 @@ class Sheet(Table):
         with _workbook_errors(file.name):
             book = fastexcel.read_excel(file.read(0, file.size))
             sheet, texts = _choose_sheet(book, options.sheet, file.name)
-            numbers = _load(book, sheet, "float")
+            numbers = _true_numbers(book, sheet, texts)
         others = [f'"{name}"' for name in book.sheet_names if name != sheet]
         self.name = f'{file.name}, sheet "{sheet}"' if others else file.name
         skip = options.skip or 0
@@ -89,17 +84,17 @@ class Sheet(Table):
         grid = Grid(head, range(start + 1, end + 1), "row", rules)
         layout = grid.layout(self.name, options.names, options.skip is not None)
         first = start + layout.first_row
-        n_footer, footer = grid.footer(
-            texts[max(first, end - _EDGE_ROWS) : end].fill_null("").rows()
-        )
+        tail = texts[max(first, end - _EDGE_ROWS) : end].fill_null("").rows()
+        n_footer, footer = find_footer(grid, tail, whole=end - first <= _EDGE_ROWS)
         body = filled[first - skip : end - n_footer - skip, used]
-        self._positions, name_notes = self._name(layout, body.any(axis=0).tolist())
+        self._positions, name_notes = self._name(layout, list(np.any(body, axis=0)))
         is_row = body.any(axis=1) | (len(self._positions) == 1)
         self._rows = first + np.flatnonzero(is_row)
         self._texts, self._numbers = texts[self._rows], numbers[self._rows]
 
         self.columns = tuple(self._positions)
         self.notes = (*layout.notes, *name_notes, *footer)
+        self.custom = Custom(self._decimal_marks(rules))
         at = layout.header_row
         header = "none" if at is None else f"row {start + at + 1:,}"
         self.facts = {"format": "workbook", "sheet": sheet, "header": header}
@@ -122,6 +117,12 @@ class Sheet(Table):
             )
         return name_columns(zip(positions, layout.header, strict=True))
 
+    def _decimal_marks(self, rules: Rules) -> frozenset[str]:
+        """Only numbers stored as text show how the sheet's author writes them."""
+        pairs = zip(self._texts[:_EDGE_ROWS], self._numbers[:_EDGE_ROWS], strict=True)
+        cells = [cell for text, number in pairs for cell in text.filter(number.is_null()) if cell]
+        return proven_marks(forms_of(cells, rules))
+
     def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
         return self._piece(columns, slice(0, SAMPLE_ROWS)), len(self._rows) <= SAMPLE_ROWS
 
@@ -140,6 +141,19 @@ class Sheet(Table):
 def _load(book: fastexcel.ExcelReader, sheet: str, dtype: Any) -> pl.DataFrame:
     # With skip_rows=0, rows keep the numbers that they have on the screen.
     return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+
+
+def _true_numbers(book: fastexcel.ExcelReader, sheet: str, texts: pl.DataFrame) -> pl.DataFrame:
+    """The cells that are stored as numbers.
+
+    Asked for floats, fastexcel also converts truth values, and text such as 007 or 1.720.
+    Asked for truth values, it converts numbers but no text.
+    """
+    loads = zip(_load(book, sheet, "float"), _load(book, sheet, "boolean"), texts, strict=True)
+    return pl.DataFrame(
+        number.set(truth.is_null() | text.is_in(["true", "false"]).fill_null(False), None)
+        for number, truth, text in loads
+    )
 
 
 def _choose_sheet(

@@ -1,6 +1,6 @@
 """What a cell looks like, which is all that decides a column's type."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -19,12 +19,15 @@ FormKind = Literal[
 ]
 
 
+SHORT_YEAR = "yy"
+
+
 class Form(NamedTuple):
     kind: FormKind
     # The conventions under which the cell is valid, if its value depends on one: the decimal
     # mark ("." or ",") of a number, the order of a date's fields ("dmy", "mdy", "ymd", "hms").
     ways: frozenset[str] = frozenset()
-    # The marker of a missing cell, or the mark in a number with two readings.
+    # The marker of a missing cell, the mark in a number with two readings, or SHORT_YEAR.
     sign: str = ""
     unit: str = ""
     # Whether a minus is written as accountants do: (12) or 12-.
@@ -48,3 +51,8 @@ class Group:
     members: Indices
     # By way, or under "" where the form has none. Dates and times are in seconds.
     values: Mapping[str, Vector]
+
+
+def proven_marks(forms: Iterable[Form]) -> frozenset[str]:
+    """The decimal marks of the numbers that can be read in only one way."""
+    return frozenset(min(f.ways) for f in forms if f.kind == "number" and len(f.ways) == 1)

@@ -68,11 +68,11 @@ def inspect_table(source: Source, runner: Runner) -> Inspection:
         if name not in tallies and profile.missing[name]:
             missing = {"": profile.missing[name]}
         low, high = profile.ranges.get(name, (math.inf, -math.inf))
-        ends = (_shown(low, kind), _shown(high, kind)) if low <= high else (None, None)
+        least, most = (_shown(low, kind), _shown(high, kind)) if low <= high else (None, None)
         counts = profile.levels.get(name)
         levels = None if counts is None else dict(sorted(counts.items(), key=_commonest_first))
         problem = problems.get(name) or profile.infinite.get(name)
-        columns.append(ColumnFacts(name, kind, missing, *ends, levels, problem))
+        columns.append(ColumnFacts(name, kind, missing, least, most, levels, problem))
     return Inspection(source.name, files, profile.n_rows, tuple(columns), scan.notes)
 
 
@@ -90,7 +90,7 @@ def _scan_what_can_be(
         try:
             tallies, complete = source.sample(questions)
             if not complete:
-                tallies = source.survey(questions, tallies, runner, None)
+                tallies = source.survey(questions, tallies, runner, exact=True)
             break
         except UnusableColumnError as error:
             name = source.resolve(error.column)

@@ -135,9 +135,11 @@ class Tables(Source):
         questions: Mapping[str, Question],
         sample: Tallies,
         runner: Runner,
-        block_rows: int | None,
+        block_rows: int | None = None,
+        *,
+        exact: bool = False,
     ) -> Tallies:
-        """Tallies of all the rows."""
+        """Tallies of all the rows. Unless `exact`, a cell "NaN" may be counted as empty."""
         if not questions:
             return {}
         looks, owners = [], []
@@ -146,7 +148,9 @@ class Tables(Source):
             for name, question in questions.items():
                 own = self._own(index, name)
                 rules[own] = question.rules
-                asks[own] = Ask(_safe_mark(question, sample[name][index], table.custom))
+                first = sample[name][index]
+                clean = not exact and _is_clean(first)
+                asks[own] = Ask(_safe_mark(question, first, table.custom), clean)
             pieces = table.pieces(self._needed(index, list(questions)), block_rows)
             looks += [_Look(piece, asks, rules) for piece in pieces]
             owners += [index] * len(pieces)
@@ -154,7 +158,11 @@ class Tables(Source):
         for index, found in zip(owners, runner.map(_Look.run, looks, "types"), strict=True):
             for name, evidence in zip(questions, found, strict=True):
                 tallies[name][index] = tallies[name][index].merge(evidence)
-        return tallies
+        # Parsed ahead, "1,0" no longer shows its mark.
+        return {
+            name: [e.merge(first.ways_only()) for e, first in zip(found, sample[name], strict=True)]
+            for name, found in tallies.items()
+        }
 
     def cut(
         self, request: Request, verdicts: Mapping[str, Verdict], tallies: Tallies, guessed: set[str]
@@ -166,14 +174,13 @@ class Tables(Source):
             for name, want in request.wanted.items():
                 verdict, forms = verdicts[name], frozenset(tallies[name][index].sightings)
                 way, is_number = verdict.ways[index], verdict.type.kind == "number"
-                clean = all(f == EMPTY or (f.kind == "number" and not f.unit) for f in forms)
                 readings[self._own(index, name)] = Reading(
                     name,
                     want,
                     verdict.type,
                     way,
                     self.question(name, want).rules,
-                    Ask(way.name, clean) if is_number else Ask(),
+                    Ask(way.name, _is_clean(tallies[name][index])) if is_number else Ask(),
                     forms if name in guessed else None,
                 )
             keep = {self._own(index, name): name for name in request.keep}
@@ -235,6 +242,10 @@ def _guess(question: Question, sample: Sequence[Evidence]) -> Verdict | None:
         if question.want == "category" and "word" in families:
             return verdict
     return None
+
+
+def _is_clean(evidence: Evidence) -> bool:
+    return all(f == EMPTY or (f.kind == "number" and not f.unit) for f in evidence.sightings)
 
 
 def _safe_mark(question: Question, sample: Evidence, custom: Custom) -> str | None:

@@ -1,4 +1,4 @@
-"""Where the table is among the rows of a file or a sheet: titles, header, units and footers."""
+"""Where the data starts among the rows of a file or a sheet: below titles, a header and units."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from leastwise.data.classify import Rules, forms_of
 from leastwise.data.evidence import quoted
-from leastwise.data.form import Form
+from leastwise.data.form import Form, proven_marks
 from leastwise.data.numerals import UNIT
 from leastwise.errors import DataError
 from leastwise.notes import Note, counted
@@ -16,9 +16,6 @@ from leastwise.notes import Note, counted
 Row = Sequence[str]
 
 _UNITS = re.compile(rf"[(\[].*[)\]]|(?i:units?|count|{UNIT})|\S{{1,6}}/\S{{1,6}}")
-_TOTAL = re.compile(
-    r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totale|totaal|somme|suma|average|mean|合計|合计):?"
-)
 _NEARLY_A_NUMBER = re.compile(r"[<>≤≥~]=? ?[-+]?[.,]?\d")
 _BODY_ROWS = 30
 
@@ -49,7 +46,7 @@ class Grid:
 
     def __init__(self, rows: Sequence[Row], numbers: Sequence[int], word: str, rules: Rules):
         self.rows = [[cell.strip() for cell in row] for row in rows]
-        self._numbers, self._word, self._rules = numbers, word, rules
+        self._numbers, self._word, self.rules = numbers, word, rules
         self._filled = [i for i, row in enumerate(self.rows) if any(row) and not is_comment(row)]
         # The lower half is surely below any titles.
         lower = self._filled[len(self._filled) // 2 :]
@@ -60,17 +57,12 @@ class Grid:
         forms = forms_of([cell for row in body for cell in row], rules)
         self._columns = [forms[column :: self.width] for column in range(self.width)]
         self._n_used = sum(any(row[column] for row in body) for column in range(self.width))
-        self._numeric = [c for c, column in enumerate(self._columns) if _mostly_values(column)]
-
-    @property
-    def has_numbers(self) -> bool:
-        return bool(self._numeric)
+        self.numeric = [c for c, column in enumerate(self._columns) if _mostly_values(column)]
 
     @property
     def decimal_marks(self) -> frozenset[str]:
         """The marks that some cell of a numeric column proves."""
-        forms = {form for column in self._numeric for form in self._columns[column]}
-        return frozenset(min(f.ways) for f in forms if f.kind == "number" and len(f.ways) == 1)
+        return proven_marks(form for column in self.numeric for form in self._columns[column])
 
     def layout(self, name: str, names: Sequence[str] | None, exact: bool) -> Layout:
         """With `exact`, the table starts at the first row that is not blank."""
@@ -89,35 +81,15 @@ class Grid:
             notes, first = (*notes, Note("read-as", message)), first + 1
         return Layout(header, at, first, self.width, notes)
 
-    def footer(self, last_rows: Sequence[Row]) -> tuple[int, tuple[Note, ...]]:
-        """How many of the last rows are not data: blank ones, remarks and totals."""
-        rows = [[cell.strip() for cell in row] for row in last_rows]
-        end, notes = len(rows), []
-        while end and self.width > 1:
-            row = rows[end - 1]
-            if self._is_total(row):
-                message = (
-                    f"The row {quoted(_first_cell(row))} at the end is left out as a summary of "
-                    "the others. If it is data, give it another label."
-                )
-                notes.append(Note("total-row", message))
-            elif self._is_remark(row, rows[: end - 1]):
-                message = f"The remark {quoted(_first_cell(row))} below the table is skipped."
-                notes.append(Note("read-as", message))
-            elif any(row):
-                break
-            end -= 1
-        return len(rows) - end, tuple(reversed(notes))
-
     def _find_header(self, name: str) -> int:
         rows = self._filled[self._after_key_value_lines() :]
-        if not self._numeric:
+        if not self.numeric:
             return next((i for i in rows if self._is_full(self.rows[i])), rows[0])
         data = next((i for i in rows if self._is_data(self.rows[i])), None)
         above = [i for i in rows if data is None or i < data]
         full = [i for i in above if self._is_full(self.rows[i])]
         if wordy := [i for i in full if self._is_wordy(self.rows[i])]:
-            if self._n_used <= 2:  # a line such as "Site,Oslo" is as wide as the header
+            if self._n_used <= 2 and self._starts_with_settings(wordy):
                 wordy = [i for i in wordy[:0:-1] if not self._is_units(self.rows[i])] + wordy[:1]
             return max(wordy, key=lambda i: (self.rows[i][0][:1] != "#", _distinct(self.rows[i])))
         if full or data is None:
@@ -138,30 +110,35 @@ class Grid:
             f"--names {example}. If these are the names, add --skip {self._numbers[data] - 1}."
         )
 
+    def _starts_with_settings(self, wordy: list[int]) -> bool:
+        """Whether the first of these rows is like "Site,Oslo", though as wide as the header."""
+        apart = wordy[-1] - wordy[0] > 1
+        return apart or len(self.numeric) > 1 or self.rows[wordy[0]][0].endswith(":")
+
     def _after_key_value_lines(self) -> int:
         """In a narrow table "Run,5" may pass for data. A gap and then a header show it is not."""
-        for count, i in enumerate(self._filled[: min(20, len(self._filled) // 2)]):
+        for count, i in enumerate(self._filled[:20]):
             row = self.rows[i]
             if count and not any(self.rows[i - 1]) and self._is_full(row) and self._is_wordy(row):
-                return count
-            if sum(map(bool, row)) > 2:
+                return 0 if row in self.rows[:i] or i == self._filled[-1] else count
+            if sum(map(bool, row)) > 2 or not row[0][:1].isalpha():
                 break
         return 0
 
     def _first_without_header(self) -> int:
         for i in self._filled:
             row = self.rows[i]
-            if self._numeric:
+            if self.numeric:
                 title = len(row) != self.width or sum(map(bool, row)) == 1 < self._n_used - 1
-                forms = self._numeric_forms(row)
+                forms = self._forms(row)
                 if any(map(_is_value, forms)) or not (title or self._is_wordy(row)):
                     return i
             elif len(row) == self.width:
                 return i
         return self._filled[0]
 
-    def _numeric_forms(self, row: Row) -> list[Form]:
-        return forms_of([row[c] for c in self._numeric if c < len(row)], self._rules)
+    def _forms(self, row: Row) -> list[Form]:
+        return forms_of([row[c] for c in self.numeric if c < len(row)], self.rules)
 
     def _is_full(self, row: Row) -> bool:
         return 2 * sum(map(bool, row)) > self._n_used
@@ -169,50 +146,27 @@ class Grid:
     def _is_data(self, row: Row) -> bool:
         if len(row) != self.width or not self._is_full(row):
             return False
-        forms = self._numeric_forms(row)
+        forms = self._forms(row)
         return any(map(_is_value, forms)) and all(f.family != "word" for f in forms)
 
     def _is_wordy(self, row: Row) -> bool:
         """Whether a row has words, and only words, where the others have numbers."""
-        kinds = {form.kind for form in self._numeric_forms(row) if not form.is_missing}
+        kinds = {form.kind for form in self._forms(row) if not form.is_missing}
         return kinds == {"word"} and not any(map(_NEARLY_A_NUMBER.match, row))
 
     def _is_units(self, row: Row) -> bool:
         if not self._is_wordy(row):
             return False
-        cells = [row[c] for c in self._numeric if c < len(row) and row[c] not in ("", "-")]
+        cells = [row[c] for c in self.numeric if c < len(row) and row[c] not in ("", "-")]
         return 2 * sum(_UNITS.fullmatch(cell) is not None for cell in cells) >= len(cells)
 
     def _is_series(self, row: Row) -> bool:
         """Whether numbers are names: years, wavelengths, or a frame's 0, 1, 2."""
         numbers = [int(cell) for cell in row if re.fullmatch("[0-9]{1,9}", cell)]
         steps = {later - earlier for earlier, later in pairwise(numbers)}
-        if len(numbers) < sum(bool(row[c]) for c in self._numeric) or len(steps) != 1:
+        if len(numbers) < sum(bool(row[c]) for c in self.numeric) or len(steps) != 1:
             return False
         return min(steps) > 0 and (1900 <= numbers[0] <= 2100 or len(numbers) >= 5)
-
-    def _is_total(self, row: Row) -> bool:
-        label = _first_cell(row)
-        if not _TOTAL.fullmatch(label) or not self._numeric:
-            return False
-        column = row.index(label)
-        return sum(other[column : column + 1] == [label] for other in self.rows[1:-1]) == sum(
-            other == row for other in self.rows[1:-1]
-        )
-
-    def _is_remark(self, row: Row, above: Sequence[Row]) -> bool:
-        if is_comment(row) and len(row) < self.width:
-            return True
-        text = _first_cell(row)
-        if sum(map(bool, row)) != 1 or not re.search(r"[^\W\d]{3}", text):
-            return False
-        if forms_of([text], self._rules)[0].kind != "word":
-            return False
-        before = next((other for other in reversed(above) if sum(map(bool, other)) != 1), None)
-        if before is not None and not any(before):
-            return True  # set off by a blank row
-        sentence = len(text.split()) > 2 or ": " in text
-        return sentence and (len(row) == 1 or row.index(text) in self._numeric or ": " in text)
 
     def _uncommented(self, row: Row) -> Row:
         if not is_comment(row) and not (row[:1] == ["#"] and len(row) == self.width + 1):
@@ -247,7 +201,3 @@ def _mostly_values(column: Sequence[Form]) -> bool:
 
 def _distinct(row: Row) -> int:
     return len(set(row) - {""})
-
-
-def _first_cell(row: Row) -> str:
-    return next(filter(None, row), "")

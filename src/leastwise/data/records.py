@@ -10,7 +10,7 @@ from leastwise.limits import LINE_BYTES
 
 ONE_COLUMN = "\x1f"  # as a separator: a character that tables do not hold
 
-_SEPARATORS = ["\t", ";", ",", "|", BLANKS]  # by preference, where several would do
+_SIGNS = "\t;|,"
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]++|"")*+"')
 _ALIGNED_NUMBERS = re.compile(r"\d\.? {2,}[-+.]?\d")
 
@@ -41,22 +41,26 @@ def records(text: str, sep: str, *, strict: bool = True) -> Iterator[tuple[int, 
 
 
 def sniff_separator(text: str) -> str:
+    """One call of the standard sniffer, on rows that titles and quoted text do not distort."""
+    unquoted = _QUOTED.sub("q", text).replace('"', "").replace("'", "")
+    lines = [
+        re.sub(r"\s+" if _ALIGNED_NUMBERS.search(line) else " +", " ", line.strip(" "))
+        for line in re.split(r"[\r\n]+", unquoted)[:400]
+        if line.strip() and not line.startswith("# ")
+    ]
+    sizes = [(sum(map(line.count, _SIGNS)) or line.count(" ") / 2**30) for line in lines]
+    median = sorted(sizes)[len(sizes) // 2] if sizes else 0
+    typical = [line for line, size in zip(lines, sizes, strict=True) if size == median]
+
+    # Where the rows allow two signs (1,5;2,5), the separator is the one that the header has too.
+    upwards = lines[len(lines) // 2 :: -1]
+    reach = {
+        sign: next((i for i, line in enumerate(upwards) if sign not in line), 400)
+        for sign in _SIGNS
+    }
     sniffer = csv.Sniffer()
-    sniffer.preferred = _SEPARATORS
+    sniffer.preferred = [*sorted(_SIGNS, key=lambda sign: -reach[sign]), BLANKS]
     try:
-        return sniffer.sniff(_typical_lines(text), "".join(_SEPARATORS)).delimiter
+        return sniffer.sniff("\n".join(typical[-5:]), _SIGNS + BLANKS).delimiter
     except csv.Error:
         return ONE_COLUMN
-
-
-def _typical_lines(text: str) -> str:
-    """Rows of the table for the sniffer, which titles, comments and quoted text mislead."""
-    lines = re.split(r"[\r\n]+", _QUOTED.sub("q", text).replace('"', "").replace("'", ""))
-    lines = [line.strip(" ") for line in lines if line.strip() and not line.startswith("# ")]
-    lines = [
-        re.sub(r"\s+" if _ALIGNED_NUMBERS.search(line) else " +", " ", line[: 2**20])
-        for line in lines[:400]
-    ]
-    lines.sort(key=lambda line: sum(map(line.count, "\t;,|")) or line.count(" ") / 2**20)
-    middle = lines[len(lines) * 2 // 5 : len(lines) * 7 // 10 + 1]
-    return "\n".join(middle[:: len(middle) // 10 or 1])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from leastwise.data.evidence import Evidence, quoted
+from leastwise.data.form import SHORT_YEAR
 from leastwise.data.settle import Verdict
 from leastwise.notes import Note
 
@@ -50,5 +51,7 @@ def _remarks(verdict: Verdict, evidence: Evidence, from_text: bool) -> Iterator[
         elif form.ways:
             orders = " or ".join(sorted({_ORDERS[w.name] for w in verdict.ways if w.name}))
             remarks["order"] = f"{cell} is read as {orders}"
+        if form.sign == SHORT_YEAR and kind in ("date", "datetime"):
+            remarks["century"] = "two-digit years are read as 1969 to 2068"
         yield from (remark for topic, remark in remarks.items() if topic not in said)
         said.update(remarks)

@@ -120,19 +120,21 @@ class Question:
                 "Write all of its cells in one unit, or treat it as categories with factor()."
             )
         unit = next(iter(first), "")
-        if self.trained and unit and unit != self.trained.unit:
-            if self.trained.unit or not is_currency(unit):
-                was = f"in {self.trained.unit}" if self.trained.unit else "with no unit"
-                raise DataError(
-                    f"{first[unit].describe(self.column)}, but the model was fitted to numbers "
-                    f"{was}.\nWrite the cells as they were then."
-                )
+        known = self.trained.unit if self.trained else unit
+        if unit and unit != known and (known or not is_currency(unit)):
+            was = f"in {known}" if known else "with no unit"
+            raise DataError(
+                f"{first[unit].describe(self.column)}, but the model was fitted to numbers "
+                f"{was}.\nWrite the cells as they were then."
+            )
         return unit or None
 
     def _way(self, family: str, own: Evidence, whole: Evidence, custom: Custom) -> Way:
         cells = {form: seen for form, seen in own.present.items() if _has_ways(form, family)}
         is_number = family == "number"
         flagged = self.options.decimal if is_number else way_of_format(self.options.date_format)
+        if common_ways(cells) == {"hms"}:
+            flagged = None  # the flag is for the dates beside these times
         for form, sighting in cells.items():
             if flagged and flagged not in form.ways:
                 flag = f'--decimal "{flagged}"' if is_number else "--date-format"

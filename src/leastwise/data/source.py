@@ -45,7 +45,7 @@ class Scan:
     costly: bool = False
 
 
-class Misfit(Exception):  # noqa: N818
+class Misfit(Exception):
     """Raised by a part whose cells contradict a type that was guessed from the first rows."""
 
 

@@ -45,7 +45,7 @@ def regular_rows(data: bytes, sep: str, width: int) -> bytes | None:
         if blank.any():
             if width == 1 or not (fits | blank).all():
                 return None
-            return text[np.repeat(~blank, ends + 1 - starts)].tobytes()
+            return bytes(text[np.repeat(~blank, ends + 1 - starts)])
     return data if fits.all() else None
 
 
@@ -97,10 +97,12 @@ def _next_is(bits: Bits) -> Bits:
 def _positions(bits: Bits) -> Indices:
     words = np.flatnonzero(bits != 0)
     found = np.flatnonzero(np.unpackbits(bits[words].view(np.uint8), bitorder="little").view(bool))
-    return words[found >> 6] * 64 + (found & 63)
+    positions: Indices = words[found >> 6] * 64 + (found & 63)
+    return positions
 
 
 def _count_per_row(bits: Bits, ends: Indices) -> NDArray[np.int64]:
     word, place = ends >> 6, (ends & 63).astype(np.uint64)
     through_word = np.cumsum(np.bitwise_count(bits), dtype=np.int64)[word]
-    return np.diff(through_word - np.bitwise_count(bits[word] >> place), prepend=0)
+    before: NDArray[np.int64] = through_word - np.bitwise_count(bits[word] >> place)
+    return np.diff(before, prepend=0)
