@@ -11,6 +11,7 @@ from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
 from leastwise.notes import _INFORMATIVE, Note, counted, listing
 from leastwise.render.text import number
+from leastwise.report.checks import TITLES
 from leastwise.report.evidence import Evidence
 from leastwise.report.tables import LOSS_NAMES, verdict
 
@@ -26,8 +27,12 @@ class Answer:
 
 def answer(evidence: Evidence) -> Answer:
     fitted = evidence.fitted
-    found = [check.note for check in evidence.checks if check.outcome == "found"]
-    doubts = [note.message for note in (*fitted.notes, *found) if casts_doubt(note, fitted)]
+    doubts = [note.message for note in fitted.notes if casts_doubt(note, fitted)]
+    # Several responses often share a fault, and the top of the page says each once.
+    for code in TITLES:
+        found = [c.message for c in evidence.checks if c.code == code and c.outcome == "found"]
+        again = f" Likewise for {counted(len(found) - 1, 'other response')}." * (len(found) > 1)
+        doubts += [message + again for message in found[:1]]
     good = _regression(evidence) if evidence.outputs else _classifier(evidence)
     return Answer(
         [*_figures(evidence), (f"{fitted.rows.used:,}", "rows fitted")],
@@ -69,7 +74,7 @@ def _accuracy(evidence: Evidence) -> tuple[dict[str, Any] | None, str]:
     if selection is not None and selection.scores:
         return selection.scores, "held-out rows"
     rows = {"training": "its training rows", "mixed": "training and test rows"}
-    scores = evidence.scores and evidence.scores.scores[0]
+    scores = evidence.scores.scores[0] if evidence.scores else None
     return scores, rows.get(evidence.standing, f"the rows of {evidence.table}")
 
 
@@ -82,12 +87,13 @@ def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
             yield number(found["roc_auc"], 3), "ROC AUC (0.5 is chance)"
         return
     loss, _ = _new_rows_loss(fitted)
+    tested = fitted.selection is not None and fitted.selection.test_loss is not None
     for entry in fitted.statistics[:2]:
         share, alone = entry["r_squared"], len(fitted.statistics) == 1
         if isinstance(share, float) and fitted.design.intercept and fitted.predictors:
             yield _percent(share), f"of {'the variation' if alone else entry['output']} explained"
         if alone and loss is not None:
-            yield number(loss, 3), "typical error on new rows"
+            yield number(loss, 3), f"typical error on {'test' if tested else 'new'} rows"
         elif alone and entry["residual_sd"] is not None:
             yield number(entry["residual_sd"], 3), "typical error" + _per_weight(fitted)
 
@@ -103,17 +109,18 @@ def _regression(evidence: Evidence) -> Iterator[str]:
             fitted.statistics[k][key] for key in ("output", "r_squared", "residual_sd")
         )
         if not fitted.predictors:
-            yield f"The model has no inputs: it predicts {number(fitted.estimates[0, k])} for {name}."
+            yield f"With no inputs, the model predicts {number(fitted.estimates[0, k])} for {name}."
         elif isinstance(share, float):
             what = "variation in" if fitted.design.intercept else "squared size (not variation) of"
-            yield f"On its training rows the model explains {_percent(share)} of the {what} {name}."
+            subject = "It" if k else "On its training rows the model"
+            yield f"{subject} explains {_percent(share)} of the {what} {name}."
         if noise is not None:
             yield f"It typically misses by {number(noise, 3)}{_per_weight(fitted)}."
         if evidence.standing == "other" and evidence.scores is not None:
             error = number(evidence.scores.scores[k]["rmse"], 3)
             yield f"On the rows of {evidence.table} its RMSE is {error}."
     if len(evidence.outputs) < len(fitted.outputs):
-        yield f"This page covers the first {len(evidence.outputs)} of {len(fitted.outputs)} responses."
+        yield f"Plots and checks cover {len(evidence.outputs)} of {len(fitted.outputs)} responses."
 
 
 def _classifier(evidence: Evidence) -> Iterator[str]:
@@ -135,7 +142,7 @@ def _classifier(evidence: Evidence) -> Iterator[str]:
     )
     hardest = min(classes, key=lambda entry: entry["recall"])
     if hardest["recall"] < 0.9:
-        yield f'It finds only {_percent(hardest["recall"])} of the rows that are "{hardest["class"]}".'
+        yield f'It finds {_percent(hardest["recall"])} of the rows that are "{hardest["class"]}".'
 
 
 def _validated(fitted: Fitted) -> Iterator[str]:
@@ -143,6 +150,10 @@ def _validated(fitted: Fitted) -> Iterator[str]:
     if fitted.selection is not None and loss is not None:
         name = LOSS_NAMES[fitted.selection.loss]
         yield f"On new rows expect the {name} to be about {number(loss, 3)}, as measured {source}."
+        # A few test rows can be lucky, so the second opinion is given too.
+        if fitted.selection.test_loss is not None:
+            validated = fitted.selection.nested_loss or fitted.selection.best.cv_loss
+            yield f"Validation gave {number(validated, 3)}."
 
 
 def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
@@ -162,7 +173,8 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
         yield f"Chance alone could explain this fit (p = {p:.2f} for all terms together)."
     elif isinstance(p, float) and fitted.selection is None:
         yield "The inputs together explain more than chance would."
-    if count:
+    # One coefficient of a basis means nothing by itself.
+    if count > (p is not None) and not any(map(fitted.design.is_unit_free, fitted.design.columns)):
         names = [fitted.design.names[first + j] for j in np.flatnonzero(clear.any(axis=1))[:6]]
         named = f": {listing(names)}" if 0 < clear.sum() < min(count, 6) else ""
         yield (

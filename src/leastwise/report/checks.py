@@ -135,7 +135,9 @@ def _spread(fitted: Fitted, spreads: dict[str, Pattern], rate: float, scope: str
         return Check("unequal-spread", "skipped", "There is no input to compare along.")
     if name is None:
         return Check("unequal-spread", "clear", "No clear change in the errors' size." + scope)
-    remedy = "Transform the response (a log often helps), or give --weights."
+    positive = all((fitted.inputs[column].low or 0) > 0 for column in fitted.responses)
+    loggable = positive and fitted.outputs == fitted.responses
+    remedy = f"To even it out, give --weights{', or fit the log of the response' * loggable}."
     if settings.se == "classical" and settings.cluster is None:
         remedy = f"Standard errors may be off too: add --se hc3. {remedy}"
     message = (
@@ -155,14 +157,14 @@ def _influence(surveyed: Survey, k: int, standing: str) -> Check:
     places = "; ".join(suspect.origin.locate(suspect.row) for suspect in suspects)
     more = f"; and {count - len(suspects):,} more" if count > len(suspects) else ""
     shift = suspects[0].shift
+    held = " (or would, if held out for the test)" * (standing == "mixed")
     message = (
-        f"{counted(count, 'row')} {'sways' if count == 1 else 'sway'} the fit"
-        f"{' (or would, if held out for the test)' if standing == 'mixed' else ''}: {places}{more}. "
-        f"Leaving out {'it' if count == 1 else 'the first'} moves an estimate by "
+        f"{counted(count, 'row')} {'sways' if count == 1 else 'sway'} the fit{held}: "
+        f"{places}{more}. Leaving {'it' if count == 1 else 'the first'} out moves an estimate by "
         f"{number(shift, 2) if shift < 100 else 'over 100'} standard errors. Check for a mistake "
         "in the data; if there is none, compare the fits with and without."
     )
-    return Check(code, "found", message.replace("Leaving out it", "Leaving it out"))
+    return Check(code, "found", message)
 
 
 def _serial(fitted: Fitted, surveyed: Survey, k: int, rate: float, curved: bool) -> Check:

@@ -29,7 +29,7 @@ _MOST_BYTES = 2_900_000
 _RESOLUTIONS = (170, 100, 50)
 _MOST_INPUTS = 100
 _SECTIONS = {
-    "model": ("curve", "surface", "boundary", "effects", "basis", "coefficients"),
+    "model": ("curve", "effects", "surface", "boundary", "basis", "coefficients"),
     "errors": ("predicted", "residuals", "qq", "order", "confusion", "roc", "calibration"),
     "search": ("size", "ridge", "learning"),
     "solver": ("cost", "contours", "bowl"),
@@ -61,14 +61,16 @@ def _words(evidence: Evidence) -> dict[str, Any]:
     notes = [note for note in fitted.notes if not casts_doubt(note, fitted)]
     if evidence.standing == "other" and evidence.scores is not None:
         notes += [*evidence.reading_notes, *evidence.scores.notes]
-    inputs = listing(fitted.predictors, 4)
-    title = f"{fitted.response} from {inputs}" if inputs else fitted.response
+    inputs, design = listing(fitted.predictors, 4), fitted.design
+    title = listing(design.output_names, 4) if design.outputs else fitted.response
+    title += f" from {inputs}" if inputs else ""
     return tables.model_context(fitted) | {
         "title": tables.shortened(f"Predicting {title}", 160),
         "answer": answer(evidence),
         "shown": _rows_shown(evidence),
         "checks": [(TITLES[check.code], check) for check in evidence.checks],
-        "source": evidence.table if evidence.standing in ("training", "mixed") else "",
+        # A table in memory has no name worth giving.
+        "source": evidence.table * (evidence.standing != "other" and evidence.table[:4] != "the "),
         "used": rows_text(fitted.rows),
         "inputs": [["column", "role", "read as", "values used"], *_input_rows(fitted)],
         "notes": list(dict.fromkeys(notes)),
@@ -95,7 +97,7 @@ def _input_rows(fitted: Fitted) -> Iterator[list[str]]:
     levels = {
         p.expression: p.levels for p in (*design.pieces, design.classes) if isinstance(p, Category)
     }
-    roles = {settings.cluster: "clusters", settings.weights: "weights"}
+    roles = {settings.cluster or "": "clusters", settings.weights or "": "weights"}
     roles |= dict.fromkeys(fitted.predictors, "input") | dict.fromkeys(fitted.responses, "response")
     names = list(dict.fromkeys([*fitted.responses, *fitted.inputs]))
     for name in names[:_MOST_INPUTS]:

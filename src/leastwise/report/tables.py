@@ -1,5 +1,6 @@
 """A model's tables as HTML, for the notebook and the page. No Matplotlib is needed here."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -78,7 +79,7 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
 
 @cache
 def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leastwise.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -86,6 +87,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_visible,
     )
+    # Every second piece is a flag, which a line must not break after its hyphens.
+    environment.filters["around_flags"] = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,20})").split
+    return environment
 
 
 def _visible(value: object) -> object:

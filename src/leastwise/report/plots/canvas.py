@@ -76,6 +76,12 @@ def plain(text: str, most: int = 44) -> str:
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
+def plain_names(names: Sequence[str], most: int) -> list[str]:
+    """Cut at the end, which reads best, if they can still be told apart."""
+    cut = [name if len(name) <= most else name[: most - 1].rstrip(" (") + "…" for name in names]
+    return [plain(name, most) for name in (cut if len(set(cut)) == len(names) else names)]
+
+
 def label(axes: Axes, x: str, y: str) -> None:
     axes.set_xlabel(plain(x, 52))
     axes.set_ylabel(plain(y, 36))
@@ -86,9 +92,8 @@ def legend(axes: Axes, title: str | None = None) -> None:
     labels = axes.get_legend_handles_labels()[1]
     if not labels:
         return
-    room = 11 * axes.get_figure(root=True).get_figwidth() / len(axes.figure.axes[:1])  # type: ignore[union-attr]
-    spec = axes.get_subplotspec()
-    room /= spec.get_gridspec().ncols if spec else 1
+    # In characters, from the inches that the axes span.
+    room = 14 * axes.bbox.width / axes.figure.dpi
     across = len(labels)
     while (
         across > 1
@@ -118,8 +123,8 @@ def legend(axes: Axes, title: str | None = None) -> None:
 def scatter(axes: Axes, x: Vector, y: Vector, crowd: int = 0, **style: Any) -> None:
     """The more points there are (`crowd`, if other calls add some), the finer each is."""
     crowd = crowd or len(x)
-    size, alpha = (22, 0.85) if crowd < 60 else (13, 0.6) if crowd < 500 else (7, 0.4)
-    usual = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": crowd > 300}
+    size, alpha = (24, 0.85) if crowd < 60 else (16, 0.65) if crowd < 500 else (9, 0.45)
+    usual: dict[str, Any] = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": crowd > 300}
     axes.scatter(x, y, **usual | ({} if "c" in style else {"color": GREY}) | style)
 
 
@@ -137,7 +142,7 @@ def name_ticks(axes: Axes, names: Sequence[str]) -> None:
         ]
         axes.set_xticks(range(len(names)), ["\n".join(map(plain, each)) for each in lines])
     else:
-        short = [plain(name, 16) for name in names]
+        short = plain_names(names, 16)
         axes.set_xticks(range(len(names)), short, rotation=45, ha="right", rotation_mode="anchor")
 
 
@@ -159,7 +164,7 @@ def mark_axis(axes: Axes, axis: Axis, *, vertical: bool = False) -> None:
         ticks = (days - epoch) * per_day
         inside = (axis.low <= ticks) & (ticks <= axis.high)
         formatter = dates.ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
-        side.set_ticks(ticks[inside], formatter.format_ticks(days[inside]))
+        side.set_ticks(ticks[inside], formatter.format_ticks(days[inside]))  # type: ignore[no-untyped-call]
         if offset := formatter.get_offset():  # type: ignore[no-untyped-call]
             side.set_label_text(f"{plain(axis.name, 30)} (to {offset})")
     elif axis.kind == "time":

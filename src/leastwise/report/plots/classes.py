@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
-from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, GREY, Panel, Plot, plain
+from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, GREY, Panel, Plot
 
 _MOST_NAMED, _MOST_COUNTED = 25, 10
 
@@ -67,7 +67,7 @@ def _draw_confusion(found: dict[str, Any], axes: Axes) -> None:
     axes.grid(False)
     if len(names) <= _MOST_NAMED:
         canvas.name_ticks(axes, names)
-        axes.set_yticks(range(len(names)), [plain(name, 16) for name in names])
+        axes.set_yticks(range(len(names)), canvas.plain_names(names, 18))
     for (i, j), count in np.ndenumerate(counts) if len(names) <= _MOST_COUNTED else ():
         text = number(int(count) if count % 1 == 0 else float(count), 3)
         colour, size = "white" if shares[i, j] > 0.55 else "#222222", 11 if len(names) < 5 else 8
@@ -82,8 +82,9 @@ def _draw_roc(found: dict[str, Any], axes: Axes) -> None:
     if len(classes) > len(COLOURS):
         classes = sorted(classes, key=lambda entry: entry["roc_auc"])[: len(COLOURS)]
     axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=1)
+    names = canvas.plain_names([entry["class"] for entry in classes], 18)
     for j, entry in enumerate(classes):
-        name = f"{plain(entry['class'], 14)} ({entry['roc_auc']:.3f})"
+        name = f"{names[j]} ({entry['roc_auc']:.3f})"
         axes.plot(*np.array(entry["roc_curve"]).T, DASHES[j], color=COLOURS[j], label=name)
     canvas.label(axes, "false positive rate", "true positive rate")
     canvas.legend(axes, "class (area under the curve)")

@@ -22,9 +22,7 @@ def coefficients(evidence: Evidence) -> Plot:
         panels.append(Panel(partial(_draw, fitted, k, terms), max(1.1 + 0.24 * len(terms), 2)))
     caption = "Each is in its own term's units, so a longer reach is not a stronger effect. "
     if fitted.uncertainty is not None:
-        caption += (
-            f"Bars are {fitted.settings.level * 100:g}% intervals; a hollow mark's includes 0. "
-        )
+        caption += f"Bars are {fitted.settings.level * 100:g}% intervals; hollow marks could be 0. "
     if len(fitted.design.names) - fitted.design.intercept > _MOST_TERMS:
         which = "largest" if fitted.uncertainty is None else "clearest"
         caption += f"These are the {_MOST_TERMS} {which} of {len(fitted.design.names):,}. "
@@ -51,8 +49,8 @@ def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
         axes.hlines(places, estimates - reach, estimates + reach, color=BLUE, linewidth=1.8)
     faces = np.where(np.abs(estimates) < reach, "white", BLUE).tolist()
     axes.scatter(estimates, places, s=28, facecolors=faces, edgecolors=BLUE, zorder=3)
-    axes.set_yticks(places, [plain(fitted.design.names[j], 24) for j in terms])
+    axes.set_yticks(places, [plain(fitted.design.names[j], 26) for j in terms])
     axes.set_ylim(len(terms) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)
     what = "log-odds of" if fitted.distribution.classifies else "coefficient for"
-    canvas.label(axes, f"{what} {fitted.outputs[k][:22]}", "")
+    axes.set_xlabel(f"{what} {canvas.plain_names(fitted.outputs, 20)[k]}")

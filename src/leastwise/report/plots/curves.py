@@ -13,7 +13,7 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
 from leastwise.report.plots import canvas
-from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, MARKERS, Panel, Plot, plain
+from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, MARKERS, Panel, Plot
 from leastwise.report.sample import Columns
 
 _MOST_PANELS, _MOST_FUNCTIONS = 12, 64
@@ -56,15 +56,19 @@ def effects(evidence: Evidence) -> Plot | None:
 
 
 def basis(evidence: Evidence) -> Plot | None:
-    design, panels = evidence.fitted.design, []
-    for axis in evidence.ranked_axes if evidence.outputs and design.width < 5_000 else ():
-        columns = [j for j, names in enumerate(_inputs_by_column(evidence)) if names == {axis.name}]
+    design = evidence.fitted.design
+    panels: list[Panel] = []
+    inputs = _inputs_by_column(evidence) if evidence.outputs and design.width < 5_000 else []
+    for axis in evidence.ranked_axes:
+        columns = [j for j, names in enumerate(inputs) if names == {axis.name}]
         if len(columns) > 1 and not axis.levels and len(panels) < 4:
             panels.append(Panel(partial(_draw_basis, evidence, axis, columns)))
     caption = (
         "Each thin line is one basis function times its coefficient; together they make the thick "
-        "one. Large lines that cancel are a sign of overfitting. Powers are of the centred input."
+        "one."
     )
+    if any(exponent > 1 for column in design.columns for _, exponent in column.powers):
+        caption += " Powers are of the centred input."
     return Plot("How the curve is built", caption, panels) if panels else None
 
 
@@ -129,14 +133,15 @@ def _draw(evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, 
             axes.fill_between(
                 x, low, high, color=BLUE, alpha=0.1, linewidth=0, label="new rows", zorder=0.6
             )
-    for j, (name, values) in enumerate(lines):
+    names = canvas.plain_names([name for name, _ in lines], 18)
+    for j, (_, values) in enumerate(lines):
         shifted = x + _dodge(j, len(lines)) if along.levels else x
-        _draw_line(axes, shifted, values, j, plain(name, 24), discrete=bool(along.levels))
+        _draw_line(axes, shifted, values, j, names[j], discrete=bool(along.levels))
     canvas.label(axes, "", _quantity(evidence, k))
     canvas.mark_axis(axes, along)
     if evidence.fitted.distribution.classifies:
         axes.set_ylim(-0.06, 1.06)
-    canvas.legend(axes, by and by.name)
+    canvas.legend(axes, by.name if by else None)
 
 
 def _quantity(evidence: Evidence, k: int) -> str:

@@ -1,6 +1,7 @@
 """Predictions over two inputs: the fitted surface, and a classifier's decision boundary."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -72,7 +73,12 @@ def _draw_surface(evidence: Evidence, across: Axis, up: Axis, k: int, axes: Axes
         else:
             actual = evidence.in_units(sample.y[points], k)
             image.set_clim(*np.quantile(actual, [0, 1]))
-            style = {"norm": image.norm, "cmap": "viridis", "edgecolors": "white", "s": 16}
+            style: dict[str, Any] = {
+                "norm": image.norm,
+                "cmap": "viridis",
+                "edgecolors": "white",
+                "s": 16,
+            }
             canvas.scatter(axes, where[0], where[1], c=actual, alpha=1, linewidths=0.4, **style)
     axes.figure.colorbar(image, ax=axes, label=plain(evidence.fitted.outputs[k], 36))
 
@@ -81,7 +87,7 @@ def _draw_boundary(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> No
     x, y, values = _plane(evidence, across, up, axes)
     names, sample = evidence.fitted.design.output_names, evidence.sample
     many = len(names) > len(COLOURS)
-    for k, name in enumerate(names):
+    for k, name in enumerate(canvas.plain_names(names, 12 if many else 24)):
         colour, marker = COLOURS[k % len(COLOURS)], MARKERS[(k + k // 8) % len(MARKERS)]
         # The lead over the best rival crosses 0 smoothly, where the winner itself would jump.
         lead = np.nan_to_num(values[k] - np.delete(values, k, axis=0).max(axis=0), nan=-1)
@@ -91,12 +97,12 @@ def _draw_boundary(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> No
                 axes.contour(x, y, lead, [0], colors="#222222", linewidths=1)
             if many:
                 row, column = np.argwhere(lead > 0).mean(axis=0).astype(int)
-                axes.text(x[column], y[row], plain(name, 12), ha="center", fontsize=8)
+                axes.text(x[column], y[row], name, ha="center", fontsize=8)
         where = [np.empty(0)] * 2
         if sample:
             points = sample.points[sample.y[sample.points, k] == 1]
             where = [sample.columns[axis.name][points] for axis in (across, up)]
-        crowd, shown = len(sample.points) if sample else 1, "" if many else plain(name, 24)
+        crowd, shown = len(sample.points) if sample else 1, "" if many else name
         canvas.scatter(
             axes, where[0], where[1], crowd, color=colour, marker=marker, label=shown, zorder=3
         )

@@ -124,6 +124,6 @@ def _draw_losses(
     least, most = np.nanmin(held), np.nanmax(held)
     if most > 8 * least > 0:
         # An exact fit's training error, or a wild candidate's, would squeeze all else flat.
-        floor = max(np.nanmin([*train, least]), least / 30)
+        floor = float(max(np.nanmin([*train, least]), least / 30))
         axes.set_ylim(floor / 1.3, min(most, 1_000 * least) * 1.5)
         canvas.log_scale(axes, vertical=True)

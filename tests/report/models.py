@@ -1,0 +1,58 @@
+"""A model of every awkward kind, on simulated rows."""
+
+import numpy as np
+
+import leastwise as lw
+
+HOSTILE = "<script>$\\bad{$ 体重"
+
+
+def table(n=120):
+    rng = np.random.default_rng(3)
+    a, b, noise = rng.normal(size=(3, n))
+    return {
+        "a": a,
+        "b": b,
+        "total": a + b,
+        "above": a + rng.uniform(0.1, 1, n),
+        "w": rng.uniform(0.5, 2, n),
+        "day": np.datetime64("2024-01-01") + np.arange(n),
+        "moment": np.datetime64("2024-01-01T00:00", "ms") + np.arange(n) * 60_000,
+        "g": rng.choice(["p", "q", "r"], n),
+        "h": rng.choice(["_$x^$", "</td><img src=x>"], n),
+        "flag": rng.random(n) < 0.5,
+        "grade": rng.integers(1, 4, n),
+        "many": np.array([f"class {j % 30}" for j in range(n)]),
+        "one": np.ones(n),
+        HOSTILE: b,
+        "y": 1 + 2 * a - b + noise,
+        "z": a * b + noise,
+        "yes": a + noise > 0,
+    }
+
+
+def fitted(formula, n=120, **options):
+    return lambda: lw.fit(table(n), formula, **options)
+
+
+def _arrays(n_rows, n_columns, **options):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(n_rows, n_columns))
+    return lambda: lw.fit_arrays(X, X[:, 0] + rng.normal(size=n_rows), **options)
+
+
+# Each with the plot that should tell most about it.
+KINDS = {
+    "no inputs": (fitted("y ~ 1"), "The data and the fit"),
+    "no inputs, classes": (fitted("g ~ 1"), "The data and the fit"),
+    "categories": (fitted("y ~ g * factor(grade)"), "The data and the fit"),
+    "dates and weights": (fitted("y ~ spline(day, 4) + flag", weights="w"), "The data and the fit"),
+    "undefined between rows": (fitted("y ~ log(above - a)"), "The fitted surface"),
+    "outputs, aliased": (fitted("y + z ~ 0 + a + b + total"), "Predicted against actual"),
+    "no errors": (fitted("y ~ poly(moment, 3)", n=4), "The data and the fit"),
+    "constant": (fitted("one ~ a"), "The data and the fit"),
+    "clusters, ridge": (fitted("yes ~ a + b + g", cluster="many", ridge=1), "Confusion"),
+    "many classes": (fitted("many ~ a + b", ridge=1), "The decision boundary"),
+    "indicators": (fitted("g ~ a", family="gaussian"), "The data and the fit"),
+    "wide arrays": (_arrays(40, 1_200, ridge=1), "Predicted against actual"),
+}

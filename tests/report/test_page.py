@@ -1,0 +1,145 @@
+"""The page and the notebook display, on simulated tables."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from report.models import HOSTILE, KINDS, table
+
+import leastwise as lw
+
+
+def words(path):
+    """The text that a reader sees."""
+    body = path.read_text("utf-8").partition("<body>")[2]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+@pytest.fixture
+def page(tmp_path):
+    return tmp_path / "page.html"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_model_has_a_page(kind, page):
+    make, lead = KINDS[kind]
+    model = make()
+    model.report(page)
+    assert re.search("<h3>(.*?)</h3>", page.read_text("utf-8"))[1] == lead
+    assert not re.search(r"\b(nan|None)\b", words(page))
+    assert html.escape(model.terms[0]) in model._repr_html_()
+
+
+def test_the_page_opens_with_the_figures_of_statsmodels(page):
+    rows = table()
+    lw.fit(rows, "y ~ a").report(page)
+    oracle = sm.OLS(rows["y"], np.vander(rows["a"], 2)).fit()
+    top = words(page).partition("What next")[0]
+    assert f"explains {oracle.rsquared:.0%} of the variation in y" in top
+    assert f"misses by {oracle.scale**0.5:.3g}" in top
+
+
+def test_the_page_says_which_rows_it_shows(page, tmp_path):
+    lw.select(table(), "y ~ a", test=0.25).report(page)
+    assert "mix the 90 training rows with the 30 held out" in words(page)
+    lw.fit(table(), "y ~ a").save(tmp_path / "model.json")
+    loaded = lw.load(tmp_path / "model.json")
+    loaded.report(page)
+    assert "No table was given" in words(page)
+    loaded.report(page, table())
+    assert "the 120 that the model was fitted to" in words(page)
+    loaded.report(page, table() | {"y": table()["y"][::-1]})
+    assert "differ from the rows" in words(page)
+
+
+def test_the_command_writes_the_page_and_tells_its_notes(command, tmp_path, page):
+    rows = table()
+    pl.DataFrame({"a": rows["a"], "y": rows["y"] + 3 * rows["a"] ** 2}).write_csv(
+        tmp_path / "t.csv"
+    )
+    done = command("fit", "t.csv", "y ~ a", "--report", page.name)
+    assert "curve along a" in done.stderr
+    assert "curve along a" in words(page).partition("The model")[0]
+    assert "leastwise fit t.csv 'y ~ a' --report page.html" in words(page)
+
+
+def test_a_failure_leaves_the_old_page(page):
+    page.write_text("old")
+    with pytest.raises(lw.DataError, match='no column "y"'):
+        lw.fit(table(), "y ~ a").report(page, {"a": [1.0]})
+    assert [path.read_text() for path in page.parent.iterdir()] == ["old"]
+
+
+def test_the_fullest_page_stays_under_three_megabytes(page):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(5_000, 4))
+    lw.fit_arrays(X, X @ rng.normal(size=(4, 7)) + rng.uniform(size=(5_000, 7))).report(page)
+    assert page.stat().st_size < 3_000_000
+    assert "cover 6 of 7 responses" in words(page)
+
+
+def test_the_notebook_shows_the_leaderboard_and_escapes_names():
+    found = lw.select(table(), f"y ~ poly(`{HOSTILE}`, 1..3) + h")
+    shown = found._repr_html_()
+    assert "(chosen)" in shown
+    assert found.diagnosis.advice in html.unescape(shown)
+    assert "<script" not in shown
+    assert "<img" not in shown
+
+
+PROBE = """<!DOCTYPE html><body><script>
+const found = {};
+for (const width of [320, 1200]) {
+  const frame = Object.assign(document.createElement("iframe"), {src: "page.html", width});
+  frame.onload = () => {
+    const page = frame.contentDocument;
+    found[width] = {
+      overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+      images: [...page.images].map(image => [image.naturalWidth, image.currentSrc.slice(0, 5)]),
+      active: page.querySelectorAll("script, link, iframe, object, [href]").length,
+      title: page.querySelector("h1").textContent,
+      cells: [...page.querySelectorAll("th")].map(cell => cell.textContent),
+    };
+    document.title = JSON.stringify(found);
+  };
+  document.body.append(frame);
+}
+</script>"""
+
+
+def test_chromium_shows_the_page_on_a_phone_and_a_desktop(page, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None:
+        pytest.skip("chromium is not on PATH")
+    lw.select(table(), f"y ~ poly(`{HOSTILE}`, 1..3) + h").report(page, command="x" * 300)
+    (tmp_path / "probe.html").write_text(PROBE)
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    )
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    profile, probe = f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()
+    dom = subprocess.run(
+        [browser, *flags.split(), profile, probe],
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        check=True,
+    ).stdout
+    found = json.loads(html.unescape(re.search("<title>(.*)</title>", dom)[1]))
+    assert set(found) == {"320", "1200"}
+    for seen in found.values():
+        assert seen["overflow"] == seen["active"] == 0
+        assert len(seen["images"]) >= 8
+        assert all(width > 0 and scheme == "data:" for width, scheme in seen["images"])
+        assert HOSTILE in seen["title"]
+        assert "h[_$x^$]" in seen["cells"]
+    # The first plot is drawn once for each width.
+    assert found["320"]["images"][0][0] < found["1200"]["images"][0][0]
