@@ -73,8 +73,8 @@ def small():
     X, y = simulate(100, 5)
     times, answers = race(
         {
-            "leastwise": lambda: [ours(lw.fit_arrays(X, y)) for _ in range(200)][0],
-            "scikit-learn": lambda: [with_scikit_learn(X, y) for _ in range(200)][0],
+            "leastwise": lambda: [ours(lw.fit_arrays(X, y)) for _ in range(200)][-1],
+            "scikit-learn": lambda: [with_scikit_learn(X, y) for _ in range(200)][-1],
         }
     )
     agree(answers, 10)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from leastwise.notes import LeastwiseWarning as LeastwiseWarning
     from leastwise.notes import Note as Note
     from leastwise.search.folds import Folds as Folds
+    from leastwise.solve.method import GradientDescent as GradientDescent
     from leastwise.solve.penalty import Ridge as Ridge
 
 __version__ = "0.1.0"
@@ -49,6 +50,7 @@ _EXPORTS = {
         "OptionError",
     ),
     "notes": ("LeastwiseWarning", "Note"),
+    "solve.method": ("GradientDescent",),
     "solve.penalty": ("Ridge",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -22,7 +22,18 @@ class Note(msgspec.Struct, frozen=True):
 
 # Notes with any other code are also raised as warnings.
 _INFORMATIVE = frozenset(
-    {"date-unit", "penalised", "post-selection", "read-as", "uncentred-r-squared", "zero-weights"}
+    {
+        "date-unit",
+        "no-standard-errors",
+        "oscillating",
+        "penalised",
+        "rate-too-small",
+        "solver-chosen",
+        "post-selection",
+        "read-as",
+        "uncentred-r-squared",
+        "zero-weights",
+    }
 )
 
 

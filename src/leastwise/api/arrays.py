@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.arrays import Arrays, Beside, as_numbers
+from leastwise.data.arrays import Arrays, Beside, as_numbers, as_sparse_rows, is_scipy_sparse
 from leastwise.errors import DataError
 from leastwise.formula.syntax import Name
 from leastwise.formula.terms import Formula
-from leastwise.numeric import Matrix
 from leastwise.runners.runner import Runner
+from leastwise.runners.threads import Threads
 
 
 def training_arrays(
@@ -18,15 +18,7 @@ def training_arrays(
 ) -> tuple[Arrays, Formula]:
     """X's columns are x1, x2, ... unless it names them; the outputs are y, or y1, y2, ..."""
     matrix = _as_matrix(X)
-    responses = y if np.ndim(y) == 1 else np.asanyarray(y)
-    if np.ndim(responses) not in (1, 2) or np.shape(responses)[1:] == (0,):
-        raise DataError(
-            f"y has the shape {np.shape(y)}.\nGive a value for each row, or a column per output."
-        )
-    if np.ndim(responses) == 1:
-        outputs = {"y": responses}
-    else:
-        outputs = {f"y{k}": column for k, column in enumerate(responses.T, 1)}
+    outputs = _outputs(y)
     given = outputs | {name: values for name, values in others.items() if values is not None}
     for name, values in others.items():
         if values is not None and np.ndim(values) != 1:
@@ -39,28 +31,48 @@ def training_arrays(
     ) < matrix.shape[1] + len(given):
         names = [f"x{j}" for j in range(1, matrix.shape[1] + 1)]
     beside = {name: Beside.of(name, values, runner) for name, values in given.items()}
-    formula = Formula(tuple(map(Name, outputs)), tuple((Name(name),) for name in names), intercept)
+    formula = Formula(tuple(map(Name, outputs)), tuple(zip(map(Name, names))), intercept)
     return Arrays(matrix, names, beside), formula
 
 
 def is_matrix(data: Any) -> bool:
     """Whether new rows come without names for their columns."""
+    if isinstance(data, tuple) and len(data) == 2:
+        return is_matrix(data[0])
     if isinstance(data, list):
         return bool(data) and isinstance(data[0], list | tuple | int | float)
-    return isinstance(data, np.ndarray) and data.dtype.names is None
+    return is_scipy_sparse(data) or (isinstance(data, np.ndarray) and data.dtype.names is None)
 
 
 def new_arrays(X: Any, names: Sequence[str]) -> Arrays:
+    """From X, or from (X, y) for labelled rows."""
+    X, outputs = (X[0], _outputs(X[1])) if isinstance(X, tuple) else (X, {})
     matrix = _as_matrix(X)
     if matrix.shape[1] != len(names):
         raise DataError(
             f"the array has the shape {np.shape(X)}, but the model takes {len(names):,} columns.\n"
             "Give a row for each prediction, or a table with named columns."
         )
-    return Arrays(matrix, names, {})
+    with Threads(1) as runner:
+        beside = {name: Beside.of(name, values, runner) for name, values in outputs.items()}
+    return Arrays(matrix, names, beside)
 
 
-def _as_matrix(X: Any) -> Matrix:
+def _outputs(y: Any) -> dict[str, Any]:
+    y = y.toarray() if is_scipy_sparse(y) else y
+    responses = y if np.ndim(y) == 1 else np.asanyarray(y)
+    if np.ndim(responses) not in (1, 2) or np.shape(responses)[1:] == (0,):
+        raise DataError(
+            f"y has the shape {np.shape(y)}.\nGive a value for each row, or a column per output."
+        )
+    if np.ndim(responses) == 1:
+        return {"y": responses}
+    return {f"y{k}": column for k, column in enumerate(responses.T, 1)}
+
+
+def _as_matrix(X: Any) -> Any:
+    if is_scipy_sparse(X):
+        return as_sparse_rows(X, "X")
     matrix = as_numbers(X, "X")
     if matrix.ndim not in (1, 2):
         raise DataError(f"X has the shape {matrix.shape}.\nGive rows by columns.")

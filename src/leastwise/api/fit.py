@@ -14,6 +14,7 @@ from leastwise.fitting import fit as fitting
 from leastwise.fitting.study import Job
 from leastwise.model.settings import Settings
 from leastwise.notes import warn
+from leastwise.solve.method import GradientDescent
 from leastwise.solve.penalty import Ridge
 
 
@@ -29,15 +30,16 @@ def fit(
     se: str = "classical",
     cluster: str | None = None,
     level: float = 0.95,
-    solver: str = "auto",
+    solver: str | GradientDescent = "auto",
     **running: Unpack[Running],
 ) -> Model:
     """Fit one model to a table: a path, a glob, a frame, a dict of columns or `lw.read(...)`.
 
     `family` is "gaussian", "binomial" or "multinomial"; by default it follows the response.
     `weights` and `cluster` name columns. `se` is "classical", "hc1" or "hc3". `positive` is the
-    class whose probability a binomial model gives. `threads`, `block_rows` and `progress` say
-    how to run.
+    class whose probability a binomial model gives. `solver` is "auto", "direct", "pinv", a
+    `GradientDescent` or the name of its method. `threads`, `block_rows` and `progress` say how
+    to run.
     """
     settings = settings_of(
         ridge,
@@ -71,10 +73,12 @@ def fit_arrays(
     se: str = "classical",
     cluster: Any = None,
     level: float = 0.95,
-    solver: str = "auto",
+    solver: str | GradientDescent = "auto",
     **running: Unpack[Running],
 ) -> Model:
-    """Fit y on the columns of X, which is not copied. NaN is missing.
+    """Fit y on the columns of X, an array or a scipy.sparse matrix, which is not copied.
+
+    NaN is missing.
 
     `y` holds numbers, a column of them for each output, or class labels. `weights` and `cluster`
     hold a value for each row. The other options are those of `fit`.
@@ -103,4 +107,6 @@ def settings_of(
     ridge: float | Iterable[float] | str | Ridge, positive: object, **others: Any
 ) -> Settings:
     penalty = ridge if isinstance(ridge, Ridge) else Ridge(ridge)  # type: ignore[arg-type]
+    if isinstance(descent := others.get("solver"), GradientDescent):
+        others |= {"solver": descent.method, "descent": descent}
     return Settings(ridge=penalty, positive=None if positive is None else str(positive), **others)

@@ -154,7 +154,7 @@ class Model:
     def invert(
         self, y: float, *, at: Mapping[str, object] | None = None, level: float | None = None
     ) -> "Inversion":
-        """Every x in the fitted range that gives `y`, with its interval. `at` fixes other inputs."""
+        """Every x in the fitted range that gives `y`, with its interval; `at` fixes the others."""
         from leastwise.api.inversion import Inversion
 
         inversion = Inversion(self._fitted, y, at or {}, level)

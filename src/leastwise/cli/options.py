@@ -78,7 +78,19 @@ model = _group(
         metavar="N",
         help="For all that is random; 0.",
     ),
-    option("--solver", default="auto", metavar="NAME", help="auto, direct or pinv."),
+    option(
+        "--solver",
+        default="auto",
+        metavar="NAME",
+        help="auto, direct, pinv, gd, momentum, sgd, adam, lbfgs or cg.",
+    ),
+    option("--rate", type=float, metavar="R", help="Of the descent. By default it is chosen."),
+    option(
+        "--max-iter", type=COUNT, metavar="N", help="The most steps, or epochs of sgd and adam."
+    ),
+    option("--tol", type=float, metavar="T", help="The relative error at which descent stops."),
+    option("--batch-size", type=COUNT, metavar="N", help="Rows in a step of sgd or adam."),
+    option("--start", type=numbers, metavar="A,B,...", help="Coefficients to descend from."),
 )
 running = _group(
     option("--threads", type=COUNT, metavar="N", help="One for each core unless given."),
@@ -124,8 +136,26 @@ def model_arguments(options: Options) -> Options:
     ridge = lw.Ridge(
         options["ridge"] or 0, not options["no_standardize"], options["penalize_intercept"]
     )
-    names = ("family", "weights", "firth", "positive", "se", "cluster", "level", "solver")
-    return {"ridge": ridge, **pick(options, *names)}
+    names = ("family", "weights", "firth", "positive", "se", "cluster", "level")
+    return {"ridge": ridge, "solver": _solver(options), **pick(options, *names)}
+
+
+def _solver(options: Options) -> "str | lw.GradientDescent":
+    from leastwise.solve.method import METHODS, WITH_RATE
+
+    name: str = options["solver"]
+    tuning = pick(options, "rate", "max_iter", "tol", "batch_size", "start")
+    if name in METHODS:
+        # For the others, --no-standardize speaks only of the penalty.
+        standardize = not (options["no_standardize"] and name in WITH_RATE)
+        return lw.GradientDescent(name, **tuning, standardize=standardize, seed=options["seed"])
+    for flag, value in tuning.items():
+        if value is not None:
+            raise lw.OptionError(
+                f"the solver {name} has no use for --{flag.replace('_', '-')}.\n"
+                f"Leave it out, or give --solver one of {', '.join(METHODS)}."
+            )
+    return name
 
 
 def validation_arguments(options: Options) -> Options:

@@ -4,7 +4,9 @@ The solvers never see the user's columns. They see columns with the same span, m
 shifted and scaled inputs; `expansion` leads back to the user's coefficients.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +14,7 @@ import msgspec
 from leastwise.design.bases import AnyBasis
 from leastwise.design.categorical import Category
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import label
+from leastwise.formula.syntax import Name, label
 
 INTERCEPT = "(Intercept)"
 
@@ -30,6 +32,17 @@ class Column(NamedTuple):
 
     powers: tuple[tuple[int, int], ...] = ()  # a variable's number, and its exponent
     parts: tuple[tuple[int, int], ...] = ()  # a piece's number, and its level or column
+
+
+def plain_columns(size: int) -> tuple[Column, ...]:
+    """Each variable by itself, in order."""
+    fields = zip(zip(zip(range(size), repeat(1))), repeat(()))
+    return tuple(map(tuple.__new__, repeat(Column), fields))  # type: ignore[arg-type]
+
+
+def need_no_quotes(texts: Sequence[str]) -> bool:
+    """A quick way to tell that expressions are bare names. It says no to some that are."""
+    return all(map(str.isidentifier, texts)) and all(map(str.isascii, texts))
 
 
 class Design(msgspec.Struct, frozen=True, dict=True):
@@ -52,6 +65,29 @@ class Design(msgspec.Struct, frozen=True, dict=True):
         if self.classes is not None:
             return self.classes.levels
         return tuple(label(parse_expression(output.expression)) for output in self.outputs)
+
+    @cached_property
+    def plain_inputs(self) -> tuple[str, ...]:
+        """The columns of the table, if X is just those, shifted and scaled; else nothing."""
+        texts, columns = tuple([v.expression for v in self.variables]), self.columns
+        if len(columns) != self.intercept + len(texts) or any(
+            column != (((index, 1),), ()) for index, column in enumerate(columns[self.intercept :])
+        ):
+            return ()
+        if need_no_quotes(texts):
+            return texts
+        names = tuple(n.name for n in map(parse_expression, texts) if isinstance(n, Name))
+        return names if len(names) == len(texts) else ()
+
+    @cached_property
+    def row_entries(self) -> int:
+        """How many columns a row can fill: of a category's levels, only one."""
+        if not self.pieces:
+            return len(self.columns)
+        coded = [isinstance(piece, Category) for piece in self.pieces]
+        return len(
+            {(c.powers, *[(p, 0 if coded[p] else j) for p, j in c.parts]) for c in self.columns}
+        )
 
     @property
     def x(self) -> slice:

@@ -13,9 +13,8 @@ from leastwise import limits
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
 from leastwise.design.rows import Rows
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.design.wide import WideMatrix, is_sparse, with_values
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.double import Double
 
 
@@ -31,9 +30,15 @@ class _Group:
 class Encoder:
     def __init__(self, design: Design) -> None:
         self.design = design
-        self._plain = _plain_inputs(design)
+        self._plain = design.plain_inputs
         self._groups = [] if self._plain else _groups(design)
         self._shifts = np.array([variable.shift for variable in design.variables])
+        scales = np.array([variable.scale for variable in design.variables])
+        self._scales = scales if (scales != 1).any() else None
+
+    @property
+    def shifts(self) -> Vector:
+        return self._shifts
 
     def matrix(self, rows: Rows) -> Matrix:
         """[X | Y], laid out as the design says."""
@@ -57,6 +62,30 @@ class Encoder:
         """X alone. A new level gives the zeros of no level."""
         return self._with_predictors(rows, len(self.design.columns))
 
+    def wide_predictors(self, rows: Rows, far: Mask | None = None) -> WideMatrix:
+        """X alone, without its zeros or a copy.
+
+        `far` marks plain columns that lie so far from 0 that they must really be shifted.
+        """
+        if not self._plain:
+            return WideMatrix(self._sparse(rows))
+        body, offsets = self._inputs(rows), self._shifts
+        if far is not None and far.any():
+            # They hold no zeros, so a sparse body stores all their entries.
+            moved = np.where(far, offsets, 0)
+            offsets = offsets - moved
+            sparse = is_sparse(body)
+            body = with_values(body, body.data - moved[body.indices]) if sparse else body - moved
+        if (scales := self._scales) is not None:
+            offsets, sparse = offsets * scales, is_sparse(body)
+            body = with_values(body, body.data * scales[body.indices]) if sparse else body * scales
+        return WideMatrix(body, self.design.intercept, offsets)
+
+    @property
+    def wide_rows(self) -> int:
+        """How many rows to take at a time for `wide_predictors`. Plain columns cost no room."""
+        return 2**40 if self._plain else max(64, 1_000_000 // self.design.row_entries)
+
     def exact_matrix(self, rows: Rows) -> Double:
         """[X | Y] without the rounding of the shifts and the products."""
         design = self.design
@@ -64,8 +93,8 @@ class Encoder:
         lo = np.zeros_like(hi)
         if self._plain:
             first = int(design.intercept)
-            inputs = self._inputs(rows)
-            lo[:, first : design.x.stop] = Double.sum(inputs, -self._shifts).lo
+            rest = Double.sum(_dense(self._inputs(rows)), -self._shifts).lo
+            lo[:, first : design.x.stop] = rest if self._scales is None else rest * self._scales
         for where, values in self._entries(rows, _exactly_shifted):
             if isinstance(values, Double):
                 hi[where], lo[where] = values.hi, values.lo
@@ -75,23 +104,37 @@ class Encoder:
 
     def _with_predictors(self, rows: Rows, width: int) -> Matrix:
         if self._plain:
-            inputs, first = self._inputs(rows), int(self.design.intercept)
+            inputs, first = _dense(self._inputs(rows)), int(self.design.intercept)
             # Keep the order of the user's array: transposing costs as much as the products.
             by_rows = inputs.strides[0] > inputs.strides[1]
             matrix = np.empty((rows.size, width), order="C" if by_rows else "F")
             matrix[:, :first] = 1
             np.subtract(inputs, self._shifts, out=matrix[:, first : first + len(self._plain)])
+            if self._scales is not None:
+                matrix[:, first : first + len(self._plain)] *= self._scales
             return matrix
         matrix = np.zeros((rows.size, width), order="F")
         for where, values in self._entries(rows, _shifted):
             matrix[where] = values
         return matrix
 
-    def _inputs(self, rows: Rows) -> Matrix:
-        if tuple(rows.slots)[: len(self._plain)] == self._plain and (
-            rows.panels[0].shape[1] >= len(self._plain)
-        ):
-            return rows.panels[0][:, : len(self._plain)]
+    def _sparse(self, rows: Rows) -> Any:
+        from scipy.sparse import csr_array
+
+        shape = (rows.size, len(self._groups))
+        columns, values = np.zeros(shape, np.int32), np.zeros(shape)
+        for slot, ((filled, targets), found) in enumerate(self._entries(rows, _shifted)):
+            columns[filled, slot], values[filled, slot] = targets, found
+        starts = np.arange(rows.size + 1, dtype=np.int32) * np.int32(shape[1])
+        parts = (values.ravel(), columns.ravel(), starts)
+        matrix = csr_array(parts, shape=(rows.size, len(self.design.columns)))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def _inputs(self, rows: Rows) -> Any:
+        if rows.leads_with(self._plain):
+            panel, size = rows.panels[0], len(self._plain)
+            return panel if panel.shape[1] == size else panel[:, :size]
         return np.array([rows.column(name) for name in self._plain]).T
 
     def _entries(
@@ -128,6 +171,10 @@ class Encoder:
             yield (filled, targets[filled]), values[filled] if factors else values
 
 
+def _dense(panel: Any) -> Any:
+    return panel.toarray() if is_sparse(panel) else panel
+
+
 def _shifted(rows: Rows, variable: Variable) -> Vector:
     values = rows.values(variable.expression) - variable.shift
     if variable.scale != 1:
@@ -137,19 +184,6 @@ def _shifted(rows: Rows, variable: Variable) -> Vector:
 
 def _exactly_shifted(rows: Rows, variable: Variable) -> Double:
     return Double.sum(rows.values(variable.expression), -variable.shift).scaled(variable.scale)
-
-
-def _plain_inputs(design: Design) -> tuple[str, ...]:
-    """The columns of the table, if X is just those, shifted; one subtraction then makes it."""
-    columns = design.columns[design.intercept :]
-    nodes = [parse_expression(variable.expression) for variable in design.variables]
-    names = tuple(node.name for node in nodes if isinstance(node, Name))
-    plain = (
-        len(names) == len(nodes) == len(columns)
-        and all(column == (((index, 1),), ()) for index, column in enumerate(columns))
-        and all(variable.scale == 1 for variable in design.variables)
-    )
-    return names if plain else ()
 
 
 def _groups(design: Design) -> list[_Group]:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +23,23 @@ class Expansion:
     def __init__(self, design: Design) -> None:
         self._design = design
         self._entries: list[tuple[int, int, Fraction]] = []
-        span = Span(design.pieces)
+        # For plain columns C is the identity but for its first row, which holds these.
+        self._offsets = _plain_offsets(design)
+        size = len(design.columns)
+        if self._offsets is not None:
+            shifted = np.flatnonzero(self._offsets)
+            self._rows = np.concatenate([np.arange(size), np.zeros_like(shifted)])
+            self._columns = np.concatenate([np.arange(size), shifted])
+            self._values = np.concatenate([np.ones(size), self._offsets[shifted]])
+            return
+        span, one = Span(design.pieces), Fraction(1)
         for index, column in enumerate(design.columns):
             variables = [(design.variables[v], k) for v, k in column.powers]
             monomial = Monomial(tuple((v.expression, k) for v, k in variables), column.parts)
             span.add(monomial, index)
+            if not variables:
+                self._entries.append((index, index, one))
+                continue
             for exponents, lower in monomial.lowered(
                 [v.expression for v, _ in variables if v.shift]
             ):
@@ -50,16 +63,27 @@ class Expansion:
         """The user's coefficients, one column per output, from the solver's."""
         outputs = self._design.output_variables[-internal.hi.shape[1] :]
         result = np.empty(internal.hi.shape)
+        if self._offsets is not None:
+            result[:] = internal.hi + internal.lo
+            terms = internal * self._offsets[:, None]
+            parts = np.concatenate([terms.hi, terms.lo, internal.hi[:1], internal.lo[:1]]).T
+            pairs = zip(parts.tolist(), outputs, strict=True)
+            result[0] = [math.fsum([*part, output.shift]) for part, output in pairs]
+            return result
+        # Most columns of a large category need no arithmetic.
+        changed = {r for r, c, value in self._entries if r != c or value != 1} | {0}
+        entries = [entry for entry in self._entries if entry[0] in changed]
         for k, output in enumerate(outputs):
-            pairs = zip(internal.hi[:, k].tolist(), internal.lo[:, k].tolist(), strict=True)
-            exact = [Fraction(hi) + Fraction(lo) for hi, lo in pairs]
-            totals = [Fraction(0)] * len(exact)
-            for row, column, value in self._entries:
-                totals[row] += value * exact[column]
+            hi, lo = internal.hi[:, k].tolist(), internal.lo[:, k].tolist()
+            used = entries if output.scale == 1 else self._entries
+            totals = dict.fromkeys((row for row, _, _ in used), Fraction(0))
+            for row, column, value in used:
+                totals[row] += value * (Fraction(hi[column]) + Fraction(lo[column]))
             if output.scale != 1:
-                totals = [total / Fraction(output.scale) for total in totals]
+                totals = {row: total / Fraction(output.scale) for row, total in totals.items()}
             totals[0] += Fraction(output.shift)
-            result[:, k] = [_rounded(total) for total in totals]
+            result[:, k] = internal.hi[:, k] + internal.lo[:, k]
+            result[list(totals), k] = [_rounded(total) for total in totals.values()]
         return result
 
     def times(self, matrix: Matrix, *, absolute: bool = False) -> Matrix:
@@ -73,9 +97,17 @@ class Expansion:
             result[row] += values[within] @ matrix[self._columns[within]]
         return result
 
+    def sparse(self) -> Any:
+        from scipy.sparse import csr_array
+
+        size = len(self._design.columns)
+        return csr_array((self._values, (self._rows, self._columns)), shape=(size, size))
+
     def dense(self) -> Double:
         size = len(self._design.columns)
         hi, lo = np.zeros((2, size, size))
+        if self._offsets is not None:
+            hi[self._rows, self._columns] = self._values
         total: dict[tuple[int, int], Fraction] = {}
         for row, column, value in self._entries:
             total[row, column] = total.get((row, column), Fraction(0)) + value
@@ -91,6 +123,14 @@ class Expansion:
         largest = np.maximum(np.abs(product).max(axis=1, initial=0), np.finfo(float).tiny)
         norms: Vector = largest * np.linalg.norm(product / largest[:, None], axis=1)
         return norms
+
+
+def _plain_offsets(design: Design) -> Vector | None:
+    if not design.plain_inputs:
+        return None
+    if {v.scale for v in (*design.variables, *design.outputs)} != {1}:
+        return None
+    return np.array([0.0] * design.intercept + [-v.shift for v in design.variables])
 
 
 def _rounded(value: Fraction) -> float:

@@ -9,6 +9,8 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.categorical import Level, count_levels
 from leastwise.design.rows import Rows
+from leastwise.design.screen import column_extremes
+from leastwise.design.wide import FEW_COLUMNS
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.hashing import Words, scramble
 
@@ -83,17 +85,25 @@ class Profile:
 
     @classmethod
     def of(cls, needs: Needs, rows: Rows) -> "Profile":
-        values = np.array([rows.values(e) for e in needs.spreads]).reshape(
-            len(needs.spreads), rows.size
-        )
+        whole = _leading_panel(needs, rows)
+        texts = needs.spreads[whole:]
+        values = np.array([rows.values(e) for e in texts]).reshape(len(texts), rows.size)
         weights = np.ones(rows.size) if rows.weights is None else rows.weights
         weight = float(weights.sum())
+        shares = weights / (weight or 1)
+        mean = values @ shares
+        low, high = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
+        if whole:
+            panel = rows.panels[0]
+            ends = column_extremes([panel]) if rows.extremes is None else rows.extremes[:, :whole]
+            mean = np.concatenate([panel.T @ shares, mean])
+            low, high = np.concatenate([ends[0], low]), np.concatenate([-ends[1], high])
         return cls(
             needs,
             weight,
-            values @ (weights / (weight or 1)),
-            values.min(axis=1, initial=np.inf),
-            values.max(axis=1, initial=-np.inf),
+            mean,
+            low,
+            high,
             {expression: count_levels(rows, expression) for expression in needs.levels},
             Sample.of([rows.values(e) for e in needs.sampled]) if needs.sampled else None,
         )
@@ -114,6 +124,11 @@ class Profile:
             self.sample and other.sample and self.sample.merge(other.sample),
         )
 
+    def spread(self, index: int) -> tuple[float, float, float]:
+        """As `spreads`, for one of them."""
+        low, high = float(self.low[index]), float(self.high[index])
+        return low, min(max(float(self.mean[index]), low), high), high
+
     def spreads(self) -> dict[str, tuple[float, float, float]]:
         """Each expression's low, mean and high."""
         mean = np.minimum(np.maximum(self.mean, self.low), self.high)
@@ -124,6 +139,15 @@ class Profile:
         """Values of one of `needs.sampled`, and how many rows each stands for."""
         assert self.sample is not None
         return self.sample.values[:, self.needs.sampled.index(expression)], self.sample.counts
+
+
+def _leading_panel(needs: Needs, rows: Rows) -> int:
+    """How many of the first spreads are the columns of one panel, which is profiled whole."""
+    width = rows.panels[0].shape[1] if rows.panels else 0
+    if not FEW_COLUMNS < width <= len(needs.spreads):
+        return 0
+    texts = needs.spreads[:width]
+    return width if rows.leads_with(texts) and "".join(texts).isidentifier() else 0
 
 
 def quantiles(values: Vector, counts: Vector, probabilities: Vector) -> Vector:

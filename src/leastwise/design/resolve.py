@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import product
 
 from leastwise import limits
@@ -31,7 +32,6 @@ class Resolver:
     ) -> None:
         self._factors = factors
         self._profile = profile
-        self._spreads = profile.spreads()
         self._types = types
         self._variables: dict[Variable, int] = {}
         self._pieces: dict[Category | AnyBasis, int] = {}
@@ -75,7 +75,7 @@ class Resolver:
         )
 
     def variable(self, expression: str, shifted: bool, multiplied: bool = False) -> Variable:
-        low, mean, high = self._spreads[expression]
+        low, mean, high = self._spread(expression)
         shift = mean if shifted else 0.0
         reach = max(high - shift, shift - low) or abs(shift) or 1.0
         # Scaling is exact, so it is skipped where nothing could overflow without it.
@@ -125,8 +125,19 @@ class Resolver:
             self._coded[node] = [(n, Monomial((), ((number, j),))) for j, n in enumerate(names)]
         return self._coded[node]
 
+    def _spread(self, expression: str) -> tuple[float, float, float]:
+        texts = self._profile.needs.spreads
+        # The response comes last, and is all that a plain design asks for.
+        if texts[-1] == expression:
+            return self._profile.spread(-1)
+        return self._spreads[expression]
+
+    @cached_property
+    def _spreads(self) -> dict[str, tuple[float, float, float]]:
+        return self._profile.spreads()
+
     def _input(self, expression: str) -> Input:
-        low, _, high = self._spreads[expression]
+        low, _, high = self._spread(expression)
         return Input(
             kind_of(expression, self._types), low, high, *self._profile.sampled(expression)
         )

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from leastwise.data.block import Block, Labels
 from leastwise.design.expression import evaluate
+from leastwise.design.wide import is_sparse
 from leastwise.errors import DataError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, column_names, label, number_text
@@ -27,6 +29,8 @@ class Rows:
     cells: Indices | None = None
     # Shared by all the rows of a block, for what is worked out once a block.
     memo: dict[Any, Any] = field(default_factory=dict)
+    # The lows and negated highs of the panels' columns, where they are costly and known.
+    extremes: Matrix | None = None
 
     @property
     def indices(self) -> Indices:
@@ -42,7 +46,11 @@ class Rows:
             self,
             positions=self.indices[chosen],
             size=len(chosen),
-            panels=tuple(panel.T.take(chosen, axis=1).T for panel in self.panels),
+            panels=tuple(
+                panel[chosen] if is_sparse(panel) else panel.T.take(chosen, axis=1).T
+                for panel in self.panels
+            ),
+            extremes=None,
             weights=None if self.weights is None else self.weights[chosen],
             cells=None if self.cells is None else self.cells[chosen],
         )
@@ -58,9 +66,19 @@ class Rows:
         """A numeric column, or a boolean one as 0 and 1."""
         if name in self.slots:
             panel, index = self.slots[name]
-            return self.panels[panel][:, index]
+            found: Any = self.panels[panel]
+            column: Vector = (
+                found[:, [index]].toarray()[:, 0] if is_sparse(found) else found[:, index]
+            )
+            return column
         labels = self.labels(name)
         return np.array([level == "true" for level in labels.levels], float)[labels.codes]
+
+    def leads_with(self, names: tuple[str, ...]) -> bool:
+        """Whether these are the first columns of the first panel, in order."""
+        if not self.panels or self.panels[0].shape[1] < len(names):
+            return False
+        return tuple(islice(self.slots, len(names))) == names
 
     def values(self, expression: str) -> Vector:
         """An expression's values, all finite."""

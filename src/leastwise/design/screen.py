@@ -3,13 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, count, repeat
+from typing import Any
 
 import numpy as np
 
 from leastwise.data.block import Block, ColumnType
 from leastwise.design.rows import Rows
+from leastwise.design.wide import FEW_COLUMNS, is_sparse, sparse_extremes
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
 from leastwise.numeric import Mask, Matrix, Vector
@@ -54,18 +57,24 @@ class Screen:
     numeric: tuple[str, ...]
     labelled: tuple[str, ...]
     weights: str | None = None
+    # Where the table is a sparse matrix: how many entries an average row stores.
+    sparse_entries: float | None = None
 
     @classmethod
-    def of(cls, types: Mapping[str, ColumnType], weights: str | None) -> "Screen":
+    def of(
+        cls,
+        types: Mapping[str, ColumnType],
+        weights: str | None,
+        sparse_entries: float | None = None,
+    ) -> "Screen":
         if weights is not None and types[weights].kind != "number":
             raise DataError(
                 f'the weights in column "{weights}" are {types[weights].kind}, not numbers.\n'
                 "Name a numeric column."
             )
-        numeric = tuple(name for name, found in types.items() if not found.is_labels)
-        return cls(
-            numeric, tuple(name for name, found in types.items() if found.is_labels), weights
-        )
+        labelled = dict.fromkeys([name for name, found in types.items() if found.is_labels])
+        numeric = tuple([name for name in types if name not in labelled] if labelled else types)
+        return cls(numeric, tuple(labelled), weights, sparse_entries)
 
     def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
         """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
@@ -78,7 +87,7 @@ class Screen:
         for start in range(0, max(block.n_rows, 1), reach):
             run = slice(start, min(start + reach, block.n_rows), stride)
             n_rows = len(range(start, run.stop, stride))
-            panels = [] if block.matrix is None else [block.matrix[run].astype(float, copy=False)]
+            panels = [] if block.matrix is None else [_panel(block.matrix, run, n_rows)]
             if apart:
                 joined = np.concatenate([column[run] for column in apart], dtype=float)
                 panels.append(joined.reshape(len(apart), n_rows).T)
@@ -91,7 +100,7 @@ class Screen:
         """Without the rows that lack a value or weigh nothing. An infinite value is an error."""
         read, missing, zero_weights = rows.size, Counter[str](), 0
         # NaN and infinity both show in the ranges, so complete rows cost no check of their own.
-        extremes = _extremes(rows.panels)
+        extremes = column_extremes(rows.panels)
         if np.isnan(extremes).any() or any(
             rows.labels(name).codes.min(initial=0) < 0 for name in self.labelled
         ):
@@ -103,16 +112,19 @@ class Screen:
             zero_weights = int((rows.weights == 0).sum())
             rows = rows.take(rows.weights != 0)
         if rows.size < read:
-            extremes = _extremes(rows.panels)
+            extremes = column_extremes(rows.panels)
         if extremes.min(initial=0) == -np.inf:
             self._refuse_infinite(rows)
         log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
         extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
+        if len(self.numeric) > FEW_COLUMNS:
+            rows = replace(rows, extremes=extremes[:2])
         return rows, Tally(read, rows.size, missing, zero_weights, log_weights, extremes)
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any."""
-        gaps = {name: np.isnan(rows.column(name)) for name in self.numeric}
+        lacking = np.flatnonzero(np.isnan(column_extremes(rows.panels)[0]))
+        gaps = {self.numeric[j]: np.isnan(rows.column(self.numeric[j])) for j in lacking}
         gaps |= {name: rows.labels(name).codes < 0 for name in self.labelled}
         return {name: gap for name, gap in gaps.items() if gap.any()}
 
@@ -126,18 +138,19 @@ class Screen:
 
     def _slots(self, in_matrix: int) -> Mapping[str, tuple[int, int]]:
         if in_matrix not in self._slots_by_split:
-            self._slots_by_split[in_matrix] = {
-                name: (0, i) if i < in_matrix or not in_matrix else (1, i - in_matrix)
-                for i, name in enumerate(self.numeric)
-            }
+            first = in_matrix or len(self.numeric)
+            places = chain(zip(repeat(0), range(first)), zip(repeat(1), count()))
+            self._slots_by_split[in_matrix] = dict(zip(self.numeric, places, strict=False))
         return self._slots_by_split[in_matrix]
 
     def _without_sentinels(self, rows: Rows, extremes: Matrix) -> Matrix:
-        ends = (extremes * [[1], [-1]]).T.tolist()
-        if SENTINELS.isdisjoint(end for pair in ends for end in pair):
+        # A sparse matrix is a program's work, with no gaps typed as numbers.
+        skipped = rows.panels[0].shape[1] if rows.panels and is_sparse(rows.panels[0]) else 0
+        ends = extremes[:, skipped:] * [[1], [-1]]
+        if SENTINELS.isdisjoint(ends.ravel().tolist()):
             return extremes
         inner = extremes.copy()
-        for index, pair in enumerate(ends):
+        for index, pair in enumerate(ends.T.tolist(), skipped):
             if suspects := SENTINELS.intersection(pair):
                 values = rows.column(self.numeric[index])
                 for suspect in suspects:
@@ -155,7 +168,10 @@ class Screen:
             )
 
     def _refuse_infinite(self, rows: Rows) -> None:
-        row, index = np.argwhere(np.isinf(np.hstack(rows.panels)))[0]
+        infinite = np.flatnonzero(np.isinf(column_extremes(rows.panels)).any(axis=0))[:100]
+        row, index = min(
+            (int(np.isinf(rows.column(self.numeric[j])).argmax()), j) for j in infinite
+        )
         name = self.numeric[index]
         value = rows.column(name)[row]
         raise DataError(
@@ -164,14 +180,22 @@ class Screen:
         )
 
 
-def _extremes(panels: Sequence[Matrix]) -> Matrix:
+def _panel(matrix: Any, run: slice, n_rows: int) -> Any:
+    """A few sparse columns are made dense, a run at a time; many stay sparse."""
+    panel = (matrix if n_rows == matrix.shape[0] else matrix[run]).astype(float, copy=False)
+    return panel.toarray() if is_sparse(panel) and panel.shape[1] <= FEW_COLUMNS else panel
+
+
+def column_extremes(panels: Sequence[Matrix]) -> Matrix:
     """The lows and the negated highs of the columns, NaN where one is missing."""
     found = np.empty((2, sum(panel.shape[1] for panel in panels)))
     start = 0
     for panel in panels:
         n_rows, width = panel.shape
         lows = highs = panel
-        if panel.flags.c_contiguous and n_rows >= 512 and n_rows % 32 == 0 and width > 1:
+        if is_sparse(panel):
+            lows, highs = (ends[None] for ends in sparse_extremes(panel))
+        elif panel.flags.c_contiguous and n_rows >= 512 and n_rows % 32 == 0 and width > 1:
             # NumPy is slow over short rows, so take 32 of them as one.
             long = panel.reshape(-1, 32 * width)
             lows, highs = long.min(axis=0).reshape(32, -1), long.max(axis=0).reshape(32, -1)

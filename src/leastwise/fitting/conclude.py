@@ -14,6 +14,7 @@ from leastwise.assess.statistics import (
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.factors import Categorical
+from leastwise.design.plain import formula_text
 from leastwise.design.profile import Profile
 from leastwise.errors import FitError
 from leastwise.fitting.inference import classical_uncertainty, infer
@@ -49,6 +50,7 @@ def conclude(
         notes += remarks + _binary_notes(study, design, factor)
     else:
         statistics = [likelihood_statistics(response, design, solution, tally.used)]
+    _blank_unknown(statistics, solution.report.converged)
     uncertainty = classical_uncertainty(solution, family, tally.used)
     if uncertainty is not None and (settings.se != "classical" or settings.cluster is not None):
         uncertainty, remarks = _robust_uncertainty(study, profile, design, solution, uncertainty)
@@ -62,14 +64,13 @@ def conclude(
         )
         notes.append(Note("penalised", message))
     inference = infer(design, solution, uncertainty, profile.weight, settings.solver == "pinv")
-    ranges = screen.ranges(tally)
     return Fitted(
-        formula=str(formula),
+        formula=formula_text(formula),
         family=family.name,
         response=response,
         settings=settings,
         rows=RowCounts.of(tally, screen),
-        inputs={name: Input(kind, *ranges.get(name, ())) for name, kind in study.types.items()},
+        inputs=_inputs(study),
         design=design,
         estimates=inference.estimates,
         std_errors=inference.std_errors,
@@ -81,6 +82,25 @@ def conclude(
         constraints=inference.constraints,
         memory=None if factor is None else Memory(factor.r, tally.log_weights),
     )
+
+
+def _inputs(study: Study) -> dict[str, Input]:
+    screen, (low, negated_high) = study.dataset.reader.screen, study.dataset.tally.extremes[:2]
+    kinds = map(study.types.__getitem__, screen.numeric)
+    ranged = map(Input, kinds, low.tolist(), (-negated_high).tolist())
+    inputs = dict(zip(screen.numeric, ranged, strict=True))
+    if not screen.labelled:
+        return inputs
+    return {name: inputs.get(name) or Input(kind) for name, kind in study.types.items()}
+
+
+def _blank_unknown(statistics: list[Statistics], converged: bool) -> None:
+    """Wide fits may not know their degrees of freedom, and tests hold only at the minimum."""
+    for entry in statistics:
+        for key, value in entry.items():
+            unknown = isinstance(value, float) and math.isnan(value)
+            if unknown or (not converged and key in ("f_statistic", "aic", "bic")):
+                entry[key] = None
 
 
 def _robust_uncertainty(

@@ -4,30 +4,40 @@ from functools import partial
 
 import numpy as np
 
+from leastwise import limits
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.profile import Profile
 from leastwise.design.rows import Rows
+from leastwise.design.wide import FEW_COLUMNS
 from leastwise.errors import OptionError
 from leastwise.fitting import least_squares
 from leastwise.fitting.conclude import conclude
+from leastwise.fitting.identified import Undetermined
 from leastwise.fitting.logistic import solve_likelihood
+from leastwise.fitting.narrow_descent import descend_narrow
 from leastwise.fitting.study import Study
+from leastwise.fitting.wide import solve_wide
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Vector
 from leastwise.solve.direct import Direct
+from leastwise.solve.families import FAMILIES
 from leastwise.solve.refine import Refined
 from leastwise.solve.solution import SolverReport
+from leastwise.summary.cost import is_wide, n_coefficients
 from leastwise.summary.sums import Sums
+
+# Up to this many coefficients, dependent columns are worth the wait for a direct solve.
+_DIRECT_RESCUE = 4_000
 
 
 def fit(study: Study, formula: Formula, profile: Profile | None = None) -> Fitted:
     """`profile`, if given, is of all the rows."""
-    dataset, settings, needs = study.dataset, study.settings, study.needs(formula.factors)
-    small = False
-    if profile is None and not needs.levels and not needs.sampled:
-        if settings.se != "classical":
+    dataset, settings, needs = study.dataset, study.settings, study.needs_of(formula)
+    small, few = False, len(needs.spreads) <= FEW_COLUMNS and len(formula.terms) <= FEW_COLUMNS
+    if profile is None and few and not needs.levels and not needs.sampled:
+        if settings.se != "classical" or settings.descent:
             dataset.expect_more_passes()
         size = least_squares.SMALL_CELLS // (len(needs.spreads) + 1) + 1
         first_rows, small = dataset.glance(partial(Profile.of, needs), size)
@@ -44,11 +54,25 @@ def fit(study: Study, formula: Formula, profile: Profile | None = None) -> Fitte
     profile = profile or study.profile(needs)
     design = study.design(formula, profile)
     family = study.family(design)
-    if family.name != "gaussian":
-        if settings.solver == "pinv":
-            raise OptionError("--solver pinv is for least squares.\nLeave it out, or use --ridge.")
+    if family.classifies and settings.solver in ("pinv", "cg"):
+        raise OptionError(
+            f"--solver {settings.solver} is for least squares.\nLeave it out, or use lbfgs."
+        )
+    if _goes_wide(study, design):
+        try:
+            return conclude(
+                study, formula, profile, design, solve_wide(dataset, design, family, settings)
+            )
+        except Undetermined:
+            if settings.descent or n_coefficients(design) > _DIRECT_RESCUE:
+                raise
+    if family.classifies:
         totals = class_weights(study, design, profile)
         solution = solve_likelihood(dataset, design, family, settings, totals)
+        if settings.descent:
+            linear = least_squares.by_gram(dataset, design, settings.ridge)
+            linear = linear or least_squares.by_qr(dataset, design, settings.ridge)
+            solution = descend_narrow(dataset, family, settings.descent, linear, solution)
         return conclude(study, formula, profile, design, solution)
     if not small and not least_squares.is_small(dataset, design):
         direct = least_squares.by_gram(dataset, design, settings.ridge)
@@ -57,6 +81,20 @@ def fit(study: Study, formula: Formula, profile: Profile | None = None) -> Fitte
     direct = least_squares.by_qr(dataset, design, settings.ridge)
     refined = least_squares.refined_if_needed(dataset, direct)
     return _conclude_least_squares(study, formula, profile, direct, refined)
+
+
+def _goes_wide(study: Study, design: Design) -> bool:
+    settings, size = study.settings, n_coefficients(design)
+    if settings.descent:
+        return len(design.columns) > FEW_COLUMNS or size > 4 * FEW_COLUMNS
+    if settings.solver != "auto" or settings.firth or size <= FEW_COLUMNS:
+        return False
+    # Only the direct way gives robust errors, or drops the columns that too few rows leave over.
+    needs_direct = settings.se != "classical" or settings.cluster is not None
+    surplus = not settings.ridge.value and len(design.columns) > study.dataset.tally.used
+    if size <= (limits.DENSE_COLUMNS.most if needs_direct else _DIRECT_RESCUE * surplus):
+        return False
+    return is_wide(study.dataset, design)
 
 
 def class_weights(study: Study, design: Design, profile: Profile) -> Vector:
@@ -87,4 +125,6 @@ def _conclude_least_squares(
         "pinv" if study.settings.solver == "pinv" else "direct", study.dataset.passes
     )
     solution = least_squares.solution(direct, refined, report)
+    if (asked := study.settings.descent) is not None:
+        solution = descend_narrow(study.dataset, FAMILIES["gaussian"], asked, direct, solution)
     return conclude(study, formula, profile, direct.design, solution, direct.factor)

@@ -48,7 +48,8 @@ def infer(
     estimates, coef = expansion.coefficients(solution.coef), solution.coef.hi
     scales = np.array([y.scale for y in design.output_variables[-coef.shape[1] :]])
     constraints, notes = None, []
-    if len(dependence.aliased):
+    # A wide fit drops only constant columns, and keeps no null vectors.
+    if dependence.null.shape[1]:
         aliasing = Aliasing(expansion, dependence, least_norm=least_norm)
         excess = aliasing.excess(estimates)
         estimates = estimates - aliasing.null @ excess

@@ -1,21 +1,25 @@
 """A table opened for some formulas: its rows, its factors and its response."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 
 from leastwise import limits
 from leastwise.assess.data_notes import column_notes, level_notes, row_notes
+from leastwise.data.arrays import Arrays
 from leastwise.data.source import Request, Scan, Source, Want
+from leastwise.design import plain
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
 from leastwise.design.factors import Categorical, Factor, check_numeric, interpret
 from leastwise.design.profile import Needs, Profile
 from leastwise.design.resolve import Resolver
-from leastwise.design.screen import Screen
+from leastwise.design.screen import Screen, Tally
+from leastwise.design.wide import FEW_COLUMNS
 from leastwise.errors import FitError, FormulaError, OptionError
 from leastwise.formula.syntax import Call, Name, Node, column_names, quote, unparse
 from leastwise.formula.terms import Formula, read_formula
@@ -55,10 +59,11 @@ class Job:
     def run(self, formulas: Sequence[Formula], work: Callable[["Study"], R]) -> R:
         """Only rows that every formula can use are used."""
         settings, outputs = self.resolved_settings(), formulas[0].outputs
-        wanted: dict[str, Want] = {}
-        for node in dict.fromkeys(
-            [*(f for formula in formulas for f in formula.factors), *outputs]
-        ):
+        names = plain.bare_names(formulas[0]) if len(formulas) == 1 else ()
+        wanted: dict[str, Want] = dict.fromkeys(names, "infer")
+        factors = [] if names else [f for formula in formulas for f in formula.factors]
+        entries = self.source.sparse_entries if isinstance(self.source, Arrays) else None
+        for node in dict.fromkeys([*factors, *outputs]):
             as_levels = isinstance(node, Call) and node.function == "factor"
             as_levels |= node in outputs and _names_a_classifier(settings)
             for name in column_names(node):
@@ -72,20 +77,26 @@ class Job:
         return self.source.run(
             Request(wanted, block_rows=self.block_rows),
             self.runner,
-            lambda scan: work(Study(scan, self.runner, settings, outputs)),
+            lambda scan: work(Study(scan, self.runner, settings, outputs, entries)),
         )
 
 
 class Study:
     def __init__(
-        self, scan: Scan, runner: Runner, settings: Settings, outputs: Sequence[Node]
+        self,
+        scan: Scan,
+        runner: Runner,
+        settings: Settings,
+        outputs: Sequence[Node],
+        sparse_entries: float | None = None,
     ) -> None:
         self.types, self.settings, self.outputs = scan.types, settings, outputs
-        reader = Reader(Screen.of(scan.types, settings.weights))
+        reader = Reader(Screen.of(scan.types, settings.weights, sparse_entries))
         self.dataset = Dataset(runner, scan.parts, reader, scan.costly)
         self.classes = self._classes()
         self._reading_notes = scan.notes
         self._factors: dict[Node, Factor] = {}
+        self._plain: tuple[Formula | None, tuple[str, ...]] = (None, ())
         # The responses are hashed into the sample too, so that it holds few repeated rows.
         self._responses = () if self.classes else tuple(map(unparse, outputs))
 
@@ -93,7 +104,23 @@ class Study:
         """What must be profiled to resolve these factors and the response."""
         nodes = list(nodes)
         self._factors |= {n: interpret(n, self.types) for n in nodes if n not in self._factors}
-        each = [self._factors[node].needs for node in nodes]
+        return self._with_response_needs([self._factors[node].needs for node in nodes])
+
+    def needs_of(self, formula: Formula) -> Needs:
+        """As `needs`, for `design` alone: plain columns are not looked at one by one."""
+        names = self._plain_names(formula)
+        if not names:
+            return self.needs(formula.factors)
+        return self._with_response_needs([Needs(plain.quoted(names))])
+
+    def _plain_names(self, formula: Formula) -> tuple[str, ...]:
+        if self._plain[0] is not formula:
+            names = plain.bare_names(formula)
+            numeric = set(self.dataset.reader.screen.labelled).isdisjoint(names)
+            self._plain = (formula, names if numeric else ())
+        return self._plain[1]
+
+    def _with_response_needs(self, each: list[Needs]) -> Needs:
         each.append(self.classes.needs if self.classes else Needs(self._responses))
         if self.settings.cluster is not None:
             each.append(Needs(levels=(quote(self.settings.cluster),)))
@@ -105,13 +132,28 @@ class Study:
         self.dataset.expect_more_passes()
         size = 262_144 if needs.sampled or needs.levels else 16_384
         size = min(size, 4_000_000 // (len(needs.spreads) + 1) + 32)
+        if (entries := self.dataset.reader.screen.sparse_entries) and len(
+            needs.spreads
+        ) > 2 * FEW_COLUMNS:
+            size = int(4_000_000 / entries) + 32
         return self.dataset.summarise(partial(Profile.of, needs), size, "Profiling")
 
     def resolver(self, profile: Profile) -> Resolver:
         return Resolver(self._factors, profile, self.types)
 
     def design(self, formula: Formula, profile: Profile) -> Design:
-        resolver = self.resolver(profile)
+        resolver, names = self.resolver(profile), self._plain_names(formula)
+        if names and (found := plain.plain_design(names, formula.intercept, profile)):
+            limits.COLUMNS.check(len(names), f"The formula, with {len(names):,} columns,")
+            response = self.with_response(resolver, {Column(): ""}, formula.intercept)
+            design = msgspec.structs.replace(
+                found, outputs=response.outputs, classes=response.classes
+            )
+            # What the property would work out, column by column.
+            design.__dict__["plain_inputs"] = names
+            return design
+        if names:
+            self.needs(formula.factors)
         return self.with_response(resolver, resolver.columns(formula), formula.intercept)
 
     def with_response(
@@ -147,12 +189,19 @@ class Study:
         notes = [
             *self._reading_notes,
             *row_notes(tally, screen),
-            *column_notes(tally, screen, self.types),
+            *column_notes(*self._remarkable(tally, screen), self.types),
         ]
-        for text in self.needs(formula.factors).levels:
+        for text in self.needs(() if self._plain_names(formula) else formula.factors).levels:
             if text != quote(self.settings.cluster or ""):
                 notes += level_notes(text, profile.levels[text])
         return notes
+
+    def _remarkable(self, tally: Tally, screen: Screen) -> tuple[Tally, Screen]:
+        """Cut down to the columns that may need a note: dates, and those with a sentinel."""
+        chosen = (tally.extremes[:2] != tally.extremes[2:]).any(axis=0)
+        chosen |= np.array([self.types[name].kind != "number" for name in screen.numeric], bool)
+        numeric = tuple(screen.numeric[j] for j in np.flatnonzero(chosen))
+        return replace(tally, extremes=tally.extremes[:, chosen]), Screen(numeric, ())
 
     def _classes(self) -> Categorical | None:
         """The response as a category, if it is one."""

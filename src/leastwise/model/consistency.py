@@ -45,8 +45,10 @@ def check_consistent(fitted: Fitted) -> None:
 
 def _check_design(design: Design, fitted: Fitted) -> None:
     types = {name: found.type for name, found in fitted.inputs.items()}
-    for variable in (*design.variables, *design.outputs):
+    _require(all(types[name].kind != "text" for name in design.plain_inputs), "terms")
+    for variable in (*(() if design.plain_inputs else design.variables), *design.outputs):
         check_numeric(parse_expression(variable.expression), types)
+    for variable in (*design.variables, *design.outputs):
         _require(math.frexp(variable.scale)[0] == 0.5, "scales")
     sizes = []
     for piece in (*design.pieces, *filter(None, [design.classes])):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from leastwise.design.encode import Encoder
 from leastwise.design.expression import undo
 from leastwise.design.rows import Rows
 from leastwise.design.screen import Tally
+from leastwise.design.wide import FEW_COLUMNS, is_sparse, rows_of
 from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name
@@ -64,6 +66,8 @@ class Predictor:
         _check_possible(fitted, asked)
         self.fitted, self.asked, self._weights = fitted, asked, weights
         self.encoder = Encoder(fitted.design)
+        self._wide = len(fitted.design.columns) > FEW_COLUMNS and not asked.interval
+        self.chunk_rows = self.encoder.wide_rows if self._wide else chunk_rows(fitted.design.width)
         self._screen = fitted.screen(fitted.predictors)
         self._categories = [p for p in fitted.design.pieces if isinstance(p, Category)]
         # A number that is only ever a level has no range to leave.
@@ -84,14 +88,19 @@ class Predictor:
         shape = (3 if self.asked.interval else 1, len(design.output_names), block.n_rows)
         values = np.empty(shape)
         flags = np.full(block.n_rows, Flag.MISSING, np.uint8)
-        for chunk in self._screen.cut(block, chunk_rows(design.width)):
+        for chunk in self._screen.cut(block, self.chunk_rows):
             rows, tally = self._screen.usable(chunk)
-            x = self.encoder.predictors(rows)
+            x = self.predictors(rows)
             values[:, :, rows.positions] = self.values(rows, x)
             flags[rows.positions] = self.flags(rows, tally, x)
         if flags.max(initial=0) >= Flag.NEW_LEVEL:
             values[:, :, flags >= Flag.NEW_LEVEL] = np.nan
         return Predictions(values, flags)
+
+    def predictors(self, rows: Rows) -> Matrix:
+        if self._wide:
+            return cast(Matrix, self.encoder.wide_predictors(rows))
+        return self.encoder.predictors(rows)
 
     def values(self, rows: Rows, x: Matrix) -> Matrix:
         """By estimate or bound, output and row."""
@@ -109,7 +118,15 @@ class Predictor:
 
     def flags(self, rows: Rows, tally: Tally, x: Matrix) -> NDArray[np.uint8]:
         flags = np.zeros(rows.size, np.uint8)
-        for index in np.flatnonzero((tally.extremes[:2] < self._ranges).any(axis=0)):
+        beyond = (tally.extremes[:2] < self._ranges).any(axis=0)
+        if rows.panels and is_sparse(rows.panels[0]):
+            panel: Any = rows.panels[0]
+            lows, negated_highs = self._ranges[:, panel.indices]
+            outside = np.flatnonzero((panel.data < lows) | (panel.data > -negated_highs))
+            flags[rows_of(panel, outside)] = Flag.EXTRAPOLATION
+            # What is left are the columns in which a 0 would be new.
+            beyond[: panel.shape[1]] &= (self._ranges[:, : panel.shape[1]] > 0).any(axis=0)
+        for index in np.flatnonzero(beyond):
             column, (low, negated_high) = (
                 rows.column(self._screen.numeric[index]),
                 self._ranges[:, index],

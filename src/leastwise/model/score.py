@@ -17,7 +17,7 @@ from leastwise.model.predict import Asked, Predictor, choose_classes
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix, Vector
 from leastwise.solve.families import Family
-from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.dataset import Dataset, Reader
 from leastwise.summary.sums import Sums, Together
 
 
@@ -41,7 +41,7 @@ def score(fitted: Fitted, rows: NewRows, threshold: float | None = None) -> Scor
 
 def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = None) -> Scores:
     design, predictor = fitted.design, Predictor(fitted, Asked(threshold=threshold))
-    found = dataset.summarise(partial(_totals, predictor), chunk_rows(design.width), "Scoring")
+    found = dataset.summarise(partial(_totals, predictor), predictor.chunk_rows, "Scoring")
     totals, (unknown,) = found.first, found.second.parts
     tally, screen = dataset.tally, dataset.reader.screen
     counts, notes = RowCounts.of(tally, screen), list(row_notes(tally, screen))
@@ -81,7 +81,7 @@ def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
     if classes is not None:
         unknown |= classes.codes(rows) < 0
     rows = rows.take(~unknown)
-    scores, y = encoder.predictors(rows) @ fitted.coef, encoder.responses(rows)
+    scores, y = predictor.predictors(rows) @ fitted.coef, encoder.responses(rows)
     count = Sums((int(unknown.sum()),))
     if classes is None:
         weights = np.ones(rows.size) if rows.weights is None else rows.weights

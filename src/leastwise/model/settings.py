@@ -6,10 +6,11 @@ import msgspec
 
 from leastwise.errors import OptionError
 from leastwise.solve.families import FAMILIES
+from leastwise.solve.method import METHODS, GradientDescent
 from leastwise.solve.penalty import Ridge
 
 STANDARD_ERRORS = ("classical", "hc1", "hc3")
-SOLVERS = ("auto", "direct", "pinv", "gd", "momentum", "sgd", "adam", "lbfgs", "cg")
+SOLVERS = ("auto", "direct", "pinv", *METHODS)
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -22,12 +23,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     cluster: str | None = None
     level: float = 0.95
     solver: str = "auto"
+    descent: GradientDescent | None = None  # present if the solver is iterative
 
     def __post_init__(self) -> None:
         if self.family is not None:
             check_choice("family", self.family, FAMILIES)
         check_choice("se", self.se, STANDARD_ERRORS)
         check_choice("solver", self.solver, SOLVERS)
+        if self.descent is None and self.solver in METHODS:
+            msgspec.structs.force_setattr(self, "descent", GradientDescent(self.solver))
+        if self.firth and self.descent is not None:
+            raise OptionError(f"--firth needs Newton's method, not {self.solver}.\nDrop --solver.")
         check_fraction("level", self.level, 0.95)
         for option, column in (("weights", self.weights), ("cluster", self.cluster)):
             if not isinstance(column, str | None):

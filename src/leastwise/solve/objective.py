@@ -7,7 +7,9 @@ import numpy as np
 
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.solve.families import Family
+from leastwise.solve.penalty import WidePenalty
 from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.batches import within as within
 from leastwise.summary.sums import Sums
 
 
@@ -28,7 +30,7 @@ class Likelihood:
     batches: Batches
     family: Family
     # λPᵀP for the rows P of `penalty_rows`.
-    penalty: Matrix | None = None
+    penalty: Matrix | WidePenalty | None = None
     # By cell of a validation plan: whether its rows count.
     cells: Mask | None = None
 
@@ -39,11 +41,36 @@ class Likelihood:
             information = None
         if self.penalty is None:
             return Point(coef, loss, loss, downhill, information, information)
-        coupling = self.family.coupling(coef.shape[1])
-        shrink = self.penalty @ coef @ coupling
-        hessian = information + np.kron(coupling, self.penalty) if curvature else None
+        shrink, hessian = self.shrink(coef), None
+        if curvature:
+            assert isinstance(self.penalty, np.ndarray)
+            hessian = information + np.kron(self.family.coupling(coef.shape[1]), self.penalty)
         value = loss + float((coef * shrink).sum()) / 2
         return Point(coef, value, loss, downhill - shrink, information, hessian)
+
+    def shrink(self, coef: Matrix) -> Matrix:
+        """The penalty's gradient."""
+        assert self.penalty is not None
+        pull: Matrix = self.penalty @ coef
+        return (
+            pull @ self.family.coupling(coef.shape[1])
+            if self.family.name == "multinomial"
+            else pull
+        )
+
+    def bend(self, direction: Matrix, at: Matrix | None = None) -> Matrix:
+        """The Hessian at some coefficients times a direction; without them, a bound on it."""
+        step = partial(_bent, self.family, self.cells, direction, at)
+        bent: Matrix = self.batches.summarise(step, "Fitting").parts[0]
+        if self.penalty is None:
+            return bent
+        return bent + (self.penalty @ direction if at is None else self.shrink(direction))
+
+    def squares(self, coef: Matrix) -> Vector:
+        """Each output's squared error."""
+        step = partial(_squares, self.cells, coef)
+        squares: Vector = self.batches.summarise(step, "Scoring").parts[0]
+        return squares
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,13 +96,27 @@ class Firth:
         )
 
 
-def within(batch: Batch, cells: Mask | None) -> Batch:
-    """The rows of the chosen cells."""
-    if cells is None or batch.cells is None:
-        return batch
-    kept = np.flatnonzero(cells[batch.cells])
-    x, y = (matrix.T.take(kept, axis=1).T for matrix in (batch.x, batch.y))
-    return Batch(x, y, None if batch.weights is None else batch.weights[kept], batch.cells[kept])
+def _bent(
+    family: Family, cells: Mask | None, direction: Matrix, at: Matrix | None, batch: Batch
+) -> Sums:
+    batch = within(batch, cells)
+    change = batch.x @ direction
+    if at is None:
+        change *= family.greatest_curvature
+    elif (curvature := family.pull(batch.x @ at, batch.y).curvature).shape[1] == 1:
+        change *= curvature
+    else:
+        shares = curvature[:, 1:]
+        change = shares * (change - (shares * change).sum(axis=1, keepdims=True))
+    if batch.weights is not None:
+        change *= batch.weights[:, None]
+    return Sums((batch.x.T @ change,))
+
+
+def _squares(cells: Mask | None, coef: Matrix, batch: Batch) -> Sums:
+    batch = within(batch, cells)
+    squares = np.square(batch.y - batch.x @ coef)
+    return Sums((squares.sum(axis=0) if batch.weights is None else batch.weights @ squares,))
 
 
 def _derivatives(

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
+from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.errors import OptionError
-from leastwise.numeric import Vector
+from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.solve.rank import column_noise
 from leastwise.summary.factor import Factor
+from leastwise.summary.moments import Moments
 
 
 class Ridge(msgspec.Struct, frozen=True):
@@ -55,6 +58,8 @@ def penalty_scales(design: Design, deviations: Vector) -> Vector:
 
     Shifting has already centred the inputs of powers and products at their means.
     """
+    if all(isinstance(piece, Category) for piece in design.pieces):
+        return deviations.copy()
     unit_free = [design.is_unit_free(column) for column in design.columns]
     return np.where(unit_free, 1.0, deviations)
 
@@ -76,3 +81,39 @@ def penalty_rows(ridge: Ridge, design: Design, means: Vector, deviations: Vector
     else:
         rows = Expansion(design).dense()
     return rows[1:] if design.intercept and not ridge.penalize_intercept else rows
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class WidePenalty:
+    """λPᵀP for the P of `penalty_rows`, without the square matrix."""
+
+    squares: Vector  # the diagonal, less the intercept's row
+    mixed: Any  # the sparse rows of P, again less that one, unless they are diagonal
+    intercept_row: Vector | None
+    strength: float = 1.0
+
+    @classmethod
+    def of(cls, ridge: Ridge, design: Design, found: Moments) -> "WidePenalty":
+        first, mixed = int(design.intercept), None
+        if ridge.standardize:
+            squares, top = np.square(penalty_scales(design, found.deviations)), found.means
+            squares[:first] = 0
+        else:
+            printed = Expansion(design).sparse()
+            rows, top = printed[first:], printed[:1].toarray()[0]
+            squares = rows.power(2).sum(axis=0)
+            mixed = rows if rows.nnz > rows.shape[0] else None
+        return cls(squares, mixed, top if first and ridge.penalize_intercept else None)
+
+    def diagonal(self) -> Vector:
+        """With the intercept's row counted for the intercept alone, as centring leaves it."""
+        diagonal = self.strength * self.squares
+        diagonal[0] += self.strength * (self.intercept_row is not None)
+        return diagonal
+
+    def __matmul__(self, coef: Matrix) -> Matrix:
+        mixed, top = self.mixed, self.intercept_row
+        pull: Matrix = self.squares[:, None] * coef if mixed is None else mixed.T @ (mixed @ coef)
+        if top is not None:
+            pull += np.outer(top, top @ coef)
+        return self.strength * pull

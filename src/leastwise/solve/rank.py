@@ -55,6 +55,11 @@ class Decomposition:
 def column_noise(design: Design, norms: Vector) -> Vector:
     """How much of each column may be rounding error, given the norms of [X | Y]."""
     noise = _ARITHMETIC_NOISE * norms[design.x]
+    if design.plain_inputs:
+        first = int(design.intercept)
+        shifts = np.array([abs(v.shift) * v.scale for v in design.variables])
+        noise[first:] += _INPUT_NOISE * shifts * norms[0]
+        return noise
     positions = {column: index for index, column in enumerate(design.columns)}
     sizes = norms.tolist()
     for index, column in enumerate(design.columns):

@@ -3,38 +3,79 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from leastwise.data.block import Block
 from leastwise.design.encode import Encoder
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.design.wide import WideMatrix
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
-from leastwise.runners.store import MEMORY_BUDGET
+from leastwise.runners.store import MEMORY_BUDGET, InMemory
+from leastwise.runners.threads import Threads
+from leastwise.summary.cost import is_wide, row_entries
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
-from leastwise.summary.sums import S, merged
+from leastwise.summary.sums import S, Sums, merged
+
+# Leaving a shift of up to this many times a column's range to the products costs few digits.
+_FAR = 30
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
     """Some rows of X and Y. Steps must not change them: they may be kept for the next pass."""
 
-    x: Matrix
+    x: Matrix  # for a wide design a WideMatrix, which offers `x @ a` and `x.T @ b`
     y: Matrix
     weights: Vector | None
     cells: Indices | None
+    place: tuple[int, int] = (0, 0)  # the number of its block, and its own within that
+
+    def take(self, rows: Indices) -> "Batch":
+        x, y = (
+            matrix.T.take(rows, axis=1).T if isinstance(matrix, np.ndarray) else matrix[rows]
+            for matrix in (self.x, self.y)
+        )
+        weights = None if self.weights is None else self.weights[rows]
+        return Batch(x, y, weights, None if self.cells is None else self.cells[rows], self.place)
+
+
+def within(batch: Batch, cells: Mask | None) -> Batch:
+    """The rows of the chosen cells."""
+    if cells is None or batch.cells is None:
+        return batch
+    return batch.take(np.flatnonzero(cells[batch.cells]))
 
 
 class Batches:
     """Keeps the matrices if they are small, and otherwise builds them anew in each pass."""
 
-    def __init__(self, dataset: Dataset, encoder: Encoder, basis: Matrix | None = None) -> None:
-        """X is multiplied by `basis`."""
+    def __init__(
+        self,
+        dataset: Dataset,
+        encoder: Encoder,
+        basis: Matrix | None = None,
+        *,
+        wide: bool | None = None,
+    ) -> None:
+        """X is multiplied by `basis`. Unless told, it is wide if there is none and `is_wide`."""
         dataset.expect_more_passes()
         self._dataset = dataset
+        self.design, self.n_rows = encoder.design, dataset.tally.used
+        wide = basis is None and is_wide(dataset, self.design) if wide is None else wide
+        self.row_entries = row_entries(dataset, self.design) if wide else self.design.width
         build = partial(_build, dataset.reader, encoder, basis)
+        if wide:
+            build = partial(_build_wide, dataset.reader, encoder, _far_columns(dataset, encoder))
         self._parts: Sequence[Loadable[Any]] = dataset.parts
         self._open: Callable[[Any], Iterator[Batch]] = build
-        if dataset.tally.used // dataset.reader.stride * encoder.design.width * 8 < MEMORY_BUDGET:
+        if wide and _are_arrays_here(dataset):
+            # These are views of the user's array, which a store would count and spill to disk.
+            work = partial(_loaded, build)
+            self._parts = list(map(InMemory, dataset.runner.map(work, dataset.parts, "Reading")))
+            self._open = iter
+        elif self.n_rows // dataset.reader.stride * self.row_entries * 8 < MEMORY_BUDGET:
             self._parts = dataset.runner.hold(dataset.parts, partial(_listed, build))
             self._open = iter
 
@@ -43,21 +84,78 @@ class Batches:
         work = partial(_summarise, self._open, step)
         return self._dataset.runner.reduce(work, merged, self._parts, label)
 
+    def gathered(self) -> list[Batch]:
+        """All the rows at once, for a table with few."""
+        found: list[Batch] = self.summarise(_alone, "Gathering").parts[0]
+        return found
+
+    def draw(self, share: float, seed: int) -> Batch:
+        """Each row with this probability, from all over the table."""
+        parts = self.summarise(partial(_drawn, share, seed), "Drawing").parts[0]
+        join: Any = np.concatenate if isinstance(parts[0].x, np.ndarray) else WideMatrix.stacked
+        weights = None if parts[0].weights is None else np.concatenate([b.weights for b in parts])
+        return Batch(
+            join([b.x for b in parts]), np.concatenate([b.y for b in parts]), weights, None
+        )
+
+
+def _alone(batch: Batch) -> Sums:
+    return Sums(([batch],))
+
+
+def _drawn(share: float, seed: int, batch: Batch) -> Sums:
+    chances = np.random.default_rng([seed, *batch.place]).random(len(batch.y))
+    return _alone(batch.take(np.flatnonzero(chances < share)))
+
+
+def _are_arrays_here(dataset: Dataset) -> bool:
+    first = dataset.parts[0]
+    here = isinstance(dataset.runner, Threads) and isinstance(first, InMemory)
+    return here and first.load().matrix is not None
+
+
+def _far_columns(dataset: Dataset, encoder: Encoder) -> Mask | None:
+    names, numeric = encoder.design.plain_inputs, dataset.reader.screen.numeric
+    if not names:
+        return None
+    ranges = -dataset.tally.extremes[:2].sum(axis=0)
+    if numeric[: len(names)] == names:
+        ranges = ranges[: len(names)]
+    else:
+        by_name = dict(zip(numeric, ranges, strict=True))
+        ranges = np.array([by_name.get(name, 1.0) for name in names])
+    far: Mask = np.abs(encoder.shifts) > _FAR * ranges
+    return far
+
+
+def _build_wide(
+    reader: Reader, encoder: Encoder, far: Mask | None, block: Block
+) -> Iterator[Batch]:
+    for number, rows in enumerate(reader.chunks(block, encoder.wide_rows)):
+        x = cast(Matrix, encoder.wide_predictors(rows, far))
+        weights = None if rows.weights is None else rows.weights.copy()
+        yield Batch(x, encoder.responses(rows), weights, rows.cells, (block.index, number))
+
 
 def _build(reader: Reader, encoder: Encoder, basis: Matrix | None, block: Block) -> Iterator[Batch]:
     design = encoder.design
-    for rows in reader.chunks(block, chunk_rows(design.width)):
+    for number, rows in enumerate(reader.chunks(block, chunk_rows(design.width))):
         x = encoder.predictors(rows)
         yield Batch(
             x if basis is None else x @ basis,
             encoder.responses(rows),
             None if rows.weights is None else rows.weights.copy(),
             rows.cells,
+            (block.index, number),
         )
 
 
 def _listed(build: Callable[[Block], Iterator[Batch]], block: Block) -> list[Batch]:
     return list(build(block))
+
+
+def _loaded(build: Callable[[Block], Iterator[Batch]], part: Loadable[Block]) -> list[Batch]:
+    return list(build(part.load()))
 
 
 def _summarise(

@@ -1,0 +1,64 @@
+"""Formulas whose terms are just numeric columns, resolved without a step for each.
+
+The design is the one that `Resolver` would give.
+"""
+
+from collections.abc import Collection
+from itertools import repeat
+
+import numpy as np
+
+from leastwise.design.design import (
+    INTERCEPT,
+    Column,
+    Design,
+    Variable,
+    need_no_quotes,
+    plain_columns,
+)
+from leastwise.design.profile import Profile
+from leastwise.formula.syntax import Name, Node, quote
+from leastwise.formula.terms import Formula
+
+
+def bare_names(formula: Formula) -> tuple[str, ...]:
+    """The name of each term, if all are names; else nothing."""
+    nodes = [term[0] for term in formula.terms if len(term) == 1]
+    return names_of(nodes) if len(nodes) == len(formula.terms) else ()
+
+
+def names_of(nodes: Collection[Node]) -> tuple[str, ...]:
+    names = tuple([node.name for node in nodes if type(node) is Name])
+    return names if len(names) == len(nodes) else ()
+
+
+def quoted(names: tuple[str, ...]) -> tuple[str, ...]:
+    return names if need_no_quotes(names) else tuple(map(quote, names))
+
+
+def formula_text(formula: Formula) -> str:
+    names = bare_names(formula)
+    if not names:
+        return str(formula)
+    start = str(Formula(formula.outputs, formula.terms[:1], formula.intercept))
+    return " + ".join([start, *quoted(names[1:])])
+
+
+def plain_design(names: tuple[str, ...], intercept: bool, profile: Profile) -> Design | None:
+    """Without its outputs. None if the profile is for other columns, or some need scaling."""
+    size, expressions = len(names), quoted(names)
+    if profile.needs.spreads[:size] != expressions:
+        return None
+    low, high = profile.low[:size], profile.high[:size]
+    shifts = np.minimum(np.maximum(profile.mean[:size], low), high) if intercept else np.zeros(size)
+    with np.errstate(over="ignore"):
+        reach = np.maximum(high - shifts, shifts - low)
+    reach = np.where(reach > 0, reach, np.abs(shifts))
+    if not ((reach < 1e30) & ((reach > 1e-30) | (reach == 0))).all():
+        return None
+    return Design(
+        tuple(map(Variable, expressions, shifts.tolist(), repeat(1.0))),
+        (),
+        (Column(),) * intercept + plain_columns(size),
+        (INTERCEPT,) * intercept + names,
+    )

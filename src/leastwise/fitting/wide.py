@@ -1,0 +1,169 @@
+"""Models too wide for a direct solve: nothing here is columns by columns."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
+from leastwise.errors import FitError
+from leastwise.fitting.descent import Descent
+from leastwise.fitting.identified import constant_columns, refuse_lopsided, refuse_undetermined
+from leastwise.fitting.logistic import null_deviance
+from leastwise.model.settings import Settings
+from leastwise.notes import Note, listing
+from leastwise.numeric import Mask, Matrix
+from leastwise.numeric.double import Double
+from leastwise.solve.arrival import SmallGradient
+from leastwise.solve.dual import solve_dual
+from leastwise.solve.families import Family
+from leastwise.solve.method import GradientDescent
+from leastwise.solve.objective import Likelihood
+from leastwise.solve.penalty import Ridge, WidePenalty
+from leastwise.solve.problem import Problem
+from leastwise.solve.rank import Dependence
+from leastwise.solve.solution import Solution, SolverReport
+from leastwise.summary.batches import Batches
+from leastwise.summary.cost import dual_is_cheaper
+from leastwise.summary.dataset import Dataset
+from leastwise.summary.moments import Moments, wide_moments
+
+_NAMES = {"cg": "conjugate gradients (cg)", "lbfgs": "L-BFGS (lbfgs)", "dual": "the dual solve"}
+
+
+class PathPoint(NamedTuple):
+    coef: Matrix  # the solver's, columns by scores
+    converged: bool
+
+
+def ridge_path(
+    batches: Batches,
+    family: Family,
+    ridge: Ridge,
+    strengths: Iterable[float],
+    cells: Mask | None = None,
+    tol: float | None = None,
+) -> Iterator[PathPoint]:
+    """A fit for each strength, starting from the one before, so the largest should come first.
+
+    Only the rows of the chosen `cells` count, for the scaling too. `batches` must be wide, and
+    `ridge` gives the penalty's form. Dependent columns are not looked for.
+    """
+    moments, coef = wide_moments(batches, cells), None
+    unit = WidePenalty.of(ridge, batches.design, moments)
+    asked = _default_method(family, tol)
+    for strength in strengths:
+        penalty = replace(unit, strength=strength) if strength else None
+        problem, rows = _problem(batches, family, moments, penalty, cells)
+        arrived = SmallGradient(problem, asked.tolerance, bounded=_is_bounded(problem, penalty))
+        journey = Descent(problem, asked, rows).run(arrived, coef)
+        coef = journey.point.coef
+        yield PathPoint(coef, journey.converged)
+
+
+def solve_wide(dataset: Dataset, design: Design, family: Family, settings: Settings) -> Solution:
+    ridge, size, n = settings.ridge, len(design.columns), dataset.tally.used
+    batches = Batches(dataset, Encoder(design), wide=True)
+    moments, penalty = wide_moments(batches), None
+    if ridge.value:
+        penalty = replace(WidePenalty.of(ridge, design, moments), strength=ridge.value)
+    problem, rows = _problem(batches, family, moments, penalty, None)
+    constant, bounded = constant_columns(problem), _is_bounded(problem, penalty)
+    rank = size - len(constant)
+    if penalty is None and rank > n:
+        raise FitError(
+            f"the model has {size:,} columns but only {n:,} rows, so countless coefficients fit "
+            "equally well.\nAdd --ridge 1, or let select choose the penalty."
+        )
+    if penalty is None and family.classifies:
+        refuse_lopsided(batches)
+    asked = settings.descent or _default_method(family, None)
+    arrived = SmallGradient(problem, asked.tolerance, bounded=bounded)
+    dual = None
+    may_choose = settings.descent is None and not family.classifies
+    if may_choose and bounded and not ridge.penalize_intercept and dual_is_cheaper(dataset, design):
+        dual = solve_dual(problem, batches.gathered(), dataset.runner)
+    # This checks the dual's answer too, and mends what rounding may have cost it.
+    descent = Descent(problem, asked, rows)
+    journey = descent.run(arrived, None if dual is None else dual[0])
+    point = journey.point
+    if _free_slopes(problem) > (penalty is not None):
+        refuse_undetermined(problem, rows, point.coef)
+    if family.classifies:
+        deviance = np.array([2 * point.loss])
+        total = np.array([null_deviance(moments.response_means * moments.weight, design.intercept)])
+    else:
+        deviance = np.array([2 * point.loss]) if problem.n_scores == 1 else rows.squares(point.coef)
+        total = moments.total_squares(design.intercept)
+    report, effective_df = descent.report(journey, dataset.passes), math.nan if penalty else rank
+    if dual is not None and not journey.steps:
+        report, effective_df = SolverReport("dual", dataset.passes), dual[1]
+    notes = [*descent.notes(journey), *_width_notes(design, n, settings, report, effective_df)]
+    if len(constant):
+        names = tuple(design.names[j] for j in constant)
+        message = f"Dropped the columns that never vary in the rows used: {listing(names)}."
+        notes.append(Note("aliased", message, names))
+    return Solution(
+        coef=Double.of(point.coef),
+        root=None,
+        deviance=deviance,
+        null_deviance=total,
+        rank=rank,
+        effective_df=effective_df,
+        dependence=replace(Dependence.none(size), aliased=constant),
+        report=report,
+        notes=tuple(notes),
+    )
+
+
+def _default_method(family: Family, tol: float | None) -> GradientDescent:
+    return GradientDescent("lbfgs" if family.classifies else "cg", tol=tol)
+
+
+def _problem(
+    batches: Batches,
+    family: Family,
+    moments: Moments,
+    penalty: WidePenalty | None,
+    cells: Mask | None,
+) -> tuple[Problem, Likelihood]:
+    if not (np.isfinite(moments.deviations).all() and math.isfinite(moments.weight)):
+        raise FitError(
+            "the values are too large to compute with.\nDivide the largest column by a constant."
+        )
+    rows = Likelihood(batches, family, penalty, cells)
+    stiffness = np.zeros(len(moments.means)) if penalty is None else penalty.diagonal()
+    return Problem(batches.design, family, rows, rows.bend, moments, stiffness), rows
+
+
+def _free_slopes(problem: Problem) -> int:
+    """How many can move with no penalty to hold them."""
+    free = (problem.stiffness == 0) & (problem.balanced.sizes > 0)
+    return int(free[int(problem.design.intercept) :].sum())
+
+
+def _is_bounded(problem: Problem, penalty: WidePenalty | None) -> bool:
+    return penalty is not None and penalty.mixed is None and not _free_slopes(problem)
+
+
+def _width_notes(
+    design: Design, n_rows: int, settings: Settings, report: SolverReport, effective_df: float
+) -> Iterator[Note]:
+    size = len(design.columns)
+    if settings.descent is None:
+        message = (
+            f"With {size:,} columns and {n_rows:,} rows, {_NAMES[report.name]} was chosen as "
+            "cheaper than a direct solve."
+        )
+        yield Note("solver-chosen", message)
+    lost = "Standard errors and intervals"
+    if math.isnan(effective_df):
+        lost = "Standard errors, intervals and the statistics that need degrees of freedom"
+    message = (
+        f"{lost} are left out: they need a matrix of {size:,} by {size:,}. "
+        "--solver direct gives them, for up to 10,000 coefficients."
+    )
+    yield Note("no-standard-errors", message)

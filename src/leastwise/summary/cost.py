@@ -1,0 +1,47 @@
+"""Rough costs of the ways to solve, in the floating-point operations of a matrix product."""
+
+from leastwise import limits
+from leastwise.design.design import Design
+from leastwise.design.wide import FEW_COLUMNS
+from leastwise.summary.dataset import Dataset
+
+# A few seconds. Standard errors and the check for dependent columns are worth that much.
+_AFFORDABLE = 1e11
+_TYPICAL_PASSES = 150
+# A pass waits for memory, so an entry costs far more than its four operations.
+_DENSE_ENTRY, _SPARSE_ENTRY = 25, 60
+_MOST_DUAL_ROWS = 5_000
+
+
+def is_wide(dataset: Dataset, design: Design) -> bool:
+    """Whether a design is too wide for the direct way. The rows must have been counted."""
+    n, size = dataset.tally.used, n_coefficients(design)
+    if size > limits.DENSE_COLUMNS.most:
+        return True
+    if len(design.columns) <= FEW_COLUMNS:
+        return False
+    direct = n * size**2 + 10 * size**3
+    return len(design.columns) > n or direct > max(_AFFORDABLE, _iterative(dataset, design))
+
+
+def dual_is_cheaper(dataset: Dataset, design: Design) -> bool:
+    n = dataset.tally.used
+    dual = n**2 * row_entries(dataset, design) + n**3
+    cheap = dual < max(_AFFORDABLE / 10, _iterative(dataset, design))
+    return cheap and n < min(len(design.columns), _MOST_DUAL_ROWS)
+
+
+def n_coefficients(design: Design) -> int:
+    """How many are solved for together."""
+    return len(design.columns) * (1 if design.classes is None else len(design.classes.levels) - 1)
+
+
+def row_entries(dataset: Dataset, design: Design) -> float:
+    """How many entries of a row are not 0 by construction."""
+    return dataset.reader.screen.sparse_entries or design.row_entries
+
+
+def _iterative(dataset: Dataset, design: Design) -> float:
+    entries = row_entries(dataset, design)
+    price = _DENSE_ENTRY if entries >= len(design.columns) else _SPARSE_ENTRY
+    return _TYPICAL_PASSES * price * entries * dataset.tally.used

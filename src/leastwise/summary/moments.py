@@ -1,0 +1,74 @@
+"""Each column's mean and spread: all that an iterative solver needs to know beforehand."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from leastwise.design.wide import WideMatrix, is_sparse, with_values
+from leastwise.numeric import Mask, Vector
+from leastwise.summary.batches import Batch, Batches, within
+from leastwise.summary.sums import Sums
+
+# Below this share of the mean square, a variance from sums of squares has lost too many digits.
+_CANCELLED = 1e-4
+# Variation below this share of a column's size is rounding.
+_NOISE = 1e-13
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Moments:
+    """Weighted, with the total weight as the divisor."""
+
+    weight: float
+    means: Vector
+    deviations: Vector
+    response_means: Vector
+    response_deviations: Vector
+
+    def total_squares(self, centred: bool) -> Vector:
+        squares = np.square(self.response_deviations)
+        return self.weight * (squares if centred else squares + np.square(self.response_means))
+
+
+def wide_moments(batches: Batches, cells: Mask | None = None) -> Moments:
+    """Of the rows in these cells. One pass, or two if a column is far from 0 for its spread."""
+    step = partial(_sums, cells, 0.0, 0.0)
+    weight, totals, shifted, squares, y, y_squares = batches.summarise(step, "Scaling").parts
+    means, y_means = totals / weight, y / weight
+    variances, y_variances = squares / weight - means**2, y_squares / weight - y_means**2
+    if (variances < _CANCELLED * means**2).any() or (y_variances < _CANCELLED * y_means**2).any():
+        step = partial(_sums, cells, means, y_means)
+        *_, squares, _, y_squares = batches.summarise(step, "Scaling").parts
+        variances, y_variances = squares / weight, y_squares / weight
+    deviations = np.sqrt(np.where(variances > np.square(_NOISE * means), variances, 0))
+    deviations = np.concatenate([np.zeros(len(shifted) - len(means)), deviations])
+    return Moments(weight, shifted / weight, deviations, y_means, np.sqrt(y_variances))
+
+
+def _sums(cells: Mask | None, centres: Any, y_centres: Any, batch: Batch) -> Sums:
+    """Totals of the body and of X, and the body's squares about the centres; likewise for Y."""
+    batch = within(batch, cells)
+    x = cast(WideMatrix, batch.x)
+    weights = np.ones(len(x)) if batch.weights is None else batch.weights
+    weight, body, centred = float(weights.sum()), x.body, np.ndim(centres) > 0
+    totals = shifted = body.T @ weights
+    if x.offsets is not None:
+        shifted = np.concatenate([[weight] * x.ones, totals - weight * x.offsets])
+    if not is_sparse(body):
+        values = body - centres if centred else body
+        squares = (
+            np.einsum("ij,ij->j", values, values * weights[:, None])
+            if (batch.weights is not None)
+            else np.einsum("ij,ij->j", values, values)
+        )
+    elif not centred:
+        squares = with_values(body, np.square(body.data)).T @ weights
+    else:
+        squares = with_values(body, np.square(body.data - centres[body.indices])).T @ weights
+        absent = weight - with_values(body, np.ones(body.nnz)).T @ weights
+        full = np.bincount(body.indices, minlength=len(centres)) == len(x)
+        squares += np.where(full, 0, absent) * np.square(centres)
+    y_squares = weights @ np.square(batch.y - y_centres)
+    return Sums((weight, totals, shifted, squares, weights @ batch.y, y_squares))
