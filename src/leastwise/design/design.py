@@ -37,7 +37,7 @@ class Column(NamedTuple):
 def plain_columns(size: int) -> tuple[Column, ...]:
     """Each variable by itself, in order."""
     fields = zip(zip(zip(range(size), repeat(1))), repeat(()))
-    return tuple(map(tuple.__new__, repeat(Column), fields))  # type: ignore[arg-type]
+    return tuple(map(tuple.__new__, repeat(Column), fields))
 
 
 def need_no_quotes(texts: Sequence[str]) -> bool:

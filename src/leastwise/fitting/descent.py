@@ -72,7 +72,7 @@ class Descent:
             journey.steps,
             journey.converged,
             tuple(np.minimum(cost, sys.float_info.max).tolist()),
-            self._rates and self._rates.used,
+            None if self._rates is None else self._rates.used,
             tuple(path),
             tuple(journey.path),
         )

@@ -118,7 +118,7 @@ class Predictor:
 
     def flags(self, rows: Rows, tally: Tally, x: Matrix) -> NDArray[np.uint8]:
         flags = np.zeros(rows.size, np.uint8)
-        beyond = (tally.extremes[:2] < self._ranges).any(axis=0)
+        beyond: Mask = np.logical_or(*(tally.extremes[:2] < self._ranges))
         if rows.panels and is_sparse(rows.panels[0]):
             panel: Any = rows.panels[0]
             lows, negated_highs = self._ranges[:, panel.indices]

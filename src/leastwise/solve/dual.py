@@ -70,7 +70,8 @@ def _kernel(xs: Sequence[WideMatrix], centres: Vector, units: Vector, runner: Ru
     width = _PANEL_CELLS // sum(map(len, bodies)) + 1
     runs = [slice(start, start + width) for start in range(0, len(units), width)]
     panels = [([body[:, run] for body in bodies], centres[run], units[run]) for run in runs]
-    return runner.reduce(_panel_products, np.add, panels, "Fitting")
+    kernel = runner.reduce(_panel_products, np.add, panels, "Fitting")
+    return kernel
 
 
 def _panel_products(panel: tuple[list[Any], Vector, Vector]) -> Matrix:

@@ -83,7 +83,7 @@ class Problem:
         from scipy.sparse.linalg import LinearOperator, eigsh
 
         start = np.random.default_rng(0).normal(size=size)
-        operator = LinearOperator(shape=(size, size), matvec=bent, dtype=float)  # type: ignore
+        operator = LinearOperator(shape=(size, size), matvec=bent, dtype=float)
         return float(eigsh(operator, 1, v0=start, tol=1e-4, return_eigenvectors=False)[0])
 
     def _centred(self) -> tuple[Vector, Vector]:

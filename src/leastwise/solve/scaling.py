@@ -1,7 +1,7 @@
 """The coordinates v that descent steps in. A step changes the solver's coefficients by T v."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -34,7 +34,8 @@ class Centred:
         return change
 
     def transposed_times(self, downhill: Matrix) -> Matrix:
-        return self.units * (downhill - self.centres[:, None] * downhill[0])
+        turned: Matrix = self.units * (downhill - self.centres[:, None] * downhill[0])
+        return turned
 
     def solve(self, change: Matrix) -> Matrix:
         step: Matrix = change * self.sizes[:, None]
@@ -49,7 +50,8 @@ class Printed:
         from scipy.sparse.linalg import splu
 
         # The expansion is triangular already, so this only stores it.
-        self._factors = splu(Expansion(design).sparse().tocsc(), "NATURAL", diag_pivot_thresh=0)
+        expansion = Expansion(design).sparse().tocsc()
+        self._factors: Any = splu(expansion, "NATURAL", diag_pivot_thresh=0)
 
     def times(self, step: Matrix) -> Matrix:
         return np.asarray(self._factors.solve(step))
