@@ -19,7 +19,7 @@ class Threads:
     """A Runner. Use it in a `with` block, which ends its threads."""
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
-        self._threads = threads or _usable_cores()
+        self._threads = threads or usable_cores()
         self._progress = progress
         self._resources = ExitStack()
         self._pool: ThreadPoolExecutor | None = None
@@ -63,7 +63,7 @@ class Threads:
             yield running.popleft().result()
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
