@@ -1,17 +1,11 @@
 """Reads a whole table into Python lists, as the engine would see it."""
 
 from dataclasses import dataclass
-from pathlib import Path
-
-import pytest
 
 from leastwise.data.open import open_table
 from leastwise.data.options import ReadOptions
 from leastwise.data.source import Request, Scan
 from leastwise.runners.threads import Threads
-
-REAL = Path(__file__).parents[3] / "shared" / "data" / "real"
-needs_real_tables = pytest.mark.skipif(not REAL.is_dir(), reason="../shared/data is not here")
 
 
 @dataclass

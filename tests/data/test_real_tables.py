@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from data.reading import REAL, needs_real_tables, read
+from data.reading import read
 
 MPG = ["mpg", "cyl", "displacement", "power", "weight", "acceleration", "year", "origin", "name"]
 QUIRKS = {
@@ -23,16 +23,15 @@ QUIRKS = {
 }
 
 
-@needs_real_tables
 @pytest.mark.parametrize("name", QUIRKS)
-def test_agrees_with_pandas(name):
+def test_agrees_with_pandas(shared_data, name):
     if (quirks := QUIRKS[name]) is None:
-        frame = pd.read_excel(REAL / name).dropna(how="all", axis=1)
+        frame = pd.read_excel(shared_data / "real" / name).dropna(how="all", axis=1)
     else:
         missing = {"na_values": ["", "NA", "?"], "keep_default_na": False}
-        frame = pd.read_csv(REAL / name, float_precision="round_trip", **missing, **quirks)
+        frame = pd.read_csv(shared_data / "real" / name, **missing, **quirks)
     frame = frame.dropna(how="all")
-    result = read(REAL / name, names=(quirks or {}).get("names"))
+    result = read(shared_data / "real" / name, names=(quirks or {}).get("names"))
     assert list(result.columns) == list(frame.columns)
     for column, kind in result.kinds.items():
         expected = frame[column]
@@ -46,10 +45,9 @@ def test_agrees_with_pandas(name):
         assert result.columns[column] == [None if pd.isna(v) else v for v in expected], column
 
 
-@needs_real_tables
 @pytest.mark.parametrize(
     ("name", "shape"), [("Concrete_Data.xls", (1030, 9)), ("Folds5x2_pp.xlsx", (9568, 5))]
 )
-def test_workbooks_have_their_published_size(name, shape):
-    frame = pd.DataFrame(read(REAL / name).columns, dtype=float)
+def test_workbooks_have_their_published_size(shared_data, name, shape):
+    frame = pd.DataFrame(read(shared_data / "real" / name).columns, dtype=float)
     assert frame.dropna().shape == shape

@@ -83,7 +83,9 @@ MAKERS = {
 def test_every_source_gives_the_same_cells(source, block_rows, tmp_path):
     result = read(MAKERS[source](tmp_path), block_rows=block_rows, keep=tuple(GIVEN))
     for name, cells in EXPECTED.items():
-        assert result.columns[name] == pytest.approx(cells, rel=1e-15, abs=0), name
+        # A workbook keeps 16 digits.
+        close = [pytest.approx(c, rel=1e-15, abs=0) if isinstance(c, float) else c for c in cells]
+        assert result.columns[name] == close, name
     kinds = ["number", "number", "text", "boolean", "date", "datetime", "time", "time"]
     assert list(result.kinds.values()) == kinds
     assert pl.concat(block.kept for block in result.blocks)["g"].to_list() == GIVEN["g"]

@@ -4,7 +4,7 @@ Texts of one shape have each field at the same place, so they are read as a matr
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, lru_cache
@@ -139,7 +139,7 @@ def date_shape(shape: str) -> DateShape | None:
     return None
 
 
-def _by_validity(base: Form, members: Indices, values: dict[str, Vector]) -> Iterator[Group]:
+def _by_validity(base: Form, members: Indices, values: Mapping[str, Vector]) -> Iterator[Group]:
     """The members by the ways in which they are valid. What is valid in none is a word."""
     validity = np.zeros(len(members), np.int64)
     for bit, seconds in enumerate(values.values()):

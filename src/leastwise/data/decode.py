@@ -47,7 +47,7 @@ class Reading:
         return numbers / DAY if self.type.kind == "date" else numbers
 
     def _numbers(self, cells: Cells, origin: Origin) -> Vector:
-        numbers = None
+        numbers: Vector | None = None
         if cells.values is not None:
             # Plain numbers in a plain column, the bulk of all data, are not even looked at.
             if not (cells.kind == self.type.kind == "number" and self.type.unit is None):

@@ -160,7 +160,7 @@ class Tables(Source):
                 tallies[name][index] = tallies[name][index].merge(evidence)
         # Parsed ahead, "1,0" no longer shows its mark.
         return {
-            name: [e.merge(first.ways_only()) for e, first in zip(found, sample[name], strict=True)]
+            name: [first.ways_only().merge(e) for e, first in zip(found, sample[name], strict=True)]
             for name, found in tallies.items()
         }
 

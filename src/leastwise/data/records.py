@@ -41,26 +41,24 @@ def records(text: str, sep: str, *, strict: bool = True) -> Iterator[tuple[int, 
 
 
 def sniff_separator(text: str) -> str:
-    """One call of the standard sniffer, on rows that titles and quoted text do not distort."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SIGNS + BLANKS)
+    try:
+        return sniffer.sniff("\n".join(_table_lines(text)), _SIGNS + BLANKS).delimiter
+    except csv.Error:
+        return ONE_COLUMN
+
+
+def _table_lines(text: str) -> list[str]:
+    """Lines of the table itself, not its titles or remarks, with their quoted text blanked."""
     unquoted = _QUOTED.sub("q", text).replace('"', "").replace("'", "")
     lines = [
         re.sub(r"\s+" if _ALIGNED_NUMBERS.search(line) else " +", " ", line.strip(" "))
         for line in re.split(r"[\r\n]+", unquoted)[:400]
         if line.strip() and not line.startswith("# ")
     ]
-    sizes = [(sum(map(line.count, _SIGNS)) or line.count(" ") / 2**30) for line in lines]
-    median = sorted(sizes)[len(sizes) // 2] if sizes else 0
-    typical = [line for line, size in zip(lines, sizes, strict=True) if size == median]
-
-    # Where the rows allow two signs (1,5;2,5), the separator is the one that the header has too.
-    upwards = lines[len(lines) // 2 :: -1]
-    reach = {
-        sign: next((i for i, line in enumerate(upwards) if sign not in line), 400)
-        for sign in _SIGNS
-    }
-    sniffer = csv.Sniffer()
-    sniffer.preferred = [*sorted(_SIGNS, key=lambda sign: -reach[sign]), BLANKS]
-    try:
-        return sniffer.sniff("\n".join(typical[-5:]), _SIGNS + BLANKS).delimiter
-    except csv.Error:
-        return ONE_COLUMN
+    # Titles are narrower than rows. Widths are by the commonest sign, which may be any.
+    sign = max(_SIGNS, key=lambda sign: sum(sign in line for line in lines))
+    widths = [line.count(sign) or -line.count(" ") for line in lines]
+    usual = sorted(widths)[len(widths) // 2] if widths else 0
+    return [line for line, width in zip(lines, widths, strict=True) if width == usual][:10]

@@ -1,26 +1,23 @@
 """An Inspection as plain text."""
 
-import textwrap
-import unicodedata
 from collections.abc import Iterable
 
 from leastwise.data.inspect import MOST_LEVELS, ColumnFacts, Inspection
 from leastwise.notes import counted, listing
-
-_GAP = "  "
+from leastwise.render.text import GAP, fold, harmless, length, pad, wrap
 
 
 def inspection_text(inspection: Inspection, width: int) -> str:
     width = max(width, 40)
     size = f"{counted(inspection.rows, 'row')}, {counted(len(inspection.columns), 'column')}"
-    lines = _wrap(f"{inspection.name}: {size}", width)
+    lines = wrap(f"{inspection.name}: {size}", width)
     alike: dict[str, list[str]] = {}
     for file in inspection.files:
         facts = [v if key == "format" else f"{key} {v}" for key, v in file.read_as.items()]
         alike.setdefault("; ".join(facts), []).append(file.name)
     for how, names in alike.items():
         which = f"{listing(names, 3)} read" if len(inspection.files) > 1 else "Read"
-        lines += _wrap(f"{which} as {how}", width)
+        lines += wrap(f"{which} as {how}", width)
     lines += ["", *_table(inspection.columns, width)]
 
     remarks = [f"problem: {column.problem}" for column in inspection.columns if column.problem]
@@ -28,17 +25,17 @@ def inspection_text(inspection: Inspection, width: int) -> str:
     if remarks:
         lines.append("")
     for remark in remarks:
-        lines += _wrap(remark.replace("\n", " "), width)
+        lines += wrap(remark.replace("\n", " "), width)
     return "\n".join(lines)
 
 
 def _table(columns: Iterable[ColumnFacts], width: int) -> list[str]:
     rows = [(["column"], ["type"], ["values"], ["missing"])]
-    rows += [([_harmless(c.name)], [c.type or "problem"], _values(c), _missing(c)) for c in columns]
+    rows += [([harmless(c.name)], [c.type or "problem"], _values(c), _missing(c)) for c in columns]
     name, kind, values, missing = (
-        max(_length(text) for row in rows for text in row[i] or [""]) for i in range(4)
+        max(length(text) for row in rows for text in row[i] or [""]) for i in range(4)
     )
-    room = width - kind - 3 * len(_GAP)
+    room = width - kind - 3 * len(GAP)
     missing = min(missing, room // 4)
     values = min(values, max(room - missing - name, room * 2 // 5))
     widths = (min(name, room - missing - values), kind, values, missing)
@@ -47,15 +44,15 @@ def _table(columns: Iterable[ColumnFacts], width: int) -> list[str]:
     for row in rows:
         # A name is wrapped and never cut, as it has to be typed in a formula.
         cells = [
-            [line for text in texts for line in _fold(text, most)]
+            [line for text in texts for line in fold(text, most)]
             for texts, most in zip(row, widths, strict=True)
         ]
         if len(cells[2]) > 2:
-            cells[2] = [cells[2][0], _fold(cells[2][1], values - 2)[0] + " …"]
+            cells[2] = [cells[2][0], fold(cells[2][1], values - 2)[0] + " …"]
         for i in range(max(map(len, cells))):
             parts = ("".join(cell[i : i + 1]) for cell in cells)
-            padded = (p + " " * (w - _length(p)) for p, w in zip(parts, widths, strict=True))
-            lines.append(_GAP.join(padded).rstrip())
+            padded = (pad(p, w) for p, w in zip(parts, widths, strict=True))
+            lines.append(GAP.join(padded).rstrip())
     return lines
 
 
@@ -63,7 +60,7 @@ def _values(column: ColumnFacts) -> list[str]:
     if column.type is None:
         return ["see below"]
     if column.levels:
-        shown = ", ".join(_harmless(level)[:60] for level in list(column.levels)[:40])
+        shown = ", ".join(harmless(level)[:60] for level in list(column.levels)[:40])
         return [f"{counted(len(column.levels), 'level')}: {shown}"]
     if column.type == "text" and column.levels is None:
         return [f"over {MOST_LEVELS:,} levels"]
@@ -77,30 +74,6 @@ def _values(column: ColumnFacts) -> list[str]:
 
 def _missing(column: ColumnFacts) -> list[str]:
     return [
-        f'{count:,} "{_harmless(marker)}"' if marker else f"{count:,} empty"
+        f'{count:,} "{harmless(marker)}"' if marker else f"{count:,} empty"
         for marker, count in column.missing.items()
     ]
-
-
-def _wrap(text: str, width: int) -> list[str]:
-    first, *rest = _fold(_harmless(text), width - len(_GAP))
-    return [first, *(_GAP + line for line in rest)]
-
-
-def _fold(text: str, width: int) -> list[str]:
-    """Lines no wider than `width` on a terminal, where a Chinese character takes two places."""
-    lines = [text]
-    while any(_length(line) > width for line in lines):
-        most = min(width, max(map(len, lines)) - 1)
-        lines = textwrap.wrap(text, most, break_on_hyphens=False)
-    return lines or [""]
-
-
-def _harmless(text: str) -> str:
-    """With control characters spelled out, so that a cell cannot command the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _length(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)

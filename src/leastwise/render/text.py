@@ -65,13 +65,13 @@ def columns(rows: Sequence[Sequence[str]], width: int, left: Collection[int] = (
         if len(rest) != len(sizes) - 1:
             start, *more = fold(" ".join(rest), max(width - sizes[0] - len(GAP), 20))
             pairs = [(first, start), *(("", line) for line in more)]
-            lines += [(_pad(name, sizes[0], True) + GAP + line).rstrip() for name, line in pairs]
+            lines += [(pad(name, sizes[0]) + GAP + line).rstrip() for name, line in pairs]
             continue
         cells = enumerate(zip([first, *rest], sizes, strict=True))
-        lines.append(GAP.join(_pad(cell, size, i in left) for i, (cell, size) in cells).rstrip())
+        lines.append(GAP.join(pad(cell, size, i in left) for i, (cell, size) in cells).rstrip())
     return lines
 
 
-def _pad(cell: str, size: int, left: bool) -> str:
+def pad(cell: str, size: int, left: bool = True) -> str:
     padding = " " * (size - length(cell))
     return cell + padding if left else padding + cell
