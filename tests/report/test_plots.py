@@ -133,8 +133,8 @@ model._repr_html_()
 assert "matplotlib" not in sys.modules
 import matplotlib
 matplotlib.rcParams["lines.linewidth"] = 7
-before = dict.copy(matplotlib.rcParams)
+before = dict(dict.items(matplotlib.rcParams))  # any other copy picks a backend, through pyplot
 model.plot(), model.report("page.html")
-assert dict.copy(matplotlib.rcParams) == before and "matplotlib.pyplot" not in sys.modules
+assert dict(dict.items(matplotlib.rcParams)) == before and "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

@@ -3,12 +3,12 @@
 import io
 import warnings
 from collections.abc import Iterator
+from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
 from matplotlib import style
 
-import leastwise
 from leastwise.atomic import PathLike, replacing
 from leastwise.design.categorical import Category, spell
 from leastwise.formula import syntax
@@ -74,7 +74,7 @@ def _words(evidence: Evidence) -> dict[str, Any]:
         "used": rows_text(fitted.rows),
         "inputs": [["column", "role", "read as", "values used"], *_input_rows(fitted)],
         "notes": list(dict.fromkeys(notes)),
-        "version": leastwise.__version__,
+        "version": version("leastwise"),
     }
 
 

@@ -125,7 +125,9 @@ def scatter(axes: Axes, x: Vector, y: Vector, crowd: int = 0, **style: Any) -> N
     crowd = crowd or len(x)
     size, alpha = (24, 0.85) if crowd < 60 else (16, 0.65) if crowd < 500 else (9, 0.45)
     usual: dict[str, Any] = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": crowd > 300}
-    axes.scatter(x, y, **usual | ({} if "c" in style else {"color": GREY}) | style)
+    if "c" not in style:
+        usual["color"] = GREY
+    axes.scatter(x, y, **usual | style)
 
 
 def jitter(count: int, reach: float) -> Vector:
