@@ -1,11 +1,14 @@
 """What `select` prints above the winner's table: a short leaderboard and the verdict."""
 
 from leastwise.assess.selection import Candidate, SelectionReport
+from leastwise.formula.syntax import unparse
+from leastwise.formula.terms import read_formula
 from leastwise.notes import counted
 from leastwise.render.scores import class_lines
-from leastwise.render.text import columns, number, wrap
+from leastwise.render.text import columns, length, number, wrap
 
 _SHOWN = 6
+_FIGURES_WIDTH = 44
 _VERDICTS = {"balanced": "Balanced", "high-bias": "High bias", "high-variance": "High variance"}
 
 
@@ -23,11 +26,13 @@ def leaders(report: SelectionReport) -> list[Candidate]:
 
 def selection_text(report: SelectionReport, width: int) -> str:
     loss = "RMSE" if report.loss == "rmse" else "log loss"
+    shown = leaders(report)
+    names, legend = _short_names([candidate.formula for candidate in shown], width)
     rows = [["  candidate", "ridge", "df", "training", "validation", "±"]]
-    for c in leaders(report):
-        name = ("* " if c == report.best else "  ") + c.formula.partition(" ~ ")[2][:400]
+    for c, name in zip(shown, names, strict=True):
         losses = number(c.train_loss), number(c.cv_loss), number(c.cv_se, 2)
-        rows.append([name, number(c.ridge), number(c.effective_df, 3), *losses])
+        mark = "* " if c == report.best else "  "
+        rows.append([mark + name, number(c.ridge), number(c.effective_df, 3), *losses])
     heading = f"{counted(len(report.candidates), 'candidate')}, by {loss} on {report.validation}:"
     errors = [f"Validation {loss} {number(report.best.cv_loss)}."]
     if len(report.candidates) > 1 and report.nested_loss is not None:
@@ -35,8 +40,36 @@ def selection_text(report: SelectionReport, width: int) -> str:
     if report.test_loss is not None:
         errors.append(f"On the test rows {number(report.test_loss)}.")
     verdict = f"{_VERDICTS[report.diagnosis.verdict]}. {report.diagnosis.advice}"
-    lines = [*wrap(heading, width), "", *columns(rows, width), ""]
+    lines = [*wrap(heading, width), "", *columns(rows, width), *legend, ""]
     lines += [*wrap(" ".join(errors), width), *wrap(verdict, width)]
     if report.scores is not None:
         lines += ["", "On held-out rows:", *class_lines(report.scores, width)]
     return "\n".join(lines)
+
+
+def _short_names(formulas: list[str], width: int) -> tuple[list[str], list[str]]:
+    """The right sides if they fit in the table; else letters, and lines that spell them out."""
+    sides = [formula.partition(" ~ ")[2] for formula in formulas]
+    if max(map(length, sides)) <= width - _FIGURES_WIDTH:
+        return sides, []
+    letters = dict(zip(dict.fromkeys(formulas), "ABCDEFGH", strict=False))
+    terms = {formula: _terms(formula) for formula in letters}
+    shared = set.intersection(*map(set, terms.values())) if len(terms) > 1 else set()
+    legend = [""]
+    for formula, letter in letters.items():
+        own = [term for term in terms[formula] if term not in shared]
+        legend += wrap(f"{letter}: {_sum(['...'] * bool(shared) + own)}", width)
+    if shared:
+        legend += wrap(f"...: {_sum([t for t in terms[formulas[0]] if t in shared])}", width)
+    return [letters[formula] for formula in formulas], legend
+
+
+def _terms(text: str) -> list[str]:
+    formula = read_formula(text, str, ())
+    return ["0"] * (not formula.intercept) + [":".join(map(unparse, t)) for t in formula.terms]
+
+
+def _sum(terms: list[str], most: int = 8) -> str:
+    if len(terms) > most:
+        terms = [*terms[: most - 1], f"{len(terms) - most + 1:,} more"]
+    return " + ".join(terms) or "1"
