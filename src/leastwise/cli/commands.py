@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -95,7 +96,10 @@ def predict(model: str, data: str, output: str | None, **options: Any) -> None:
     asked |= running_arguments(options)
     fitted, rows = lw.load(model), table(data, options)
     if options["json"] and output is None:
-        print(f'{{"predictions": {fitted.predict(rows, **asked).write_json()}}}')
+        with warnings.catch_warnings(record=True, action="always") as raised:
+            print(f'{{"predictions": {fitted.predict(rows, **asked).write_json()}}}')
+        doubts = [w for w in raised if w.category is lw.LeastwiseWarning]
+        say_notes([lw.Note("", str(doubt.message)) for doubt in doubts], options)
         return
     asked["progress"] &= output is not None or not sys.stdout.isatty()
     say_notes(fitted.write_predictions(rows, output or sys.stdout.buffer, **asked), options)
