@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import msgspec
 
+from leastwise.api.arrays import training_arrays
 from leastwise.api.fit import settings_of
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
 from leastwise.assess.selection import Candidate, Diagnosis, SelectionReport
 from leastwise.atomic import PathLike
+from leastwise.data.source import Source
 from leastwise.errors import OptionError
 from leastwise.fitting.study import Job
+from leastwise.formula.terms import Formula
 from leastwise.model.settings import check_choice, check_fraction
 from leastwise.notes import Note, warn
 from leastwise.render.selection import selection_text
@@ -93,18 +96,18 @@ class Selection:
 
 def select(
     data: Any,
-    formulas: str | Sequence[str],
+    formulas: str | Sequence[str] = (),
     *,
     ridge: float | Sequence[float] | Literal["auto"] | Ridge | None = None,
     folds: int | Literal["loo"] | Folds = 5,
     test: Any = None,
     rule: Literal["best", "one-se"] = "best",
     family: str | None = None,
-    weights: str | None = None,
+    weights: Any = None,
     firth: bool = False,
     positive: object = None,
     se: str = "classical",
-    cluster: str | None = None,
+    cluster: Any = None,
     level: float = 0.95,
     solver: Any = "auto",
     **running: Unpack[Running],
@@ -114,32 +117,45 @@ def select(
     A formula may hold sizes to try, `poly(x, 1..12)`, or `auto(x)`, which implies `ridge="auto"`.
     `test` is a fraction of the rows or another table. The rule "one-se" takes the simplest
     candidate within a standard error of the best. The other options are those of `fit`.
+
+    With `(X, y)` for `data` and no formula, it chooses the penalty for `fit_arrays(X, y)`.
     """
-    texts = [formulas] if isinstance(formulas, str) else list(formulas)
-    if not texts:
+    texts: list[str | Formula] = [formulas] if isinstance(formulas, str) else list(formulas)
+    arrays = isinstance(data, tuple) and len(data) == 2
+    others = {"weights": weights, "cluster": cluster}
+    if arrays and texts:
+        raise OptionError("(X, y) takes no formula.\nLeave it out, or give a table.")
+    if not texts and not arrays:
         raise OptionError('there is no formula.\nGive at least one, such as "y ~ auto(.)".')
     check_choice("rule", rule, ("best", "one-se"))
     settings = settings_of(
         0 if ridge is None else ridge,
         positive,
         family=family,
-        weights=weights,
         firth=firth,
         se=se,
-        cluster=cluster,
         level=level,
         solver=solver,
+        **{name: name if arrays else given for name, given in others.items() if given is not None},
     )
     markers = markers_of(data)
     if isinstance(test, Real):
         check_fraction("test", test, 0.2)
+    elif arrays and test is not None:
+        raise OptionError("with (X, y), test must be a fraction.\nScore other rows afterwards.")
     elif test is not None:
         test = source_of(test, markers)
     validation = searching.Validation(
         folds if isinstance(folds, Folds) else Folds(folds), test, rule
     )
     with runner_for(running) as runner:
-        job = Job(source_of(data), settings, runner, running.get("block_rows"))
+        source: Source
+        if arrays:
+            source, formula = training_arrays(data[0], data[1], others, True, runner)
+            texts = [formula]
+        else:
+            source = source_of(data)
+        job = Job(source, settings, runner, running.get("block_rows"))
         fitted = searching.select(job, texts, validation, ridge is not None)
     warn(fitted.notes)
     assert fitted.selection is not None

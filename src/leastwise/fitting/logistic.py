@@ -77,13 +77,11 @@ def solve_likelihood(
     frame = Coordinates.of(direct)
     start = np.outer(frame.constant, family.link(totals))
     if stride > 1:
-        sample = Batches(dataset.sample(stride), encoder, frame.basis, wide=False)
+        sample = Batches(dataset.sample(stride), encoder, frame.basis)
         penalty = None if frame.penalty is None else frame.penalty / stride
         rough = Newton(frame.ruler, 1e-2).minimise(Likelihood(sample, family, penalty), start, 12)
         start = rough.coef if rough.converged else start
-    likelihood = Likelihood(
-        Batches(dataset, encoder, frame.basis, wide=False), family, frame.penalty
-    )
+    likelihood = Likelihood(Batches(dataset, encoder, frame.basis), family, frame.penalty)
     objective: Objective = Firth(likelihood) if settings.firth else likelihood
     newton = Newton(frame.ruler, thrifty=stride > 1 and not settings.firth)
     arrival = newton.minimise(objective, start, STEPS_BEFORE_DOUBT)
@@ -103,7 +101,7 @@ def null_deviance(totals: Vector, intercept: bool) -> float:
 
 
 def refuse_if_separated(dataset: Dataset, design: Design, family: Family) -> None:
-    separation = Separation(Batches(dataset, Encoder(design), wide=False))
+    separation = Separation(Batches(dataset, Encoder(design)))
     direction = separation.direction()
     if direction is None:
         return

@@ -37,7 +37,7 @@ def descend_narrow(
         penalty = shrunk.T @ shrunk
     rows = None
     if family.classifies or asked.method in STOCHASTIC:
-        batches = Batches(dataset, Encoder(design), wide=False)
+        batches = Batches(dataset, Encoder(design))
         rows = Likelihood(batches, family, penalty if linear.strength else None)
     objective: Objective = rows if rows and family.classifies else Squares(x, y, penalty)
     hessian = family.greatest_curvature * x.T @ x + penalty

@@ -130,13 +130,15 @@ class Study:
 
     def profile(self, needs: Needs) -> Profile:
         self.dataset.expect_more_passes()
-        size = 262_144 if needs.sampled or needs.levels else 16_384
-        size = min(size, 4_000_000 // (len(needs.spreads) + 1) + 32)
-        if (entries := self.dataset.reader.screen.sparse_entries) and len(
-            needs.spreads
-        ) > 2 * FEW_COLUMNS:
-            size = int(4_000_000 / entries) + 32
+        size = self.profiled_rows(needs, 262_144 if needs.sampled or needs.levels else 16_384)
         return self.dataset.summarise(partial(Profile.of, needs), size, "Profiling")
+
+    def profiled_rows(self, needs: Needs, most: int) -> int:
+        """How many to take at a time."""
+        entries = self.dataset.reader.screen.sparse_entries
+        if entries and len(needs.spreads) > 2 * FEW_COLUMNS:
+            return int(4_000_000 / entries) + 32
+        return min(most, 4_000_000 // (len(needs.spreads) + 1) + 32)
 
     def resolver(self, profile: Profile) -> Resolver:
         return Resolver(self._factors, profile, self.types)

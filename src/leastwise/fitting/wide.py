@@ -15,7 +15,7 @@ from leastwise.fitting.identified import constant_columns, refuse_lopsided, refu
 from leastwise.fitting.logistic import null_deviance
 from leastwise.model.settings import Settings
 from leastwise.notes import Note, listing
-from leastwise.numeric import Mask, Matrix
+from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
 from leastwise.solve.arrival import SmallGradient
 from leastwise.solve.dual import solve_dual
@@ -26,42 +26,59 @@ from leastwise.solve.penalty import Ridge, WidePenalty
 from leastwise.solve.problem import Problem
 from leastwise.solve.rank import Dependence
 from leastwise.solve.solution import Solution, SolverReport
-from leastwise.summary.batches import Batches
+from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.cost import dual_is_cheaper
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.moments import Moments, wide_moments
+from leastwise.summary.sums import Sums
 
 _NAMES = {"cg": "conjugate gradients (cg)", "lbfgs": "L-BFGS (lbfgs)", "dual": "the dual solve"}
 
 
 class PathPoint(NamedTuple):
     coef: Matrix  # the solver's, columns by scores
-    converged: bool
+    size: float  # the degrees of freedom if no columns were correlated: good only for ranking
 
 
 def ridge_path(
-    batches: Batches,
-    family: Family,
-    ridge: Ridge,
-    strengths: Iterable[float],
-    cells: Mask | None = None,
-    tol: float | None = None,
+    batches: Batches, family: Family, ridge: Ridge, strengths: Iterable[float], tol: float
 ) -> Iterator[PathPoint]:
     """A fit for each strength, starting from the one before, so the largest should come first.
 
-    Only the rows of the chosen `cells` count, for the scaling too. `batches` must be wide, and
-    `ridge` gives the penalty's form. Dependent columns are not looked for.
+    It stops at the first that has no answer. `ridge` gives the penalty's form.
     """
-    moments, coef = wide_moments(batches, cells), None
-    unit = WidePenalty.of(ridge, batches.design, moments)
-    asked = _default_method(family, tol)
+    n_rows = batches.summarise(_count, "Counting").parts[0]
+    if not n_rows:
+        return
+    moments, coef = wide_moments(batches), None
+    if family.classifies and not moments.response_means.all():
+        return
+    unit, asked = WidePenalty.of(ridge, batches.design, moments), _default_method(family, tol)
     for strength in strengths:
         penalty = replace(unit, strength=strength) if strength else None
-        problem, rows = _problem(batches, family, moments, penalty, cells)
+        problem, rows = _problem(batches, family, moments, penalty)
+        sizes = problem.balanced.sizes[problem.balanced.sizes > 0]
+        if penalty is None and len(sizes) > n_rows:
+            return
+        may_separate = penalty is None and family.classifies
         arrived = SmallGradient(problem, asked.tolerance, bounded=_is_bounded(problem, penalty))
-        journey = Descent(problem, asked, rows).run(arrived, coef)
-        coef = journey.point.coef
-        yield PathPoint(coef, journey.converged)
+        try:
+            if may_separate:
+                refuse_lopsided(batches)
+            journey = Descent(problem, asked, rows).run(arrived, coef)
+            coef = journey.point.coef
+            if may_separate:
+                refuse_undetermined(problem, rows, coef)
+        except FitError:
+            return
+        if not journey.converged:
+            return
+        shrunk = problem.stiffness @ np.square(problem.balanced.units[:, 0]) / moments.weight
+        yield PathPoint(coef, (len(sizes) - float(shrunk)) * problem.n_scores)
+
+
+def _count(batch: Batch) -> Sums:
+    return Sums((len(batch.y),))
 
 
 def solve_wide(dataset: Dataset, design: Design, family: Family, settings: Settings) -> Solution:
@@ -70,7 +87,7 @@ def solve_wide(dataset: Dataset, design: Design, family: Family, settings: Setti
     moments, penalty = wide_moments(batches), None
     if ridge.value:
         penalty = replace(WidePenalty.of(ridge, design, moments), strength=ridge.value)
-    problem, rows = _problem(batches, family, moments, penalty, None)
+    problem, rows = _problem(batches, family, moments, penalty)
     constant, bounded = constant_columns(problem), _is_bounded(problem, penalty)
     rank = size - len(constant)
     if penalty is None and rank > n:
@@ -128,13 +145,12 @@ def _problem(
     family: Family,
     moments: Moments,
     penalty: WidePenalty | None,
-    cells: Mask | None,
 ) -> tuple[Problem, Likelihood]:
     if not (np.isfinite(moments.deviations).all() and math.isfinite(moments.weight)):
         raise FitError(
             "the values are too large to compute with.\nDivide the largest column by a constant."
         )
-    rows = Likelihood(batches, family, penalty, cells)
+    rows = Likelihood(batches, family, penalty)
     stiffness = np.zeros(len(moments.means)) if penalty is None else penalty.diagonal()
     return Problem(batches.design, family, rows, rows.bend, moments, stiffness), rows
 

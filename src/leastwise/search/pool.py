@@ -12,6 +12,7 @@ from leastwise.errors import FormulaError
 from leastwise.fitting.study import Study
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Mask
+from leastwise.summary.cost import is_wide
 
 
 class Pool:
@@ -32,6 +33,20 @@ class Pool:
             columns |= own
         self.design = study.with_response(resolver, columns, all(f.intercept for f in formulas))
         self._positions = {column: index for index, column in enumerate(columns)}
+        self._study = study
+
+    @cached_property
+    def wide(self) -> frozenset[Formula]:
+        """Those that are scored by descent."""
+        settings = self._study.settings
+        if settings.solver in ("direct", "pinv") or settings.firth:
+            return frozenset()
+        dataset = self._study.dataset
+        return frozenset(f for f in self._own if is_wide(dataset, self.design_of(f)))
+
+    @property
+    def narrow(self) -> list[Formula]:
+        return [formula for formula in self._own if formula not in self.wide]
 
     def positions(self, formula: Formula) -> Indices:
         """Of a formula's columns in the design."""

@@ -10,8 +10,7 @@ import numpy as np
 
 from leastwise.assess.metrics import ClassTotals
 from leastwise.design.encode import Encoder
-from leastwise.design.rows import Rows
-from leastwise.formula.syntax import Node
+from leastwise.formula.syntax import Node, column_names, quote
 from leastwise.model.score import class_totals
 from leastwise.numeric import Mask, Matrix
 from leastwise.search.assign import TIERS
@@ -21,18 +20,19 @@ from leastwise.search.search import Arena, Searched
 from leastwise.search.squares import ROUGH
 from leastwise.solve.families import Family
 from leastwise.solve.penalty import Ridge
-from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.batches import Batch, Batches
 
 # Enough to see a difference of a few percent between two models.
 _CHALLENGE_ROWS, _ROWS_PER_COLUMN = 5_000, 50
 _MOST_COEFFICIENTS = 120
 
 
-def learning_curve(arena: Arena, best: Trial) -> list[tuple[int, Trial]]:
+def learning_curve(arena: Arena, searched: Searched, best: Trial) -> list[tuple[int, Trial]]:
     """The winner fitted on growing shares of each training side, by their mean number of rows."""
     outer, strength = arena.plan.outer, np.array([best.strength])
     steps = [[replace(split, tiers=tiers) for split in outer] for tiers in range(1, TIERS + 1)]
-    pool = arena.pool([best.formula])
+    wide = best.formula in searched.pool.wide
+    pool = searched.pool if wide else arena.pool([best.formula])
     scorer = arena.scorer(pool, [split for splits in steps for split in splits], ROUGH)
     points: dict[int, Trial] = {}
     for splits in steps:
@@ -54,7 +54,16 @@ def challenge(
     classifies = study.family(searched.pool.design).classifies
     n_scores = len(searched.pool.design.output_names) - 1 if classifies else 1
     room = max(_MOST_COEFFICIENTS // n_scores, 4 * len(inputs) if len(inputs) <= 50 else 0)
+    # A category with more levels than that would fit in no rival, and its products are vast.
+    levels = arena.profile.levels
+    inputs = [
+        node
+        for node in inputs
+        if all(len(levels.get(quote(name), ())) <= 2 * room + 1 for name in column_names(node))
+    ]
     entrants = rivals(best.formula, inputs, arena.profile, n_rows, room)
+    if not entrants:
+        return None
     sizes = arena.pool([rival.formula for rival in entrants])
     own = searched.pool.size(best.formula)
     entrants = [r for r in entrants if own < sizes.size(r.formula) <= own + 2 * room]
@@ -66,11 +75,15 @@ def challenge(
     share = float(plan.assigner.tier_ends[tiers - 1])
     outer = plan.splits if len(plan.outer) == 1 else plan.outer
     splits = [replace(split, tiers=tiers, held_tiers=tiers) for split in outer]
-    scorer = arena.scorer(
-        pool, splits, ROUGH, msgspec.structs.replace(study.settings, ridge=Ridge(), firth=False)
-    )
-    exponents = (-5, -3) if classifies else (-9, -7, -5, -4, -3, -2, -1)
-    strengths = arena.profile.weight * share * 10.0 ** np.array(exponents)
+    settings, strength = study.settings, np.array([best.strength * share])
+    if pool.wide and best.strength:
+        # Most of their columns are the winner's, and need a penalty like its own.
+        strengths = strength * [1, 0.03]
+    else:
+        settings = msgspec.structs.replace(settings, ridge=Ridge(), firth=False)
+        exponents = (-5, -3) if classifies or pool.wide else (-9, -7, -5, -4, -3, -2, -1)
+        strengths = arena.profile.weight * share * 10.0 ** np.array(exponents)
+    scorer = arena.scorer(pool, splits, ROUGH, settings)
     tried = [
         t
         for r in entrants
@@ -79,7 +92,6 @@ def challenge(
     richer = choose(tried, "best", 0)
     if study.settings.firth or study.settings.ridge != Ridge(study.settings.ridge.strength):
         scorer = arena.scorer(arena.pool([best.formula]), splits, ROUGH)
-    strength = np.array([best.strength * share])
     (winner,) = trials(best.formula, strength, scorer.outcome(best.formula, strength, splits))
     if richer is None or winner.failed:
         return None
@@ -91,18 +103,15 @@ def held_out_scores(arena: Arena, searched: Searched, best: Trial) -> dict[str, 
     plan, design = arena.plan, searched.pool.design_of(best.formula)
     coef = searched.scorer.coefficients(best.formula, np.array([best.strength]), plan.splits)[:, 0]
     masks = np.array([plan.sides(split)[1] for split in plan.splits])
-    step = partial(_held_out, Encoder(design), arena.study.family(design), coef, masks)
-    totals = plan.rows(np.logical_or.reduce(masks)).summarise(
-        step, chunk_rows(design.width), "Scoring"
-    )
+    dataset, wide = plan.rows(np.logical_or.reduce(masks)), best.formula in searched.pool.wide
+    step = partial(_held_out, arena.study.family(design), coef, masks)
+    totals = Batches(dataset, Encoder(design), wide=wide).summarise(step, "Scoring")
     return totals.scores(design.output_names)
 
 
-def _held_out(
-    encoder: Encoder, family: Family, coef: Matrix, masks: Mask, rows: Rows
-) -> ClassTotals:
-    x, scores = encoder.predictors(rows), np.empty((rows.size, coef.shape[2]))
+def _held_out(family: Family, coef: Matrix, masks: Mask, rows: Batch) -> ClassTotals:
+    x, scores = rows.x, np.empty((len(rows.y), coef.shape[2]))
     for own, mask in zip(coef, masks, strict=True):
         members = np.flatnonzero(mask[rows.cells])
         scores[members] = x[members] @ own
-    return class_totals(family, scores, encoder.responses(rows), rows.weights, None)
+    return class_totals(family, scores, rows.y, rows.weights, None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from leastwise import limits
 from leastwise.design.profile import Profile
+from leastwise.errors import OptionError
 from leastwise.fitting.study import Study
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Node
@@ -22,6 +23,11 @@ from leastwise.search.outcome import Scorer, Trial, choose, failed_trials, trial
 from leastwise.search.plan import Plan, Split
 from leastwise.search.pool import Pool
 from leastwise.search.squares import REPORTED, SquaresScorer
+from leastwise.search.wide import WideScorer
+from leastwise.summary.cost import pass_cost, row_entries
+
+# The cost of one pass for each wide candidate, past which the search is not repeated in each fold.
+_MOST_NESTED_EFFORT = 1e9
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,19 +46,34 @@ class Arena:
     ) -> Scorer:
         """One that can score the pool's formulas on any of these splits."""
         settings, family = settings or self.study.settings, self.study.family(pool.design)
+        if pool.wide:
+            constant = Formula(tuple(self.study.outputs), (), True)
+            narrow = self.scorer(self.pool([*pool.narrow, constant]), splits, digits, settings)
+            return WideScorer(self.plan, pool, family, settings.ridge, narrow)
         if family.name == "gaussian":
             return SquaresScorer(self.plan, pool, settings.ridge, splits, digits)
         return LikelihoodScorer(self.plan, pool, family, settings, splits)
 
-    def strengths(self) -> Vector:
+    def strengths(self, pool: Pool) -> Vector:
         given = self.study.settings.ridge.strength
         if given != "auto":
             return np.array(list(dict.fromkeys(np.atleast_1d(given).tolist())), float)
+        if pool.wide:
+            return self._wide_strengths(pool)
         # Standardised columns have squared norms equal to the rows' weight.
         top = math.ceil(math.log10(self.profile.weight))
         if self.study.classes is not None and self.study.settings.family != "gaussian":
             return np.array([float(f"1e{k}") for k in range(top - 6, top + 1)])
         return np.array([0, *(float(f"{m}e{k}") for k in range(top - 8, top + 1) for m in (1, 3))])
+
+    def _wide_strengths(self, pool: Pool) -> Vector:
+        """Fewer, since each costs a descent, and larger, since there is more noise to fit."""
+        dataset, size = self.study.dataset, len(pool.design.columns)
+        middle = self.profile.weight * max(size / dataset.tally.used, 1)
+        if not self.study.settings.ridge.standardize:
+            middle *= row_entries(dataset, pool.design) / size
+        top = round(math.log10(middle)) + 1 - self.study.family(pool.design).classifies
+        return np.array([float(f"{m}e{k}") for k in range(top - 4, top + 1) for m in (1, 3)])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,8 +87,9 @@ class Searched:
 
 
 def search(arena: Arena, given: Sequence[Formula], rule: str, one_by_one: bool) -> Searched:
-    plan, strengths = arena.plan, arena.strengths()
-    searching = len(given) * len(strengths) > 1 or any(map(is_auto, given[0].factors))
+    plan = arena.plan
+    searching = len(given) > 1 or any(map(is_auto, given[0].factors))
+    searching |= not isinstance(arena.study.settings.ridge.strength, float)
     nests = [(outer, plan.inner(outer)) for outer in plan.outer] if searching else []
     if not all(inner for _, inner in nests):
         nests = []
@@ -75,9 +97,18 @@ def search(arena: Arena, given: Sequence[Formula], rule: str, one_by_one: bool) 
     splits = [*(s for splits in rounds for s in splits), *plan.outer, everything(plan)]
     proposers = [_proposer(arena, formula, splits) for formula in given]
     entrants = [list(dict.fromkeys(f for propose in proposers for f in propose(r))) for r in rounds]
-    limits.CANDIDATES.check(len(entrants[0]) * len(strengths), "The search")
     constant = Formula(given[0].outputs, (), True)
     pool = arena.pool([*(f for formulas in entrants for f in formulas), constant])
+    strengths = arena.strengths(pool)
+    limits.CANDIDATES.check(len(entrants[0]) * len(strengths), "The search")
+    if pool.wide and one_by_one and not arena.study.family(pool.design).classifies:
+        raise OptionError(
+            "--folds loo needs a direct solve, and the model is too wide for that to be cheap.\n"
+            "Use --folds 10, or for up to 10,000 columns --solver direct."
+        )
+    effort = sum(pass_cost(arena.study.dataset, pool.design_of(f)) for f in pool.wide)
+    if effort * len(strengths) > _MOST_NESTED_EFFORT:
+        nests, entrants = [], entrants[:1]
     scorer = arena.scorer(pool, splits, REPORTED)
 
     def score(formulas: Sequence[Formula], splits: Sequence[Split], at: Vector) -> list[Trial]:

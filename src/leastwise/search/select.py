@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import NoReturn
 
 import msgspec
@@ -13,8 +13,10 @@ from leastwise.assess.data_notes import row_notes
 from leastwise.assess.selection import Candidate, CurvePoint, SelectionReport
 from leastwise.data.source import Source, Want
 from leastwise.design.factors import Categorical, interpret
+from leastwise.design.plain import formula_text
 from leastwise.design.profile import Needs, Profile
 from leastwise.design.rows import Rows
+from leastwise.design.wide import FEW_COLUMNS
 from leastwise.errors import DataError, FitError, FormulaError
 from leastwise.fitting.fit import fit
 from leastwise.fitting.study import Job, Study
@@ -46,7 +48,9 @@ class Validation:
     rule: str
 
 
-def select(job: Job, texts: Sequence[str], validation: Validation, ridge_given: bool) -> Fitted:
+def select(
+    job: Job, texts: Sequence[str | Formula], validation: Validation, ridge_given: bool
+) -> Fitted:
     folds = validation.folds
     named = {key: getattr(folds, key) for key in ("group", "time", "fold_column")}
     folds = msgspec.structs.replace(
@@ -54,7 +58,7 @@ def select(job: Job, texts: Sequence[str], validation: Validation, ridge_given: 
     )
     want: Want = "infer" if folds.time else "category"
     job = replace(job, plan_columns={folds.column: want} if folds.column else {})
-    written = [job.read(text) for text in texts]
+    written = [text if isinstance(text, Formula) else job.read(text) for text in texts]
     if len({formula.outputs for formula in written}) > 1:
         raise FormulaError(
             "the formulas have different left sides, so their errors cannot be compared.\n"
@@ -79,23 +83,27 @@ def _select(
     fitted = _refit(arena, best)
     squared, scale = not fitted.distribution.classifies, searched.pool.output_weights[1]
 
+    text = cache(formula_text)
+
     def shown(loss: float) -> float:
         return math.sqrt(loss) * scale if squared else loss
 
     def candidate(trial: Trial) -> Candidate:
         size = searched.pool.size(trial.formula)
         if trial.failed:
-            return Candidate(str(trial.formula), trial.strength, None, None, None, size, None)
+            return Candidate(text(trial.formula), trial.strength, None, None, None, size, None)
         error = trial.error * scale / (2 * math.sqrt(trial.loss) or 1) if squared else trial.error
         losses = shown(trial.train), shown(trial.loss), None if math.isnan(error) else error
-        return Candidate(str(trial.formula), trial.strength, *losses, size, trial.effective_df)
+        df = None if trial.formula in searched.pool.wide else trial.effective_df
+        return Candidate(text(trial.formula), trial.strength, *losses, size, df)
 
     notes = [*fitted.notes, *_search_notes(written, searched, best, arena)]
     if folds.column is None:
         notes += repeated_id_notes(job.source, job.runner, fitted.responses)
-    plain = arena.pool([Formula(best.formula.outputs, tuple((node,) for node in inputs), True)])
-    if len(inputs) > 1 and plain.design.width <= _MOST_CHECKED_COLUMNS:
-        notes += leak_notes(arena.study.dataset, plain)
+    if 1 < len(inputs) <= _MOST_CHECKED_COLUMNS:
+        plain = arena.pool([Formula(best.formula.outputs, tuple(zip(inputs)), True)])
+        if plain.design.width <= _MOST_CHECKED_COLUMNS:
+            notes += leak_notes(arena.study.dataset, plain)
     rows, tested = fitted.rows, _test(job, arena, fitted, validation)
     if isinstance(validation.test, float):
         tally, screen = study.dataset.tally, study.dataset.reader.screen
@@ -112,7 +120,7 @@ def _select(
         test_loss=None if tested is None else _pooled_loss(tested, squared),
         learning_curve=tuple(
             CurvePoint(n, shown(t.train), shown(t.loss))
-            for n, t in review.learning_curve(arena, best)
+            for n, t in review.learning_curve(arena, searched, best)
         ),
         diagnosis=diagnose(best, challenge, searched.floor, squared, unit),
         loss="rmse" if squared else "log_loss",
@@ -139,6 +147,8 @@ def _arena(
     folds, test = validation.folds, validation.test if isinstance(validation.test, float) else 0.0
     factors = [probe(f, study) if is_auto(f) else f for formula in given for f in formula.factors]
     numeric = [n for n in inputs if not isinstance(interpret(n, study.types), Categorical)]
+    # The diagnosis tries curves, which need a sample of each column, only where there are few.
+    numeric = numeric if len(numeric) <= FEW_COLUMNS else []
     needs = study.needs(
         dict.fromkeys([*factors, *inputs, *(sized("spline", n, 3) for n in numeric)])
     )
@@ -152,7 +162,7 @@ def _arena(
     classes = None if study.classes is None else study.classes.expression
     dataset = study.dataset
     dataset.expect_more_passes()
-    size = min(262_144, 4_000_000 // (len(wider.spreads) + 1) + 32)
+    size = study.profiled_rows(wider, 262_144)
     found = dataset.summarise(partial(_survey, wider, classes), size, "Profiling")
     profile, resolver = found.first, study.resolver(found.first)
     design = Formula(given[0].outputs, (), True)
@@ -202,7 +212,7 @@ def _pooled_loss(scores: Scores, squared: bool) -> float | None:
 def _search_notes(
     written: list[Formula], searched: Searched, best: Trial, arena: Arena
 ) -> Iterator[Note]:
-    tried, strengths = searched.trials, sorted(arena.strengths().tolist())
+    tried, strengths = searched.trials, sorted({trial.strength for trial in searched.trials})
     if failed := [trial for trial in tried if trial.failed]:
         names = list(dict.fromkeys(str(t.formula).partition(" ~ ")[2][:60] for t in failed))
         message = (
@@ -224,9 +234,12 @@ def _search_notes(
         )
         yield Note("edge-of-range", message)
     if len(tried) > 1:
+        remedy = "The nested error allows for the search."
+        if searched.nested is None:
+            remedy = "There is no nested error for this search; --test gives an unbiased one."
         message = (
             "The model was chosen on these same rows, so its p-values and intervals are "
-            "optimistic. The nested error allows for the search."
+            f"optimistic. {remedy}"
         )
         yield Note("post-selection", message)
     if best.loss <= searched.floor and len(best.formula.terms) > 1:
@@ -241,9 +254,10 @@ def _search_notes(
 def _why_failed(arena: Arena, searched: Searched, trial: Trial) -> str:
     if refusal := searched.pool.refused.get(trial.formula):
         return str(refusal).splitlines()[0].rstrip(".")
+    stuck = ", or the descent did not converge" * (trial.formula in searched.pool.wide)
     if arena.study.family(searched.pool.design).classifies:
-        return "in a training fold the classes are separated, or one is absent"
-    return "a training fold has too few rows to determine the coefficients"
+        return f"in a training fold the classes are separated, or one is absent{stuck}"
+    return f"a training fold has too few rows to determine the coefficients{stuck}"
 
 
 def _explain_failure(arena: Arena, searched: Searched) -> NoReturn:

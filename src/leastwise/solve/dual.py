@@ -3,7 +3,7 @@
 Z is X centred, weighted, and scaled so that the penalty is ‖w‖²/2.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -70,8 +70,8 @@ def _kernel(xs: Sequence[WideMatrix], centres: Vector, units: Vector, runner: Ru
     width = _PANEL_CELLS // sum(map(len, bodies)) + 1
     runs = [slice(start, start + width) for start in range(0, len(units), width)]
     panels = [([body[:, run] for body in bodies], centres[run], units[run]) for run in runs]
-    kernel = runner.reduce(_panel_products, np.add, panels, "Fitting")
-    return kernel
+    add: Callable[[Matrix, Matrix], Matrix] = np.add
+    return runner.reduce(_panel_products, add, panels, "Fitting")
 
 
 def _panel_products(panel: tuple[list[Any], Vector, Vector]) -> Matrix:

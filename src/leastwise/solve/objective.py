@@ -5,11 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric import Matrix, Vector
 from leastwise.solve.families import Family
 from leastwise.solve.penalty import WidePenalty
 from leastwise.summary.batches import Batch, Batches
-from leastwise.summary.batches import within as within
 from leastwise.summary.sums import Sums
 
 
@@ -31,11 +30,9 @@ class Likelihood:
     family: Family
     # λPᵀP for the rows P of `penalty_rows`.
     penalty: Matrix | WidePenalty | None = None
-    # By cell of a validation plan: whether its rows count.
-    cells: Mask | None = None
 
     def at(self, coef: Matrix, *, curvature: bool) -> Point:
-        step = partial(_derivatives, self.family, self.cells, coef, curvature)
+        step = partial(_derivatives, self.family, coef, curvature)
         loss, downhill, information = self.batches.summarise(step, "Fitting").parts
         if not curvature:
             information = None
@@ -60,7 +57,7 @@ class Likelihood:
 
     def bend(self, direction: Matrix, at: Matrix | None = None) -> Matrix:
         """The Hessian at some coefficients times a direction; without them, a bound on it."""
-        step = partial(_bent, self.family, self.cells, direction, at)
+        step = partial(_bent, self.family, direction, at)
         bent: Matrix = self.batches.summarise(step, "Fitting").parts[0]
         if self.penalty is None:
             return bent
@@ -68,7 +65,7 @@ class Likelihood:
 
     def squares(self, coef: Matrix) -> Vector:
         """Each output's squared error."""
-        step = partial(_squares, self.cells, coef)
+        step = partial(_squares, coef)
         squares: Vector = self.batches.summarise(step, "Scoring").parts[0]
         return squares
 
@@ -96,10 +93,7 @@ class Firth:
         )
 
 
-def _bent(
-    family: Family, cells: Mask | None, direction: Matrix, at: Matrix | None, batch: Batch
-) -> Sums:
-    batch = within(batch, cells)
+def _bent(family: Family, direction: Matrix, at: Matrix | None, batch: Batch) -> Sums:
     change = batch.x @ direction
     if at is None:
         change *= family.greatest_curvature
@@ -113,16 +107,12 @@ def _bent(
     return Sums((batch.x.T @ change,))
 
 
-def _squares(cells: Mask | None, coef: Matrix, batch: Batch) -> Sums:
-    batch = within(batch, cells)
+def _squares(coef: Matrix, batch: Batch) -> Sums:
     squares = np.square(batch.y - batch.x @ coef)
     return Sums((squares.sum(axis=0) if batch.weights is None else batch.weights @ squares,))
 
 
-def _derivatives(
-    family: Family, cells: Mask | None, coef: Matrix, curvature: bool, batch: Batch
-) -> Sums:
-    batch = within(batch, cells)
+def _derivatives(family: Family, coef: Matrix, curvature: bool, batch: Batch) -> Sums:
     pull = family.pull(batch.x @ coef, batch.y)
     losses, residuals = pull.losses, pull.residuals
     if batch.weights is not None:
@@ -154,7 +144,6 @@ def _information(x: Matrix, curvature: Matrix, weights: Vector | None) -> Matrix
 
 
 def _firth_terms(likelihood: Likelihood, coef: Matrix, root: Matrix, batch: Batch) -> Sums:
-    batch = within(batch, likelihood.cells)
     positive = likelihood.family.mean(batch.x @ coef)[:, 1:]
     variance = positive * (1 - positive)
     leverage = variance * np.square(batch.x @ root).sum(axis=1, keepdims=True)

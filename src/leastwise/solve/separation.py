@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 
 from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.solve.objective import within
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
@@ -22,9 +21,9 @@ _SLACK = 1e-10
 
 
 class Separation:
-    def __init__(self, batches: Batches, cells: Mask | None = None) -> None:
-        self._batches, self._cells = batches, cells
-        total, squares, count = batches.summarise(partial(_totals, cells), "Checking").parts
+    def __init__(self, batches: Batches) -> None:
+        self._batches = batches
+        total, squares, count = batches.summarise(_totals, "Checking").parts
         self._scale = np.sqrt(np.where(squares > 0, squares, count) / count)[:, None]
         self._mean_margin = total / count / self._scale
         self._constraints = np.empty((0, total.size))
@@ -55,7 +54,7 @@ class Separation:
             scaled = np.zeros(free.shape)
             scaled[free] = found.x[: len(goal)] - found.x[len(goal) :]
             direction: Matrix = scaled.reshape(shape) / np.abs(scaled).max() / self._scale
-            worst = self._batches.summarise(partial(_worst, self._cells, direction), "Checking")
+            worst = self._batches.summarise(partial(_worst, direction), "Checking")
             if not len(worst.margins):
                 return direction
             added = (worst.constraints / self._scale).reshape(len(worst.margins), -1)
@@ -96,15 +95,13 @@ def _lowest(margins: Vector) -> np.ndarray:
     return np.unique(margins, return_index=True)[1][:_ADDED_PER_PASS]
 
 
-def _totals(cells: Mask | None, batch: Batch) -> Sums:
-    batch = within(batch, cells)
+def _totals(batch: Batch) -> Sums:
     # Summed over its rivals, a row's margin counts its own class K - 1 times and others -1.
     counts = batch.y.shape[1] * batch.y[:, 1:] - 1
     return Sums((batch.x.T @ counts, np.square(batch.x).sum(axis=0), len(batch.x)))
 
 
-def _worst(cells: Mask | None, direction: Matrix, batch: Batch) -> _Worst:
-    batch = within(batch, cells)
+def _worst(direction: Matrix, batch: Batch) -> _Worst:
     scores = np.hstack([np.zeros((len(batch.x), 1)), batch.x @ direction])
     margins = (scores * batch.y).sum(axis=1, keepdims=True) - scores
     rows, rivals = np.nonzero(margins < -_SLACK)

@@ -1,6 +1,7 @@
 """A design's matrices, for the solvers that pass over them many times."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -14,7 +15,7 @@ from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import MEMORY_BUDGET, InMemory
 from leastwise.runners.threads import Threads
-from leastwise.summary.cost import is_wide, row_entries
+from leastwise.summary.cost import row_entries
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 from leastwise.summary.sums import S, Sums, merged
 
@@ -41,15 +42,8 @@ class Batch:
         return Batch(x, y, weights, None if self.cells is None else self.cells[rows], self.place)
 
 
-def within(batch: Batch, cells: Mask | None) -> Batch:
-    """The rows of the chosen cells."""
-    if cells is None or batch.cells is None:
-        return batch
-    return batch.take(np.flatnonzero(cells[batch.cells]))
-
-
 class Batches:
-    """Keeps the matrices if they are small, and otherwise builds them anew in each pass."""
+    """Keeps the matrices if they are small or wide, and otherwise builds them anew in each pass."""
 
     def __init__(
         self,
@@ -57,13 +51,12 @@ class Batches:
         encoder: Encoder,
         basis: Matrix | None = None,
         *,
-        wide: bool | None = None,
+        wide: bool = False,
     ) -> None:
-        """X is multiplied by `basis`. Unless told, it is wide if there is none and `is_wide`."""
+        """X is multiplied by `basis`. If `wide`, its zeros are not stored."""
         dataset.expect_more_passes()
         self._dataset = dataset
         self.design, self.n_rows = encoder.design, dataset.tally.used
-        wide = basis is None and is_wide(dataset, self.design) if wide is None else wide
         self.row_entries = row_entries(dataset, self.design) if wide else self.design.width
         build = partial(_build, dataset.reader, encoder, basis)
         if wide:
@@ -75,7 +68,7 @@ class Batches:
             work = partial(_loaded, build)
             self._parts = list(map(InMemory, dataset.runner.map(work, dataset.parts, "Reading")))
             self._open = iter
-        elif self.n_rows // dataset.reader.stride * self.row_entries * 8 < MEMORY_BUDGET:
+        elif wide or self.n_rows // dataset.reader.stride * self.row_entries * 8 < MEMORY_BUDGET:
             self._parts = dataset.runner.hold(dataset.parts, partial(_listed, build))
             self._open = iter
 
@@ -83,6 +76,13 @@ class Batches:
         self._dataset.passes += 1
         work = partial(_summarise, self._open, step)
         return self._dataset.runner.reduce(work, merged, self._parts, label)
+
+    def within(self, cells: Mask) -> "Batches":
+        """The rows of some cells of a validation plan, picked out once for many passes."""
+        chosen = copy(self)
+        pick = partial(_picked, self._open, cells)
+        chosen._parts, chosen._open = self._dataset.runner.hold(self._parts, pick), iter
+        return chosen
 
     def gathered(self) -> list[Batch]:
         """All the rows at once, for a table with few."""
@@ -97,6 +97,10 @@ class Batches:
         return Batch(
             join([b.x for b in parts]), np.concatenate([b.y for b in parts]), weights, None
         )
+
+
+def _picked(batches: Callable[[Any], Iterator[Batch]], cells: Mask, part: Any) -> list[Batch]:
+    return [batch.take(np.flatnonzero(cells[batch.cells])) for batch in batches(part)]
 
 
 def _alone(batch: Batch) -> Sums:

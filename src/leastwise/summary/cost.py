@@ -9,7 +9,7 @@ from leastwise.summary.dataset import Dataset
 _AFFORDABLE = 1e11
 _TYPICAL_PASSES = 150
 # A pass waits for memory, so an entry costs far more than its four operations.
-_DENSE_ENTRY, _SPARSE_ENTRY = 25, 60
+_DENSE_ENTRY, _SPARSE_ENTRY, _COEFFICIENT = 25, 60, 500
 _MOST_DUAL_ROWS = 5_000
 
 
@@ -41,7 +41,11 @@ def row_entries(dataset: Dataset, design: Design) -> float:
     return dataset.reader.screen.sparse_entries or design.row_entries
 
 
-def _iterative(dataset: Dataset, design: Design) -> float:
+def pass_cost(dataset: Dataset, design: Design) -> float:
     entries = row_entries(dataset, design)
     price = _DENSE_ENTRY if entries >= len(design.columns) else _SPARSE_ENTRY
-    return _TYPICAL_PASSES * price * entries * dataset.tally.used
+    return price * entries * dataset.tally.used + _COEFFICIENT * n_coefficients(design)
+
+
+def _iterative(dataset: Dataset, design: Design) -> float:
+    return _TYPICAL_PASSES * pass_cost(dataset, design)

@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from leastwise.design.wide import WideMatrix, is_sparse, with_values
-from leastwise.numeric import Mask, Vector
-from leastwise.summary.batches import Batch, Batches, within
+from leastwise.numeric import Vector
+from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
 # Below this share of the mean square, a variance from sums of squares has lost too many digits.
@@ -32,14 +32,14 @@ class Moments:
         return self.weight * (squares if centred else squares + np.square(self.response_means))
 
 
-def wide_moments(batches: Batches, cells: Mask | None = None) -> Moments:
-    """Of the rows in these cells. One pass, or two if a column is far from 0 for its spread."""
-    step = partial(_sums, cells, 0.0, 0.0)
+def wide_moments(batches: Batches) -> Moments:
+    """One pass, or two if a column is far from 0 for its spread."""
+    step = partial(_sums, 0.0, 0.0)
     weight, totals, shifted, squares, y, y_squares = batches.summarise(step, "Scaling").parts
     means, y_means = totals / weight, y / weight
     variances, y_variances = squares / weight - means**2, y_squares / weight - y_means**2
     if (variances < _CANCELLED * means**2).any() or (y_variances < _CANCELLED * y_means**2).any():
-        step = partial(_sums, cells, means, y_means)
+        step = partial(_sums, means, y_means)
         *_, squares, _, y_squares = batches.summarise(step, "Scaling").parts
         variances, y_variances = squares / weight, y_squares / weight
     deviations = np.sqrt(np.where(variances > np.square(_NOISE * means), variances, 0))
@@ -47,9 +47,8 @@ def wide_moments(batches: Batches, cells: Mask | None = None) -> Moments:
     return Moments(weight, shifted / weight, deviations, y_means, np.sqrt(y_variances))
 
 
-def _sums(cells: Mask | None, centres: Any, y_centres: Any, batch: Batch) -> Sums:
+def _sums(centres: Any, y_centres: Any, batch: Batch) -> Sums:
     """Totals of the body and of X, and the body's squares about the centres; likewise for Y."""
-    batch = within(batch, cells)
     x = cast(WideMatrix, batch.x)
     weights = np.ones(len(x)) if batch.weights is None else batch.weights
     weight, body, centred = float(weights.sum()), x.body, np.ndim(centres) > 0
