@@ -1,0 +1,18 @@
+"""A fitted model as an equation, for people and for other programs."""
+
+from leastwise.equation.build import build
+from leastwise.equation.excel import Excel
+from leastwise.equation.latex import Latex
+from leastwise.equation.python import Python
+from leastwise.equation.sql import Sql
+from leastwise.equation.text import Plain
+from leastwise.equation.writer import Writer
+from leastwise.model.fitted import Fitted
+from leastwise.model.settings import check_choice
+
+_WRITERS: dict[str, type[Writer]] = {w.format: w for w in (Plain, Latex, Python, Excel, Sql)}
+
+
+def equation(fitted: Fitted, format: str) -> str:
+    check_choice("the equation's format", format, _WRITERS)
+    return _WRITERS[format](build(fitted)).document()

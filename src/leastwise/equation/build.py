@@ -1,0 +1,153 @@
+"""From a fitted model to arithmetic that no format has touched yet.
+
+It starts from the solver's coefficients and shifted inputs, as predictions do: the printed
+coefficients of a cubic in the year cancel, and lose most of their digits.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from leastwise.data.missing import Markers
+from leastwise.data.options import ReadOptions
+from leastwise.design.bases.wavelet import Wavelet
+from leastwise.design.categorical import Category
+from leastwise.design.design import Column
+from leastwise.equation.bases import weighted
+from leastwise.equation.tree import Term, call, constant, join, power, shifted, total
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Name, Negative, Node, Text
+from leastwise.model.fitted import Fitted, Input
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    label: str  # for people: "P(sex = male)"
+    name: str  # the column of `predict` that it matches, if any: "p_male"
+    value: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Equation:
+    formula: str
+    inputs: dict[str, Input]
+    categories: list[Category]
+    # A row has a result only if each of these takes one of its values,
+    levels: list[tuple[Node, list[Node]]]
+    # and none of these does: they are what --na declared missing.
+    markers: list[tuple[Node, list[Node]]]
+    missing: tuple[str, ...]  # texts that mean no value
+    daubechies: list[Wavelet]
+    steps: list[Line]
+    results: list[Line]
+
+
+def build(fitted: Fitted) -> Equation:
+    pieces = fitted.design.pieces
+    inputs = {name: fitted.inputs[name] for name in fitted.predictors}
+    categories = list({p.expression: p for p in pieces if isinstance(p, Category)}.values())
+    markers = Markers.of(ReadOptions(fitted.markers.na, fitted.markers.not_na))
+    gaps = [constant(gap) for gap in sorted(markers.numbers) if math.isfinite(gap)]
+    numeric = [name for name, column in inputs.items() if column.type.kind == "number"]
+    return Equation(
+        fitted.formula,
+        inputs,
+        categories,
+        [
+            (parse_expression(c.expression), [_level(fitted, c, j) for j in range(len(c.levels))])
+            for c in categories
+        ],
+        [(Name(name), gaps) for name in numeric if gaps],
+        tuple(sorted(markers.texts)),
+        [p for p in pieces if isinstance(p, Wavelet) and p.mother.startswith("db")],
+        *_lines(fitted),
+    )
+
+
+def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
+    classes = fitted.design.classes
+    scores = [(name, total(_terms(fitted, k))) for k, name in enumerate(fitted.outputs)]
+    if classes is None:
+        return [], [Line(name, f"{name}_prediction", score) for name, score in scores]
+    if not fitted.distribution.classifies:
+        return [], [Line(f"score({name})", f"score_{name}", score) for name, score in scores]
+    steps = [Line(f"log_odds({name} vs {classes.levels[0]})", "", score) for name, score in scores]
+    results = [
+        Line(f"P({classes.name} = {name})", f"p_{name}", _probability(k, len(classes.levels)))
+        for k, name in enumerate(classes.levels)
+    ]
+    return steps, results[1:] if len(results) == 2 else results
+
+
+def _probability(own: int, n_classes: int) -> Node:
+    """From differences of log-odds, so that two large ones never give infinity over infinity."""
+
+    def lead(rival: int) -> Node:
+        theirs, ours = call("step", rival - 1), call("step", own - 1)
+        if own and rival:
+            return join(theirs, "-", ours)
+        return theirs if rival else Negative(ours)  # the reference's log-odds are 0
+
+    odds = [(1.0, (call("safe_exp", lead(j)),)) for j in range(n_classes) if j != own]
+    return join(1, "/", total([(1.0, ()), *odds]))
+
+
+def _terms(fitted: Fitted, output: int) -> Iterator[Term]:
+    design, y = fitted.design, fitted.design.output_variables[output]
+    weights = dict(zip(design.columns, (fitted.coef[:, output] / y.scale).tolist(), strict=True))
+    offset = weights.pop(Column(), 0.0) + y.shift
+    shifts = [variable.shift for variable in design.variables]
+    uses = Counter(number for column in weights for number, _ in column.powers)
+    noise = fitted.statistics[output].get("residual_sd") if design.classes is None else 1.0
+    size = max(abs(offset), noise if isinstance(noise, float) else 0.0)
+    for number, variable in enumerate(design.variables):
+        # A plain slope reads best uncentred, as in the table, where that costs few digits.
+        slope = weights.get(Column(((number, 1),)), 0.0) * variable.scale
+        if slope and uses[number] == 1 and abs(slope * variable.shift) <= 100 * size:
+            offset, shifts[number] = offset - slope * variable.shift, 0.0
+    yield offset, ()
+    # Columns that differ only within their last basis are written together.
+    groups: dict[tuple[Column, int | None], dict[int, float]] = {}
+    for column, weight in weights.items():
+        bases = [p for p in column.parts if not isinstance(design.pieces[p[0]], Category)]
+        piece, index = bases[-1] if bases else (None, 0)
+        rest = Column(column.powers, tuple(p for p in column.parts if p != (piece, index)))
+        if weight:
+            groups.setdefault((rest, piece), {})[index] = weight
+    for (rest, piece), group in groups.items():
+        scale, factors = _factors(fitted, rest, shifts)
+        basis = None if piece is None else design.pieces[piece]
+        if basis is None or isinstance(basis, Category):
+            yield group[0] * scale, factors
+            continue
+        terms = weighted(basis, {j: weight * scale for j, weight in group.items()}, fitted.inputs)
+        yield from [(1.0, (*factors, total(terms)))] if factors else terms
+
+
+def _factors(fitted: Fitted, column: Column, shifts: list[float]) -> tuple[float, tuple[Node, ...]]:
+    design, scale, factors = fitted.design, 1.0, []
+    # The inputs' scales move into the coefficient, unless powers could then overflow.
+    moved = sum(abs(math.log10(design.variables[v].scale)) * k for v, k in column.powers) < 100
+    for number, exponent in column.powers:
+        variable = design.variables[number]
+        base = shifted(parse_expression(variable.expression), shifts[number])
+        scale *= variable.scale**exponent if moved else 1
+        factors.append(power(base if moved else join(base, "*", variable.scale), exponent))
+    for number, index in column.parts:
+        piece = design.pieces[number]
+        if isinstance(piece, Category):
+            level = _level(fitted, piece, index)
+            test = "matches" if isinstance(level, Text) else "equals"
+            factors.append(call(test, parse_expression(piece.expression), level))
+        else:
+            factors.append(total(weighted(piece, {index: 1.0}, fitted.inputs)))
+    return scale, tuple(factors)
+
+
+def _level(fitted: Fitted, category: Category, index: int) -> Node:
+    if category.values is not None:
+        return constant(category.values[index])
+    if fitted.inputs[category.name].type.kind == "boolean":
+        return constant(float(category.levels[index] == "true"))
+    return Text(category.levels[index])

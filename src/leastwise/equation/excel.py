@@ -1,0 +1,109 @@
+"""The equation as spreadsheet formulas over row 2, ready to fill down."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import ClassVar
+
+from leastwise.equation.writer import Writer, literal_parts
+from leastwise.errors import FormulaError
+from leastwise.formula.syntax import Node, Text
+from leastwise.render.text import harmless
+
+_MOST_CHARACTERS = 8_192
+# A text in a formula holds 255 units of UTF-16, and a character can take two.
+_LONGEST_TEXT = 127
+_TESTS = {
+    "equals": "{0} = {1}",
+    "matches": "EXACT({0}, {1})",  # "=" would ignore case
+    "at_least": "{0} >= {1}",
+    "below": "{0} < {1}",
+    "between": "AND({0} >= {1}, {0} < {2})",
+}
+# A cell counts days, and 1970-01-01 is day 25569. Rounding gives whole seconds back exactly.
+_READINGS = {
+    "boolean": "IF({}, 1, 0)",
+    "date": "({} - 25569)",
+    "datetime": "ROUND(({} - 25569) * 86400, 5)",
+    "time": "ROUND({} * 86400, 6)",
+}
+
+
+class Excel(Writer):
+    format = "excel"
+    functions: ClassVar[Mapping[str, str]] = {
+        **{name: f"IF({test}, 1, 0)" for name, test in _TESTS.items()},
+        **{name: name.upper() + "({})" for name in ("log10", "exp", "sqrt", "abs", "sin", "cos")},
+        "log": "LN({})",
+        "log2": "LOG({}, 2)",
+        "log1p": "LN(1 + {})",
+        "safe_exp": "EXP(MIN({}, 600))",
+    }
+    longest_run = None
+
+    def document(self) -> str:
+        self.refuse_daubechies()
+        equation, validity = self.equation, self.validity()
+        lines = [f"Fitted as {equation.formula}"]
+        lines += [f"{cell} holds {name}: {validity[name]}" for name, cell in self._cells.items()]
+        lines += [f"{name}: {words}" for name, words in validity.items() if name not in self._cells]
+        # Several log-odds get cells of their own, for every probability needs them all.
+        steps = equation.steps if len(equation.steps) > 1 else []
+        for index, line in enumerate([*steps, *equation.results]):
+            formula = f"=IF({self._guard()}, {self.write(line.value)}, NA())"
+            if len(formula) > _MOST_CHARACTERS:
+                raise FormulaError(
+                    f"the formula for {line.label} has {len(formula):,} characters, and Excel "
+                    f"takes {_MOST_CHARACTERS:,}.\n"
+                    "Use --equation python or sql, or fit fewer terms, levels or basis functions."
+                )
+            lines += ["", f"{_cell(len(self._cells) + index)} gives {line.label}:", formula]
+        return "\n".join(map(harmless, lines))
+
+    def column(self, name: str) -> str:
+        return _READINGS.get(self.equation.inputs[name].type.kind, "{}").format(self._cells[name])
+
+    def text(self, value: str) -> str:
+        starts = range(0, len(value) or 1, _LONGEST_TEXT)
+        runs = (value[start : start + _LONGEST_TEXT] for start in starts)
+        return " & ".join(part for run in runs for part in literal_parts(run, _quoted, _coded))
+
+    def number(self, value: float) -> str:
+        return super().number(value).upper()
+
+    def step(self, index: int) -> str:
+        return _cell(len(self._cells) + index) if self.equation.steps[1:] else super().step(index)
+
+    @cached_property
+    def _cells(self) -> dict[str, str]:
+        return {name: _cell(index) for index, name in enumerate(self.equation.inputs)}
+
+    def _guard(self) -> str:
+        """An empty cell would count as 0, and an unknown level as the reference."""
+        tests = [
+            f"{'ISLOGICAL' if column.type.kind == 'boolean' else 'ISNUMBER'}({self._cells[name]})"
+            for name, column in self.equation.inputs.items()
+            if column.type.kind != "text"
+        ]
+        tests += [self._among(x, known) for x, known in self.equation.levels]
+        tests += [f"NOT({self._among(x, gaps)})" for x, gaps in self.equation.markers]
+        return f"AND({', '.join(tests)})" if len(tests) > 1 else "".join(tests) or "TRUE"
+
+    def _among(self, x: Node, values: list[Node]) -> str:
+        test = _TESTS["matches" if isinstance(values[0], Text) else "equals"]
+        return f"OR({', '.join(test.format(self.write(x), self.write(v)) for v in values)})"
+
+
+def _cell(index: int) -> str:
+    """A2, ..., Z2, AA2, ..."""
+    letters = ""
+    while index >= 0:
+        index, letters = index // 26 - 1, chr(ord("A") + index % 26) + letters
+    return letters + "2"
+
+
+def _quoted(run: str) -> str:
+    return '"' + run.replace('"', '""') + '"'
+
+
+def _coded(code: int) -> str:
+    return f"CHAR({code})" if code < 128 else f"UNICHAR({code})"

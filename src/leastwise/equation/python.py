@@ -1,0 +1,145 @@
+"""The equation as a Python module that needs only the standard library."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from leastwise.equation.writer import Writer
+from leastwise.formula.syntax import Node, Number
+from leastwise.render.text import harmless
+
+_READERS = {
+    "number": """\
+def _number(value):
+    return float(value)""",
+    "text": """\
+def _text(value):
+    return unicodedata.normalize("NFC", str(value).strip())""",
+    "boolean": """\
+def _boolean(value):
+    word = str(value).strip().lower()
+    true, false = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
+    return float(word in true) if word in true + false else None""",
+    "datetime": '''\
+def _datetime(value):
+    """Seconds since 1970, from a date, a datetime or ISO text. No time zone means UTC."""
+    moment = datetime.datetime.fromisoformat(str(value).strip())
+    return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()''',
+    "date": """\
+def _date(value):
+    return _datetime(value) / 86400""",
+    "time": '''\
+def _time(value):
+    """Seconds, from a time, a timedelta or text such as 13:05:30."""
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    return sum(float(part) * unit for part, unit in zip(str(value).split(":"), (3600, 60, 1)))''',
+}
+_READ = """\
+def _read(value, convert):
+    word = str(value).strip()
+    gap = word in MISSING or (convert is not _text and word.lower() in ("nan", "nat", "<na>"))
+    return None if value is None or gap else convert(value)"""
+_DAUBECHIES = '''\
+@functools.lru_cache(maxsize=None)
+def _mother(order):
+    """The wavelet at steps of 1/4096, by the cascade algorithm."""
+    low = FILTERS[order]
+    heights = [64 * (-1) ** i * tap for i, tap in enumerate(reversed(low))]
+    for _ in range(11):
+        finer = [0.0] * (2 * len(heights) + len(low) - 2)
+        for i, height in enumerate(heights):
+            for j, tap in enumerate(low):
+                finer[2 * i + j] += height * tap
+        heights = finer
+    return [0.0, *heights] + [0.0] * len(low)
+
+
+def _daubechies(order, position, scale, copy):
+    heights, support, value = _mother(order), 2 * order - 1, 0.0
+    cell, within = divmod(min(max(position, 0), 1 - 2**-53) * 2**scale, 1)
+    for offset in range(support):
+        if (cell - offset + support // 2) % 2**scale == copy:
+            i, part = divmod((within + offset) * 4096, 1)
+            value += heights[int(i)] * (1 - part) + heights[int(i) + 1] * part
+    return value'''
+
+
+class Python(Writer):
+    format = "python"
+    functions: ClassVar[Mapping[str, str]] = {
+        **{f: f"math.{f}({{}})" for f in ("log", "log10", "log2", "log1p", "exp", "sqrt")},
+        "sin": "math.sin({})",
+        "cos": "math.cos({})",
+        "equals": "({} == {})",
+        "matches": "({} == {})",
+        "at_least": "({} >= {})",
+        "below": "({} < {})",
+        "between": "({1} <= {0} < {2})",
+        "safe_exp": "math.exp(min({}, 600))",
+        "daubechies": "_daubechies({}, {}, {}, {})",
+    }
+
+    def document(self) -> str:
+        equation = self.equation
+        kinds = {column.type.kind for column in equation.inputs.values()}
+        kinds |= {"datetime"} if "date" in kinds else set()
+        helpers = [_READ, *(code for kind, code in _READERS.items() if kind in {*kinds, "text"})]
+        modules = ["datetime"] * bool(kinds & {"datetime", "time"}) + ["math", "unicodedata"]
+        constants = [f"MISSING = {equation.missing!a}"]
+        if equation.daubechies:
+            import pywt
+
+            filters = {
+                int(b.mother[2:]): pywt.Wavelet(b.mother).rec_lo for b in equation.daubechies
+            }
+            constants.append(f"FILTERS = {filters}")
+            helpers.append(_DAUBECHIES)
+            modules.append("functools")
+        head = [
+            # Users' words start on the third line: a "coding:" in the first two would count.
+            '"""A model fitted by leastwise."""',
+            "\n".join(f"# {remark}" for remark in self.remarks()),
+            "\n".join(f"import {module}" for module in sorted(modules)),
+            "\n".join(constants),
+        ]
+        return "\n\n\n".join(["\n\n".join(head), self._predict(), *helpers])
+
+    def _predict(self) -> str:
+        equation, results = self.equation, self.equation.results
+        body = ['"""From a dict of the inputs. None if one is missing, or a level is unknown."""']
+        body += ["x = {"]
+        body += [
+            f"    {name!r}: _read(row[{name!r}], _{column.type.kind}),"
+            for name, column in equation.inputs.items()
+        ]
+        body += ["}"]
+        tests = ["None in x.values()"]
+        tests += [f"{self.write(x)} in {{{self.listed(gaps)}}}" for x, gaps in equation.markers]
+        tests += [
+            f"{self.write(x)} not in {{{self.listed(known)}}}" for x, known in equation.levels
+        ]
+        for test in tests:
+            body += [f"if {test}:", "    return None"]
+        names = [*map(self.step, range(len(equation.steps)))]
+        names += [f"y{k}" for k in range(1, len(results) + 1)]
+        for name, line in zip(names, [*equation.steps, *results], strict=True):
+            value = self.write(line.value, "\n        ")
+            body += [f"# {harmless(line.label)}", f"{name} = (", f"    {value}", ")"]
+        pairs = ", ".join(f"{line.name!r}: float(y{k})" for k, line in enumerate(results, 1))
+        body.append(f"return {{{pairs}}}" if len(results) > 1 else "return float(y1)")
+        return "\n    ".join(["def predict(row):", *body])
+
+    def column(self, name: str) -> str:
+        return f"x[{name!r}]"
+
+    def text(self, value: str) -> str:
+        return repr(value)
+
+    def step(self, index: int) -> str:
+        return f"z{index + 1}"
+
+    def power(self, base: Node, exponent: Node) -> str:
+        if isinstance(exponent, Number) and exponent.value.is_integer():
+            return f"{self.within(base, '^')} ** {self.write(exponent)}"
+        # With ** a negative base would give a complex number, not an error.
+        return f"math.pow({self.write(base)}, {self.write(exponent)})"

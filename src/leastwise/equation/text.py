@@ -1,0 +1,51 @@
+"""The equation for people, in plain text."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+from leastwise.equation.writer import Writer
+from leastwise.formula.syntax import Text, quote, unparse
+from leastwise.render.text import harmless
+
+
+class Plain(Writer):
+    format = "text"
+    functions: ClassVar[Mapping[str, str]] = {
+        "equals": "[{} = {}]",
+        "matches": "[{} = {}]",
+        "at_least": "[{} >= {}]",
+        "below": "[{} < {}]",
+        "between": "[{1} <= {0} < {2}]",
+        "safe_exp": "exp({})",
+        "daubechies": "db{}({}, {}, {})",
+    }
+    longest_run = None
+
+    def document(self) -> str:
+        lines = [
+            f"{harmless(line.label)} = " + self.write(line.value, "\n    ")
+            for line in (*self.equation.steps, *self.equation.results)
+        ]
+        return "\n".join([*lines, "", *self.remarks(units=True), *self.legend("".join(lines))])
+
+    def legend(self, written: str) -> Iterator[str]:
+        if "[" in written:
+            yield "[...] is 1 where it holds, and 0 elsewhere."
+        for mother in dict.fromkeys(basis.mother for basis in self.equation.daubechies):
+            yield (
+                f"{mother}(t, j, k) is copy k of the 2^j periodic Daubechies wavelets on t from "
+                "0 to 1; the python format computes it."
+            )
+
+    def column(self, name: str) -> str:
+        return harmless(quote(name))
+
+    def text(self, value: str) -> str:
+        return harmless(unparse(Text(value)))
+
+    def step(self, index: int) -> str:
+        return harmless(self.equation.steps[index].label)
+
+    def number(self, value: float) -> str:
+        # The last two of a float's digits are rounding, and would print 2.5 as 2.4999999999999996.
+        return f"{value:.15g}"
