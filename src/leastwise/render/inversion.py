@@ -1,0 +1,40 @@
+"""A calibration's answer, as text."""
+
+import math
+from contextlib import suppress
+
+from leastwise.design.categorical import spell
+from leastwise.model.invert import Inverted, Solution
+from leastwise.notes import listing
+from leastwise.render.text import columns, number, wrap
+
+
+def inversion_text(found: Inverted, width: int) -> str:
+    fixed = listing([f"{name} = {value}" for name, value in found.at.items()])
+    low, high = (spell(end, found.kind) for end in found.range)
+    lines = wrap(
+        f"{found.output} = {found.y:.15g}{f', with {fixed}' if fixed else ''}; "
+        f"{found.input} was fitted from {low} to {high}.",
+        width,
+    )
+    if not found.solutions:
+        return "\n".join([*lines, "", "No solution in that range."])
+    rows = [[found.input, f"{found.level * 100:g}% from", "to"]]
+    rows += [_cells(solution, found) for solution in found.solutions]
+    return "\n".join([*lines, "", *columns(rows, width)])
+
+
+def _cells(solution: Solution, found: Inverted) -> list[str]:
+    x, spread = solution.x, solution.upper - solution.lower
+    # Enough digits to tell the ends from the estimate.
+    digits = 4 + int(min(math.log10(1 + abs(x) / spread), 11)) if 0 < spread < math.inf else 6
+
+    def cell(value: float) -> str:
+        if not math.isfinite(value):
+            return "-" if math.isnan(value) else "unbounded"
+        if found.kind != "number":
+            with suppress(OverflowError):  # past the year 9999
+                return spell(round(value, 0 if found.kind == "date" else 3), found.kind)
+        return number(value, digits)
+
+    return [cell(x), cell(solution.lower), cell(solution.upper)]
