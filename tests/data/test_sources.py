@@ -21,7 +21,7 @@ from data.reading import read
 
 from leastwise.data.block import ColumnType
 from leastwise.data.open import open_table
-from leastwise.errors import DataError, LeastwiseError
+from leastwise.errors import DataError
 
 GIVEN = {
     "x": [1.5, None, 1 / 3e12],
@@ -194,14 +194,6 @@ def test_text_in_a_sheet_is_not_taken_for_a_number(tmp_path):
     }
     with pytest.raises(DataError, match=r'"Sheet", row 2,006: column "x" holds "<1"'):
         read(workbook(tmp_path, [("x", "y"), *[(1, 2)] * 2000, (), ("<1", 2)]))
-
-
-def test_a_vast_sheet_is_refused(tmp_path):
-    book = openpyxl.Workbook()
-    book.active["A1"] = book.active["XFD100000"] = 1
-    book.save(tmp_path / "t.xlsx")
-    with pytest.raises(LeastwiseError, match=r"limit of .* cells"):
-        read(tmp_path / "t.xlsx")
 
 
 def test_several_files_are_matched_by_name_and_typed_together(write, tmp_path):

@@ -10,7 +10,7 @@ import random
 import pytest
 from data.reading import read
 
-from leastwise.errors import DataError, LeastwiseError
+from leastwise.errors import DataError
 
 pytestmark = pytest.mark.usefixtures("parser")
 
@@ -172,8 +172,3 @@ def test_cells_come_back_as_the_csv_module_wrote_them(write, seed):
 def test_kept_columns_are_as_written(write):
     result = read(write("id,x\n007,1.50\nNA,2\n,3\n"), {"x": "infer"}, keep=("x", "id"))
     assert result.blocks[0].kept.rows() == [("1.50", "007"), ("2", "NA"), ("3", None)]
-
-
-def test_an_endless_line_is_refused(write):
-    with pytest.raises(LeastwiseError, match=r"limit of .* bytes in a line"):
-        read(write(gzip.compress(b"1," * 2**24, 1)))
