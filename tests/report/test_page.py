@@ -70,6 +70,26 @@ def test_the_command_writes_the_page_and_tells_its_notes(command, tmp_path, page
     assert "leastwise fit t.csv 'y ~ a' --report page.html" in words(page)
 
 
+def test_a_model_that_can_follow_noise_opens_with_a_warning(page):
+    lw.fit(table(12), "y ~ poly(a, 8)").report(page)
+    assert "9 coefficients for 12 rows" in words(page).partition("Residual SD")[0]
+    lw.fit(table(), "y ~ poly(a, 8)").report(page)
+    assert "follow their noise" not in words(page)
+
+
+def test_a_model_without_standard_errors_has_no_columns_for_them():
+    assert "std error" in lw.fit(table(5), "y ~ poly(a, 3)")._repr_html_()
+    with pytest.warns(lw.LeastwiseWarning):
+        assert "std error" not in lw.fit(table(4), "y ~ poly(a, 3)")._repr_html_()
+
+
+def test_the_effects_of_all_inputs_share_a_scale():
+    panels = lw.fit(table(), "y ~ a + w + g").plot("effects").axes
+    limits = np.array([axes.get_ylim() for axes in panels])
+    assert limits.shape == (3, 2)
+    assert np.ptp(limits, axis=0).max() < 0.01 * np.ptp(limits)
+
+
 def test_a_failure_leaves_the_old_page(page):
     page.write_text("old")
     with pytest.raises(lw.DataError, match='no column "y"'):

@@ -28,6 +28,7 @@ class Answer:
 def answer(evidence: Evidence) -> Answer:
     fitted = evidence.fitted
     doubts = [note.message for note in fitted.notes if casts_doubt(note, fitted)]
+    doubts += _overfitting(fitted)
     # Several responses often share a fault, and the top of the page says each once.
     for code in TITLES:
         found = [c.message for c in evidence.checks if c.code == code and c.outcome == "found"]
@@ -48,6 +49,17 @@ def casts_doubt(note: Note, fitted: Fitted) -> bool:
     if note.code == "rows-dropped":
         return fitted.rows.used < 0.95 * fitted.rows.read
     return note.code not in _INFORMATIVE
+
+
+def _overfitting(fitted: Fitted) -> Iterator[str]:
+    """Without validation, a model that can follow its noise would open with a fine score."""
+    size = float(fitted.statistics[0].get("effective_df") or len(fitted.design.names))
+    if fitted.selection is None and fitted.predictors and 2 * size > fitted.rows.used:
+        yield (
+            f"The model has {counted(len(fitted.design.names), 'coefficient')} for "
+            f"{counted(fitted.rows.used, 'row')}, enough to follow their noise. Expect much "
+            "larger errors on new rows."
+        )
 
 
 def _percent(share: float) -> str:

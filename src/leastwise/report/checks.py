@@ -92,7 +92,8 @@ def _patterns(fitted: Fitted, sample: Sample, k: int, rate: float) -> Iterator[C
         numeric[""] = sample.scores[:, k]
     scope = f" Only the first {len(axes)} inputs were tried." if len(axes) < len(grid.axes) else ""
     bends = {name: projection.curvature(v, root_weights) for name, v in numeric.items()}
-    yield _curvature(bends, rate, scope)
+    curvature = _curvature(bends, rate, scope)
+    yield curvature
     if fitted.distribution.classifies:
         return
     spreads = {name: projection.spread_along(values) for name, values in numeric.items()}
@@ -100,7 +101,7 @@ def _patterns(fitted: Fitted, sample: Sample, k: int, rate: float) -> Iterator[C
         if axis.levels:
             groups = np.unique(sample.columns[axis.name], return_inverse=True)[1]
             spreads[axis.name] = projection.spread_between(groups)
-    yield _spread(fitted, spreads, rate, scope)
+    yield _spread(fitted, spreads, rate, scope, curvature.outcome == "found")
 
 
 def _clearest(patterns: dict[str, Pattern], rate: float, least: float) -> str | None:
@@ -129,7 +130,9 @@ def _curvature(bends: dict[str, Pattern], rate: float, scope: str) -> Check:
     return Check("curvature", "found", message, (name,) if name else ())
 
 
-def _spread(fitted: Fitted, spreads: dict[str, Pattern], rate: float, scope: str) -> Check:
+def _spread(
+    fitted: Fitted, spreads: dict[str, Pattern], rate: float, scope: str, curved: bool
+) -> Check:
     name, settings = _clearest(spreads, rate, _LEAST_RATIO), fitted.settings
     if not spreads:
         return Check("unequal-spread", "skipped", "There is no input to compare along.")
@@ -140,6 +143,8 @@ def _spread(fitted: Fitted, spreads: dict[str, Pattern], rate: float, scope: str
     remedy = f"To even it out, give --weights{', or fit the log of the response' * loggable}."
     if settings.se == "classical" and settings.cluster is None:
         remedy = f"Standard errors may be off too: add --se hc3. {remedy}"
+    if curved:
+        remedy = f"The curvature alone can cause this: mend that first. {remedy}"
     message = (
         f"The errors' size changes with {name or 'the prediction'}, by a factor of about "
         f"{number(spreads[name].size, 2)}, so prediction intervals are too wide for some rows and "

@@ -15,7 +15,6 @@ from leastwise.formula import syntax
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
-from leastwise.render.summary import rows_text
 from leastwise.render.text import number
 from leastwise.report import tables
 from leastwise.report.answer import answer, casts_doubt
@@ -71,7 +70,7 @@ def _words(evidence: Evidence) -> dict[str, Any]:
         "checks": [(TITLES[check.code], check) for check in evidence.checks],
         # A table in memory has no name worth giving.
         "source": evidence.table * (evidence.standing != "other" and evidence.table[:4] != "the "),
-        "used": rows_text(fitted.rows),
+        "rows": fitted.rows,
         "inputs": [["column", "role", "read as", "values used"], *_input_rows(fitted)],
         "notes": list(dict.fromkeys(notes)),
         "version": version("leastwise"),
@@ -123,14 +122,17 @@ def _input_rows(fitted: Fitted) -> Iterator[list[str]]:
 
 def _pictures(evidence: Evidence, dpi: int) -> dict[str, Any]:
     plots = applicable(evidence)
-    lead = plots.pop(most_telling(evidence.fitted, plots))
+    first = most_telling(evidence.fitted, plots)
+    # A few counts would look lost across the page, so the ROC curve stands beside them.
+    opening = ("confusion", "roc") if first == "confusion" else (first,)
+    lead = [plots.pop(name) for name in opening if name in plots]
     if len(evidence.fitted.predictors) == 1:
         plots.pop("effects", None)  # the curve again
     # The page must look the same whatever style the caller's own plots have.
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         return {
-            "lead": _picture(lead, dpi, wide=len(lead.panels) == 1),
+            "lead": [_picture(p, dpi, wide=len(lead) == len(p.panels) == 1) for p in lead],
             "plots": {
                 section: [_picture(plots[name], dpi) for name in names if name in plots]
                 for section, names in _SECTIONS.items()

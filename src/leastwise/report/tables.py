@@ -15,6 +15,7 @@ from leastwise.render.text import harmless, number
 
 LOSS_NAMES = {"rmse": "RMSE", "log_loss": "log loss"}
 _MOST_TABLES = 12
+_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,20}(?: (?:COLUMN|hc\d)\b)?)")
 
 
 def render(template: str, **context: Any) -> str:
@@ -30,7 +31,7 @@ def model_context(fitted: Fitted) -> dict[str, Any]:
     tables = [
         {
             "output": output if len(fitted.outputs) > 1 else "",
-            "rows": coefficient_rows(fitted, k),
+            "rows": _filled(coefficient_rows(fitted, k)),
             # A classifier's figures are for all its classes, and follow the last.
             "lines": list(fit_lines(found[min(k, len(found) - 1)]))
             if not fitted.distribution.classifies or k == len(outputs) - 1
@@ -39,7 +40,7 @@ def model_context(fitted: Fitted) -> dict[str, Any]:
         for k, output in enumerate(outputs)
     ]
     return {
-        "formula": shortened(fitted.formula, 400),
+        "formula": shortened(fitted.formula, 240),
         "description": list(description(fitted)),
         "tables": tables,
         "more_outputs": len(fitted.outputs) - len(outputs),
@@ -54,6 +55,12 @@ def shortened(text: str, most: int) -> str:
 def verdict(selection: SelectionReport) -> str:
     diagnosis = selection.diagnosis
     return f"{diagnosis.verdict.replace('-', ' ').capitalize()}. {diagnosis.advice}"
+
+
+def _filled(rows: list[list[str]]) -> list[list[str]]:
+    """Without the columns that hold only dashes, as in a model with no standard errors."""
+    kept = {j for row in rows[1:] for j, cell in enumerate(row) if j < 2 or cell != "-"}
+    return [[cell for j, cell in enumerate(row) if j in kept] for row in rows]
 
 
 def _search(selection: SelectionReport) -> dict[str, Any]:
@@ -88,7 +95,7 @@ def _environment() -> jinja2.Environment:
         finalize=_visible,
     )
     # Every second piece is a flag, which a line must not break after its hyphens.
-    environment.filters["around_flags"] = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,20})").split
+    environment.filters["around_flags"] = _FLAG.split
     return environment
 
 

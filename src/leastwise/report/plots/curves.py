@@ -1,6 +1,6 @@
 """Predictions along one input: the fitted curve, each input's effect, the basis functions."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -39,7 +39,14 @@ def effects(evidence: Evidence) -> Plot | None:
     shown = evidence.ranked_axes[: _MOST_PANELS // len(subjects)]
     if not shown:
         return None
-    panels = [Panel(partial(_draw, evidence, a, None, k, True)) for k in subjects for a in shown]
+    span = cache(partial(_span, evidence, shown))
+
+    def draw(along: Axis, k: int, axes: Axes) -> None:
+        if evidence.outputs:  # one scale for all inputs, so that a weak one looks weak
+            axes.update_datalim([(0, end) for end in span(k)], updatex=False)
+        _draw(evidence, along, None, k, True, axes)
+
+    panels = [Panel(partial(draw, along, k)) for k in subjects for along in shown]
     caption = "The prediction as one input varies and the others stay at typical values. "
     if len(shown) < len(evidence.ranked_axes):
         caption += f"These are the {len(shown)} strongest of {len(evidence.ranked_axes)} inputs. "
@@ -75,6 +82,29 @@ def basis(evidence: Evidence) -> Plot | None:
 def _subjects(evidence: Evidence) -> list[int]:
     """A panel for each numeric response; classes share one."""
     return list(evidence.outputs) or [0]
+
+
+def _span(evidence: Evidence, inputs: list[Axis], k: int) -> list[float]:
+    """The lowest and highest value in any of these inputs' panels."""
+    sample, grid = evidence.sample, evidence.grid
+    assert grid is not None
+    interval = "confidence" if _has_bands(evidence) else None
+    parts = [grid.predict({a.name: a.steps(40)}, interval)[:, k].ravel() for a in inputs]
+    if sample is not None:
+        parts += [_partial_residuals(evidence, along, k) for along in inputs]
+    values = np.concatenate(parts)
+    values = values[np.isfinite(values)]
+    return [values.min(), values.max()] if len(values) else []
+
+
+def _partial_residuals(evidence: Evidence, along: Axis, k: int) -> Vector:
+    sample, grid = evidence.sample, evidence.grid
+    assert sample is not None
+    assert grid is not None
+    points = sample.points
+    actual, fit = (evidence.in_units(values[points], k) for values in (sample.y, sample.scores))
+    held: Vector = grid.predict({along.name: sample.columns[along.name][points]})[0, k]
+    return held + actual - fit
 
 
 def _has_bands(evidence: Evidence) -> bool:
@@ -171,17 +201,17 @@ def _draw_line(axes: Axes, x: Vector, values: Matrix, j: int, name: str, *, disc
 def _draw_rows(
     evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, axes: Axes
 ) -> None:
-    sample, grid = evidence.sample, evidence.grid
-    if sample is None or grid is None or (not evidence.outputs and (held or sample.y.shape[1] > 2)):
+    sample = evidence.sample
+    if sample is None or (not evidence.outputs and (held or sample.y.shape[1] > 2)):
         return
     points = sample.points
     seen = sample.columns[along.name][points] if along.name else along.steps(0).repeat(len(points))
     if not evidence.outputs:
         y = sample.y[points, 1] + canvas.jitter(len(points), 0.03)[::-1]
+    elif held:
+        y = _partial_residuals(evidence, along, k)
     else:
         y = evidence.in_units(sample.y[points], k)
-    if held:
-        y += grid.predict({along.name: seen})[0, k] - evidence.in_units(sample.scores[points], k)
     x, count = along.positions(seen), len(by.levels) if by else 1
     groups = by.positions(sample.columns[by.name][points]) if by else np.zeros(len(points))
     if along.levels:

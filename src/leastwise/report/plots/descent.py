@@ -12,7 +12,7 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
-from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot, plain
+from leastwise.report.plots.canvas import BLUE, GREY, RED, Panel, Plot, plain
 from leastwise.solve.penalty import moments, penalty_rows
 from leastwise.summary.factor import Factor
 
@@ -23,9 +23,9 @@ def cost(evidence: Evidence) -> Plot | None:
     solver = evidence.fitted.solver
     if len(solver.cost) < 2:
         return None
-    rate = f", at the rate {number(solver.rate)}" if solver.rate else ""
+    rate = f" at the rate {number(solver.rate)}" if solver.rate else ""
     outcome = "It converged." if solver.converged else "It stopped before it converged."
-    caption = f"The loss and any penalty, per row, as {solver.name} went{rate}. {outcome}"
+    caption = f"The loss and any penalty per row, by step of {solver.name}{rate}. {outcome}"
     return Plot("Cost by step", caption, [Panel(partial(_draw_cost, np.array(solver.cost)))])
 
 
@@ -128,7 +128,7 @@ def _draw_contours(evidence: Evidence, axes: Axes) -> None:
     # Squares space the rings of a quadratic evenly.
     levels = np.unique(costs.min() + np.ptp(costs) * np.linspace(0.04, 1, 13) ** 2)
     rings = axes.contour(x, y, costs, levels, cmap="viridis", linewidths=0.9)
-    axes.clabel(rings, levels[2::3], fmt=partial(number, digits=3), fontsize=8)
+    axes.clabel(rings, levels[2::3], fmt=partial(number, digits=3), fontsize=8, colors=GREY)
     axes.grid(False)
     axes.plot(*landscape.path.T, ".-", color=RED, linewidth=1.3, markersize=4, label="path")
     axes.plot(*landscape.path[0], "s", color="#222222", label="start")
@@ -143,7 +143,8 @@ def _draw_bowl(evidence: Evidence, axes: Any) -> None:
     axes.plot_surface(*landscape.mesh(), cmap="viridis", alpha=0.75, linewidth=0, rasterized=True)
     axes.plot(*landscape.path.T, landscape.costs(landscape.path), ".-", color=RED, zorder=5)
     landscape.label(axes)
-    axes.set_zlabel("cost")
+    axes.zaxis.set_rotate_label(False)
+    axes.set_zlabel("cost", labelpad=8, rotation=90)
     axes.locator_params(nbins=4)
     axes.tick_params(labelsize=8)
     axes.view_init(32, -55)

@@ -85,7 +85,7 @@ def _draw_band(axes: Axes, x: Vector, y: Vector, sample: Sample) -> None:
     canvas.scatter(axes, x[sample.points], y[sample.points])
     axes.axhline(0, color=BLUE, linewidth=1.4)
     # Equal values share a bin, lest their order in the file look like a trend.
-    edges = np.quantile(x, np.linspace(0, 1, min(len(x) // 15, 20) + 1)[1:-1])
+    edges = np.quantile(x, np.linspace(0, 1, min(len(x) // 15, int(len(x) ** 0.4), 25) + 1)[1:-1])
     bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
     if bins.max() >= 2:
         means = [np.bincount(bins, values) / np.bincount(bins) for values in (x, y)]
