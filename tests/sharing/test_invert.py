@@ -63,6 +63,23 @@ def test_a_slope_that_is_not_significant_leaves_it_unbounded():
     assert "unbounded" in repr(found)
 
 
+def test_a_slope_that_is_nearly_significant_bounds_one_side():
+    x, y = np.arange(1.0, 7), np.array([1, 2.6, 1.7, 2.9, 2.1, 3.8])
+    (found,) = lw.fit({"x": x, "y": y}, "y ~ x").invert(3.25, level=0.92).solutions
+    assert found["lower"] == pytest.approx(fieller(x, y, 3.25, 0.92)[2])
+    assert found["upper"] is None
+
+
+def test_a_turn_that_nearly_reaches_y_is_mentioned():
+    x = np.linspace(-2, 2, 60)
+    model = lw.fit({"x": x, "y": x**3 - 2 * x + noise(60, 0.05)}, "y ~ poly(x, 3)")
+    found = model.invert(1.15)  # the hump is at -0.816, and 1.089 high
+    assert len(found.solutions) == 1
+    assert codes(found) == {"near-miss"}
+    assert "x = -0.8" in found.notes[0].message
+    assert not model.invert(2).notes
+
+
 def test_a_logarithm_carries_the_interval_with_it():
     x = np.geomspace(1e-9, 1e3, 25)
     y = np.log(x) + noise(25, 2)

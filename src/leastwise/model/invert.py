@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from leastwise.data.block import Kind
+from leastwise.design.categorical import spell
 from leastwise.errors import FitError, OptionError
 from leastwise.model.crossings import bisect, roots, with_turns
 from leastwise.model.curve import Curve
@@ -56,6 +57,7 @@ def invert(fitted: Fitted, y: float, at: Mapping[str, object], level: float | No
     notes = [
         *_notes_on_solutions(curve, f"{output} = {y:.15g}", found, flat, heights),
         *_notes_on_intervals(fitted, curve, ends),
+        *_notes_on_near_misses(curve, y, grid, ends),
     ]
     fixed = {name: str(value) for name, value in curve.at.items()}
     span = (curve.low, curve.high)
@@ -149,3 +151,18 @@ def _notes_on_intervals(fitted: Fitted, curve: Curve, ends: Matrix) -> Iterator[
     if ends.size and weights and weights not in (name, *curve.at) and not fitted.design.classes:
         message = f"The interval is for a reading of weight 1. Give another with --at {weights}=W."
         yield Note("unit-weights", message, (weights,))
+
+
+def _notes_on_near_misses(curve: Curve, y: float, grid: Vector, ends: Matrix) -> Iterator[Note]:
+    """A turn of the curve that stops just short of y could have given the reading too."""
+    lower, upper = curve.band(grid)
+    covered = np.searchsorted(ends[0], grid, "right") > np.searchsorted(ends[1], grid, "left")
+    others = grid[(lower < y) & (y < upper) & ~covered]
+    if len(others):
+        near = others[np.argmin(np.abs(curve.estimate(others) - y))]
+        where = f"{near:.6g}" if curve.kind == "number" else spell(round(near), curve.kind)
+        message = (
+            f"Near {curve.name} = {where} the curve does not reach {y:.15g}, but its band does, "
+            "so the reading could have come from there."
+        )
+        yield Note("near-miss", message, (curve.name,))

@@ -11,7 +11,9 @@ from leastwise.render.text import columns, number, wrap
 
 def inversion_text(found: Inverted, width: int) -> str:
     fixed = listing([f"{name} = {value}" for name, value in found.at.items()])
-    low, high = (spell(end, found.kind) for end in found.range)
+    low, high = (
+        f"{x:.10g}" if found.kind == "number" else spell(x, found.kind) for x in found.range
+    )
     lines = wrap(
         f"{found.output} = {found.y:.15g}{f', with {fixed}' if fixed else ''}; "
         f"{found.input} was fitted from {low} to {high}.",
