@@ -1,6 +1,9 @@
 """Everything between a solution and a finished model: errors, statistics and notes."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,22 +14,41 @@ from leastwise.assess.statistics import (
     likelihood_statistics,
     wald_f,
 )
+from leastwise.data.block import ColumnType
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.factors import Categorical
 from leastwise.design.plain import formula_text
 from leastwise.design.profile import Profile
+from leastwise.design.screen import Screen, Tally
 from leastwise.errors import FitError
 from leastwise.fitting.inference import classical_uncertainty, infer
 from leastwise.fitting.study import Study
 from leastwise.formula.syntax import label, quote
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted, Input, Memory, RowCounts, Uncertainty
+from leastwise.model.settings import Settings
 from leastwise.notes import Note
+from leastwise.solve.families import Family
 from leastwise.solve.solution import Solution
 from leastwise.summary.factor import Factor
 
 _FEW_CLUSTERS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """What was fitted, and to which rows."""
+
+    formula: str
+    response: str
+    family: Family
+    settings: Settings
+    types: Mapping[str, ColumnType]
+    screen: Screen
+    tally: Tally
+    weight: float
+    notes: Sequence[Note]
 
 
 def conclude(
@@ -37,23 +59,45 @@ def conclude(
     solution: Solution,
     factor: Factor | None = None,
 ) -> Fitted:
-    settings, family = study.settings, study.family(design)
-    tally, screen = study.dataset.tally, study.dataset.reader.screen
-    response = (
-        " + ".join(map(label, formula.outputs)) if design.classes is None else design.classes.name
+    settings, classes = study.settings, design.classes
+    account = Account(
+        formula_text(formula),
+        " + ".join(map(label, formula.outputs)) if classes is None else classes.name,
+        study.family(design),
+        settings,
+        study.types,
+        study.dataset.reader.screen,
+        study.dataset.tally,
+        profile.weight,
+        study.notes(profile, formula),
     )
-    notes = [*study.notes(profile, formula), *solution.notes]
+    robust = None
+    if settings.se != "classical" or settings.cluster is not None:
+        robust = partial(_robust_uncertainty, study, profile, design, solution)
+    return finish(account, design, solution, factor, robust)
+
+
+def finish(
+    account: Account,
+    design: Design,
+    solution: Solution,
+    factor: Factor | None,
+    robust: Callable[[Uncertainty], tuple[Uncertainty | None, list[Note]]] | None = None,
+) -> Fitted:
+    """Only `robust`, which replaces the classical errors, needs the rows themselves."""
+    settings, family, tally = account.settings, account.family, account.tally
+    notes = [*account.notes, *solution.notes]
     if family.name == "gaussian":
         statistics, remarks = least_squares_statistics(
             design, solution, tally.used, tally.log_weights
         )
-        notes += remarks + _binary_notes(study, design, factor)
+        notes += remarks + _binary_notes(account, design, factor)
     else:
-        statistics = [likelihood_statistics(response, design, solution, tally.used)]
+        statistics = [likelihood_statistics(account.response, design, solution, tally.used)]
     _blank_unknown(statistics, solution.report.converged)
     uncertainty = classical_uncertainty(solution, family, tally.used)
-    if uncertainty is not None and (settings.se != "classical" or settings.cluster is not None):
-        uncertainty, remarks = _robust_uncertainty(study, profile, design, solution, uncertainty)
+    if uncertainty is not None and robust is not None:
+        uncertainty, remarks = robust(uncertainty)
         notes += remarks
         if family.name == "gaussian":
             _retest(statistics, design, solution, uncertainty)
@@ -63,14 +107,14 @@ def conclude(
             "a prior, and are too narrow for a coefficient far larger than the others."
         )
         notes.append(Note("penalised", message))
-    inference = infer(design, solution, uncertainty, profile.weight, settings.solver == "pinv")
+    inference = infer(design, solution, uncertainty, account.weight, settings.solver == "pinv")
     return Fitted(
-        formula=formula_text(formula),
+        formula=account.formula,
         family=family.name,
-        response=response,
+        response=account.response,
         settings=settings,
-        rows=RowCounts.of(tally, screen),
-        inputs=_inputs(study),
+        rows=RowCounts.of(tally, account.screen),
+        inputs=_inputs(account),
         design=design,
         estimates=inference.estimates,
         std_errors=inference.std_errors,
@@ -84,14 +128,14 @@ def conclude(
     )
 
 
-def _inputs(study: Study) -> dict[str, Input]:
-    screen, (low, negated_high) = study.dataset.reader.screen, study.dataset.tally.extremes[:2]
-    kinds = map(study.types.__getitem__, screen.numeric)
+def _inputs(account: Account) -> dict[str, Input]:
+    screen, (low, negated_high) = account.screen, account.tally.extremes[:2]
+    kinds = map(account.types.__getitem__, screen.numeric)
     ranged = map(Input, kinds, low.tolist(), (-negated_high).tolist())
     inputs = dict(zip(screen.numeric, ranged, strict=True))
     if not screen.labelled:
         return inputs
-    return {name: inputs.get(name) or Input(kind) for name, kind in study.types.items()}
+    return {name: inputs.get(name) or Input(kind) for name, kind in account.types.items()}
 
 
 def _blank_unknown(statistics: list[Statistics], converged: bool) -> None:
@@ -154,10 +198,10 @@ def _retest(
         )
 
 
-def _binary_notes(study: Study, design: Design, factor: Factor | None) -> list[Note]:
-    if study.settings.family is not None or factor is None:
+def _binary_notes(account: Account, design: Design, factor: Factor | None) -> list[Note]:
+    if account.settings.family is not None or factor is None:
         return []
-    ranges, notes = study.dataset.reader.screen.ranges(study.dataset.tally), []
+    ranges, notes = account.screen.ranges(account.tally), []
     for index, (name, output) in enumerate(
         zip(design.output_names, design.outputs, strict=False), design.y.start
     ):

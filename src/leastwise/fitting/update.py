@@ -1,0 +1,157 @@
+"""Adds rows to a least-squares or ridge model, from the factor that it keeps of the old ones."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from leastwise.assess.data_notes import column_notes, level_notes, row_notes
+from leastwise.data.source import Scan
+from leastwise.design.categorical import Category
+from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
+from leastwise.design.screen import Screen, Tally
+from leastwise.errors import DataError, FitError
+from leastwise.fitting import least_squares
+from leastwise.fitting.conclude import Account, finish
+from leastwise.fitting.regrow import carried, grown_design
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.model.fitted import Fitted, Memory
+from leastwise.model.new_rows import NewRows
+from leastwise.notes import Note, counted, listing
+from leastwise.solve.direct import solve_direct
+from leastwise.solve.solution import SolverReport
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.factor import Factor
+
+# Notes that stay true of the old rows. The others are worked out again, or were about a search.
+_LASTING = frozenset({"read-as", "total-row", "sentinel", "target-leak", "basis-kept"})
+
+
+def update(fitted: Fitted, rows: NewRows) -> Fitted:
+    memory, weights = _memory(fitted), fitted.settings.weights
+    columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
+
+    def work(scan: Scan) -> Fitted:
+        reader = Reader(fitted.screen(columns, weights))
+        dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
+        return _grown(fitted, memory, dataset, list(scan.notes))
+
+    return rows.run(fitted, columns, work)
+
+
+def _memory(fitted: Fitted) -> Memory:
+    settings = fitted.settings
+    if fitted.family != "gaussian":
+        reason = "a logistic fit weighs every row by the coefficients, which new rows change"
+    elif settings.se != "classical" or settings.cluster is not None:
+        reason = "robust and clustered errors need the old rows' residuals, which new rows change"
+    elif settings.descent is not None:
+        reason = f"the steps of --solver {settings.solver} depend on all the rows"
+    elif fitted.memory is None:
+        reason = "it is too wide to keep a summary of its rows, unless fitted with --solver direct"
+    else:
+        return fitted.memory
+    raise FitError(f"the model cannot be updated exactly: {reason}.\nFit it again on all the rows.")
+
+
+def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) -> Fitted:
+    design, settings, screen = fitted.design, fitted.settings, dataset.reader.screen
+    old = Factor(memory.factor, fitted.rows.used)
+    if design.pieces or (design.variables and not design.plain_inputs):
+        design, profile = grown_design(fitted, old.moments(design.ones)[0], dataset)
+        least_squares.check_narrow(design)
+        old = replace(old, r=carried(old.r, fitted.design, design))
+        notes += [n for text, counts in profile.levels.items() for n in level_notes(text, counts)]
+    size = max(chunk_rows(design.width) // 2, 4 * design.width)
+    factor = old.merge(dataset.summarise(partial(_factor, Encoder(design)), size, "Factoring"))
+    direct = solve_direct(design, factor, settings.ridge)
+    report = SolverReport(fitted.solver.name, dataset.passes)
+
+    types = {name: found.type for name, found in fitted.inputs.items()}
+    tally = _old_tally(fitted, memory, screen).merge(dataset.tally)
+    notes += column_notes(dataset.tally, screen, types)
+    notes += _change_notes(fitted, design, screen.ranges(dataset.tally))
+    lasting = [note for note in fitted.notes if note.code in _LASTING]
+    latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
+    account = Account(
+        fitted.formula,
+        fitted.response,
+        fitted.distribution,
+        settings,
+        types,
+        screen,
+        tally,
+        factor.moments(design.ones)[0],
+        [*row_notes(tally, screen), *latest.values()],
+    )
+    grown = finish(account, design, least_squares.solution(direct, None, report), factor)
+    held_out = _held_out(fitted)
+    rows = msgspec.structs.replace(
+        grown.rows, read=tally.read + sum(held_out.values()), dropped=grown.rows.dropped | held_out
+    )
+    inputs = fitted.inputs | {name: grown.inputs[name] for name in screen.numeric}
+    return msgspec.structs.replace(grown, rows=rows, inputs=inputs, markers=fitted.markers)
+
+
+def _factor(encoder: Encoder, rows: Rows) -> Factor:
+    classes = encoder.design.classes
+    if classes is not None and (new := classes.codes(rows) < 0).any():
+        raise DataError(
+            f"{rows.locate(int(new.argmax()))}: {classes.name} has a class that the model lacks.\n"
+            "Fit it again on all the rows."
+        )
+    return least_squares.summary_of(Factor.of, encoder, rows)
+
+
+def _held_out(fitted: Fitted) -> dict[str, int]:
+    """The rows that `select` kept for its test, and that stay out."""
+    return {why: n for why, n in fitted.rows.dropped.items() if why not in fitted.inputs}
+
+
+def _old_tally(fitted: Fitted, memory: Memory, screen: Screen) -> Tally:
+    held_out = _held_out(fitted)
+    # The counts lump a weight of 0 with a missing one. Only the note tells them apart.
+    said = "".join(note.message for note in fitted.notes if note.code == "zero-weights")
+    zeros = int(found[1].replace(",", "")) if (found := re.match(r"\D*([\d,]+)", said)) else 0
+    missing = Counter(fitted.rows.dropped) - Counter({str(screen.weights): zeros} | held_out)
+    ranges = [fitted.inputs[name] for name in screen.numeric]
+    ends = np.array([[r.low for r in ranges], [r.high for r in ranges]], float) * [[1], [-1]]
+    read = fitted.rows.read - sum(held_out.values())
+    return Tally(read, fitted.rows.used, missing, zeros, memory.log_weights, np.vstack([ends] * 2))
+
+
+def _change_notes(
+    fitted: Fitted, design: Design, ranges: dict[str, tuple[float, float]]
+) -> Iterator[Note]:
+    """`ranges` are those of the new rows."""
+    for before, after in zip(fitted.design.pieces, design.pieces, strict=True):
+        if isinstance(before, Category) and isinstance(after, Category):
+            if new := sorted(set(after.levels) - set(before.levels)):
+                message = f"{after.name} has {counted(len(new), 'new level')}: {listing(new)}."
+                if after.levels[0] != before.levels[0]:
+                    message += f' The reference is now "{after.levels[0]}", which sorts first.'
+                yield Note("levels-added", message, (after.name,))
+        elif not isinstance(before, Category):
+            for name in (n for e in before.inputs for n in column_names(parse_expression(e))):
+                known = fitted.inputs[name]
+                if known.low is None or known.high is None:
+                    continue
+                if ranges[name][0] < known.low or ranges[name][1] > known.high:
+                    message = (
+                        f"Added rows go beyond the range of {name} that the model had, but its "
+                        "basis stays as it was laid out. To lay it over all the rows, fit again."
+                    )
+                    yield Note("basis-kept", message, (name,))
+    if any(note.code == "post-selection" for note in fitted.notes) or fitted.selection is not None:
+        message = (
+            "The model was chosen on its earlier rows, so its p-values and intervals are "
+            "optimistic. The validation scores were of those rows alone, and have been dropped."
+        )
+        yield Note("post-selection", message)
