@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import stat
 import sys
 import tempfile
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from leastwise.errors import DataError
 from leastwise.limits import LINE_BYTES
@@ -23,21 +24,61 @@ _TABLE_NAME = re.compile(
 )
 
 
-class File:
-    """A file on disk, and its name in messages. Only the original of a temporary one owns it."""
+# Tells a File whether it has been sent to a worker.
+_THIS_PROCESS = os.urandom(8)
 
-    def __init__(self, path: str, name: str) -> None:
-        self.path, self.name = path, name
+
+class File:
+    """A file on disk, and its name in messages. Only the original of a temporary one owns it.
+
+    Once opened it must not change: the offsets and types that were found would no longer hold.
+    """
+
+    def __init__(self, path: str, name: str, *, is_copy: bool = False) -> None:
+        self._path, self.name, self._is_copy = path, name, is_copy
+        self._home = _THIS_PROCESS
+        self._stamp: tuple[int, int] | None = None
+
+    @property
+    def path(self) -> str:
+        """For a library that opens the file itself, if it is still as it was."""
+        if self._stamp is not None:
+            with self._errors():
+                self._check()
+        return self._path
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
+    def open(self, mode: Literal["rb", "r+b"] = "rb") -> Iterator[BinaryIO]:
+        with self._errors(), open(self._path, mode) as stream:
+            yield stream
+            if mode == "rb":
+                self._check()
+
+    def _check(self) -> None:
+        status = os.stat(self._path)
+        stamp = (status.st_size, status.st_mtime_ns)
+        if self._stamp is None and stat.S_ISREG(status.st_mode):
+            self._stamp = stamp
+        if self._stamp not in (None, stamp):
+            remedy = "Try again when nothing writes to it."
+            if self._home != _THIS_PROCESS:
+                remedy += " Dask workers must see this very file, not copies of it."
+            raise DataError(f"{self.name} changed while it was read.\n{remedy}")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         try:
-            with open(self.path, "rb") as stream:
-                yield stream
+            yield
         except OSError as error:
-            raise DataError(
-                f"cannot read {self.name}: {error.strerror}.\nCheck its path and its permissions."
-            ) from None
+            if self._home == _THIS_PROCESS:
+                fault, remedy = f"cannot read {self.name}", "Check its path and its permissions."
+            elif self._is_copy:
+                fault = f"a Dask worker cannot use {self._path}, the working copy of {self.name}"
+                remedy = "Set TMPDIR to a folder with room that every worker has at the same path."
+            else:
+                fault = f"a Dask worker cannot read {self._path}"
+                remedy = "Keep it on a file system that every worker has at the same path."
+            raise DataError(f"{fault}: {error.strerror}.\n{remedy}") from None
 
     def read(self, start: int, size: int) -> bytes:
         with self.open() as stream:
@@ -58,7 +99,7 @@ def temporary(name: str, chunks: Iterable[bytes] = ()) -> File:
     """A file that is removed with the object that stands for it."""
     try:
         descriptor, path = tempfile.mkstemp(prefix="leastwise-")
-        file = File(path, name)
+        file = File(path, name, is_copy=True)
         weakref.finalize(file, _remove, path, os.getpid())
         with open(descriptor, "wb") as stream:
             stream.writelines(chunks)

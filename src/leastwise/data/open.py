@@ -41,6 +41,10 @@ def _open_object(data: Any, options: ReadOptions) -> Table:
         from leastwise.data.parquet import Lazy
 
         return Lazy(data, options)
+    if hasattr(data, "__dask_graph__") and hasattr(data, "npartitions") and hasattr(data, "dtypes"):
+        from leastwise.data.dask_frame import DaskFrame
+
+        return DaskFrame(data, options)
     if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         data = {name: [row.get(name) for row in data] for name in names}

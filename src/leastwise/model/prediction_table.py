@@ -1,10 +1,12 @@
 """Predictions as tables: in memory, or streamed to CSV or Parquet."""
 
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +20,7 @@ from leastwise.errors import OptionError
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import FLAG_NAMES, Asked, Flag, Predictor, choose_classes
+from leastwise.model.prediction_folder import replacing_folder, write_part
 from leastwise.notes import Note, counted
 from leastwise.runners.runner import Loadable
 
@@ -44,9 +47,11 @@ class Predicting:
         return pl.concat(tables, how="vertical_relaxed"), notes
 
     def write(self, target: PathLike | BinaryIO) -> list[Note]:
-        """CSV, or Parquet to a path that ends so."""
+        """CSV; Parquet to a path that ends so; a Parquet file for each block to a folder."""
         if hasattr(target, "write"):
             return self._each(partial(_write_csv, target.write))
+        if os.fspath(target).endswith(("/", os.sep)) or Path(target).expanduser().is_dir():
+            return self._run(partial(self._write_folder, target))
         with replacing(target) as draft:
             if Path(target).suffix.lower() in (".parquet", ".pq"):
                 return self._write_parquet(draft)
@@ -59,8 +64,29 @@ class Predicting:
             pl.scan_ipc(sorted(Path(folder).iterdir())).sink_parquet(path)
         return notes
 
+    def _write_folder(self, target: PathLike, predictor: Predictor, scan: Scan) -> Counter[str]:
+        with replacing_folder(target) as draft:
+            work = partial(_predict_to_file, predictor, draft, len(scan.parts))
+            return self.rows.runner.reduce(work, add, list(enumerate(scan.parts)), "Predicting")
+
     def _each(self, take: Callable[[int, pl.DataFrame], object]) -> list[Note]:
         """Hands over each block's table once, in order."""
+        flagged, taken = Counter[str](), 0
+
+        def stream(predictor: Predictor, scan: Scan) -> Counter[str]:
+            nonlocal taken
+            work = partial(_predict, predictor)
+            # If the reader has to start again, go on from the block that stopped it.
+            for table, counts in self.rows.runner.map(work, scan.parts[taken:], "Predicting"):
+                take(taken, table)
+                flagged.update(counts)
+                taken += 1
+            return flagged
+
+        return self._run(stream)
+
+    def _run(self, work: Callable[[Predictor, Scan], Counter[str]]) -> list[Note]:
+        """`work` predicts, and counts the flags."""
         fitted, weights, notes = self.fitted, None, []
         if self.asked.interval == "prediction" and fitted.settings.weights is not None:
             weights = self.rows.weights(fitted)
@@ -70,19 +96,9 @@ class Predicting:
                     "intervals are those of a row of weight 1."
                 )
                 notes.append(Note("unit-weights", message, (fitted.settings.weights,)))
-        work = partial(_predict, Predictor(fitted, self.asked, weights))
-        flagged, taken = Counter[str](), 0
-
-        def stream(scan: Scan) -> None:
-            nonlocal taken
-            # If the reader has to start again, go on from the block that stopped it.
-            for table, counts in self.rows.runner.map(work, scan.parts[taken:], "Predicting"):
-                take(taken, table)
-                flagged.update(counts)
-                taken += 1
-
+        predicting = partial(work, Predictor(fitted, self.asked, weights))
         columns = dict.fromkeys([*fitted.predictors, *filter(None, [weights])])
-        self.rows.run(fitted, list(columns), stream, self.keep)
+        flagged = self.rows.run(fitted, list(columns), predicting, self.keep)
         return notes + [
             Note(flag, f"Flagged {counted(flagged[flag], 'row')} as {flag}: {meaning}.")
             for flag, meaning in _FLAG_MEANINGS.items()
@@ -118,6 +134,15 @@ def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame,
         )
     counts = np.bincount(flags[flags > 0]).tolist()
     return pl.DataFrame([*kept, *columns]), dict(zip(FLAG_NAMES, counts, strict=False))
+
+
+def _predict_to_file(
+    predictor: Predictor, folder: Path, n_parts: int, numbered: tuple[int, Loadable[Block]]
+) -> Counter[str]:
+    index, part = numbered
+    table, counts = _predict(predictor, part)
+    write_part(table, folder, index, n_parts)
+    return Counter(counts)
 
 
 def _write_csv(write: Callable[[bytes], object], index: int, table: pl.DataFrame) -> None:

@@ -1,5 +1,6 @@
 """From the `dask` option to a client: of the user's cluster, or of one started here."""
 
+import asyncio
 import logging
 import os
 import subprocess
@@ -8,8 +9,10 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from typing import Any
@@ -102,8 +105,7 @@ def _start(workers: int | None, stack: ExitStack) -> Any:
 
 
 def _join(where: Any, stack: ExitStack) -> Any:
-    import distributed
-
+    distributed: Any = import_module("distributed")
     if isinstance(where, distributed.Client) and not where.asynchronous:
         if where.status != "running":
             raise LeastwiseError(f"the Dask client is {where.status}.\nPass one that is running.")
@@ -111,12 +113,14 @@ def _join(where: Any, stack: ExitStack) -> Any:
     remedy = 'Give "local", an address such as tcp://10.0.0.5:8786, or a distributed.Client.'
     if not isinstance(where, str) or not where.rpartition(":")[2].isdigit():
         raise OptionError(f"dask cannot be {where!r}.\n{remedy}")
+    _quiet_dask(stack)
     try:
+        # In a thread, as a notebook's own event loop is running in this one.
+        with ThreadPoolExecutor(1) as aside:
+            aside.submit(asyncio.run, _knock(where)).result()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)
-            client = _quiet_dask(stack).Client(
-                where, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
+            client = distributed.Client(where, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (ValueError, OverflowError) as error:
         raise OptionError(f"dask cannot be {where!r}: {error}.\n{remedy}") from error
     except Exception as error:  # each transport has errors of its own
@@ -126,6 +130,18 @@ def _join(where: Any, stack: ExitStack) -> Any:
         ) from error
     stack.callback(client.close)
     return client
+
+
+async def _knock(address: str) -> None:
+    """A client would wait for ever at a port that takes the connection and says nothing."""
+    dask: Any = import_module("distributed")
+    options = dask.Security().get_connection_args("client")
+    async with (
+        asyncio.timeout(_CONNECT_SECONDS),
+        dask.rpc(address, connection_args=options) as peer,
+    ):
+        if (await peer.identity())["type"] != "Scheduler":
+            raise ConnectionError
 
 
 def _quiet_dask(stack: ExitStack) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import distributed
 
@@ -21,6 +21,8 @@ PATIENCE = 20.0
 _TASKS_EACH = 4
 # The most blocks in a task. So many make Dask's few milliseconds a task negligible.
 _MOST_ITEMS = 16
+# Blocks that prove quick are bundled further, until a task takes about this long.
+_LEAST_SECONDS = 0.02
 
 Future = Any
 
@@ -40,6 +42,7 @@ class Dask:
     def __init__(self, client: Any, progress: Progress | None = None) -> None:
         self._client, self._progress = client, progress
         self._last = _Sent(())
+        self._seconds: dict[tuple[str, int], float] = {}
         self._staffed_at = time.monotonic()
         with self._cluster_errors():
             self._first_threads = self._threads = self._count_threads()
@@ -49,26 +52,32 @@ class Dask:
 
     def map(self, work: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
         for future in self._spread(tasks.packed((work, None)), items, 1, label):
-            yield self._result(future)
+            yield self._result(future).value
 
     def reduce(
         self, work: Callable[[T], R], merge: Callable[[R, R], R], items: Sequence[T], label: str
     ) -> R:
-        # Runs of a power of two are whole branches of `merge_in_order`'s tree, so its shape stays.
-        share = min(max(len(items) // (_TASKS_EACH * self._first_threads), 1), _MOST_ITEMS)
-        size = 1 << share.bit_length() - 1
+        size = self._task_size(len(items), label)
         branches = self._spread(tasks.packed((work, merge)), items, size, label)
         join, merging = self._submitter(tasks.join), tasks.packed(merge)
         with self._cluster_errors():
             root = merge_in_order(lambda left, right: join(merging, left, right), branches)
-        result: R = self._result(root)
-        return result
+        done = self._result(root)
+        self._seconds[label, len(items)] = done.seconds
+        return cast(R, done.value)
 
     def hold(
         self, parts: Sequence[Loadable[Any]], convert: Callable[[Any], Any] | None = None
     ) -> Sequence[Loadable[Any]]:
         store = uuid.uuid4().hex
         return _Sent([tasks.Kept(store, index, part, convert) for index, part in enumerate(parts)])
+
+    def _task_size(self, n_items: int, label: str) -> int:
+        """A power of two: such runs are whole branches of the merge tree, so its shape stays."""
+        size = min(max(n_items // (_TASKS_EACH * self._first_threads), 1), _MOST_ITEMS)
+        if seconds := self._seconds.get((label, n_items)):
+            size = max(size, min(int(n_items * _LEAST_SECONDS / seconds), 2 * n_items))
+        return 1 << size.bit_length() - 1
 
     def _spread(
         self, steps: bytes, items: Sequence[Any], size: int, label: str
@@ -105,10 +114,10 @@ class Dask:
         name, numbers = f"leastwise_{function.__name__}-{uuid.uuid4().hex}", count()
         return lambda *given: self._client.submit(function, *given, key=(name, next(numbers)))
 
-    def _result(self, future: Future) -> Any:
+    def _result(self, future: Future) -> tasks.Done:
         self._wait(future)
         with self._cluster_errors():
-            result = future.result()
+            result: tasks.Done | tasks.Failure = future.result()
         if isinstance(result, tasks.Failure):
             raise result.error
         return result

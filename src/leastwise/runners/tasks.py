@@ -3,6 +3,7 @@
 import io
 import pickle
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,13 +83,19 @@ def _arrive(store: str, index: int, *recipe: Any) -> Kept:
 
 
 @dataclass(frozen=True, slots=True)
+class Done:
+    value: Any
+    seconds: float  # spent on it, by all the workers
+
+
+@dataclass(frozen=True, slots=True)
 class Failure:
     """An error as a task's result. Raised, a bad cell would be logged as the worker's crash."""
 
     error: Exception
 
 
-def run(steps: bytes, parcel: Parcel) -> Any:
+def run(steps: bytes, parcel: Parcel) -> Done | Failure:
     """The merged results of a parcel's items."""
 
     def compute() -> Any:
@@ -98,17 +105,20 @@ def run(steps: bytes, parcel: Parcel) -> Any:
     return _attempt(compute)
 
 
-def join(merge: bytes, left: Any, right: Any) -> Any:
-    for result in (left, right):
-        if isinstance(result, Failure):
-            return result
-    return _attempt(lambda: pickle.loads(merge)(left, right))
+def join(merge: bytes, left: Done | Failure, right: Done | Failure) -> Done | Failure:
+    if isinstance(left, Failure):
+        return left
+    if isinstance(right, Failure):
+        return right
+    spent = left.seconds + right.seconds
+    return _attempt(lambda: pickle.loads(merge)(left.value, right.value), spent)
 
 
-def _attempt(compute: Callable[[], Any]) -> Any:
+def _attempt(compute: Callable[[], Any], spent: float = 0.0) -> Done | Failure:
+    started = time.perf_counter()
     try:
         with single_threaded_blas():
-            return compute()
+            return Done(compute(), spent + time.perf_counter() - started)
     except Exception as error:
         if not type(error).__module__.startswith("leastwise."):
             error.add_note(f"On a Dask worker:\n{traceback.format_exc()}")
