@@ -1,6 +1,7 @@
 """Past a limit, reading stops with its name before the memory is spent."""
 
 import gzip
+import io
 import tracemalloc
 import zipfile
 from dataclasses import replace
@@ -41,10 +42,14 @@ def test_a_workbook_that_unpacks_to_too_much(tmp_path):
     refused(tmp_path / "t.xlsx", limits.WORKBOOK_BYTES, 2**25)
 
 
-def test_a_stray_cell_in_the_far_corner(tmp_path):
+@pytest.mark.parametrize("declared", [b"A1:XFD100000", b"A1"])
+def test_a_stray_cell_in_the_far_corner(tmp_path, declared):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD100000"] = 1
-    book.save(tmp_path / "t.xlsx")
+    book.save(saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as old, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"A1:XFD100000", declared))
     refused(tmp_path / "t.xlsx", limits.SHEET_CELLS, 2**25)
 
 

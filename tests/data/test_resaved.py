@@ -78,7 +78,9 @@ def test_score_and_update_read_with_the_types_of_training(write):
     rows = pd.DataFrame({"code": "007", "x": [2.5, 4], "y": [3.5, 6]})
     first = pd.read_csv(new.with_name("old.csv"))
     errors = rows["y"] - smf.ols("y ~ code + x", first).fit().predict(rows)
-    assert model.score(new).to_dict()["scores"][0]["rmse"] == pytest.approx((errors**2).mean() ** 0.5)
+    assert model.score(new).to_dict()["scores"][0]["rmse"] == pytest.approx(
+        (errors**2).mean() ** 0.5
+    )
     both = smf.ols("y ~ code + x", pd.concat([first, rows])).fit()
     assert_allclose(model.update(new).coef, both.params, rtol=1e-9)
 

@@ -148,6 +148,20 @@ def test_names_and_skip(write):
         read(write(BODY), names="a,b")
 
 
+def test_a_stray_byte_past_the_sample_stays_visible(write):
+    text = "g,y\n" + ("plain" * 200 + ",1\n") * 5_000 + "Métis,2\nMètis,3\n"
+    path = write(text.encode("latin-1"))
+    assert read(path).columns["g"][-2:] == [r"M\xe9tis", r"M\xe8tis"]
+    assert read(path, encoding="latin-1").columns["g"][-2:] == ["Métis", "Mètis"]
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_sample_that_ends_inside_a_character_is_still_utf8(write, shift):
+    label = "体重" * 500
+    path = write(" " * shift + "g,y\n" + f"{label},1\n" * 1_500)
+    assert set(read(path).columns["g"]) == {label}
+
+
 def test_a_late_byte_decides_the_encoding(write):
     text = "g,y\n" + "plain,1\n" * 150_000 + "Métis,2\n"
     result = read(write(text.encode("latin-1")), {"g": "category"})

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import fastexcel
 import numpy as np
@@ -14,7 +14,7 @@ import polars as pl
 
 from leastwise.data.cells import Cells, plain_spelling
 from leastwise.data.classify import Rules, forms_of
-from leastwise.data.files import File
+from leastwise.data.files import CHUNK_BYTES, File
 from leastwise.data.footer import find_footer
 from leastwise.data.form import proven_marks
 from leastwise.data.layout import Grid, Layout
@@ -203,13 +203,20 @@ def _check_size(file: File) -> None:
         members = archive.infolist()
         WORKBOOK_BYTES.check(sum(member.file_size for member in members), file.name)
         for member in members:
-            if not member.filename.startswith("xl/worksheets/"):
-                continue
-            with archive.open(member) as stream:
-                start = stream.read(4096)
-            if corner := re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', start):
-                width = sum((c - 64) * 26**i for i, c in enumerate(reversed(corner[1])))
-                SHEET_CELLS.check(width * int(corner[2]), file.name)
+            if member.filename.startswith("xl/worksheets/"):
+                with archive.open(member) as stream:
+                    SHEET_CELLS.check(_extent(stream), file.name)
+
+
+def _extent(sheet: IO[bytes]) -> int:
+    """Rows times columns, from the cells: the size that a sheet declares may be absent or wrong."""
+    height, width, chunk = 0, 26, b""
+    while more := sheet.read(CHUNK_BYTES):
+        chunk = chunk[-20:] + more
+        height = max([height, *map(int, re.findall(rb' r="(\d{1,9})"', chunk))])
+        for letters in set(re.findall(rb' r="([A-Z]{2,3})\d', chunk)):
+            width = max(width, sum((c - 64) * 26**i for i, c in enumerate(reversed(letters))))
+    return height * width
 
 
 @contextmanager
@@ -220,5 +227,6 @@ def _workbook_errors(name: str) -> Iterator[None]:
         reason = str(error).partition("\n")[0]
         raise DataError(
             f"{name} cannot be opened as a workbook: {reason}.\n"
-            "If it is an archive, unpack it. If it has a password, save it without."
+            "If it is an archive, unpack it. If it has a password, save it without. "
+            "If it has cells far outside its table, delete them."
         ) from None

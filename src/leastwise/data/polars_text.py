@@ -9,7 +9,6 @@ from leastwise.data.block import Labels
 from leastwise.data.cells import Cells
 from leastwise.data.polars_cells import labels_of
 from leastwise.data.table import Ask
-from leastwise.numeric import Vector
 
 
 def read_regular(
@@ -42,18 +41,26 @@ def read_regular(
             )
         except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like zlib data
             continue
-        cells = {name: _cells(frame[str(positions[name])], ask) for name, ask in asks.items()}
+        # In one query, as each costs more than a short column does.
+        numbers = frame.select(
+            _plain_numbers(pl.col(str(positions[name])), ask.mark)
+            for name, ask in asks.items()
+            if ask.mark is not None and positions[name] not in floats
+        )
+        cells = {
+            name: _cells(frame[str(positions[name])], ask, numbers) for name, ask in asks.items()
+        }
         kept = [pl.col(str(positions[name])).replace("", None).alias(name) for name in keep]
         return frame.height, cells, frame.select(kept) if keep else None
     return None
 
 
-def _cells(column: pl.Series, ask: Ask) -> Cells:
+def _cells(column: pl.Series, ask: Ask, numbers: pl.DataFrame) -> Cells:
     if ask.mark is None:
         return Cells(text=labels_of(column))
     if column.dtype == pl.Float64:
         return Cells(column.to_numpy(), mark=ask.mark)
-    values = _plain_numbers(column, ask.mark)
+    values = numbers[column.name].to_numpy()
     rest = np.flatnonzero(~np.isfinite(values))
     if not len(rest):
         return Cells(values, mark=ask.mark)
@@ -64,10 +71,10 @@ def _cells(column: pl.Series, ask: Ask) -> Cells:
     return Cells(values, Labels(codes, others.levels), mark=ask.mark)
 
 
-def _plain_numbers(column: pl.Series, mark: str) -> Vector:
-    text = pl.first().str.strip_chars(" ")
+def _plain_numbers(column: pl.Expr, mark: str) -> pl.Expr:
+    text = column.str.strip_chars(" ")
     if mark != ".":
         text = pl.when(~text.str.contains(".", literal=True)).then(text)
     if mark == ",":
         text = text.str.replace(",", ".", literal=True)
-    return column.to_frame().select(text.cast(pl.Float64, strict=False)).to_series().to_numpy()
+    return text.cast(pl.Float64, strict=False)
