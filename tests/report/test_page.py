@@ -105,6 +105,12 @@ def test_the_fullest_page_stays_under_three_megabytes(page):
     assert "cover 6 of 7 responses" in words(page)
 
 
+def test_long_labels_do_not_swell_the_page(page):
+    labels = [f"{j % 100} " + "long " * 8_000 for j in range(300)]
+    lw.fit({"g": labels, "y": table(300)["y"]}, "y ~ g").report(page)
+    assert page.stat().st_size < 3_000_000
+
+
 def test_the_notebook_shows_the_leaderboard_and_escapes_names():
     found = lw.select(table(), f"y ~ poly(`{HOSTILE}`, 1..3) + h")
     shown = found._repr_html_()

@@ -60,7 +60,7 @@ def verdict(selection: SelectionReport) -> str:
 def _filled(rows: list[list[str]]) -> list[list[str]]:
     """Without the columns that hold only dashes, as in a model with no standard errors."""
     kept = {j for row in rows[1:] for j, cell in enumerate(row) if j < 2 or cell != "-"}
-    return [[cell for j, cell in enumerate(row) if j in kept] for row in rows]
+    return [[shortened(cell, 200) for j, cell in enumerate(row) if j in kept] for row in rows]
 
 
 def _search(selection: SelectionReport) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _STEPS = 120
 def surface(evidence: Evidence) -> Plot | None:
     if not evidence.outputs or not (pair := _pair(evidence)):
         return None
-    caption = "Colour is the prediction, which is a guess far from any row. "
+    caption = "Colour is the prediction; trust it only near the rows. "
     if len(evidence.ranked_axes) > 2:
         caption += "These are the two strongest numeric inputs; the others are at typical values."
     elif evidence.sample:
