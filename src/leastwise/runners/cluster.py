@@ -148,9 +148,9 @@ def _quiet_dask(stack: ExitStack) -> Any:
     """The module, with its log off: whatever matters comes back as an error."""
     import distributed
 
-    logger = logging.getLogger("distributed")
-    stack.callback(logger.setLevel, logger.level)
-    logger.setLevel(logging.CRITICAL + 1)
+    for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL + 1)
     return distributed
 
 

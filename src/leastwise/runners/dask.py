@@ -28,12 +28,24 @@ Future = Any
 
 
 class _Sent(list[Any]):
-    """Items, and the parcels of them that are on the workers, by their first item and size."""
+    """Items, and the parcels of them that are on the workers."""
 
-    def __init__(self, items: Sequence[Any]) -> None:
+    def __init__(self, items: Sequence[Any], origin: Sequence[Any] = ()) -> None:
         super().__init__(items)
-        self.original = items
-        self.parcels: dict[tuple[int, int], Future] = {}
+        self.origin = origin
+        self._parcels: dict[tuple[int, int], Future] = {}
+        self._homes: dict[int, Future] = {}
+
+    def parcel(self, start: int, size: int, send: Callable[..., Future]) -> Future:
+        """It goes to the worker that keeps these blocks already, if there is one."""
+        if (start, size) not in self._parcels:
+            near = self._homes.get(start)
+            if isinstance(self.origin, _Sent):
+                near = self.origin.parcel(start, size, send)
+            future = send(tasks.packed(self[start : start + size]), near)
+            self._parcels[start, size] = future
+            self._homes.update(dict.fromkeys(range(start, start + size), future))
+        return self._parcels[start, size]
 
 
 class Dask:
@@ -70,7 +82,8 @@ class Dask:
         self, parts: Sequence[Loadable[Any]], convert: Callable[[Any], Any] | None = None
     ) -> Sequence[Loadable[Any]]:
         store = uuid.uuid4().hex
-        return _Sent([tasks.Kept(store, index, part, convert) for index, part in enumerate(parts)])
+        kept = [tasks.Kept(store, index, part, convert) for index, part in enumerate(parts)]
+        return _Sent(kept, parts)
 
     def _task_size(self, n_items: int, label: str) -> int:
         """A power of two: such runs are whole branches of the merge tree, so its shape stays."""
@@ -84,8 +97,8 @@ class Dask:
     ) -> Iterator[Future]:
         """A finished task for each `size` items, in order, with only a few submitted ahead."""
         # A table in memory travels in its parcels, so the next pass should find them there.
-        if not isinstance(items, _Sent) and items is not self._last.original:
-            self._last = _Sent(items)
+        if not isinstance(items, _Sent) and items is not self._last.origin:
+            self._last = _Sent(items, items)
         sent = items if isinstance(items, _Sent) else self._last
         send, run = self._submitter(tasks.Parcel), self._submitter(tasks.run)
         waiting = deque(range(0, len(items), size))
@@ -95,11 +108,7 @@ class Dask:
                 while waiting and len(running) < _TASKS_EACH * self._threads:
                     start = waiting.popleft()
                     with self._cluster_errors():
-                        if (start, size) not in sent.parcels:
-                            sent.parcels[start, size] = send(
-                                tasks.packed(sent[start : start + size])
-                            )
-                        running.append(run(steps, sent.parcels[start, size]))
+                        running.append(run(steps, sent.parcel(start, size, send)))
                 self._wait(running[0])
                 if running[0].status == "error" or running[0].type is tasks.Failure:
                     self._result(running[0])

@@ -37,7 +37,8 @@ def packed(value: Any) -> bytes:
 class Parcel:
     """The items of one task. It stays on a worker, so later passes follow it there."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, near: object = None) -> None:
+        """`near` is another parcel. Depending on it makes Dask choose the same worker."""
         self._data = data
 
     @cached_property
