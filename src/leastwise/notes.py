@@ -21,7 +21,7 @@ class Note(msgspec.Struct, frozen=True):
 
 
 # Notes with any other code are also raised as warnings.
-_INFORMATIVE = frozenset(
+INFORMATIVE = frozenset(
     {
         "date-unit",
         "no-standard-errors",
@@ -40,7 +40,7 @@ _INFORMATIVE = frozenset(
 def warn(notes: Iterable[Note]) -> None:
     """Raise a warning, at the caller's line, for each note that puts the answer in doubt."""
     for note in notes:
-        if note.code not in _INFORMATIVE:
+        if note.code not in INFORMATIVE:
             warnings.warn(note.message, LeastwiseWarning, stacklevel=_first_outside_frame())
 
 

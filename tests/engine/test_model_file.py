@@ -87,9 +87,17 @@ def test_any_change_gives_a_working_model_or_a_clear_error(saved, index, data):
             )
     holder[key] = data.draw(junk)
     # With the checksum mended, the damage reaches the checks behind it.
-    document["checksum"] = checksum(json.dumps(document["model"]).encode())
+    document["checksum"] = checksum(document["columns"], json.dumps(document["model"]).encode())
     (saved / "fuzzed.json").write_text(json.dumps(document))
     with contextlib.suppress(lw.LeastwiseError), np.errstate(all="ignore"):
         model = lw.load(saved / "fuzzed.json")
         assert model.to_dict()["formula"] in str(model) or len(model.formula) > 60
         assert len(model.predict(TABLE, interval="confidence")) == 60
+
+
+def test_sorting_the_keys_keeps_the_order_of_an_array_s_columns(tmp_path):
+    model, path = lw.fit(TABLE, "y ~ z + x"), tmp_path / "m.json"
+    model.save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True, indent=1))
+    rows = np.column_stack([TABLE["z"], TABLE["x"]])
+    assert lw.load(path).predict(rows).equals(model.predict(rows))

@@ -124,7 +124,7 @@ class Model:
         threshold: float | None = None,
         **running: Unpack[Running],
     ) -> tuple[Note, ...]:
-        """As `predict`, streamed in flat memory to CSV, or to Parquet if the path ends so."""
+        """As `predict`, streamed in flat memory to CSV, "x.parquet" or a "folder/" of Parquet."""
         from leastwise.model.prediction_table import Predicting
 
         asked = Asked(interval, level, original_scale, threshold)

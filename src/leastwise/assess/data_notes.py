@@ -1,5 +1,6 @@
 """What the user should know of the rows and columns that went into a model."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -65,11 +66,13 @@ def level_notes(expression: str, counts: Counter[Level]) -> Iterator[Note]:
     alike: dict[str, list[str]] = {}
     for level in counts:
         if isinstance(level, str):
-            alike.setdefault("".join(level.casefold().split()), []).append(level)
+            folded = "".join(unicodedata.normalize("NFKC", level).casefold().split())
+            alike.setdefault(folded.rstrip(".,;") or folded, []).append(level)
     twins = [" / ".join(f'"{t}"' for t in sorted(group)) for group in alike.values() if group[1:]]
     if twins:
         message = (
-            f"{name} has levels that differ only by case or spaces: {listing(sorted(twins))}. "
+            f"{name} has levels that differ only by case, spaces or a final stop: "
+            f"{listing(sorted(twins))}. "
             "They count as different; correct them in the table if they are the same."
         )
         yield Note("similar-levels", message, (name,))

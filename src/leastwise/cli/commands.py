@@ -80,7 +80,7 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 @leastwise.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("-o", "--output", metavar="FILE", help="Write CSV, or Parquet if the name ends so.")
+@click.option("-o", "--output", metavar="FILE", help="CSV, FILE.parquet, or a DIR/ of Parquet.")
 @click.option("--interval", type=click.Choice(["prediction", "confidence"]), help="Add bounds.")
 @click.option("--level", type=float, metavar="P", help="Of the intervals; the model's by default.")
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")

@@ -124,7 +124,7 @@ def finish(
         coef=inference.coef,
         uncertainty=inference.uncertainty,
         constraints=inference.constraints,
-        memory=None if factor is None else Memory(factor.r, tally.log_weights),
+        memory=None if factor is None else Memory(factor.r, tally.log_weights, tally.zero_weights),
     )
 
 

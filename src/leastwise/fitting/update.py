@@ -1,6 +1,5 @@
 """Adds rows to a least-squares or ridge model, from the factor that it keeps of the old ones."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -116,10 +115,7 @@ def _held_out(fitted: Fitted) -> dict[str, int]:
 
 
 def _old_tally(fitted: Fitted, memory: Memory, screen: Screen) -> Tally:
-    held_out = _held_out(fitted)
-    # The counts lump a weight of 0 with a missing one. Only the note tells them apart.
-    said = "".join(note.message for note in fitted.notes if note.code == "zero-weights")
-    zeros = int(found[1].replace(",", "")) if (found := re.match(r"\D*([\d,]+)", said)) else 0
+    held_out, zeros = _held_out(fitted), memory.zero_weights
     missing = Counter(fitted.rows.dropped) - Counter({str(screen.weights): zeros} | held_out)
     ranges = [fitted.inputs[name] for name in screen.numeric]
     ends = np.array([[r.low for r in ranges], [r.high for r in ranges]], float) * [[1], [-1]]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ class _Envelope(msgspec.Struct):
     format: str
     version: int
     checksum: str = ""
+    # The order of the model's inputs, which a database or `jq -S` would lose from an object.
+    columns: tuple[str, ...] = ()
     model: msgspec.Raw = msgspec.Raw(b"null")
 
 
@@ -29,7 +32,8 @@ def save(fitted: Fitted, path: PathLike) -> None:
     body = msgspec.json.encode(fitted, enc_hook=lambda array: array.tolist())
     limits.MODEL_BYTES.check(len(body), "The model")
     with replacing(path) as draft:
-        envelope = _Envelope(FORMAT, VERSION, checksum(body), msgspec.Raw(body))
+        columns = tuple(fitted.inputs)
+        envelope = _Envelope(FORMAT, VERSION, checksum(columns, body), columns, msgspec.Raw(body))
         draft.write_bytes(msgspec.json.encode(envelope) + b"\n")
 
 
@@ -58,9 +62,11 @@ def load(path: PathLike) -> Fitted:
             f"this one reads up to version {VERSION}.\nUpgrade leastwise."
         )
     try:
-        if checksum(bytes(envelope.model)) != envelope.checksum:
+        if checksum(envelope.columns, bytes(envelope.model)) != envelope.checksum:
             raise ValueError("its contents do not match its checksum")
         fitted = msgspec.json.decode(envelope.model, type=Fitted, dec_hook=_array)
+        inputs = {name: fitted.inputs[name] for name in envelope.columns}
+        fitted = msgspec.structs.replace(fitted, inputs=inputs)
         check_consistent(fitted)
     except (
         LeastwiseError,
@@ -78,10 +84,11 @@ def load(path: PathLike) -> Fitted:
     return fitted
 
 
-def checksum(body: bytes) -> str:
-    """Of the values, so that indenting the file or respelling its numbers does no harm."""
-    values = json.loads(body, parse_int=float)
-    return hashlib.sha256(json.dumps(values, separators=(",", ":")).encode()).hexdigest()
+def checksum(columns: Sequence[str], body: bytes) -> str:
+    """Of the values, so that indenting, sorting keys or respelling numbers does no harm."""
+    values = [columns, json.loads(body, parse_int=float)]
+    text = json.dumps(values, separators=(",", ":"), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _array(_: type, nested: Any) -> Any:

@@ -86,6 +86,7 @@ class Memory(msgspec.Struct, frozen=True, eq=False):
 
     factor: Array
     log_weights: float
+    zero_weights: int  # rows, which `RowCounts` lumps with those that lack a weight
 
 
 class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True):

@@ -120,11 +120,8 @@ def fit_lines(found: Statistics) -> Iterator[str]:
         f"R² {_near_one(found.get('r_squared'))}, adjusted {_near_one(found.get('adj_r_squared'))}."
     )
     p = found.get("f_p_value")
-    test = (
-        f"F {shown['f_statistic']} on {shown['df_model']} terms, p {p_value(p)}. "
-        if isinstance(p, float)
-        else ""
-    )
+    terms = f"{shown['df_model']} term{'s' * (shown['df_model'] != '1')}"
+    test = f"F {shown['f_statistic']} on {terms}, p {p_value(p)}. " if isinstance(p, float) else ""
     yield test + criteria
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.assess.distributions import critical_value
 from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
-from leastwise.notes import _INFORMATIVE, Note, counted, listing
+from leastwise.notes import INFORMATIVE, Note, counted, listing
 from leastwise.render.text import number
 from leastwise.report.checks import TITLES
 from leastwise.report.evidence import Evidence
@@ -48,7 +48,7 @@ def casts_doubt(note: Note, fitted: Fitted) -> bool:
     """A few incomplete rows belong with how the data was read, not at the top."""
     if note.code == "rows-dropped":
         return fitted.rows.used < 0.95 * fitted.rows.read
-    return note.code not in _INFORMATIVE
+    return note.code not in INFORMATIVE
 
 
 def _overfitting(fitted: Fitted) -> Iterator[str]:
