@@ -17,7 +17,7 @@ from leastwise.atomic import PathLike
 from leastwise.data.source import Source
 from leastwise.errors import OptionError
 from leastwise.fitting.study import Job
-from leastwise.formula.terms import Formula
+from leastwise.formula.syntax import unparse
 from leastwise.model.settings import check_choice, check_fraction
 from leastwise.notes import Note, warn
 from leastwise.render.selection import selection_text
@@ -120,7 +120,7 @@ def select(
 
     With `(X, y)` for `data` and no formula, it chooses the penalty for `fit_arrays(X, y)`.
     """
-    texts: list[str | Formula] = [formulas] if isinstance(formulas, str) else list(formulas)
+    texts = [formulas] if isinstance(formulas, str) else list(formulas)
     arrays = isinstance(data, tuple) and len(data) == 2
     others = {"weights": weights, "cluster": cluster}
     if arrays and texts:
@@ -150,13 +150,14 @@ def select(
     )
     with runner_for(running) as runner:
         source: Source
+        formula = None
         if arrays:
             source, formula = training_arrays(data[0], data[1], others, True, runner)
-            texts = [formula]
+            texts = [f"{' + '.join(map(unparse, formula.outputs))} ~ ."]
         else:
             source = source_of(data)
         job = Job(source, settings, runner, running.get("block_rows"))
-        fitted = searching.select(job, texts, validation, ridge is not None)
+        fitted = searching.select(job, texts, validation, ridge is not None, formula)
     warn(fitted.notes)
     assert fitted.selection is not None
     return Selection(

@@ -1,4 +1,4 @@
-"""Whether a wide model with no penalty has one finite answer. Descent alone would not say."""
+"""Whether a wide model with little or no penalty has one finite answer. Descent would not say."""
 
 from functools import partial
 from itertools import islice
@@ -52,8 +52,8 @@ def refuse_undetermined(problem: Problem, rows: Likelihood, coef: Matrix) -> Non
         cause = "separate the classes or depend on each other"
     raise Undetermined(
         f"the columns {listing(names)} {cause}, so the rows do not determine their "
-        "coefficients.\nAdd --ridge 1, or leave out the term that the others imply. "
-        "For up to 10,000 coefficients, --solver direct drops dependent columns by itself."
+        "coefficients.\nAdd --ridge 1, or a larger one, or leave out the term that the others "
+        "imply. For up to 10,000 coefficients, --solver direct drops dependent columns by itself."
     )
 
 

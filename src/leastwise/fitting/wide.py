@@ -27,12 +27,13 @@ from leastwise.solve.problem import Problem
 from leastwise.solve.rank import Dependence
 from leastwise.solve.solution import Solution, SolverReport
 from leastwise.summary.batches import Batch, Batches
-from leastwise.summary.cost import dual_is_cheaper
+from leastwise.summary.cost import dual_is_cheaper, steps_before_dual
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.moments import Moments, wide_moments
 from leastwise.summary.sums import Sums
 
 _NAMES = {"cg": "conjugate gradients (cg)", "lbfgs": "L-BFGS (lbfgs)", "dual": "the dual solve"}
+_TOO_WEAK = 1e-8
 
 
 class PathPoint(NamedTuple):
@@ -57,8 +58,8 @@ def ridge_path(
     for strength in strengths:
         penalty = replace(unit, strength=strength) if strength else None
         problem, rows = _problem(batches, family, moments, penalty)
-        sizes = problem.balanced.sizes[problem.balanced.sizes > 0]
-        if penalty is None and len(sizes) > n_rows:
+        varying = np.count_nonzero(problem.balanced.sizes)
+        if penalty is None and varying > n_rows:
             return
         may_separate = penalty is None and family.classifies
         arrived = SmallGradient(problem, asked.tolerance, bounded=_is_bounded(problem, penalty))
@@ -73,8 +74,7 @@ def ridge_path(
             return
         if not journey.converged:
             return
-        shrunk = problem.stiffness @ np.square(problem.balanced.units[:, 0]) / moments.weight
-        yield PathPoint(coef, (len(sizes) - float(shrunk)) * problem.n_scores)
+        yield PathPoint(coef, float(varying - problem.penalty_shares.sum()) * problem.n_scores)
 
 
 def _count(batch: Batch) -> Sums:
@@ -98,16 +98,22 @@ def solve_wide(dataset: Dataset, design: Design, family: Family, settings: Setti
     if penalty is None and family.classifies:
         refuse_lopsided(batches)
     asked = settings.descent or _default_method(family, None)
-    arrived = SmallGradient(problem, asked.tolerance, bounded=bounded)
-    dual = None
+    journey, dual = None, None
     may_choose = settings.descent is None and not family.classifies
     if may_choose and bounded and not ridge.penalize_intercept and dual_is_cheaper(dataset, design):
-        dual = solve_dual(problem, batches.gathered(), dataset.runner)
-    # This checks the dual's answer too, and mends what rounding may have cost it.
+        problem = replace(problem, in_row_span=True)
+        if (steps := steps_before_dual(dataset, design)) and not _may_be_flat(problem):
+            trial = Descent(problem, GradientDescent("cg", max_iter=steps), rows)
+            journey = trial.run(SmallGradient(problem, asked.tolerance, bounded=True))
+        if journey is None or not journey.converged:
+            journey, dual = None, solve_dual(problem, batches.gathered(), dataset.runner)
     descent = Descent(problem, asked, rows)
-    journey = descent.run(arrived, None if dual is None else dual[0])
+    if journey is None:
+        # This checks the dual's answer too, and mends what rounding may have cost it.
+        arrived = SmallGradient(problem, asked.tolerance, bounded=bounded)
+        journey = descent.run(arrived, None if dual is None else dual[0])
     point = journey.point
-    if _free_slopes(problem) > (penalty is not None):
+    if dual is None and _may_be_flat(problem):
         refuse_undetermined(problem, rows, point.coef)
     if family.classifies:
         deviance = np.array([2 * point.loss])
@@ -155,9 +161,14 @@ def _problem(
     return Problem(batches.design, family, rows, rows.bend, moments, stiffness), rows
 
 
-def _free_slopes(problem: Problem) -> int:
-    """How many can move with no penalty to hold them."""
-    free = (problem.stiffness == 0) & (problem.balanced.sizes > 0)
+def _may_be_flat(problem: Problem) -> bool:
+    """Whether some slopes could trade against each other with no gradient to show for it."""
+    return _free_slopes(problem, _TOO_WEAK) > int(problem.stiffness.any())
+
+
+def _free_slopes(problem: Problem, share: float = 0) -> int:
+    """How many owe at most this share of their curvature to the penalty."""
+    free = (problem.penalty_shares <= share) & (problem.balanced.sizes > 0)
     return int(free[int(problem.design.intercept) :].sum())
 
 

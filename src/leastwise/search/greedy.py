@@ -9,7 +9,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from leastwise import limits
 from leastwise.design.profile import Profile
+from leastwise.errors import FormulaError
 from leastwise.fitting.study import Study
 from leastwise.formula.syntax import Node
 from leastwise.formula.terms import Formula
@@ -56,6 +58,11 @@ class Greedy:
             for auto, options in menus.items()
         ]
         pool = Pool(study, profile, [base, *(f for row in alone for f in row)])
+        if (size := len(pool.design.columns)) > limits.DENSE_COLUMNS.most:
+            raise FormulaError(
+                f"with {size:,} columns, the model is too wide to search several auto terms.\n"
+                "Keep one, or choose them first without the largest category."
+            )
         self._base = set(pool.positions(base).tolist())
         self._blocks = [[set(pool.positions(f).tolist()) for f in row] for row in alone]
         self._pool = pool

@@ -77,8 +77,8 @@ def challenge(
     splits = [replace(split, tiers=tiers, held_tiers=tiers) for split in outer]
     settings, strength = study.settings, np.array([best.strength * share])
     if pool.wide and best.strength:
-        # Most of their columns are the winner's, and need a penalty like its own.
-        strengths = strength * [1, 0.03]
+        # Most of their columns need the winner's penalty, but a large one would flatten the curves.
+        strengths = np.unique(np.minimum(strength, [np.inf, 1e-3 * arena.profile.weight * share]))
     else:
         settings = msgspec.structs.replace(settings, ridge=Ridge(), firth=False)
         exponents = (-5, -3) if classifies or pool.wide else (-9, -7, -5, -4, -3, -2, -1)

@@ -71,7 +71,7 @@ class Arena:
         dataset, size = self.study.dataset, len(pool.design.columns)
         middle = self.profile.weight * max(size / dataset.tally.used, 1)
         if not self.study.settings.ridge.standardize:
-            middle *= row_entries(dataset, pool.design) / size
+            middle *= 10 * row_entries(dataset, pool.design) / size
         top = round(math.log10(middle)) + 1 - self.study.family(pool.design).classifies
         return np.array([float(f"{m}e{k}") for k in range(top - 4, top + 1) for m in (1, 3)])
 

@@ -2,13 +2,14 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NoReturn
 
 import msgspec
 
+from leastwise import limits
 from leastwise.assess.data_notes import row_notes
 from leastwise.assess.selection import Candidate, CurvePoint, SelectionReport
 from leastwise.data.source import Source, Want
@@ -49,8 +50,13 @@ class Validation:
 
 
 def select(
-    job: Job, texts: Sequence[str | Formula], validation: Validation, ridge_given: bool
+    job: Job,
+    texts: Sequence[str],
+    validation: Validation,
+    ridge_given: bool,
+    known: Formula | None = None,
 ) -> Fitted:
+    """`known` is what the one text stands for, where that need not be parsed."""
     folds = validation.folds
     named = {key: getattr(folds, key) for key in ("group", "time", "fold_column")}
     folds = msgspec.structs.replace(
@@ -58,7 +64,8 @@ def select(
     )
     want: Want = "infer" if folds.time else "category"
     job = replace(job, plan_columns={folds.column: want} if folds.column else {})
-    written = [text if isinstance(text, Formula) else job.read(text) for text in texts]
+    read = [known or job.read(text) for text in texts]
+    written = dict(zip(read, texts, strict=True))
     if len({formula.outputs for formula in written}) > 1:
         raise FormulaError(
             "the formulas have different left sides, so their errors cannot be compared.\n"
@@ -68,13 +75,17 @@ def select(
     if has_auto and not ridge_given and not job.settings.firth:
         ridge = msgspec.structs.replace(job.settings.ridge, strength="auto")
         job = replace(job, settings=msgspec.structs.replace(job.settings, ridge=ridge))
-    given = [formula for open_formula in written for formula in candidates(open_formula)]
+    given = [formula for open_formula in read for formula in candidates(open_formula)]
     work = partial(_select, job, written, given, replace(validation, folds=folds))
     return job.run(given, work)
 
 
 def _select(
-    job: Job, written: list[Formula], given: list[Formula], validation: Validation, study: Study
+    job: Job,
+    written: Mapping[Formula, str],
+    given: list[Formula],
+    validation: Validation,
+    study: Study,
 ) -> Fitted:
     folds, inputs = validation.folds, _inputs(given, study)
     arena = _arena(study, given, inputs, validation)
@@ -83,7 +94,11 @@ def _select(
     fitted = _refit(arena, best)
     squared, scale = not fitted.distribution.classifies, searched.pool.output_weights[1]
 
-    text = cache(formula_text)
+    @cache
+    def text(formula: Formula) -> str:
+        """Spelled out, unless that is too long to be read back."""
+        full = formula_text(formula)
+        return full if len(full) <= limits.FORMULA_LENGTH.most else written.get(formula, full)
 
     def shown(loss: float) -> float:
         return math.sqrt(loss) * scale if squared else loss
@@ -210,7 +225,7 @@ def _pooled_loss(scores: Scores, squared: bool) -> float | None:
 
 
 def _search_notes(
-    written: list[Formula], searched: Searched, best: Trial, arena: Arena
+    written: Iterable[Formula], searched: Searched, best: Trial, arena: Arena
 ) -> Iterator[Note]:
     tried, strengths = searched.trials, sorted({trial.strength for trial in searched.trials})
     if failed := [trial for trial in tried if trial.failed]:

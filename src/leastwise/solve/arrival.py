@@ -58,8 +58,7 @@ class SmallGradient:
             self._floor = min(self._floor, 1e-12)
         self._held: Matrix | None = None
         if bounded:
-            shares = problem.stiffness[:, None] * self._scaling.units**2 / problem.moments.weight
-            self._held = np.sqrt(shares)
+            self._held = np.sqrt(problem.penalty_shares)[:, None]
             self._held[: int(problem.design.intercept)] = 0
         self._coupling = np.linalg.eigvalsh(problem.family.coupling(problem.n_scores))[0]
         self._flattest: Vector = np.ones(1)

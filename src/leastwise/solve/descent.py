@@ -84,11 +84,13 @@ def _search(problem: Problem, point: Point, direction: Matrix) -> tuple[Point, V
     """A step along `direction` that does not go far past the lowest point on that line."""
     promised = problem.dot(direction, point.downhill)
     length: Vector = (promised > 0).astype(float)
+    # Each row's loss is rounded, however small their sum has become.
+    ceiling = point.value * (1 + 1e-12) + 1e-15 * problem.moments.weight
     for _ in range(30 if length.any() else 0):
         trial = problem.at(point.coef + length * direction)
         left = problem.dot(direction, trial.downhill)
         too_far = (length > 0) & ~(left >= -0.8 * promised)
-        if problem.family.classifies and not trial.value <= point.value * (1 + 1e-12):
+        if problem.family.classifies and not trial.value <= ceiling:
             too_far[:] = True
         if not too_far.any():
             return trial, length

@@ -16,6 +16,7 @@ from leastwise.summary.batches import Batch
 
 _PANEL_CELLS = 5_000_000
 _INVERTED_WHOLE = 128
+_MOST_NOISE = 1e-8
 
 
 def solve_dual(
@@ -46,10 +47,15 @@ def solve_dual(
         return None
     coef = problem.null_model()
     y = np.concatenate([batch.y for batch in batches]) - coef[0]
-    duals = roots[:, None] * (inverse.T @ (inverse @ (roots[:, None] * y)))
+    solved = inverse.T @ (inverse @ (roots[:, None] * y))
+    duals = roots[:, None] * solved
     runs = np.split(duals, np.cumsum([len(x) for x in xs])[:-1])
     pulls = sum(x.T @ run for x, run in zip(xs, runs, strict=True))
     slopes = np.square(units)[:, None] * (pulls - np.outer(centres, duals.sum(axis=0)))
+    # Rows that contradict each other under a tiny penalty get vast duals, whose products cancel.
+    noise = np.finfo(float).eps * np.sqrt(kernel.trace()) * np.linalg.norm(solved, axis=0)
+    if (noise > _MOST_NOISE * np.sqrt(stiffness @ np.square(slopes))).any():
+        return None
     coef += slopes
     coef[0] -= centres @ slopes
     # The constant is fitted in full, by the intercept.

@@ -27,6 +27,9 @@ class Problem:
     moments: Moments
     # The diagonal of the penalty's Hessian.
     stiffness: Vector
+    # Scale by the penalty alone, which must hold every slope. Steps then stay in the span of the
+    # rows, as in the dual, and need not find their way back from the rest.
+    in_row_span: bool = False
 
     @property
     def n_scores(self) -> int:
@@ -68,7 +71,15 @@ class Problem:
         if self.family.classifies:
             shares = self.moments.response_means
             variances = variances * max(float((shares * (1 - shares)).mean()), 1e-6)
-        return Centred.of(centres, np.sqrt(variances + self.stiffness / self.moments.weight))
+        diagonal = variances + self.stiffness / self.moments.weight
+        if self.in_row_span and (held := self.stiffness > 0).any():
+            diagonal[held] = self.stiffness[held] * np.mean(diagonal[held] / self.stiffness[held])
+        return Centred.of(centres, np.sqrt(diagonal))
+
+    @cached_property
+    def penalty_shares(self) -> Vector:
+        """How much of each coefficient's curvature is the penalty's."""
+        return self.stiffness * np.square(self.balanced.units[:, 0]) / self.moments.weight
 
     def steepest_curvature(self, scaling: Scaling) -> float:
         """The largest eigenvalue of the cost's Hessian in these coordinates, or a bound on it."""

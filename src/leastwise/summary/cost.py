@@ -26,9 +26,14 @@ def is_wide(dataset: Dataset, design: Design) -> bool:
 
 def dual_is_cheaper(dataset: Dataset, design: Design) -> bool:
     n = dataset.tally.used
-    dual = n**2 * row_entries(dataset, design) + n**3
-    cheap = dual < max(_AFFORDABLE / 10, _iterative(dataset, design))
+    cheap = _dual(dataset, design) < max(_AFFORDABLE / 10, _iterative(dataset, design))
     return cheap and n < min(len(design.columns), _MOST_DUAL_ROWS)
+
+
+def steps_before_dual(dataset: Dataset, design: Design) -> int:
+    """How many steps to try first, for half its cost: on many tables a few dozen arrive."""
+    dual = _dual(dataset, design)
+    return int(dual / 2 / pass_cost(dataset, design)) if dual > _AFFORDABLE / 10 else 0
 
 
 def n_coefficients(design: Design) -> int:
@@ -45,6 +50,11 @@ def pass_cost(dataset: Dataset, design: Design) -> float:
     entries = row_entries(dataset, design)
     price = _DENSE_ENTRY if entries >= len(design.columns) else _SPARSE_ENTRY
     return price * entries * dataset.tally.used + _COEFFICIENT * n_coefficients(design)
+
+
+def _dual(dataset: Dataset, design: Design) -> float:
+    n = dataset.tally.used
+    return n**2 * row_entries(dataset, design) + n**3
 
 
 def _iterative(dataset: Dataset, design: Design) -> float:
