@@ -79,7 +79,8 @@ def test_the_verdict_sees_a_missing_curve_and_overfitting():
     formula = "y ~ x + factor(a) + factor(b)"
     assert lw.select(table, formula, ridge=1).diagnosis.verdict == "high-variance"
     table["y"] = table["y"] + 8 * np.abs(table["x"])
-    assert lw.select(table, formula, ridge=3e3).diagnosis.verdict == "high-bias"
+    ridge = lw.Ridge(30, standardize=False)
+    assert lw.select(table, formula, ridge=ridge).diagnosis.verdict == "high-bias"
 
 
 @pytest.mark.parametrize(("family", "standardize"), [("gaussian", True), ("binomial", False)])

@@ -42,11 +42,15 @@ class PathPoint(NamedTuple):
 
 
 def ridge_path(
-    batches: Batches, family: Family, ridge: Ridge, strengths: Iterable[float], tol: float
+    batches: Batches,
+    family: Family,
+    form: Ridge | WidePenalty,
+    strengths: Iterable[float],
+    tol: float,
 ) -> Iterator[PathPoint]:
     """A fit for each strength, starting from the one before, so the largest should come first.
 
-    It stops at the first that has no answer. `ridge` gives the penalty's form.
+    It stops at the first that has no answer.
     """
     n_rows = batches.summarise(_count, "Counting").parts[0]
     if not n_rows:
@@ -54,7 +58,8 @@ def ridge_path(
     moments, coef = wide_moments(batches), None
     if family.classifies and not moments.response_means.all():
         return
-    unit, asked = WidePenalty.of(ridge, batches.design, moments), _default_method(family, tol)
+    unit = WidePenalty.of(form, batches.design, moments) if isinstance(form, Ridge) else form
+    asked = _default_method(family, tol)
     for strength in strengths:
         penalty = replace(unit, strength=strength) if strength else None
         problem, rows = _problem(batches, family, moments, penalty)

@@ -14,7 +14,7 @@ from leastwise.search.outcome import Outcome, Scorer
 from leastwise.search.plan import Plan, Split
 from leastwise.search.pool import Pool
 from leastwise.solve.families import Family
-from leastwise.solve.penalty import Ridge
+from leastwise.solve.penalty import Ridge, WidePenalty
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
@@ -67,7 +67,7 @@ class WideScorer:
 
     def _path(self, table: "_Table", split: Split, strengths: list[float]) -> Iterator[PathPoint]:
         training = table.batches.within(self._plan.sides(split)[0])
-        return ridge_path(training, self._family, self._ridge, strengths, _TOLERANCE)
+        return ridge_path(training, self._family, table.penalty, strengths, _TOLERANCE)
 
     def _table(self, formula: Formula) -> "_Table":
         if formula not in self._tables:
@@ -76,7 +76,9 @@ class WideScorer:
             batches = Batches(self._plan.rows(every), encoder, wide=True)
             step = partial(_by_cell, self._family, self._pool.output_weights[0], len(every))
             weights = batches.summarise(partial(step, None), "Validating").parts[0]
-            self._tables[formula] = _Table(batches, step, weights, {})
+            ridge = self._ridge
+            penalty = ridge if ridge.standardize else WidePenalty.printed(ridge, batches.design)
+            self._tables[formula] = _Table(batches, penalty, step, weights, {})
         return self._tables[formula]
 
 
@@ -85,6 +87,7 @@ class _Table:
     """A formula's rows. Of its fits only the loss in each cell is kept, which serves any split."""
 
     batches: Batches
+    penalty: Ridge | WidePenalty
     step: partial[Sums]
     weights: Vector  # by cell
     # By training side and strength: those losses, and the size of the fit.

@@ -94,16 +94,19 @@ class WidePenalty:
 
     @classmethod
     def of(cls, ridge: Ridge, design: Design, found: Moments) -> "WidePenalty":
-        first, mixed = int(design.intercept), None
-        if ridge.standardize:
-            squares, top = np.square(penalty_scales(design, found.deviations)), found.means
-            squares[:first] = 0
-        else:
-            printed = Expansion(design).sparse()
-            rows, top = printed[first:], printed[:1].toarray()[0]
-            squares = rows.power(2).sum(axis=0)
-            mixed = rows if rows.nnz > rows.shape[0] else None
-        return cls(squares, mixed, top if first and ridge.penalize_intercept else None)
+        if not ridge.standardize:
+            return cls.printed(ridge, design)
+        first, squares = int(design.intercept), np.square(penalty_scales(design, found.deviations))
+        squares[:first] = 0
+        return cls(squares, None, found.means if first and ridge.penalize_intercept else None)
+
+    @classmethod
+    def printed(cls, ridge: Ridge, design: Design) -> "WidePenalty":
+        """Without standardising, it is the same whatever the rows."""
+        first, printed = int(design.intercept), Expansion(design).sparse()
+        rows = printed[first:]
+        top = printed[:1].toarray()[0] if first and ridge.penalize_intercept else None
+        return cls(rows.power(2).sum(axis=0), rows if rows.nnz > rows.shape[0] else None, top)
 
     def diagonal(self) -> Vector:
         """With the intercept's row counted for the intercept alone, as centring leaves it."""
