@@ -72,6 +72,7 @@ def test_held_parts_stay_on_the_workers_until_they_are_dropped(client):
         ("y ~ spline(x, 5) + z", {"weights": "w", "se": "hc3"}),
         ("y ~ x + g", {"cluster": "site"}),
         ("yes ~ x + z + g", {}),
+        ("yes ~ x", {"firth": True}),
         ("g ~ y + z", {}),
         ("y ~ x + z", {"solver": lw.GradientDescent("momentum", max_iter=4)}),
         ("yes ~ x + z", {"solver": lw.GradientDescent("adam", max_iter=2)}),

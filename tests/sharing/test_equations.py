@@ -189,7 +189,7 @@ def test_a_long_model_runs_in_python_and_sql_but_is_too_long_for_excel():
     model = lw.fit(table, "y ~ g", ridge=1)
     assert_agrees(run_python, model, table[::200])
     assert_agrees(run_sql, model, table[::200])
-    with pytest.raises(lw.FormulaError, match="Excel takes 8,192"):
+    with pytest.raises(lw.LeastwiseError, match="8,192 characters in an Excel"):
         model.equation("excel")
 
 

@@ -83,6 +83,10 @@ class Profile:
     levels: dict[str, Counter[Level]]
     sample: Sample | None
 
+    def __post_init__(self) -> None:
+        for name, counts in self.levels.items():
+            limits.LEVELS.check(len(counts), name)
+
     @classmethod
     def of(cls, needs: Needs, rows: Rows) -> "Profile":
         whole = _leading_panel(needs, rows)
@@ -112,8 +116,6 @@ class Profile:
         weight = self.weight + other.weight
         share = other.weight / (weight or 1)
         levels = {name: counts + other.levels[name] for name, counts in self.levels.items()}
-        for name, counts in levels.items():
-            limits.LEVELS.check(len(counts), name)
         return Profile(
             self.needs,
             weight,

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar
 
+from leastwise import limits
 from leastwise.equation.writer import Writer, literal_parts
-from leastwise.errors import FormulaError
 from leastwise.formula.syntax import Node, Text
 from leastwise.render.text import harmless
 
-_MOST_CHARACTERS = 8_192
 # A text in a formula holds 255 units of UTF-16, and a character can take two.
 _LONGEST_TEXT = 127
 _TESTS = {
@@ -50,12 +49,7 @@ class Excel(Writer):
         steps = equation.steps if len(equation.steps) > 1 else []
         for index, line in enumerate([*steps, *equation.results]):
             formula = f"=IF({self._guard()}, {self.write(line.value)}, NA())"
-            if len(formula) > _MOST_CHARACTERS:
-                raise FormulaError(
-                    f"the formula for {line.label} has {len(formula):,} characters, and Excel "
-                    f"takes {_MOST_CHARACTERS:,}.\n"
-                    "Use --equation python or sql, or fit fewer terms, levels or basis functions."
-                )
+            limits.EXCEL_FORMULA.check(len(formula), f"The formula for {line.label}")
             lines += ["", f"{_cell(len(self._cells) + index)} gives {line.label}:", formula]
         return "\n".join(map(harmless, lines))
 

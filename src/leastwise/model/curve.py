@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from leastwise import limits
 from leastwise.data.block import Block, Labels
 from leastwise.data.open import open_table
 from leastwise.data.source import Request
@@ -20,8 +21,6 @@ from leastwise.model.predict import Asked, Flag, Predictions, Predictor
 from leastwise.notes import listing
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.runners.threads import Threads
-
-_MOST_POINTS = 2**20
 
 
 class Curve:
@@ -71,11 +70,7 @@ class Curve:
                 )
                 for text, length in zip(piece.inputs, lengths, strict=True):
                     turns += np.nansum(np.abs(np.diff(self._values(text, coarse)))) / length
-        if not 16 * turns <= _MOST_POINTS:
-            raise FitError(
-                f"the curve can turn {turns:,.0f} times over the range of {self.name}: too often "
-                "to list every solution.\nFit a shorter range, or a smoother basis."
-            )
+        limits.TURNS.check(turns, f"The model, over the range of {self.name},")
         # Skewed inputs and their logarithms do all their changing near one end.
         near = (high - low) * np.geomspace(1e-9, 1, 512)
         parts = [np.linspace(low, high, max(4097, int(16 * turns))), low + near, high - near]

@@ -12,6 +12,7 @@ from leastwise.assess.selection import Diagnosis
 from leastwise.design.profile import Profile
 from leastwise.formula.syntax import Name, Node, column_names, unparse
 from leastwise.formula.terms import Formula
+from leastwise.search.folds import Folds
 from leastwise.search.menu import sized
 from leastwise.search.outcome import Trial
 
@@ -76,9 +77,10 @@ def rivals(
 
 
 def diagnose(
-    winner: Trial, challenge: Challenge | None, floor: float, root: bool, unit: str
+    winner: Trial, challenge: Challenge | None, floor: float, root: bool, folds: Folds
 ) -> Diagnosis:
-    """`root` says that losses are reported as square roots; `unit` is what more data would be."""
+    """`root` says that losses are reported as square roots."""
+    unit = "rows" if folds.group is None else f'"{folds.group}" groups'
 
     def percent(share: float) -> str:
         return f"{1 - math.sqrt(1 - share) if root else share:.0%}"
@@ -97,11 +99,13 @@ def diagnose(
             f"More {unit} will not close that gap. Add {challenge.rival.change}.",
         )
     if gap >= _WIDE_GAP:
+        drift = " Or the relation changes with time: try the recent rows alone."
         return Diagnosis(
             "high-variance",
             f"The model follows the noise of its own rows: its error there is "
             f"{percent(1 - winner.train / winner.loss)} below that on new ones. "
-            f"Collect more {unit}, use fewer terms, or use a larger ridge penalty.",
+            f"Collect more {unit}, use fewer terms, or use a larger ridge penalty."
+            + (drift if folds.time else ""),
         )
     richer = (
         "no richer model could be tried"

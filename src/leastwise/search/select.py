@@ -126,7 +126,6 @@ def _select(
         rows, notes = RowCounts(tally.read, rows.used, dropped), [*row_notes(tally, screen), *notes]
     if tested is not None:
         notes += [Note(n.code, f"Test rows: {n.message}", n.columns) for n in tested.notes]
-    unit = "rows" if folds.group is None else f"groups of {folds.group}"
     challenge = review.challenge(arena, searched, best, inputs)
     report = SelectionReport(
         best=candidate(best),
@@ -137,7 +136,7 @@ def _select(
             CurvePoint(n, shown(t.train), shown(t.loss))
             for n, t in review.learning_curve(arena, searched, best)
         ),
-        diagnosis=diagnose(best, challenge, searched.floor, squared, unit),
+        diagnosis=diagnose(best, challenge, searched.floor, squared, folds),
         loss="rmse" if squared else "log_loss",
         validation=arena.plan.description,
         scores=None if study.classes is None else review.held_out_scores(arena, searched, best),

@@ -83,7 +83,7 @@ class Firth:
             lower = np.linalg.cholesky(point.hessian)
         except np.linalg.LinAlgError:
             return replace(point, value=np.inf)
-        step = partial(_firth_terms, self.likelihood, coef, np.linalg.inv(lower).T)
+        step = partial(_firth_terms, self.likelihood.family, coef, np.linalg.inv(lower).T)
         pull, extra = self.likelihood.batches.summarise(step, "Fitting").parts
         return replace(
             point,
@@ -143,8 +143,8 @@ def _information(x: Matrix, curvature: Matrix, weights: Vector | None) -> Matrix
     return products[p:, p:]
 
 
-def _firth_terms(likelihood: Likelihood, coef: Matrix, root: Matrix, batch: Batch) -> Sums:
-    positive = likelihood.family.mean(batch.x @ coef)[:, 1:]
+def _firth_terms(family: Family, coef: Matrix, root: Matrix, batch: Batch) -> Sums:
+    positive = family.mean(batch.x @ coef)[:, 1:]
     variance = positive * (1 - positive)
     leverage = variance * np.square(batch.x @ root).sum(axis=1, keepdims=True)
     if batch.weights is not None:
