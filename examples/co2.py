@@ -6,7 +6,7 @@ import leastwise as lw
 
 found = lw.select(
     Path(__file__).with_name("co2.csv"),
-    'co2 ~ poly(date, 1..3) + fourier(date, 1..4, period="1y")',
+    'co2 ~ poly(date, 1..4) + fourier(date, 1..4, period="1y")',
     folds=lw.Folds(time="date"),
 )
 print(found)
