@@ -23,7 +23,9 @@ def bare_product(X, rows):
     """XᵀX and nothing else, on all cores, `rows` at a time."""
 
     def share(part):
-        return sum(part[i : i + rows].T @ part[i : i + rows] for i in range(0, len(part), rows))
+        # With few columns `@` would keep Python's lock, and so use one core.
+        runs = (part[i : i + rows] for i in range(0, len(part), rows))
+        return sum(np.dot(run.T, run) for run in runs)
 
     with threadpool_limits(1), ThreadPoolExecutor() as pool:
         sum(pool.map(share, np.array_split(X, os.cpu_count())))

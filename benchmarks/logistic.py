@@ -49,8 +49,10 @@ def with_glum(tolerance, X, y):
     model = GeneralizedLinearRegressor(
         family="binomial", alpha=0, gradient_tol=tolerance, robust=False
     )
-    model.fit(X, y, store_covariance_matrix=True)
-    return [model.intercept_, *model.coef_], model.std_errors()
+    model.fit(X, y)
+    # Its errors carry a factor for small samples that the others' do not.
+    errors = model.std_errors(X, y, dispersion=1.0) * (1 - (X.shape[1] + 1) / len(X)) ** 0.5
+    return [model.intercept_, *model.coef_], errors
 
 
 def with_statsmodels(X, y):

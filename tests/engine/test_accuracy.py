@@ -93,6 +93,18 @@ def test_the_fast_path_notices_when_it_is_not_accurate_enough(kind):
         assert (model.to_dict()["solver"]["passes"] == 1) == (kind == "plain")
 
 
+@pytest.mark.parametrize("offset", [0, 3, 6, 1e6])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_large_tables_near_and_far_from_zero(offset, weighted):
+    rng = np.random.default_rng(10)
+    a, b, noise = rng.normal(size=(3, 30_000))
+    a, y, w = a + offset, a - b + noise, rng.uniform(0.5, 2, len(a)) if weighted else None
+    model = lw.fit_arrays(np.column_stack([a, b]), y, weights=w)
+    coef, errors, _ = least_squares([exact(np.ones(len(a))), exact(a), exact(b)], y, w)
+    assert_allclose(model.coef, coef, rtol=1e-11)
+    assert_allclose(model.std_errors, errors, rtol=1e-12)
+
+
 @pytest.mark.parametrize("options", [{}, {"se": "hc3"}, {"ridge": 3.0}, {"family": "binomial"}])
 def test_threads_change_no_bit(options):
     rng = np.random.default_rng(3)

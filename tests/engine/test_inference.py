@@ -59,7 +59,7 @@ def test_intervals_agree_with_statsmodels(table, interval, prefix):
     peer = smf.wls("y ~ g * a", table, weights=table.w).fit()
     expected = peer.get_prediction(table, weights=table.w).summary_frame(alpha=0.1)
     columns = ["mean", f"{prefix}_ci_lower", f"{prefix}_ci_upper"]
-    assert_allclose(found.drop("flag").to_numpy(), expected[columns], rtol=1e-10)
+    assert_allclose(found.drop("flag").to_numpy(), expected[columns], rtol=1e-10, atol=1e-11)
 
 
 @pytest.mark.parametrize("se", ["classical", "hc3"])

@@ -10,6 +10,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Matrix
+from leastwise.numeric.products import square
 from leastwise.solve.families import Family
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import square_root
@@ -46,7 +47,7 @@ class Sandwich:
 
     def _products(self, hc3: bool, rows: Rows) -> Sums:
         scores, saturated = self._scores(rows, hc3)
-        return Sums((np.array([matrix.T @ matrix for matrix in scores]), saturated))
+        return Sums((np.array([square(matrix) for matrix in scores]), saturated))
 
     def _totals(self, clusters: Category, rows: Rows) -> "_ClusterTotals":
         return _ClusterTotals.of(clusters.codes(rows), self._scores(rows, False)[0].swapaxes(0, 1))

@@ -1,5 +1,6 @@
 """The command line. It holds no logic of its own."""
 
+import gc
 import os
 import signal
 import sys
@@ -19,7 +20,11 @@ def main() -> None:
     # Unwind, so that drafts and temporary files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    # Imports make many objects that last. Searching them for cycles, also at exit, is wasted.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:

@@ -78,7 +78,7 @@ class Arrays(Source):
         if width > _LONG_ROW:
             return max(2 * PART_CELLS // width, 16)
         # Enough parts to keep every core busy to the end, whatever their number.
-        return int(max(min(PART_CELLS // (width + 1), n_rows // 48), 8_192))
+        return int(max(min(PART_CELLS // (width + 1), n_rows // 24), 8_192))
 
     def _block(self, index: int, run: slice, whole: bool) -> Block:
         matrix, numbers, labels = _view(self._matrix, run), {}, {}

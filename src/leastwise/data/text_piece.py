@@ -80,7 +80,7 @@ class TextPiece:
 
     def _regular(self, data: bytes) -> bytes | None:
         dialect = self.dialect
-        if not data or (dialect.header_line and dialect.header_line in data):
+        if not data or _holds(data, dialect.header_line):
             return None
         if dialect.sep == BLANKS:
             if b'"' in data:
@@ -135,3 +135,8 @@ class TextPiece:
             if b"\r" in chunk:
                 line += chunk.count(b"\r", 0, size) - chunk.count(b"\r\n")
         return f"{file.name}, line {line + 1:,}"
+
+
+def _holds(data: bytes, line: bytes) -> bool:
+    # Single bytes are found twenty times as fast, and numbers lack most of a header's.
+    return bool(line) and all(byte in data for byte in set(line)) and line in data

@@ -1,7 +1,7 @@
 """From rows to the matrix of a design."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import mul
@@ -16,6 +16,10 @@ from leastwise.design.rows import Rows
 from leastwise.design.wide import WideMatrix, is_sparse, with_values
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.double import Double
+
+# Shifts, over their column's range, that can be left to the products at a cost of a digit or
+# two: in a product of X with itself, and in one with a vector.
+_NEAR, _FAR = 0.6, 30
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,6 +43,20 @@ class Encoder:
     @property
     def shifts(self) -> Vector:
         return self._shifts
+
+    def is_near(self, low: Vector, high: Vector) -> bool:
+        """Whether X is plain columns, with these ranges, that lie so near 0 that shifting their
+        products loses at most a digit or so. That saves a copy of each row."""
+        if not self._plain or not self.design.intercept or self._scales is not None:
+            return False
+        return bool((np.abs(self._shifts) <= _NEAR * (high - low)).all())
+
+    def far_columns(self, spans: Mapping[str, float]) -> Mask | None:
+        """For `wide_predictors`, from each column's high less its low. None unless X is plain."""
+        if not self._plain:
+            return None
+        far: Mask = np.abs(self._shifts) > _FAR * np.array([spans.get(n, 1) for n in self._plain])
+        return far
 
     def matrix(self, rows: Rows) -> Matrix:
         """[X | Y], laid out as the design says."""

@@ -83,7 +83,7 @@ class Screen:
         apart = [block.numbers[name] for name in self.numeric[in_matrix:]]
         memo: dict[object, object] = {}
         runs = max(1, round(block.n_rows / stride / size))
-        reach = max(1, math.ceil(block.n_rows / stride / runs / 32)) * 32 * stride
+        reach = max(1, math.ceil(block.n_rows / stride / runs / 64)) * 64 * stride
         for start in range(0, max(block.n_rows, 1), reach):
             run = slice(start, min(start + reach, block.n_rows), stride)
             n_rows = len(range(start, run.stop, stride))
@@ -195,10 +195,13 @@ def column_extremes(panels: Sequence[Matrix]) -> Matrix:
         lows = highs = panel
         if is_sparse(panel):
             lows, highs = (ends[None] for ends in sparse_extremes(panel))
-        elif panel.flags.c_contiguous and n_rows >= 512 and n_rows % 32 == 0 and width > 1:
-            # NumPy is slow over short rows, so take 32 of them as one.
-            long = panel.reshape(-1, 32 * width)
-            lows, highs = long.min(axis=0).reshape(32, -1), long.max(axis=0).reshape(32, -1)
+        elif panel.flags.c_contiguous and n_rows >= 512 and width > 1:
+            # NumPy is slow over short rows, so take several as one.
+            fold = math.gcd(n_rows, 64 if width <= 32 else 16)
+            long = panel.reshape(-1, fold * width)
+            # A flat sweep fetches from memory three times as fast as one by columns.
+            long.max()
+            lows, highs = long.min(axis=0).reshape(fold, -1), long.max(axis=0).reshape(fold, -1)
         found[0, start : start + width] = lows.min(axis=0, initial=np.inf)
         found[1, start : start + width] = -highs.max(axis=0, initial=-np.inf)
         start += width

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.products import cross, square
 
 # Up to this many columns, p² memory and p³ time are nothing to speak of.
 FEW_COLUMNS = 500
@@ -44,6 +45,25 @@ class WideMatrix:
             scores += (coef[0] if self.ones else 0) - self.offsets @ slopes
         return scores
 
+    def gram(self, roots: Vector | None, y: Matrix | None = None) -> Matrix:
+        """All products of [self | y] with its rows times `roots`. For a dense body, with ones."""
+        assert self.ones
+        assert self.offsets is not None
+        body, x = self.body, slice(1, self.shape[1])
+        side = np.ones((len(self), 1 if y is None else 1 + y.shape[1]), order="F")
+        if y is not None:
+            side[:, 1:] = y
+        if roots is not None:
+            body, side = body * roots[:, None], side * roots[:, None]
+        inner, edge, corner = square(body), cross(side, body), square(side)
+        products = np.empty((x.stop + len(edge) - 1,) * 2)
+        beside = np.array([0, *range(x.stop, len(products))])
+        products[x, x], products[beside[:, None], beside] = inner, corner
+        products[beside, x], products[x, beside] = edge, edge.T
+        products[x] -= self.offsets[:, None] * products[0]
+        products[:, x] -= products[:, :1] * self.offsets
+        return products
+
     @classmethod
     def stacked(cls, parts: Sequence["WideMatrix"]) -> "WideMatrix":
         return replace(parts[0], body=stack([part.body for part in parts]))
@@ -55,7 +75,7 @@ class _Transposed:
 
     def __matmul__(self, values: Matrix) -> Matrix:
         x = self.x
-        products: Matrix = x.body.T @ values
+        products = cross(x.body, values)
         if x.offsets is None:
             return products
         totals = values.sum(axis=0)

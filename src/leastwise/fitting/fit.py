@@ -48,7 +48,8 @@ def fit(study: Study, formula: Formula, profile: Profile | None = None) -> Fitte
             # accuracy check notices if the first rows were too far from it.
             design = study.design(formula, first_rows)
             if _is_linear(design) and not settings.ridge.penalize_intercept:
-                direct = least_squares.by_gram(dataset, design, settings.ridge)
+                near = _is_near(study, design, first_rows)
+                direct = least_squares.by_gram(dataset, design, settings.ridge, in_place=near)
                 if direct is not None and not len(direct.decomposition.dependence.aliased):
                     return _conclude_least_squares(study, formula, first_rows, direct, None)
     profile = profile or study.profile(needs)
@@ -112,6 +113,16 @@ def class_weights(study: Study, design: Design, profile: Profile) -> Vector:
 def _class_weights(encoder: Encoder, rows: Rows) -> Sums:
     assert rows.weights is not None
     return Sums((encoder.responses(rows).T @ rows.weights,))
+
+
+def _is_near(study: Study, design: Design, profile: Profile) -> bool:
+    if study.dataset.reader.screen.sparse_entries is not None:
+        return False
+    spreads = profile.spreads()
+    if not spreads.keys() >= set(design.plain_inputs):
+        return False
+    low, _, high = np.reshape([spreads[name] for name in design.plain_inputs], (-1, 3)).T
+    return Encoder(design).is_near(low, high)
 
 
 def _is_linear(design: Design) -> bool:

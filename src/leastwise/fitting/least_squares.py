@@ -27,14 +27,34 @@ SMALL_CELLS = 100_000
 _NEARLY_DEPENDENT = 1e6
 
 
-def by_gram(dataset: Dataset, design: Design, ridge: Ridge) -> Direct | None:
-    """One pass. None if rounding may have cost too many digits."""
+def by_gram(
+    dataset: Dataset, design: Design, ridge: Ridge, *, in_place: bool = False
+) -> Direct | None:
+    """One pass. None if rounding may have cost too many digits.
+
+    `in_place` shifts the products instead of a copy of the rows. See `Encoder.is_near`.
+    """
     check_narrow(design)
-    step = partial(summary_of, Gram.of, Encoder(design))
-    gram = dataset.summarise(step, chunk_rows(design.width), "Fitting")
+    encoder = Encoder(design)
+    step = partial(_gram_in_place, encoder) if in_place else partial(summary_of, Gram.of, encoder)
+    gram = dataset.summarise(step, chunk_rows(design.width // (1 + in_place)), "Fitting")
     factor = None if is_small(dataset, design) else Factor.from_gram(gram, len(design.columns))
-    direct = None if factor is None else solve_direct(design, factor, ridge)
-    return direct if direct is not None and direct.is_accurate(from_gram=True) else None
+    if factor is None:
+        return None
+    cancellation = 1.0
+    if in_place:
+        weight, *squares = gram.products.diagonal()[design.x]
+        if not all(squares):
+            return None
+        cancellation += float((weight * encoder.shifts**2 / squares).max())
+    direct = solve_direct(design, factor, ridge)
+    return direct if direct.is_accurate(from_gram=True, cancellation=cancellation) else None
+
+
+def _gram_in_place(encoder: Encoder, rows: Rows) -> Gram:
+    with np.errstate(all="ignore"):
+        roots = None if rows.weights is None else np.sqrt(rows.weights)
+        return Gram(encoder.wide_predictors(rows).gram(roots, encoder.responses(rows)), rows.size)
 
 
 def by_qr(dataset: Dataset, design: Design, ridge: Ridge) -> Direct:

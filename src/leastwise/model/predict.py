@@ -66,8 +66,6 @@ class Predictor:
         _check_possible(fitted, asked)
         self.fitted, self.asked, self._weights = fitted, asked, weights
         self.encoder = Encoder(fitted.design)
-        self._wide = len(fitted.design.columns) > FEW_COLUMNS and not asked.interval
-        self.chunk_rows = self.encoder.wide_rows if self._wide else chunk_rows(fitted.design.width)
         self._screen = fitted.screen(fitted.predictors)
         self._categories = [p for p in fitted.design.pieces if isinstance(p, Category)]
         # A number that is only ever a level has no range to leave.
@@ -76,6 +74,13 @@ class Predictor:
         }
         ranges = [fitted.inputs[name] for name in self._screen.numeric]
         self._ranges = np.array([[r.low for r in ranges], [-(r.high or 0) for r in ranges]], float)
+        spans = dict(zip(self._screen.numeric, -self._ranges.sum(axis=0), strict=True))
+        self._far = self.encoder.far_columns(spans)
+        wide, width = len(fitted.design.columns) > FEW_COLUMNS, fitted.design.width
+        self._uncopied = not asked.interval and (wide or self._far is not None)
+        self.chunk_rows = chunk_rows(width // 2 if self._uncopied else width)
+        if wide and self._uncopied:
+            self.chunk_rows = self.encoder.wide_rows
         self._ranges[:, [name in levels for name in self._screen.numeric]] = -np.inf
         self._reach = 0.0
         if asked.interval and fitted.uncertainty:
@@ -98,8 +103,8 @@ class Predictor:
         return Predictions(values, flags)
 
     def predictors(self, rows: Rows) -> Matrix:
-        if self._wide:
-            return cast(Matrix, self.encoder.wide_predictors(rows))
+        if self._uncopied:
+            return cast(Matrix, self.encoder.wide_predictors(rows, self._far))
         return self.encoder.predictors(rows)
 
     def values(self, rows: Rows, x: Matrix) -> Matrix:
@@ -137,7 +142,8 @@ class Predictor:
             flags[(np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)] = (
                 Flag.EXTRAPOLATION
             )
-        flags[self.new_levels(rows)] = Flag.NEW_LEVEL
+        if self._categories:
+            flags[self.new_levels(rows)] = Flag.NEW_LEVEL
         return flags
 
     def new_levels(self, rows: Rows) -> Mask:

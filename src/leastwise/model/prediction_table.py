@@ -29,6 +29,7 @@ _FLAG_MEANINGS = {
     "new-level": "no prediction, because a level did not occur in training",
     "extrapolation": "inputs beyond what the model was trained on",
 }
+_FLAGS = pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES))
 # What a spreadsheet would run. A signed number is harmless and must stay a number.
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 _NUMBER = r"^\s*[+\-](\d[\d.,]*|[.,]\d+)([eE][+\-]?\d+)?\s*$"
@@ -125,7 +126,7 @@ def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame,
         columns += [
             pl.Series(n, v, nan_to_null=True) for n, v in zip(triple, values[:, k], strict=False)
         ]
-    columns.append(pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES)).gather(flags))
+    columns.append(_FLAGS.gather(flags) if flags.any() else _FLAGS.new_from_index(0, len(flags)))
     kept = [] if block.kept is None else block.kept.get_columns()
     if clash := {column.name for column in kept} & {column.name for column in columns}:
         raise OptionError(

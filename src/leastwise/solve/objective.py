@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.products import cross, square
 from leastwise.solve.families import Family
 from leastwise.solve.penalty import WidePenalty
 from leastwise.summary.batches import Batch, Batches
@@ -104,7 +105,7 @@ def _bent(family: Family, direction: Matrix, at: Matrix | None, batch: Batch) ->
         change = shares * (change - (shares * change).sum(axis=1, keepdims=True))
     if batch.weights is not None:
         change *= batch.weights[:, None]
-    return Sums((batch.x.T @ change,))
+    return Sums((cross(batch.x, change),))
 
 
 def _squares(coef: Matrix, batch: Batch) -> Sums:
@@ -118,14 +119,14 @@ def _derivatives(family: Family, coef: Matrix, curvature: bool, batch: Batch) ->
     if batch.weights is not None:
         losses, residuals = losses * batch.weights, residuals * batch.weights[:, None]
     information = _information(batch.x, pull.curvature, batch.weights) if curvature else 0.0
-    return Sums((float(losses.sum()), batch.x.T @ residuals, information))
+    return Sums((float(losses.sum()), cross(batch.x, residuals), information))
 
 
 def _information(x: Matrix, curvature: Matrix, weights: Vector | None) -> Matrix:
     n_rows, n_classes = curvature.shape
     if n_classes == 1:
         scaled = x * np.sqrt(curvature if weights is None else curvature * weights[:, None])
-        return scaled.T @ scaled
+        return square(scaled)
     # Block (j, k) is -Σ p_j p_k xxᵀ. Since the probabilities add up to 1, each diagonal block
     # is minus the sum of the others in its row, which avoids the cancellation in p - p².
     p = x.shape[1]

@@ -19,9 +19,6 @@ from leastwise.summary.cost import row_entries
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 from leastwise.summary.sums import S, Sums, merged
 
-# Leaving a shift of up to this many times a column's range to the products costs few digits.
-_FAR = 30
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
@@ -60,7 +57,9 @@ class Batches:
         self.row_entries = row_entries(dataset, self.design) if wide else self.design.width
         build = partial(_build, dataset.reader, encoder, basis)
         if wide:
-            build = partial(_build_wide, dataset.reader, encoder, _far_columns(dataset, encoder))
+            spans = (-dataset.tally.extremes[:2].sum(axis=0)).tolist()
+            far = encoder.far_columns(dict(zip(dataset.reader.screen.numeric, spans, strict=True)))
+            build = partial(_build_wide, dataset.reader, encoder, far)
         self._parts: Sequence[Loadable[Any]] = dataset.parts
         self._open: Callable[[Any], Iterator[Batch]] = build
         if wide and _are_arrays_here(dataset):
@@ -116,20 +115,6 @@ def _are_arrays_here(dataset: Dataset) -> bool:
     first = dataset.parts[0]
     here = isinstance(dataset.runner, Threads) and isinstance(first, InMemory)
     return here and first.load().matrix is not None
-
-
-def _far_columns(dataset: Dataset, encoder: Encoder) -> Mask | None:
-    names, numeric = encoder.design.plain_inputs, dataset.reader.screen.numeric
-    if not names:
-        return None
-    ranges = -dataset.tally.extremes[:2].sum(axis=0)
-    if numeric[: len(names)] == names:
-        ranges = ranges[: len(names)]
-    else:
-        by_name = dict(zip(numeric, ranges, strict=True))
-        ranges = np.array([by_name.get(name, 1.0) for name in names])
-    far: Mask = np.abs(encoder.shifts) > _FAR * ranges
-    return far
 
 
 def _build_wide(

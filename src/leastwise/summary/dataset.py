@@ -19,7 +19,7 @@ Selector = Callable[[Iterator[Rows]], Iterator[Rows]]
 def chunk_rows(width: int) -> int:
     """Enough rows to hide Python's overhead, and few enough to stay in cache."""
     wanted = max(180_000 // max(width, 1), min(3_200, 4_000_000 // max(width, 1)), 64)
-    return min(wanted, 32_768) // 32 * 32
+    return min(wanted, 32_768) // 64 * 64
 
 
 @dataclass(frozen=True, slots=True)
