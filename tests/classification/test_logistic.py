@@ -185,3 +185,22 @@ def test_the_least_squares_classifier():
 def test_the_wrong_number_of_classes(y, family, message):
     with pytest.raises(lw.LeastwiseError, match=message):
         lw.fit_arrays(np.arange(300), y, family=family)
+
+
+@pytest.mark.parametrize("kind", ["rare input", "heavy tails", "uneven weights", "steep", "far"])
+def test_a_misleading_sample_changes_nothing(kind):
+    rng = np.random.default_rng(20)
+    X, weights = rng.normal(size=(60_000, 3)), np.ones(60_000)
+    if kind == "rare input":
+        X[:, 0] = rng.random(len(X)) < 0.002
+    if kind == "heavy tails":
+        X[:, 0] = rng.standard_t(2, len(X))
+    if kind == "uneven weights":
+        weights = rng.lognormal(0, 2.5, len(X))
+    y = X @ [0.3, 25 if kind == "steep" else 1, -1] + rng.logistic(size=len(X)) > 1
+    X += 100 * (kind == "far")
+    model = lw.fit_arrays(X, y, weights=weights)
+    peer = sm.GLM(y, sm.add_constant(X), sm.families.Binomial(), var_weights=weights)
+    peer = peer.fit(tol=1e-13, atol=1e-11, tol_criterion="params")
+    assert_allclose(model.coef, peer.params, rtol=1e-9)
+    assert_allclose(model.std_errors, peer.bse, rtol=1e-8)

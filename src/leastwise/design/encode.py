@@ -44,18 +44,19 @@ class Encoder:
     def shifts(self) -> Vector:
         return self._shifts
 
-    def is_near(self, low: Vector, high: Vector) -> bool:
-        """Whether X is plain columns, with these ranges, that lie so near 0 that shifting their
-        products loses at most a digit or so. That saves a copy of each row."""
-        if not self._plain or not self.design.intercept or self._scales is not None:
-            return False
-        return bool((np.abs(self._shifts) <= _NEAR * (high - low)).all())
+    def is_near(self, spans: Mapping[str, float]) -> bool:
+        """Whether X is plain columns so near 0 that a WideMatrix of them has an accurate `gram`.
 
-    def far_columns(self, spans: Mapping[str, float]) -> Mask | None:
-        """For `wide_predictors`, from each column's high less its low. None unless X is plain."""
+        `spans` gives each column's high less its low.
+        """
+        far = self.far_columns(spans, _NEAR)
+        return far is not None and not far.any() and self.design.intercept and self._scales is None
+
+    def far_columns(self, spans: Mapping[str, float], reach: float = _FAR) -> Mask | None:
+        """For `wide_predictors`. None unless X is plain columns."""
         if not self._plain:
             return None
-        far: Mask = np.abs(self._shifts) > _FAR * np.array([spans.get(n, 1) for n in self._plain])
+        far: Mask = np.abs(self._shifts) > reach * np.array([spans.get(n, 1) for n in self._plain])
         return far
 
     def matrix(self, rows: Rows) -> Matrix:
@@ -70,10 +71,10 @@ class Encoder:
     def responses(self, rows: Rows) -> Matrix:
         """Y alone."""
         classes = self.design.classes
+        if classes is not None and classes.values is not None:
+            return np.equal.outer(classes.values, rows.values(classes.expression)).T.astype(float)
         if classes is not None:
-            return np.equal.outer(np.arange(len(classes.levels)), classes.codes(rows)).T.astype(
-                float
-            )
+            return np.equal.outer(range(len(classes.levels)), classes.codes(rows)).T.astype(float)
         return np.array([_shifted(rows, output) for output in self.design.outputs]).T
 
     def predictors(self, rows: Rows) -> Matrix:

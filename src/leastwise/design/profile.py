@@ -10,9 +10,9 @@ from leastwise import limits
 from leastwise.design.categorical import Level, count_levels
 from leastwise.design.rows import Rows
 from leastwise.design.screen import column_extremes
-from leastwise.design.wide import FEW_COLUMNS
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.hashing import Words, scramble
+from leastwise.numeric.products import cross
 
 SAMPLE_ROWS = 20_000
 
@@ -100,7 +100,7 @@ class Profile:
         if whole:
             panel = rows.panels[0]
             ends = column_extremes([panel]) if rows.extremes is None else rows.extremes[:, :whole]
-            mean = np.concatenate([panel.T @ shares, mean])
+            mean = np.concatenate([cross(panel, shares), mean])
             low, high = np.concatenate([ends[0], low]), np.concatenate([-ends[1], high])
         return cls(
             needs,
@@ -146,7 +146,7 @@ class Profile:
 def _leading_panel(needs: Needs, rows: Rows) -> int:
     """How many of the first spreads are the columns of one panel, which is profiled whole."""
     width = rows.panels[0].shape[1] if rows.panels else 0
-    if not FEW_COLUMNS < width <= len(needs.spreads):
+    if not 1 < width <= len(needs.spreads):
         return 0
     texts = needs.spreads[:width]
     return width if rows.leads_with(texts) and "".join(texts).isidentifier() else 0

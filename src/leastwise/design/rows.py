@@ -29,7 +29,7 @@ class Rows:
     cells: Indices | None = None
     # Shared by all the rows of a block, for what is worked out once a block.
     memo: dict[Any, Any] = field(default_factory=dict)
-    # The lows and negated highs of the panels' columns, where they are costly and known.
+    # The lows and negated highs of the panels' columns, where they are known.
     extremes: Matrix | None = None
 
     @property

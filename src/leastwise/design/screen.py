@@ -117,8 +117,7 @@ class Screen:
             self._refuse_infinite(rows)
         log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
         extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
-        if len(self.numeric) > FEW_COLUMNS:
-            rows = replace(rows, extremes=extremes[:2])
+        rows = replace(rows, extremes=extremes[:2])
         return rows, Tally(read, rows.size, missing, zero_weights, log_weights, extremes)
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:

@@ -116,13 +116,8 @@ def _class_weights(encoder: Encoder, rows: Rows) -> Sums:
 
 
 def _is_near(study: Study, design: Design, profile: Profile) -> bool:
-    if study.dataset.reader.screen.sparse_entries is not None:
-        return False
-    spreads = profile.spreads()
-    if not spreads.keys() >= set(design.plain_inputs):
-        return False
-    low, _, high = np.reshape([spreads[name] for name in design.plain_inputs], (-1, 3)).T
-    return Encoder(design).is_near(low, high)
+    spans = dict(zip(profile.needs.spreads, (profile.high - profile.low).tolist(), strict=True))
+    return not study.dataset.reader.screen.sparse_entries and Encoder(design).is_near(spans)
 
 
 def _is_linear(design: Design) -> bool:

@@ -76,15 +76,19 @@ def solve_likelihood(
     direct = _linear_fit(dataset, design, settings, stride)
     frame = Coordinates.of(direct)
     start = np.outer(frame.constant, family.link(totals))
+    thrifty, hessian = stride > 1 and not settings.firth, None
     if stride > 1:
         sample = Batches(dataset.sample(stride), encoder, frame.basis)
         penalty = None if frame.penalty is None else frame.penalty / stride
         rough = Newton(frame.ruler, 1e-2).minimise(Likelihood(sample, family, penalty), start, 12)
         start = rough.coef if rough.converged else start
-    likelihood = Likelihood(Batches(dataset, encoder, frame.basis), family, frame.penalty)
+        if thrifty and rough.converged and rough.point.hessian is not None:
+            hessian = stride * rough.point.hessian
+    batches = Batches(dataset, encoder, frame.basis, in_place=thrifty and n_scores == 1)
+    likelihood = Likelihood(batches, family, frame.penalty)
     objective: Objective = Firth(likelihood) if settings.firth else likelihood
-    newton = Newton(frame.ruler, thrifty=stride > 1 and not settings.firth)
-    arrival = newton.minimise(objective, start, STEPS_BEFORE_DOUBT)
+    newton = Newton(frame.ruler, 1e-9 if thrifty else 1e-10, thrifty)
+    arrival = newton.minimise(objective, start, STEPS_BEFORE_DOUBT, hessian)
     steps = arrival.iterations
     if not arrival.converged:
         if not settings.firth and frame.penalty is None:

@@ -37,26 +37,36 @@ class Newton:
     # Near the minimum, save the cost of new Hessians until the last step.
     thrifty: bool = False
 
-    def minimise(self, objective: Objective, start: Matrix, most_steps: int) -> Arrival:
-        point = objective.at(start, curvature=True)
-        hessian, last_move = point.hessian, math.inf
-        for iteration in range(1, most_steps + 1):
+    def minimise(
+        self, objective: Objective, start: Matrix, most_steps: int, hessian: Matrix | None = None
+    ) -> Arrival:
+        """`hessian` is an estimate to begin with. Steps without a new one are not limited."""
+        point = objective.at(start, curvature=hessian is None)
+        last_move, iteration = math.inf, 0
+        while most_steps > 0:
+            iteration += 1
+            fresh = point.hessian is not None
+            hessian, most_steps = point.hessian if fresh else hessian, most_steps - fresh
+            assert hessian is not None
             step = _solve(hessian, point.downhill)
-            if step is None:
+            moved = None
+            if step is not None:
+                size = max(float(np.linalg.norm(self.ruler @ point.coef)) / 3, 1)
+                move = float(np.linalg.norm(self.ruler @ step)) / size
+                stalled = last_move / 2 < move < 1e3 * self.tolerance
+                if fresh and (move < self.tolerance or stalled):
+                    return Arrival(point.coef + step, point, iteration, True)
+                # With an old Hessian, each step shrinks the next by about the same ratio.
+                ratio = move if fresh else 0.1 if iteration == 1 else move / last_move
+                reuse = self.thrifty and ratio < 0.4 and move * ratio > self.tolerance / 2
+                moved = self._descend(objective, point, step * 30 / max(move, 30), not reuse)
+                last_move = move or math.inf
+            if moved is None and fresh:
                 break
-            size = max(float(np.linalg.norm(self.ruler @ point.coef)) / 3, 1)
-            move = float(np.linalg.norm(self.ruler @ step)) / size
-            stalled = last_move / 2 < move < 1e3 * self.tolerance
-            if point.hessian is not None and (move < self.tolerance or stalled):
-                return Arrival(point.coef + step, point, iteration, True)
-            # With an old Hessian, each step shrinks the next by about the same ratio.
-            ratio = move / last_move if point.hessian is None else move
-            reuse = self.thrifty and ratio < 0.2 and move * ratio > self.tolerance / 2
-            moved = self._descend(objective, point, step * 30 / max(move, 30), curvature=not reuse)
-            if moved is None:
-                break
-            point, last_move = moved, move
-            hessian = hessian if point.hessian is None else point.hessian
+            moved = moved or objective.at(point.coef, curvature=True)
+            if moved.hessian is None:
+                hessian = _updated(hessian, point, moved)
+            point = moved
         return Arrival(point.coef, point, iteration, False)
 
     @staticmethod
@@ -76,8 +86,20 @@ def inverse_root(hessian: Matrix) -> Matrix:
     return np.linalg.inv(np.linalg.cholesky(hessian).T)
 
 
-def _solve(hessian: Matrix | None, downhill: Matrix) -> Matrix | None:
-    assert hessian is not None
+def _updated(hessian: Matrix, before: Point, after: Point) -> Matrix:
+    """BFGS: the least change that agrees with how the gradient changed over a step."""
+    step = (after.coef - before.coef).T.ravel()
+    seen, expected = (before.downhill - after.downhill).T.ravel(), hessian @ step
+    if not (step @ seen > 0 and step @ expected > 0):
+        return hessian
+    return (
+        hessian
+        + np.outer(seen, seen / (step @ seen))
+        - np.outer(expected, expected / (step @ expected))
+    )
+
+
+def _solve(hessian: Matrix, downhill: Matrix) -> Matrix | None:
     scale = np.sqrt(hessian.diagonal())
     if not (scale > 0).all():
         return None

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from leastwise.design.wide import WideMatrix
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import cross, square
 from leastwise.solve.families import Family
@@ -122,11 +124,11 @@ def _derivatives(family: Family, coef: Matrix, curvature: bool, batch: Batch) ->
     return Sums((float(losses.sum()), cross(batch.x, residuals), information))
 
 
-def _information(x: Matrix, curvature: Matrix, weights: Vector | None) -> Matrix:
+def _information(x: Any, curvature: Matrix, weights: Vector | None) -> Matrix:
     n_rows, n_classes = curvature.shape
     if n_classes == 1:
-        scaled = x * np.sqrt(curvature if weights is None else curvature * weights[:, None])
-        return square(scaled)
+        roots = np.sqrt(curvature if weights is None else curvature * weights[:, None])
+        return x.gram(roots[:, 0]) if isinstance(x, WideMatrix) else square(x * roots)
     # Block (j, k) is -Σ p_j p_k xxᵀ. Since the probabilities add up to 1, each diagonal block
     # is minus the sum of the others in its row, which avoids the cancellation in p - p².
     p = x.shape[1]

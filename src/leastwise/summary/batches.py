@@ -49,17 +49,25 @@ class Batches:
         basis: Matrix | None = None,
         *,
         wide: bool = False,
+        in_place: bool = False,
     ) -> None:
-        """X is multiplied by `basis`. If `wide`, its zeros are not stored."""
+        """X is multiplied by `basis`. If `wide`, its zeros are not stored.
+
+        If `in_place`, X may be a dense WideMatrix, which saves a copy in each pass.
+        """
         dataset.expect_more_passes()
         self._dataset = dataset
         self.design, self.n_rows = encoder.design, dataset.tally.used
         self.row_entries = row_entries(dataset, self.design) if wide else self.design.width
+        screen, extremes = dataset.reader.screen, dataset.tally.extremes
+        spans = dict(zip(screen.numeric, (-extremes[0] - extremes[1]).tolist(), strict=True))
         build = partial(_build, dataset.reader, encoder, basis)
         if wide:
-            spans = (-dataset.tally.extremes[:2].sum(axis=0)).tolist()
-            far = encoder.far_columns(dict(zip(dataset.reader.screen.numeric, spans, strict=True)))
-            build = partial(_build_wide, dataset.reader, encoder, far)
+            far = encoder.far_columns(spans)
+            build = partial(_build_wide, dataset.reader, encoder, far, encoder.wide_rows)
+        elif in_place and basis is None and not screen.sparse_entries and encoder.is_near(spans):
+            size = chunk_rows(self.design.width // 2)
+            build = partial(_build_wide, dataset.reader, encoder, None, size)
         self._parts: Sequence[Loadable[Any]] = dataset.parts
         self._open: Callable[[Any], Iterator[Batch]] = build
         if wide and _are_arrays_here(dataset):
@@ -118,9 +126,9 @@ def _are_arrays_here(dataset: Dataset) -> bool:
 
 
 def _build_wide(
-    reader: Reader, encoder: Encoder, far: Mask | None, block: Block
+    reader: Reader, encoder: Encoder, far: Mask | None, size: int, block: Block
 ) -> Iterator[Batch]:
-    for number, rows in enumerate(reader.chunks(block, encoder.wide_rows)):
+    for number, rows in enumerate(reader.chunks(block, size)):
         x = cast(Matrix, encoder.wide_predictors(rows, far))
         weights = None if rows.weights is None else rows.weights.copy()
         yield Batch(x, encoder.responses(rows), weights, rows.cells, (block.index, number))
