@@ -19,21 +19,23 @@ def scramble(words: Words, seed: int = 0) -> Words:
 def shuffled(positions: NDArray[np.integer], size: int, seed: int) -> NDArray[np.int64]:
     """Where a random permutation of range(size) sends `positions`, without building it."""
     half = max(2, -(-(size - 1).bit_length() // 2))
-    mask, bits = np.uint64(2**half - 1), np.uint64(half)
+    mask = np.uint64(2**half - 1)
     # The rounds of a Feistel network, as tables.
     words = np.arange(2**half, dtype=np.uint64)
-    rounds = [(scramble(words, 4 * seed + turn) & mask).astype(np.int64) for turn in range(4)]
+    whole = np.int32 if half < 16 else np.int64
+    rounds = [(scramble(words, 4 * seed + turn) & mask).astype(whole) for turn in range(4)]
 
-    def permute(values: NDArray[np.int64]) -> NDArray[np.int64]:
-        left, right = values >> int(bits), values & int(mask)
+    def permute(values: NDArray[np.integer]) -> NDArray[np.integer]:
+        left, right = values >> half, values & (2**half - 1)
         for table in rounds:
-            left, right = right, left ^ table[right]
-        return left << int(bits) | right
+            left ^= table.take(right, mode="wrap")
+            left, right = right, left
+        return np.asarray(left << half | right)
 
-    result = permute(positions.astype(np.int64))
+    result = permute(positions.astype(whole))
     # The network permutes a power of four; walk on from whatever lands past the end.
     outside = np.flatnonzero(result >= size)
     while len(outside):
-        result[outside] = permute(result[outside])
-        outside = outside[result[outside] >= size]
-    return result
+        result[outside] = moved = permute(result.take(outside))
+        outside = outside.compress(moved >= size)
+    return result.astype(np.int64)

@@ -1,7 +1,7 @@
 """What a formula scored, and how candidates are compared."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +21,9 @@ class Outcome:
     # By split.
     train_weight: Vector
     held_weight: Vector
+
+    def of_splits(self, chosen: slice) -> "Outcome":
+        return Outcome(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

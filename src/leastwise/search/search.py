@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from leastwise.search.greedy import Greedy
 from leastwise.search.leave_one_out import everything, leave_one_out
 from leastwise.search.likelihood import LikelihoodScorer
 from leastwise.search.menu import menu
-from leastwise.search.outcome import Scorer, Trial, choose, failed_trials, trials
+from leastwise.search.outcome import Outcome, Scorer, Trial, choose, failed_trials, trials
 from leastwise.search.plan import Plan, Split
 from leastwise.search.pool import Pool
 from leastwise.search.squares import REPORTED, SquaresScorer
@@ -28,6 +29,7 @@ from leastwise.summary.cost import pass_cost, row_entries
 
 # The cost of one pass for each wide candidate, past which the search is not repeated in each fold.
 _MOST_NESTED_EFFORT = 1e9
+_SMALL = 2_000_000  # cells in the factors of all the splits
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -111,30 +113,44 @@ def search(arena: Arena, given: Sequence[Formula], rule: str, one_by_one: bool) 
         nests, entrants = [], entrants[:1]
     scorer = arena.scorer(pool, splits, REPORTED)
 
-    def score(formulas: Sequence[Formula], splits: Sequence[Split], at: Vector) -> list[Trial]:
+    every = [split for splits in rounds[: len(entrants)] for split in splits]
+    # For small models the overhead of a call is most of its cost, so one serves all the rounds.
+    at_once = isinstance(scorer, SquaresScorer) and len(every) * pool.design.width**2 < _SMALL
+    at_once &= not one_by_one and all(formulas == entrants[0] for formulas in entrants)
+    on_every = cache(lambda formula: scorer.outcome(formula, strengths, every))
+
+    def outcome_of(formula: Formula, number: int) -> Outcome:
+        if not at_once:
+            return scorer.outcome(formula, strengths, rounds[number])
+        start = sum(map(len, rounds[:number]))
+        return on_every(formula).of_splits(slice(start, start + len(rounds[number])))
+
+    def score(number: int) -> list[Trial]:
+        """The entrants of a round: the search itself, then its repeat in each outer split."""
         return [
             trial
-            for formula in formulas
+            for formula in entrants[number]
             for trial in (
-                trials(formula, at, scorer.outcome(formula, at, splits))
+                trials(formula, strengths, outcome_of(formula, number))
                 if pool.size(formula)
-                else failed_trials(formula, at)
+                else failed_trials(formula, strengths)
             )
         ]
 
-    floor = 1e-20 * score([constant], plan.splits, np.zeros(1))[0].train
+    zero = np.zeros(1)
+    floor = 1e-20 * trials(constant, zero, scorer.outcome(constant, zero, plan.splits))[0].train
     if one_by_one and isinstance(scorer, SquaresScorer):
         usable = [formula for formula in entrants[0] if pool.size(formula)]
         found = leave_one_out(plan, pool, scorer, usable, strengths) if usable else {}
         tried = [t for f in entrants[0] for t in found.get(f) or failed_trials(f, strengths)]
     else:
-        tried = score(entrants[0], plan.splits, strengths)
+        tried = score(0)
     best = choose(tried, rule, floor)
     if best is None or not searching:
         return Searched(pool, scorer, tried, best, None if best is None else best.loss, floor)
     total, weight = 0.0, 0.0
-    for (outer, inner), formulas in zip(nests, entrants[1:], strict=True):
-        chosen = choose(score(formulas, inner, strengths), rule, floor)
+    for number, (outer, _) in enumerate(nests, 1):
+        chosen = choose(score(number), rule, floor)
         if chosen is None:
             total = math.nan
             break

@@ -57,18 +57,18 @@ class Summaries(Generic[S]):
         return self._side(train), self._side(held)
 
     def _side(self, cells: Mask) -> S:
-        wanted = cells[self._examples]
-        if wanted.tobytes() not in self._sides:
+        wanted = cells[self._examples].tobytes()
+        if wanted not in self._sides:
             pieces = self._pieces(wanted, 0, len(wanted))
-            self._sides[wanted.tobytes()] = reduce(merged, pieces) if pieces else self._empty
-        return self._sides[wanted.tobytes()]
+            self._sides[wanted] = reduce(merged, pieces) if pieces else self._empty
+        return self._sides[wanted]
 
-    def _pieces(self, wanted: Mask, start: int, stop: int) -> list[S]:
+    def _pieces(self, wanted: bytes, start: int, stop: int) -> list[S]:
         """Merged runs of groups are kept, so K folds cost K log K merges and not K²."""
-        whole = wanted[start:stop].all()
+        whole = False not in wanted[start:stop]
         if whole and (start, stop) in self._spans:
             return [self._spans[start, stop]]
-        if stop - start == 1 or not wanted[start:stop].any():
+        if stop - start == 1 or True not in wanted[start:stop]:
             return []
         middle = (start + stop) // 2
         pieces = self._pieces(wanted, start, middle) + self._pieces(wanted, middle, stop)
