@@ -31,6 +31,7 @@ from leastwise.summary.dataset import Dataset
 STEPS_BEFORE_DOUBT = 15
 MOST_STEPS = 200
 _SAMPLE_FROM = 50_000
+_STRIDES = (7, 13, 31, 127, 509, 2_039, 8_191)
 _WELL_CONDITIONED = 100
 
 
@@ -123,7 +124,7 @@ def refuse_if_separated(dataset: Dataset, design: Design, family: Family) -> Non
 def _stride(n_rows: int, n_coefficients: int) -> int:
     """A prime, so that it misses no phase of a repeating pattern; 1 for no sample."""
     enough = max(_SAMPLE_FROM // 10, 40 * n_coefficients)
-    primes = [p for p in (7, 13, 31, 127) if n_rows // p >= enough * (1 if p < 100 else 40)]
+    primes = [p for p in _STRIDES if n_rows // p >= enough * (1 if p < 100 else 10)]
     return max(primes, default=1) if n_rows >= _SAMPLE_FROM else 1
 
 

@@ -130,7 +130,9 @@ class Study:
 
     def profile(self, needs: Needs) -> Profile:
         self.dataset.expect_more_passes()
-        size = self.profiled_rows(needs, 262_144 if needs.sampled or needs.levels else 16_384)
+        # Samples and long lists of levels are costly to merge. Classes are few.
+        costly = needs.sampled or len(needs.levels) > (self.classes is not None)
+        size = self.profiled_rows(needs, 262_144 if costly else 16_384)
         return self.dataset.summarise(partial(Profile.of, needs), size, "Profiling")
 
     def profiled_rows(self, needs: Needs, most: int) -> int:
