@@ -68,6 +68,8 @@ def build(fitted: Fitted) -> Equation:
 def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
     classes = fitted.design.classes
     scores = [(name, total(_terms(fitted, k))) for k, name in enumerate(fitted.outputs)]
+    if function := fitted.distribution.inverse_link:
+        scores = [(name, call(function, score)) for name, score in scores]
     if classes is None:
         return [], [Line(name, f"{name}_prediction", score) for name, score in scores]
     if not fitted.distribution.classifies:

@@ -87,7 +87,7 @@ def finish(
     """Only `robust`, which replaces the classical errors, needs the rows themselves."""
     settings, family, tally = account.settings, account.family, account.tally
     notes = [*account.notes, *solution.notes]
-    if family.name == "gaussian":
+    if family.quadratic:
         statistics, remarks = least_squares_statistics(
             design, solution, tally.used, tally.log_weights
         )
@@ -99,7 +99,7 @@ def finish(
     if uncertainty is not None and robust is not None:
         uncertainty, remarks = robust(uncertainty)
         notes += remarks
-        if family.name == "gaussian":
+        if family.quadratic:
             _retest(statistics, design, solution, uncertainty)
     if settings.ridge.value and uncertainty is not None:
         message = (

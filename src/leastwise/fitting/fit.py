@@ -14,7 +14,7 @@ from leastwise.errors import OptionError
 from leastwise.fitting import least_squares
 from leastwise.fitting.conclude import conclude
 from leastwise.fitting.identified import Undetermined
-from leastwise.fitting.logistic import solve_likelihood
+from leastwise.fitting.likelihood import solve_likelihood
 from leastwise.fitting.narrow_descent import descend_narrow
 from leastwise.fitting.study import Study
 from leastwise.fitting.wide import solve_wide
@@ -22,7 +22,7 @@ from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Vector
 from leastwise.solve.direct import Direct
-from leastwise.solve.families import FAMILIES
+from leastwise.solve.families import FAMILIES, check_covered
 from leastwise.solve.refine import Refined
 from leastwise.solve.solution import SolverReport
 from leastwise.summary.cost import is_wide, n_coefficients
@@ -36,7 +36,7 @@ def fit(study: Study, formula: Formula, profile: Profile | None = None) -> Fitte
     """`profile`, if given, is of all the rows."""
     dataset, settings, needs = study.dataset, study.settings, study.needs_of(formula)
     small, few = False, len(needs.spreads) <= FEW_COLUMNS and len(formula.terms) <= FEW_COLUMNS
-    if profile is None and few and not needs.levels and not needs.sampled:
+    if profile is None and few and study.is_least_squares and not (needs.levels or needs.sampled):
         if settings.se != "classical" or settings.descent:
             dataset.expect_more_passes()
         size = least_squares.SMALL_CELLS // (len(needs.spreads) + 1) + 1
@@ -55,11 +55,14 @@ def fit(study: Study, formula: Formula, profile: Profile | None = None) -> Fitte
     profile = profile or study.profile(needs)
     design = study.design(formula, profile)
     family = study.family(design)
-    if family.classifies and settings.solver in ("pinv", "cg"):
+    if not family.quadratic and settings.solver in ("pinv", "cg"):
         raise OptionError(
             f"--solver {settings.solver} is for least squares.\nLeave it out, or use lbfgs."
         )
-    if _goes_wide(study, design):
+    wide = _goes_wide(study, design)
+    if wide or settings.descent:
+        check_covered(family, "Descent")
+    if wide:
         try:
             return conclude(
                 study, formula, profile, design, solve_wide(dataset, design, family, settings)
@@ -67,9 +70,9 @@ def fit(study: Study, formula: Formula, profile: Profile | None = None) -> Fitte
         except Undetermined:
             if settings.descent or n_coefficients(design) > _DIRECT_RESCUE:
                 raise
-    if family.classifies:
-        totals = class_weights(study, design, profile)
-        solution = solve_likelihood(dataset, design, family, settings, totals)
+    if not family.quadratic:
+        means = _response_totals(study, design, profile) / profile.weight
+        solution = solve_likelihood(dataset, design, family, settings, means, profile.weight)
         if settings.descent:
             linear = least_squares.by_gram(dataset, design, settings.ridge)
             linear = linear or least_squares.by_qr(dataset, design, settings.ridge)
@@ -98,21 +101,20 @@ def _goes_wide(study: Study, design: Design) -> bool:
     return is_wide(study.dataset, design)
 
 
-def class_weights(study: Study, design: Design, profile: Profile) -> Vector:
-    """The total weight of each class."""
+def _response_totals(study: Study, design: Design, profile: Profile) -> Vector:
+    """The weighted sums of Y: for classes, the weight of each."""
     classes = design.classes
-    assert classes is not None
-    if study.settings.weights is None:
+    if classes is not None and study.settings.weights is None:
         counts = profile.levels[classes.expression]
         return np.array([counts[level] for level in classes.values or classes.levels], float)
-    step = partial(_class_weights, Encoder(design))
+    step = partial(_weighted_sums, Encoder(design))
     totals: Vector = study.dataset.summarise(step, 16_384, "Counting").parts[0]
     return totals
 
 
-def _class_weights(encoder: Encoder, rows: Rows) -> Sums:
-    assert rows.weights is not None
-    return Sums((encoder.responses(rows).T @ rows.weights,))
+def _weighted_sums(encoder: Encoder, rows: Rows) -> Sums:
+    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    return Sums((weights @ encoder.responses(rows),))
 
 
 def _is_near(study: Study, design: Design, profile: Profile) -> bool:

@@ -30,7 +30,7 @@ def classical_uncertainty(solution: Solution, family: Family, n_rows: int) -> Un
     if solution.root is None:
         return None
     p, q = solution.coef.hi.shape
-    if family.name != "gaussian":
+    if not family.quadratic:
         return Uncertainty(solution.root.reshape(q, p, solution.root.shape[1]), np.ones(q), None)
     df = n_rows - solution.effective_df
     return Uncertainty(solution.root[None], np.sqrt(solution.deviance / df), df) if df > 0 else None

@@ -168,9 +168,14 @@ class Study:
         if self.classes is not None:
             return resolver.design(columns, (), self._ordered(resolver.category(self.classes)))
         # A penalised intercept is pulled toward 0, so the response's origin must stay.
-        shifted = intercept and not self.settings.ridge.penalize_intercept
+        shifted = intercept and self.is_least_squares and not self.settings.ridge.penalize_intercept
         outputs: list[Variable] = [resolver.variable(text, shifted) for text in self._responses]
         return resolver.design(columns, outputs, None)
+
+    @property
+    def is_least_squares(self) -> bool:
+        family = self.settings.family
+        return self.classes is None if family is None else FAMILIES[family].quadratic
 
     def family(self, design: Design) -> Family:
         settings = self.settings

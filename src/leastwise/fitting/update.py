@@ -47,7 +47,7 @@ def update(fitted: Fitted, rows: NewRows) -> Fitted:
 
 def _memory(fitted: Fitted) -> Memory:
     settings = fitted.settings
-    if fitted.family != "gaussian":
+    if not fitted.distribution.quadratic:
         reason = "a logistic fit weighs every row by the coefficients, which new rows change"
     elif settings.se != "classical" or settings.cluster is not None:
         reason = "robust and clustered errors need the old rows' residuals, which new rows change"

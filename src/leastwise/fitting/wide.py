@@ -12,7 +12,7 @@ from leastwise.design.encode import Encoder
 from leastwise.errors import FitError
 from leastwise.fitting.descent import Descent
 from leastwise.fitting.identified import constant_columns, refuse_lopsided, refuse_undetermined
-from leastwise.fitting.logistic import null_deviance
+from leastwise.fitting.likelihood import null_deviance
 from leastwise.model.settings import Settings
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix

@@ -27,7 +27,11 @@ def check_consistent(fitted: Fitted) -> None:
     _require(len(fitted.statistics) == (1 if classifies else q), "statistics")
     for entry in fitted.statistics:
         texts = [key for key, value in entry.items() if isinstance(value, str)]
-        needed = {"df_model", "df_residual", "deviance" if classifies else "residual_sd"}
+        needed = {
+            "df_model",
+            "df_residual",
+            "residual_sd" if fitted.distribution.quadratic else "deviance",
+        }
         _require(texts == ["output"] and needed <= entry.keys(), "statistics")
     for found in fitted.inputs.values():
         _require(found.type.is_labels or None not in (found.low, found.high), "ranges")

@@ -117,6 +117,8 @@ class Predictor:
             values[:, k] = scores[:, k] / output.scale + output.shift
             if self.asked.interval:
                 values[1:, k] += np.outer([-1, 1], self._reach * self._errors(rows, x, k))
+            if not fitted.distribution.quadratic:
+                values[:, k] = fitted.distribution.mean(values[:, k])
             if self.asked.original_scale and fitted.design.outputs:
                 values[:, k] = undo(parse_expression(output.expression), values[:, k])
         return values
@@ -201,10 +203,12 @@ def _check_possible(fitted: Fitted, asked: Asked) -> None:
     classes = fitted.design.classes
     if asked.threshold is not None and (classes is None or len(classes.levels) != 2):
         raise OptionError("--threshold needs a model of two classes.\nPredict without it.")
-    if asked.interval == "prediction" and classes is not None:
+    if asked.interval == "prediction" and (classes or not fitted.distribution.quadratic):
+        what = "a class" if classes else f"the {fitted.family} family"
+        mean = "probabilities" if classes else "mean"
         raise OptionError(
-            "a class has no prediction interval.\n"
-            "Use --interval confidence for intervals on the probabilities."
+            f"{what} has no prediction interval.\n"
+            f"Use --interval confidence for intervals on the {mean}."
         )
     if asked.interval and fitted.uncertainty is None:
         raise FitError(

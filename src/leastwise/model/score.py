@@ -85,6 +85,6 @@ def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
     count = Sums((int(unknown.sum()),))
     if classes is None:
         weights = np.ones(rows.size) if rows.weights is None else rows.weights
-        return Together(ErrorTotals.of(y, scores, weights), count)
+        return Together(ErrorTotals.of(y, fitted.distribution.mean(scores), weights), count)
     threshold = predictor.asked.threshold
     return Together(class_totals(fitted.distribution, scores, y, rows.weights, threshold), count)

@@ -16,6 +16,7 @@ from leastwise.numeric import Matrix
 from leastwise.report.checks import Check, run_checks
 from leastwise.report.grid import Axis, Grid
 from leastwise.report.sample import Sample, draw_sample
+from leastwise.solve.families import check_covered
 from leastwise.summary.dataset import Dataset, Reader
 
 MOST_OUTPUTS = 6
@@ -68,6 +69,7 @@ class Evidence:
 
 
 def gather(fitted: Fitted, rows: NewRows | None, *, check: bool = False) -> Evidence:
+    check_covered(fitted.distribution, "A plot or a report")
     if rows is None:
         return Evidence(fitted)
     # Columns beside the formula's decided which rows were used in training, so they do here too.

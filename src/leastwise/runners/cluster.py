@@ -165,5 +165,5 @@ def _check_versions(client: Any) -> None:
             has = f"leastwise {theirs}" if isinstance(theirs, str) else "no leastwise"
             raise LeastwiseError(
                 f"the Dask worker {worker} has {has}, but this is {ours}.\n"
-                f'Run on the scheduler and every worker: pip install "leastwise[dask]=={ours}"'
+                f"Install leastwise {ours}, with the dask extra, on the scheduler and every worker."
             )

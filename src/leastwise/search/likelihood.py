@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
-from leastwise.fitting.logistic import MOST_STEPS, STEPS_BEFORE_DOUBT, Coordinates
+from leastwise.fitting.likelihood import MOST_STEPS, STEPS_BEFORE_DOUBT, Coordinates
 from leastwise.formula.terms import Formula
 from leastwise.model.settings import Settings
 from leastwise.numeric import Mask, Matrix, Vector

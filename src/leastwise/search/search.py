@@ -52,7 +52,7 @@ class Arena:
             constant = Formula(tuple(self.study.outputs), (), True)
             narrow = self.scorer(self.pool([*pool.narrow, constant]), splits, digits, settings)
             return WideScorer(self.plan, pool, family, settings.ridge, narrow)
-        if family.name == "gaussian":
+        if family.quadratic:
             return SquaresScorer(self.plan, pool, settings.ridge, splits, digits)
         return LikelihoodScorer(self.plan, pool, family, settings, splits)
 

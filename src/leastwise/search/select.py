@@ -37,6 +37,7 @@ from leastwise.search.outcome import Trial
 from leastwise.search.plan import Planner
 from leastwise.search.search import Arena, Searched, search
 from leastwise.search.suspicions import leak_notes, repeated_id_notes
+from leastwise.solve.families import check_covered
 from leastwise.summary.sums import Together
 
 _MOST_CHECKED_COLUMNS = 2_000
@@ -181,9 +182,10 @@ def _arena(
     profile, resolver = found.first, study.resolver(found.first)
     design = Formula(given[0].outputs, (), True)
     family = study.family(study.design(design, profile))
+    check_covered(family, "select")
     strata = None if study.classes is None else resolver.category(study.classes)
     levels = resolver.category(Categorical(column[0])) if column and not folds.time else None
-    planner = Planner(folds, test, profile, levels, strata, family.name == "gaussian")
+    planner = Planner(folds, test, profile, levels, strata, family.quadratic)
     plan = planner.plan(dataset, found.second.starts(strata))
     if test:
         study = copy.copy(study)

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from leastwise.errors import OptionError
 from leastwise.numeric import Matrix, Vector
 
 
@@ -16,7 +17,7 @@ from leastwise.numeric import Matrix, Vector
 class Pull:
     """A family at some scores, row by row."""
 
-    losses: Vector  # the negative log-likelihood; half the squared error for least squares
+    losses: Vector  # half the deviance: 0 for a perfect prediction
     residuals: Matrix  # minus the loss's derivative by each score
     # The second derivative where there is one score; else all classes' probabilities.
     curvature: Matrix
@@ -28,6 +29,14 @@ class Family(Protocol):
 
     @property
     def classifies(self) -> bool: ...
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether this is least squares: one solve finds the minimum, and the noise has a size."""
+
+    @property
+    def inverse_link(self) -> str | None:
+        """For equations: the formula language's function from a score to a numeric Y, if any."""
 
     @property
     def greatest_curvature(self) -> float:
@@ -47,7 +56,7 @@ class Family(Protocol):
 
 class Gaussian:
     name = "gaussian"
-    classifies = False
+    classifies, quadratic, inverse_link = False, True, None
     greatest_curvature = 1.0
 
     def pull(self, scores: Matrix, y: Matrix) -> Pull:
@@ -66,7 +75,7 @@ class Gaussian:
 
 class Multinomial:
     name = "multinomial"
-    classifies = True
+    classifies, quadratic, inverse_link = True, False, None
     greatest_curvature = 0.5
 
     def pull(self, scores: Matrix, y: Matrix) -> Pull:
@@ -110,6 +119,15 @@ class Binomial(Multinomial):
 
     def coupling(self, n_scores: int) -> Matrix:
         return np.eye(1)
+
+
+def check_covered(family: Family, feature: str) -> None:
+    """For what needs more of a family than this protocol tells."""
+    if not (family.quadratic or family.classifies):
+        raise OptionError(
+            f"{feature} covers least squares and classifiers, not the {family.name} family.\n"
+            "Use a plain fit."
+        )
 
 
 def _below_largest(scores: Matrix) -> Matrix:

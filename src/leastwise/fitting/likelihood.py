@@ -67,16 +67,23 @@ class Coordinates:
 
 
 def solve_likelihood(
-    dataset: Dataset, design: Design, family: Family, settings: Settings, totals: Vector
+    dataset: Dataset,
+    design: Design,
+    family: Family,
+    settings: Settings,
+    means: Vector,
+    weight: float,
 ) -> Solution:
-    """`totals` is the weight of each class."""
-    n_scores, encoder = len(totals) - 1, Encoder(design)
+    """`means` are those of Y, and `weight` is that of all the rows."""
+    n_scores, encoder = len(means) - family.classifies, Encoder(design)
+    if n_scores > 1 and not family.classifies:
+        raise FitError(f"the {family.name} family takes one response.\nFit one model for each.")
     size = len(design.columns) * n_scores
     limits.DENSE_COLUMNS.check(size, f"The model, with {size:,} coefficients,")
     stride = _stride(dataset.tally.used, size)
     direct = _linear_fit(dataset, design, settings, stride)
     frame = Coordinates.of(direct)
-    start = np.outer(frame.constant, family.link(totals))
+    start = null = np.outer(frame.constant, family.link(means))
     thrifty, hessian = stride > 1 and not settings.firth, None
     if stride > 1:
         sample = Batches(dataset.sample(stride), encoder, frame.basis)
@@ -92,12 +99,16 @@ def solve_likelihood(
     arrival = newton.minimise(objective, start, STEPS_BEFORE_DOUBT, hessian)
     steps = arrival.iterations
     if not arrival.converged:
-        if not settings.firth and frame.penalty is None:
+        if family.classifies and not settings.firth and frame.penalty is None:
             refuse_if_separated(dataset, design, family)
         arrival = newton.minimise(objective, arrival.coef, MOST_STEPS)
         steps += arrival.iterations
     report = SolverReport("newton", dataset.passes, steps)
-    return _solution(direct, frame, arrival, totals, report, settings.firth)
+    if family.classifies:
+        total = null_deviance(means * weight, design.intercept)
+    else:
+        total = 2 * likelihood.at(null, curvature=False).loss
+    return _solution(direct, frame, arrival, total, report, settings.firth)
 
 
 def null_deviance(totals: Vector, intercept: bool) -> float:
@@ -143,12 +154,12 @@ def _solution(
     direct: Direct,
     frame: Coordinates,
     arrival: Arrival,
-    totals: Vector,
+    null_deviance: float,
     report: SolverReport,
     firth: bool,
 ) -> Solution:
     design, parts, point = direct.design, direct.decomposition, arrival.point
-    n_scores, information = len(totals) - 1, point.information
+    n_scores, information = point.coef.shape[1], point.information
     hessian = information if firth else point.hessian
     if not arrival.converged or hessian is None or information is None:
         _give_up()
@@ -163,7 +174,7 @@ def _solution(
         coef=Double.of(frame.back(arrival.coef)),
         root=np.vstack([frame.back(block) for block in np.split(root, n_scores)]),
         deviance=np.array([2 * point.loss]),
-        null_deviance=np.array([null_deviance(totals, design.intercept)]),
+        null_deviance=np.array([null_deviance]),
         rank=parts.rank,
         effective_df=effective,
         dependence=parts.dependence,
