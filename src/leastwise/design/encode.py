@@ -52,6 +52,14 @@ class Encoder:
         far = self.far_columns(spans, _NEAR)
         return far is not None and not far.any() and self.design.intercept and self._scales is None
 
+    def is_in_place(self, products: Matrix) -> bool:
+        """As `is_near`, judged by some weighted XᵀX, which a far row of no weight cannot fool."""
+        if not self._plain or not self.design.intercept or self._scales is not None:
+            return False
+        means = products[0, 1:] / products[0, 0]
+        variances = products.diagonal()[1:] / products[0, 0] - means**2
+        return bool((self._shifts**2 + (self._shifts + means) ** 2 < 50 * variances).all())
+
     def far_columns(self, spans: Mapping[str, float], reach: float = _FAR) -> Mask | None:
         """For `wide_predictors`. None unless X is plain columns."""
         if not self._plain:

@@ -1,7 +1,9 @@
 """Maximum likelihood by Newton passes: on a sample first, and with separation found out."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -20,7 +22,7 @@ from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.solve.direct import Direct
 from leastwise.solve.families import Family
-from leastwise.solve.newton import Arrival, Newton, Objective, inverse_root
+from leastwise.solve.newton import Arrival, Newton, inverse_root
 from leastwise.solve.objective import Firth, Likelihood
 from leastwise.solve.separation import Separation
 from leastwise.solve.solution import Solution, SolverReport
@@ -28,8 +30,9 @@ from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset
 
 # A finite fit rarely needs more steps than this, while separated classes never stop.
-STEPS_BEFORE_DOUBT = 15
-MOST_STEPS = 200
+_STEPS_BEFORE_DOUBT = 15
+_MOST_STEPS = 200
+_THRIFTY_STEPS = 5
 _SAMPLE_FROM = 50_000
 _STRIDES = (7, 13, 31, 127, 509, 2_039, 8_191)
 _WELL_CONDITIONED = 100
@@ -62,6 +65,9 @@ class Coordinates:
             rows = None if rows is None else rows @ basis
         return cls(basis, ruler, None if rows is None else rows.T @ rows, constant)
 
+    def into(self, coef: Matrix) -> Matrix:
+        return coef if self.basis is None else np.linalg.lstsq(self.basis, coef)[0]
+
     def back(self, coef: Matrix) -> Matrix:
         return coef if self.basis is None else self.basis @ coef
 
@@ -80,35 +86,82 @@ def solve_likelihood(
         raise FitError(f"the {family.name} family takes one response.\nFit one model for each.")
     size = len(design.columns) * n_scores
     limits.DENSE_COLUMNS.check(size, f"The model, with {size:,} coefficients,")
-    stride = _stride(dataset.tally.used, size)
+    stride = 1 if settings.firth else _stride(dataset.tally.used, size)
     direct = _linear_fit(dataset, design, settings, stride)
-    frame = Coordinates.of(direct)
-    start = null = np.outer(frame.constant, family.link(means))
-    thrifty, hessian = stride > 1 and not settings.firth, None
+    frame, intercepts = Coordinates.of(direct), family.link(means)
+    arrival, sure = None, False
     if stride > 1:
-        sample = Batches(dataset.sample(stride), encoder, frame.basis)
-        penalty = None if frame.penalty is None else frame.penalty / stride
-        rough = Newton(frame.ruler, 1e-2).minimise(Likelihood(sample, family, penalty), start, 12)
-        start = rough.coef if rough.converged else start
-        if thrifty and rough.converged and rough.point.hessian is not None:
-            hessian = stride * rough.point.hessian
-    batches = Batches(dataset, encoder, frame.basis, in_place=thrifty and n_scores == 1)
-    likelihood = Likelihood(batches, family, frame.penalty)
-    objective: Objective = Firth(likelihood) if settings.firth else likelihood
-    newton = Newton(frame.ruler, 1e-9 if thrifty else 1e-10, thrifty)
-    arrival = newton.minimise(objective, start, STEPS_BEFORE_DOUBT, hessian)
-    steps = arrival.iterations
-    if not arrival.converged:
-        if family.classifies and not settings.firth and frame.penalty is None:
-            refuse_if_separated(dataset, design, family)
-        arrival = newton.minimise(objective, arrival.coef, MOST_STEPS)
+        arrival, sure = _from_sample(dataset, encoder, family, frame, intercepts, stride)
+    steps = 0 if arrival is None else arrival.iterations
+    if arrival is None or not sure:
+        found = frame.back(arrival.coef) if arrival and arrival.converged else None
+        if stride > 1:
+            direct = _linear_fit(dataset, design, settings, 1)
+            frame = Coordinates.of(direct)
+        start = np.outer(frame.constant, intercepts) if found is None else frame.into(found)
+        likelihood = Likelihood(Batches(dataset, encoder, frame.basis), family, frame.penalty)
+        arrival = settle(
+            Newton(frame.ruler),
+            likelihood,
+            start,
+            settings.firth,
+            partial(refuse_if_separated, dataset, design, family),
+        )
         steps += arrival.iterations
-    report = SolverReport("newton", dataset.passes, steps)
     if family.classifies:
         total = null_deviance(means * weight, design.intercept)
     else:
-        total = 2 * likelihood.at(null, curvature=False).loss
+        null = np.outer(np.eye(size)[0] * design.intercept, intercepts)
+        total = 2 * Likelihood(Batches(dataset, encoder), family).at(null, curvature=False).loss
+    report = SolverReport("newton", dataset.passes, steps)
     return _solution(direct, frame, arrival, total, report, settings.firth)
+
+
+def settle(
+    newton: Newton, likelihood: Likelihood, start: Matrix, firth: bool, doubt: Callable[[], None]
+) -> Arrival:
+    """Newton to the end. `doubt` is called if the classes may be separated, and may raise."""
+    arrival = newton.minimise(likelihood, start, _STEPS_BEFORE_DOUBT)
+    if firth:
+        # Its objective is not convex: a far row makes a false minimum near the slope 0.
+        objective = Firth(likelihood)
+        tried = [newton.minimise(objective, at, _MOST_STEPS) for at in (start, arrival.coef)]
+        return min(tried, key=lambda end: end.point.value if end.converged else math.inf)
+    if arrival.converged:
+        return arrival
+    if likelihood.family.classifies and likelihood.penalty is None:
+        doubt()
+    last = newton.minimise(likelihood, arrival.coef, _MOST_STEPS)
+    return replace(last, iterations=arrival.iterations + last.iterations)
+
+
+def _from_sample(
+    dataset: Dataset,
+    encoder: Encoder,
+    family: Family,
+    frame: Coordinates,
+    intercepts: Vector,
+    stride: int,
+) -> tuple[Arrival, bool]:
+    """A fit to all rows that leans on a sample, and whether the sample proved typical enough."""
+    sample = Batches(dataset.sample(stride), encoder, frame.basis)
+    penalty = None if frame.penalty is None else frame.penalty / stride
+    start = np.outer(frame.constant, intercepts)
+    rough = Newton(frame.ruler, 1e-2).minimise(Likelihood(sample, family, penalty), start, 12)
+    guess = rough.point.hessian
+    if not rough.converged or guess is None:
+        return rough, False
+    in_place = frame.basis is None and len(intercepts) == 1 and encoder.is_in_place(guess)
+    batches = Batches(dataset, encoder, frame.basis, in_place=in_place)
+    arrival = Newton(frame.ruler, 1e-9, thrifty=True).minimise(
+        Likelihood(batches, family, frame.penalty), rough.coef, _THRIFTY_STEPS, stride * guess
+    )
+    hessian = arrival.point.hessian
+    if not arrival.converged or hessian is None:
+        return arrival, False
+    # The ruler is the sample's, so it cannot see what a step does to a far row that it lacks.
+    typical = (hessian.diagonal() < 2 * stride * guess.diagonal()).all()
+    return arrival, bool(typical) and (not in_place or encoder.is_in_place(hessian))
 
 
 def null_deviance(totals: Vector, intercept: bool) -> float:

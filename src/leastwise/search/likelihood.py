@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
-from leastwise.fitting.likelihood import MOST_STEPS, STEPS_BEFORE_DOUBT, Coordinates
+from leastwise.fitting.likelihood import Coordinates, settle
 from leastwise.formula.terms import Formula
 from leastwise.model.settings import Settings
 from leastwise.numeric import Mask, Matrix, Vector
@@ -19,11 +19,11 @@ from leastwise.search.pool import Pool
 from leastwise.search.squares import REPORTED, Factors
 from leastwise.solve.direct import solve_direct
 from leastwise.solve.families import Family
-from leastwise.solve.newton import Newton, Objective
-from leastwise.solve.objective import Firth, Likelihood
+from leastwise.solve.newton import Newton
+from leastwise.solve.objective import Likelihood
 from leastwise.solve.separation import Separation
 from leastwise.summary.batches import Batches
-from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.factor import Factor
 from leastwise.summary.sums import Sums
 
@@ -47,10 +47,11 @@ class LikelihoodScorer:
         design = self._pool.design_of(formula)
         train, held = pooled_losses(self._plan, design, self._family, coef, masks)
         weights = np.square(sides.train[:, 0, 0]), np.square(sides.held[:, 0, 0])
-        return Outcome(train, held, effective_df, *weights)
+        return Outcome(train, held, effective_df, *weights, sides.held_rows)
 
-    def training_rows(self, splits: Sequence[Split]) -> Vector:
-        return self._factors.sides(splits).train_rows
+    def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
+        sides = self._factors.sides(splits)
+        return sides.train_rows, sides.held_rows
 
     def coefficients(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Matrix:
         return self._fits(formula, strengths, splits)[0]
@@ -92,20 +93,16 @@ class LikelihoodScorer:
                 batches = Batches(dataset, encoder, frame.basis)
             start = np.outer(frame.constant, family.link(totals))
             if previous is not None:
-                start = (
-                    previous[0]
-                    if frame.basis is None
-                    else np.linalg.lstsq(frame.basis, previous[0])[0]
-                )
+                start = frame.into(previous[0])
+            firth = self._settings.firth
+            newton = Newton(frame.ruler, _TOLERANCE**2 if firth else _TOLERANCE)
             likelihood = Likelihood(batches, family, frame.penalty)
-            objective: Objective = Firth(likelihood) if self._settings.firth else likelihood
-            newton = Newton(frame.ruler, _TOLERANCE**2 if self._settings.firth else _TOLERANCE)
-            arrival = newton.minimise(objective, start, STEPS_BEFORE_DOUBT)
-            if not arrival.converged:
-                finite = strength or self._settings.firth
-                if not finite and Separation(Batches(dataset, encoder)).direction() is not None:
-                    return
-                arrival = newton.minimise(objective, arrival.coef, MOST_STEPS)
+            try:
+                arrival = settle(
+                    newton, likelihood, start, firth, partial(_doubt, dataset, encoder)
+                )
+            except _Separated:
+                return
             point = arrival.point
             if not arrival.converged or point.hessian is None or point.information is None:
                 return
@@ -116,6 +113,15 @@ class LikelihoodScorer:
             )
             previous = frame.back(arrival.coef), frame.basis is not None
             yield previous[0], float(df)
+
+
+class _Separated(Exception):
+    pass
+
+
+def _doubt(dataset: Dataset, encoder: Encoder) -> None:
+    if Separation(Batches(dataset, encoder)).direction() is not None:
+        raise _Separated
 
 
 def pooled_losses(plan: Plan, design: Design, family: Family, coef: Matrix, masks: Mask) -> Matrix:

@@ -37,12 +37,14 @@ class Newton:
     # Near the minimum, save the cost of new Hessians until the last step.
     thrifty: bool = False
 
+    @np.errstate(over="ignore")  # a wild step fails the test of descent
     def minimise(
         self, objective: Objective, start: Matrix, most_steps: int, hessian: Matrix | None = None
     ) -> Arrival:
         """`hessian` is an estimate to begin with. Steps without a new one are not limited."""
         point = objective.at(start, curvature=hessian is None)
         last_move, iteration = math.inf, 0
+        most_steps *= math.isfinite(point.value)
         while most_steps > 0:
             iteration += 1
             fresh = point.hessian is not None
@@ -53,7 +55,7 @@ class Newton:
             if step is not None:
                 size = max(float(np.linalg.norm(self.ruler @ point.coef)) / 3, 1)
                 move = float(np.linalg.norm(self.ruler @ step)) / size
-                stalled = last_move / 2 < move < 1e3 * self.tolerance
+                stalled = not self.thrifty and last_move / 2 < move < 1e3 * self.tolerance
                 if fresh and (move < self.tolerance or stalled):
                     return Arrival(point.coef + step, point, iteration, True)
                 # With an old Hessian, each step shrinks the next by about the same ratio.

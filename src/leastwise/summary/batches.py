@@ -53,7 +53,7 @@ class Batches:
     ) -> None:
         """X is multiplied by `basis`. If `wide`, its zeros are not stored.
 
-        If `in_place`, X may be a dense WideMatrix, which saves a copy in each pass.
+        If `in_place`, plain columns come as a dense WideMatrix, which saves a copy in each pass.
         """
         dataset.expect_more_passes()
         self._dataset = dataset
@@ -65,7 +65,7 @@ class Batches:
         if wide:
             far = encoder.far_columns(spans)
             build = partial(_build_wide, dataset.reader, encoder, far, encoder.wide_rows)
-        elif in_place and basis is None and not screen.sparse_entries and encoder.is_near(spans):
+        elif in_place and not screen.sparse_entries:
             size = chunk_rows(self.design.width // 2)
             build = partial(_build_wide, dataset.reader, encoder, None, size)
         self._parts: Sequence[Loadable[Any]] = dataset.parts
