@@ -24,6 +24,7 @@ class Note(msgspec.Struct, frozen=True):
 INFORMATIVE = frozenset(
     {
         "date-unit",
+        "grouped-rows",
         "no-standard-errors",
         "oscillating",
         "penalised",
@@ -32,6 +33,7 @@ INFORMATIVE = frozenset(
         "post-selection",
         "read-as",
         "uncentred-r-squared",
+        "weighted-scores",
         "zero-weights",
     }
 )

@@ -23,7 +23,7 @@ try:
     from sklearn.utils.validation import validate_data
 except ImportError as error:
     raise ImportError(
-        "leastwise.sklearn needs scikit-learn 1.6 or later.\n"
+        "leastwise.sklearn needs scikit-learn 1.9 or later.\n"
         'Install it with: pip install "leastwise[sklearn]"'
     ) from error
 

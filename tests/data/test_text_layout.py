@@ -58,7 +58,7 @@ SAVINGS = {
     "mean and sd": PLAIN + "\nMean,,26.5\nSD,,14.1\n",
     "remarks": PLAIN + "\nSource: the lab\n(4 rows affected)\n",
     "decomposed accents": PLAIN.replace("ö", "o\u0308", 1),
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "bzip2": bz2.compress(PLAIN.encode()),
     "xz": lzma.compress(PLAIN.encode("utf-16")),
 }
@@ -123,7 +123,7 @@ def test_small_and_narrow_tables(write, text, columns):
         ("g,y\na,pending\nb,3\nc,5\n", 'line 2: column "y" holds "pending"'),
         ('[{"x": 1}]', "JSON"),
         (bytes(range(256)) * 9, "not text"),
-        (gzip.compress(PLAIN.encode())[:-9], "damaged"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-9], "damaged"),
     ],
     ids=lambda value: repr(value)[:20],
 )

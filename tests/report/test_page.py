@@ -111,6 +111,14 @@ def test_long_labels_do_not_swell_the_page(page):
     assert page.stat().st_size < 3_000_000
 
 
+def test_many_classes_and_inputs_do_not_swell_the_page(page):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2_000, 12))
+    y = (X @ rng.normal(size=(12, 8)) / 3 + rng.gumbel(size=(2_000, 8))).argmax(axis=1)
+    lw.fit_arrays(X, y, family="multinomial").report(page)
+    assert page.stat().st_size < 3_000_000
+
+
 def test_the_notebook_shows_the_leaderboard_and_escapes_names():
     found = lw.select(table(), f"y ~ poly(`{HOSTILE}`, 1..3) + h")
     shown = found._repr_html_()

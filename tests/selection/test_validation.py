@@ -149,6 +149,7 @@ def test_the_test_rows_touch_nothing_but_their_score():
     ]
     clean, dirty = (result.to_dict() for result in results)
     assert clean["selection"].pop("test_loss") < dirty["selection"].pop("test_loss")
+    assert dirty["notes"].pop()["code"] == "test-worse"
     assert clean == dirty
     expected = rmse(results[0].model.predict(TABLE[late])["prediction"].to_numpy(), Y[late])
     assert_allclose(results[0].test_loss, expected)
@@ -229,3 +230,24 @@ def test_a_multinomial_path_and_its_held_out_scores():
 def test_contradictory_plans_are_refused(arguments):
     with pytest.raises(lw.OptionError):
         lw.Folds(**arguments)
+
+
+@pytest.mark.parametrize("folds", [5, "loo"])
+def test_the_error_of_a_weighted_loss_matches_its_spread_over_tables(folds):
+    x, found = np.geomspace(1, 500, 80), []
+    for seed in range(40):
+        y = x + x * np.random.default_rng(seed).normal(0, 0.05, len(x))
+        best = lw.select({"x": x, "y": y, "w": x**-2}, "y ~ x", weights="w", folds=folds).best
+        found.append((best.cv_loss, best.cv_se))
+    losses, errors = np.transpose(found)
+    assert errors.mean() == pytest.approx(losses.std(), rel=0.35)
+
+
+def test_notes_on_a_bad_test_score_and_on_grouped_rows():
+    def codes(**options):
+        return {note.code for note in lw.select(TABLE, "y ~ a + b", **options).notes}
+
+    assert "test-worse" in codes(test=TABLE.assign(y=TABLE.y + 3))
+    assert not {"test-worse", "grouped-rows"} & codes(test=TABLE)
+    assert "grouped-rows" in codes(folds=lw.Folds(4, group="fold"))
+    assert "grouped-rows" not in codes(folds=lw.Folds(4, group="fold"), cluster="fold")

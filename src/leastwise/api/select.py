@@ -86,9 +86,9 @@ class Selection:
         return self._model.report(path, command=command, **running)
 
     def __repr__(self) -> str:
-        return (
-            f"{selection_text(self._report, shutil.get_terminal_size().columns)}\n\n{self._model}"
-        )
+        weighted = self._model._fitted.settings.weights is not None
+        search = selection_text(self._report, shutil.get_terminal_size().columns, weighted)
+        return f"{search}\n\n{self._model}"
 
     def _repr_html_(self) -> str:
         return self._model._repr_html_()

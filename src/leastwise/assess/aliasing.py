@@ -1,5 +1,7 @@
 """Dependent columns in the user's terms: which equals what, and which solution to report."""
 
+import re
+
 import numpy as np
 
 from leastwise.design.design import INTERCEPT, Design
@@ -46,6 +48,9 @@ class Aliasing:
         equations = [f"{a} = {b}" for a, b in self.equations(design).items()][:_SPELLED_OUT]
         if len(names) > _SPELLED_OUT:
             equations.append(f"and likewise {listing(names[_SPELLED_OUT:])}")
+        if not self._least_norm and all(map(_is_number, self.equations(design).values())):
+            message = f"Dropped what never varies in the rows used: {'; '.join(equations)}."
+            return Note("aliased", message, tuple(names))
         subject = "A column depends" if len(names) == 1 else f"{len(names):,} columns depend"
         outcome = (
             "The coefficients shown are those of least norm, among many that fit equally well."
@@ -56,6 +61,10 @@ class Aliasing:
         return Note(
             "aliased", f"{subject} on earlier ones: {'; '.join(equations)}. {outcome}", tuple(names)
         )
+
+
+def _is_number(text: str) -> bool:
+    return re.fullmatch(r"-?[\d.]+(e[+-]\d+)?", text) is not None
 
 
 def _combination(multiples: Matrix, names: tuple[str, ...]) -> str:

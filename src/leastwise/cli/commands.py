@@ -133,13 +133,19 @@ def show_model(model: str, equation: str | None, **options: Any) -> None:
 
 @leastwise.command()
 @click.argument("model")
-@click.option("--y", type=float, required=True, metavar="VALUE", help="The output to reach.")
+@click.option(
+    "--y", type=float, required=True, multiple=True, metavar="VALUE", help="The output to reach."
+)
 @click.option("--at", multiple=True, metavar="COL=VALUE", help="Fix another input. Repeatable.")
 @click.option("--level", type=float, metavar="P", help="Of the interval; the model's by default.")
 @flags.output
-def invert(model: str, y: float, at: tuple[str, ...], level: float | None, **options: Any) -> None:
+def invert(
+    model: str, y: tuple[float, ...], at: tuple[str, ...], level: float | None, **options: Any
+) -> None:
     """Find the input that gives an output: calibration."""
-    show(lw.load(model).invert(y, at=flags.assignments(at), level=level), options)
+    if len(y) > 1:
+        raise lw.OptionError("--y takes one value.\nRun invert once for each reading.")
+    show(lw.load(model).invert(y[0], at=flags.assignments(at), level=level), options)
 
 
 @leastwise.command()

@@ -1,5 +1,6 @@
 """A table opened for some formulas: its rows, its factors and its response."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -53,6 +54,12 @@ class Job:
 
     def resolved_settings(self) -> Settings:
         named = {"weights": self.settings.weights, "cluster": self.settings.cluster}
+        weights = self.settings.weights
+        if weights is not None and re.search(r"[/^*]", weights) and not self.source.find(weights):
+            raise OptionError(
+                f'--weights takes the name of a column, and there is none called "{weights}".\n'
+                "Compute the weights as a column of the table first."
+            )
         found = {key: self.source.resolve(name) for key, name in named.items() if name is not None}
         return msgspec.structs.replace(self.settings, **found) if found else self.settings
 

@@ -149,7 +149,10 @@ def _notes_on_intervals(fitted: Fitted, curve: Curve, ends: Matrix) -> Iterator[
         message = f"The interval reaches beyond the fitted range of {name}, where no row checks it."
         yield Note("beyond-range", message, (name,))
     if ends.size and weights and weights not in (name, *curve.at) and not fitted.design.classes:
-        message = f"The interval is for a reading of weight 1. Give another with --at {weights}=W."
+        message = (
+            "The interval is for a reading of weight 1, and may be far too narrow or too wide for "
+            f"this one. Give its weight with --at {weights}=W."
+        )
         yield Note("unit-weights", message, (weights,))
 
 

@@ -45,6 +45,9 @@ def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = No
     totals, (unknown,) = found.first, found.second.parts
     tally, screen = dataset.tally, dataset.reader.screen
     counts, notes = RowCounts.of(tally, screen), list(row_notes(tally, screen))
+    if screen.weights is not None:
+        message = f'The scores are weighted by "{screen.weights}".'
+        notes.append(Note("weighted-scores", message, (screen.weights,)))
     if unknown == tally.used:
         raise DataError(
             "every row has a level or a class that did not occur in training.\n"

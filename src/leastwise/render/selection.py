@@ -24,8 +24,8 @@ def leaders(report: SelectionReport) -> list[Candidate]:
     return shown if report.best in shown else [*shown[:-1], report.best]
 
 
-def selection_text(report: SelectionReport, width: int) -> str:
-    loss = "RMSE" if report.loss == "rmse" else "log loss"
+def selection_text(report: SelectionReport, width: int, weighted: bool) -> str:
+    loss = "weighted " * weighted + ("RMSE" if report.loss == "rmse" else "log loss")
     shown = leaders(report)
     names, legend = _short_names([candidate.formula for candidate in shown], width)
     rows = [["  candidate", "ridge", "df", "training", "validation", "±"]]
@@ -43,7 +43,7 @@ def selection_text(report: SelectionReport, width: int) -> str:
     lines = [*wrap(heading, width), "", *columns(rows, width), *legend, ""]
     lines += [*wrap(" ".join(errors), width), *wrap(verdict, width)]
     if report.scores is not None:
-        lines += ["", "On held-out rows:", *class_lines(report.scores, width)]
+        lines += ["", "On the validation rows:", *class_lines(report.scores, width)]
     return "\n".join(lines)
 
 

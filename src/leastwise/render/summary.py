@@ -73,8 +73,10 @@ def description(fitted: Fitted) -> Iterator[str]:
 def rows_text(rows: RowCounts) -> str:
     if rows.used == rows.read:
         return f"all {counted(rows.read, 'row')}"
-    causes = listing([f"{name} {count:,}" for name, count in rows.dropped.items()])
-    return f"{rows.used:,} of {rows.read:,} rows" + (f" (unusable: {causes})" if causes else "")
+    causes = listing([f"{name} {n:,}" for name, n in rows.dropped.items() if name != "(test)"])
+    parts = [f"unusable: {causes}"] if causes else []
+    parts += [f"{rows.dropped['(test)']:,} kept for the test"] if "(test)" in rows.dropped else []
+    return f"{rows.used:,} of {rows.read:,} rows" + (f" ({'; '.join(parts)})" if parts else "")
 
 
 def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:

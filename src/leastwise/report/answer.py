@@ -84,7 +84,7 @@ def _new_rows_loss(fitted: Fitted) -> tuple[float | None, str]:
 def _accuracy(evidence: Evidence) -> tuple[dict[str, Any] | None, str]:
     selection = evidence.fitted.selection
     if selection is not None and selection.scores:
-        return selection.scores, "held-out rows"
+        return selection.scores, "validation rows"
     rows = {"training": "its training rows", "mixed": "training and test rows"}
     scores = evidence.scores.scores[0] if evidence.scores else None
     return scores, rows.get(evidence.standing, f"the rows of {evidence.table}")
@@ -105,7 +105,8 @@ def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
         if isinstance(share, float) and fitted.design.intercept and fitted.predictors:
             yield _percent(share), f"of {'the variation' if alone else entry['output']} explained"
         if alone and loss is not None:
-            yield number(loss, 3), f"typical error on {'test' if tested else 'new'} rows"
+            kind = "weighted" if fitted.settings.weights else "typical"
+            yield number(loss, 3), f"{kind} error on {'test' if tested else 'new'} rows"
         elif alone and entry["residual_sd"] is not None:
             yield number(entry["residual_sd"], 3), "typical error" + _per_weight(fitted)
 
@@ -160,7 +161,7 @@ def _classifier(evidence: Evidence) -> Iterator[str]:
 def _validated(fitted: Fitted) -> Iterator[str]:
     loss, source = _new_rows_loss(fitted)
     if fitted.selection is not None and loss is not None:
-        name = LOSS_NAMES[fitted.selection.loss]
+        name = "weighted " * bool(fitted.settings.weights) + LOSS_NAMES[fitted.selection.loss]
         yield f"On new rows expect the {name} to be about {number(loss, 3)}, as measured {source}."
         # A few test rows can be lucky, so the second opinion is given too.
         if fitted.selection.test_loss is not None:

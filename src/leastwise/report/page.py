@@ -24,8 +24,8 @@ from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Panel, Plot, fi
 from leastwise.report.plots.catalogue import applicable, most_telling
 
 _MOST_BYTES = 2_900_000
-# Crowds of points are bitmaps, made coarser until the page is small enough.
-_RESOLUTIONS = (170, 100, 50)
+# Crowds of points are bitmaps. If the page is too large, so are lines and bands, ever coarser.
+_RESOLUTIONS = (170, 150, 100, 50)
 _MOST_INPUTS = 100
 _SECTIONS = {
     "model": ("curve", "effects", "surface", "boundary", "basis", "coefficients"),
@@ -154,6 +154,11 @@ def _picture(plot: Plot, dpi: int, *, wide: bool = False) -> dict[str, Any]:
 def _image(panel: Panel, size: tuple[float, float], dpi: int) -> str:
     drawing = io.StringIO()
     blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    figure_of([panel], size).savefig(drawing, format="svg", dpi=dpi, metadata=blank)
+    figure = figure_of([panel], size)
+    if dpi < _RESOLUTIONS[0]:
+        for axes in figure.axes:
+            for mark in (*axes.lines, *axes.collections):
+                mark.set_rasterized(True)
+    figure.savefig(drawing, format="svg", dpi=dpi, metadata=blank)
     svg = drawing.getvalue()
     return "data:image/svg+xml," + quote(" ".join(svg[svg.index("<svg") :].split()), "/:=;+()")

@@ -65,8 +65,9 @@ def _filled(rows: list[list[str]]) -> list[list[str]]:
 
 def _search(selection: SelectionReport) -> dict[str, Any]:
     rows, shown = [["candidate", "validation", "±", "training", "ridge", "df"]], leaders(selection)
+    room = 200 if len({c.formula for c in shown}) > 1 else 40
     for c in shown:
-        name = shortened(c.formula.partition(" ~ ")[2], 200) + " (chosen)" * (c == selection.best)
+        name = shortened(c.formula.partition(" ~ ")[2], room) + " (chosen)" * (c == selection.best)
         losses = number(c.cv_loss), number(c.cv_se, 2), number(c.train_loss)
         rows.append([name, *losses, number(c.ridge), number(c.effective_df, 3)])
     count, loss = len(selection.candidates), LOSS_NAMES[selection.loss]

@@ -77,7 +77,12 @@ def rivals(
 
 
 def diagnose(
-    winner: Trial, challenge: Challenge | None, floor: float, root: bool, folds: Folds
+    winner: Trial,
+    challenge: Challenge | None,
+    floor: float,
+    root: bool,
+    folds: Folds,
+    tried: Sequence[Trial],
 ) -> Diagnosis:
     """`root` says that losses are reported as square roots."""
     unit = "rows" if folds.group is None else f'"{folds.group}" groups'
@@ -99,22 +104,25 @@ def diagnose(
             f"More {unit} will not close that gap. Add {challenge.rival.change}.",
         )
     if gap >= _WIDE_GAP:
+        remedy = ", use fewer terms, or use a larger ridge penalty."
+        if any(t.effective_df < winner.effective_df - 0.5 and t.loss > winner.loss for t in tried):
+            remedy = ": the simpler candidates did worse."
         drift = " Or the relation changes with time: try the recent rows alone."
         return Diagnosis(
             "high-variance",
             f"The model follows the noise of its own rows: its error there is "
             f"{percent(1 - winner.train / winner.loss)} below that on new ones. "
-            f"Collect more {unit}, use fewer terms, or use a larger ridge penalty."
-            + (drift if folds.time else ""),
+            f"Collect more {unit}{remedy}{drift if folds.time else ''}",
         )
     richer = (
         "no richer model could be tried"
         if challenge is None
         else "a richer model does not do clearly better"
     )
+    close, more = ("close", "little") if gap < _WIDE_GAP * 2 / 3 else ("not far apart", "a little")
     return Diagnosis(
         "balanced",
-        f"Training and validation errors are close, and {richer}. More {unit} would help little; "
+        f"Training and validation errors are {close}, and {richer}. More {unit} would help {more}; "
         "to do better, look for new inputs.",
     )
 

@@ -43,7 +43,7 @@ def leave_one_out(
     dataset = plan.rows(plan.cells(range(plan.n_folds)))
     sums, weight, count = dataset.summarise(step, size, "Leaving one out").parts
     train, loss, squares = sums / weight
-    error = np.sqrt(np.maximum(squares - loss**2, 0) / max(count - 1, 1))
+    error = np.sqrt(np.maximum(squares * count / weight - loss**2, 0) / max(count - 1, 1))
     df = np.concatenate([entry.path.effective_df[0] for entry in entries])
     table = np.array([train, loss, error, df]).T.reshape(len(formulas), len(strengths), 4).tolist()
     return {
@@ -64,5 +64,5 @@ def _errors(encoder: Encoder, entries: list[_Entry], output_weights: Vector, row
         free = 1 - weights * (path.inverses[0] @ np.square(x @ path.basis[0]).T)
         # The fit passes through a row of leverage 1, and without it is undetermined.
         held = fitted / np.square(np.where(free > 1e-12, free, np.nan))
-        sums.append(np.array([fitted, held, held**2]) @ weights)
+        sums.append(np.array([fitted, held, weights * held**2]) @ weights)
     return Sums((np.concatenate(sums, axis=1), float(weights.sum()), rows.size))

@@ -21,6 +21,7 @@ class Outcome:
     # By split.
     train_weight: Vector
     held_weight: Vector
+    held_rows: Vector
 
     def of_splits(self, chosen: slice) -> "Outcome":
         return Outcome(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -46,7 +47,8 @@ class Trial:
 class Scorer(Protocol):
     def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Outcome: ...
 
-    def training_rows(self, splits: Sequence[Split]) -> Vector: ...
+    def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
+        """Of the training sides, and of the held-out sides."""
 
     def coefficients(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Matrix:
         """By split, strength, column and score."""
@@ -55,14 +57,18 @@ class Scorer(Protocol):
 def trials(formula: Formula, strengths: Vector, outcome: Outcome) -> list[Trial]:
     """Losses pool all held-out rows; they are not means over folds."""
     filled = outcome.held_weight > 0
-    held, weights = outcome.held[filled], outcome.held_weight[filled, None]
+    held, rows = outcome.held[filled], outcome.held_rows[filled, None]
     with np.errstate(all="ignore"):
+        # A precise row adds no more loss than another, so folds are compared by their rows.
+        weights = rows * (outcome.held_weight.sum() / rows.sum())
         loss, by_split = held.sum(axis=0) / weights.sum(), held / weights
         variance = (weights * np.square(by_split - loss)).sum(axis=0) / weights.sum()
         error = np.sqrt(variance / (len(held) - 1))
         train = outcome.train.sum(axis=0) / outcome.train_weight.sum()
-    rows = np.array([strengths, train, loss, error, outcome.effective_df.mean(axis=0)]).T.tolist()
-    return [Trial(formula, a, b, c, d, e, by_split[:, k]) for k, (a, b, c, d, e) in enumerate(rows)]
+    table = np.array([strengths, train, loss, error, outcome.effective_df.mean(axis=0)]).T.tolist()
+    return [
+        Trial(formula, a, b, c, d, e, by_split[:, k]) for k, (a, b, c, d, e) in enumerate(table)
+    ]
 
 
 def failed_trials(formula: Formula, strengths: Vector) -> list[Trial]:

@@ -36,7 +36,7 @@ def learning_curve(arena: Arena, searched: Searched, best: Trial) -> list[tuple[
     scorer = arena.scorer(pool, [split for splits in steps for split in splits], ROUGH)
     points: dict[int, Trial] = {}
     for splits in steps:
-        rows = scorer.training_rows(splits)
+        rows = scorer.row_counts(splits)[0]
         if rows.min() > (1 if best.strength else pool.size(best.formula)) or splits == outer:
             (trial,) = trials(
                 best.formula, strength, scorer.outcome(best.formula, strength, splits)

@@ -36,7 +36,7 @@ from leastwise.search.menu import probe, sized
 from leastwise.search.outcome import Trial
 from leastwise.search.plan import Planner
 from leastwise.search.search import Arena, Searched, search
-from leastwise.search.suspicions import leak_notes, repeated_id_notes
+from leastwise.search.suspicions import leak_notes, repeated_id_notes, validation_notes
 from leastwise.solve.families import check_covered
 from leastwise.summary.sums import Together
 
@@ -126,7 +126,11 @@ def _select(
         dropped = RowCounts.of(tally, screen).dropped | {"(test)": tally.used - rows.used}
         rows, notes = RowCounts(tally.read, rows.used, dropped), [*row_notes(tally, screen), *notes]
     if tested is not None:
-        notes += [Note(n.code, f"Test rows: {n.message}", n.columns) for n in tested.notes]
+        notes += [
+            Note(n.code, f"Test rows: {n.message}", n.columns)
+            for n in tested.notes
+            if n.code != "weighted-scores"
+        ]
     challenge = review.challenge(arena, searched, best, inputs)
     report = SelectionReport(
         best=candidate(best),
@@ -137,11 +141,12 @@ def _select(
             CurvePoint(n, shown(t.train), shown(t.loss))
             for n, t in review.learning_curve(arena, searched, best)
         ),
-        diagnosis=diagnose(best, challenge, searched.floor, squared, folds),
+        diagnosis=diagnose(best, challenge, searched.floor, squared, folds, searched.trials),
         loss="rmse" if squared else "log_loss",
         validation=arena.plan.description,
         scores=None if study.classes is None else review.held_out_scores(arena, searched, best),
     )
+    notes += validation_notes(report, fitted, folds)
     return msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
 
 

@@ -34,6 +34,7 @@ class Sides:
     train: Matrix
     held: Matrix
     train_rows: Vector
+    held_rows: Vector
     noise: Vector
 
 
@@ -66,10 +67,11 @@ class Factors:
                 for side, summary in enumerate(pair):
                     r = _root(summary.products) if isinstance(summary, Gram) else summary.r
                     stacked[side, k, : len(r)] = r
-                counts.append(pair[0].n_rows)
+                counts.append([summary.n_rows for summary in pair])
             noise = column_noise(design, np.linalg.norm(stacked[0], axis=1).max(axis=0))
             # One list of splits is scored at a time.
-            self._stacked = {key: Sides(stacked[0], stacked[1], np.array(counts, float), noise)}
+            train_rows, held_rows = np.array(counts, float).T
+            self._stacked = {key: Sides(stacked[0], stacked[1], train_rows, held_rows, noise)}
         return self._stacked[key]
 
     def training_factor(self, formula: Formula, splits: Sequence[Split], k: int) -> Factor:
@@ -120,10 +122,12 @@ class SquaresScorer:
             path.effective_df,
             np.square(sides.train[:, 0, 0]),
             np.square(sides.held[:, 0, 0]),
+            sides.held_rows,
         )
 
-    def training_rows(self, splits: Sequence[Split]) -> Vector:
-        return self._factors.sides(splits).train_rows
+    def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
+        sides = self._factors.sides(splits)
+        return sides.train_rows, sides.held_rows
 
     def coefficients(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Matrix:
         return self.path(formula, strengths, splits).coef

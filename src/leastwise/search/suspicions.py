@@ -6,13 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from leastwise.assess.selection import SelectionReport
 from leastwise.data.block import Block
 from leastwise.data.source import Request, Scan, Source
 from leastwise.design.encode import Encoder
 from leastwise.fitting.least_squares import summary_of
 from leastwise.formula.syntax import quote
+from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
+from leastwise.search.folds import Folds
 from leastwise.search.pool import Pool
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram
@@ -88,6 +91,26 @@ def leak_notes(dataset: Dataset, pool: Pool) -> Iterator[Note]:
             "you predict."
         )
         yield Note("target-leak", message, tuple(names))
+
+
+def validation_notes(report: SelectionReport, fitted: Fitted, folds: Folds) -> Iterator[Note]:
+    expected, tested = report.nested_loss or report.best.cv_loss, report.test_loss
+    if (
+        expected
+        and tested
+        and tested > max(1.3 * expected, expected + 3 * (report.best.cv_se or 0))
+    ):
+        message = (
+            f"The test rows' error is {tested / expected:.2g} times that in validation. They may "
+            "be few, or differ from the training rows; if they are like new rows, expect theirs."
+        )
+        yield Note("test-worse", message)
+    if folds.group is not None and fitted.settings.cluster is None and fitted.uncertainty:
+        message = (
+            f"The standard errors take rows as independent. If those of one {folds.group} are "
+            f"alike they are too small: add --cluster {folds.group}."
+        )
+        yield Note("grouped-rows", message, (folds.group,))
 
 
 def _is_named_like_an_id(name: str) -> bool:

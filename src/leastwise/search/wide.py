@@ -48,10 +48,13 @@ class WideScorer:
             for s in alive:
                 losses[:, k, strengths == s] = (masks[:, k] @ fits[s][0])[:, None]
             sizes.append([fits[s][1] if s in alive else np.nan for s in strengths.tolist()])
-        return Outcome(losses[0], losses[1], np.array(sizes), *(masks @ table.weights))
+        train, held = masks @ table.weights
+        return Outcome(
+            losses[0], losses[1], np.array(sizes), train, held, self.row_counts(splits)[1]
+        )
 
-    def training_rows(self, splits: Sequence[Split]) -> Vector:
-        return self._narrow.training_rows(splits)
+    def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
+        return self._narrow.row_counts(splits)
 
     def coefficients(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Matrix:
         if formula not in self._pool.wide:

@@ -63,7 +63,8 @@ def figure_of(panels: Sequence[Panel], size: tuple[float, float] | None = None) 
             axes.grid(color=FAINT, linewidth=0.6)
             axes.set_axisbelow(True)
             axes.locator_params(nbins=6)
-            axes.ticklabel_format(useOffset=False)
+            # A factor such as 1e6 above the axis would run into the legend.
+            axes.ticklabel_format(useOffset=False, scilimits=(-6, 10))
         panel.draw(axes)
     return figure
 
