@@ -19,13 +19,12 @@ def simulate(n_rows, n_columns):
     return X, 1 + X @ rng.normal(size=n_columns) + rng.normal(size=n_rows)
 
 
-def bare_product(X, rows):
+def bare_product(X, rows, product=np.dot):
     """XᵀX and nothing else, on all cores, `rows` at a time."""
 
     def share(part):
-        # With few columns `@` would keep Python's lock, and so use one core.
         runs = (part[i : i + rows] for i in range(0, len(part), rows))
-        return sum(np.dot(run.T, run) for run in runs)
+        return sum(product(run.T, run) for run in runs)
 
     with threadpool_limits(1), ThreadPoolExecutor() as pool:
         sum(pool.map(share, np.array_split(X, os.cpu_count())))
@@ -49,13 +48,17 @@ def with_scikit_learn(X, y):
 def large(n_rows, n_columns):
     X, y = simulate(n_rows, n_columns)
     frame = pl.DataFrame(X).with_columns(y=y)
-    by_columns, single = np.asfortranarray(X), X.astype(np.float32)
+    by_columns, single, far = np.asfortranarray(X), X.astype(np.float32), X + 100
+    moved = y + 100 * lw.fit_arrays(X, y).coef[1:].sum()
     times, answers = race(
         {
             "leastwise": lambda: ours(lw.fit_arrays(X, y)),
             "column-major": lambda: ours(lw.fit_arrays(by_columns, y)),
             "float32": lambda: ours(lw.fit_arrays(single, y)),
             "Polars frame": lambda: ours(lw.fit(frame, "y ~ .")),
+            "far from 0": lambda: ours(lw.fit_arrays(far, moved)),
+            # With few columns `@` keeps Python's lock, and so uses one core.
+            "with @": lambda: bare_product(X, 4_096, np.matmul),
             "whole": lambda: bare_product(X, n_rows),
             "in cache": lambda: bare_product(X, 4_096),
             "polars-ds": lambda: with_polars_ds(frame),
@@ -63,11 +66,17 @@ def large(n_rows, n_columns):
         },
         rounds=9,
     )
+    # Moving the columns changes the intercept's error.
+    answers["far from 0"] = answers["far from 0"][:1]
     agree(answers, 6)
+    locked = times.pop("with @")
     floor = min(times.pop("whole"), times.pop("in cache"))
-    layouts = {name: times.pop(name) for name in ("column-major", "float32", "Polars frame")}
+    layouts = {
+        name: times.pop(name) for name in ("column-major", "float32", "Polars frame", "far from 0")
+    }
     ratios = ", ".join(f"{name} {taken / floor:.2f}" for name, taken in layouts.items())
     floors = f"{times['leastwise'] / floor:.2f} of {seconds(floor)}; {ratios}"
+    floors += f"; {times['leastwise'] / locked:.2f} of the same with `@`"
     return f"{n_rows:,} × {n_columns}", seconds(times["leastwise"]), floors, against(times)
 
 

@@ -1,5 +1,6 @@
 """Timing and printing that the benchmarks share."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ def race(contenders, rounds=5, patience=6.0):
         for name, work in contenders.items():
             if sum(times[name]) < patience:
                 # Idle BLAS and OpenMP threads of the last contender spin for a moment.
+                gc.collect()
                 time.sleep(0.15)
                 started = time.perf_counter()
                 answers[name] = work()
