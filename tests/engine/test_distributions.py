@@ -8,21 +8,27 @@ from leastwise.assess.distributions import critical_value, f_tail, two_sided_p
 DEGREES = [0.3, 1, 2.5, 19, 39.9, 41, 300, 1e4, 1e7, 1e10, None]
 
 
-def law(df):
-    return stats.norm() if df is None else stats.t(df)
+def both_tails(t, df):
+    """From mpmath, since some SciPy releases lose digits near t = 0."""
+    with mp.workdps(60):
+        t = abs(mp.mpf(float(t)))
+        if df is None:
+            return float(mp.erfc(t / mp.sqrt(2)))
+        return float(mp.betainc(mp.mpf(df) / 2, 0.5, 0, df / (df + t**2), regularized=True))
 
 
 @pytest.mark.parametrize("df", DEGREES)
 def test_p_values_far_into_the_tail(df):
     t = np.concatenate([np.geomspace(1e-8, 35, 60), -np.linspace(0, 6, 60)])
-    np.testing.assert_allclose(two_sided_p(t, df), 2 * law(df).sf(np.abs(t)), rtol=1e-11)
+    np.testing.assert_allclose(two_sided_p(t, df), [both_tails(x, df) for x in t], rtol=1e-11)
     np.testing.assert_array_equal(two_sided_p(np.array([np.nan, np.inf]), df), [np.nan, 0])
 
 
 @pytest.mark.parametrize("df", DEGREES)
 @pytest.mark.parametrize("level", [0.01, 0.5, 0.95, 1 - 1e-12])
 def test_critical_values(df, level):
-    assert 2 * law(df).sf(critical_value(level, df)) == pytest.approx(1 - level, rel=1e-11, abs=0)
+    tails = both_tails(critical_value(level, df), df)
+    assert tails == pytest.approx(1 - level, rel=1e-11, abs=0)
 
 
 @pytest.mark.parametrize("df_residual", DEGREES[:-1])
