@@ -77,8 +77,8 @@ class Arrays(Source):
             return int(max(PART_CELLS // 2, 10 * width) / self.sparse_entries) + 1
         if width > _LONG_ROW:
             return max(2 * PART_CELLS // width, 16)
-        # Enough parts to keep every core busy to the end, whatever their number.
-        return int(max(min(PART_CELLS // (width + 1), n_rows // 24), 8_192))
+        # Enough parts to share among many cores, and few enough to hide what each one costs.
+        return int(max(min(2 * PART_CELLS // (width + 1), -(-n_rows // 16)), 8_192))
 
     def _block(self, index: int, run: slice, whole: bool) -> Block:
         matrix, numbers, labels = _view(self._matrix, run), {}, {}

@@ -114,7 +114,8 @@ class Predictor:
             return self._probabilities(x, scores)
         values = np.empty((3 if self.asked.interval else 1, scores.shape[1], rows.size))
         for k, output in enumerate(fitted.design.output_variables):
-            values[:, k] = scores[:, k] / output.scale + output.shift
+            np.divide(scores[:, k], output.scale, out=values[:, k])
+            values[:, k] += output.shift
             if self.asked.interval:
                 values[1:, k] += np.outer([-1, 1], self._reach * self._errors(rows, x, k))
             if not fitted.distribution.quadratic:
