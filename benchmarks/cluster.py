@@ -61,7 +61,7 @@ def scale(paths, taken):
     sizes = [("least squares", n) for n in (FILES // 4, FILES // 2, FILES)]
     for model, n_files in [*sizes, ("logistic", FILES // 4)]:
         fit = partial(whole_process, paths[:n_files], FORMULAS[model])
-        times, found = race({"dask": partial(fit, "local"), "threads": partial(fit, "")}, 2, 10)
+        times, found = race({"dask": partial(fit, "local"), "threads": partial(fit, "")}, 2, 60)
         if found["dask"][0] != found["threads"][0]:
             raise SystemExit("Dask's coefficients differ from those of threads")
         n_rows = ROWS // FILES * n_files

@@ -13,16 +13,11 @@ import distributed
 
 from leastwise.errors import LeastwiseError
 from leastwise.runners import tasks
+from leastwise.runners.bundling import TASKS_EACH, Bundling
 from leastwise.runners.runner import Loadable, Progress, R, T, merge_in_order
 
 # How long a cluster may have no worker, in seconds. One that scales on demand needs a moment.
 PATIENCE = 20.0
-# Tasks for each worker thread: enough to even out the load, and to hide the round trips.
-_TASKS_EACH = 4
-# The most blocks in a task. So many make Dask's few milliseconds a task negligible.
-_MOST_ITEMS = 16
-# Blocks that prove quick are bundled further, until a task takes about this long.
-_LEAST_SECONDS = 0.02
 
 Future = Any
 
@@ -54,10 +49,10 @@ class Dask:
     def __init__(self, client: Any, progress: Progress | None = None) -> None:
         self._client, self._progress = client, progress
         self._last = _Sent(())
-        self._seconds: dict[tuple[str, int], float] = {}
         self._staffed_at = time.monotonic()
         with self._cluster_errors():
-            self._first_threads = self._threads = self._count_threads()
+            self._threads = self._count_threads()
+        self._bundling = Bundling(self._threads)
 
     def close(self) -> None:
         self._last = _Sent(())
@@ -69,13 +64,13 @@ class Dask:
     def reduce(
         self, work: Callable[[T], R], merge: Callable[[R, R], R], items: Sequence[T], label: str
     ) -> R:
-        size = self._task_size(len(items), label)
+        size, started = self._bundling.size(label, len(items)), time.monotonic()
         branches = self._spread(tasks.packed((work, merge)), items, size, label)
         join, merging = self._submitter(tasks.join), tasks.packed(merge)
         with self._cluster_errors():
             root = merge_in_order(lambda left, right: join(merging, left, right), branches)
         done = self._result(root)
-        self._seconds[label, len(items)] = done.seconds
+        self._bundling.record(label, len(items), done.seconds, time.monotonic() - started)
         return cast(R, done.value)
 
     def hold(
@@ -84,13 +79,6 @@ class Dask:
         store = uuid.uuid4().hex
         kept = [tasks.Kept(store, index, part, convert) for index, part in enumerate(parts)]
         return _Sent(kept, parts)
-
-    def _task_size(self, n_items: int, label: str) -> int:
-        """A power of two: such runs are whole branches of the merge tree, so its shape stays."""
-        size = min(max(n_items // (_TASKS_EACH * self._first_threads), 1), _MOST_ITEMS)
-        if seconds := self._seconds.get((label, n_items)):
-            size = max(size, min(int(n_items * _LEAST_SECONDS / seconds), 2 * n_items))
-        return 1 << size.bit_length() - 1
 
     def _spread(
         self, steps: bytes, items: Sequence[Any], size: int, label: str
@@ -105,7 +93,7 @@ class Dask:
         running: deque[Future] = deque()
         try:
             for done in range(size, len(items) + size, size):
-                while waiting and len(running) < _TASKS_EACH * self._threads:
+                while waiting and len(running) < TASKS_EACH * self._threads:
                     start = waiting.popleft()
                     with self._cluster_errors():
                         running.append(run(steps, sent.parcel(start, size, send)))
