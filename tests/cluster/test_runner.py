@@ -85,12 +85,24 @@ def test_fits(client, csv, formula, options):
     assert there.to_dict() == here.to_dict()
 
 
-@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
-def test_arrays(client, layout):
+LAYOUTS = {
+    "by rows": np.ascontiguousarray,
+    "by columns": np.asfortranarray,
+    "sparse": sparse.csr_array,
+    "three of the columns": lambda X: X[:, :3],
+    "every other column": lambda X: X[:, ::2],
+    "rows reversed": lambda X: X[::-1],
+}
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_arrays(client, layout, family):
     rng = np.random.default_rng(1)
-    X, y = layout(rng.normal(size=(9_000, 30))), rng.normal(size=9_000)
-    here = lw.fit_arrays(X, y, block_rows=4_000)
-    assert lw.fit_arrays(X, y, block_rows=4_000, dask=client).to_dict() == here.to_dict()
+    X, y = LAYOUTS[layout](rng.normal(size=(24_000, 30))), rng.integers(0, 2, 24_000)
+    options = {"family": family, "block_rows": 5_000}
+    here = lw.fit_arrays(X, y, **options)
+    assert lw.fit_arrays(X, y, **options, dask=client).to_dict() == here.to_dict()
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from leastwise.design.wide import FEW_COLUMNS, is_sparse, sparse_extremes
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
 from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric.products import rounding_like_a_copy
 
 # Numbers that people type for "not measured".
 _NINES = (9.0, 99.0, 999.0, 9999.0, 99999.0, 999999.0, 9.9, 9.99, 99.9, 99.99, 999.9, 9999.9)
@@ -182,7 +183,9 @@ class Screen:
 def _panel(matrix: Any, run: slice, n_rows: int) -> Any:
     """A few sparse columns are made dense, a run at a time; many stay sparse."""
     panel = (matrix if n_rows == matrix.shape[0] else matrix[run]).astype(float, copy=False)
-    return panel.toarray() if is_sparse(panel) and panel.shape[1] <= FEW_COLUMNS else panel
+    if not is_sparse(panel):
+        return rounding_like_a_copy(panel)
+    return panel.toarray() if panel.shape[1] <= FEW_COLUMNS else panel
 
 
 def column_extremes(panels: Sequence[Matrix]) -> Matrix:

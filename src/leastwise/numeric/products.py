@@ -1,7 +1,9 @@
 """Products over rows that let other threads run.
 
 `@` keeps Python's lock while it computes a result of up to 500 cells, however many rows go into
-it. `np.dot` never does, but it copies an operand that is not contiguous.
+it. `np.dot` never does, but it copies an operand that is not contiguous, and always by rows.
+
+BLAS rounds by layout, and a Dask worker gets a compact copy of a view. Both must round alike.
 """
 
 from typing import Any
@@ -11,17 +13,31 @@ import numpy as np
 from leastwise.numeric import Matrix
 
 _LOCKED_CELLS = 500
+# BLAS has special kernels for very short rows or columns that lie end to end.
+_SHORT_LINE = 16
+
+
+def rounding_like_a_copy(view: Matrix) -> Matrix:
+    """The view itself, if products with it round as those with a compact copy do."""
+    stride, length = min(zip(view.strides, view.shape, strict=True))
+    plain = stride == view.itemsize and length > _SHORT_LINE
+    return view if plain else compact(view)
+
+
+def compact(matrix: Matrix) -> Matrix:
+    """Contiguous, and in the order that it has."""
+    return matrix if matrix.flags.forc else matrix.copy("K")
 
 
 def cross(left: Any, right: Matrix) -> Matrix:
     """leftᵀ right, for any `left` that offers it."""
     contiguous = isinstance(left, np.ndarray) and left.flags.forc
-    product: Matrix = np.dot(left.T, right) if contiguous else left.T @ right
+    product: Matrix = np.dot(left.T, compact(right)) if contiguous else left.T @ right
     return product
 
 
 def square(matrix: Matrix) -> Matrix:
     """matrixᵀ matrix."""
-    if not matrix.flags.forc and matrix.shape[1] ** 2 <= _LOCKED_CELLS:
-        matrix = matrix.copy("K")
+    if matrix.shape[1] ** 2 <= _LOCKED_CELLS:
+        matrix = compact(matrix)
     return cross(matrix, matrix)
