@@ -158,7 +158,9 @@ def test_scores_agree_with_scikit_learn(n_classes):
     area = metrics.roc_auc_score(truth, p[:, 1] if n_classes == 2 else p, multi_class="ovr")
     assert_allclose([score["log_loss"], score["roc_auc"]], [metrics.log_loss(truth, p), area])
     assert score["confusion"] == metrics.confusion_matrix(truth, p.argmax(axis=1)).tolist()
-    precision, recall, *_ = metrics.precision_recall_fscore_support(truth, p.argmax(axis=1))
+    precision, recall, *_ = metrics.precision_recall_fscore_support(
+        truth, p.argmax(axis=1), average=None
+    )
     assert_allclose(
         [[c["precision"], c["recall"]] for c in score["classes"]], np.transpose([precision, recall])
     )

@@ -121,9 +121,10 @@ class DateShape:
             year, month, day = (written[way.index(field)] for field in "ymd")
         if len(self._text("year")) == 2:
             year = year + np.where(year < 69, 2000, 1900)  # as strptime does
-        months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
+        months = 12 * (year - 1970) + month - 1
         first, following = (
-            m.astype("datetime64[D]").astype(np.int64) for m in (months, months + 1)
+            m.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+            for m in (months, months + 1)
         )
         valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first) & (year > 0)
         return np.where(valid, (first + day - 1.0) * DAY, np.nan)
