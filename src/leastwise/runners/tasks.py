@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 import cloudpickle  # type: ignore[import-untyped,unused-ignore]
 import numpy as np
 
+from leastwise.numeric.products import compact
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import Store
 from leastwise.runners.threads import single_threaded_blas
@@ -25,8 +26,8 @@ from leastwise.runners.threads import single_threaded_blas
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # NumPy would send a slice of a column-major array by rows, and BLAS rounds by layout.
-        if type(value) is np.ndarray and not value.flags.forc:
-            return value.copy("K").__reduce_ex__(5)
+        if type(value) is np.ndarray:
+            return compact(value).__reduce_ex__(5)
         return super().reducer_override(value)
 
 
