@@ -25,7 +25,7 @@ def inspect(data, **options):
 @pytest.mark.usefixtures("parser")
 @pytest.mark.parametrize("copies", [1, 600])
 def test_columns_are_described_and_problems_reported(write, copies, monkeypatch):
-    monkeypatch.setattr("leastwise.data.delimited.PART_BYTES", 20_000)
+    monkeypatch.setattr("leastwise.data.readers.delimited.PART_BYTES", 20_000)
     found = inspect(write("\n".join(["x;g;day;dose;when", *ROWS * copies])), na=[-99])
     x, g, day, dose, when = found.columns
     assert (found.rows, found.files[0].read_as["separator"]) == (5 * copies, "semicolon")

@@ -163,7 +163,7 @@ def test_bad_input(data, want, message):
 
 
 def test_parquet_is_cut_at_its_row_groups(tmp_path, monkeypatch):
-    monkeypatch.setattr("leastwise.data.parquet.PART_CELLS", 4 * 250)
+    monkeypatch.setattr("leastwise.data.readers.parquet.PART_CELLS", 4 * 250)
     table = pa.table({"x": np.arange(2030.0), "g": ["a"] * 2030})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=100)
     result = read(tmp_path / "t.parquet")

@@ -10,11 +10,11 @@ import numpy as np
 
 from leastwise.data.block import Block, Kind
 from leastwise.data.cells import DAY, Cells
-from leastwise.data.evidence import Evidence
-from leastwise.data.frames import UnusableColumnError
 from leastwise.data.joined import Tables, Tallies
-from leastwise.data.settle import Question, Verdict
+from leastwise.data.readers.frames import UnusableColumnError
 from leastwise.data.source import Request, Scan, Source
+from leastwise.data.types.evidence import Evidence
+from leastwise.data.types.settle import Question, Verdict
 from leastwise.errors import DataError
 from leastwise.notes import Note
 from leastwise.runners.runner import Loadable, Runner

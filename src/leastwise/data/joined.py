@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import reduce
 
 from leastwise.data.block import Block, Labels
-from leastwise.data.classify import Rules
-from leastwise.data.decode import Reading
-from leastwise.data.evidence import EMPTY, Evidence, gather
 from leastwise.data.options import ReadOptions
-from leastwise.data.remarks import column_notes
-from leastwise.data.settle import TEXT, Question, Verdict, common_ways
 from leastwise.data.source import Request, Scan, Source, Want, _folded
 from leastwise.data.table import Ask, Custom, Piece, Table
+from leastwise.data.types.classify import Rules
+from leastwise.data.types.decode import Reading
+from leastwise.data.types.evidence import EMPTY, Evidence, gather
+from leastwise.data.types.remarks import column_notes
+from leastwise.data.types.settle import TEXT, Question, Verdict, common_ways
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Runner

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from leastwise.data.files import CHUNK_BYTES, File, find_files, temporary, unpacked
-from leastwise.data.frames import library_of, open_frame
 from leastwise.data.joined import Tables
 from leastwise.data.options import ReadOptions
+from leastwise.data.readers.frames import library_of, open_frame
 from leastwise.data.source import Source
 from leastwise.data.table import Table
 from leastwise.errors import DataError
@@ -38,11 +38,11 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # no
 
 def _open_object(data: Any, options: ReadOptions) -> Table:
     if library_of(data) == "polars" and hasattr(data, "sink_parquet"):
-        from leastwise.data.parquet import Lazy
+        from leastwise.data.readers.parquet import Lazy
 
         return Lazy(data, options)
     if hasattr(data, "__dask_graph__") and hasattr(data, "npartitions") and hasattr(data, "dtypes"):
-        from leastwise.data.dask_frame import DaskFrame
+        from leastwise.data.readers.dask_frame import DaskFrame
 
         return DaskFrame(data, options)
     if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
@@ -64,15 +64,15 @@ def _open_file(file: File, options: ReadOptions) -> Table:
     start = file.read(0, 8)
     table: Table
     if _PARQUET.match(start):
-        from leastwise.data.parquet import Parquet
+        from leastwise.data.readers.parquet import Parquet
 
         table = Parquet(file, options)
     elif _WORKBOOK.match(start):
-        from leastwise.data.excel import Sheet
+        from leastwise.data.readers.excel import Sheet
 
         table = Sheet(file, options)
     else:
-        from leastwise.data.delimited import Delimited
+        from leastwise.data.readers.delimited import Delimited
 
         table = Delimited(file, options)
     if compression:

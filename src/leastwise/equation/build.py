@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from leastwise.data.missing import Markers
 from leastwise.data.options import ReadOptions
+from leastwise.data.types.missing import Markers
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from leastwise.data.form import Form, Group
+from leastwise.data.types.form import Form, Group
 from leastwise.numeric import Indices, Vector
 
 CURRENCY = r"(?:US|[RACS]|AU|CA|NZ|HK)?\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč"

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.data.cells import Cells
-from leastwise.data.numpy_cells import from_array
 from leastwise.data.options import ReadOptions
-from leastwise.data.pandas_cells import from_pandas, plain_array
+from leastwise.data.readers.numpy_cells import from_array
+from leastwise.data.readers.pandas_cells import from_pandas, plain_array
 from leastwise.data.table import (
     SAMPLE_ROWS,
     Ask,
@@ -67,7 +67,7 @@ class FramePiece:
         elif library_of(column) == "pandas":
             cells = from_pandas(column)
         else:
-            from leastwise.data.polars_cells import from_series
+            from leastwise.data.readers.polars_cells import from_series
 
             cells = from_series(column)
         if cells is None:

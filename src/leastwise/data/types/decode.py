@@ -7,12 +7,12 @@ import numpy as np
 
 from leastwise.data.block import ColumnType, Labels, Origin
 from leastwise.data.cells import DAY, Cells, recode
-from leastwise.data.classify import Rules, classify
-from leastwise.data.evidence import Sighting, is_long, value_forms
-from leastwise.data.form import Form
-from leastwise.data.settle import PLURAL, Way, family_of, remedy_for
 from leastwise.data.source import Misfit, Want
 from leastwise.data.table import Ask
+from leastwise.data.types.classify import Rules, classify
+from leastwise.data.types.evidence import Sighting, is_long, value_forms
+from leastwise.data.types.form import Form
+from leastwise.data.types.settle import PLURAL, Way, family_of, remedy_for
 from leastwise.errors import DataError
 from leastwise.numeric import Mask, Vector
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from leastwise.data.files import File, temporary
-from leastwise.data.frames import FramePiece, renamed
 from leastwise.data.options import ReadOptions
-from leastwise.data.row_groups import row_group_sizes
+from leastwise.data.readers.frames import FramePiece, renamed
+from leastwise.data.readers.row_groups import row_group_sizes
 from leastwise.data.table import (
     PART_CELLS,
     SAMPLE_ROWS,

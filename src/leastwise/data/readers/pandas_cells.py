@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.cells import LONG_INTEGER, Cells, plain_spelling, recode
-from leastwise.data.numpy_cells import from_array, from_distinct, spelled
+from leastwise.data.readers.numpy_cells import from_array, from_distinct, spelled
 
 
 def plain_array(column: Any) -> Any:

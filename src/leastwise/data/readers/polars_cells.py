@@ -5,7 +5,7 @@ import polars as pl
 
 from leastwise.data.block import Labels
 from leastwise.data.cells import LONG_INTEGER, Cells
-from leastwise.data.numpy_cells import from_array, from_objects
+from leastwise.data.readers.numpy_cells import from_array, from_objects
 
 
 def from_series(column: pl.Series) -> Cells | None:

@@ -4,17 +4,17 @@ import re
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from leastwise.data.classify import Rules
-from leastwise.data.encoding import STRAY_BYTES, as_utf8
 from leastwise.data.files import File
-from leastwise.data.footer import find_footer
-from leastwise.data.layout import Grid, Layout, NoHeaderError, is_blank
-from leastwise.data.missing import Markers
 from leastwise.data.options import BLANKS, ReadOptions
-from leastwise.data.records import ONE_COLUMN, records, sniff_separator
-from leastwise.data.structure import last_row_end
 from leastwise.data.table import Custom, Piece, Table, name_columns
-from leastwise.data.text_piece import Dialect, TextPiece
+from leastwise.data.text.encoding import STRAY_BYTES, as_utf8
+from leastwise.data.text.footer import find_footer
+from leastwise.data.text.layout import Grid, Layout, NoHeaderError, is_blank
+from leastwise.data.text.records import ONE_COLUMN, records, sniff_separator
+from leastwise.data.text.structure import last_row_end
+from leastwise.data.text.text_piece import Dialect, TextPiece
+from leastwise.data.types.classify import Rules
+from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
 from leastwise.limits import LINE_BYTES
 from leastwise.notes import Note, counted

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.cells import DAY
-from leastwise.data.form import SHORT_YEAR, Form, FormKind, Group
+from leastwise.data.types.form import SHORT_YEAR, Form, FormKind, Group
 from leastwise.numeric import Indices, Mask, Vector
 
 # The --date-format that stands for each order of fields.

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from leastwise.data.cells import from_texts
-from leastwise.data.encoding import STRAY_BYTES
 from leastwise.data.files import File
-from leastwise.data.layout import is_blank, is_comment
 from leastwise.data.options import BLANKS
-from leastwise.data.records import BadQuoteError, records
-from leastwise.data.structure import regular_rows
 from leastwise.data.table import Ask, Rows
+from leastwise.data.text.encoding import STRAY_BYTES
+from leastwise.data.text.layout import is_blank, is_comment
+from leastwise.data.text.records import BadQuoteError, records
+from leastwise.data.text.structure import regular_rows
 from leastwise.errors import DataError
 from leastwise.notes import counted
 
@@ -45,7 +45,7 @@ class TextPiece:
         data = self._bytes()
         worth = _WORTH_POLARS if "polars" in sys.modules else _WORTH_IMPORTING_POLARS
         if self.dialect.size > worth and not self.is_sample and (regular := self._regular(data)):
-            from leastwise.data.polars_text import read_regular
+            from leastwise.data.text.polars_text import read_regular
 
             dialect = self.dialect
             read = read_regular(regular, dialect.sep, dialect.width, dialect.positions, asks, keep)

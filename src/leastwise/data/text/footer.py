@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leastwise.data.classify import classify, forms_of
-from leastwise.data.evidence import quoted
-from leastwise.data.layout import Grid, Row, is_comment
+from leastwise.data.text.layout import Grid, Row, is_comment
+from leastwise.data.types.classify import classify, forms_of
+from leastwise.data.types.evidence import quoted
 from leastwise.notes import Note, listing
 
 _TOTAL = re.compile(

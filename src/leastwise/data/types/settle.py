@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import reduce
 
 from leastwise.data.block import ColumnType, Kind
-from leastwise.data.classify import Rules
-from leastwise.data.dates import FORMAT_OF_WAY, way_of_format
-from leastwise.data.evidence import Evidence, Sighting, quoted
-from leastwise.data.form import Form
-from leastwise.data.missing import Markers
-from leastwise.data.numerals import is_currency
 from leastwise.data.options import ReadOptions
 from leastwise.data.source import Want
 from leastwise.data.table import Custom
+from leastwise.data.types.classify import Rules
+from leastwise.data.types.dates import FORMAT_OF_WAY, way_of_format
+from leastwise.data.types.evidence import Evidence, Sighting, quoted
+from leastwise.data.types.form import Form
+from leastwise.data.types.missing import Markers
+from leastwise.data.types.numerals import is_currency
 from leastwise.errors import DataError
 
 PLURAL = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true or false"}

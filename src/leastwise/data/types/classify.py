@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.data.dates import date_shape, read_formatted, way_of_format
-from leastwise.data.form import Form, Group
-from leastwise.data.missing import Markers
-from leastwise.data.numerals import number_shape
+from leastwise.data.types.dates import date_shape, read_formatted, way_of_format
+from leastwise.data.types.form import Form, Group
+from leastwise.data.types.missing import Markers
+from leastwise.data.types.numerals import number_shape
 from leastwise.numeric import Indices
 
 _TO_SHAPE = str.maketrans("123456789", "0" * 9)

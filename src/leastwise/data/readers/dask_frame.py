@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from leastwise.data.files import File, temporary
-from leastwise.data.frames import renamed
 from leastwise.data.options import ReadOptions
-from leastwise.data.parquet import Parquet
+from leastwise.data.readers.frames import renamed
+from leastwise.data.readers.parquet import Parquet
 from leastwise.data.table import PART_CELLS, Piece, Table, name_columns
 from leastwise.errors import DataError, LeastwiseError
 from leastwise.runners.cluster import current_client

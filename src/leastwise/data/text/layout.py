@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from leastwise.data.classify import Rules, forms_of
-from leastwise.data.evidence import quoted
-from leastwise.data.form import Form, proven_marks
-from leastwise.data.numerals import UNIT
+from leastwise.data.types.classify import Rules, forms_of
+from leastwise.data.types.evidence import quoted
+from leastwise.data.types.form import Form, proven_marks
+from leastwise.data.types.numerals import UNIT
 from leastwise.errors import DataError
 from leastwise.notes import Note, counted
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from leastwise.data.block import Origin
 from leastwise.data.cells import DAY, LONG_INTEGER, Cells, plain_spelling
-from leastwise.data.classify import Rules, classify
-from leastwise.data.form import Form
-from leastwise.data.missing import Markers
+from leastwise.data.types.classify import Rules, classify
+from leastwise.data.types.form import Form
+from leastwise.data.types.missing import Markers
 from leastwise.numeric import Mask
 
 EMPTY = Form("missing")

@@ -13,15 +13,15 @@ import numpy as np
 import polars as pl
 
 from leastwise.data.cells import Cells, plain_spelling
-from leastwise.data.classify import Rules, forms_of
 from leastwise.data.files import CHUNK_BYTES, File
-from leastwise.data.footer import find_footer
-from leastwise.data.form import proven_marks
-from leastwise.data.layout import Grid, Layout
-from leastwise.data.missing import Markers
 from leastwise.data.options import ReadOptions
-from leastwise.data.polars_cells import labels_of
+from leastwise.data.readers.polars_cells import labels_of
 from leastwise.data.table import SAMPLE_ROWS, Ask, Custom, Piece, Rows, Table, name_columns, spans
+from leastwise.data.text.footer import find_footer
+from leastwise.data.text.layout import Grid, Layout
+from leastwise.data.types.classify import Rules, forms_of
+from leastwise.data.types.form import proven_marks
+from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
 from leastwise.limits import SHEET_CELLS, WORKBOOK_BYTES
 from leastwise.notes import Note, counted, listing

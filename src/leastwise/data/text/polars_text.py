@@ -7,7 +7,7 @@ import polars as pl
 
 from leastwise.data.block import Labels
 from leastwise.data.cells import Cells
-from leastwise.data.polars_cells import labels_of
+from leastwise.data.readers.polars_cells import labels_of
 from leastwise.data.table import Ask
 
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from leastwise.data.evidence import Evidence, quoted
-from leastwise.data.form import SHORT_YEAR
-from leastwise.data.settle import Verdict
+from leastwise.data.types.evidence import Evidence, quoted
+from leastwise.data.types.form import SHORT_YEAR
+from leastwise.data.types.settle import Verdict
 from leastwise.notes import Note
 
 _ORDERS = {
