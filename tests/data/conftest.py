@@ -16,5 +16,5 @@ def write(tmp_path):
 def parser(request, monkeypatch):
     """Each of the two parsers of text, whatever the size of the file."""
     size = 0 if request.param == "polars" else 2**60
-    monkeypatch.setattr("leastwise.data.text.text_piece._WORTH_POLARS", size)
-    monkeypatch.setattr("leastwise.data.text.text_piece._WORTH_IMPORTING_POLARS", size)
+    monkeypatch.setattr("leastwise.data.text.part._WORTH_POLARS", size)
+    monkeypatch.setattr("leastwise.data.text.part._WORTH_IMPORTING_POLARS", size)

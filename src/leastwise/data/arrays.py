@@ -80,15 +80,15 @@ class Arrays(Source):
         # Enough parts to share among many cores, and few enough to hide what each one costs.
         return int(max(min(2 * PART_CELLS // (width + 1), -(-n_rows // 16)), 8_192))
 
-    def _block(self, index: int, run: slice, whole: bool) -> Block:
-        matrix, numbers, labels = _view(self._matrix, run), {}, {}
+    def _block(self, index: int, rows: slice, whole: bool) -> Block:
+        matrix, numbers, labels = _view(self._matrix, rows), {}, {}
         for name, column in self._beside.items():
             if isinstance(column.values, Labels):
-                labels[name] = Labels(column.values.codes[run], column.values.levels)
+                labels[name] = Labels(column.values.codes[rows], column.values.levels)
             else:
-                numbers[name] = column.values[run]
+                numbers[name] = column.values[rows]
         columns = _Columns(matrix, self._slots, numbers)
-        origin = _RowNumbers(run.start)
+        origin = _RowNumbers(rows.start)
         return Block(
             index, matrix.shape[0], origin, columns, labels, None, matrix if whole else None
         )
@@ -122,10 +122,10 @@ class _RowNumbers:
         return f"the arrays, row index {self.start + row:,}"
 
 
-def _view(matrix: Any, run: slice) -> Any:
+def _view(matrix: Any, rows: slice) -> Any:
     if isinstance(matrix, np.ndarray):
-        return matrix[run]
-    starts = matrix.indptr[run.start : run.stop + 1]
+        return matrix[rows]
+    starts = matrix.indptr[rows.start : rows.stop + 1]
     # SciPy copies a slice that it can tell is a small part of a larger array.
     values, columns = (
         np.asarray(memoryview(whole[starts[0] : starts[-1]]))

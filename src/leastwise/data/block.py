@@ -1,4 +1,4 @@
-"""A run of rows, decoded into NumPy arrays. Nothing after this layer knows about files."""
+"""Rows, decoded into NumPy arrays. Nothing after this layer knows about files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

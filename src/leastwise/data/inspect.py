@@ -10,11 +10,11 @@ import numpy as np
 
 from leastwise.data.block import Block, Kind
 from leastwise.data.cells import DAY, Cells
-from leastwise.data.joined import Tables, Tallies
+from leastwise.data.joined import JoinedTables, Tallies
 from leastwise.data.readers.frames import UnusableColumnError
 from leastwise.data.source import Request, Scan, Source
-from leastwise.data.types.evidence import Evidence
 from leastwise.data.types.settle import Question, Verdict
+from leastwise.data.types.tally import FormTally
 from leastwise.errors import DataError
 from leastwise.notes import Note
 from leastwise.runners.runner import Loadable, Runner
@@ -54,7 +54,7 @@ def inspect_table(source: Source, runner: Runner) -> Inspection:
     problems: dict[str, str] = {}
     tallies: Tallies = {}
     files: tuple[FileFacts, ...] = ()
-    if isinstance(source, Tables):
+    if isinstance(source, JoinedTables):
         files = tuple(FileFacts(table.name, dict(table.facts)) for table in source.tables)
         scan, tallies = _scan_what_can_be(source, runner, problems)
     else:
@@ -77,7 +77,7 @@ def inspect_table(source: Source, runner: Runner) -> Inspection:
 
 
 def _scan_what_can_be(
-    source: Tables, runner: Runner, problems: dict[str, str]
+    source: JoinedTables, runner: Runner, problems: dict[str, str]
 ) -> tuple[Scan, Tallies]:
     questions: dict[str, Question] = {}
     for name in source.columns:
@@ -153,9 +153,9 @@ def _if_few(counts: Counter[str]) -> Counter[str] | None:
     return counts if len(counts) <= MOST_LEVELS else None
 
 
-def _missing(tallies: list[Evidence], kind: Kind | None) -> dict[str, int]:
+def _missing(tallies: list[FormTally], kind: Kind | None) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for form, sighting in reduce(Evidence.merge, tallies).sightings.items():
+    for form, sighting in reduce(FormTally.merge, tallies).sightings.items():
         if form.kind == "missing" or (form.kind == "placeholder" and kind != "text"):
             counts[form.sign] += sighting.count
     return dict(sorted(counts.items(), key=_commonest_first))

@@ -7,32 +7,32 @@ from functools import reduce
 
 from leastwise.data.block import Block, Labels
 from leastwise.data.options import ReadOptions
+from leastwise.data.raw import Ask, Custom, RawPart, RawTable
 from leastwise.data.source import Request, Scan, Source, Want, _folded
-from leastwise.data.table import Ask, Custom, Piece, Table
 from leastwise.data.types.classify import Rules
 from leastwise.data.types.decode import Reading
-from leastwise.data.types.evidence import EMPTY, Evidence, gather
 from leastwise.data.types.remarks import column_notes
 from leastwise.data.types.settle import TEXT, Question, Verdict, common_ways
+from leastwise.data.types.tally import EMPTY, FormTally, gather
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Runner
 
 # For each column, one tally per table.
-Tallies = dict[str, list[Evidence]]
+Tallies = dict[str, list[FormTally]]
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class TypedPart:
     index: int
-    piece: Piece
+    part: RawPart
     # Both by the table's own names for the columns.
     readings: Mapping[str, Reading]
     keep: Mapping[str, str]
 
     def load(self) -> Block:
         asks = {name: reading.ask for name, reading in self.readings.items()}
-        rows = self.piece.read(asks, tuple(self.keep))
+        rows = self.part.read(asks, tuple(self.keep))
         numbers, labels = {}, {}
         for name, reading in self.readings.items():
             column = reading.decode(rows.cells[name], rows.origin)
@@ -46,21 +46,21 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class _Look:
-    """The task of tallying a piece."""
+    """The task of tallying a part."""
 
-    piece: Piece
+    part: RawPart
     asks: Mapping[str, Ask]
     rules: Mapping[str, Rules]
 
-    def run(self) -> list[Evidence]:
-        rows = self.piece.read(self.asks, ())
+    def run(self) -> list[FormTally]:
+        rows = self.part.read(self.asks, ())
         return [gather(rows.cells[name], self.rules[name], rows.origin) for name in self.asks]
 
 
-class Tables(Source):
+class JoinedTables(Source):
     """Tables with the same columns, one after another."""
 
-    def __init__(self, name: str, tables: Sequence[Table], options: ReadOptions) -> None:
+    def __init__(self, name: str, tables: Sequence[RawTable], options: ReadOptions) -> None:
         self.name, self.tables, self.options = name, tables, options
         self._own_names = [_own_names(table) for table in tables]
         columns = dict.fromkeys(tables[0].columns)
@@ -86,7 +86,7 @@ class Tables(Source):
         for name, question in questions.items():
             if self.is_text_anyway(question):
                 verdicts[name] = question.as_text
-                tallies[name] = [Evidence()] * len(self.tables)
+                tallies[name] = [FormTally()] * len(self.tables)
             elif complete:
                 verdicts[name] = question.settle(tallies[name])
             elif not survey and (guess := _guess(question, tallies[name])):
@@ -123,11 +123,11 @@ class Tables(Source):
         complete = True
         for index, table in enumerate(self.tables):
             rules = {self._own(index, name): q.rules for name, q in questions.items()}
-            piece, is_all = table.sample(self._needed(index, [*questions, *keep]))
+            part, is_all = table.sample(self._needed(index, [*questions, *keep]))
             complete &= is_all
-            found = _Look(piece, dict.fromkeys(rules, Ask()), rules).run()
-            for name, evidence in zip(questions, found, strict=True):
-                tallies[name].append(evidence)
+            found = _Look(part, dict.fromkeys(rules, Ask()), rules).run()
+            for name, tally in zip(questions, found, strict=True):
+                tallies[name].append(tally)
         return tallies, complete
 
     def survey(
@@ -151,13 +151,13 @@ class Tables(Source):
                 first = sample[name][index]
                 clean = not exact and _is_clean(first)
                 asks[own] = Ask(_safe_mark(question, first, table.custom), clean)
-            pieces = table.pieces(self._needed(index, list(questions)), block_rows)
-            looks += [_Look(piece, asks, rules) for piece in pieces]
-            owners += [index] * len(pieces)
-        tallies = {name: [Evidence()] * len(self.tables) for name in questions}
+            parts = table.parts(self._needed(index, list(questions)), block_rows)
+            looks += [_Look(part, asks, rules) for part in parts]
+            owners += [index] * len(parts)
+        tallies = {name: [FormTally()] * len(self.tables) for name in questions}
         for index, found in zip(owners, runner.map(_Look.run, looks, "types"), strict=True):
-            for name, evidence in zip(questions, found, strict=True):
-                tallies[name][index] = tallies[name][index].merge(evidence)
+            for name, tally in zip(questions, found, strict=True):
+                tallies[name][index] = tallies[name][index].merge(tally)
         # Parsed ahead, "1,0" no longer shows its mark.
         return {
             name: [first.ways_only().merge(e) for e, first in zip(found, sample[name], strict=True)]
@@ -168,7 +168,7 @@ class Tables(Source):
         self, request: Request, verdicts: Mapping[str, Verdict], tallies: Tallies, guessed: set[str]
     ) -> Scan:
         """The parts that read the wanted columns by these verdicts."""
-        parts: list[Part] = []
+        parts: list[TypedPart] = []
         for index, table in enumerate(self.tables):
             readings = {}
             for name, want in request.wanted.items():
@@ -184,12 +184,12 @@ class Tables(Source):
                     forms if name in guessed else None,
                 )
             keep = {self._own(index, name): name for name in request.keep}
-            for piece in table.pieces(list(readings | keep), request.block_rows):
-                parts.append(Part(len(parts), piece, readings, keep))
+            for part in table.parts(list(readings | keep), request.block_rows):
+                parts.append(TypedPart(len(parts), part, readings, keep))
 
         notes = self._file_notes(set(request.wanted))
         for name in request.wanted:
-            whole = reduce(Evidence.merge, tallies[name])
+            whole = reduce(FormTally.merge, tallies[name])
             from_text = whole.written and all(table.typed for table in self.tables)
             notes += column_notes(name, verdicts[name], whole, from_text)
         types = {name: verdicts[name].type for name in request.wanted}
@@ -225,18 +225,18 @@ class Tables(Source):
         )
 
 
-def _own_names(table: Table) -> dict[str, list[str]]:
+def _own_names(table: RawTable) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for column in table.columns:
         names.setdefault(_folded(column), []).append(column)
     return names
 
 
-def _guess(question: Question, sample: Sequence[Evidence]) -> Verdict | None:
+def _guess(question: Question, sample: Sequence[FormTally]) -> Verdict | None:
     """A verdict on the first rows, if the rest cannot overturn it unnoticed."""
     with suppress(DataError):
         verdict = question.settle(sample)
-        families = {form.family for evidence in sample for form in evidence.present}
+        families = {form.family for tally in sample for form in tally.present}
         if verdict.type != TEXT or families <= {"word", "boolean"}:
             return verdict
         if question.want == "category" and "word" in families:
@@ -244,11 +244,11 @@ def _guess(question: Question, sample: Sequence[Evidence]) -> Verdict | None:
     return None
 
 
-def _is_clean(evidence: Evidence) -> bool:
-    return all(f == EMPTY or (f.kind == "number" and not f.unit) for f in evidence.sightings)
+def _is_clean(tally: FormTally) -> bool:
+    return all(f == EMPTY or (f.kind == "number" and not f.unit) for f in tally.sightings)
 
 
-def _safe_mark(question: Question, sample: Evidence, custom: Custom) -> str | None:
+def _safe_mark(question: Question, sample: FormTally, custom: Custom) -> str | None:
     """The mark with which a reader may parse numbers ahead, and hide no doubt by it."""
     forms = sample.present
     if question.rules.date_format and not any(form.kind == "number" for form in forms):

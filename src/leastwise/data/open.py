@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from leastwise.data.files import CHUNK_BYTES, File, find_files, temporary, unpacked
-from leastwise.data.joined import Tables
+from leastwise.data.joined import JoinedTables
 from leastwise.data.options import ReadOptions
+from leastwise.data.raw import RawTable
 from leastwise.data.readers.frames import library_of, open_frame
 from leastwise.data.source import Source
-from leastwise.data.table import Table
 from leastwise.errors import DataError
 
 _WORKBOOK = re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0")
@@ -33,10 +33,10 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # no
     name = tables[0].name
     if len(tables) > 1:
         name = os.fspath(paths[0]) if len(paths) == 1 else f"{name} (with {len(tables) - 1} more)"
-    return Tables(name, tables, options)
+    return JoinedTables(name, tables, options)
 
 
-def _open_object(data: Any, options: ReadOptions) -> Table:
+def _open_object(data: Any, options: ReadOptions) -> RawTable:
     if library_of(data) == "polars" and hasattr(data, "sink_parquet"):
         from leastwise.data.readers.parquet import Lazy
 
@@ -58,11 +58,11 @@ def _stream_bytes(stream: Any) -> Iterator[bytes]:
         yield chunk.encode() if isinstance(chunk, str) else chunk
 
 
-def _open_file(file: File, options: ReadOptions) -> Table:
+def _open_file(file: File, options: ReadOptions) -> RawTable:
     """By its first bytes, as a name may mislead and a pipe has none."""
     file, compression = unpacked(file)
     start = file.read(0, 8)
-    table: Table
+    table: RawTable
     if _PARQUET.match(start):
         from leastwise.data.readers.parquet import Parquet
 

@@ -45,7 +45,7 @@ class Scan:
     costly: bool = False
 
 
-class Misfit(Exception):
+class SchemaMismatch(Exception):
     """Raised by a part whose cells contradict a type that was guessed from the first rows."""
 
 
@@ -57,13 +57,13 @@ class Source(ABC):
 
     @abstractmethod
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
-        """Settle the types and cut the table. With `survey`, no part will raise Misfit."""
+        """Settle the types and cut the table. With `survey`, no part will raise SchemaMismatch."""
 
     def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
         """Do `work` on guessed types, and again on surveyed ones if the guess was wrong."""
         try:
             return work(self.scan(request, runner))
-        except Misfit:
+        except SchemaMismatch:
             pass
         return work(self.scan(request, runner, survey=True))
 

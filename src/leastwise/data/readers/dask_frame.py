@@ -5,14 +5,14 @@ from typing import Any
 
 from leastwise.data.files import File, temporary
 from leastwise.data.options import ReadOptions
+from leastwise.data.raw import PART_CELLS, RawPart, RawTable, name_columns
 from leastwise.data.readers.frames import renamed
 from leastwise.data.readers.parquet import Parquet
-from leastwise.data.table import PART_CELLS, Piece, Table, name_columns
 from leastwise.errors import DataError, LeastwiseError
 from leastwise.runners.cluster import current_client
 
 
-class DaskFrame(Table):
+class DaskFrame(RawTable):
     """Its graph may shuffle, or be random, so it runs once and the workers write the result."""
 
     name = "the table"
@@ -29,13 +29,13 @@ class DaskFrame(Table):
     def is_categorical(self, column: str) -> bool:
         return type(self._frame.dtypes.iloc[self._positions[column]]).__name__ == "CategoricalDtype"
 
-    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         first, *others = self._partitions(columns)
-        piece, is_all = first.sample(columns)
-        return piece, is_all and not others
+        part, is_all = first.sample(columns)
+        return part, is_all and not others
 
-    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
-        return [p for file in self._partitions(columns) for p in file.pieces(columns, block_rows)]
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
+        return [p for file in self._partitions(columns) for p in file.parts(columns, block_rows)]
 
     def _partitions(self, columns: Sequence[str]) -> list[Parquet]:
         """Those with rows, or else one without."""

@@ -6,13 +6,13 @@ from itertools import accumulate, pairwise
 
 from leastwise.data.files import File
 from leastwise.data.options import BLANKS, ReadOptions
-from leastwise.data.table import Custom, Piece, Table, name_columns
+from leastwise.data.raw import Custom, RawPart, RawTable, name_columns
 from leastwise.data.text.encoding import STRAY_BYTES, as_utf8
 from leastwise.data.text.footer import find_footer
-from leastwise.data.text.layout import Grid, Layout, NoHeaderError, is_blank
+from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout, is_blank
+from leastwise.data.text.part import Dialect, TextPart
 from leastwise.data.text.records import ONE_COLUMN, records, sniff_separator
 from leastwise.data.text.structure import last_row_end
-from leastwise.data.text.text_piece import Dialect, TextPiece
 from leastwise.data.types.classify import Rules
 from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
@@ -32,7 +32,7 @@ _SEPARATOR_NAMES = {
 }
 
 
-class Delimited(Table):
+class Delimited(RawTable):
     costly = True
     typed = False
 
@@ -48,17 +48,17 @@ class Delimited(Table):
         head = b"".join(lines).decode("utf-8", STRAY_BYTES)
         if re.match(r'(?i)\s*(<(!doctype|html|\?xml|table)|\[\s*\{|\{\s*")', head):
             raise DataError(f"{self.name} is JSON or markup, not a table.\nSave it as CSV.")
-        sep, grid, layout, starts = self._lay_out(head, sep, skipped)
+        sep, preview, layout, starts = self._lay_out(head, sep, skipped)
 
         offsets = list(accumulate(map(len, lines), initial=offset))
         starts.append(len(lines))
         self._start = offsets[starts[layout.first_row]]
-        self._end, footer_notes = self._find_end(grid, sep, size)
+        self._end, footer_notes = self._find_end(preview, sep, size)
         self._head_end = min(offsets[-1], self._end)
-        self._row_bytes = (offsets[-1] - self._start) / max(1, len(grid.rows) - layout.first_row)
+        self._row_bytes = (offsets[-1] - self._start) / max(1, len(preview.rows) - layout.first_row)
         first_line = b"".join(lines[starts[layout.first_row] :][:1])
-        header, width, notes = self._align(layout, grid, sep, first_line)
-        body = [row for row in grid.rows[layout.first_row :] if len(row) == width]
+        header, width, notes = self._align(layout, preview, sep, first_line)
+        body = [row for row in preview.rows[layout.first_row :] if len(row) == width]
         positions, name_notes = name_columns(
             (i, name) for i, name in enumerate(header) if name or any(row[i] for row in body)
         )
@@ -76,7 +76,7 @@ class Delimited(Table):
         )
         self.columns = tuple(positions)
         self.notes = (*layout.notes, *notes, *name_notes, *footer_notes)
-        self.custom = Custom(grid.decimal_marks, sep == ";")
+        self.custom = Custom(preview.decimal_marks, sep == ";")
         at = layout.header_row
         self.facts = {
             "format": "delimited text",
@@ -89,13 +89,13 @@ class Delimited(Table):
         elif layout.notes:
             self.advice = f"The header was taken from {self.facts['header']}; see --skip."
 
-    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         end = self._end
         if self._head_end < self._end:
             end = self._cut(self._start, max(self._head_end - self._start, 1))
-        return TextPiece(self._dialect, self._start, end, is_sample=True), end == self._end
+        return TextPart(self._dialect, self._start, end, is_sample=True), end == self._end
 
-    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
         if block_rows is None:
             n_parts = -(-(self._end - self._start) // PART_BYTES)
             size = (self._end - self._start) // max(n_parts, 1) + 1
@@ -104,7 +104,7 @@ class Delimited(Table):
         cuts = [self._start]
         while len(cuts) == 1 or cuts[-1] < self._end:
             cuts.append(self._cut(cuts[-1], size))
-        return [TextPiece(self._dialect, *span) for span in pairwise(cuts)]
+        return [TextPart(self._dialect, *span) for span in pairwise(cuts)]
 
     def _cut(self, start: int, size: int) -> int:
         """The end of a row, about `size` bytes after the start of one."""
@@ -118,7 +118,7 @@ class Delimited(Table):
             if length := last_row_end(self._file.read(start, end - start), self._dialect.sep):
                 return start + length
             if reach > LINE_BYTES.most:  # asked first, as finding the line takes a pass
-                LINE_BYTES.check(reach, TextPiece(self._dialect, start, end).place(0))
+                LINE_BYTES.check(reach, TextPart(self._dialect, start, end).place(0))
             reach *= 2
         return self._end
 
@@ -142,19 +142,19 @@ class Delimited(Table):
 
     def _lay_out(
         self, head: str, given: str | None, skipped: int
-    ) -> tuple[str, Grid, Layout, list[int]]:
+    ) -> tuple[str, Preview, TableLayout, list[int]]:
         options = self._options
         rules = Rules(Markers.of(options), options.date_format)
 
-        def split(sep: str) -> tuple[str, Grid, Layout, list[int]]:
+        def split(sep: str) -> tuple[str, Preview, TableLayout, list[int]]:
             found = list(records(head, sep, strict=False))
             starts = [line for line, _ in found]
             numbers = [skipped + line + 1 for line in starts]
-            grid = Grid([cells for _, cells in found], numbers, "line", rules)
+            preview = Preview([cells for _, cells in found], numbers, "line", rules)
             return (
                 sep,
-                grid,
-                grid.layout(self.name, options.names, options.skip is not None),
+                preview,
+                preview.layout(self.name, options.names, options.skip is not None),
                 starts,
             )
 
@@ -171,17 +171,17 @@ class Delimited(Table):
             if sep == "," and not single[1].numeric:
                 raise
             return single
-        _, grid, layout, _ = result
-        if sep == BLANKS and (not grid.numeric or len(layout.header) == 1):
+        _, preview, layout, _ = result
+        if sep == BLANKS and (not preview.numeric or len(layout.header) == 1):
             return split(ONE_COLUMN)
         return result
 
     def _align(
-        self, layout: Layout, grid: Grid, sep: str, first_line: bytes
+        self, layout: TableLayout, preview: Preview, sep: str, first_line: bytes
     ) -> tuple[list[str], int, list[Note]]:
         """A name, perhaps empty, for each cell of a row; and the number of those."""
         header, width = list(layout.header), layout.width
-        body = [row for row in grid.rows[layout.first_row :] if len(row) == width]
+        body = [row for row in preview.rows[layout.first_row :] if len(row) == width]
         if not body or len(header) == width:
             return header, len(header), []
         if len(header) > width and is_blank(header[width:]):
@@ -200,10 +200,10 @@ class Delimited(Table):
             return ["", *header], width, [Note("read-as", message)]
         return header, len(header), []
 
-    def _find_end(self, grid: Grid, sep: str, size: int) -> tuple[int, list[Note]]:
+    def _find_end(self, preview: Preview, sep: str, size: int) -> tuple[int, list[Note]]:
         start = max(self._start, size - 2**16)
         tail = self._file.read(start, size - start)
-        if grid.width == 1:
+        if preview.width == 1:
             return start + len(tail.rstrip(b" \t\r\n\x1a")), []
         tail = tail.rstrip(b"\x1a")  # DOS ended files with Ctrl-Z
         every = tail.splitlines(keepends=True)
@@ -216,6 +216,6 @@ class Delimited(Table):
             for line in lines[-_HEAD_LINES:]
         ]
         count, notes = find_footer(
-            grid, rows, whole=start == self._start and len(rows) == len(every)
+            preview, rows, whole=start == self._start and len(rows) == len(every)
         )
         return start + len(tail) - sum(map(len, lines[len(lines) - count :])), notes

@@ -15,10 +15,19 @@ import polars as pl
 from leastwise.data.cells import Cells, plain_spelling
 from leastwise.data.files import CHUNK_BYTES, File
 from leastwise.data.options import ReadOptions
+from leastwise.data.raw import (
+    SAMPLE_ROWS,
+    Ask,
+    Custom,
+    RawBlock,
+    RawPart,
+    RawTable,
+    name_columns,
+    spans,
+)
 from leastwise.data.readers.polars_cells import labels_of
-from leastwise.data.table import SAMPLE_ROWS, Ask, Custom, Piece, Rows, Table, name_columns, spans
 from leastwise.data.text.footer import find_footer
-from leastwise.data.text.layout import Grid, Layout
+from leastwise.data.text.layout import Preview, TableLayout
 from leastwise.data.types.classify import Rules, forms_of
 from leastwise.data.types.form import proven_marks
 from leastwise.data.types.missing import Markers
@@ -40,16 +49,16 @@ class SheetOrigin:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class SheetPiece:
+class SheetPart:
     # Each cell twice, as its text alone would round a number to nine decimals.
     texts: Mapping[str, pl.Series]
     numbers: Mapping[str, pl.Series]
     origin: SheetOrigin
 
-    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows:
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         cells = {name: self._cells(name) for name in asks}
         kept = pl.DataFrame({name: self._written(name) for name in keep}) if keep else None
-        return Rows(len(self.origin.numbers), cells, self.origin, kept)
+        return RawBlock(len(self.origin.numbers), cells, self.origin, kept)
 
     def _cells(self, name: str) -> Cells:
         text, number = self.texts[name], self.numbers[name]
@@ -61,7 +70,7 @@ class SheetPiece:
         return pl.Series(written, dtype=pl.String)
 
 
-class Sheet(Table):
+class Sheet(RawTable):
     def __init__(self, file: File, options: ReadOptions) -> None:
         _check_size(file)
         with _workbook_errors(file.name):
@@ -81,11 +90,11 @@ class Sheet(Table):
 
         head = texts[start : min(end, start + _EDGE_ROWS)].fill_null("").rows()
         rules = Rules(Markers.of(options), options.date_format)
-        grid = Grid(head, range(start + 1, end + 1), "row", rules)
-        layout = grid.layout(self.name, options.names, options.skip is not None)
+        preview = Preview(head, range(start + 1, end + 1), "row", rules)
+        layout = preview.layout(self.name, options.names, options.skip is not None)
         first = start + layout.first_row
         tail = texts[max(first, end - _EDGE_ROWS) : end].fill_null("").rows()
-        n_footer, footer = find_footer(grid, tail, whole=end - first <= _EDGE_ROWS)
+        n_footer, footer = find_footer(preview, tail, whole=end - first <= _EDGE_ROWS)
         body = filled[first - skip : end - n_footer - skip, used]
         self._positions, name_notes = self._name(layout, list(np.any(body, axis=0)))
         is_row = body.any(axis=1) | (len(self._positions) == 1)
@@ -103,7 +112,9 @@ class Sheet(Table):
             message = f'Read the sheet "{sheet}", not {listing(others)}. --sheet changes that.'
             self.notes = (Note("read-as", message), *self.notes)
 
-    def _name(self, layout: Layout, has_values: list[bool]) -> tuple[dict[str, int], list[Note]]:
+    def _name(
+        self, layout: TableLayout, has_values: list[bool]
+    ) -> tuple[dict[str, int], list[Note]]:
         if layout.header_row is not None:
             named = enumerate(layout.header)
             return name_columns((i, name) for i, name in named if name or has_values[i])
@@ -123,19 +134,19 @@ class Sheet(Table):
         cells = [cell for text, number in pairs for cell in text.filter(number.is_null()) if cell]
         return proven_marks(forms_of(cells, rules))
 
-    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
-        return self._piece(columns, slice(0, SAMPLE_ROWS)), len(self._rows) <= SAMPLE_ROWS
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
+        return self._part(columns, slice(0, SAMPLE_ROWS)), len(self._rows) <= SAMPLE_ROWS
 
-    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
         cuts = spans(len(self._rows), len(columns), block_rows)
-        return [self._piece(columns, rows) for rows in cuts]
+        return [self._part(columns, rows) for rows in cuts]
 
-    def _piece(self, columns: Sequence[str], rows: slice) -> SheetPiece:
+    def _part(self, columns: Sequence[str], rows: slice) -> SheetPart:
         texts, numbers = (
             {name: frame.to_series(self._positions[name])[rows] for name in columns}
             for frame in (self._texts, self._numbers)
         )
-        return SheetPiece(texts, numbers, SheetOrigin(self.name, self._rows[rows] + 1))
+        return SheetPart(texts, numbers, SheetOrigin(self.name, self._rows[rows] + 1))
 
 
 def _load(book: fastexcel.ExcelReader, sheet: str, dtype: Any) -> pl.DataFrame:

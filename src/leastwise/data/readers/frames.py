@@ -9,18 +9,18 @@ import numpy as np
 
 from leastwise.data.cells import Cells
 from leastwise.data.options import ReadOptions
-from leastwise.data.readers.numpy_cells import from_array
-from leastwise.data.readers.pandas_cells import from_pandas, plain_array
-from leastwise.data.table import (
+from leastwise.data.raw import (
     SAMPLE_ROWS,
     Ask,
-    Piece,
+    RawBlock,
+    RawPart,
+    RawTable,
     RowOrigin,
-    Rows,
-    Table,
     name_columns,
     spans,
 )
+from leastwise.data.readers.numpy_cells import from_array
+from leastwise.data.readers.pandas_cells import from_pandas, plain_array
 from leastwise.errors import DataError
 from leastwise.notes import counted
 
@@ -46,19 +46,19 @@ def library_of(thing: object) -> str:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class FramePiece:
+class FramePart:
     columns: Mapping[str, Column]
     n_rows: int
     origin: RowOrigin
 
-    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows:
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         cells = {name: self._cells(name) for name in asks}
         kept = None
         if keep:
             import polars as pl
 
             kept = pl.DataFrame({name: _as_polars(self.columns[name]) for name in keep})
-        return Rows(self.n_rows, cells, self.origin, kept)
+        return RawBlock(self.n_rows, cells, self.origin, kept)
 
     def _cells(self, name: str) -> Cells:
         column = self.columns[name]
@@ -79,7 +79,7 @@ class FramePiece:
         return cells
 
 
-class Frame(Table):
+class Frame(RawTable):
     """Columns of equal length, each fetched only if it is used."""
 
     name = "the table"
@@ -97,23 +97,21 @@ class Frame(Table):
         self.facts = {"format": what}
         self._fetch, self._n_rows = cache(fetch), n_rows
 
-    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         rows = slice(0, min(SAMPLE_ROWS, self._n_rows))
-        return self._piece(columns, rows), self._n_rows <= SAMPLE_ROWS
+        return self._part(columns, rows), self._n_rows <= SAMPLE_ROWS
 
-    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
-        return [
-            self._piece(columns, rows) for rows in spans(self._n_rows, len(columns), block_rows)
-        ]
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
+        return [self._part(columns, rows) for rows in spans(self._n_rows, len(columns), block_rows)]
 
     def is_categorical(self, column: str) -> bool:
         dtype = self._fetch(self._positions[column]).dtype
         return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
 
-    def _piece(self, names: Sequence[str], rows: slice) -> FramePiece:
+    def _part(self, names: Sequence[str], rows: slice) -> FramePart:
         whole = {name: self._fetch(self._positions[name]) for name in names}
         columns = {name: getattr(column, "iloc", column)[rows] for name, column in whole.items()}
-        return FramePiece(columns, rows.stop - rows.start, RowOrigin("", rows.start))
+        return FramePart(columns, rows.stop - rows.start, RowOrigin("", rows.start))
 
 
 def renamed(labels: Sequence[object], options: ReadOptions, table: str) -> Sequence[str]:
@@ -131,7 +129,7 @@ def renamed(labels: Sequence[object], options: ReadOptions, table: str) -> Seque
     return options.names
 
 
-def open_frame(data: Any, options: ReadOptions) -> Table:
+def open_frame(data: Any, options: ReadOptions) -> RawTable:
     library = library_of(data)
     if library in ("pandas", "polars") and hasattr(data, "to_frame"):
         data = data.to_frame()

@@ -8,43 +8,43 @@ import polars as pl
 
 from leastwise.data.files import File, temporary
 from leastwise.data.options import ReadOptions
-from leastwise.data.readers.frames import FramePiece, renamed
-from leastwise.data.readers.row_groups import row_group_sizes
-from leastwise.data.table import (
+from leastwise.data.raw import (
     PART_CELLS,
     SAMPLE_ROWS,
     Ask,
-    Piece,
+    RawBlock,
+    RawPart,
+    RawTable,
     RowOrigin,
-    Rows,
-    Table,
     name_columns,
     spans,
 )
+from leastwise.data.readers.frames import FramePart, renamed
+from leastwise.data.readers.row_groups import row_group_sizes
 from leastwise.errors import DataError
 
-# Each piece of a row group decodes all of it again, so only a huge one is cut.
+# Each part of a row group decodes all of it again, so only a huge one is cut.
 _MOST_CELLS = 8 * PART_CELLS
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class ParquetPiece:
+class ParquetPart:
     file: File
     positions: Mapping[str, int]
     start: int
     n_rows: int
 
-    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows:
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         names = list(dict.fromkeys((*asks, *keep)))
         chosen = [pl.nth(self.positions[name]) for name in names]
         with _parquet_errors(self.file.name):
             frame = _scan(self.file).slice(self.start, self.n_rows).select(chosen).collect()
         origin = RowOrigin(f"{self.file.name}, ", self.start)
         columns = dict(zip(names, frame.get_columns(), strict=True))
-        return FramePiece(columns, self.n_rows, origin).read(asks, keep)
+        return FramePart(columns, self.n_rows, origin).read(asks, keep)
 
 
-class _Schematic(Table):
+class _Schematic(RawTable):
     """A table whose Polars schema is known before any row is read."""
 
     costly = True
@@ -65,30 +65,30 @@ class Parquet(_Schematic):
         self._file, self._groups = file, row_group_sizes(file)
         self.facts = {"format": "Parquet", "row groups": f"{len(self._groups):,}"}
 
-    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         n_rows = sum(self._groups)
-        return self._piece(columns, 0, min(n_rows, SAMPLE_ROWS)), n_rows <= SAMPLE_ROWS
+        return self._part(columns, 0, min(n_rows, SAMPLE_ROWS)), n_rows <= SAMPLE_ROWS
 
-    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
         if block_rows is not None:
             cuts = spans(sum(self._groups), len(columns), block_rows)
-            return [self._piece(columns, cut.start, cut.stop - cut.start) for cut in cuts]
+            return [self._part(columns, cut.start, cut.stop - cut.start) for cut in cuts]
         width = max(len(columns), 4)
-        runs = [0]
+        lengths = [0]
         for size in self._groups:
-            if runs[-1] and (runs[-1] + size) * width > PART_CELLS:
-                runs.append(0)
-            runs[-1] += size
-        pieces, start = [], 0
-        for run in runs:
-            for cut in spans(run, width, max(1, _MOST_CELLS // width)):
-                pieces.append(self._piece(columns, start + cut.start, cut.stop - cut.start))
-            start += run
-        return pieces
+            if lengths[-1] and (lengths[-1] + size) * width > PART_CELLS:
+                lengths.append(0)
+            lengths[-1] += size
+        parts, start = [], 0
+        for length in lengths:
+            for cut in spans(length, width, max(1, _MOST_CELLS // width)):
+                parts.append(self._part(columns, start + cut.start, cut.stop - cut.start))
+            start += length
+        return parts
 
-    def _piece(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPiece:
+    def _part(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPart:
         positions = {name: self._positions[name] for name in columns}
-        return ParquetPiece(self._file, positions, start, n_rows)
+        return ParquetPart(self._file, positions, start, n_rows)
 
 
 class Lazy(_Schematic):
@@ -101,11 +101,11 @@ class Lazy(_Schematic):
         self._result: Parquet | None = None
         self.facts = {"format": "Polars, lazy"}
 
-    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         return self._run(columns).sample(columns)
 
-    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
-        return self._run(columns).pieces(columns, block_rows)
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
+        return self._run(columns).parts(columns, block_rows)
 
     def _run(self, columns: Sequence[str]) -> Parquet:
         done = self._result.columns if self._result else ()

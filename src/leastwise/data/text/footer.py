@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leastwise.data.text.layout import Grid, Row, is_comment
+from leastwise.data.text.layout import Preview, Row, is_comment
 from leastwise.data.types.classify import classify, forms_of
-from leastwise.data.types.evidence import quoted
+from leastwise.data.types.tally import quoted
 from leastwise.notes import Note, listing
 
 _TOTAL = re.compile(
@@ -20,15 +20,15 @@ _STATISTIC = re.compile(
 )
 
 
-def find_footer(grid: Grid, last_rows: Sequence[Row], whole: bool) -> tuple[int, list[Note]]:
+def find_footer(preview: Preview, last_rows: Sequence[Row], whole: bool) -> tuple[int, list[Note]]:
     """How many of the last rows to leave out. `whole`: whether they are all of the table's."""
     rows = [[cell.strip() for cell in row] for row in last_rows]
     end, notes = len(rows), []
-    while end and grid.width > 1:
+    while end and preview.width > 1:
         start = _summary_start(rows[:end])
         if start is not None:
             labels = listing([quoted(_first_cell(row)) for row in rows[start:end]])
-            if whole and not _sums_up(rows[start:end], rows[:start], grid):
+            if whole and not _sums_up(rows[start:end], rows[:start], preview):
                 message = f"The row {labels} is read as data: it does not sum up the others."
                 notes.append(Note("total-row", message))
                 break
@@ -38,7 +38,7 @@ def find_footer(grid: Grid, last_rows: Sequence[Row], whole: bool) -> tuple[int,
             end = start
         elif not any(rows[end - 1]):
             end -= 1
-        elif _is_remark(rows[end - 1], rows[: end - 1], grid):
+        elif _is_remark(rows[end - 1], rows[: end - 1], preview):
             end -= 1
             message = f"Skipped the remark {quoted(_first_cell(rows[end]))} below the table."
             notes.append(Note("read-as", message))
@@ -58,14 +58,14 @@ def _summary_start(rows: Sequence[Row]) -> int | None:
     return next((i for i in range(start, len(rows)) if _TOTAL.fullmatch(labels[i])), None)
 
 
-def _sums_up(summary: Sequence[Row], above: Sequence[Row], grid: Grid) -> bool:
+def _sums_up(summary: Sequence[Row], above: Sequence[Row], preview: Preview) -> bool:
     first = summary[0]
-    if first.index(_first_cell(first)) in grid.numeric or len(first) != grid.width:
+    if first.index(_first_cell(first)) in preview.numeric or len(first) != preview.width:
         return True  # it could not be data
     claims = []
-    for column in grid.numeric:
-        cells = [row[column] for row in (*above, first) if len(row) == grid.width]
-        groups = [g for g in classify(cells, grid.rules) if g.form.kind == "number"]
+    for column in preview.numeric:
+        cells = [row[column] for row in (*above, first) if len(row) == preview.width]
+        groups = [g for g in classify(cells, preview.rules) if g.form.kind == "number"]
         for mark in ".,":
             values = np.full(len(cells), np.nan)
             for group in groups:
@@ -81,20 +81,20 @@ def _sums_up(summary: Sequence[Row], above: Sequence[Row], grid: Grid) -> bool:
     return any(claims) or not claims
 
 
-def _is_remark(row: Row, above: Sequence[Row], grid: Grid) -> bool:
-    if (is_comment(row) and len(row) < grid.width) or row == ["```"]:
+def _is_remark(row: Row, above: Sequence[Row], preview: Preview) -> bool:
+    if (is_comment(row) and len(row) < preview.width) or row == ["```"]:
         return True
     text = _first_cell(row)
     if sum(map(bool, row)) != 1 or not re.search(r"[^\W\d]{3}", text):
         return False
-    if forms_of([text], grid.rules)[0].kind != "word":
+    if forms_of([text], preview.rules)[0].kind != "word":
         return False
     before = next((other for other in reversed(above) if sum(map(bool, other)) != 1), None)
     if before is not None and not any(before):
         return True  # set off by a blank row
     if ": " in text:
         return True
-    return len(text.split()) > 2 and (len(row) == 1 or row.index(text) in grid.numeric)
+    return len(text.split()) > 2 and (len(row) == 1 or row.index(text) in preview.numeric)
 
 
 def _first_cell(row: Row) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from leastwise.data.types.classify import Rules, forms_of
-from leastwise.data.types.evidence import quoted
 from leastwise.data.types.form import Form, proven_marks
 from leastwise.data.types.numerals import UNIT
+from leastwise.data.types.tally import quoted
 from leastwise.errors import DataError
 from leastwise.notes import Note, counted
 
@@ -25,7 +25,7 @@ class NoHeaderError(DataError):
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TableLayout:
     header: Row  # as written, or the names given
     header_row: int | None
     first_row: int  # of the data
@@ -41,7 +41,7 @@ def is_comment(row: Row) -> bool:
     return bool(row) and (row[0].startswith(("# ", "##")) or list(row) == ["#"])
 
 
-class Grid:
+class Preview:
     """The first rows of a file, each with the number that a user would find it by."""
 
     def __init__(self, rows: Sequence[Row], numbers: Sequence[int], word: str, rules: Rules):
@@ -64,7 +64,7 @@ class Grid:
         """The marks that some cell of a numeric column proves."""
         return proven_marks(form for column in self.numeric for form in self._columns[column])
 
-    def layout(self, name: str, names: Sequence[str] | None, exact: bool) -> Layout:
+    def layout(self, name: str, names: Sequence[str] | None, exact: bool) -> TableLayout:
         """With `exact`, the table starts at the first row that is not blank."""
         start = next((i for i, row in enumerate(self.rows) if any(row)), None)
         if start is None or not (self._filled or exact):
@@ -72,14 +72,16 @@ class Grid:
             raise DataError(f"{name} is empty{after}.\nIt needs a header and rows of data.")
         if names is not None:
             first = start if exact else self._first_without_header()
-            return Layout(names, None, first, self.width, self._titles(start, first, "the data"))
+            return TableLayout(
+                names, None, first, self.width, self._titles(start, first, "the data")
+            )
         at = start if exact else self._find_header(name)
         header = self._uncommented(self.rows[at])
         notes, first = self._titles(start, at, "the header"), at + 1
         if first < len(self.rows) and self._is_units(self.rows[first]):
             message = f"Skipped the units on {self._place(first)}: {self._excerpt(first)}."
             notes, first = (*notes, Note("read-as", message)), first + 1
-        return Layout(header, at, first, self.width, notes)
+        return TableLayout(header, at, first, self.width, notes)
 
     def _find_header(self, name: str) -> int:
         rows = self._filled[self._after_key_value_lines() :]

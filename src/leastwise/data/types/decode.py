@@ -7,12 +7,12 @@ import numpy as np
 
 from leastwise.data.block import ColumnType, Labels, Origin
 from leastwise.data.cells import DAY, Cells, recode
-from leastwise.data.source import Misfit, Want
-from leastwise.data.table import Ask
+from leastwise.data.raw import Ask
+from leastwise.data.source import SchemaMismatch, Want
 from leastwise.data.types.classify import Rules, classify
-from leastwise.data.types.evidence import Sighting, is_long, value_forms
 from leastwise.data.types.form import Form
 from leastwise.data.types.settle import PLURAL, Way, family_of, remedy_for
+from leastwise.data.types.tally import Sighting, is_long, value_forms
 from leastwise.errors import DataError
 from leastwise.numeric import Mask, Vector
 
@@ -43,7 +43,7 @@ class Reading:
             return self._booleans(cells, origin)
         numbers = self._numbers(cells, origin)
         if self.want == "category" and self.guessed_from is not None and is_long(numbers):
-            raise Misfit
+            raise SchemaMismatch
         return numbers / DAY if self.type.kind == "date" else numbers
 
     def _numbers(self, cells: Cells, origin: Origin) -> Vector:
@@ -95,23 +95,23 @@ class Reading:
         return family == family_of(self.type.kind)
 
     def _confirm(self, form: Form) -> None:
-        """Raise Misfit if the verdict might have been another, had this form been seen."""
+        """Raise SchemaMismatch if the verdict might have been another, had this form been seen."""
         seen, way = self.guessed_from, self.way
         if seen is None or form in seen:
             return
         usual = form.ways == {way.name} or form.sign == way.name
         if form.ways and not (way.name in form.ways and (way.proven or usual)):
-            raise Misfit
+            raise SchemaMismatch
         units = {known.unit for known in seen if not known.is_missing} or {""}
         has_clock = form.kind == "datetime" and self.type.kind == "date"
         if form.unit not in units or form.ledger or (has_clock and isinstance(self.want, str)):
-            raise Misfit
+            raise SchemaMismatch
 
     def _refuse(self, rows: Mask, cells: Cells, origin: Origin) -> None:
         if not rows.any():
             return
         if isinstance(self.want, str) and self.guessed_from is not None:
-            raise Misfit
+            raise SchemaMismatch
         row = int(rows.argmax())
         cell = Sighting(1, cells.spell(row).strip(), origin, row)
         family = family_of(self.type.kind)
@@ -126,10 +126,10 @@ class Reading:
         if self.guessed_from is None:
             return
         if cells.values is not None and not np.isnan(cells.values).all():
-            raise Misfit
+            raise SchemaMismatch
         for group in classify(cells.text.levels if cells.text else (), self.rules):
             if not group.form.is_missing and group.form.family not in ("word", "boolean"):
-                raise Misfit
+                raise SchemaMismatch
 
     def _labels(self, cells: Cells) -> Labels:
         levels = list(cells.text.levels) if cells.text else []

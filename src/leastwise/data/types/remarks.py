@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from leastwise.data.types.evidence import Evidence, quoted
 from leastwise.data.types.form import SHORT_YEAR
 from leastwise.data.types.settle import Verdict
+from leastwise.data.types.tally import FormTally, quoted
 from leastwise.notes import Note
 
 _ORDERS = {
@@ -16,22 +16,22 @@ _ORDERS = {
 }
 
 
-def column_notes(column: str, verdict: Verdict, evidence: Evidence, from_text: bool) -> list[Note]:
+def column_notes(column: str, verdict: Verdict, tally: FormTally, from_text: bool) -> list[Note]:
     """`from_text`: whether the column was stored as text, by a source that has other types."""
-    remarks = dict.fromkeys(_remarks(verdict, evidence, from_text))
+    remarks = dict.fromkeys(_remarks(verdict, tally, from_text))
     return [Note("read-as", f'Column "{column}": {remark}.', (column,)) for remark in remarks]
 
 
-def _remarks(verdict: Verdict, evidence: Evidence, from_text: bool) -> Iterator[str]:
+def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[str]:
     kind = verdict.type.kind
     said: set[str] = set()
-    if from_text and kind == "number" and evidence.present:
+    if from_text and kind == "number" and tally.present:
         yield "its text is read as numbers; for categories, use factor()"
-    for form, sighting in evidence.present.items():
+    for form, sighting in tally.present.items():
         cell = quoted(sighting.text)
         remarks = {}
         if kind == "text":
-            if form.family not in ("word", "boolean") and len(evidence.present) > 1:
+            if form.family not in ("word", "boolean") and len(tally.present) > 1:
                 remarks["mixed"] = f"it is read as categories, {cell} among them"
         elif form.kind == "number":
             if form.unit:

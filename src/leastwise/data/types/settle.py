@@ -8,14 +8,14 @@ from functools import reduce
 
 from leastwise.data.block import ColumnType, Kind
 from leastwise.data.options import ReadOptions
+from leastwise.data.raw import Custom
 from leastwise.data.source import Want
-from leastwise.data.table import Custom
 from leastwise.data.types.classify import Rules
 from leastwise.data.types.dates import FORMAT_OF_WAY, way_of_format
-from leastwise.data.types.evidence import Evidence, Sighting, quoted
 from leastwise.data.types.form import Form
 from leastwise.data.types.missing import Markers
 from leastwise.data.types.numerals import is_currency
+from leastwise.data.types.tally import FormTally, Sighting, quoted
 from leastwise.errors import DataError
 
 PLURAL = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true or false"}
@@ -58,9 +58,9 @@ class Question:
     def as_text(self) -> Verdict:
         return Verdict(TEXT, [Way()] * len(self.customs))
 
-    def settle(self, evidence: Sequence[Evidence]) -> Verdict:
+    def settle(self, tally: Sequence[FormTally]) -> Verdict:
         """The verdict on one tally per file."""
-        whole = reduce(Evidence.merge, evidence)
+        whole = reduce(FormTally.merge, tally)
         try:
             family = family_of(self.trained.kind) if self.trained else self._family(whole)
             if family == "word":
@@ -68,7 +68,7 @@ class Question:
             unit = self._unit(whole) if family == "number" else None
             ways = [
                 self._way(family, own, whole, custom)
-                for own, custom in zip(evidence, self.customs, strict=True)
+                for own, custom in zip(tally, self.customs, strict=True)
             ]
         except DataError:
             if self.want == "category":
@@ -84,7 +84,7 @@ class Question:
         proven = min(custom.marks) if len(custom.marks) == 1 else None
         return self.options.decimal or proven or saved or ""
 
-    def _family(self, whole: Evidence) -> str:
+    def _family(self, whole: FormTally) -> str:
         counts: Counter[str] = Counter()
         for form, sighting in whole.present.items():
             counts[form.family] += sighting.count
@@ -105,7 +105,7 @@ class Question:
             f"To treat the column as categories, write factor({name})."
         )
 
-    def _unit(self, whole: Evidence) -> str | None:
+    def _unit(self, whole: FormTally) -> str | None:
         first: dict[str, Sighting] = {}
         for form, sighting in whole.present.items():
             if form.kind == "number":
@@ -129,7 +129,7 @@ class Question:
             )
         return unit or None
 
-    def _way(self, family: str, own: Evidence, whole: Evidence, custom: Custom) -> Way:
+    def _way(self, family: str, own: FormTally, whole: FormTally, custom: Custom) -> Way:
         cells = {form: seen for form, seen in own.present.items() if _has_ways(form, family)}
         is_number = family == "number"
         flagged = self.options.decimal if is_number else way_of_format(self.options.date_format)
@@ -195,7 +195,7 @@ class Question:
             remedy = "Add " + " or ".join(f'--date-format "{f}"' for f in formats) + "."
         return DataError(f"{sighting.describe(self.column)}, and no cell shows {doubt}.\n{remedy}")
 
-    def _type(self, family: str, whole: Evidence, ways: list[Way], unit: str | None) -> ColumnType:
+    def _type(self, family: str, whole: FormTally, ways: list[Way], unit: str | None) -> ColumnType:
         named = {way.name for way in ways if way.name}
         way = named.pop() if len(named) == 1 and any(f.ways for f in whole.present) else None
         if family == "number":

@@ -7,8 +7,8 @@ import polars as pl
 
 from leastwise.data.block import Labels
 from leastwise.data.cells import Cells
+from leastwise.data.raw import Ask
 from leastwise.data.readers.polars_cells import labels_of
-from leastwise.data.table import Ask
 
 
 def read_regular(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from leastwise.data.cells import from_texts
 from leastwise.data.files import File
 from leastwise.data.options import BLANKS
-from leastwise.data.table import Ask, Rows
+from leastwise.data.raw import Ask, RawBlock
 from leastwise.data.text.encoding import STRAY_BYTES
 from leastwise.data.text.layout import is_blank, is_comment
 from leastwise.data.text.records import BadQuoteError, records
@@ -22,7 +22,7 @@ _WORTH_IMPORTING_POLARS = 2**20
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Dialect:
-    """What all the pieces of a file share."""
+    """What all the parts of a file share."""
 
     file: File
     size: int
@@ -35,22 +35,22 @@ class Dialect:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class TextPiece:
+class TextPart:
     dialect: Dialect
     start: int
     end: int
     is_sample: bool = False
 
-    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows:
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         data = self._bytes()
         worth = _WORTH_POLARS if "polars" in sys.modules else _WORTH_IMPORTING_POLARS
         if self.dialect.size > worth and not self.is_sample and (regular := self._regular(data)):
-            from leastwise.data.text.polars_text import read_regular
+            from leastwise.data.text.polars_parser import read_regular
 
             dialect = self.dialect
             read = read_regular(regular, dialect.sep, dialect.width, dialect.positions, asks, keep)
             if read is not None:
-                return Rows(read[0], read[1], self, read[2])
+                return RawBlock(read[0], read[1], self, read[2])
 
         rows = [cells for _, cells in self._rows(data)]
         columns = {
@@ -64,7 +64,7 @@ class TextPiece:
 
             written = {name: [cell or None for cell in columns[name]] for name in keep}
             kept = pl.DataFrame(written, schema=dict.fromkeys(keep, pl.String))
-        return Rows(len(rows), {name: from_texts(columns[name]) for name in asks}, self, kept)
+        return RawBlock(len(rows), {name: from_texts(columns[name]) for name in asks}, self, kept)
 
     def locate(self, row: int) -> str:
         lines = [line for line, _ in self._rows(self._bytes())]
@@ -126,7 +126,7 @@ class TextPiece:
         )
 
     def place(self, line: int) -> str:
-        """Lines before the piece are counted only now, when there is something to report."""
+        """Lines before the part are counted only now, when there is something to report."""
         file, step = self.dialect.file, 2**20
         for offset in range(0, self.start, step):
             size = min(step, self.start - offset)

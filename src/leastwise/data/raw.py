@@ -1,4 +1,4 @@
-"""What each reader provides: one file or frame, as pieces of untyped cells."""
+"""What each reader provides: one file or frame, as parts of untyped cells."""
 
 import unicodedata
 from abc import ABC, abstractmethod
@@ -28,17 +28,17 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Rows:
+class RawBlock:
     n_rows: int
     cells: Mapping[str, Cells]
     origin: Origin
     kept: "pl.DataFrame | None" = None
 
 
-class Piece(Protocol):
-    """A run of a table's rows. It pickles."""
+class RawPart(Protocol):
+    """A stretch of a table's rows. It pickles."""
 
-    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> Rows: ...
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class Custom:
     semicolons: bool = False  # the separator of countries that write 1.234 for a thousand
 
 
-class Table(ABC):
+class RawTable(ABC):
     name: str
     columns: tuple[str, ...]
     notes: tuple[Note, ...] = ()
@@ -63,12 +63,12 @@ class Table(ABC):
     advice: str = ""
 
     @abstractmethod
-    def sample(self, columns: Sequence[str]) -> tuple[Piece, bool]:
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         """The first rows, and whether they are all."""
 
     @abstractmethod
-    def pieces(self, columns: Sequence[str], block_rows: int | None) -> Sequence[Piece]:
-        """All the rows, in at least one piece."""
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
+        """All the rows, in at least one part."""
 
     def is_categorical(self, column: str) -> bool:
         """Whether the table itself declares a column to hold categories."""
@@ -85,7 +85,7 @@ class RowOrigin:
 
 
 def spans(n_rows: int, n_columns: int, block_rows: int | None) -> list[slice]:
-    """Even runs of rows, each worth a task."""
+    """Even stretches of rows, each worth a task."""
     if block_rows is None:
         n_parts = max(1, -(-n_rows * max(n_columns, 4) // PART_CELLS))
         block_rows = max(1, -(-n_rows // n_parts))

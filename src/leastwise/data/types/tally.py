@@ -31,36 +31,36 @@ class Sighting:
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class FormTally:
     sightings: Mapping[Form, Sighting] = field(default_factory=dict)  # in order of appearance
     fractional: bool = False  # some number is not whole
     long: bool = False  # some number is too large for a float to tell from the next integer
     written: bool = False  # some number is stored as text
 
-    def merge(self, later: "Evidence") -> "Evidence":
+    def merge(self, later: "FormTally") -> "FormTally":
         sightings = dict(self.sightings)
         for form, sighting in later.sightings.items():
             first = sightings.get(form)
             sightings[form] = (
                 replace(first, count=first.count + sighting.count) if first else sighting
             )
-        return Evidence(
+        return FormTally(
             sightings,
             self.fractional or later.fractional,
             self.long or later.long,
             self.written or later.written,
         )
 
-    def ways_only(self) -> "Evidence":
+    def ways_only(self) -> "FormTally":
         """Its witnesses to a decimal mark, counting for nothing."""
-        return Evidence({f: replace(s, count=0) for f, s in self.sightings.items() if f.ways})
+        return FormTally({f: replace(s, count=0) for f, s in self.sightings.items() if f.ways})
 
     @property
     def present(self) -> dict[Form, Sighting]:
         return {form: seen for form, seen in self.sightings.items() if not form.is_missing}
 
 
-def gather(cells: Cells, rules: Rules, origin: Origin) -> Evidence:
+def gather(cells: Cells, rules: Rules, origin: Origin) -> FormTally:
     found: list[tuple[Form, int, int]] = []  # with a count and the first row
     numbers: list[NDArray[Any]] = []
     empty: Mask | bool = True
@@ -88,11 +88,11 @@ def gather(cells: Cells, rules: Rules, origin: Origin) -> Evidence:
 
     finite = np.concatenate([np.empty(0), *numbers])
     finite = finite[np.isfinite(finite)]
-    evidence = Evidence({}, bool((finite != np.floor(finite)).any()), is_long(finite), written)
+    tally = FormTally({}, bool((finite != np.floor(finite)).any()), is_long(finite), written)
     for form, count, row in sorted(found, key=lambda entry: entry[2]):
         sighting = Sighting(count, cells.spell(row)[:200].strip(), origin, row)
-        evidence = evidence.merge(Evidence({form: sighting}))
-    return evidence
+        tally = tally.merge(FormTally({form: sighting}))
+    return tally
 
 
 def value_forms(cells: Cells, markers: Markers) -> Iterator[tuple[Form, Mask]]:
