@@ -8,7 +8,7 @@ from functools import reduce
 from leastwise.data.block import Block, Labels
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import Ask, Custom, RawPart, RawTable
-from leastwise.data.source import Request, Scan, Source, Want, _folded
+from leastwise.data.source import Request, Scan, Source, Want, by_folded_name, folded
 from leastwise.data.types.classify import Rules
 from leastwise.data.types.decode import Reading
 from leastwise.data.types.remarks import column_notes
@@ -62,12 +62,12 @@ class JoinedTables(Source):
 
     def __init__(self, name: str, tables: Sequence[RawTable], options: ReadOptions) -> None:
         self.name, self.tables, self.options = name, tables, options
-        self._own_names = [_own_names(table) for table in tables]
+        self._own_names = [by_folded_name(table.columns) for table in tables]
         columns = dict.fromkeys(tables[0].columns)
         known = set(self._own_names[0])
         for table in tables[1:]:
-            columns.update(dict.fromkeys(c for c in table.columns if _folded(c) not in known))
-            known.update(map(_folded, table.columns))
+            columns.update(dict.fromkeys(c for c in table.columns if folded(c) not in known))
+            known.update(map(folded, table.columns))
         self.columns = tuple(columns)
 
     def __repr__(self) -> str:
@@ -214,7 +214,7 @@ class JoinedTables(Source):
     def _own(self, index: int, column: str) -> str:
         """What one of the tables calls a column."""
         names, table = self._own_names[index], self.tables[index]
-        alike = names.get(_folded(column), [])
+        alike = names.get(folded(column), [])
         if column in alike:
             return column
         if len(alike) == 1 and self.find(alike[0]) in (column, None):
@@ -223,13 +223,6 @@ class JoinedTables(Source):
             f'{table.name} has no column "{column}".\n'
             f"Its columns are {listing(table.columns, 12)}. Leave out the file, or the column."
         )
-
-
-def _own_names(table: RawTable) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for column in table.columns:
-        names.setdefault(_folded(column), []).append(column)
-    return names
 
 
 def _guess(question: Question, sample: Sequence[FormTally]) -> Verdict | None:

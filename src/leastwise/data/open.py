@@ -38,11 +38,11 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # no
 
 def _open_object(data: Any, options: ReadOptions) -> RawTable:
     if library_of(data) == "polars" and hasattr(data, "sink_parquet"):
-        from leastwise.data.readers.parquet import Lazy
+        from leastwise.data.readers.lazy import LazyFrame
 
-        return Lazy(data, options)
+        return LazyFrame(data, options)
     if hasattr(data, "__dask_graph__") and hasattr(data, "npartitions") and hasattr(data, "dtypes"):
-        from leastwise.data.readers.dask_frame import DaskFrame
+        from leastwise.data.readers.lazy import DaskFrame
 
         return DaskFrame(data, options)
     if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):

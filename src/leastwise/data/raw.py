@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from leastwise.data.block import Origin
 from leastwise.data.cells import Cells
-from leastwise.notes import Note
+from leastwise.errors import DataError
+from leastwise.notes import Note, counted
 
 if TYPE_CHECKING:
     import polars as pl
@@ -91,6 +92,14 @@ def spans(n_rows: int, n_columns: int, block_rows: int | None) -> list[slice]:
         block_rows = max(1, -(-n_rows // n_parts))
     starts = range(0, max(n_rows, 1), block_rows)
     return [slice(start, min(start + block_rows, n_rows)) for start in starts]
+
+
+def wrong_names(table: str, n_columns: int, n_names: int) -> DataError:
+    """The error for --names of the wrong length."""
+    return DataError(
+        f"{table} has {counted(n_columns, 'column')}, but --names gives {n_names:,}.\n"
+        "Give one name for each column. If a text file is split wrongly, add --sep."
+    )
 
 
 def name_columns(written: Iterable[tuple[int, str]]) -> tuple[dict[str, int], list[Note]]:

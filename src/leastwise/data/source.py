@@ -71,7 +71,7 @@ class Source(ABC):
         """The column that a typed name means: itself, or the only one like it but for case."""
         if name in self._column_set:
             return name
-        alike = self._by_folded_name.get(_folded(name), [])
+        alike = self._by_folded_name.get(folded(name), [])
         return alike[0] if len(alike) == 1 else None
 
     def resolve(self, name: str) -> str:
@@ -79,7 +79,7 @@ class Source(ABC):
         found = self.find(name)
         if found is not None:
             return found
-        near = difflib.get_close_matches(_folded(name), self._by_folded_name, n=1)
+        near = difflib.get_close_matches(folded(name), self._by_folded_name, n=1)
         if near:
             offers = " or ".join(f'"{column}"' for column in self._by_folded_name[near[0]])
             remedy = f"Did you mean {offers}?"
@@ -93,11 +93,17 @@ class Source(ABC):
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        for column in self.columns:
-            names.setdefault(_folded(column), []).append(column)
-        return names
+        return by_folded_name(self.columns)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """A name without its letter case, Unicode form or spacing."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def by_folded_name(columns: Sequence[str]) -> dict[str, list[str]]:
+    """The columns that each folded name may mean."""
+    names: dict[str, list[str]] = {}
+    for column in columns:
+        names.setdefault(folded(column), []).append(column)
+    return names

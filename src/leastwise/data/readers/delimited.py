@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 from leastwise.data.files import File
 from leastwise.data.options import BLANKS, ReadOptions
-from leastwise.data.raw import Custom, RawPart, RawTable, name_columns
+from leastwise.data.raw import Custom, RawPart, RawTable, name_columns, wrong_names
 from leastwise.data.text.encoding import STRAY_BYTES, as_utf8
 from leastwise.data.text.footer import find_footer
 from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout, is_blank
@@ -17,7 +17,7 @@ from leastwise.data.types.classify import Rules
 from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
 from leastwise.limits import LINE_BYTES
-from leastwise.notes import Note, counted
+from leastwise.notes import Note
 
 PART_BYTES = 8 * 2**20
 _HEAD_BYTES = 2**15
@@ -189,10 +189,7 @@ class Delimited(RawTable):
         if len(header) < width and all(is_blank(row[len(header) :]) for row in body):
             return header, width, []
         if layout.header_row is None:
-            raise DataError(
-                f"{self.name} has {counted(width, 'column')}, but --names gives {len(header):,}.\n"
-                "Give one name for each column. If the file is split wrongly, add --sep."
-            )
+            raise wrong_names(self.name, width, len(header))
         # R's write.table quotes the row names, and gives their column no name.
         quoted_ids = first_line[:1] == b'"' and len({row[0] for row in body}) == len(body)
         if len(header) == width - 1 and quoted_ids and sep != ",":

@@ -24,6 +24,7 @@ from leastwise.data.raw import (
     RawTable,
     name_columns,
     spans,
+    wrong_names,
 )
 from leastwise.data.readers.polars_cells import labels_of
 from leastwise.data.text.footer import find_footer
@@ -33,7 +34,7 @@ from leastwise.data.types.form import proven_marks
 from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
 from leastwise.limits import SHEET_CELLS, WORKBOOK_BYTES
-from leastwise.notes import Note, counted, listing
+from leastwise.notes import Note, listing
 from leastwise.numeric import Indices
 
 _EDGE_ROWS = 200
@@ -122,10 +123,7 @@ class Sheet(RawTable):
         if len(layout.header) == len(has_values):
             positions = list(range(len(has_values)))
         if len(positions) != len(layout.header):
-            raise DataError(
-                f"{self.name} has {counted(len(positions), 'column')}, but --names gives "
-                f"{len(layout.header):,}.\nGive one name for each column."
-            )
+            raise wrong_names(self.name, len(positions), len(layout.header))
         return name_columns(zip(positions, layout.header, strict=True))
 
     def _decimal_marks(self, rules: Rules) -> frozenset[str]:

@@ -18,9 +18,9 @@ from leastwise.data.raw import (
     RowOrigin,
     name_columns,
     spans,
+    wrong_names,
 )
-from leastwise.data.readers.numpy_cells import from_array
-from leastwise.data.readers.pandas_cells import from_pandas, plain_array
+from leastwise.data.readers.numpy_cells import from_array, from_pandas, plain_array
 from leastwise.errors import DataError
 from leastwise.notes import counted
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # A NumPy array, a pandas Series or a Polars Series.
 Column = Any
+
+TABLE = "the table"  # the name, in messages, of data that is not a file
 
 
 class UnusableColumnError(DataError):
@@ -79,10 +81,19 @@ class FramePart:
         return cells
 
 
-class Frame(RawTable):
-    """Columns of equal length, each fetched only if it is used."""
+class LabelledTable(RawTable):
+    """A table whose columns come with labels, so that there is no header to find."""
 
-    name = "the table"
+    def __init__(self, name: str, labels: Sequence[object], options: ReadOptions) -> None:
+        names = options.names or [_label_text(label) for label in labels]
+        if len(names) != len(labels):
+            raise wrong_names(name, len(labels), len(names))
+        self._positions, notes = name_columns(enumerate(names))
+        self.name, self.columns, self.notes = name, tuple(self._positions), tuple(notes)
+
+
+class Frame(LabelledTable):
+    """Columns of equal length, each fetched only if it is used."""
 
     def __init__(
         self,
@@ -92,8 +103,7 @@ class Frame(RawTable):
         n_rows: int,
         options: ReadOptions,
     ) -> None:
-        self._positions, notes = name_columns(enumerate(renamed(labels, options, self.name)))
-        self.columns, self.notes = tuple(self._positions), tuple(notes)
+        super().__init__(TABLE, labels, options)
         self.facts = {"format": what}
         self._fetch, self._n_rows = cache(fetch), n_rows
 
@@ -105,8 +115,7 @@ class Frame(RawTable):
         return [self._part(columns, rows) for rows in spans(self._n_rows, len(columns), block_rows)]
 
     def is_categorical(self, column: str) -> bool:
-        dtype = self._fetch(self._positions[column]).dtype
-        return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+        return is_category_type(self._fetch(self._positions[column]).dtype)
 
     def _part(self, names: Sequence[str], rows: slice) -> FramePart:
         whole = {name: self._fetch(self._positions[name]) for name in names}
@@ -114,19 +123,13 @@ class Frame(RawTable):
         return FramePart(columns, rows.stop - rows.start, RowOrigin("", rows.start))
 
 
-def renamed(labels: Sequence[object], options: ReadOptions, table: str) -> Sequence[str]:
-    """The names for a source that has labels of its own."""
-    if options.names is None:
-        return [
-            " ".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
-            for label in labels
-        ]
-    if len(options.names) != len(labels):
-        raise DataError(
-            f"{table} has {counted(len(labels), 'column')}, but --names gives "
-            f"{len(options.names):,}.\nGive one name for each column."
-        )
-    return options.names
+def _label_text(label: object) -> str:
+    return " ".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
+
+
+def is_category_type(dtype: object) -> bool:
+    """Whether a pandas or Polars type declares categories."""
+    return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
 
 
 def open_frame(data: Any, options: ReadOptions) -> RawTable:

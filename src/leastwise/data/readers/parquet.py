@@ -1,4 +1,4 @@
-"""Parquet files, read by row groups; and lazy frames, read through one."""
+"""Parquet files, read by row groups."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from leastwise.data.files import File, temporary
+from leastwise.data.files import File
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import (
     PART_CELLS,
@@ -14,12 +14,10 @@ from leastwise.data.raw import (
     Ask,
     RawBlock,
     RawPart,
-    RawTable,
     RowOrigin,
-    name_columns,
     spans,
 )
-from leastwise.data.readers.frames import FramePart, renamed
+from leastwise.data.readers.frames import FramePart, LabelledTable, is_category_type
 from leastwise.data.readers.row_groups import row_group_sizes
 from leastwise.errors import DataError
 
@@ -44,24 +42,14 @@ class ParquetPart:
         return FramePart(columns, self.n_rows, origin).read(asks, keep)
 
 
-class _Schematic(RawTable):
-    """A table whose Polars schema is known before any row is read."""
-
+class Parquet(LabelledTable):
     costly = True
 
-    def __init__(self, name: str, schema: pl.Schema, options: ReadOptions) -> None:
-        self.name, self._dtypes = name, schema.dtypes()
-        self._positions, notes = name_columns(enumerate(renamed(schema.names(), options, name)))
-        self.columns, self.notes = tuple(self._positions), tuple(notes)
-
-    def is_categorical(self, column: str) -> bool:
-        return self._dtypes[self._positions[column]] in (pl.Categorical, pl.Enum)
-
-
-class Parquet(_Schematic):
     def __init__(self, file: File, options: ReadOptions) -> None:
         with _parquet_errors(file.name):
-            super().__init__(file.name, _scan(file).collect_schema(), options)
+            schema = _scan(file).collect_schema()
+        super().__init__(file.name, schema.names(), options)
+        self._dtypes = schema.dtypes()
         self._file, self._groups = file, row_group_sizes(file)
         self.facts = {"format": "Parquet", "row groups": f"{len(self._groups):,}"}
 
@@ -86,37 +74,12 @@ class Parquet(_Schematic):
             start += length
         return parts
 
+    def is_categorical(self, column: str) -> bool:
+        return is_category_type(self._dtypes[self._positions[column]])
+
     def _part(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPart:
         positions = {name: self._positions[name] for name in columns}
         return ParquetPart(self._file, positions, start, n_rows)
-
-
-class Lazy(_Schematic):
-    """A query's used columns are streamed to a temporary file, so that it runs only once."""
-
-    def __init__(self, query: pl.LazyFrame, options: ReadOptions) -> None:
-        with _query_errors():
-            super().__init__("the table", query.collect_schema(), options)
-        self._query = query
-        self._result: Parquet | None = None
-        self.facts = {"format": "Polars, lazy"}
-
-    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
-        return self._run(columns).sample(columns)
-
-    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
-        return self._run(columns).parts(columns, block_rows)
-
-    def _run(self, columns: Sequence[str]) -> Parquet:
-        done = self._result.columns if self._result else ()
-        if self._result is None or not set(columns) <= set(done):
-            names = dict.fromkeys((*done, *columns)) or self.columns[:1]
-            chosen = [pl.nth(self._positions[name]).alias(name) for name in names]
-            file = temporary(self.name)
-            with _query_errors():
-                self._query.select(chosen).sink_parquet(file.path, compression="lz4")
-            self._result = Parquet(file, ReadOptions())
-        return self._result
 
 
 def _scan(file: File) -> pl.LazyFrame:
@@ -132,14 +95,3 @@ def _parquet_errors(name: str) -> Iterator[None]:
         raise DataError(
             f"{name} cannot be read as Parquet: {reason}.\nCopy or write it again."
         ) from None
-
-
-@contextmanager
-def _query_errors() -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        raise DataError(
-            f"the lazy frame's query failed: {reason}.\nCheck that its collect() works."
-        ) from error
