@@ -148,10 +148,12 @@ def test_names_and_skip(write):
         read(write(BODY), names="a,b")
 
 
-def test_a_stray_byte_past_the_sample_stays_visible(write):
+def test_a_stray_byte_past_the_sample_matters_only_in_a_used_cell(write):
     text = "g,y\n" + ("plain" * 200 + ",1\n") * 5_000 + "Métis,2\nMètis,3\n"
     path = write(text.encode("latin-1"))
-    assert read(path).columns["g"][-2:] == [r"M\xe9tis", r"M\xe8tis"]
+    with pytest.raises(DataError, match=r'line 5,002: column "g" holds "M\?tis".*\n.*--encoding'):
+        read(path)
+    assert read(path, {"y": "infer"}).columns["y"][-2:] == [2, 3]
     assert read(path, encoding="latin-1").columns["g"][-2:] == ["Métis", "Mètis"]
 
 

@@ -1,13 +1,14 @@
 """Delimited text: how a file is laid out, and where it can be cut."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from leastwise.data.files import File
+from leastwise.data.files import File, with_lines_checked
 from leastwise.data.options import BLANKS, ReadOptions
 from leastwise.data.raw import Custom, RawPart, RawTable, name_columns, wrong_names
-from leastwise.data.text.encoding import STRAY_BYTES, as_utf8
+from leastwise.data.text.encoding import as_utf8
 from leastwise.data.text.footer import find_footer
 from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout, is_blank
 from leastwise.data.text.part import Dialect, TextPart
@@ -38,14 +39,14 @@ class Delimited(RawTable):
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.name, self._options = file.name, options
-        text = as_utf8(file, options.encoding)
-        self._file, self._quotes_end, size = text.file, text.quotes_end, text.file.size
-        offset, skipped, lines = self._read_head(text.start)
+        self._file, encoding = as_utf8(file, options.encoding)
+        self._quotes_end, size = _quotes_end(self._file), self._file.size
+        offset, skipped, lines = self._read_head()
         sep = options.sep
         if lines and (declared := re.match(rb'(?i)"?sep=([^\w"\r\n])"?[,;\s]*$', lines[0])):
             sep = sep or declared[1].decode("latin-1")
             offset, skipped, lines = offset + len(lines[0]), skipped + 1, lines[1:]
-        head = b"".join(lines).decode("utf-8", STRAY_BYTES)
+        head = b"".join(lines).decode(errors="replace")
         if re.match(r'(?i)\s*(<(!doctype|html|\?xml|table)|\[\s*\{|\{\s*")', head):
             raise DataError(f"{self.name} is JSON or markup, not a table.\nSave it as CSV.")
         sep, preview, layout, starts = self._lay_out(head, sep, skipped)
@@ -80,7 +81,7 @@ class Delimited(RawTable):
         at = layout.header_row
         self.facts = {
             "format": "delimited text",
-            "encoding": text.encoding,
+            "encoding": encoding,
             "separator": _SEPARATOR_NAMES.get(sep, sep),
             "header": "none" if at is None else f"line {skipped + starts[at] + 1:,}",
         }
@@ -122,10 +123,11 @@ class Delimited(RawTable):
             reach *= 2
         return self._end
 
-    def _read_head(self, start: int) -> tuple[int, int, list[bytes]]:
+    def _read_head(self) -> tuple[int, int, list[bytes]]:
         """The first lines after --skip, with their offset and the number of lines before them."""
         lines: list[bytes] = []
         skipped = size = 0
+        start = 3 if self._file.read(0, 3) == codecs.BOM_UTF8 else 0
         with self._file.open() as stream:
             stream.seek(start)
             for feed_line in stream:
@@ -209,10 +211,20 @@ class Delimited(RawTable):
         closing = [i for i, line in enumerate(lines) if line.count(b'"') % 2]
         lines = lines[closing[-1] + 1 :] if closing else lines
         rows = [
-            next(records(line.decode("utf-8", STRAY_BYTES), sep, strict=False), (0, []))[1]
+            next(records(line.decode(errors="replace"), sep, strict=False), (0, []))[1]
             for line in lines[-_HEAD_LINES:]
         ]
         count, notes = find_footer(
             preview, rows, whole=start == self._start and len(rows) == len(every)
         )
         return start + len(tail) - sum(map(len, lines[len(lines) - count :])), notes
+
+
+def _quotes_end(file: File) -> int:
+    """The offset from which a file has no quotes, so that any line feed ends a row."""
+    offset = end = 0
+    for chunk in with_lines_checked(file.chunks(), file.name):
+        if (quote := chunk.rfind(b'"')) >= 0:
+            end = offset + quote + 1
+        offset += len(chunk)
+    return end

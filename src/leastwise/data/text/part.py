@@ -1,5 +1,6 @@
 """A byte range of delimited text, split into cells."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,16 +9,17 @@ from leastwise.data.cells import from_texts
 from leastwise.data.files import File
 from leastwise.data.options import BLANKS
 from leastwise.data.raw import Ask, RawBlock
-from leastwise.data.text.encoding import STRAY_BYTES
 from leastwise.data.text.layout import is_blank, is_comment
 from leastwise.data.text.records import BadQuoteError, records
 from leastwise.data.text.structure import regular_rows
+from leastwise.data.types.tally import quoted
 from leastwise.errors import DataError
 from leastwise.notes import counted
 
 # Python splits this much in the time that Polars takes to start, and to be imported.
 _WORTH_POLARS = 2**14
 _WORTH_IMPORTING_POLARS = 2**20
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -58,6 +60,8 @@ class TextPart:
             for name in (*asks, *keep)
             for position in [self.dialect.positions[name]]
         }
+        if not data.isascii():
+            self._check_decoded(columns)
         kept = None
         if keep:
             import polars as pl
@@ -69,6 +73,16 @@ class TextPart:
     def locate(self, row: int) -> str:
         lines = [line for line, _ in self._rows(self._bytes())]
         return self.place(lines[row])
+
+    def _check_decoded(self, columns: Mapping[str, list[str]]) -> None:
+        for name, cells in columns.items():
+            if _UNDECODED.search("".join(cells)):
+                row = next(row for row, cell in enumerate(cells) if _UNDECODED.search(cell))
+                shown = quoted(_UNDECODED.sub("?", cells[row]))
+                raise DataError(
+                    f'{self.locate(row)}: column "{name}" holds {shown}, with a byte that is not '
+                    "of the file's encoding.\nName the encoding, as in --encoding cp1252."
+                )
 
     def _bytes(self) -> bytes:
         data = self.dialect.file.read(self.start, self.end - self.start)
@@ -92,7 +106,7 @@ class TextPart:
         dialect = self.dialect
         first_name = dialect.header[0] if len(dialect.header) > 1 else None
         try:
-            for line, cells in records(data.decode("utf-8", STRAY_BYTES), dialect.sep):
+            for line, cells in records(data.decode(errors="surrogateescape"), dialect.sep):
                 lead = cells[0].lstrip("\ufeff").strip() if cells else ""
                 if not lead and is_blank(cells):
                     if dialect.width == 1:  # here a blank line is the only way to write a gap
