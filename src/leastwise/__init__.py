@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from leastwise.errors import OptionError as OptionError
     from leastwise.notes import LeastwiseWarning as LeastwiseWarning
     from leastwise.notes import Note as Note
-    from leastwise.search.folds import Folds as Folds
-    from leastwise.solve.method import GradientDescent as GradientDescent
-    from leastwise.solve.penalty import Ridge as Ridge
+    from leastwise.penalties.quadratic import Ridge as Ridge
+    from leastwise.selection.folds import Folds as Folds
+    from leastwise.solvers.descent.options import GradientDescent as GradientDescent
 
 __version__ = "0.1.0"
 
@@ -38,7 +38,7 @@ _EXPORTS = {
     "api.fit": ("fit", "fit_arrays", "load"),
     "api.inversion": ("Inversion",),
     "api.select": ("Selection", "select"),
-    "search.folds": ("Folds",),
+    "selection.folds": ("Folds",),
     "api.model": ("Model", "Score"),
     "api.table": ("Inspection", "Table", "inspect", "read"),
     "errors": (
@@ -50,8 +50,8 @@ _EXPORTS = {
         "OptionError",
     ),
     "notes": ("LeastwiseWarning", "Note"),
-    "solve.method": ("GradientDescent",),
-    "solve.penalty": ("Ridge",),
+    "solvers.descent.options": ("GradientDescent",),
+    "penalties.quadratic": ("Ridge",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

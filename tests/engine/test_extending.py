@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import xlogy
 
 import leastwise as lw
-from leastwise.solve.families import FAMILIES, Gaussian, Pull
+from leastwise.families.family import FAMILIES, Gaussian, Pull
 
 
 class Poisson(Gaussian):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from report.simulation import checks_of, found, rates, simulated
 
 import leastwise as lw
-from leastwise.assess.residuals import Succession
+from leastwise.inference.residuals import Succession
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
 from leastwise.atomic import PathLike
 from leastwise.fitting import fit as fitting
-from leastwise.fitting.study import Job
-from leastwise.model.settings import Settings
+from leastwise.fitting.prepare import Job
 from leastwise.notes import warn
-from leastwise.solve.method import GradientDescent
-from leastwise.solve.penalty import Ridge
+from leastwise.penalties.quadratic import Ridge
+from leastwise.settings import Settings
+from leastwise.solvers.descent.options import GradientDescent
 
 
 def fit(

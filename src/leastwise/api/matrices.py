@@ -15,17 +15,17 @@ from leastwise.data.source import Request, Source
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design, Variable
 from leastwise.design.encode import Encoder
+from leastwise.design.row_filter import Screen
 from leastwise.design.rows import Rows
-from leastwise.design.screen import Screen
 from leastwise.errors import DataError, FormulaError
-from leastwise.fitting.study import Job, Study
+from leastwise.fitting.prepare import Job, Study
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import Chain, Name, quote, unparse
 from leastwise.model.fitted import Fitted, Input
 from leastwise.model.predict import Asked, Predictor
-from leastwise.model.settings import Settings
 from leastwise.numeric import Matrix
 from leastwise.runners.runner import Loadable
+from leastwise.settings import Settings
 from leastwise.summary.dataset import chunk_rows
 
 Table = Mapping[str, Any]

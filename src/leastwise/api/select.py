@@ -12,18 +12,18 @@ from leastwise.api.fit import settings_of
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
-from leastwise.assess.selection import Candidate, Diagnosis, SelectionReport
 from leastwise.atomic import PathLike
 from leastwise.data.source import Source
 from leastwise.errors import OptionError
-from leastwise.fitting.study import Job
+from leastwise.fitting.prepare import Job
 from leastwise.formula.syntax import unparse
-from leastwise.model.settings import check_choice, check_fraction
+from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport
 from leastwise.notes import Note, warn
+from leastwise.penalties.quadratic import Ridge
 from leastwise.render.selection import selection_text
-from leastwise.search import select as searching
-from leastwise.search.folds import Folds
-from leastwise.solve.penalty import Ridge
+from leastwise.selection import select as searching
+from leastwise.selection.folds import Folds
+from leastwise.settings import check_choice, check_fraction
 
 if TYPE_CHECKING:
     import polars as pl

@@ -141,7 +141,7 @@ def model_arguments(options: Options) -> Options:
 
 
 def _solver(options: Options) -> "str | lw.GradientDescent":
-    from leastwise.solve.method import METHODS, WITH_RATE
+    from leastwise.solvers.descent.options import METHODS, WITH_RATE
 
     name: str = options["solver"]
     tuning = pick(options, "rate", "max_iter", "tol", "batch_size", "start")

@@ -12,8 +12,8 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
+from leastwise.design.matrix import WideMatrix, is_sparse, with_values
 from leastwise.design.rows import Rows
-from leastwise.design.wide import WideMatrix, is_sparse, with_values
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.double import Double
 

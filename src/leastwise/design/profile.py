@@ -8,8 +8,8 @@ import numpy as np
 
 from leastwise import limits
 from leastwise.design.categorical import Level, count_levels
+from leastwise.design.row_filter import column_extremes
 from leastwise.design.rows import Rows
-from leastwise.design.screen import column_extremes
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.hashing import Words, scramble
 from leastwise.numeric.products import cross

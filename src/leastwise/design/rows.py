@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.data.block import Block, Labels
 from leastwise.design.expression import evaluate
-from leastwise.design.wide import is_sparse
+from leastwise.design.matrix import is_sparse
 from leastwise.errors import DataError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, column_names, label, number_text

@@ -8,7 +8,7 @@ from leastwise.equation.sql import Sql
 from leastwise.equation.text import Plain
 from leastwise.equation.writer import Writer
 from leastwise.model.fitted import Fitted
-from leastwise.model.settings import check_choice
+from leastwise.settings import check_choice
 
 _WRITERS: dict[str, type[Writer]] = {w.format: w for w in (Plain, Latex, Python, Excel, Sql)}
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 from typing import ClassVar
 
-from leastwise.assess.data_notes import UNITS
 from leastwise.design.categorical import spell
 from leastwise.equation.build import Equation
 from leastwise.errors import FormulaError
@@ -21,6 +20,7 @@ from leastwise.formula.syntax import (
     label,
     number_text,
 )
+from leastwise.inference.data_notes import UNITS
 from leastwise.render.text import harmless
 
 # Python and SQL engines recurse once for each term of a sum, and give up at about a thousand.

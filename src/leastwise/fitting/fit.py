@@ -7,24 +7,24 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
+from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.profile import Profile
 from leastwise.design.rows import Rows
-from leastwise.design.wide import FEW_COLUMNS
 from leastwise.errors import OptionError
-from leastwise.fitting import least_squares
-from leastwise.fitting.conclude import conclude
-from leastwise.fitting.identified import Undetermined
-from leastwise.fitting.likelihood import solve_likelihood
-from leastwise.fitting.narrow_descent import descend_narrow
-from leastwise.fitting.study import Study
-from leastwise.fitting.wide import solve_wide
+from leastwise.families.family import FAMILIES, check_covered
+from leastwise.fitting.assemble import conclude
+from leastwise.fitting.prepare import Study
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Vector
-from leastwise.solve.direct import Direct
-from leastwise.solve.families import FAMILIES, check_covered
-from leastwise.solve.refine import Refined
-from leastwise.solve.solution import SolverReport
+from leastwise.solvers import direct as least_squares
+from leastwise.solvers.descent.identified import Undetermined
+from leastwise.solvers.descent.narrow import descend_narrow
+from leastwise.solvers.descent.wide import solve_wide
+from leastwise.solvers.likelihood import solve_likelihood
+from leastwise.solvers.linear import Direct
+from leastwise.solvers.refine import Refined
+from leastwise.solvers.solution import SolverReport
 from leastwise.summary.cost import is_wide, n_coefficients
 from leastwise.summary.sums import Sums
 

@@ -8,26 +8,26 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from leastwise.assess.data_notes import column_notes, level_notes, row_notes
 from leastwise.data.source import Scan
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
+from leastwise.design.row_filter import Screen, Tally
 from leastwise.design.rows import Rows
-from leastwise.design.screen import Screen, Tally
 from leastwise.errors import DataError, FitError
-from leastwise.fitting import least_squares
-from leastwise.fitting.conclude import Account, finish
-from leastwise.fitting.regrow import carried, grown_design
+from leastwise.fitting.assemble import Account, finish
+from leastwise.fitting.extend_design import carried, grown_design
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
+from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Memory
 from leastwise.model.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
-from leastwise.solve.direct import solve_direct
-from leastwise.solve.solution import SolverReport
+from leastwise.solvers import direct as least_squares
+from leastwise.solvers.linear import solve_direct
+from leastwise.solvers.solution import SolverReport
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
-from leastwise.summary.factor import Factor
+from leastwise.summary.qr import Factor
 
 # Notes that stay true of the old rows. The others are worked out again, or were about a search.
 _LASTING = frozenset({"read-as", "total-row", "sentinel", "target-leak", "basis-kept"})

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from leastwise.assess.distributions import critical_value, f_tail, two_sided_p
-from leastwise.assess.statistics import Statistics
+from leastwise.inference.distributions import critical_value, f_tail, two_sided_p
+from leastwise.inference.statistics import Statistics
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Vector
 

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from leastwise.assess.selection import SelectionReport
-from leastwise.assess.statistics import Statistics
 from leastwise.data.block import ColumnType
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
-from leastwise.design.screen import Screen, Tally
+from leastwise.design.row_filter import Screen, Tally
+from leastwise.families.family import FAMILIES, Family
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
-from leastwise.model.settings import Settings
+from leastwise.inference.selection import SelectionReport
+from leastwise.inference.statistics import Statistics
 from leastwise.notes import Note
-from leastwise.solve.families import FAMILIES, Family
-from leastwise.solve.solution import SolverReport
+from leastwise.settings import Settings
+from leastwise.solvers.solution import SolverReport
 
 if TYPE_CHECKING:
     from leastwise.numeric import Matrix as Array

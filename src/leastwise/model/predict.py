@@ -7,20 +7,20 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.assess.distributions import critical_value
 from leastwise.data.block import Block
 from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
 from leastwise.design.expression import undo
+from leastwise.design.matrix import FEW_COLUMNS, is_sparse, rows_of
+from leastwise.design.row_filter import Tally
 from leastwise.design.rows import Rows
-from leastwise.design.screen import Tally
-from leastwise.design.wide import FEW_COLUMNS, is_sparse, rows_of
 from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name
+from leastwise.inference.distributions import critical_value
 from leastwise.model.fitted import Fitted
-from leastwise.model.settings import check_choice, check_fraction
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.settings import check_choice, check_fraction
 from leastwise.summary.dataset import chunk_rows
 
 

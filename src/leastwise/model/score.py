@@ -6,17 +6,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from leastwise.assess.data_notes import row_notes
-from leastwise.assess.metrics import ClassTotals, ErrorTotals
 from leastwise.data.source import Scan
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
+from leastwise.families.family import Family
+from leastwise.inference.data_notes import row_notes
+from leastwise.inference.metrics import ClassTotals, ErrorTotals
 from leastwise.model.fitted import Fitted, RowCounts
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import Asked, Predictor, choose_classes
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix, Vector
-from leastwise.solve.families import Family
 from leastwise.summary.dataset import Dataset, Reader
 from leastwise.summary.sums import Sums, Together
 

@@ -1,8 +1,8 @@
 """What `select` prints above the winner's table: a short leaderboard and the verdict."""
 
-from leastwise.assess.selection import Candidate, SelectionReport
 from leastwise.formula.syntax import unparse
 from leastwise.formula.terms import read_formula
+from leastwise.inference.selection import Candidate, SelectionReport
 from leastwise.notes import counted
 from leastwise.render.scores import class_lines
 from leastwise.render.text import columns, length, number, wrap

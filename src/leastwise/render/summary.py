@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from leastwise.assess.data_notes import UNITS
-from leastwise.assess.statistics import Statistics
+from leastwise.inference.data_notes import UNITS
+from leastwise.inference.statistics import Statistics
 from leastwise.model.document import coefficient_table, statistics
 from leastwise.model.fitted import Fitted, RowCounts
 from leastwise.notes import counted, listing

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.assess.distributions import critical_value
+from leastwise.inference.distributions import critical_value
 from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
 from leastwise.notes import INFORMATIVE, Note, counted, listing

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from leastwise.assess.residuals import Pattern, Projection
 from leastwise.design.encode import Encoder
 from leastwise.formula.syntax import quote
+from leastwise.inference.residuals import Pattern, Projection
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, counted
 from leastwise.render.text import number

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from leastwise.data.source import Scan
+from leastwise.families.family import check_covered
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.model.score import Scores, score_dataset
@@ -16,7 +17,6 @@ from leastwise.numeric import Matrix
 from leastwise.report.checks import Check, run_checks
 from leastwise.report.grid import Axis, Grid
 from leastwise.report.sample import Sample, draw_sample
-from leastwise.solve.families import check_covered
 from leastwise.summary.dataset import Dataset, Reader
 
 MOST_OUTPUTS = 6

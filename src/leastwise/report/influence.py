@@ -6,17 +6,17 @@ from typing import Self
 
 import numpy as np
 
-from leastwise.assess.distributions import critical_value
-from leastwise.assess.residuals import Succession
 from leastwise.data.block import Origin
 from leastwise.design.rows import Rows
+from leastwise.inference.distributions import critical_value
+from leastwise.inference.residuals import Succession
 from leastwise.model.fitted import Fitted
 from leastwise.model.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
+from leastwise.penalties.quadratic import moments, penalty_rows
 from leastwise.report.sample import known
-from leastwise.solve.penalty import moments, penalty_rows
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.factor import Factor
+from leastwise.summary.qr import Factor
 
 _MOST_NAMED = 5
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from leastwise.assess.selection import SelectionReport
+from leastwise.inference.selection import SelectionReport
 from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
 from leastwise.render.selection import leaders

@@ -10,7 +10,7 @@ import numpy as np
 
 from leastwise.data.block import Block
 from leastwise.design.encode import Encoder
-from leastwise.design.wide import WideMatrix
+from leastwise.design.matrix import WideMatrix
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import MEMORY_BUDGET, InMemory

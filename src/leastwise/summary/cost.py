@@ -2,7 +2,7 @@
 
 from leastwise import limits
 from leastwise.design.design import Design
-from leastwise.design.wide import FEW_COLUMNS
+from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.summary.dataset import Dataset
 
 # A few seconds. Standard errors and the check for dependent columns are worth that much.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from leastwise.data.block import Block
+from leastwise.design.row_filter import Screen, Tally
 from leastwise.design.rows import Rows
-from leastwise.design.screen import Screen, Tally
 from leastwise.errors import DataError
 from leastwise.notes import listing
 from leastwise.runners.runner import Loadable, Runner, merge_in_order

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from leastwise.design.wide import WideMatrix, is_sparse, with_values
+from leastwise.design.matrix import WideMatrix, is_sparse, with_values
 from leastwise.numeric import Vector
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums

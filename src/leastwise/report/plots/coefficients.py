@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.assess.distributions import critical_value
+from leastwise.inference.distributions import critical_value
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
 from leastwise.report.evidence import MOST_OUTPUTS, Evidence

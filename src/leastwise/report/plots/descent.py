@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from leastwise.design.encode import Encoder
 from leastwise.design.expansion import Expansion
 from leastwise.numeric import Matrix, Vector
+from leastwise.penalties.quadratic import moments, penalty_rows
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, RED, Panel, Plot, plain
-from leastwise.solve.penalty import moments, penalty_rows
-from leastwise.summary.factor import Factor
+from leastwise.summary.qr import Factor
 
 _STEPS = 61
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from leastwise.assess.selection import Candidate, SelectionReport
+from leastwise.inference.selection import Candidate, SelectionReport
 from leastwise.numeric import Vector
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence

@@ -1,0 +1,210 @@
+"""Decides which rows a model can use, and accounts for every one."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, count, repeat
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.block import Block, ColumnType
+from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes
+from leastwise.design.rows import Rows
+from leastwise.errors import DataError
+from leastwise.formula.syntax import number_text
+from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric.products import rounding_like_a_copy
+
+# Numbers that people type for "not measured".
+_NINES = (9.0, 99.0, 999.0, 9999.0, 99999.0, 999999.0, 9.9, 9.99, 99.9, 99.99, 999.9, 9999.9)
+SENTINELS = frozenset(
+    {
+        *(-n for n in (*_NINES, 1.0, 0.99, 100.0, 200.0, 888.0, 999.25, 1000.0, 32768.0)),
+        *_NINES[1:6],
+    }
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tally:
+    """What became of some rows, and the ranges of those used."""
+
+    read: int
+    used: int
+    missing: Counter[str]  # a row counts under each column that it lacks
+    zero_weights: int
+    log_weights: float
+    # Four rows by `Screen.numeric`: the lows and negated highs, then the same without sentinels.
+    extremes: Matrix
+
+    def merge(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.read + other.read,
+            self.used + other.used,
+            self.missing + other.missing if other.missing else self.missing,
+            self.zero_weights + other.zero_weights,
+            self.log_weights + other.log_weights,
+            np.minimum(self.extremes, other.extremes),
+        )
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The columns that a row must have."""
+
+    numeric: tuple[str, ...]
+    labelled: tuple[str, ...]
+    weights: str | None = None
+    # Where the table is a sparse matrix: how many entries an average row stores.
+    sparse_entries: float | None = None
+
+    @classmethod
+    def of(
+        cls,
+        types: Mapping[str, ColumnType],
+        weights: str | None,
+        sparse_entries: float | None = None,
+    ) -> "Screen":
+        if weights is not None and types[weights].kind != "number":
+            raise DataError(
+                f'the weights in column "{weights}" are {types[weights].kind}, not numbers.\n'
+                "Name a numeric column."
+            )
+        labelled = dict.fromkeys([name for name, found in types.items() if found.is_labels])
+        numeric = tuple([name for name in types if name not in labelled] if labelled else types)
+        return cls(numeric, tuple(labelled), weights, sparse_entries)
+
+    def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
+        """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
+        in_matrix = 0 if block.matrix is None else block.matrix.shape[1]
+        slots = self._slots(in_matrix)
+        apart = [block.numbers[name] for name in self.numeric[in_matrix:]]
+        memo: dict[object, object] = {}
+        runs = max(1, round(block.n_rows / stride / size))
+        reach = max(1, math.ceil(block.n_rows / stride / runs / 64)) * 64 * stride
+        for start in range(0, max(block.n_rows, 1), reach):
+            run = slice(start, min(start + reach, block.n_rows), stride)
+            n_rows = len(range(start, run.stop, stride))
+            panels = [] if block.matrix is None else [_panel(block.matrix, run, n_rows)]
+            if apart:
+                joined = np.concatenate([column[run] for column in apart], dtype=float)
+                panels.append(joined.reshape(len(apart), n_rows).T)
+            weights = None
+            if self.weights is not None:
+                weights = panels[slots[self.weights][0]][:, slots[self.weights][1]]
+            yield Rows(block, run, n_rows, tuple(panels), slots, weights, None, memo)
+
+    def usable(self, rows: Rows) -> tuple[Rows, Tally]:
+        """Without the rows that lack a value or weigh nothing. An infinite value is an error."""
+        read, missing, zero_weights = rows.size, Counter[str](), 0
+        # NaN and infinity both show in the ranges, so complete rows cost no check of their own.
+        extremes = column_extremes(rows.panels)
+        if np.isnan(extremes).any() or any(
+            rows.labels(name).codes.min(initial=0) < 0 for name in self.labelled
+        ):
+            gaps = self.gaps(rows)
+            missing.update({name: int(gap.sum()) for name, gap in gaps.items()})
+            rows = rows.take(~np.logical_or.reduce(list(gaps.values())))
+        if rows.weights is not None and rows.weights.min(initial=1) <= 0:
+            self._refuse_negative_weights(rows, rows.weights)
+            zero_weights = int((rows.weights == 0).sum())
+            rows = rows.take(rows.weights != 0)
+        if rows.size < read:
+            extremes = column_extremes(rows.panels)
+        if extremes.min(initial=0) == -np.inf:
+            self._refuse_infinite(rows)
+        log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
+        extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
+        rows = replace(rows, extremes=extremes[:2])
+        return rows, Tally(read, rows.size, missing, zero_weights, log_weights, extremes)
+
+    def gaps(self, rows: Rows) -> dict[str, Mask]:
+        """Where values are missing, for the columns that lack any."""
+        lacking = np.flatnonzero(np.isnan(column_extremes(rows.panels)[0]))
+        gaps = {self.numeric[j]: np.isnan(rows.column(self.numeric[j])) for j in lacking}
+        gaps |= {name: rows.labels(name).codes < 0 for name in self.labelled}
+        return {name: gap for name, gap in gaps.items() if gap.any()}
+
+    def ranges(self, tally: Tally) -> dict[str, tuple[float, float]]:
+        low, negated_high = tally.extremes[:2].tolist()
+        return {n: (a, -b) for n, a, b in zip(self.numeric, low, negated_high, strict=True)}
+
+    @cached_property
+    def _slots_by_split(self) -> dict[int, Mapping[str, tuple[int, int]]]:
+        return {}
+
+    def _slots(self, in_matrix: int) -> Mapping[str, tuple[int, int]]:
+        if in_matrix not in self._slots_by_split:
+            first = in_matrix or len(self.numeric)
+            places = chain(zip(repeat(0), range(first)), zip(repeat(1), count()))
+            self._slots_by_split[in_matrix] = dict(zip(self.numeric, places, strict=False))
+        return self._slots_by_split[in_matrix]
+
+    def _without_sentinels(self, rows: Rows, extremes: Matrix) -> Matrix:
+        # A sparse matrix is a program's work, with no gaps typed as numbers.
+        skipped = rows.panels[0].shape[1] if rows.panels and is_sparse(rows.panels[0]) else 0
+        ends = extremes[:, skipped:] * [[1], [-1]]
+        if SENTINELS.isdisjoint(ends.ravel().tolist()):
+            return extremes
+        inner = extremes.copy()
+        for index, pair in enumerate(ends.T.tolist(), skipped):
+            if suspects := SENTINELS.intersection(pair):
+                values = rows.column(self.numeric[index])
+                for suspect in suspects:
+                    values = values[values != suspect]
+                inner[:, index] = values.min(initial=np.inf), -values.max(initial=-np.inf)
+        return inner
+
+    def _refuse_negative_weights(self, rows: Rows, weights: Vector) -> None:
+        if weights.min() < 0:
+            row = int(np.argmax(weights < 0))
+            value = number_text(weights[row])
+            raise DataError(
+                f'{rows.locate(row)}: the weight in column "{self.weights}" is negative, {value}.\n'
+                f"Weights must be 0 or more. If it stands for missing, add --na {value}."
+            )
+
+    def _refuse_infinite(self, rows: Rows) -> None:
+        infinite = np.flatnonzero(np.isinf(column_extremes(rows.panels)).any(axis=0))[:100]
+        row, index = min(
+            (int(np.isinf(rows.column(self.numeric[j])).argmax()), j) for j in infinite
+        )
+        name = self.numeric[index]
+        value = rows.column(name)[row]
+        raise DataError(
+            f'{rows.locate(row)}: column "{name}" holds an infinite value, {value}.\n'
+            f"Correct it, or add --na {value} to treat it as missing."
+        )
+
+
+def _panel(matrix: Any, run: slice, n_rows: int) -> Any:
+    """A few sparse columns are made dense, a run at a time; many stay sparse."""
+    panel = (matrix if n_rows == matrix.shape[0] else matrix[run]).astype(float, copy=False)
+    if not is_sparse(panel):
+        return rounding_like_a_copy(panel)
+    return panel.toarray() if panel.shape[1] <= FEW_COLUMNS else panel
+
+
+def column_extremes(panels: Sequence[Matrix]) -> Matrix:
+    """The lows and the negated highs of the columns, NaN where one is missing."""
+    found = np.empty((2, sum(panel.shape[1] for panel in panels)))
+    start = 0
+    for panel in panels:
+        n_rows, width = panel.shape
+        lows = highs = panel
+        if is_sparse(panel):
+            lows, highs = (ends[None] for ends in sparse_extremes(panel))
+        elif panel.flags.c_contiguous and n_rows >= 512 and width > 1:
+            # NumPy is slow over short rows, so take several as one.
+            fold = math.gcd(n_rows, 64 if width <= 32 else 16)
+            long = panel.reshape(-1, fold * width)
+            # A flat sweep fetches from memory three times as fast as one by columns.
+            long.max()
+            lows, highs = long.min(axis=0).reshape(fold, -1), long.max(axis=0).reshape(fold, -1)
+        found[0, start : start + width] = lows.min(axis=0, initial=np.inf)
+        found[1, start : start + width] = -highs.max(axis=0, initial=-np.inf)
+        start += width
+    return found

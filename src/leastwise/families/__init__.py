@@ -1,0 +1,1 @@
+"""What the response is taken to be: one file for each family."""

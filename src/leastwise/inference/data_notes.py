@@ -1,0 +1,78 @@
+"""What the user should know of the rows and columns that went into a model."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from leastwise.data.block import ColumnType
+from leastwise.design.categorical import Level
+from leastwise.design.row_filter import SENTINELS, Screen, Tally
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import label, number_text
+from leastwise.notes import Note, counted, listing
+
+UNITS = {
+    "date": "days since 1970-01-01",
+    "datetime": "seconds since 1970-01-01 00:00 UTC",
+    "time": "seconds",
+}
+
+
+def row_notes(tally: Tally, screen: Screen) -> Iterator[Note]:
+    if tally.missing:
+        dropped = tally.read - tally.used - tally.zero_weights
+        causes = [f"{name} is missing in {count:,}" for name, count in tally.missing.most_common()]
+        message = f"Dropped {dropped:,} of {counted(tally.read, 'row')}: {listing(causes)}."
+        yield Note("rows-dropped", message, tuple(tally.missing))
+    if tally.zero_weights:
+        message = f"Left out {counted(tally.zero_weights, 'row')} of weight 0."
+        yield Note("zero-weights", message, (str(screen.weights),))
+
+
+def column_notes(tally: Tally, screen: Screen, types: Mapping[str, ColumnType]) -> Iterator[Note]:
+    for name, (low, high, inner_low, inner_high) in zip(
+        screen.numeric, (tally.extremes.T * [1, -1, 1, -1]).tolist(), strict=True
+    ):
+        kind = types[name].kind
+        if kind in UNITS:
+            yield Note("date-unit", f"{name} is a {kind}, counted in {UNITS[kind]}.", (name,))
+            continue
+        spread = inner_high - inner_low
+        if spread <= 0:
+            continue
+        # -1 beside 0, 1 and 2 is more likely a value than a gap.
+        alone_below = inner_low - low > spread or (low < 0 <= inner_low and max(-low, spread) >= 9)
+        for value, suspect in ((low, alone_below), (high, high - inner_high > 2 * spread)):
+            if suspect and value in SENTINELS:
+                text = number_text(value)
+                message = (
+                    f"{name} holds {text}, while its other values lie between {inner_low:.6g} "
+                    f"and {inner_high:.6g}. If that stands for missing, add --na {text}."
+                )
+                yield Note("sentinel", message, (name,))
+
+
+def level_notes(expression: str, counts: Counter[Level]) -> Iterator[Note]:
+    name = label(parse_expression(expression))
+    if len(counts) == 1:
+        message = f"{name} has one level in the rows used, so it explains nothing."
+        yield Note("one-level", message, (name,))
+    if len(counts) >= 8 and len(counts) > 0.7 * counts.total():
+        message = (
+            f"{name} has {len(counts):,} levels in {counts.total():,} rows, nearly one per row. "
+            "If it is an id, leave it out: it fits the rows and predicts nothing."
+        )
+        yield Note("many-levels", message, (name,))
+    alike: dict[str, list[str]] = {}
+    for level in counts:
+        if isinstance(level, str):
+            folded = "".join(unicodedata.normalize("NFKC", level).casefold().split())
+            alike.setdefault(folded.rstrip(".,;") or folded, []).append(level)
+    twins = [" / ".join(f'"{t}"' for t in sorted(group)) for group in alike.values() if group[1:]]
+    if twins:
+        message = (
+            f"{name} has levels that differ only by case, spaces or a final stop: "
+            f"{listing(sorted(twins))}. "
+            "They count as different; correct them in the table if they are the same."
+        )
+        yield Note("similar-levels", message, (name,))

@@ -1,0 +1,1 @@
+"""What is added to the loss to shrink the coefficients."""

@@ -1,0 +1,68 @@
+"""Leave-one-out in closed form: a row's held-out error is its residual over 1 - its leverage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
+from leastwise.formula.terms import Formula
+from leastwise.numeric import Indices, Vector
+from leastwise.selection.plan import Plan, Split
+from leastwise.selection.scores import Trial
+from leastwise.selection.squares import SquaresScorer
+from leastwise.selection.union import Pool
+from leastwise.solvers.ridge_path import RidgePath
+from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.sums import Sums
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Entry:
+    columns: Indices
+    path: RidgePath
+
+
+def everything(plan: Plan) -> Split:
+    return Split(tuple(range(plan.n_folds)), ())
+
+
+def leave_one_out(
+    plan: Plan, pool: Pool, scorer: SquaresScorer, formulas: Sequence[Formula], strengths: Vector
+) -> dict[Formula, list[Trial]]:
+    """One pass for all. The penalty's scaling is that of all the rows."""
+    whole, entries = [everything(plan)], []
+    for formula in formulas:
+        scorer.outcome(formula, strengths, whole)  # takes more care if the formula needs it
+        for run in [strengths] if scorer.is_standard(formula) else strengths[:, None]:
+            entries.append(_Entry(pool.positions(formula), scorer.path(formula, run, whole)))
+    step = partial(_errors, Encoder(pool.design), entries, pool.output_weights[0])
+    size = chunk_rows(pool.design.width + 4 * len(strengths))
+    dataset = plan.rows(plan.cells(range(plan.n_folds)))
+    sums, weight, count = dataset.summarise(step, size, "Leaving one out").parts
+    train, loss, squares = sums / weight
+    error = np.sqrt(np.maximum(squares * count / weight - loss**2, 0) / max(count - 1, 1))
+    df = np.concatenate([entry.path.effective_df[0] for entry in entries])
+    table = np.array([train, loss, error, df]).T.reshape(len(formulas), len(strengths), 4).tolist()
+    return {
+        formula: [
+            Trial(formula, s, a, b, c, d, np.empty(0))
+            for s, (a, b, c, d) in zip(strengths.tolist(), rows, strict=True)
+        ]
+        for formula, rows in zip(formulas, table, strict=True)
+    }
+
+
+def _errors(encoder: Encoder, entries: list[_Entry], output_weights: Vector, rows: Rows) -> Sums:
+    matrix, sums = encoder.matrix(rows), []
+    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    for entry in entries:
+        x, path = matrix[:, entry.columns], entry.path
+        fitted = np.square(x @ path.coef[0] - matrix[:, encoder.design.y]) @ output_weights
+        free = 1 - weights * (path.inverses[0] @ np.square(x @ path.basis[0]).T)
+        # The fit passes through a row of leverage 1, and without it is undetermined.
+        held = fitted / np.square(np.where(free > 1e-12, free, np.nan))
+        sums.append(np.array([fitted, held, weights * held**2]) @ weights)
+    return Sums((np.concatenate(sums, axis=1), float(weights.sum()), rows.size))

@@ -1,0 +1,88 @@
+"""What a formula scored, and how candidates are compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Protocol
+
+import numpy as np
+
+from leastwise.formula.terms import Formula
+from leastwise.numeric import Matrix, Vector
+from leastwise.selection.plan import Split
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Outcome:
+    """By split and strength; NaN where the fit failed. A loss is a squared error or a log loss."""
+
+    train: Matrix  # the sum of the losses
+    held: Matrix
+    effective_df: Matrix
+    # By split.
+    train_weight: Vector
+    held_weight: Vector
+    held_rows: Vector
+
+    def of_splits(self, chosen: slice) -> "Outcome":
+        return Outcome(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trial:
+    """A formula at one strength. Losses are means over rows, before any square root."""
+
+    formula: Formula
+    strength: float
+    train: float
+    loss: float
+    error: float  # the standard error of `loss`
+    effective_df: float
+    by_split: Vector
+
+    @property
+    def failed(self) -> bool:
+        return not self.loss < np.inf
+
+
+class Scorer(Protocol):
+    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Outcome: ...
+
+    def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
+        """Of the training sides, and of the held-out sides."""
+
+    def coefficients(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Matrix:
+        """By split, strength, column and score."""
+
+
+def trials(formula: Formula, strengths: Vector, outcome: Outcome) -> list[Trial]:
+    """Losses pool all held-out rows; they are not means over folds."""
+    filled = outcome.held_weight > 0
+    held, rows = outcome.held[filled], outcome.held_rows[filled, None]
+    with np.errstate(all="ignore"):
+        # A precise row adds no more loss than another, so folds are compared by their rows.
+        weights = rows * (outcome.held_weight.sum() / rows.sum())
+        loss, by_split = held.sum(axis=0) / weights.sum(), held / weights
+        variance = (weights * np.square(by_split - loss)).sum(axis=0) / weights.sum()
+        error = np.sqrt(variance / (len(held) - 1))
+        train = outcome.train.sum(axis=0) / outcome.train_weight.sum()
+    table = np.array([strengths, train, loss, error, outcome.effective_df.mean(axis=0)]).T.tolist()
+    return [
+        Trial(formula, a, b, c, d, e, by_split[:, k]) for k, (a, b, c, d, e) in enumerate(table)
+    ]
+
+
+def failed_trials(formula: Formula, strengths: Vector) -> list[Trial]:
+    nan = float("nan")
+    return [Trial(formula, s, nan, nan, nan, nan, np.empty(0)) for s in strengths.tolist()]
+
+
+def choose(tried: Sequence[Trial], rule: str, floor: float) -> Trial | None:
+    """The simplest of those as good as the best. Losses below `floor` are rounding."""
+    fitted = [trial for trial in tried if not trial.failed]
+    if not fitted:
+        return None
+    best = min(fitted, key=lambda trial: trial.loss)
+    allowed = max(best.loss * (1 + 1e-10), floor)
+    if rule == "one-se" and best.error > 0:
+        allowed += best.error
+    return min((t for t in fitted if t.loss <= allowed), key=lambda t: round(t.effective_df, 6))

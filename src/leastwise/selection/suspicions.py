@@ -1,0 +1,127 @@
+"""Signs that a validation score flatters the model."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from leastwise.data.block import Block
+from leastwise.data.source import Request, Scan, Source
+from leastwise.design.encode import Encoder
+from leastwise.formula.syntax import quote
+from leastwise.inference.selection import SelectionReport
+from leastwise.model.fitted import Fitted
+from leastwise.notes import Note, listing
+from leastwise.runners.runner import Loadable, Runner
+from leastwise.selection.folds import Folds
+from leastwise.selection.union import Pool
+from leastwise.solvers.direct import summary_of
+from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.gram import Gram
+
+_ID_WORDS = frozenset(
+    [
+        "id",
+        "uid",
+        "user",
+        "subject",
+        "subj",
+        "participant",
+        "patient",
+        "person",
+        "speaker",
+        "customer",
+        "client",
+        "household",
+        "family",
+        "animal",
+        "school",
+        "hospital",
+        "site",
+        "batch",
+        "session",
+        "device",
+        "cluster",
+        "group",
+        "firm",
+        "company",
+        "store",
+    ]
+)
+_RESTATES = 0.97
+
+
+def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) -> Iterator[Note]:
+    """Looks at the first block of any column that is named like an id."""
+    names = tuple(c for c in source.columns if _is_named_like_an_id(c) and c not in responses)
+    if not names:
+        return
+
+    def count(scan: Scan) -> list[tuple[int, int]]:
+        return next(runner.map(_distinct_values, scan.parts[:1], "Checking"))
+
+    counts = source.run(Request({}, names), runner, count)
+    repeated = [
+        (d, name) for name, (d, filled) in zip(names, counts, strict=True) if 5 <= d <= filled / 1.5
+    ]
+    if repeated:
+        suspects = tuple(name for _, name in sorted(repeated))
+        message = (
+            f"{listing(suspects)} {'look like ids' if suspects[1:] else 'looks like an id'}, with "
+            "values that repeat across folds. If rows with the same value are alike, the score "
+            f"is too good for new ones: add --group {quote(suspects[0]).replace('`', chr(34))}."
+        )
+        yield Note("repeated-id", message, suspects)
+
+
+def leak_notes(dataset: Dataset, pool: Pool) -> Iterator[Note]:
+    """`pool` holds each input as it is."""
+    design = pool.design
+    step = partial(summary_of, Gram.of, Encoder(design))
+    products = dataset.summarise(step, chunk_rows(design.width), "Checking").products
+    centred = products - np.outer(products[0], products[0]) / products[0, 0]
+    varies = centred.diagonal() > 1e-9 * products.diagonal()
+    spreads = np.sqrt(np.where(varies, centred.diagonal(), np.inf))
+    shares = np.square(centred / spreads / spreads[:, None])[design.x, design.y].max(axis=1)
+    if names := [design.names[j] for j in np.argsort(-shares) if shares[j] >= _RESTATES]:
+        message = (
+            f"{listing(names)} all but restate{'s' * (len(names) == 1)} the target (R² "
+            f"{shares.max():.3f} alone). Leave out any column that will not be known when "
+            "you predict."
+        )
+        yield Note("target-leak", message, tuple(names))
+
+
+def validation_notes(report: SelectionReport, fitted: Fitted, folds: Folds) -> Iterator[Note]:
+    expected, tested = report.nested_loss or report.best.cv_loss, report.test_loss
+    if (
+        expected
+        and tested
+        and tested > max(1.3 * expected, expected + 3 * (report.best.cv_se or 0))
+    ):
+        message = (
+            f"The test rows' error is {tested / expected:.2g} times that in validation. They may "
+            "be few, or differ from the training rows; if they are like new rows, expect theirs."
+        )
+        yield Note("test-worse", message)
+    if folds.group is not None and fitted.settings.cluster is None and fitted.uncertainty:
+        message = (
+            f"The standard errors take rows as independent. If those of one {folds.group} are "
+            f"alike they are too small: add --cluster {folds.group}."
+        )
+        yield Note("grouped-rows", message, (folds.group,))
+
+
+def _is_named_like_an_id(name: str) -> bool:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    last = words[-1].lower() if words else ""
+    numbered = last in ("no", "nr", "number", "code", "name") and len(words) > 1
+    word = words[-2].lower() if numbered else last
+    return word in _ID_WORDS or word.removesuffix("id") in _ID_WORDS
+
+
+def _distinct_values(part: Loadable[Block]) -> list[tuple[int, int]]:
+    kept = part.load().kept
+    assert kept is not None
+    return [(column.drop_nulls().n_unique(), column.count()) for column in kept.get_columns()]

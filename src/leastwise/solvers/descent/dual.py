@@ -1,0 +1,104 @@
+"""Ridge with more columns than rows: w = Zᵀ(ZZᵀ + I)⁻¹y, which solves for one number a row.
+
+Z is X centred, weighted, and scaled so that the penalty is ‖w‖²/2.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from leastwise.design.matrix import WideMatrix, is_sparse, stack
+from leastwise.numeric import Matrix, Vector
+from leastwise.runners.runner import Runner
+from leastwise.solvers.descent.cost import Problem
+from leastwise.summary.batches import Batch
+
+_PANEL_CELLS = 5_000_000
+_INVERTED_WHOLE = 128
+_MOST_NOISE = 1e-8
+
+
+def solve_dual(
+    problem: Problem, batches: Sequence[Batch], runner: Runner
+) -> tuple[Matrix, float] | None:
+    """The coefficients and the trace of the hat matrix, or None if rounding is in the way.
+
+    The penalty must be diagonal, and hold every slope but not the intercept.
+    """
+    xs, intercept = [cast(WideMatrix, batch.x) for batch in batches], problem.design.intercept
+    roots = np.sqrt(
+        np.concatenate([np.ones(len(b.y)) if b.weights is None else b.weights for b in batches])
+    )
+    stiffness, centres = problem.stiffness, problem.balanced.centres
+    units = 1 / np.sqrt(np.where(stiffness > 0, stiffness, np.inf))
+    kernel = _kernel(xs, centres, units, runner)
+    kernel *= roots
+    kernel *= roots[:, None]
+    if intercept:
+        # Centring leaves the constant with no curvature. It is no part of y, so give it some.
+        constant = roots / np.linalg.norm(roots)
+        lift = float(kernel.diagonal().mean())
+        kernel += np.outer(lift * constant, constant)
+    kernel[np.diag_indices_from(kernel)] += 1
+    try:
+        inverse = _inverse_cholesky(kernel)
+    except np.linalg.LinAlgError:
+        return None
+    coef = problem.null_model()
+    y = np.concatenate([batch.y for batch in batches]) - coef[0]
+    solved = inverse.T @ (inverse @ (roots[:, None] * y))
+    duals = roots[:, None] * solved
+    runs = np.split(duals, np.cumsum([len(x) for x in xs])[:-1])
+    pulls = sum(x.T @ run for x, run in zip(xs, runs, strict=True))
+    slopes = np.square(units)[:, None] * (pulls - np.outer(centres, duals.sum(axis=0)))
+    # Rows that contradict each other under a tiny penalty get vast duals, whose products cancel.
+    noise = np.finfo(float).eps * np.sqrt(kernel.trace()) * np.linalg.norm(solved, axis=0)
+    if (noise > _MOST_NOISE * np.sqrt(stiffness @ np.square(slopes))).any():
+        return None
+    coef += slopes
+    coef[0] -= centres @ slopes
+    # The constant is fitted in full, by the intercept.
+    unfitted = float(np.vdot(inverse, inverse)) - (1 / (1 + lift) if intercept else 0)
+    return coef, len(kernel) - unfitted
+
+
+def _kernel(xs: Sequence[WideMatrix], centres: Vector, units: Vector, runner: Runner) -> Matrix:
+    first, bodies = int(xs[0].ones), [x.body for x in xs]
+    centres, units = centres[first:], units[first:]
+    if xs[0].offsets is not None:
+        centres = centres + xs[0].offsets
+    if is_sparse(bodies[0]):
+        scaled, middle = stack(bodies).multiply(units).tocsr(), centres * units
+        along = scaled @ middle - middle @ middle / 2
+        kernel: Matrix = (scaled @ scaled.T).toarray() - along - along[:, None]
+        return kernel
+    width = _PANEL_CELLS // sum(map(len, bodies)) + 1
+    runs = [slice(start, start + width) for start in range(0, len(units), width)]
+    panels = [([body[:, run] for body in bodies], centres[run], units[run]) for run in runs]
+    add: Callable[[Matrix, Matrix], Matrix] = np.add
+    return runner.reduce(_panel_products, add, panels, "Fitting")
+
+
+def _panel_products(panel: tuple[list[Any], Vector, Vector]) -> Matrix:
+    bodies, centres, units = panel
+    scaled = np.concatenate(bodies)
+    scaled -= centres
+    scaled *= units
+    products: Matrix = scaled @ scaled.T
+    return products
+
+
+def _inverse_cholesky(matrix: Matrix) -> Matrix:
+    """L⁻¹ for L Lᵀ = matrix, by halves.
+
+    NumPy has no triangular solve, and SciPy's BLAS is not held to one thread.
+    """
+    if len(matrix) <= _INVERTED_WHOLE:
+        return np.linalg.inv(np.linalg.cholesky(matrix))
+    half, inverse = len(matrix) // 2, np.zeros_like(matrix)
+    top = inverse[:half, :half] = _inverse_cholesky(matrix[:half, :half])
+    below = matrix[half:, :half] @ top.T
+    bottom = inverse[half:, half:] = _inverse_cholesky(matrix[half:, half:] - below @ below.T)
+    inverse[half:, :half] = -bottom @ (below @ top)
+    return inverse

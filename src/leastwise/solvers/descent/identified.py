@@ -1,0 +1,83 @@
+"""Whether a wide model with little or no penalty has one finite answer. Descent would not say."""
+
+from functools import partial
+from itertools import islice
+from typing import cast
+
+import numpy as np
+
+from leastwise.design.matrix import WideMatrix, is_sparse, with_values
+from leastwise.errors import FitError
+from leastwise.notes import listing
+from leastwise.numeric import Indices, Matrix
+from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.methods import conjugate_gradients
+from leastwise.solvers.objective import Likelihood, Point
+from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.sums import Sums
+
+_PROBE_STEPS, _PROBE_TOLERANCE = 5_000, 1e-11
+_LOST = 1e-3
+
+
+class Undetermined(FitError):
+    """Columns depend on each other, and only the direct way can say which to drop."""
+
+
+def constant_columns(problem: Problem) -> Indices:
+    return np.flatnonzero(problem.balanced.sizes == 0)
+
+
+def refuse_undetermined(problem: Problem, rows: Likelihood, coef: Matrix) -> None:
+    """Solves for random coefficients from their own products with the Hessian at `coef`.
+
+    What comes back is right but for its part along the directions in which the cost is flat.
+    """
+    scaling = problem.balanced
+    shape = coef.shape if problem.family.classifies else (len(coef), 1)
+    planted = scaling.times(np.random.default_rng(0).normal(size=shape))
+    bend = partial(rows.bend, at=coef) if problem.family.classifies else rows.bend
+    point = Point(np.zeros(shape), 0.0, 0.0, bend(planted), None, None)
+    goal = _PROBE_TOLERANCE * np.linalg.norm(scaling.transposed_times(point.downhill))
+    for point in islice(conjugate_gradients(problem, bend, point), _PROBE_STEPS):  # noqa: B020
+        if np.linalg.norm(scaling.transposed_times(point.downhill)) <= goal:
+            break
+    lost = np.abs(scaling.solve(point.coef - planted)).max(axis=1)
+    if lost.max() <= _LOST:
+        return
+    order = np.argsort(-lost, kind="stable")
+    names = [problem.design.names[j] for j in order[: int((lost > _LOST * lost.max()).sum())]]
+    cause = "depend on each other, or all but do"
+    if problem.family.classifies:
+        cause = "separate the classes or depend on each other"
+    raise Undetermined(
+        f"the columns {listing(names)} {cause}, so the rows do not determine their "
+        "coefficients.\nAdd --ridge 1, or a larger one, or leave out the term that the others "
+        "imply. For up to 10,000 coefficients, --solver direct drops dependent columns by itself."
+    )
+
+
+def refuse_lopsided(batches: Batches) -> None:
+    """The usual separation in wide data: a rare word or level that some class never has."""
+    above, below = batches.summarise(_signs_by_class, "Checking").parts
+    lopsided = np.zeros(len(above), bool)
+    for one, other in ((above > 0, below > 0), (below > 0, above > 0)):
+        # No row of some class is on one side of 0, and no row of the others on the other side.
+        elsewhere = other.sum(axis=1, keepdims=True) > other
+        lopsided |= (~one & ~elsewhere).any(axis=1) & (one | other).any(axis=1)
+    if lopsided.any():
+        names = batches.design.names[-len(lopsided) :]
+        raise FitError(
+            f"the classes are separated by {listing([names[j] for j in np.flatnonzero(lopsided)])}"
+            ": some rows can be classed without any error, so the best coefficients are infinite."
+            "\nAdd --ridge 1 for a finite fit."
+        )
+
+
+def _signs_by_class(batch: Batch) -> Sums:
+    body = cast(WideMatrix, batch.x).body
+    if is_sparse(body):
+        sides = [with_values(body, (sign * body.data > 0).astype(float)) for sign in (1, -1)]
+    else:
+        sides = [body > 0, body < 0]
+    return Sums(tuple(side.T @ batch.y for side in sides))

@@ -1,0 +1,103 @@
+"""Least squares and ridge from a factor, and how far the answer can be trusted."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.expansion import Expansion
+from leastwise.errors import FitError
+from leastwise.numeric import EPSILON, Matrix, Vector
+from leastwise.numeric.double import Double
+from leastwise.penalties.quadratic import Ridge, moments, penalty_rows
+from leastwise.solvers.rank import Decomposition, column_noise, decompose
+from leastwise.summary.qr import Factor, triangle
+
+_ROUNDING = 2 * EPSILON
+# A coefficient is accurate enough within either: of its own size, or of its standard error.
+_OF_ESTIMATE, _OF_ERROR = 1e-11, 1e-9
+_OF_VARIANCES = 1e-10
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Direct:
+    design: Design
+    factor: Factor
+    decomposition: Decomposition
+    coef: Matrix
+    strength: float
+    penalty: Double | None
+
+    @property
+    def squared_error(self) -> Vector:
+        r, design = self.factor.r, self.design
+        errors: Vector = np.square(r[:, design.y] - r[:, design.x] @ self.coef).sum(axis=0)
+        return errors
+
+    @property
+    def effective_df(self) -> float:
+        """The trace of the hat matrix."""
+        if self.penalty is None:
+            return self.decomposition.rank
+        return float(np.square(self.factor.r[:, self.design.x] @ self.decomposition.root).sum())
+
+    def is_accurate(self, *, from_gram: bool, cancellation: float = 1.0) -> bool:
+        """Whether rounding, to first order, has left every reported number about ten digits.
+
+        The summary's own rounding is taken to be `cancellation` times the usual.
+        """
+        rounding = _ROUNDING * cancellation
+        design, parts = self.design, self.decomposition
+        condition, squared_error = parts.condition, self.squared_error
+        # Rounding acts on the terms of y - Xw before they cancel.
+        size = np.hypot(
+            np.linalg.norm(self.factor.r[:, design.y], axis=0),
+            np.linalg.norm(self.coef * parts.norms[:, None], axis=0),
+        )
+        residual = np.sqrt(squared_error)
+        if from_gram:
+            if (
+                rounding * condition**2 > _OF_VARIANCES
+                or parts.norms[parts.dependence.aliased].any()
+            ):
+                return False
+            in_residual, in_fit = size * size, size * condition
+        else:
+            in_residual, in_fit = size * residual, size + condition * residual
+        if (rounding * in_residual > _OF_VARIANCES * squared_error).any():
+            return False
+        allowed = _OF_ERROR * residual / math.sqrt(self.factor.n_rows)
+        if (rounding * in_fit <= allowed).all():
+            return True
+        expansion = Expansion(design)
+        unit_errors = expansion.row_norms(parts.root)[:, None]
+        estimates = expansion.times(self.coef)
+        estimates[0] += [y.shift * y.scale for y in design.output_variables]
+        tolerance = np.maximum(_OF_ESTIMATE * np.abs(estimates), allowed * unit_errors)
+        return bool((rounding * in_fit * unit_errors <= tolerance).all())
+
+
+def solve_direct(design: Design, factor: Factor, ridge: Ridge) -> Direct:
+    if not np.isfinite(factor.r).all():
+        raise FitError(
+            "the values are too large to compute with.\nDivide the largest column by a constant."
+        )
+    r, penalty = factor.r, None
+    noise = column_noise(design, np.linalg.norm(r, axis=0))
+    if ridge.value:
+        penalty = penalty_rows(ridge, design, *moments(design, factor))
+        rows = np.zeros((len(penalty.hi), design.width))
+        rows[:, design.x] = math.sqrt(ridge.value) * penalty.hi
+        stacked = np.vstack([r, rows])
+        # QR keeps light rows accurate only if the heavy ones come first.
+        r = triangle(stacked[np.argsort(-np.abs(stacked[:, design.x]).max(axis=1), kind="stable")])
+    parts = decompose(r, noise)
+    coef = parts.root @ parts.rotated[:, : len(design.output_names)]
+    return Direct(design, factor, parts, coef, ridge.value, penalty)
+
+
+def total_squares(design: Design, factor: Factor) -> Vector:
+    """Each output's squared error under the intercept alone, or under nothing without one."""
+    squares: Vector = np.square(factor.r[design.intercept :, design.y]).sum(axis=0)
+    return squares
