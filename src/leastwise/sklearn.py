@@ -190,7 +190,7 @@ class Features(TransformerMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X = self._checked(X, reset=True)
-        self._layout = matrices.Layout.learn(self._columns(X), str(self.formula), X.shape[0])
+        self._layout = matrices.Featurizer.learn(self._columns(X), str(self.formula), X.shape[0])
         return self
 
     def transform(self, X: Any) -> Matrix:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import xlogy
 
 import leastwise as lw
-from leastwise.families.family import FAMILIES, Gaussian, Pull
+from leastwise.families.family import FAMILIES, Derivatives, Gaussian
 
 
 class Poisson(Gaussian):
@@ -17,7 +17,7 @@ class Poisson(Gaussian):
 
     def pull(self, scores, y):
         mean = np.exp(scores)
-        return Pull((xlogy(y, y) - y * scores - y + mean)[:, 0], y - mean, mean)
+        return Derivatives((xlogy(y, y) - y * scores - y + mean)[:, 0], y - mean, mean)
 
     def mean(self, scores):
         return np.exp(scores)

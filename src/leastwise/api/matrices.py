@@ -15,7 +15,7 @@ from leastwise.data.source import Request, Source
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design, Variable
 from leastwise.design.encode import Encoder
-from leastwise.design.row_filter import Screen
+from leastwise.design.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FormulaError
 from leastwise.fitting.prepare import Job, Study
@@ -28,14 +28,14 @@ from leastwise.runners.runner import Loadable
 from leastwise.settings import Settings
 from leastwise.summary.dataset import chunk_rows
 
-Table = Mapping[str, Any]
+Columns = Mapping[str, Any]
 
 
-def unused(name: str, table: Table) -> str:
+def unused(name: str, table: Columns) -> str:
     return unused(f"{name}_", table) if name in table else name
 
 
-def with_outputs(table: Table, text: str, outputs: Matrix) -> tuple[dict[str, Any], str]:
+def with_outputs(table: Columns, text: str, outputs: Matrix) -> tuple[dict[str, Any], str]:
     """The table with the outputs beside it, and the formula with a left side if it had none."""
     text, size = text.strip().removeprefix("~"), outputs.shape[1]
     if "~" not in re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "", text):
@@ -71,7 +71,9 @@ def with_labels(fitted: Fitted, labels: Any) -> Fitted:
 def scores(fitted: Fitted, source: Source) -> Matrix:
     """The linear predictors, by row and output."""
     predictor, outputs = Predictor(fitted, Asked()), fitted.design.outputs
-    layout = Layout(fitted.design, {name: fitted.inputs[name].type for name in fitted.predictors})
+    layout = Featurizer(
+        fitted.design, {name: fitted.inputs[name].type for name in fitted.predictors}
+    )
     found = layout.over(
         source, lambda r: predictor.predictors(r) @ fitted.coef, predictor.chunk_rows
     )
@@ -81,18 +83,18 @@ def scores(fitted: Fitted, source: Source) -> Matrix:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Featurizer:
     """A design, and the columns that it reads."""
 
     design: Design
     types: Mapping[str, ColumnType]
 
     @classmethod
-    def learn(cls, table: Table, text: str, n_rows: int) -> "Layout":
+    def learn(cls, table: Columns, text: str, n_rows: int) -> "Featurizer":
         """Without a fit, and unshifted: the column x^2 holds just that."""
         table, text = with_outputs(table, text, np.zeros((n_rows, 1)))
 
-        def resolve(study: Study) -> Layout:
+        def resolve(study: Study) -> Featurizer:
             design = study.design(formula, study.profile(study.needs_of(formula)))
             variables = tuple(Variable(v.expression, 0.0, 1.0) for v in design.variables)
             types = {name: t for name, t in study.types.items() if Name(name) not in study.outputs}
@@ -114,11 +116,11 @@ class Layout:
         return matrix[:, int(design.intercept) :]
 
     def over(self, source: Source, work: Callable[[Rows], Matrix], size: int) -> Matrix:
-        screen = Screen.of(self.types, None)
+        row_filter = RowFilter.of(self.types, None)
 
         def each(part: Loadable[Block]) -> Matrix:
-            runs = screen.cut(part.load(), size)
-            return np.concatenate([work(self._complete(screen, rows)) for rows in runs])
+            runs = row_filter.cut(part.load(), size)
+            return np.concatenate([work(self._complete(row_filter, rows)) for rows in runs])
 
         # A model without inputs still has to count the rows.
         request = Request(self.types or {source.columns[0]: "category"})
@@ -126,10 +128,10 @@ class Layout:
             parts = source.run(request, runner, lambda scan: list(runner.map(each, scan.parts, "")))
         return np.concatenate(parts)
 
-    def _complete(self, screen: Screen, rows: Rows) -> Rows:
+    def _complete(self, row_filter: RowFilter, rows: Rows) -> Rows:
         """An array has no flags, so a row that `predict` would leave empty is an error."""
-        usable, _ = screen.usable(rows)
-        for name, gaps in screen.gaps(rows).items() if usable.size < rows.size else ():
+        usable, _ = row_filter.usable(rows)
+        for name, gaps in row_filter.gaps(rows).items() if usable.size < rows.size else ():
             raise DataError(
                 f'{rows.locate(int(gaps.argmax()))}: column "{name}" is missing.\n'
                 "Drop or impute such rows first."

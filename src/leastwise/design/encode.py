@@ -12,7 +12,7 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
-from leastwise.design.matrix import WideMatrix, is_sparse, with_values
+from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.double import Double
@@ -89,13 +89,13 @@ class Encoder:
         """X alone. A new level gives the zeros of no level."""
         return self._with_predictors(rows, len(self.design.columns))
 
-    def wide_predictors(self, rows: Rows, far: Mask | None = None) -> WideMatrix:
+    def wide_predictors(self, rows: Rows, far: Mask | None = None) -> DesignMatrix:
         """X alone, without its zeros or a copy.
 
         `far` marks plain columns that lie so far from 0 that they must really be shifted.
         """
         if not self._plain:
-            return WideMatrix(self._sparse(rows))
+            return DesignMatrix(self._sparse(rows))
         body, offsets = self._inputs(rows), self._shifts
         if far is not None and far.any():
             # They hold no zeros, so a sparse body stores all their entries.
@@ -106,7 +106,7 @@ class Encoder:
         if (scales := self._scales) is not None:
             offsets, sparse = offsets * scales, is_sparse(body)
             body = with_values(body, body.data * scales[body.indices]) if sparse else body * scales
-        return WideMatrix(body, self.design.intercept, offsets)
+        return DesignMatrix(body, self.design.intercept, offsets)
 
     @property
     def wide_rows(self) -> int:

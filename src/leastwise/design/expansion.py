@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.design import Design
-from leastwise.design.span import Monomial, Span
+from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.errors import FitError
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
@@ -32,7 +32,7 @@ class Expansion:
             self._columns = np.concatenate([np.arange(size), shifted])
             self._values = np.concatenate([np.ones(size), self._offsets[shifted]])
             return
-        span, one = Span(design.pieces), Fraction(1)
+        span, one = ColumnSpan(design.pieces), Fraction(1)
         for index, column in enumerate(design.columns):
             variables = [(design.variables[v], k) for v, k in column.powers]
             monomial = Monomial(tuple((v.expression, k) for v, k in variables), column.parts)

@@ -13,7 +13,7 @@ from leastwise.design import expression
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases import BASES, AnyBasis
 from leastwise.design.categorical import Level
-from leastwise.design.profile import Needs
+from leastwise.design.profile import ProfileRequest
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, Chain, Name, Node, Number, column_names, label, unparse
@@ -29,8 +29,10 @@ class Numeric:
     columns: tuple[tuple[str, Powers], ...]
 
     @property
-    def needs(self) -> Needs:
-        return Needs(tuple(dict.fromkeys(e for _, powers in self.columns for e, _ in powers)))
+    def needs(self) -> ProfileRequest:
+        return ProfileRequest(
+            tuple(dict.fromkeys(e for _, powers in self.columns for e, _ in powers))
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +41,8 @@ class Categorical:
     reference: Level | None = None
 
     @property
-    def needs(self) -> Needs:
-        return Needs(levels=(self.expression,))
+    def needs(self) -> ProfileRequest:
+        return ProfileRequest(levels=(self.expression,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +51,8 @@ class Expanded:
     arguments: Arguments
 
     @property
-    def needs(self) -> Needs:
-        return Needs(spreads=self.arguments.inputs, sampled=self.arguments.inputs)
+    def needs(self) -> ProfileRequest:
+        return ProfileRequest(spreads=self.arguments.inputs, sampled=self.arguments.inputs)
 
 
 Factor: TypeAlias = Numeric | Categorical | Expanded

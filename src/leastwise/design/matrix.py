@@ -14,7 +14,7 @@ FEW_COLUMNS = 500
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class WideMatrix:
+class DesignMatrix:
     """[1 | body - offsets], which offers `x @ coef` and `x.T @ residuals`.
 
     Subtracting the offsets would fill a sparse body, so the products allow for them instead.
@@ -35,7 +35,7 @@ class WideMatrix:
     def __len__(self) -> int:
         return int(self.body.shape[0])
 
-    def __getitem__(self, rows: Indices | slice) -> "WideMatrix":
+    def __getitem__(self, rows: Indices | slice) -> "DesignMatrix":
         return replace(self, body=self.body[rows])
 
     def __matmul__(self, coef: Matrix) -> Matrix:
@@ -65,13 +65,13 @@ class WideMatrix:
         return products
 
     @classmethod
-    def stacked(cls, parts: Sequence["WideMatrix"]) -> "WideMatrix":
+    def stacked(cls, parts: Sequence["DesignMatrix"]) -> "DesignMatrix":
         return replace(parts[0], body=stack([part.body for part in parts]))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Transposed:
-    x: WideMatrix
+    x: DesignMatrix
 
     def __matmul__(self, values: Matrix) -> Matrix:
         x = self.x

@@ -18,7 +18,7 @@ SAMPLE_ROWS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
-class Needs:
+class ProfileRequest:
     """Expressions, by what must be known of them."""
 
     spreads: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Needs:
     sampled: tuple[str, ...] = ()
 
     @classmethod
-    def of_all(cls, each: Sequence["Needs"]) -> "Needs":
+    def of_all(cls, each: Sequence["ProfileRequest"]) -> "ProfileRequest":
         return cls(
             tuple(dict.fromkeys(text for needs in each for text in needs.spreads)),
             tuple(dict.fromkeys(text for needs in each for text in needs.levels)),
@@ -35,7 +35,7 @@ class Needs:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Sample:
+class DistinctSample:
     """The distinct rows with the smallest hashes, and how often each occurs.
 
     It is the same whatever the order of the rows or their blocks, and whole for small tables.
@@ -46,7 +46,7 @@ class Sample:
     values: Matrix
 
     @classmethod
-    def of(cls, columns: Sequence[Vector]) -> "Sample":
+    def of(cls, columns: Sequence[Vector]) -> "DistinctSample":
         hashes = np.zeros(len(columns[0]), np.uint64)
         for column in columns:
             hashes = scramble(hashes ^ (column + 0.0).view(np.uint64))
@@ -56,7 +56,7 @@ class Sample:
         values = np.column_stack([column[kept] for column in columns])
         return cls._tidy(hashes[kept], np.ones(len(kept)), values)
 
-    def merge(self, other: "Sample") -> "Sample":
+    def merge(self, other: "DistinctSample") -> "DistinctSample":
         return self._tidy(
             np.concatenate([self.hashes, other.hashes]),
             np.concatenate([self.counts, other.counts]),
@@ -64,7 +64,7 @@ class Sample:
         )
 
     @classmethod
-    def _tidy(cls, hashes: Words, counts: Vector, values: Matrix) -> "Sample":
+    def _tidy(cls, hashes: Words, counts: Vector, values: Matrix) -> "DistinctSample":
         distinct, which = np.unique(hashes, return_inverse=True)
         example = np.empty(len(distinct), np.intp)
         example[which] = np.arange(len(which))
@@ -74,21 +74,21 @@ class Sample:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Profile:
-    needs: Needs
+    needs: ProfileRequest
     weight: float
     # By `needs.spreads`.
     mean: Vector
     low: Vector
     high: Vector
     levels: dict[str, Counter[Level]]
-    sample: Sample | None
+    sample: DistinctSample | None
 
     def __post_init__(self) -> None:
         for name, counts in self.levels.items():
             limits.LEVELS.check(len(counts), name)
 
     @classmethod
-    def of(cls, needs: Needs, rows: Rows) -> "Profile":
+    def of(cls, needs: ProfileRequest, rows: Rows) -> "Profile":
         whole = _leading_panel(needs, rows)
         texts = needs.spreads[whole:]
         values = np.array([rows.values(e) for e in texts]).reshape(len(texts), rows.size)
@@ -109,7 +109,7 @@ class Profile:
             low,
             high,
             {expression: count_levels(rows, expression) for expression in needs.levels},
-            Sample.of([rows.values(e) for e in needs.sampled]) if needs.sampled else None,
+            DistinctSample.of([rows.values(e) for e in needs.sampled]) if needs.sampled else None,
         )
 
     def merge(self, other: "Profile") -> "Profile":
@@ -143,7 +143,7 @@ class Profile:
         return self.sample.values[:, self.needs.sampled.index(expression)], self.sample.counts
 
 
-def _leading_panel(needs: Needs, rows: Rows) -> int:
+def _leading_panel(needs: ProfileRequest, rows: Rows) -> int:
     """How many of the first spreads are the columns of one panel, which is profiled whole."""
     width = rows.panels[0].shape[1] if rows.panels else 0
     if not 1 < width <= len(needs.spreads):

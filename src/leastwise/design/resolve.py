@@ -8,12 +8,12 @@ from itertools import product
 from leastwise import limits
 from leastwise.data.block import ColumnType
 from leastwise.design.bases import AnyBasis
-from leastwise.design.bases.basis import Input
+from leastwise.design.bases.basis import BasisInput
 from leastwise.design.categorical import Category
 from leastwise.design.design import INTERCEPT, Column, Design, Variable
 from leastwise.design.factors import Categorical, Factor, Numeric, kind_of, multiply
 from leastwise.design.profile import Profile
-from leastwise.design.span import Monomial, Span
+from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Node, label
 from leastwise.formula.terms import Formula, Term
@@ -49,7 +49,7 @@ class Resolver:
                 name, monomial = _product(chosen[::-1])
                 named.setdefault(monomial, name)
         products = products or any(sum(k for _, k in m.powers) + bool(m.parts) > 1 for m in named)
-        span, columns = Span(list(self._pieces)), {}
+        span, columns = ColumnSpan(list(self._pieces)), {}
         for index, (monomial, name) in enumerate(named.items()):
             span.add(monomial, index)
             shifted: list[str] = []
@@ -136,9 +136,9 @@ class Resolver:
     def _spreads(self) -> dict[str, tuple[float, float, float]]:
         return self._profile.spreads()
 
-    def _input(self, expression: str) -> Input:
+    def _input(self, expression: str) -> BasisInput:
         low, _, high = self._spread(expression)
-        return Input(
+        return BasisInput(
             kind_of(expression, self._types), low, high, *self._profile.sampled(expression)
         )
 

@@ -29,7 +29,7 @@ SENTINELS = frozenset(
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Tally:
+class RowCounts:
     """What became of some rows, and the ranges of those used."""
 
     read: int
@@ -37,11 +37,11 @@ class Tally:
     missing: Counter[str]  # a row counts under each column that it lacks
     zero_weights: int
     log_weights: float
-    # Four rows by `Screen.numeric`: the lows and negated highs, then the same without sentinels.
+    # Four rows by `RowFilter.numeric`: the lows and negated highs, then the same without sentinels.
     extremes: Matrix
 
-    def merge(self, other: "Tally") -> "Tally":
-        return Tally(
+    def merge(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(
             self.read + other.read,
             self.used + other.used,
             self.missing + other.missing if other.missing else self.missing,
@@ -52,7 +52,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Screen:
+class RowFilter:
     """The columns that a row must have."""
 
     numeric: tuple[str, ...]
@@ -67,7 +67,7 @@ class Screen:
         types: Mapping[str, ColumnType],
         weights: str | None,
         sparse_entries: float | None = None,
-    ) -> "Screen":
+    ) -> "RowFilter":
         if weights is not None and types[weights].kind != "number":
             raise DataError(
                 f'the weights in column "{weights}" are {types[weights].kind}, not numbers.\n'
@@ -97,7 +97,7 @@ class Screen:
                 weights = panels[slots[self.weights][0]][:, slots[self.weights][1]]
             yield Rows(block, run, n_rows, tuple(panels), slots, weights, None, memo)
 
-    def usable(self, rows: Rows) -> tuple[Rows, Tally]:
+    def usable(self, rows: Rows) -> tuple[Rows, RowCounts]:
         """Without the rows that lack a value or weigh nothing. An infinite value is an error."""
         read, missing, zero_weights = rows.size, Counter[str](), 0
         # NaN and infinity both show in the ranges, so complete rows cost no check of their own.
@@ -119,7 +119,7 @@ class Screen:
         log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
         extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
         rows = replace(rows, extremes=extremes[:2])
-        return rows, Tally(read, rows.size, missing, zero_weights, log_weights, extremes)
+        return rows, RowCounts(read, rows.size, missing, zero_weights, log_weights, extremes)
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any."""
@@ -128,8 +128,8 @@ class Screen:
         gaps |= {name: rows.labels(name).codes < 0 for name in self.labelled}
         return {name: gap for name, gap in gaps.items() if gap.any()}
 
-    def ranges(self, tally: Tally) -> dict[str, tuple[float, float]]:
-        low, negated_high = tally.extremes[:2].tolist()
+    def ranges(self, counts: RowCounts) -> dict[str, tuple[float, float]]:
+        low, negated_high = counts.extremes[:2].tolist()
         return {n: (a, -b) for n, a, b in zip(self.numeric, low, negated_high, strict=True)}
 
     @cached_property

@@ -27,7 +27,7 @@ class Monomial(NamedTuple):
             yield exponents, Monomial(powers, self.parts)
 
 
-class Span:
+class ColumnSpan:
     def __init__(self, pieces: Sequence[object]) -> None:
         self._sizes = {n: len(p.levels) for n, p in enumerate(pieces) if isinstance(p, Category)}
         self._known: dict[Monomial, dict[int, int]] = {}

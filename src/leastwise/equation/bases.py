@@ -13,7 +13,7 @@ from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
 from leastwise.design.bases.spline import Spline
 from leastwise.design.bases.wavelet import Wavelet
-from leastwise.equation.tree import Term, call, join, power, shifted, total
+from leastwise.equation.tree import Summand, call, join, power, shifted, total
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, Node
 from leastwise.model.fitted import Input
@@ -21,7 +21,7 @@ from leastwise.model.fitted import Input
 Weights = Mapping[int, float]  # by column of the basis
 
 
-def weighted(basis: AnyBasis, weights: Weights, inputs: Mapping[str, Input]) -> list[Term]:
+def weighted(basis: AnyBasis, weights: Weights, inputs: Mapping[str, Input]) -> list[Summand]:
     xs = [parse_expression(text) for text in basis.inputs]
     x = xs[0]
     match basis:
@@ -40,7 +40,7 @@ def weighted(basis: AnyBasis, weights: Weights, inputs: Mapping[str, Input]) -> 
     assert_never(basis)
 
 
-def _cosine(basis: Cosine, xs: list[Node], weights: Weights) -> Iterator[Term]:
+def _cosine(basis: Cosine, xs: list[Node], weights: Weights) -> Iterator[Summand]:
     frequencies = basis.frequencies()
     for column, weight in weights.items():
         waves = zip(xs, frequencies[column], basis.ranges, strict=True)
@@ -48,7 +48,7 @@ def _cosine(basis: Cosine, xs: list[Node], weights: Weights) -> Iterator[Term]:
         yield weight, tuple(call("cos", angle) for angle in angles)
 
 
-def _fourier(basis: Fourier, x: Node, weights: Weights, low: float) -> Iterator[Term]:
+def _fourier(basis: Fourier, x: Node, weights: Weights, low: float) -> Iterator[Summand]:
     # Whole periods are taken off, for a timestamp's angle would be too large for Excel's SIN.
     x = shifted(x, low - math.fmod(low, basis.period))
     for column, weight in weights.items():
@@ -56,14 +56,14 @@ def _fourier(basis: Fourier, x: Node, weights: Weights, low: float) -> Iterator[
         yield weight, (call("cos" if column % 2 else "sin", angle),)
 
 
-def _rbf(basis: Rbf, xs: list[Node], weights: Weights) -> Iterator[Term]:
+def _rbf(basis: Rbf, xs: list[Node], weights: Weights) -> Iterator[Summand]:
     for column, weight in weights.items():
         each = zip(xs, basis.centers[column], basis.widths, strict=True)
         squares = [(-0.5, (power(join(shifted(x, c), "/", width), 2),)) for x, c, width in each]
         yield weight, (call("safe_exp", total(squares)),)
 
 
-def _spline(basis: Spline, x: Node, weights: Weights) -> Iterator[Term]:
+def _spline(basis: Spline, x: Node, weights: Weights) -> Iterator[Summand]:
     """A cubic for each piece. Truncated powers are shorter, but cancel where knots are close."""
     knots = basis.knots
     cubics = np.array(list(weights.values())) @ basis.cubics()[:, list(weights)]
@@ -75,7 +75,7 @@ def _spline(basis: Spline, x: Node, weights: Weights) -> Iterator[Term]:
             yield 1, (inside, total((c, (power(t, k),) if k else ()) for k, c in enumerate(cubic)))
 
 
-def _haar(basis: Wavelet, position: Node, weights: Weights) -> Iterator[Term]:
+def _haar(basis: Wavelet, position: Node, weights: Weights) -> Iterator[Summand]:
     """A staircase: the first height, then each rise."""
     cells = 2**basis.levels
     heights = np.zeros(cells)
@@ -87,7 +87,7 @@ def _haar(basis: Wavelet, position: Node, weights: Weights) -> Iterator[Term]:
         yield rise, (call("at_least", position, cell / cells),)
 
 
-def _wavelet(basis: Wavelet, position: Node, weights: Weights) -> Iterator[Term]:
+def _wavelet(basis: Wavelet, position: Node, weights: Weights) -> Iterator[Summand]:
     for column, weight in weights.items():
         j, k = _scale_and_copy(column)
         if basis.mother == "ricker":

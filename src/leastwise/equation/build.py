@@ -15,7 +15,7 @@ from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column
 from leastwise.equation.bases import weighted
-from leastwise.equation.tree import Term, call, constant, join, power, shifted, total
+from leastwise.equation.tree import Summand, call, constant, join, power, shifted, total
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, Negative, Node, Text
 from leastwise.model.fitted import Fitted, Input
@@ -95,7 +95,7 @@ def _probability(own: int, n_classes: int) -> Node:
     return join(1, "/", total([(1.0, ()), *odds]))
 
 
-def _terms(fitted: Fitted, output: int) -> Iterator[Term]:
+def _terms(fitted: Fitted, output: int) -> Iterator[Summand]:
     design, y = fitted.design, fitted.design.output_variables[output]
     weights = dict(zip(design.columns, (fitted.coef[:, output] / y.scale).tolist(), strict=True))
     offset = weights.pop(Column(), 0.0) + y.shift

@@ -13,7 +13,7 @@ from typing import TypeAlias
 from leastwise.formula.syntax import Call, Chain, Negative, Node, Number
 
 # A coefficient, and the factors that it multiplies.
-Term: TypeAlias = tuple[float, tuple[Node, ...]]
+Summand: TypeAlias = tuple[float, tuple[Node, ...]]
 
 
 def call(function: str, *args: Node | float) -> Node:
@@ -32,7 +32,7 @@ def shifted(node: Node, origin: float) -> Node:
     return join(node, "-" if origin > 0 else "+", abs(origin)) if origin else node
 
 
-def total(terms: Iterable[Term]) -> Node:
+def total(terms: Iterable[Summand]) -> Node:
     kept = [(float(weight), factors) for weight, factors in terms if weight]
     if not kept:
         return Number(0.0)

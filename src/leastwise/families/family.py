@@ -14,7 +14,7 @@ from leastwise.numeric import Matrix, Vector
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Pull:
+class Derivatives:
     """A family at some scores, row by row."""
 
     losses: Vector  # half the deviance: 0 for a perfect prediction
@@ -42,7 +42,7 @@ class Family(Protocol):
     def greatest_curvature(self) -> float:
         """A bound on the loss's second derivative by the scores."""
 
-    def pull(self, scores: Matrix, y: Matrix) -> Pull: ...
+    def pull(self, scores: Matrix, y: Matrix) -> Derivatives: ...
 
     def mean(self, scores: Matrix) -> Matrix:
         """The expected Y."""
@@ -59,9 +59,9 @@ class Gaussian:
     classifies, quadratic, inverse_link = False, True, None
     greatest_curvature = 1.0
 
-    def pull(self, scores: Matrix, y: Matrix) -> Pull:
+    def pull(self, scores: Matrix, y: Matrix) -> Derivatives:
         residuals = y - scores
-        return Pull(np.square(residuals).sum(axis=1) / 2, residuals, np.ones((len(y), 1)))
+        return Derivatives(np.square(residuals).sum(axis=1) / 2, residuals, np.ones((len(y), 1)))
 
     def mean(self, scores: Matrix) -> Matrix:
         return scores
@@ -78,7 +78,7 @@ class Multinomial:
     classifies, quadratic, inverse_link = True, False, None
     greatest_curvature = 0.5
 
-    def pull(self, scores: Matrix, y: Matrix) -> Pull:
+    def pull(self, scores: Matrix, y: Matrix) -> Derivatives:
         lowered = _below_largest(scores)
         odds = np.exp(lowered)
         total = odds.sum(axis=0)
@@ -88,7 +88,7 @@ class Multinomial:
         others = probabilities * (1 - y.T)
         residuals = (y.T * others.sum(axis=0) - others)[1:].T
         curvature = probabilities if len(odds) > 2 else probabilities[:1] * probabilities[1:]
-        return Pull(losses, residuals, curvature.T)
+        return Derivatives(losses, residuals, curvature.T)
 
     def mean(self, scores: Matrix) -> Matrix:
         odds = np.exp(_below_largest(scores))
@@ -108,14 +108,16 @@ class Binomial(Multinomial):
     name = "binomial"
     greatest_curvature = 0.25
 
-    def pull(self, scores: Matrix, y: Matrix) -> Pull:
+    def pull(self, scores: Matrix, y: Matrix) -> Derivatives:
         signs = y[:, 1] - y[:, 0]
         margins = scores[:, 0] * signs
         odds = np.exp(-np.abs(margins))
         larger = 1 / (1 + odds)
         against = np.minimum(margins, 0)
         residuals = signs * np.exp(against - margins) * larger
-        return Pull(-np.log(larger) - against, residuals[:, None], (odds * larger**2)[:, None])
+        return Derivatives(
+            -np.log(larger) - against, residuals[:, None], (odds * larger**2)[:, None]
+        )
 
     def coupling(self, n_scores: int) -> Matrix:
         return np.eye(1)

@@ -13,7 +13,7 @@ from leastwise.design.encode import Encoder
 from leastwise.design.factors import Categorical
 from leastwise.design.plain import formula_text
 from leastwise.design.profile import Profile
-from leastwise.design.row_filter import Screen, Tally
+from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.fitting.prepare import Study
@@ -27,11 +27,11 @@ from leastwise.inference.statistics import (
     likelihood_statistics,
     wald_f,
 )
-from leastwise.model.fitted import Fitted, Input, Memory, RowCounts, Uncertainty
+from leastwise.model.fitted import Fitted, Input, Memory, RowUsage, Uncertainty
 from leastwise.notes import Note
 from leastwise.settings import Settings
 from leastwise.solvers.solution import Solution
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 
 _FEW_CLUSTERS = 20
 
@@ -45,8 +45,8 @@ class Account:
     family: Family
     settings: Settings
     types: Mapping[str, ColumnType]
-    screen: Screen
-    tally: Tally
+    row_filter: RowFilter
+    counts: RowCounts
     weight: float
     notes: Sequence[Note]
 
@@ -57,7 +57,7 @@ def conclude(
     profile: Profile,
     design: Design,
     solution: Solution,
-    factor: Factor | None = None,
+    factor: QRSummary | None = None,
 ) -> Fitted:
     settings, classes = study.settings, design.classes
     account = Account(
@@ -66,8 +66,8 @@ def conclude(
         study.family(design),
         settings,
         study.types,
-        study.dataset.reader.screen,
-        study.dataset.tally,
+        study.dataset.reader.row_filter,
+        study.dataset.counts,
         profile.weight,
         study.notes(profile, formula),
     )
@@ -81,21 +81,21 @@ def finish(
     account: Account,
     design: Design,
     solution: Solution,
-    factor: Factor | None,
+    factor: QRSummary | None,
     robust: Callable[[Uncertainty], tuple[Uncertainty | None, list[Note]]] | None = None,
 ) -> Fitted:
     """Only `robust`, which replaces the classical errors, needs the rows themselves."""
-    settings, family, tally = account.settings, account.family, account.tally
+    settings, family, counts = account.settings, account.family, account.counts
     notes = [*account.notes, *solution.notes]
     if family.quadratic:
         statistics, remarks = least_squares_statistics(
-            design, solution, tally.used, tally.log_weights
+            design, solution, counts.used, counts.log_weights
         )
         notes += remarks + _binary_notes(account, design, factor)
     else:
-        statistics = [likelihood_statistics(account.response, design, solution, tally.used)]
+        statistics = [likelihood_statistics(account.response, design, solution, counts.used)]
     _blank_unknown(statistics, solution.report.converged)
-    uncertainty = classical_uncertainty(solution, family, tally.used)
+    uncertainty = classical_uncertainty(solution, family, counts.used)
     if uncertainty is not None and robust is not None:
         uncertainty, remarks = robust(uncertainty)
         notes += remarks
@@ -113,7 +113,7 @@ def finish(
         family=family.name,
         response=account.response,
         settings=settings,
-        rows=RowCounts.of(tally, account.screen),
+        rows=RowUsage.of(counts, account.row_filter),
         inputs=_inputs(account),
         design=design,
         estimates=inference.estimates,
@@ -124,16 +124,18 @@ def finish(
         coef=inference.coef,
         uncertainty=inference.uncertainty,
         constraints=inference.constraints,
-        memory=None if factor is None else Memory(factor.r, tally.log_weights, tally.zero_weights),
+        memory=None
+        if factor is None
+        else Memory(factor.r, counts.log_weights, counts.zero_weights),
     )
 
 
 def _inputs(account: Account) -> dict[str, Input]:
-    screen, (low, negated_high) = account.screen, account.tally.extremes[:2]
-    kinds = map(account.types.__getitem__, screen.numeric)
+    row_filter, (low, negated_high) = account.row_filter, account.counts.extremes[:2]
+    kinds = map(account.types.__getitem__, row_filter.numeric)
     ranged = map(Input, kinds, low.tolist(), (-negated_high).tolist())
-    inputs = dict(zip(screen.numeric, ranged, strict=True))
-    if not screen.labelled:
+    inputs = dict(zip(row_filter.numeric, ranged, strict=True))
+    if not row_filter.labelled:
         return inputs
     return {name: inputs.get(name) or Input(kind) for name, kind in account.types.items()}
 
@@ -150,7 +152,7 @@ def _blank_unknown(statistics: list[Statistics], converged: bool) -> None:
 def _robust_uncertainty(
     study: Study, profile: Profile, design: Design, solution: Solution, classical: Uncertainty
 ) -> tuple[Uncertainty | None, list[Note]]:
-    settings, n = study.settings, study.dataset.tally.used
+    settings, n = study.settings, study.dataset.counts.used
     free = n - solution.effective_df * len(classical.roots)
     clusters, df, notes = None, classical.df, []
     correction = 1.0 if settings.se == "hc3" else n / max(free, 1)
@@ -198,10 +200,10 @@ def _retest(
         )
 
 
-def _binary_notes(account: Account, design: Design, factor: Factor | None) -> list[Note]:
+def _binary_notes(account: Account, design: Design, factor: QRSummary | None) -> list[Note]:
     if account.settings.family is not None or factor is None:
         return []
-    ranges, notes = account.screen.ranges(account.tally), []
+    ranges, notes = account.row_filter.ranges(account.counts), []
     for index, (name, output) in enumerate(
         zip(design.output_names, design.outputs, strict=False), design.y.start
     ):

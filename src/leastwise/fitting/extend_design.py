@@ -17,9 +17,9 @@ import numpy as np
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design
 from leastwise.design.factors import Expanded, Factor, interpret
-from leastwise.design.profile import Needs, Profile
+from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.resolve import Resolver
-from leastwise.design.span import Monomial, Span
+from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.errors import FitError
 from leastwise.formula.syntax import Node
 from leastwise.formula.terms import read_formula
@@ -49,10 +49,10 @@ def grown_design(fitted: Fitted, weight: float, dataset: Dataset) -> tuple[Desig
         raise _beyond_summary()
     for (node, factor), basis in zip(expanded.items(), bases, strict=True):
         factors[node] = replace(factor, basis=cast(Any, _Laid(basis)))
-    needs = Needs.of_all([factor.needs for factor in factors.values()])
+    needs = ProfileRequest.of_all([factor.needs for factor in factors.values()])
     dataset.expect_more_passes()
     size = min(262_144, 4_000_000 // (len(needs.spreads) + 1) + 32)
-    added = dataset.summarise(partial(Profile.of, needs), size, "Profiling")
+    added = dataset.reduce(partial(Profile.of, needs), size, "Profiling")
     profile = replace(_old_profile(fitted, weight, needs).merge(added), sample=added.sample)
     resolver = Resolver(factors, profile, types)
     return resolver.design(resolver.columns(formula), old.outputs, old.classes), profile
@@ -62,7 +62,7 @@ def carried(r: Matrix, old: Design, new: Design) -> Matrix:
     """The old rows' factor, in the new columns. The change is worked out in exact arithmetic."""
     if [p.__class__ for p in old.pieces] != [p.__class__ for p in new.pieces]:
         raise _beyond_summary()
-    span = Span(old.pieces)
+    span = ColumnSpan(old.pieces)
     for index, column in enumerate(old.columns):
         span.add(_monomial(old, column), index)
     same = _same_levels(old, new)
@@ -82,7 +82,7 @@ def carried(r: Matrix, old: Design, new: Design) -> Matrix:
     return np.hstack([r[:, old.x] @ change, r[:, old.x.stop :]])
 
 
-def _old_profile(fitted: Fitted, weight: float, needs: Needs) -> Profile:
+def _old_profile(fitted: Fitted, weight: float, needs: ProfileRequest) -> Profile:
     """As far as resolving needs it: a shifted variable keeps its mean, and its scale its reach."""
     by_shift = sorted(fitted.design.variables, key=lambda variable: abs(variable.shift))
     known = {variable.expression: (variable.shift, 1 / variable.scale) for variable in by_shift}
@@ -111,7 +111,7 @@ def _monomial(design: Design, column: Column) -> Monomial:
     return Monomial(powers, column.parts)
 
 
-def _in_raw_columns(span: Span, design: Design, column: Column) -> dict[int, Fraction]:
+def _in_raw_columns(span: ColumnSpan, design: Design, column: Column) -> dict[int, Fraction]:
     """A shifted and scaled column, as a sum of the old design's columns in the user's units."""
     total: dict[int, Fraction] = defaultdict(Fraction)
     for monomial, value in _multiplied_out(design, column):

@@ -21,11 +21,11 @@ from leastwise.solvers import direct as least_squares
 from leastwise.solvers.descent.identified import Undetermined
 from leastwise.solvers.descent.narrow import descend_narrow
 from leastwise.solvers.descent.wide import solve_wide
+from leastwise.solvers.effort import is_wide, n_coefficients
 from leastwise.solvers.likelihood import solve_likelihood
-from leastwise.solvers.linear import Direct
+from leastwise.solvers.linear import LinearFit
 from leastwise.solvers.refine import Refined
 from leastwise.solvers.solution import SolverReport
-from leastwise.summary.cost import is_wide, n_coefficients
 from leastwise.summary.sums import Sums
 
 # Up to this many coefficients, dependent columns are worth the wait for a direct solve.
@@ -95,7 +95,7 @@ def _goes_wide(study: Study, design: Design) -> bool:
         return False
     # Only the direct way gives robust errors, or drops the columns that too few rows leave over.
     needs_direct = settings.se != "classical" or settings.cluster is not None
-    surplus = not settings.ridge.value and len(design.columns) > study.dataset.tally.used
+    surplus = not settings.ridge.value and len(design.columns) > study.dataset.counts.used
     if size <= (limits.DENSE_COLUMNS.most if needs_direct else _DIRECT_RESCUE * surplus):
         return False
     return is_wide(study.dataset, design)
@@ -108,7 +108,7 @@ def _response_totals(study: Study, design: Design, profile: Profile) -> Vector:
         counts = profile.levels[classes.expression]
         return np.array([counts[level] for level in classes.values or classes.levels], float)
     step = partial(_weighted_sums, Encoder(design))
-    totals: Vector = study.dataset.summarise(step, 16_384, "Counting").parts[0]
+    totals: Vector = study.dataset.reduce(step, 16_384, "Counting").parts[0]
     return totals
 
 
@@ -119,7 +119,7 @@ def _weighted_sums(encoder: Encoder, rows: Rows) -> Sums:
 
 def _is_near(study: Study, design: Design, profile: Profile) -> bool:
     spans = dict(zip(profile.needs.spreads, (profile.high - profile.low).tolist(), strict=True))
-    return not study.dataset.reader.screen.sparse_entries and Encoder(design).is_near(spans)
+    return not study.dataset.reader.row_filter.sparse_entries and Encoder(design).is_near(spans)
 
 
 def _is_linear(design: Design) -> bool:
@@ -127,7 +127,7 @@ def _is_linear(design: Design) -> bool:
 
 
 def _conclude_least_squares(
-    study: Study, formula: Formula, profile: Profile, direct: Direct, refined: Refined | None
+    study: Study, formula: Formula, profile: Profile, direct: LinearFit, refined: Refined | None
 ) -> Fitted:
     report = SolverReport(
         "pinv" if study.settings.solver == "pinv" else "direct", study.dataset.passes

@@ -17,9 +17,9 @@ from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
 from leastwise.design.factors import Categorical, Factor, check_numeric, interpret
 from leastwise.design.matrix import FEW_COLUMNS
-from leastwise.design.profile import Needs, Profile
+from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.resolve import Resolver
-from leastwise.design.row_filter import Screen, Tally
+from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.errors import FitError, FormulaError, OptionError
 from leastwise.families.family import FAMILIES, Family
 from leastwise.formula.syntax import Call, Name, Node, column_names, quote, unparse
@@ -98,7 +98,7 @@ class Study:
         sparse_entries: float | None = None,
     ) -> None:
         self.types, self.settings, self.outputs = scan.types, settings, outputs
-        reader = Reader(Screen.of(scan.types, settings.weights, sparse_entries))
+        reader = Reader(RowFilter.of(scan.types, settings.weights, sparse_entries))
         self.dataset = Dataset(runner, scan.parts, reader, scan.costly)
         self.classes = self._classes()
         self._reading_notes = scan.notes
@@ -107,44 +107,44 @@ class Study:
         # The responses are hashed into the sample too, so that it holds few repeated rows.
         self._responses = () if self.classes else tuple(map(unparse, outputs))
 
-    def needs(self, nodes: Iterable[Node]) -> Needs:
+    def needs(self, nodes: Iterable[Node]) -> ProfileRequest:
         """What must be profiled to resolve these factors and the response."""
         nodes = list(nodes)
         self._factors |= {n: interpret(n, self.types) for n in nodes if n not in self._factors}
         return self._with_response_needs([self._factors[node].needs for node in nodes])
 
-    def needs_of(self, formula: Formula) -> Needs:
+    def needs_of(self, formula: Formula) -> ProfileRequest:
         """As `needs`, for `design` alone: plain columns are not looked at one by one."""
         names = self._plain_names(formula)
         if not names:
             return self.needs(formula.factors)
-        return self._with_response_needs([Needs(plain.quoted(names))])
+        return self._with_response_needs([ProfileRequest(plain.quoted(names))])
 
     def _plain_names(self, formula: Formula) -> tuple[str, ...]:
         if self._plain[0] is not formula:
             names = plain.bare_names(formula)
-            numeric = set(self.dataset.reader.screen.labelled).isdisjoint(names)
+            numeric = set(self.dataset.reader.row_filter.labelled).isdisjoint(names)
             self._plain = (formula, names if numeric else ())
         return self._plain[1]
 
-    def _with_response_needs(self, each: list[Needs]) -> Needs:
-        each.append(self.classes.needs if self.classes else Needs(self._responses))
+    def _with_response_needs(self, each: list[ProfileRequest]) -> ProfileRequest:
+        each.append(self.classes.needs if self.classes else ProfileRequest(self._responses))
         if self.settings.cluster is not None:
-            each.append(Needs(levels=(quote(self.settings.cluster),)))
+            each.append(ProfileRequest(levels=(quote(self.settings.cluster),)))
         if any(needs.sampled for needs in each):
-            each.append(Needs(sampled=self._responses))
-        return Needs.of_all(each)
+            each.append(ProfileRequest(sampled=self._responses))
+        return ProfileRequest.of_all(each)
 
-    def profile(self, needs: Needs) -> Profile:
+    def profile(self, needs: ProfileRequest) -> Profile:
         self.dataset.expect_more_passes()
         # Samples and long lists of levels are costly to merge. Classes are few.
         costly = needs.sampled or len(needs.levels) > (self.classes is not None)
         size = self.profiled_rows(needs, 262_144 if costly else 16_384)
-        return self.dataset.summarise(partial(Profile.of, needs), size, "Profiling")
+        return self.dataset.reduce(partial(Profile.of, needs), size, "Profiling")
 
-    def profiled_rows(self, needs: Needs, most: int) -> int:
+    def profiled_rows(self, needs: ProfileRequest, most: int) -> int:
         """How many to take at a time."""
-        entries = self.dataset.reader.screen.sparse_entries
+        entries = self.dataset.reader.row_filter.sparse_entries
         if entries and len(needs.spreads) > 2 * FEW_COLUMNS:
             return int(4_000_000 / entries) + 32
         return min(most, 4_000_000 // (len(needs.spreads) + 1) + 32)
@@ -201,23 +201,23 @@ class Study:
 
     def notes(self, profile: Profile, formula: Formula) -> list[Note]:
         """On the rows and columns used."""
-        tally, screen = self.dataset.tally, self.dataset.reader.screen
+        counts, row_filter = self.dataset.counts, self.dataset.reader.row_filter
         notes = [
             *self._reading_notes,
-            *row_notes(tally, screen),
-            *column_notes(*self._remarkable(tally, screen), self.types),
+            *row_notes(counts, row_filter),
+            *column_notes(*self._remarkable(counts, row_filter), self.types),
         ]
         for text in self.needs(() if self._plain_names(formula) else formula.factors).levels:
             if text != quote(self.settings.cluster or ""):
                 notes += level_notes(text, profile.levels[text])
         return notes
 
-    def _remarkable(self, tally: Tally, screen: Screen) -> tuple[Tally, Screen]:
+    def _remarkable(self, counts: RowCounts, row_filter: RowFilter) -> tuple[RowCounts, RowFilter]:
         """Cut down to the columns that may need a note: dates, and those with a sentinel."""
-        chosen = (tally.extremes[:2] != tally.extremes[2:]).any(axis=0)
-        chosen |= np.array([self.types[name].kind != "number" for name in screen.numeric], bool)
-        numeric = tuple(screen.numeric[j] for j in np.flatnonzero(chosen))
-        return replace(tally, extremes=tally.extremes[:, chosen]), Screen(numeric, ())
+        chosen = (counts.extremes[:2] != counts.extremes[2:]).any(axis=0)
+        chosen |= np.array([self.types[name].kind != "number" for name in row_filter.numeric], bool)
+        numeric = tuple(row_filter.numeric[j] for j in np.flatnonzero(chosen))
+        return replace(counts, extremes=counts.extremes[:, chosen]), RowFilter(numeric, ())
 
     def _classes(self) -> Categorical | None:
         """The response as a category, if it is one."""

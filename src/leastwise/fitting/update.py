@@ -12,7 +12,7 @@ from leastwise.data.source import Scan
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
-from leastwise.design.row_filter import Screen, Tally
+from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError
 from leastwise.fitting.assemble import Account, finish
@@ -24,10 +24,10 @@ from leastwise.model.fitted import Fitted, Memory
 from leastwise.model.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
 from leastwise.solvers import direct as least_squares
-from leastwise.solvers.linear import solve_direct
+from leastwise.solvers.linear import solve_linear
 from leastwise.solvers.solution import SolverReport
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 
 # Notes that stay true of the old rows. The others are worked out again, or were about a search.
 _LASTING = frozenset({"read-as", "total-row", "sentinel", "target-leak", "basis-kept"})
@@ -38,7 +38,7 @@ def update(fitted: Fitted, rows: NewRows) -> Fitted:
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
 
     def work(scan: Scan) -> Fitted:
-        reader = Reader(fitted.screen(columns, weights))
+        reader = Reader(fitted.row_filter(columns, weights))
         dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
         return _grown(fitted, memory, dataset, list(scan.notes))
 
@@ -61,22 +61,22 @@ def _memory(fitted: Fitted) -> Memory:
 
 
 def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) -> Fitted:
-    design, settings, screen = fitted.design, fitted.settings, dataset.reader.screen
-    old = Factor(memory.factor, fitted.rows.used)
+    design, settings, row_filter = fitted.design, fitted.settings, dataset.reader.row_filter
+    old = QRSummary(memory.factor, fitted.rows.used)
     if design.pieces or (design.variables and not design.plain_inputs):
         design, profile = grown_design(fitted, old.moments(design.ones)[0], dataset)
         least_squares.check_narrow(design)
         old = replace(old, r=carried(old.r, fitted.design, design))
-        notes += [n for text, counts in profile.levels.items() for n in level_notes(text, counts)]
+        notes += [n for text, sizes in profile.levels.items() for n in level_notes(text, sizes)]
     size = max(chunk_rows(design.width) // 2, 4 * design.width)
-    factor = old.merge(dataset.summarise(partial(_factor, Encoder(design)), size, "Factoring"))
-    direct = solve_direct(design, factor, settings.ridge)
+    factor = old.merge(dataset.reduce(partial(_factor, Encoder(design)), size, "Factoring"))
+    direct = solve_linear(design, factor, settings.ridge)
     report = SolverReport(fitted.solver.name, dataset.passes)
 
     types = {name: found.type for name, found in fitted.inputs.items()}
-    tally = _old_tally(fitted, memory, screen).merge(dataset.tally)
-    notes += column_notes(dataset.tally, screen, types)
-    notes += _change_notes(fitted, design, screen.ranges(dataset.tally))
+    counts = _old_counts(fitted, memory, row_filter).merge(dataset.counts)
+    notes += column_notes(dataset.counts, row_filter, types)
+    notes += _change_notes(fitted, design, row_filter.ranges(dataset.counts))
     lasting = [note for note in fitted.notes if note.code in _LASTING]
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
     account = Account(
@@ -85,28 +85,28 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) 
         fitted.distribution,
         settings,
         types,
-        screen,
-        tally,
+        row_filter,
+        counts,
         factor.moments(design.ones)[0],
-        [*row_notes(tally, screen), *latest.values()],
+        [*row_notes(counts, row_filter), *latest.values()],
     )
     grown = finish(account, design, least_squares.solution(direct, None, report), factor)
     held_out = _held_out(fitted)
     rows = msgspec.structs.replace(
-        grown.rows, read=tally.read + sum(held_out.values()), dropped=grown.rows.dropped | held_out
+        grown.rows, read=counts.read + sum(held_out.values()), dropped=grown.rows.dropped | held_out
     )
-    inputs = fitted.inputs | {name: grown.inputs[name] for name in screen.numeric}
+    inputs = fitted.inputs | {name: grown.inputs[name] for name in row_filter.numeric}
     return msgspec.structs.replace(grown, rows=rows, inputs=inputs, markers=fitted.markers)
 
 
-def _factor(encoder: Encoder, rows: Rows) -> Factor:
+def _factor(encoder: Encoder, rows: Rows) -> QRSummary:
     classes = encoder.design.classes
     if classes is not None and (new := classes.codes(rows) < 0).any():
         raise DataError(
             f"{rows.locate(int(new.argmax()))}: {classes.name} has a class that the model lacks.\n"
             "Fit it again on all the rows."
         )
-    return least_squares.summary_of(Factor.of, encoder, rows)
+    return least_squares.summary_of(QRSummary.of, encoder, rows)
 
 
 def _held_out(fitted: Fitted) -> dict[str, int]:
@@ -114,13 +114,15 @@ def _held_out(fitted: Fitted) -> dict[str, int]:
     return {why: n for why, n in fitted.rows.dropped.items() if why not in fitted.inputs}
 
 
-def _old_tally(fitted: Fitted, memory: Memory, screen: Screen) -> Tally:
+def _old_counts(fitted: Fitted, memory: Memory, row_filter: RowFilter) -> RowCounts:
     held_out, zeros = _held_out(fitted), memory.zero_weights
-    missing = Counter(fitted.rows.dropped) - Counter({str(screen.weights): zeros} | held_out)
-    ranges = [fitted.inputs[name] for name in screen.numeric]
+    missing = Counter(fitted.rows.dropped) - Counter({str(row_filter.weights): zeros} | held_out)
+    ranges = [fitted.inputs[name] for name in row_filter.numeric]
     ends = np.array([[r.low for r in ranges], [r.high for r in ranges]], float) * [[1], [-1]]
     read = fitted.rows.read - sum(held_out.values())
-    return Tally(read, fitted.rows.used, missing, zeros, memory.log_weights, np.vstack([ends] * 2))
+    return RowCounts(
+        read, fitted.rows.used, missing, zeros, memory.log_weights, np.vstack([ends] * 2)
+    )
 
 
 def _change_notes(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from leastwise.data.block import ColumnType
 from leastwise.design.categorical import Level
-from leastwise.design.row_filter import SENTINELS, Screen, Tally
+from leastwise.design.row_filter import SENTINELS, RowCounts, RowFilter
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import label, number_text
 from leastwise.notes import Note, counted, listing
@@ -18,20 +18,22 @@ UNITS = {
 }
 
 
-def row_notes(tally: Tally, screen: Screen) -> Iterator[Note]:
-    if tally.missing:
-        dropped = tally.read - tally.used - tally.zero_weights
-        causes = [f"{name} is missing in {count:,}" for name, count in tally.missing.most_common()]
-        message = f"Dropped {dropped:,} of {counted(tally.read, 'row')}: {listing(causes)}."
-        yield Note("rows-dropped", message, tuple(tally.missing))
-    if tally.zero_weights:
-        message = f"Left out {counted(tally.zero_weights, 'row')} of weight 0."
-        yield Note("zero-weights", message, (str(screen.weights),))
+def row_notes(counts: RowCounts, row_filter: RowFilter) -> Iterator[Note]:
+    if counts.missing:
+        dropped = counts.read - counts.used - counts.zero_weights
+        causes = [f"{name} is missing in {count:,}" for name, count in counts.missing.most_common()]
+        message = f"Dropped {dropped:,} of {counted(counts.read, 'row')}: {listing(causes)}."
+        yield Note("rows-dropped", message, tuple(counts.missing))
+    if counts.zero_weights:
+        message = f"Left out {counted(counts.zero_weights, 'row')} of weight 0."
+        yield Note("zero-weights", message, (str(row_filter.weights),))
 
 
-def column_notes(tally: Tally, screen: Screen, types: Mapping[str, ColumnType]) -> Iterator[Note]:
+def column_notes(
+    counts: RowCounts, row_filter: RowFilter, types: Mapping[str, ColumnType]
+) -> Iterator[Note]:
     for name, (low, high, inner_low, inner_high) in zip(
-        screen.numeric, (tally.extremes.T * [1, -1, 1, -1]).tolist(), strict=True
+        row_filter.numeric, (counts.extremes.T * [1, -1, 1, -1]).tolist(), strict=True
     ):
         kind = types[name].kind
         if kind in UNITS:

@@ -37,11 +37,11 @@ class Sandwich:
         size = chunk_rows(self.root.shape[1] * (1 + self.coef.shape[1]))
         if clusters is None:
             step = partial(self._products, hc3)
-            products, saturated = dataset.summarise(step, size, "Standard errors").parts
+            products, saturated = dataset.reduce(step, size, "Standard errors").parts
             if saturated:
                 return None
         else:
-            totals = dataset.summarise(partial(self._totals, clusters), size, "Standard errors")
+            totals = dataset.reduce(partial(self._totals, clusters), size, "Standard errors")
             products = totals.sums.transpose(1, 2, 0) @ totals.sums.transpose(1, 0, 2)
         return np.array([square_root(matrix).T for matrix in products])
 

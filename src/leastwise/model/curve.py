@@ -152,9 +152,9 @@ def _read_row(fitted: Fitted, at: Mapping[str, object]) -> Block:
             kinds = listing([f"{name} ({fitted.inputs[name].type.kind})" for name in at])
             fault = str(error).split("\n")[0].split(": ", 1)[-1]
             raise DataError(f"--at: {fault}\nGive one value each for {kinds}.") from error
-    screen = fitted.screen(at)
-    rows = next(screen.cut(row := replace(row, origin=_At()), 1))
-    for name in screen.gaps(rows):
+    row_filter = fitted.row_filter(at)
+    rows = next(row_filter.cut(row := replace(row, origin=_At()), 1))
+    for name in row_filter.gaps(rows):
         raise DataError(f'--at gives "{name}" no value.\nWrite --at {name}=VALUE.')
     for piece in fitted.design.pieces:
         if isinstance(piece, Category) and piece.codes(rows)[0] < 0:

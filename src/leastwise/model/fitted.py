@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.data.block import ColumnType
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
-from leastwise.design.row_filter import Screen, Tally
+from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.families.family import FAMILIES, Family
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
@@ -35,7 +35,7 @@ class Input(msgspec.Struct, frozen=True):
     high: float | None = None
 
 
-class RowCounts(msgspec.Struct, frozen=True):
+class RowUsage(msgspec.Struct, frozen=True):
     """A row that lacks several columns is counted under each."""
 
     read: int
@@ -43,11 +43,11 @@ class RowCounts(msgspec.Struct, frozen=True):
     dropped: dict[str, int]
 
     @classmethod
-    def of(cls, tally: Tally, screen: Screen) -> "RowCounts":
-        dropped = dict(sorted(tally.missing.items()))
-        if screen.weights is not None and tally.zero_weights:
-            dropped[screen.weights] = dropped.get(screen.weights, 0) + tally.zero_weights
-        return cls(tally.read, tally.used, dropped)
+    def of(cls, counts: RowCounts, row_filter: RowFilter) -> "RowUsage":
+        dropped = dict(sorted(counts.missing.items()))
+        if row_filter.weights is not None and counts.zero_weights:
+            dropped[row_filter.weights] = dropped.get(row_filter.weights, 0) + counts.zero_weights
+        return cls(counts.read, counts.used, dropped)
 
 
 class Markers(msgspec.Struct, frozen=True):
@@ -86,7 +86,7 @@ class Memory(msgspec.Struct, frozen=True, eq=False):
 
     factor: Array
     log_weights: float
-    zero_weights: int  # rows, which `RowCounts` lumps with those that lack a weight
+    zero_weights: int  # rows, which `RowUsage` lumps with those that lack a weight
 
 
 class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True):
@@ -94,7 +94,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True):
     family: str
     response: str  # the left side, as the output names it
     settings: Settings
-    rows: RowCounts
+    rows: RowUsage
     inputs: dict[str, Input]
     markers: Markers = Markers()
     design: Design
@@ -137,9 +137,9 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True):
             [classes.expression] if classes else [y.expression for y in outputs]
         )
 
-    def screen(self, columns: Iterable[str], weights: str | None = None) -> Screen:
+    def row_filter(self, columns: Iterable[str], weights: str | None = None) -> RowFilter:
         types = {name: self.inputs[name].type for name in columns}
-        return Screen.of(types, weights)
+        return RowFilter.of(types, weights)
 
     def _columns_in(self, expressions: Iterable[str]) -> tuple[str, ...]:
         used = {name for text in expressions for name in column_names(parse_expression(text))}

@@ -17,7 +17,7 @@ from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix, Vector
 
 
-class Solution(msgspec.Struct, frozen=True):
+class Crossing(msgspec.Struct, frozen=True):
     """An end is infinite if it is unbounded, and NaN if the model has no band."""
 
     x: float
@@ -33,7 +33,7 @@ class Inverted(msgspec.Struct, frozen=True):
     y: float
     at: dict[str, str]
     level: float
-    solutions: list[Solution]
+    solutions: list[Crossing]
     notes: tuple[Note, ...]
 
 
@@ -53,7 +53,7 @@ def invert(fitted: Fitted, y: float, at: Mapping[str, object], level: float | No
     size = abs(y) if fitted.distribution.classifies else abs(y) + float(np.median(np.abs(heights)))
     found, flat = roots(miss, grid, 2e-15 * size)
     ends = _intervals(curve, y, grid, found)
-    solutions = [Solution(*values) for values in np.vstack([found, ends]).T.tolist()]
+    solutions = [Crossing(*values) for values in np.vstack([found, ends]).T.tolist()]
     notes = [
         *_notes_on_solutions(curve, f"{output} = {y:.15g}", found, flat, heights),
         *_notes_on_intervals(fitted, curve, ends),

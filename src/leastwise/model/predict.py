@@ -12,7 +12,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
 from leastwise.design.expression import undo
 from leastwise.design.matrix import FEW_COLUMNS, is_sparse, rows_of
-from leastwise.design.row_filter import Tally
+from leastwise.design.row_filter import RowCounts
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
@@ -66,7 +66,7 @@ class Predictor:
         _check_possible(fitted, asked)
         self.fitted, self.asked, self._weights = fitted, asked, weights
         self.encoder = Encoder(fitted.design)
-        self._screen = fitted.screen(fitted.predictors)
+        self._screen = fitted.row_filter(fitted.predictors)
         self._categories = [p for p in fitted.design.pieces if isinstance(p, Category)]
         # A number that is only ever a level has no range to leave.
         levels = {
@@ -94,10 +94,10 @@ class Predictor:
         values = np.empty(shape)
         flags = np.full(block.n_rows, Flag.MISSING, np.uint8)
         for chunk in self._screen.cut(block, self.chunk_rows):
-            rows, tally = self._screen.usable(chunk)
+            rows, counts = self._screen.usable(chunk)
             x = self.predictors(rows)
             values[:, :, rows.positions] = self.values(rows, x)
-            flags[rows.positions] = self.flags(rows, tally, x)
+            flags[rows.positions] = self.flags(rows, counts, x)
         if flags.max(initial=0) >= Flag.NEW_LEVEL:
             values[:, :, flags >= Flag.NEW_LEVEL] = np.nan
         return Predictions(values, flags)
@@ -124,9 +124,9 @@ class Predictor:
                 values[:, k] = undo(parse_expression(output.expression), values[:, k])
         return values
 
-    def flags(self, rows: Rows, tally: Tally, x: Matrix) -> NDArray[np.uint8]:
+    def flags(self, rows: Rows, counts: RowCounts, x: Matrix) -> NDArray[np.uint8]:
         flags = np.zeros(rows.size, np.uint8)
-        beyond: Mask = np.logical_or(*(tally.extremes[:2] < self._ranges))
+        beyond: Mask = np.logical_or(*(counts.extremes[:2] < self._ranges))
         if rows.panels and is_sparse(rows.panels[0]):
             panel: Any = rows.panels[0]
             lows, negated_highs = self._ranges[:, panel.indices]

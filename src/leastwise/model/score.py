@@ -12,7 +12,7 @@ from leastwise.errors import DataError
 from leastwise.families.family import Family
 from leastwise.inference.data_notes import row_notes
 from leastwise.inference.metrics import ClassTotals, ErrorTotals
-from leastwise.model.fitted import Fitted, RowCounts
+from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import Asked, Predictor, choose_classes
 from leastwise.notes import Note, counted
@@ -22,7 +22,7 @@ from leastwise.summary.sums import Sums, Together
 
 
 class Scores(msgspec.Struct, frozen=True):
-    rows: RowCounts
+    rows: RowUsage
     scores: list[dict[str, Any]]  # one for each response
     notes: tuple[Note, ...]
 
@@ -33,7 +33,7 @@ def score(fitted: Fitted, rows: NewRows, threshold: float | None = None) -> Scor
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
 
     def work(scan: Scan) -> Scores:
-        dataset = Dataset(rows.runner, scan.parts, Reader(fitted.screen(columns, weights)))
+        dataset = Dataset(rows.runner, scan.parts, Reader(fitted.row_filter(columns, weights)))
         return score_dataset(fitted, dataset, threshold)
 
     return rows.run(fitted, columns, work)
@@ -41,14 +41,14 @@ def score(fitted: Fitted, rows: NewRows, threshold: float | None = None) -> Scor
 
 def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = None) -> Scores:
     design, predictor = fitted.design, Predictor(fitted, Asked(threshold=threshold))
-    found = dataset.summarise(partial(_totals, predictor), predictor.chunk_rows, "Scoring")
+    found = dataset.reduce(partial(_totals, predictor), predictor.chunk_rows, "Scoring")
     totals, (unknown,) = found.first, found.second.parts
-    tally, screen = dataset.tally, dataset.reader.screen
-    counts, notes = RowCounts.of(tally, screen), list(row_notes(tally, screen))
-    if screen.weights is not None:
-        message = f'The scores are weighted by "{screen.weights}".'
-        notes.append(Note("weighted-scores", message, (screen.weights,)))
-    if unknown == tally.used:
+    counts, row_filter = dataset.counts, dataset.reader.row_filter
+    usage, notes = RowUsage.of(counts, row_filter), list(row_notes(counts, row_filter))
+    if row_filter.weights is not None:
+        message = f'The scores are weighted by "{row_filter.weights}".'
+        notes.append(Note("weighted-scores", message, (row_filter.weights,)))
+    if unknown == counts.used:
         raise DataError(
             "every row has a level or a class that did not occur in training.\n"
             "Check that the table spells them as the training table did."
@@ -56,15 +56,13 @@ def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = No
     if unknown:
         message = f"Left out {counted(unknown, 'row')} with a level or class that is new."
         notes.append(Note("new-level", message))
-        counts = RowCounts(
-            counts.read, counts.used - unknown, counts.dropped | {"(new level)": unknown}
-        )
+        usage = RowUsage(usage.read, usage.used - unknown, usage.dropped | {"(new level)": unknown})
     if isinstance(totals, ClassTotals):
         scores = [{"output": fitted.response} | totals.scores(design.output_names)]
     else:
         outputs = enumerate(zip(design.output_names, design.outputs, strict=True))
         scores = [{"output": name} | totals.scores(k, y.scale) for k, (name, y) in outputs]
-    return Scores(counts, scores, tuple(notes))
+    return Scores(usage, scores, tuple(notes))
 
 
 def class_totals(

@@ -17,7 +17,7 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.solvers.rank import column_noise
 from leastwise.summary.moments import Moments
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 
 
 class Ridge(msgspec.Struct, frozen=True):
@@ -64,7 +64,7 @@ def penalty_scales(design: Design, deviations: Vector) -> Vector:
     return np.where(unit_free, 1.0, deviations)
 
 
-def moments(design: Design, factor: Factor) -> tuple[Vector, Vector]:
+def moments(design: Design, factor: QRSummary) -> tuple[Vector, Vector]:
     """The columns' means and standard deviations. Variation that is only rounding counts as 0."""
     weight, means, deviations = factor.moments(design.ones)
     noise = column_noise(design, np.linalg.norm(factor.r, axis=0)) / math.sqrt(weight)

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 
 from leastwise.design.categorical import spell
-from leastwise.model.invert import Inverted, Solution
+from leastwise.model.invert import Crossing, Inverted
 from leastwise.notes import listing
 from leastwise.render.text import columns, number, wrap
 
@@ -26,7 +26,7 @@ def inversion_text(found: Inverted, width: int) -> str:
     return "\n".join([*lines, "", *columns(rows, width)])
 
 
-def _cells(solution: Solution, found: Inverted) -> list[str]:
+def _cells(solution: Crossing, found: Inverted) -> list[str]:
     x, spread = solution.x, solution.upper - solution.lower
     # Enough digits to tell the ends from the estimate.
     digits = 4 + int(min(math.log10(1 + abs(x) / spread), 11)) if 0 < spread < math.inf else 6

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from leastwise.inference.data_notes import UNITS
 from leastwise.inference.statistics import Statistics
 from leastwise.model.document import coefficient_table, statistics
-from leastwise.model.fitted import Fitted, RowCounts
+from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
 from leastwise.render.text import columns, number, p_value, wrap
 
@@ -70,7 +70,7 @@ def description(fitted: Fitted) -> Iterator[str]:
             yield f"{name} is counted in {unit}."
 
 
-def rows_text(rows: RowCounts) -> str:
+def rows_text(rows: RowUsage) -> str:
     if rows.used == rows.read:
         return f"all {counted(rows.read, 'row')}"
     causes = listing([f"{name} {n:,}" for name, n in rows.dropped.items() if name != "(test)"])

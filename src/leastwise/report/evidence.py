@@ -77,7 +77,7 @@ def gather(fitted: Fitted, rows: NewRows | None, *, check: bool = False) -> Evid
     columns = [name for name in fitted.inputs if name in needed or rows.source.find(name)]
 
     def work(scan: Scan) -> Evidence:
-        reader = Reader(fitted.screen(columns, rows.weights(fitted)))
+        reader = Reader(fitted.row_filter(columns, rows.weights(fitted)))
         dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
         dataset.expect_more_passes()
         scores = score_dataset(fitted, dataset)
@@ -99,7 +99,7 @@ def _standing(
     """A model does not keep its rows, so they are recognised by their count, ranges and error."""
     pairs = [
         (fitted.inputs[name].low, fitted.inputs[name].high, low, high)
-        for name, (low, high) in dataset.reader.screen.ranges(dataset.tally).items()
+        for name, (low, high) in dataset.reader.row_filter.ranges(dataset.counts).items()
     ]
     if scores.rows.used == fitted.rows.used:
         same = all((a, b) == (low, high) for a, b, low, high in pairs if a is not None)

@@ -68,7 +68,7 @@ class Grid:
         names = [
             name for name in self._fitted.inputs if name in block.numbers or name in block.labels
         ]
-        return next(self._fitted.screen(names).cut(block, block.n_rows))
+        return next(self._fitted.row_filter(names).cut(block, block.n_rows))
 
     def _block(self, varied: Columns) -> Block:
         size = len(next(iter(varied.values())))

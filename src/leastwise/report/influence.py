@@ -16,7 +16,7 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.quadratic import moments, penalty_rows
 from leastwise.report.sample import known
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 
 _MOST_NAMED = 5
 
@@ -61,12 +61,12 @@ def survey(fitted: Fitted, dataset: Dataset, n_outputs: int, *, training: bool) 
     if training and uncertainty and settings.se == "classical" and settings.cluster is None:
         root = uncertainty.roots[0]
     else:
-        root = _root(fitted, dataset.summarise(partial(_factor, predictor), size, "Checking"))
+        root = _root(fitted, dataset.reduce(partial(_factor, predictor), size, "Checking"))
     df = float(fitted.statistics[0]["df_residual"] or 0)
     # Normal errors pass this in one table of a hundred.
-    outlying = critical_value(1 - 0.01 / dataset.tally.used, df - 1)
+    outlying = critical_value(1 - 0.01 / dataset.counts.used, df - 1)
     step = partial(_survey, predictor, root, n_outputs, outlying)
-    return dataset.summarise(step, size, "Checking")
+    return dataset.reduce(step, size, "Checking")
 
 
 def _linearised(predictor: Predictor, rows: Rows) -> tuple[Matrix, Matrix, Vector]:
@@ -77,12 +77,12 @@ def _linearised(predictor: Predictor, rows: Rows) -> tuple[Matrix, Matrix, Vecto
     return matrix, *pearson(predictor.fitted, scores, matrix[:, design.y], weights)
 
 
-def _factor(predictor: Predictor, rows: Rows) -> Factor:
+def _factor(predictor: Predictor, rows: Rows) -> QRSummary:
     matrix, _, root_weights = _linearised(predictor, known(predictor, rows))
-    return Factor.of(matrix * root_weights[:, None])
+    return QRSummary.of(matrix * root_weights[:, None])
 
 
-def _root(fitted: Fitted, factor: Factor) -> Matrix:
+def _root(fitted: Fitted, factor: QRSummary) -> Matrix:
     """root @ root.T inverts the Hessian."""
     design, ridge = fitted.design, fitted.settings.ridge
     r = factor.r[:, design.x]

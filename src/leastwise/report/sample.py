@@ -58,7 +58,7 @@ def draw_sample(fitted: Fitted, dataset: Dataset, n_rows: int) -> Sample:
     width = fitted.design.width
     wanted = min(MOST_ROWS, max(_MOST_CELLS // width, 2 * MOST_POINTS))
     step = partial(_sampled, Predictor(fitted, Asked()), wanted / n_rows)
-    return Sample.joined(dataset.summarise(step, chunk_rows(width), "Sampling").parts[0])
+    return Sample.joined(dataset.reduce(step, chunk_rows(width), "Sampling").parts[0])
 
 
 def known(predictor: Predictor, rows: Rows) -> Rows:

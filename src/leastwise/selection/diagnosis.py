@@ -14,7 +14,7 @@ from leastwise.formula.terms import Formula
 from leastwise.inference.selection import Diagnosis
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import sized
-from leastwise.selection.scores import Trial
+from leastwise.selection.scores import CandidateScore
 
 # Shares of the mean loss: a tenth is 5% of an RMSE.
 _CLEAR_GAIN, _WIDE_GAP = 0.1, 0.15
@@ -32,8 +32,8 @@ class Challenge:
     """The best richer model and the winner, on the same rows."""
 
     rival: Rival
-    richer: Trial
-    winner: Trial
+    richer: CandidateScore
+    winner: CandidateScore
 
     @property
     def gain(self) -> float:
@@ -77,12 +77,12 @@ def rivals(
 
 
 def diagnose(
-    winner: Trial,
+    winner: CandidateScore,
     challenge: Challenge | None,
     floor: float,
     root: bool,
     folds: Folds,
-    tried: Sequence[Trial],
+    tried: Sequence[CandidateScore],
 ) -> Diagnosis:
     """`root` says that losses are reported as square roots."""
     unit = "rows" if folds.group is None else f'"{folds.group}" groups'
@@ -127,6 +127,6 @@ def diagnose(
     )
 
 
-def _limit(trial: Trial) -> float:
+def _limit(trial: CandidateScore) -> float:
     """Where the training and validation losses would meet, given endless rows."""
     return math.sqrt(trial.train * trial.loss)

@@ -18,7 +18,7 @@ from leastwise.formula.terms import Formula
 from leastwise.numeric import Matrix
 from leastwise.selection.plan import Plan, Split
 from leastwise.selection.summaries import Summaries
-from leastwise.selection.union import Pool
+from leastwise.selection.union import UnionDesign
 from leastwise.summary.gram import Gram
 
 # Penalties, as shares of the rows' weight.
@@ -57,16 +57,16 @@ class Greedy:
             ]
             for auto, options in menus.items()
         ]
-        pool = Pool(study, profile, [base, *(f for row in alone for f in row)])
-        if (size := len(pool.design.columns)) > limits.DENSE_COLUMNS.most:
+        union = UnionDesign(study, profile, [base, *(f for row in alone for f in row)])
+        if (size := len(union.design.columns)) > limits.DENSE_COLUMNS.most:
             raise FormulaError(
                 f"with {size:,} columns, the model is too wide to search several auto terms.\n"
                 "Keep one, or choose them first without the largest category."
             )
-        self._base = set(pool.positions(base).tolist())
-        self._blocks = [[set(pool.positions(f).tolist()) for f in row] for row in alone]
-        self._pool = pool
-        self._summaries = Summaries(plan, pool.design, splits, Gram.of)
+        self._base = set(union.positions(base).tolist())
+        self._blocks = [[set(union.positions(f).tolist()) for f in row] for row in alone]
+        self._pool = union
+        self._summaries = Summaries(plan, union.design, splits, Gram.of)
 
     def propose(self, splits: Sequence[Split]) -> list[Formula]:
         """The best found, then the same columns straight, simpler and richer."""
@@ -94,21 +94,21 @@ class Greedy:
 class _Descent:
     def __init__(
         self,
-        pool: Pool,
+        union: UnionDesign,
         base: set[int],
         blocks: list[list[set[int]]],
         sides: list[tuple[Gram, Gram]],
     ) -> None:
-        self._base, self._blocks, self._y = base, blocks, pool.design.y
+        self._base, self._blocks, self._y = base, blocks, union.design.y
         train, held = (np.array([pair[side].products for pair in sides]) for side in (0, 1))
-        weight, x = train[:, :1, 0], pool.design.x
+        weight, x = train[:, :1, 0], union.design.x
         squares = train.diagonal(axis1=1, axis2=2)[:, x] / weight
         variances = np.maximum(squares - np.square(train[:, 0, x] / weight), 0)
-        self._penalty = np.where(pool.unit_free, 1, variances) * weight
+        self._penalty = np.where(union.unit_free, 1, variances) * weight
         # Enough to make any matrix invertible, also with a column of zeros.
         self._floor = np.where(squares > 0, 1e-11 * squares, 1) * weight
         self._train, self._held = train, held
-        self._output_weights = pool.output_weights[0]
+        self._output_weights = union.output_weights[0]
         self._n_rows = sum(pair[1].n_rows for pair in sides)
         self._totals = held.diagonal(axis1=1, axis2=2)[:, self._y].sum(axis=0)
         self._costs: dict[tuple[Choice, int], float] = {}

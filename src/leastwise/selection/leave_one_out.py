@@ -11,9 +11,9 @@ from leastwise.design.rows import Rows
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Vector
 from leastwise.selection.plan import Plan, Split
-from leastwise.selection.scores import Trial
+from leastwise.selection.scores import CandidateScore
 from leastwise.selection.squares import SquaresScorer
-from leastwise.selection.union import Pool
+from leastwise.selection.union import UnionDesign
 from leastwise.solvers.ridge_path import RidgePath
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
@@ -30,25 +30,29 @@ def everything(plan: Plan) -> Split:
 
 
 def leave_one_out(
-    plan: Plan, pool: Pool, scorer: SquaresScorer, formulas: Sequence[Formula], strengths: Vector
-) -> dict[Formula, list[Trial]]:
+    plan: Plan,
+    union: UnionDesign,
+    scorer: SquaresScorer,
+    formulas: Sequence[Formula],
+    strengths: Vector,
+) -> dict[Formula, list[CandidateScore]]:
     """One pass for all. The penalty's scaling is that of all the rows."""
     whole, entries = [everything(plan)], []
     for formula in formulas:
         scorer.outcome(formula, strengths, whole)  # takes more care if the formula needs it
         for run in [strengths] if scorer.is_standard(formula) else strengths[:, None]:
-            entries.append(_Entry(pool.positions(formula), scorer.path(formula, run, whole)))
-    step = partial(_errors, Encoder(pool.design), entries, pool.output_weights[0])
-    size = chunk_rows(pool.design.width + 4 * len(strengths))
+            entries.append(_Entry(union.positions(formula), scorer.path(formula, run, whole)))
+    step = partial(_errors, Encoder(union.design), entries, union.output_weights[0])
+    size = chunk_rows(union.design.width + 4 * len(strengths))
     dataset = plan.rows(plan.cells(range(plan.n_folds)))
-    sums, weight, count = dataset.summarise(step, size, "Leaving one out").parts
+    sums, weight, count = dataset.reduce(step, size, "Leaving one out").parts
     train, loss, squares = sums / weight
     error = np.sqrt(np.maximum(squares * count / weight - loss**2, 0) / max(count - 1, 1))
     df = np.concatenate([entry.path.effective_df[0] for entry in entries])
     table = np.array([train, loss, error, df]).T.reshape(len(formulas), len(strengths), 4).tolist()
     return {
         formula: [
-            Trial(formula, s, a, b, c, d, np.empty(0))
+            CandidateScore(formula, s, a, b, c, d, np.empty(0))
             for s, (a, b, c, d) in zip(strengths.tolist(), rows, strict=True)
         ]
         for formula, rows in zip(formulas, table, strict=True)

@@ -13,18 +13,18 @@ from leastwise.families.family import Family
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.selection.plan import Plan, Split
-from leastwise.selection.scores import Outcome
+from leastwise.selection.scores import FoldLosses
 from leastwise.selection.squares import REPORTED, Factors
-from leastwise.selection.union import Pool
+from leastwise.selection.union import UnionDesign
 from leastwise.settings import Settings
 from leastwise.solvers.likelihood import Coordinates, settle
-from leastwise.solvers.linear import solve_direct
+from leastwise.solvers.linear import solve_linear
 from leastwise.solvers.newton import Newton
 from leastwise.solvers.objective import Likelihood
 from leastwise.solvers.separation import Separation
 from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import Sums
 
 # The last step squares this, so the losses have eight digits.
@@ -33,21 +33,26 @@ _TOLERANCE = 1e-4
 
 class LikelihoodScorer:
     def __init__(
-        self, plan: Plan, pool: Pool, family: Family, settings: Settings, splits: Sequence[Split]
+        self,
+        plan: Plan,
+        union: UnionDesign,
+        family: Family,
+        settings: Settings,
+        splits: Sequence[Split],
     ) -> None:
-        self._plan, self._pool, self._family, self._settings = plan, pool, family, settings
-        self._factors = Factors(plan, pool, splits, REPORTED)
+        self._plan, self._pool, self._family, self._settings = plan, union, family, settings
+        self._factors = Factors(plan, union, splits, REPORTED)
         if self._factors.rough:
             self._factors.take_care()
         self._solved: dict[tuple[Formula, tuple[int, ...], int, float], tuple[Matrix, float]] = {}
 
-    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Outcome:
+    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> FoldLosses:
         coef, effective_df = self._fits(formula, strengths, splits)
         masks, sides = np.array([self._plan.sides(s) for s in splits]), self._factors.sides(splits)
         design = self._pool.design_of(formula)
         train, held = pooled_losses(self._plan, design, self._family, coef, masks)
         weights = np.square(sides.train[:, 0, 0]), np.square(sides.held[:, 0, 0])
-        return Outcome(train, held, effective_df, *weights, sides.held_rows)
+        return FoldLosses(train, held, effective_df, *weights, sides.held_rows)
 
     def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
         sides = self._factors.sides(splits)
@@ -78,7 +83,7 @@ class LikelihoodScorer:
         return coef, effective_df
 
     def _path(
-        self, design: Design, factor: Factor, cells: Mask, strengths: list[float]
+        self, design: Design, factor: QRSummary, cells: Mask, strengths: list[float]
     ) -> Iterator[tuple[Matrix, float]]:
         """Stops at the first strength that has no finite fit."""
         totals = np.square(factor.r[:, design.y]).sum(axis=0)
@@ -88,14 +93,14 @@ class LikelihoodScorer:
         batches, previous = None, None
         for strength in strengths:
             ridge = msgspec.structs.replace(self._settings.ridge, strength=strength)
-            frame = Coordinates.of(solve_direct(design, factor, ridge))
+            frame = Coordinates.of(solve_linear(design, factor, ridge))
             if batches is None or frame.basis is not None or previous is None or previous[1]:
                 batches = Batches(dataset, encoder, frame.basis)
             start = np.outer(frame.constant, family.link(totals))
             if previous is not None:
                 start = frame.into(previous[0])
             firth = self._settings.firth
-            newton = Newton(frame.ruler, _TOLERANCE**2 if firth else _TOLERANCE)
+            newton = Newton(frame.metric, _TOLERANCE**2 if firth else _TOLERANCE)
             likelihood = Likelihood(batches, family, frame.penalty)
             try:
                 arrival = settle(
@@ -128,7 +133,7 @@ def pooled_losses(plan: Plan, design: Design, family: Family, coef: Matrix, mask
     """By side, split and strength: the sum of the losses. `masks` is by split, side and cell."""
     step = partial(_losses, Encoder(design), family, coef, masks)
     dataset = plan.rows(np.logical_or.reduce(masks, axis=(0, 1)))
-    sums: Matrix = dataset.summarise(step, chunk_rows(design.width), "Validating").parts[0]
+    sums: Matrix = dataset.reduce(step, chunk_rows(design.width), "Validating").parts[0]
     return sums
 
 

@@ -44,7 +44,7 @@ def probe(auto: Node, study: Study) -> Node:
 def menu(auto: Node, study: Study, profile: Profile, n_autos: int) -> list[Node | None]:
     """From the simplest up. None leaves the column out."""
     assert isinstance(auto, Call)
-    inner, n_rows = auto.args[0], study.dataset.tally.used
+    inner, n_rows = auto.args[0], study.dataset.counts.used
     if probe(auto, study) == inner:
         (levels,) = interpret(inner, study.types).needs.levels
         usable = 1 < len(profile.levels[levels]) <= min(_MOST_LEVELS, n_rows / 2)

@@ -71,7 +71,7 @@ class Planner:
     closed_form: bool  # whether leave-one-out needs no folds
 
     def plan(self, dataset: Dataset, starts: Indices) -> Plan:
-        folds, n_rows = self.folds, dataset.tally.used
+        folds, n_rows = self.folds, dataset.counts.used
         if self.test + (folds.validation or 0) >= 1:
             raise DataError("--test and --validation leave no rows to fit on.\nMake them smaller.")
         if folds.time is not None:

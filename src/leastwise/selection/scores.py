@@ -12,7 +12,7 @@ from leastwise.selection.plan import Split
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Outcome:
+class FoldLosses:
     """By split and strength; NaN where the fit failed. A loss is a squared error or a log loss."""
 
     train: Matrix  # the sum of the losses
@@ -23,12 +23,12 @@ class Outcome:
     held_weight: Vector
     held_rows: Vector
 
-    def of_splits(self, chosen: slice) -> "Outcome":
-        return Outcome(*(getattr(self, field.name)[chosen] for field in fields(self)))
+    def of_splits(self, chosen: slice) -> "FoldLosses":
+        return FoldLosses(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Trial:
+class CandidateScore:
     """A formula at one strength. Losses are means over rows, before any square root."""
 
     formula: Formula
@@ -45,7 +45,9 @@ class Trial:
 
 
 class Scorer(Protocol):
-    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Outcome: ...
+    def outcome(
+        self, formula: Formula, strengths: Vector, splits: Sequence[Split]
+    ) -> FoldLosses: ...
 
     def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
         """Of the training sides, and of the held-out sides."""
@@ -54,7 +56,7 @@ class Scorer(Protocol):
         """By split, strength, column and score."""
 
 
-def trials(formula: Formula, strengths: Vector, outcome: Outcome) -> list[Trial]:
+def trials(formula: Formula, strengths: Vector, outcome: FoldLosses) -> list[CandidateScore]:
     """Losses pool all held-out rows; they are not means over folds."""
     filled = outcome.held_weight > 0
     held, rows = outcome.held[filled], outcome.held_rows[filled, None]
@@ -67,16 +69,17 @@ def trials(formula: Formula, strengths: Vector, outcome: Outcome) -> list[Trial]
         train = outcome.train.sum(axis=0) / outcome.train_weight.sum()
     table = np.array([strengths, train, loss, error, outcome.effective_df.mean(axis=0)]).T.tolist()
     return [
-        Trial(formula, a, b, c, d, e, by_split[:, k]) for k, (a, b, c, d, e) in enumerate(table)
+        CandidateScore(formula, a, b, c, d, e, by_split[:, k])
+        for k, (a, b, c, d, e) in enumerate(table)
     ]
 
 
-def failed_trials(formula: Formula, strengths: Vector) -> list[Trial]:
+def failed_trials(formula: Formula, strengths: Vector) -> list[CandidateScore]:
     nan = float("nan")
-    return [Trial(formula, s, nan, nan, nan, nan, np.empty(0)) for s in strengths.tolist()]
+    return [CandidateScore(formula, s, nan, nan, nan, nan, np.empty(0)) for s in strengths.tolist()]
 
 
-def choose(tried: Sequence[Trial], rule: str, floor: float) -> Trial | None:
+def choose(tried: Sequence[CandidateScore], rule: str, floor: float) -> CandidateScore | None:
     """The simplest of those as good as the best. Losses below `floor` are rounding."""
     fitted = [trial for trial in tried if not trial.failed]
     if not fitted:

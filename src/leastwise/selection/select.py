@@ -14,7 +14,7 @@ from leastwise.data.source import Source, Want
 from leastwise.design.factors import Categorical, interpret
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.plain import formula_text
-from leastwise.design.profile import Needs, Profile
+from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError, FormulaError
 from leastwise.families.family import check_covered
@@ -25,7 +25,7 @@ from leastwise.formula.syntax import Call, Name, Node, column_names, quote
 from leastwise.formula.terms import Formula
 from leastwise.inference.data_notes import row_notes
 from leastwise.inference.selection import Candidate, CurvePoint, SelectionReport
-from leastwise.model.fitted import Fitted, RowCounts
+from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.new_rows import NewRows
 from leastwise.model.score import Scores, score, score_dataset
 from leastwise.notes import Note, listing
@@ -35,8 +35,8 @@ from leastwise.selection.diagnosis import diagnose
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized
 from leastwise.selection.plan import Planner
-from leastwise.selection.scores import Trial
-from leastwise.selection.search import Arena, Searched, search
+from leastwise.selection.scores import CandidateScore
+from leastwise.selection.search import CrossValidation, Searched, search
 from leastwise.selection.suspicions import leak_notes, repeated_id_notes, validation_notes
 from leastwise.summary.sums import Together
 
@@ -89,11 +89,11 @@ def _select(
     study: Study,
 ) -> Fitted:
     folds, inputs = validation.folds, _inputs(given, study)
-    arena = _arena(study, given, inputs, validation)
-    searched = search(arena, given, validation.rule, folds.k == "loo" and folds.group is None)
-    best = searched.best or _explain_failure(arena, searched)
-    fitted = _refit(arena, best)
-    squared, scale = not fitted.distribution.classifies, searched.pool.output_weights[1]
+    cv = _arena(study, given, inputs, validation)
+    searched = search(cv, given, validation.rule, folds.k == "loo" and folds.group is None)
+    best = searched.best or _explain_failure(cv, searched)
+    fitted = _refit(cv, best)
+    squared, scale = not fitted.distribution.classifies, searched.union.output_weights[1]
 
     @cache
     def text(formula: Formula) -> str:
@@ -104,34 +104,37 @@ def _select(
     def shown(loss: float) -> float:
         return math.sqrt(loss) * scale if squared else loss
 
-    def candidate(trial: Trial) -> Candidate:
-        size = searched.pool.size(trial.formula)
+    def candidate(trial: CandidateScore) -> Candidate:
+        size = searched.union.size(trial.formula)
         if trial.failed:
             return Candidate(text(trial.formula), trial.strength, None, None, None, size, None)
         error = trial.error * scale / (2 * math.sqrt(trial.loss) or 1) if squared else trial.error
         losses = shown(trial.train), shown(trial.loss), None if math.isnan(error) else error
-        df = None if trial.formula in searched.pool.wide else trial.effective_df
+        df = None if trial.formula in searched.union.wide else trial.effective_df
         return Candidate(text(trial.formula), trial.strength, *losses, size, df)
 
-    notes = [*fitted.notes, *_search_notes(written, searched, best, arena)]
+    notes = [*fitted.notes, *_search_notes(written, searched, best, cv)]
     if folds.column is None:
         notes += repeated_id_notes(job.source, job.runner, fitted.responses)
     if 1 < len(inputs) <= _MOST_CHECKED_COLUMNS:
-        plain = arena.pool([Formula(best.formula.outputs, tuple(zip(inputs)), True)])
+        plain = cv.union([Formula(best.formula.outputs, tuple(zip(inputs)), True)])
         if plain.design.width <= _MOST_CHECKED_COLUMNS:
-            notes += leak_notes(arena.study.dataset, plain)
-    rows, tested = fitted.rows, _test(job, arena, fitted, validation)
+            notes += leak_notes(cv.study.dataset, plain)
+    rows, tested = fitted.rows, _test(job, cv, fitted, validation)
     if isinstance(validation.test, float):
-        tally, screen = study.dataset.tally, study.dataset.reader.screen
-        dropped = RowCounts.of(tally, screen).dropped | {"(test)": tally.used - rows.used}
-        rows, notes = RowCounts(tally.read, rows.used, dropped), [*row_notes(tally, screen), *notes]
+        counts, row_filter = study.dataset.counts, study.dataset.reader.row_filter
+        dropped = RowUsage.of(counts, row_filter).dropped | {"(test)": counts.used - rows.used}
+        rows, notes = (
+            RowUsage(counts.read, rows.used, dropped),
+            [*row_notes(counts, row_filter), *notes],
+        )
     if tested is not None:
         notes += [
             Note(n.code, f"Test rows: {n.message}", n.columns)
             for n in tested.notes
             if n.code != "weighted-scores"
         ]
-    challenge = review.challenge(arena, searched, best, inputs)
+    challenge = review.challenge(cv, searched, best, inputs)
     report = SelectionReport(
         best=candidate(best),
         candidates=tuple(map(candidate, searched.trials)),
@@ -139,12 +142,12 @@ def _select(
         test_loss=None if tested is None else _pooled_loss(tested, squared),
         learning_curve=tuple(
             CurvePoint(n, shown(t.train), shown(t.loss))
-            for n, t in review.learning_curve(arena, searched, best)
+            for n, t in review.learning_curve(cv, searched, best)
         ),
         diagnosis=diagnose(best, challenge, searched.floor, squared, folds, searched.trials),
         loss="rmse" if squared else "log_loss",
-        validation=arena.plan.description,
-        scores=None if study.classes is None else review.held_out_scores(arena, searched, best),
+        validation=cv.plan.description,
+        scores=None if study.classes is None else review.held_out_scores(cv, searched, best),
     )
     notes += validation_notes(report, fitted, folds)
     return msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
@@ -162,7 +165,7 @@ def _inputs(given: Sequence[Formula], study: Study) -> list[Node]:
 
 def _arena(
     study: Study, given: Sequence[Formula], inputs: Sequence[Node], validation: Validation
-) -> Arena:
+) -> CrossValidation:
     """Plans the folds, and profiles the rows that are not kept for the test."""
     folds, test = validation.folds, validation.test if isinstance(validation.test, float) else 0.0
     factors = [probe(f, study) if is_auto(f) else f for formula in given for f in formula.factors]
@@ -178,12 +181,14 @@ def _arena(
             f'--time needs numbers or dates, but "{folds.time}" holds text.\n'
             "Check it with leastwise inspect."
         )
-    wider = Needs.of_all([needs, Needs(sampled=column) if folds.time else Needs(levels=column)])
+    wider = ProfileRequest.of_all(
+        [needs, ProfileRequest(sampled=column) if folds.time else ProfileRequest(levels=column)]
+    )
     classes = None if study.classes is None else study.classes.expression
     dataset = study.dataset
     dataset.expect_more_passes()
     size = study.profiled_rows(wider, 262_144)
-    found = dataset.summarise(partial(_survey, wider, classes), size, "Profiling")
+    found = dataset.reduce(partial(_survey, wider, classes), size, "Profiling")
     profile, resolver = found.first, study.resolver(found.first)
     design = Formula(given[0].outputs, (), True)
     family = study.family(study.design(design, profile))
@@ -196,27 +201,27 @@ def _arena(
         study = copy.copy(study)
         study.dataset = dataset.selecting(plan.assigner.only(plan.cells(range(plan.n_folds))))
         profile = study.profile(needs)
-    return Arena(study, profile, plan)
+    return CrossValidation(study, profile, plan)
 
 
-def _survey(needs: Needs, classes: str | None, rows: Rows) -> Together[Profile, Census]:
+def _survey(needs: ProfileRequest, classes: str | None, rows: Rows) -> Together[Profile, Census]:
     return Together(Profile.of(needs, rows), Census.of(classes, rows))
 
 
-def _refit(arena: Arena, best: Trial) -> Fitted:
-    study = copy.copy(arena.study)
+def _refit(cv: CrossValidation, best: CandidateScore) -> Fitted:
+    study = copy.copy(cv.study)
     ridge = msgspec.structs.replace(study.settings.ridge, strength=best.strength)
     study.settings = msgspec.structs.replace(study.settings, ridge=ridge)
-    return fit(study, best.formula, arena.profile)
+    return fit(study, best.formula, cv.profile)
 
 
-def _test(job: Job, arena: Arena, fitted: Fitted, validation: Validation) -> Scores | None:
+def _test(job: Job, cv: CrossValidation, fitted: Fitted, validation: Validation) -> Scores | None:
     if isinstance(validation.test, Source):
         return score(fitted, NewRows(validation.test, job.runner, job.block_rows))
     if validation.test is None:
         return None
-    plan = arena.plan
-    if plan.whole.tally.used == fitted.rows.used:
+    plan = cv.plan
+    if plan.whole.counts.used == fitted.rows.used:
         raise DataError(f"--test {validation.test:g} holds out no row.\nUse a larger fraction.")
     return score_dataset(
         fitted, plan.whole.selecting(plan.assigner.only(~plan.cells(range(plan.n_folds))))
@@ -231,14 +236,14 @@ def _pooled_loss(scores: Scores, squared: bool) -> float | None:
 
 
 def _search_notes(
-    written: Iterable[Formula], searched: Searched, best: Trial, arena: Arena
+    written: Iterable[Formula], searched: Searched, best: CandidateScore, cv: CrossValidation
 ) -> Iterator[Note]:
     tried, strengths = searched.trials, sorted({trial.strength for trial in searched.trials})
     if failed := [trial for trial in tried if trial.failed]:
         names = list(dict.fromkeys(str(t.formula).partition(" ~ ")[2][:60] for t in failed))
         message = (
             f"Passed over {len(failed):,} of {len(tried):,} candidates ({listing(names, 4)}): "
-            f"{_why_failed(arena, searched, failed[0])}."
+            f"{_why_failed(cv, searched, failed[0])}."
         )
         yield Note("candidate-failed", message)
     ends = [text for formula in written for text in edges(formula, best.formula)]
@@ -272,19 +277,19 @@ def _search_notes(
         )
 
 
-def _why_failed(arena: Arena, searched: Searched, trial: Trial) -> str:
-    if refusal := searched.pool.refused.get(trial.formula):
+def _why_failed(cv: CrossValidation, searched: Searched, trial: CandidateScore) -> str:
+    if refusal := searched.union.refused.get(trial.formula):
         return str(refusal).splitlines()[0].rstrip(".")
-    stuck = ", or the descent did not converge" * (trial.formula in searched.pool.wide)
-    if arena.study.family(searched.pool.design).classifies:
+    stuck = ", or the descent did not converge" * (trial.formula in searched.union.wide)
+    if cv.study.family(searched.union.design).classifies:
         return f"in a training fold the classes are separated, or one is absent{stuck}"
     return f"a training fold has too few rows to determine the coefficients{stuck}"
 
 
-def _explain_failure(arena: Arena, searched: Searched) -> NoReturn:
+def _explain_failure(cv: CrossValidation, searched: Searched) -> NoReturn:
     # If all the rows cannot be fitted either, that error says more.
-    _refit(arena, searched.trials[0])
+    _refit(cv, searched.trials[0])
     raise FitError(
-        f"no candidate could be validated: {_why_failed(arena, searched, searched.trials[0])}.\n"
+        f"no candidate could be validated: {_why_failed(cv, searched, searched.trials[0])}.\n"
         "Add --ridge auto, use fewer terms or more folds, or merge rare classes."
     )

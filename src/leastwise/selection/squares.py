@@ -11,15 +11,15 @@ from leastwise.formula.terms import Formula
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.quadratic import Ridge
 from leastwise.selection.plan import Plan, Split
-from leastwise.selection.scores import Outcome
+from leastwise.selection.scores import FoldLosses
 from leastwise.selection.summaries import Summaries
-from leastwise.selection.union import Pool
+from leastwise.selection.union import UnionDesign
 from leastwise.solvers.direct import check_narrow
-from leastwise.solvers.linear import solve_direct
+from leastwise.solvers.linear import solve_linear
 from leastwise.solvers.rank import column_noise
 from leastwise.solvers.ridge_path import RidgePath, ridge_path
 from leastwise.summary.gram import Gram, square_root
-from leastwise.summary.qr import Factor, triangle
+from leastwise.summary.qr import QRSummary, triangle
 
 # Past this many operations QR is slow enough for the Gram matrix to be worth trying.
 _QR_BUDGET = 2e9
@@ -41,21 +41,23 @@ class Sides:
 class Factors:
     """A pool's factor for either side of each split that is named here."""
 
-    def __init__(self, plan: Plan, pool: Pool, splits: Sequence[Split], digits: int) -> None:
-        check_narrow(pool.design)
-        self._plan, self._pool, self._splits = plan, pool, splits
+    def __init__(
+        self, plan: Plan, union: UnionDesign, splits: Sequence[Split], digits: int
+    ) -> None:
+        check_narrow(union.design)
+        self._plan, self._pool, self._splits = plan, union, splits
         self._stacked: dict[tuple[Split, ...], Sides] = {}
         share = plan.assigner.tier_ends[max(max(s.tiers, s.held_tiers) for s in splits) - 1]
-        operations = plan.whole.tally.used * share * pool.design.width**2
+        operations = plan.whole.counts.used * share * union.design.width**2
         self.rough = digits <= ROUGH or operations > _QR_BUDGET
-        self._summaries: Summaries[Gram] | Summaries[Factor]
+        self._summaries: Summaries[Gram] | Summaries[QRSummary]
         if self.rough:
-            self._summaries = Summaries(plan, pool.design, splits, Gram.of)
+            self._summaries = Summaries(plan, union.design, splits, Gram.of)
         else:
             self.take_care()
 
     def take_care(self) -> None:
-        self._summaries = Summaries(self._plan, self._pool.design, self._splits, Factor.of)
+        self._summaries = Summaries(self._plan, self._pool.design, self._splits, QRSummary.of)
         self.rough, self._stacked = False, {}
 
     def sides(self, splits: Sequence[Split]) -> Sides:
@@ -63,7 +65,7 @@ class Factors:
         if key not in self._stacked:
             stacked, counts = np.zeros((2, len(splits), design.width, design.width)), []
             for k, split in enumerate(splits):
-                pair: Sequence[Gram | Factor] = self._summaries.of(split)
+                pair: Sequence[Gram | QRSummary] = self._summaries.of(split)
                 for side, summary in enumerate(pair):
                     r = _root(summary.products) if isinstance(summary, Gram) else summary.r
                     stacked[side, k, : len(r)] = r
@@ -74,10 +76,10 @@ class Factors:
             self._stacked = {key: Sides(stacked[0], stacked[1], train_rows, held_rows, noise)}
         return self._stacked[key]
 
-    def training_factor(self, formula: Formula, splits: Sequence[Split], k: int) -> Factor:
+    def training_factor(self, formula: Formula, splits: Sequence[Split], k: int) -> QRSummary:
         """In the layout of the formula's own design."""
         sides = self.sides(splits)
-        return Factor(
+        return QRSummary(
             triangle(sides.train[k][:, self._pool.layout(formula)]), int(sides.train_rows[k])
         )
 
@@ -93,16 +95,16 @@ def _root(products: Matrix) -> Matrix:
 
 class SquaresScorer:
     def __init__(
-        self, plan: Plan, pool: Pool, ridge: Ridge, splits: Sequence[Split], digits: int
+        self, plan: Plan, union: UnionDesign, ridge: Ridge, splits: Sequence[Split], digits: int
     ) -> None:
-        self._pool, self._ridge = pool, ridge
-        self._factors = Factors(plan, pool, splits, digits)
+        self._pool, self._ridge = union, ridge
+        self._factors = Factors(plan, union, splits, digits)
         # A Gram matrix squares whatever magnifies its rounding.
         self._most_magnified = 10.0 ** (16 - digits)
 
-    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Outcome:
-        pool, path = self._pool, self.path(formula, strengths, splits)
-        sides, columns, y = self._factors.sides(splits), pool.positions(formula), pool.design.y
+    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> FoldLosses:
+        union, path = self._pool, self.path(formula, strengths, splits)
+        sides, columns, y = self._factors.sides(splits), union.positions(formula), union.design.y
         train, held = (
             np.square(r[:, None, :, columns] @ path.coef - r[:, None, :, y]).sum(axis=2)
             for r in (sides.train, sides.held)
@@ -113,10 +115,10 @@ class SquaresScorer:
             if path.condition**2 > most or (100 * totals > most * train).any():
                 self._factors.take_care()
                 return self.outcome(formula, strengths, splits)
-        weights = pool.output_weights[0]
+        weights = union.output_weights[0]
         # With fewer rows than coefficients, only a penalty determines the fit.
         undetermined = np.outer(sides.train_rows < len(columns), strengths == 0)
-        return Outcome(
+        return FoldLosses(
             train @ weights,
             np.where(undetermined, np.nan, held @ weights),
             path.effective_df,
@@ -138,18 +140,18 @@ class SquaresScorer:
 
     def path(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> RidgePath:
         """Unless the formula is standard, its basis is that of the last strength alone."""
-        pool, sides = self._pool, self._factors.sides(splits)
+        union, sides = self._pool, self._factors.sides(splits)
         if not sides.train_rows.all():
             raise FitError("a training fold is empty.\nHold out fewer rows, or use more data.")
         if self.is_standard(formula):
-            columns = pool.positions(formula)[1:]
-            factors = sides.train[:, :, pool.layout(formula)]
-            return ridge_path(factors, pool.unit_free[columns], sides.noise[columns], strengths)
+            columns = union.positions(formula)[1:]
+            factors = sides.train[:, :, union.layout(formula)]
+            return ridge_path(factors, union.unit_free[columns], sides.noise[columns], strengths)
         # Raw coefficients can differ by more digits than a singular value decomposition keeps.
-        design = pool.design_of(formula)
+        design = union.design_of(formula)
         ridges = [msgspec.structs.replace(self._ridge, strength=s) for s in strengths.tolist()]
         fits = [
-            [solve_direct(design, factor, ridge) for ridge in ridges]
+            [solve_linear(design, factor, ridge) for ridge in ridges]
             for factor in (
                 self._factors.training_factor(formula, splits, k) for k in range(len(splits))
             )

@@ -45,9 +45,7 @@ class Summaries(Generic[S]):
         self._examples = np.unique(groups, return_index=True)[1]
         step = partial(_summarise, kind, Encoder(design), groups.astype(np.uint16))
         size = max(_CHUNK_CELLS // design.width, 8 * design.width)
-        found = plan.rows(np.logical_or.reduce(sides)).summarise(
-            step, min(size, 65_536), "Validating"
-        )
+        found = plan.rows(np.logical_or.reduce(sides)).reduce(step, min(size, 65_536), "Validating")
         self._spans = {(group, group + 1): summary for group, summary in found.summaries.items()}
         self._sides: dict[bytes, S] = {}
 

@@ -15,7 +15,7 @@ from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
 from leastwise.selection.folds import Folds
-from leastwise.selection.union import Pool
+from leastwise.selection.union import UnionDesign
 from leastwise.solvers.direct import summary_of
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram
@@ -75,11 +75,11 @@ def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) 
         yield Note("repeated-id", message, suspects)
 
 
-def leak_notes(dataset: Dataset, pool: Pool) -> Iterator[Note]:
-    """`pool` holds each input as it is."""
-    design = pool.design
+def leak_notes(dataset: Dataset, union: UnionDesign) -> Iterator[Note]:
+    """`union` holds each input as it is."""
+    design = union.design
     step = partial(summary_of, Gram.of, Encoder(design))
-    products = dataset.summarise(step, chunk_rows(design.width), "Checking").products
+    products = dataset.reduce(step, chunk_rows(design.width), "Checking").products
     centred = products - np.outer(products[0], products[0]) / products[0, 0]
     varies = centred.diagonal() > 1e-9 * products.diagonal()
     spreads = np.sqrt(np.where(varies, centred.diagonal(), np.inf))

@@ -12,10 +12,10 @@ from leastwise.errors import FormulaError
 from leastwise.fitting.prepare import Study
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Mask
-from leastwise.summary.cost import is_wide
+from leastwise.solvers.effort import is_wide
 
 
-class Pool:
+class UnionDesign:
     def __init__(self, study: Study, profile: Profile, formulas: Iterable[Formula]) -> None:
         formulas = list(dict.fromkeys(formulas))
         study.needs(factor for formula in formulas for factor in formula.factors)

@@ -12,8 +12,8 @@ from leastwise.formula.terms import Formula
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.quadratic import Ridge, WidePenalty
 from leastwise.selection.plan import Plan, Split
-from leastwise.selection.scores import Outcome, Scorer
-from leastwise.selection.union import Pool
+from leastwise.selection.scores import FoldLosses, Scorer
+from leastwise.selection.union import UnionDesign
 from leastwise.solvers.descent.wide import PathPoint, ridge_path
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
@@ -24,14 +24,14 @@ _TOLERANCE = 1e-3
 
 class WideScorer:
     def __init__(
-        self, plan: Plan, pool: Pool, family: Family, ridge: Ridge, narrow: Scorer
+        self, plan: Plan, union: UnionDesign, family: Family, ridge: Ridge, narrow: Scorer
     ) -> None:
         """`narrow` scores those of the pool's formulas that are not wide."""
-        self._plan, self._pool, self._family, self._ridge = plan, pool, family, ridge
+        self._plan, self._pool, self._family, self._ridge = plan, union, family, ridge
         self._narrow = narrow
         self._tables: dict[Formula, _Table] = {}
 
-    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Outcome:
+    def outcome(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> FoldLosses:
         if formula not in self._pool.wide:
             return self._narrow.outcome(formula, strengths, splits)
         table = self._table(formula)
@@ -49,7 +49,7 @@ class WideScorer:
                 losses[:, k, strengths == s] = (masks[:, k] @ fits[s][0])[:, None]
             sizes.append([fits[s][1] if s in alive else np.nan for s in strengths.tolist()])
         train, held = masks @ table.weights
-        return Outcome(
+        return FoldLosses(
             losses[0], losses[1], np.array(sizes), train, held, self.row_counts(splits)[1]
         )
 
@@ -78,7 +78,7 @@ class WideScorer:
             encoder = Encoder(self._pool.design_of(formula))
             batches = Batches(self._plan.rows(every), encoder, wide=True)
             step = partial(_by_cell, self._family, self._pool.output_weights[0], len(every))
-            weights = batches.summarise(partial(step, None), "Validating").parts[0]
+            weights = batches.reduce(partial(step, None), "Validating").parts[0]
             ridge = self._ridge
             penalty = ridge if ridge.standardize else WidePenalty.printed(ridge, batches.design)
             self._tables[formula] = _Table(batches, penalty, step, weights, {})
@@ -97,7 +97,7 @@ class _Table:
     fits: dict[tuple[tuple[int, ...], int], dict[float, tuple[Vector, float]]]
 
     def losses(self, coef: Matrix) -> Vector:
-        found: Vector = self.batches.summarise(partial(self.step, coef), "Validating").parts[0]
+        found: Vector = self.batches.reduce(partial(self.step, coef), "Validating").parts[0]
         return found
 
 

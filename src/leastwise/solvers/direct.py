@@ -13,13 +13,13 @@ from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import Ridge
-from leastwise.solvers.linear import Direct, solve_direct, total_squares
+from leastwise.solvers.linear import LinearFit, solve_linear, total_squares
 from leastwise.solvers.rank import Decomposition
 from leastwise.solvers.refine import Refined, refine
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram, weighted
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import S
 
 # Up to this many cells the careful way takes a few milliseconds, so it is always taken.
@@ -29,7 +29,7 @@ _NEARLY_DEPENDENT = 1e6
 
 def by_gram(
     dataset: Dataset, design: Design, ridge: Ridge, *, in_place: bool = False
-) -> Direct | None:
+) -> LinearFit | None:
     """One pass. None if rounding may have cost too many digits.
 
     `in_place` shifts the products instead of a copy of the rows. See `Encoder.is_near`.
@@ -37,8 +37,8 @@ def by_gram(
     check_narrow(design)
     encoder = Encoder(design)
     step = partial(_gram_in_place, encoder) if in_place else partial(summary_of, Gram.of, encoder)
-    gram = dataset.summarise(step, chunk_rows(design.width // (1 + in_place)), "Fitting")
-    factor = None if is_small(dataset, design) else Factor.from_gram(gram, len(design.columns))
+    gram = dataset.reduce(step, chunk_rows(design.width // (1 + in_place)), "Fitting")
+    factor = None if is_small(dataset, design) else QRSummary.from_gram(gram, len(design.columns))
     if factor is None:
         return None
     cancellation = 1.0
@@ -47,7 +47,7 @@ def by_gram(
         if not all(squares):
             return None
         cancellation += float((weight * encoder.shifts**2 / squares).max())
-    direct = solve_direct(design, factor, ridge)
+    direct = solve_linear(design, factor, ridge)
     return direct if direct.is_accurate(from_gram=True, cancellation=cancellation) else None
 
 
@@ -57,21 +57,21 @@ def _gram_in_place(encoder: Encoder, rows: Rows) -> Gram:
         return Gram(encoder.wide_predictors(rows).gram(roots, encoder.responses(rows)), rows.size)
 
 
-def by_qr(dataset: Dataset, design: Design, ridge: Ridge) -> Direct:
+def by_qr(dataset: Dataset, design: Design, ridge: Ridge) -> LinearFit:
     check_narrow(design)
     # Merging costs as much as factoring `width` rows, so wide chunks must be long.
     size = max(chunk_rows(design.width) // 2, 4 * design.width)
-    factor = dataset.summarise(partial(summary_of, Factor.of, Encoder(design)), size, "Factoring")
-    return solve_direct(design, factor, ridge)
+    factor = dataset.reduce(partial(summary_of, QRSummary.of, Encoder(design)), size, "Factoring")
+    return solve_linear(design, factor, ridge)
 
 
-def refined_if_needed(dataset: Dataset, direct: Direct) -> Refined | None:
+def refined_if_needed(dataset: Dataset, direct: LinearFit) -> Refined | None:
     if is_small(dataset, direct.design) or not direct.is_accurate(from_gram=False):
         return refine(dataset, Encoder(direct.design), direct)
     return None
 
 
-def solution(direct: Direct, refined: Refined | None, report: SolverReport) -> Solution:
+def solution(direct: LinearFit, refined: Refined | None, report: SolverReport) -> Solution:
     parts = direct.decomposition
     notes = conditioning_notes(direct.design, parts)
     if refined is not None and not refined.converged:
@@ -106,7 +106,7 @@ def conditioning_notes(design: Design, parts: Decomposition) -> list[Note]:
 
 
 def is_small(dataset: Dataset, design: Design) -> bool:
-    return dataset.tally.used * design.width <= SMALL_CELLS
+    return dataset.counts.used * design.width <= SMALL_CELLS
 
 
 def check_narrow(design: Design) -> None:

@@ -21,8 +21,8 @@ from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.settings import Settings
 from leastwise.solvers.direct import by_gram, by_qr, conditioning_notes
-from leastwise.solvers.linear import Direct
-from leastwise.solvers.newton import Arrival, Newton, inverse_root
+from leastwise.solvers.linear import LinearFit
+from leastwise.solvers.newton import Newton, OptimizeResult, inverse_root
 from leastwise.solvers.objective import Firth, Likelihood
 from leastwise.solvers.separation import Separation
 from leastwise.solvers.solution import Solution, SolverReport
@@ -43,27 +43,27 @@ class Coordinates:
     """The columns that Newton works in: X itself, or X made orthogonal if it needs that."""
 
     basis: Matrix | None
-    ruler: Matrix
+    metric: Matrix
     penalty: Matrix | None
     constant: Vector  # the coefficients that give every row a score of 1, or zeros
 
     @classmethod
-    def of(cls, direct: Direct) -> "Coordinates":
+    def of(cls, direct: LinearFit) -> "Coordinates":
         """From the least-squares fit of the same design, with the same penalty."""
         design, parts, r = direct.design, direct.decomposition, direct.factor.r
         size = float(np.linalg.norm(r[:, design.ones]))
-        ruler = r[:, design.x] / size
+        metric = r[:, design.x] / size
         constant = np.eye(len(design.columns))[0] * design.intercept
         rows = None if direct.penalty is None else math.sqrt(direct.strength) * direct.penalty.hi
         basis = None
         if len(parts.dependence.aliased) or parts.condition > _WELL_CONDITIONED:
             basis = parts.root * size
-            ruler, constant = (
-                ruler @ basis,
+            metric, constant = (
+                metric @ basis,
                 constant[: parts.rank] / basis[0, 0] if design.intercept else np.zeros(parts.rank),
             )
             rows = None if rows is None else rows @ basis
-        return cls(basis, ruler, None if rows is None else rows.T @ rows, constant)
+        return cls(basis, metric, None if rows is None else rows.T @ rows, constant)
 
     def into(self, coef: Matrix) -> Matrix:
         return coef if self.basis is None else np.linalg.lstsq(self.basis, coef)[0]
@@ -86,7 +86,7 @@ def solve_likelihood(
         raise FitError(f"the {family.name} family takes one response.\nFit one model for each.")
     size = len(design.columns) * n_scores
     limits.DENSE_COLUMNS.check(size, f"The model, with {size:,} coefficients,")
-    stride = 1 if settings.firth else _stride(dataset.tally.used, size)
+    stride = 1 if settings.firth else _stride(dataset.counts.used, size)
     direct = _linear_fit(dataset, design, settings, stride)
     frame, intercepts = Coordinates.of(direct), family.link(means)
     arrival, sure = None, False
@@ -101,7 +101,7 @@ def solve_likelihood(
         start = np.outer(frame.constant, intercepts) if found is None else frame.into(found)
         likelihood = Likelihood(Batches(dataset, encoder, frame.basis), family, frame.penalty)
         arrival = settle(
-            Newton(frame.ruler),
+            Newton(frame.metric),
             likelihood,
             start,
             settings.firth,
@@ -119,7 +119,7 @@ def solve_likelihood(
 
 def settle(
     newton: Newton, likelihood: Likelihood, start: Matrix, firth: bool, doubt: Callable[[], None]
-) -> Arrival:
+) -> OptimizeResult:
     """Newton to the end. `doubt` is called if the classes may be separated, and may raise."""
     arrival = newton.minimise(likelihood, start, _STEPS_BEFORE_DOUBT)
     if firth:
@@ -142,18 +142,18 @@ def _from_sample(
     frame: Coordinates,
     intercepts: Vector,
     stride: int,
-) -> tuple[Arrival, bool]:
+) -> tuple[OptimizeResult, bool]:
     """A fit to all rows that leans on a sample, and whether the sample proved typical enough."""
     sample = Batches(dataset.sample(stride), encoder, frame.basis)
     penalty = None if frame.penalty is None else frame.penalty / stride
     start = np.outer(frame.constant, intercepts)
-    rough = Newton(frame.ruler, 1e-2).minimise(Likelihood(sample, family, penalty), start, 12)
+    rough = Newton(frame.metric, 1e-2).minimise(Likelihood(sample, family, penalty), start, 12)
     guess = rough.point.hessian
     if not rough.converged or guess is None:
         return rough, False
     in_place = frame.basis is None and len(intercepts) == 1 and encoder.is_in_place(guess)
     batches = Batches(dataset, encoder, frame.basis, in_place=in_place)
-    arrival = Newton(frame.ruler, 1e-9, thrifty=True).minimise(
+    arrival = Newton(frame.metric, 1e-9, reuse_hessian=True).minimise(
         Likelihood(batches, family, frame.penalty), rough.coef, _THRIFTY_STEPS, stride * guess
     )
     hessian = arrival.point.hessian
@@ -192,7 +192,7 @@ def _stride(n_rows: int, n_coefficients: int) -> int:
     return max(primes, default=1) if n_rows >= _SAMPLE_FROM else 1
 
 
-def _linear_fit(dataset: Dataset, design: Design, settings: Settings, stride: int) -> Direct:
+def _linear_fit(dataset: Dataset, design: Design, settings: Settings, stride: int) -> LinearFit:
     """Least squares on the same columns, for their dependencies and their scales."""
     ridge = settings.ridge
     if stride > 1 and not ridge.value:
@@ -204,9 +204,9 @@ def _linear_fit(dataset: Dataset, design: Design, settings: Settings, stride: in
 
 
 def _solution(
-    direct: Direct,
+    direct: LinearFit,
     frame: Coordinates,
-    arrival: Arrival,
+    arrival: OptimizeResult,
     null_deviance: float,
     report: SolverReport,
     firth: bool,

@@ -12,7 +12,7 @@ from leastwise.numeric import EPSILON, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import Ridge, moments, penalty_rows
 from leastwise.solvers.rank import Decomposition, column_noise, decompose
-from leastwise.summary.qr import Factor, triangle
+from leastwise.summary.qr import QRSummary, triangle
 
 _ROUNDING = 2 * EPSILON
 # A coefficient is accurate enough within either: of its own size, or of its standard error.
@@ -21,9 +21,9 @@ _OF_VARIANCES = 1e-10
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Direct:
+class LinearFit:
     design: Design
-    factor: Factor
+    factor: QRSummary
     decomposition: Decomposition
     coef: Matrix
     strength: float
@@ -78,7 +78,7 @@ class Direct:
         return bool((rounding * in_fit * unit_errors <= tolerance).all())
 
 
-def solve_direct(design: Design, factor: Factor, ridge: Ridge) -> Direct:
+def solve_linear(design: Design, factor: QRSummary, ridge: Ridge) -> LinearFit:
     if not np.isfinite(factor.r).all():
         raise FitError(
             "the values are too large to compute with.\nDivide the largest column by a constant."
@@ -94,10 +94,10 @@ def solve_direct(design: Design, factor: Factor, ridge: Ridge) -> Direct:
         r = triangle(stacked[np.argsort(-np.abs(stacked[:, design.x]).max(axis=1), kind="stable")])
     parts = decompose(r, noise)
     coef = parts.root @ parts.rotated[:, : len(design.output_names)]
-    return Direct(design, factor, parts, coef, ridge.value, penalty)
+    return LinearFit(design, factor, parts, coef, ridge.value, penalty)
 
 
-def total_squares(design: Design, factor: Factor) -> Vector:
+def total_squares(design: Design, factor: QRSummary) -> Vector:
     """Each output's squared error under the intercept alone, or under nothing without one."""
     squares: Vector = np.square(factor.r[design.intercept :, design.y]).sum(axis=0)
     return squares

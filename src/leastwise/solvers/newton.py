@@ -15,7 +15,7 @@ class Objective(Protocol):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Arrival:
+class OptimizeResult:
     coef: Matrix
     point: Point  # the last one evaluated, within the tolerance of `coef` if converged
     iterations: int
@@ -32,15 +32,15 @@ class Newton:
     """
 
     # ‖ruler @ w‖ is the root mean square of the scores Xw.
-    ruler: Matrix
+    metric: Matrix
     tolerance: float = 1e-10
     # Near the minimum, save the cost of new Hessians until the last step.
-    thrifty: bool = False
+    reuse_hessian: bool = False
 
     @np.errstate(over="ignore")  # a wild step fails the test of descent
     def minimise(
         self, objective: Objective, start: Matrix, most_steps: int, hessian: Matrix | None = None
-    ) -> Arrival:
+    ) -> OptimizeResult:
         """`hessian` is an estimate to begin with. Steps without a new one are not limited."""
         point = objective.at(start, curvature=hessian is None)
         last_move, iteration = math.inf, 0
@@ -53,14 +53,14 @@ class Newton:
             step = _solve(hessian, point.downhill)
             moved = None
             if step is not None:
-                size = max(float(np.linalg.norm(self.ruler @ point.coef)) / 3, 1)
-                move = float(np.linalg.norm(self.ruler @ step)) / size
-                stalled = not self.thrifty and last_move / 2 < move < 1e3 * self.tolerance
+                size = max(float(np.linalg.norm(self.metric @ point.coef)) / 3, 1)
+                move = float(np.linalg.norm(self.metric @ step)) / size
+                stalled = not self.reuse_hessian and last_move / 2 < move < 1e3 * self.tolerance
                 if fresh and (move < self.tolerance or stalled):
-                    return Arrival(point.coef + step, point, iteration, True)
+                    return OptimizeResult(point.coef + step, point, iteration, True)
                 # With an old Hessian, each step shrinks the next by about the same ratio.
                 ratio = move if fresh else 0.1 if iteration == 1 else move / last_move
-                reuse = self.thrifty and ratio < 0.4 and move * ratio > self.tolerance / 2
+                reuse = self.reuse_hessian and ratio < 0.4 and move * ratio > self.tolerance / 2
                 moved = self._descend(objective, point, step * 30 / max(move, 30), not reuse)
                 last_move = move or math.inf
             if moved is None and fresh:
@@ -69,7 +69,7 @@ class Newton:
             if moved.hessian is None:
                 hessian = _updated(hessian, point, moved)
             point = moved
-        return Arrival(point.coef, point, iteration, False)
+        return OptimizeResult(point.coef, point, iteration, False)
 
     @staticmethod
     def _descend(objective: Objective, point: Point, step: Matrix, curvature: bool) -> Point | None:

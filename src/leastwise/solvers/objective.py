@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.matrix import WideMatrix
+from leastwise.design.matrix import DesignMatrix
 from leastwise.families.family import Family
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import cross, square
@@ -36,7 +36,7 @@ class Likelihood:
 
     def at(self, coef: Matrix, *, curvature: bool) -> Point:
         step = partial(_derivatives, self.family, coef, curvature)
-        loss, downhill, information = self.batches.summarise(step, "Fitting").parts
+        loss, downhill, information = self.batches.reduce(step, "Fitting").parts
         if not curvature:
             information = None
         if self.penalty is None:
@@ -61,7 +61,7 @@ class Likelihood:
     def bend(self, direction: Matrix, at: Matrix | None = None) -> Matrix:
         """The Hessian at some coefficients times a direction; without them, a bound on it."""
         step = partial(_bent, self.family, direction, at)
-        bent: Matrix = self.batches.summarise(step, "Fitting").parts[0]
+        bent: Matrix = self.batches.reduce(step, "Fitting").parts[0]
         if self.penalty is None:
             return bent
         return bent + (self.penalty @ direction if at is None else self.shrink(direction))
@@ -69,7 +69,7 @@ class Likelihood:
     def squares(self, coef: Matrix) -> Vector:
         """Each output's squared error."""
         step = partial(_squares, coef)
-        squares: Vector = self.batches.summarise(step, "Scoring").parts[0]
+        squares: Vector = self.batches.reduce(step, "Scoring").parts[0]
         return squares
 
 
@@ -87,7 +87,7 @@ class Firth:
         except np.linalg.LinAlgError:
             return replace(point, value=np.inf)
         step = partial(_firth_terms, self.likelihood.family, coef, np.linalg.inv(lower).T)
-        pull, extra = self.likelihood.batches.summarise(step, "Fitting").parts
+        pull, extra = self.likelihood.batches.reduce(step, "Fitting").parts
         return replace(
             point,
             value=point.value - float(np.log(lower.diagonal()).sum()),
@@ -128,7 +128,7 @@ def _information(x: Any, curvature: Matrix, weights: Vector | None) -> Matrix:
     n_rows, n_classes = curvature.shape
     if n_classes == 1:
         roots = np.sqrt(curvature if weights is None else curvature * weights[:, None])
-        return x.gram(roots[:, 0]) if isinstance(x, WideMatrix) else square(x * roots)
+        return x.gram(roots[:, 0]) if isinstance(x, DesignMatrix) else square(x * roots)
     # Block (j, k) is -Σ p_j p_k xxᵀ. Since the probabilities add up to 1, each diagonal block
     # is minus the sum of the others in its row, which avoids the cancellation in p - p².
     p = x.shape[1]

@@ -10,7 +10,7 @@ from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.numeric import EPSILON, Vector
 from leastwise.numeric.double import Double, Sliced
-from leastwise.solvers.linear import Direct
+from leastwise.solvers.linear import LinearFit
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.sums import Sums
 
@@ -24,7 +24,7 @@ class Refined:
     converged: bool
 
 
-def refine(dataset: Dataset, encoder: Encoder, start: Direct) -> Refined:
+def refine(dataset: Dataset, encoder: Encoder, start: LinearFit) -> Refined:
     design, parts = encoder.design, start.decomposition
     coef, condition = Double.of(start.coef), parts.condition
     response = np.linalg.norm(start.factor.r[:, design.y], axis=0)
@@ -34,7 +34,7 @@ def refine(dataset: Dataset, encoder: Encoder, start: Direct) -> Refined:
     previous = math.inf
     for _ in range(_MOST_PASSES):
         step = partial(_residual_products, encoder, coef)
-        gradient, squared_error = dataset.summarise(step, rows, "Refining").parts
+        gradient, squared_error = dataset.reduce(step, rows, "Refining").parts
         if start.penalty is not None:
             penalty = Sliced(start.penalty)
             gradient += penalty.transposed_times(penalty.times(coef)) * np.array(-start.strength)

@@ -23,7 +23,7 @@ _SLACK = 1e-10
 class Separation:
     def __init__(self, batches: Batches) -> None:
         self._batches = batches
-        total, squares, count = batches.summarise(_totals, "Checking").parts
+        total, squares, count = batches.reduce(_totals, "Checking").parts
         self._scale = np.sqrt(np.where(squares > 0, squares, count) / count)[:, None]
         self._mean_margin = total / count / self._scale
         self._constraints = np.empty((0, total.size))
@@ -54,7 +54,7 @@ class Separation:
             scaled = np.zeros(free.shape)
             scaled[free] = found.x[: len(goal)] - found.x[len(goal) :]
             direction: Matrix = scaled.reshape(shape) / np.abs(scaled).max() / self._scale
-            worst = self._batches.summarise(partial(_worst, direction), "Checking")
+            worst = self._batches.reduce(partial(_worst, direction), "Checking")
             if not len(worst.margins):
                 return direction
             added = (worst.constraints / self._scale).reshape(len(worst.margins), -1)

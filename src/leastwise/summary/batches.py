@@ -10,12 +10,11 @@ import numpy as np
 
 from leastwise.data.block import Block
 from leastwise.design.encode import Encoder
-from leastwise.design.matrix import WideMatrix
+from leastwise.design.matrix import DesignMatrix
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import MEMORY_BUDGET, InMemory
 from leastwise.runners.threads import Threads
-from leastwise.summary.cost import row_entries
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 from leastwise.summary.sums import S, Sums, merged
 
@@ -57,15 +56,15 @@ class Batches:
         """
         dataset.expect_more_passes()
         self._dataset = dataset
-        self.design, self.n_rows = encoder.design, dataset.tally.used
-        self.row_entries = row_entries(dataset, self.design) if wide else self.design.width
-        screen, extremes = dataset.reader.screen, dataset.tally.extremes
-        spans = dict(zip(screen.numeric, (-extremes[0] - extremes[1]).tolist(), strict=True))
+        self.design, self.n_rows = encoder.design, dataset.counts.used
+        self.row_entries = dataset.row_entries(self.design) if wide else self.design.width
+        row_filter, extremes = dataset.reader.row_filter, dataset.counts.extremes
+        spans = dict(zip(row_filter.numeric, (-extremes[0] - extremes[1]).tolist(), strict=True))
         build = partial(_build, dataset.reader, encoder, basis)
         if wide:
             far = encoder.far_columns(spans)
             build = partial(_build_wide, dataset.reader, encoder, far, encoder.wide_rows)
-        elif in_place and not screen.sparse_entries:
+        elif in_place and not row_filter.sparse_entries:
             size = chunk_rows(self.design.width // 2)
             build = partial(_build_wide, dataset.reader, encoder, None, size)
         self._parts: Sequence[Loadable[Any]] = dataset.parts
@@ -79,7 +78,7 @@ class Batches:
             self._parts = dataset.runner.hold(dataset.parts, partial(_listed, build))
             self._open = iter
 
-    def summarise(self, step: Callable[[Batch], S], label: str) -> S:
+    def reduce(self, step: Callable[[Batch], S], label: str) -> S:
         self._dataset.passes += 1
         work = partial(_summarise, self._open, step)
         return self._dataset.runner.reduce(work, merged, self._parts, label)
@@ -93,13 +92,13 @@ class Batches:
 
     def gathered(self) -> list[Batch]:
         """All the rows at once, for a table with few."""
-        found: list[Batch] = self.summarise(_alone, "Gathering").parts[0]
+        found: list[Batch] = self.reduce(_alone, "Gathering").parts[0]
         return found
 
     def draw(self, share: float, seed: int) -> Batch:
         """Each row with this probability, from all over the table."""
-        parts = self.summarise(partial(_drawn, share, seed), "Drawing").parts[0]
-        join: Any = np.concatenate if isinstance(parts[0].x, np.ndarray) else WideMatrix.stacked
+        parts = self.reduce(partial(_drawn, share, seed), "Drawing").parts[0]
+        join: Any = np.concatenate if isinstance(parts[0].x, np.ndarray) else DesignMatrix.stacked
         weights = None if parts[0].weights is None else np.concatenate([b.weights for b in parts])
         return Batch(
             join([b.x for b in parts]), np.concatenate([b.y for b in parts]), weights, None

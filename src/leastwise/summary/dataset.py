@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from leastwise.data.block import Block
-from leastwise.design.row_filter import Screen, Tally
+from leastwise.design.design import Design
+from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
@@ -26,16 +27,16 @@ def chunk_rows(width: int) -> int:
 class Reader:
     """What travels with every task of a pass."""
 
-    screen: Screen
+    row_filter: RowFilter
     complete: bool = False  # an earlier pass dropped no row, so none needs checking
     selector: Selector | None = None
     stride: int = 1
 
     def chunks(self, block: Block, size: int) -> Iterator[Rows]:
         # A selector counts rows, so it must see them all before any are skipped.
-        chunks = self.screen.cut(block, size, self.stride if self.selector is None else 1)
+        chunks = self.row_filter.cut(block, size, self.stride if self.selector is None else 1)
         if not self.complete:
-            chunks = (self.screen.usable(rows)[0] for rows in chunks)
+            chunks = (self.row_filter.usable(rows)[0] for rows in chunks)
         if self.selector is None:
             return chunks
         if self.stride == 1:
@@ -51,33 +52,37 @@ class Dataset:
         self.parts = parts
         self.reader = reader
         self._costly = costly
-        self._tally: Tally | None = None
+        self._counts: RowCounts | None = None
         self.passes = 0
 
     @property
-    def tally(self) -> Tally:
+    def counts(self) -> RowCounts:
         """The account of the rows, which the first pass draws up."""
-        assert self._tally is not None
-        return self._tally
+        assert self._counts is not None
+        return self._counts
+
+    def row_entries(self, design: Design) -> float:
+        """How many entries of a row are not 0 by construction."""
+        return self.reader.row_filter.sparse_entries or design.row_entries
 
     def expect_more_passes(self) -> None:
         if self._costly:
             self.parts, self._costly = self.runner.hold(self.parts), False
 
-    def summarise(self, step: Callable[[Rows], S], size: int, label: str) -> S:
+    def reduce(self, step: Callable[[Rows], S], size: int, label: str) -> S:
         """One pass: `step` on each chunk of `size` rows, merged in a fixed order."""
         self.passes += 1
-        if self._tally is not None:
+        if self._counts is not None:
             self.expect_more_passes()
             work = partial(_summarise, self.reader, step, size)
             return self.runner.reduce(work, merged, self.parts, label)
-        counting = partial(_summarise_and_tally, self.reader, step, size)
+        counting = partial(_summarise_and_count, self.reader, step, size)
         result = self.runner.reduce(counting, merged, self.parts, label)
-        self._tally = tally = result.second
+        self._counts = counts = result.second
         if self.reader.selector is None:
-            self.reader = replace(self.reader, complete=tally.used == tally.read)
-        if not tally.used:
-            raise _no_usable_rows(tally)
+            self.reader = replace(self.reader, complete=counts.used == counts.read)
+        if not counts.used:
+            raise _no_usable_rows(counts)
         return result.first
 
     def glance(self, step: Callable[[Rows], S], size: int) -> tuple[S, bool]:
@@ -99,7 +104,7 @@ class Dataset:
     def _view(self, reader: Reader) -> "Dataset":
         self.expect_more_passes()
         view = Dataset(self.runner, self.parts, reader)
-        view._tally = self.tally
+        view._counts = self.counts
         return view
 
     def selecting(self, selector: Selector) -> "Dataset":
@@ -108,14 +113,14 @@ class Dataset:
         return Dataset(self.runner, self.parts, replace(self.reader, selector=selector))
 
 
-def _no_usable_rows(tally: Tally) -> DataError:
-    if not tally.read:
+def _no_usable_rows(counts: RowCounts) -> DataError:
+    if not counts.read:
         return DataError("the table is empty: it has no rows.\nCheck that it was saved whole.")
-    causes = [f'"{name}" is missing in {count:,}' for name, count in tally.missing.most_common()]
-    if tally.zero_weights:
-        causes.append(f"the weight is 0 in {tally.zero_weights:,}")
+    causes = [f'"{name}" is missing in {count:,}' for name, count in counts.missing.most_common()]
+    if counts.zero_weights:
+        causes.append(f"the weight is 0 in {counts.zero_weights:,}")
     return DataError(
-        f"no usable rows are left of {tally.read:,}: {listing(causes)}.\n"
+        f"no usable rows are left of {counts.read:,}: {listing(causes)}.\n"
         "Leave the emptiest column out of the model."
     )
 
@@ -124,12 +129,12 @@ def _summarise(reader: Reader, step: Callable[[Rows], S], size: int, part: Loada
     return merge_in_order(merged, map(step, reader.chunks(part.load(), size)))
 
 
-def _summarise_and_tally(
+def _summarise_and_count(
     reader: Reader, step: Callable[[Rows], S], size: int, part: Loadable[Block]
-) -> Together[S, Tally]:
-    block, screen = part.load(), reader.screen
-    chunks = screen.cut(block, size) if reader.selector is None else reader.chunks(block, size)
-    results = (Together(step(rows), tally) for rows, tally in map(screen.usable, chunks))
+) -> Together[S, RowCounts]:
+    block, row_filter = part.load(), reader.row_filter
+    chunks = row_filter.cut(block, size) if reader.selector is None else reader.chunks(block, size)
+    results = (Together(step(rows), counts) for rows, counts in map(row_filter.usable, chunks))
     return merge_in_order(merged, results)
 
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from leastwise.design.matrix import WideMatrix, is_sparse, with_values
+from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
 from leastwise.numeric import Vector
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
@@ -35,12 +35,12 @@ class Moments:
 def wide_moments(batches: Batches) -> Moments:
     """One pass, or two if a column is far from 0 for its spread."""
     step = partial(_sums, 0.0, 0.0)
-    weight, totals, shifted, squares, y, y_squares = batches.summarise(step, "Scaling").parts
+    weight, totals, shifted, squares, y, y_squares = batches.reduce(step, "Scaling").parts
     means, y_means = totals / weight, y / weight
     variances, y_variances = squares / weight - means**2, y_squares / weight - y_means**2
     if (variances < _CANCELLED * means**2).any() or (y_variances < _CANCELLED * y_means**2).any():
         step = partial(_sums, means, y_means)
-        *_, squares, _, y_squares = batches.summarise(step, "Scaling").parts
+        *_, squares, _, y_squares = batches.reduce(step, "Scaling").parts
         variances, y_variances = squares / weight, y_squares / weight
     deviations = np.sqrt(np.where(variances > np.square(_NOISE * means), variances, 0))
     deviations = np.concatenate([np.zeros(len(shifted) - len(means)), deviations])
@@ -49,7 +49,7 @@ def wide_moments(batches: Batches) -> Moments:
 
 def _sums(centres: Any, y_centres: Any, batch: Batch) -> Sums:
     """Totals of the body and of X, and the body's squares about the centres; likewise for Y."""
-    x = cast(WideMatrix, batch.x)
+    x = cast(DesignMatrix, batch.x)
     weights = np.ones(len(x)) if batch.weights is None else batch.weights
     weight, body, centred = float(weights.sum()), x.body, np.ndim(centres) > 0
     totals = shifted = body.T @ weights

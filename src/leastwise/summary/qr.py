@@ -10,7 +10,7 @@ from leastwise.summary.gram import Gram, square_root
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Factor:
+class QRSummary:
     """R with RᵀR = MᵀM: a few rows that stand for all those of M in any least squares."""
 
     r: Matrix

@@ -12,7 +12,7 @@ from leastwise.numeric import Matrix, Vector
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Input:
+class BasisInput:
     """What is known of one input of a basis."""
 
     kind: Kind  # "number" for anything but a bare date or time column
@@ -56,7 +56,7 @@ class Basis(msgspec.Struct, frozen=True, tag=str.lower, tag_field="kind"):
     inputs: tuple[str, ...]
 
     @classmethod
-    def resolve(cls, arguments: Arguments, inputs: list[Input]) -> Self:
+    def resolve(cls, arguments: Arguments, inputs: list[BasisInput]) -> Self:
         raise NotImplementedError
 
     def names(self, labels: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise import limits
 from leastwise.design.arguments import Arguments
-from leastwise.design.bases.basis import Basis, Input
+from leastwise.design.bases.basis import Basis, BasisInput
 from leastwise.numeric import Matrix, Vector
 
 
@@ -22,7 +22,7 @@ class Cosine(Basis, frozen=True):
     ranges: tuple[tuple[float, float], ...]
 
     @classmethod
-    def resolve(cls, arguments: Arguments, inputs: list[Input]) -> Self:
+    def resolve(cls, arguments: Arguments, inputs: list[BasisInput]) -> Self:
         order = arguments.size()
         limits.BASIS_SIZE.check((order + 1) ** len(inputs) - 1, arguments.text)
         given = arguments.ranges(len(inputs))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from leastwise.design.arguments import Arguments
-from leastwise.design.bases.basis import Basis, Input
+from leastwise.design.bases.basis import Basis, BasisInput
 from leastwise.numeric import Matrix, Vector
 
 _DAY = 86_400
@@ -25,7 +25,7 @@ class Fourier(Basis, frozen=True):
     period: float
 
     @classmethod
-    def resolve(cls, arguments: Arguments, inputs: list[Input]) -> Self:
+    def resolve(cls, arguments: Arguments, inputs: list[BasisInput]) -> Self:
         if len(inputs) > 1:
             arguments.fail("it takes one input")
         duration = arguments.word("period")
@@ -51,7 +51,7 @@ class Fourier(Basis, frozen=True):
         return columns.T
 
 
-def _in_column_units(duration: str, x: Input, arguments: Arguments) -> float | None:
+def _in_column_units(duration: str, x: BasisInput, arguments: Arguments) -> float | None:
     found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)?\s*([a-z]+)", duration.strip().lower())
     if found is None or found[2] not in _SECONDS:
         arguments.fail(f"a period is a number with one of the units {', '.join(_SECONDS)}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise import limits
 from leastwise.design.arguments import Arguments
-from leastwise.design.bases.basis import Basis, Input
+from leastwise.design.bases.basis import Basis, BasisInput
 from leastwise.numeric import Matrix, Vector
 
 _CLUSTERED_ROWS = 5_000
@@ -25,7 +25,7 @@ class Rbf(Basis, frozen=True):
     widths: tuple[float, ...]
 
     @classmethod
-    def resolve(cls, arguments: Arguments, inputs: list[Input]) -> Self:
+    def resolve(cls, arguments: Arguments, inputs: list[BasisInput]) -> Self:
         spreads = np.array([x.deviation for x in inputs])
         if not spreads.all():
             arguments.fail("its inputs must vary")
@@ -50,7 +50,7 @@ class Rbf(Basis, frozen=True):
         return bumps
 
 
-def _centers(arguments: Arguments, inputs: list[Input], spreads: Vector) -> Matrix:
+def _centers(arguments: Arguments, inputs: list[BasisInput], spreads: Vector) -> Matrix:
     method = arguments.word("centers")
     if method is None and arguments.has("centers"):
         given = arguments.points("centers", len(inputs))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from leastwise.design.arguments import Arguments
-from leastwise.design.bases.basis import Basis, Input
+from leastwise.design.bases.basis import Basis, BasisInput
 from leastwise.design.profile import quantiles
 from leastwise.numeric import Matrix, Vector
 
@@ -25,7 +25,7 @@ class Spline(Basis, frozen=True):
     knots: tuple[float, ...]  # with both ends
 
     @classmethod
-    def resolve(cls, arguments: Arguments, inputs: list[Input]) -> Self:
+    def resolve(cls, arguments: Arguments, inputs: list[BasisInput]) -> Self:
         if len(inputs) > 1:
             arguments.fail("it takes one input; for a surface, cross two splines with *")
         (x,) = inputs
@@ -64,7 +64,7 @@ class Spline(Basis, frozen=True):
         return _cubics(self.knots)
 
 
-def _place_knots(x: Input, low: float, high: float, arguments: Arguments) -> tuple[float, ...]:
+def _place_knots(x: BasisInput, low: float, high: float, arguments: Arguments) -> tuple[float, ...]:
     df = arguments.size()
     inside = (x.sample >= low) & (x.sample <= high)
     values, counts = x.sample[inside], x.counts[inside]

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise import limits
 from leastwise.design.arguments import Arguments
-from leastwise.design.bases.basis import Basis, Input
+from leastwise.design.bases.basis import Basis, BasisInput
 from leastwise.numeric import Matrix, Vector
 
 
@@ -25,7 +25,7 @@ class Wavelet(Basis, frozen=True):
     high: float
 
     @classmethod
-    def resolve(cls, arguments: Arguments, inputs: list[Input]) -> Self:
+    def resolve(cls, arguments: Arguments, inputs: list[BasisInput]) -> Self:
         if len(inputs) > 1:
             arguments.fail("it takes one input")
         levels = arguments.size()

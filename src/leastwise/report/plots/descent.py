@@ -14,7 +14,7 @@ from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, RED, Panel, Plot, plain
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 
 _STEPS = 61
 
@@ -59,7 +59,7 @@ class Landscape:
             )
             self._matrix = Encoder(design).matrix(rows)
             self._weights = sample.weights[sample.points] * fitted.rows.used / rows.size
-        factor = Factor.of(self._matrix * np.sqrt(self._weights)[:, None])
+        factor = QRSummary.of(self._matrix * np.sqrt(self._weights)[:, None])
         means, deviations = moments(design, factor)
         self._penalty = penalty_rows(fitted.settings.ridge, design, means, deviations).hi
         whole = np.nan_to_num(np.array(fitted.solver.path, float))

@@ -18,7 +18,7 @@ _SPELLED_OUT = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Cost:
     design: Design
     family: Family
     objective: Objective
@@ -26,7 +26,7 @@ class Problem:
     bend: Callable[[Matrix], Matrix]
     moments: Moments
     # The diagonal of the penalty's Hessian.
-    stiffness: Vector
+    penalty_diagonal: Vector
     # Scale by the penalty alone, which must hold every slope. Steps then stay in the span of the
     # rows, as in the dual, and need not find their way back from the rest.
     in_row_span: bool = False
@@ -61,7 +61,7 @@ class Problem:
     def standardised(self) -> Centred:
         centres, variances = self._centred()
         # Only a penalty can move the coefficient of a constant column.
-        sizes = np.where(variances > 0, variances, self.stiffness / self.moments.weight)
+        sizes = np.where(variances > 0, variances, self.penalty_diagonal / self.moments.weight)
         return Centred.of(centres, np.sqrt(sizes))
 
     @cached_property
@@ -71,15 +71,17 @@ class Problem:
         if self.family.classifies:
             shares = self.moments.response_means
             variances = variances * max(float((shares * (1 - shares)).mean()), 1e-6)
-        diagonal = variances + self.stiffness / self.moments.weight
-        if self.in_row_span and (held := self.stiffness > 0).any():
-            diagonal[held] = self.stiffness[held] * np.mean(diagonal[held] / self.stiffness[held])
+        diagonal = variances + self.penalty_diagonal / self.moments.weight
+        if self.in_row_span and (held := self.penalty_diagonal > 0).any():
+            diagonal[held] = self.penalty_diagonal[held] * np.mean(
+                diagonal[held] / self.penalty_diagonal[held]
+            )
         return Centred.of(centres, np.sqrt(diagonal))
 
     @cached_property
     def penalty_shares(self) -> Vector:
         """How much of each coefficient's curvature is the penalty's."""
-        return self.stiffness * np.square(self.balanced.units[:, 0]) / self.moments.weight
+        return self.penalty_diagonal * np.square(self.balanced.units[:, 0]) / self.moments.weight
 
     def steepest_curvature(self, scaling: Scaling) -> float:
         """The largest eigenvalue of the cost's Hessian in these coordinates, or a bound on it."""

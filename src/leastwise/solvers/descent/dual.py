@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from leastwise.design.matrix import WideMatrix, is_sparse, stack
+from leastwise.design.matrix import DesignMatrix, is_sparse, stack
 from leastwise.numeric import Matrix, Vector
 from leastwise.runners.runner import Runner
-from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.cost import Cost
 from leastwise.summary.batches import Batch
 
 _PANEL_CELLS = 5_000_000
@@ -19,19 +19,17 @@ _INVERTED_WHOLE = 128
 _MOST_NOISE = 1e-8
 
 
-def solve_dual(
-    problem: Problem, batches: Sequence[Batch], runner: Runner
-) -> tuple[Matrix, float] | None:
+def solve_dual(cost: Cost, batches: Sequence[Batch], runner: Runner) -> tuple[Matrix, float] | None:
     """The coefficients and the trace of the hat matrix, or None if rounding is in the way.
 
     The penalty must be diagonal, and hold every slope but not the intercept.
     """
-    xs, intercept = [cast(WideMatrix, batch.x) for batch in batches], problem.design.intercept
+    xs, intercept = [cast(DesignMatrix, batch.x) for batch in batches], cost.design.intercept
     roots = np.sqrt(
         np.concatenate([np.ones(len(b.y)) if b.weights is None else b.weights for b in batches])
     )
-    stiffness, centres = problem.stiffness, problem.balanced.centres
-    units = 1 / np.sqrt(np.where(stiffness > 0, stiffness, np.inf))
+    penalty_diagonal, centres = cost.penalty_diagonal, cost.balanced.centres
+    units = 1 / np.sqrt(np.where(penalty_diagonal > 0, penalty_diagonal, np.inf))
     kernel = _kernel(xs, centres, units, runner)
     kernel *= roots
     kernel *= roots[:, None]
@@ -45,7 +43,7 @@ def solve_dual(
         inverse = _inverse_cholesky(kernel)
     except np.linalg.LinAlgError:
         return None
-    coef = problem.null_model()
+    coef = cost.null_model()
     y = np.concatenate([batch.y for batch in batches]) - coef[0]
     solved = inverse.T @ (inverse @ (roots[:, None] * y))
     duals = roots[:, None] * solved
@@ -54,7 +52,7 @@ def solve_dual(
     slopes = np.square(units)[:, None] * (pulls - np.outer(centres, duals.sum(axis=0)))
     # Rows that contradict each other under a tiny penalty get vast duals, whose products cancel.
     noise = np.finfo(float).eps * np.sqrt(kernel.trace()) * np.linalg.norm(solved, axis=0)
-    if (noise > _MOST_NOISE * np.sqrt(stiffness @ np.square(slopes))).any():
+    if (noise > _MOST_NOISE * np.sqrt(penalty_diagonal @ np.square(slopes))).any():
         return None
     coef += slopes
     coef[0] -= centres @ slopes
@@ -63,7 +61,7 @@ def solve_dual(
     return coef, len(kernel) - unfitted
 
 
-def _kernel(xs: Sequence[WideMatrix], centres: Vector, units: Vector, runner: Runner) -> Matrix:
+def _kernel(xs: Sequence[DesignMatrix], centres: Vector, units: Vector, runner: Runner) -> Matrix:
     first, bodies = int(xs[0].ones), [x.body for x in xs]
     centres, units = centres[first:], units[first:]
     if xs[0].offsets is not None:

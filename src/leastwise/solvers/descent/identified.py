@@ -6,11 +6,11 @@ from typing import cast
 
 import numpy as np
 
-from leastwise.design.matrix import WideMatrix, is_sparse, with_values
+from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
 from leastwise.errors import FitError
 from leastwise.notes import listing
 from leastwise.numeric import Indices, Matrix
-from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.descent.methods import conjugate_gradients
 from leastwise.solvers.objective import Likelihood, Point
 from leastwise.summary.batches import Batch, Batches
@@ -24,31 +24,31 @@ class Undetermined(FitError):
     """Columns depend on each other, and only the direct way can say which to drop."""
 
 
-def constant_columns(problem: Problem) -> Indices:
-    return np.flatnonzero(problem.balanced.sizes == 0)
+def constant_columns(cost: Cost) -> Indices:
+    return np.flatnonzero(cost.balanced.sizes == 0)
 
 
-def refuse_undetermined(problem: Problem, rows: Likelihood, coef: Matrix) -> None:
+def refuse_undetermined(cost: Cost, rows: Likelihood, coef: Matrix) -> None:
     """Solves for random coefficients from their own products with the Hessian at `coef`.
 
     What comes back is right but for its part along the directions in which the cost is flat.
     """
-    scaling = problem.balanced
-    shape = coef.shape if problem.family.classifies else (len(coef), 1)
+    scaling = cost.balanced
+    shape = coef.shape if cost.family.classifies else (len(coef), 1)
     planted = scaling.times(np.random.default_rng(0).normal(size=shape))
-    bend = partial(rows.bend, at=coef) if problem.family.classifies else rows.bend
+    bend = partial(rows.bend, at=coef) if cost.family.classifies else rows.bend
     point = Point(np.zeros(shape), 0.0, 0.0, bend(planted), None, None)
     goal = _PROBE_TOLERANCE * np.linalg.norm(scaling.transposed_times(point.downhill))
-    for point in islice(conjugate_gradients(problem, bend, point), _PROBE_STEPS):  # noqa: B020
+    for point in islice(conjugate_gradients(cost, bend, point), _PROBE_STEPS):  # noqa: B020
         if np.linalg.norm(scaling.transposed_times(point.downhill)) <= goal:
             break
     lost = np.abs(scaling.solve(point.coef - planted)).max(axis=1)
     if lost.max() <= _LOST:
         return
     order = np.argsort(-lost, kind="stable")
-    names = [problem.design.names[j] for j in order[: int((lost > _LOST * lost.max()).sum())]]
+    names = [cost.design.names[j] for j in order[: int((lost > _LOST * lost.max()).sum())]]
     cause = "depend on each other, or all but do"
-    if problem.family.classifies:
+    if cost.family.classifies:
         cause = "separate the classes or depend on each other"
     raise Undetermined(
         f"the columns {listing(names)} {cause}, so the rows do not determine their "
@@ -59,7 +59,7 @@ def refuse_undetermined(problem: Problem, rows: Likelihood, coef: Matrix) -> Non
 
 def refuse_lopsided(batches: Batches) -> None:
     """The usual separation in wide data: a rare word or level that some class never has."""
-    above, below = batches.summarise(_signs_by_class, "Checking").parts
+    above, below = batches.reduce(_signs_by_class, "Checking").parts
     lopsided = np.zeros(len(above), bool)
     for one, other in ((above > 0, below > 0), (below > 0, above > 0)):
         # No row of some class is on one side of 0, and no row of the others on the other side.
@@ -75,7 +75,7 @@ def refuse_lopsided(batches: Batches) -> None:
 
 
 def _signs_by_class(batch: Batch) -> Sums:
-    body = cast(WideMatrix, batch.x).body
+    body = cast(DesignMatrix, batch.x).body
     if is_sparse(body):
         sides = [with_values(body, (sign * body.data > 0).astype(float)) for sign in (1, -1)]
     else:

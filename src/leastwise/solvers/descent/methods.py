@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from leastwise.numeric import Matrix, Vector
-from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.descent.scaling import Scaling
 from leastwise.solvers.objective import Point
 
@@ -15,25 +15,25 @@ _REMEMBERED = 12
 
 
 def gradient_descent(
-    problem: Problem, scaling: Scaling, rate: float, inertia: float, point: Point
+    cost: Cost, scaling: Scaling, rate: float, inertia: float, point: Point
 ) -> Iterator[Point]:
     """u ← inertia·u - rate·∇E, then w ← w + u, for all the weights at once."""
     velocity: Matrix = np.zeros_like(point.coef)
     while True:
-        downhill = scaling.transposed_times(point.downhill) / problem.moments.weight
+        downhill = scaling.transposed_times(point.downhill) / cost.moments.weight
         velocity = inertia * velocity + rate * downhill
-        point = problem.at(point.coef + scaling.times(velocity))
+        point = cost.at(point.coef + scaling.times(velocity))
         yield point
 
 
 def conjugate_gradients(
-    problem: Problem, bend: Callable[[Matrix], Matrix], point: Point
+    cost: Cost, bend: Callable[[Matrix], Matrix], point: Point
 ) -> Iterator[Point]:
     """For a quadratic cost with the Hessian `bend`.
 
     The values and gradients are updated, not evaluated, so they drift by rounding.
     """
-    scaling, dot = problem.balanced, problem.dot
+    scaling, dot = cost.balanced, cost.dot
     coef, value, downhill = point.coef, point.value, point.downhill
     direction: Matrix = np.zeros_like(coef)
     last: Vector = np.ones(1)
@@ -50,16 +50,16 @@ def conjugate_gradients(
         yield Point(coef, value, np.nan, downhill, None, None)
 
 
-def lbfgs(problem: Problem, point: Point) -> Iterator[Point]:
+def lbfgs(cost: Cost, point: Point) -> Iterator[Point]:
     """Limited-memory BFGS.
 
     SciPy's judges steps by the cost, whose rounding hides the last half of the digits; this one
     judges them by the slope, which a convex cost allows.
     """
-    scaling, dot = problem.balanced, problem.dot
+    scaling, dot = cost.balanced, cost.dot
     history: deque[tuple[Matrix, Matrix, Vector]] = deque(maxlen=_REMEMBERED)
     downhill = scaling.transposed_times(point.downhill)
-    reach: Vector = np.array([1 / problem.moments.weight])
+    reach: Vector = np.array([1 / cost.moments.weight])
     while True:
         direction, shares = downhill.copy(), []
         for step, turn, inverse in reversed(history):
@@ -68,7 +68,7 @@ def lbfgs(problem: Problem, point: Point) -> Iterator[Point]:
         direction *= reach
         for step, turn, inverse in history:
             direction += (shares.pop() - inverse * dot(turn, direction)) * step
-        found = _search(problem, point, scaling.times(direction))
+        found = _search(cost, point, scaling.times(direction))
         if found is None:
             return
         point, length = found
@@ -80,17 +80,17 @@ def lbfgs(problem: Problem, point: Point) -> Iterator[Point]:
         yield point
 
 
-def _search(problem: Problem, point: Point, direction: Matrix) -> tuple[Point, Vector] | None:
+def _search(cost: Cost, point: Point, direction: Matrix) -> tuple[Point, Vector] | None:
     """A step along `direction` that does not go far past the lowest point on that line."""
-    promised = problem.dot(direction, point.downhill)
+    promised = cost.dot(direction, point.downhill)
     length: Vector = (promised > 0).astype(float)
     # Each row's loss is rounded, however small their sum has become.
-    ceiling = point.value * (1 + 1e-12) + 1e-15 * problem.moments.weight
+    ceiling = point.value * (1 + 1e-12) + 1e-15 * cost.moments.weight
     for _ in range(30 if length.any() else 0):
-        trial = problem.at(point.coef + length * direction)
-        left = problem.dot(direction, trial.downhill)
+        trial = cost.at(point.coef + length * direction)
+        left = cost.dot(direction, trial.downhill)
         too_far = (length > 0) & ~(left >= -0.8 * promised)
-        if problem.family.classifies and not trial.value <= ceiling:
+        if cost.family.classifies and not trial.value <= ceiling:
             too_far[:] = True
         if not too_far.any():
             return trial, length

@@ -11,22 +11,22 @@ from leastwise.families.family import Family
 from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import moments
-from leastwise.solvers.descent.cost import Problem, Squares
+from leastwise.solvers.descent.cost import Cost, Squares
 from leastwise.solvers.descent.options import STOCHASTIC, GradientDescent
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import NearMinimum
-from leastwise.solvers.linear import Direct
+from leastwise.solvers.linear import LinearFit
 from leastwise.solvers.newton import Objective
 from leastwise.solvers.objective import Likelihood
 from leastwise.solvers.solution import Solution
 from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.moments import Moments
-from leastwise.summary.qr import Factor
+from leastwise.summary.qr import QRSummary
 
 
 def descend_narrow(
-    dataset: Dataset, family: Family, asked: GradientDescent, linear: Direct, exact: Solution
+    dataset: Dataset, family: Family, asked: GradientDescent, linear: LinearFit, exact: Solution
 ) -> Solution:
     """`linear` is least squares on the same columns, and `exact` this model's direct solution."""
     design, size = linear.design, len(linear.design.columns)
@@ -42,23 +42,23 @@ def descend_narrow(
     objective: Objective = rows if rows and family.classifies else Squares(x, y, penalty)
     hessian = family.greatest_curvature * x.T @ x + penalty
     found = _moments(design, linear.factor)
-    problem = Problem(design, family, objective, hessian.__matmul__, found, penalty.diagonal())
-    arrived = NearMinimum(problem, exact.coef.hi, linear.decomposition, asked.tolerance)
-    descent = Descent(problem, asked, rows)
-    journey = descent.run(arrived)
-    point = journey.point
+    cost = Cost(design, family, objective, hessian.__matmul__, found, penalty.diagonal())
+    arrived = NearMinimum(cost, exact.coef.hi, linear.decomposition, asked.tolerance)
+    descent = Descent(cost, asked, rows)
+    trace = descent.run(arrived)
+    point = trace.point
     solution = replace(
         exact,
         coef=Double.of(point.coef),
-        report=descent.report(journey, dataset.passes),
-        notes=(*exact.notes, *descent.notes(journey, arrived.error(point))),
+        report=descent.report(trace, dataset.passes),
+        notes=(*exact.notes, *descent.notes(trace, arrived.error(point))),
     )
-    if journey.converged:
+    if trace.converged:
         return solution
     deviance = [2 * point.loss] if family.classifies else np.square(y - x @ point.coef).sum(axis=0)
     return replace(solution, root=None, deviance=np.asarray(deviance))
 
 
-def _moments(design: Design, factor: Factor) -> Moments:
+def _moments(design: Design, factor: QRSummary) -> Moments:
     weight, means, deviations = factor.moments(design.ones)
     return Moments(weight, *moments(design, factor), means[design.y], deviations[design.y])

@@ -11,12 +11,12 @@ from leastwise.design.expansion import Expansion
 from leastwise.errors import FitError, OptionError
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix
-from leastwise.solvers.descent.cost import Problem, Squares
+from leastwise.solvers.descent.cost import Cost, Squares
 from leastwise.solvers.descent.methods import INERTIA, conjugate_gradients, gradient_descent, lbfgs
 from leastwise.solvers.descent.options import STOCHASTIC, WITH_RATE, GradientDescent
 from leastwise.solvers.descent.scaling import Printed, Scaling
 from leastwise.solvers.descent.stochastic import Adam, MiniBatches
-from leastwise.solvers.descent.trace import Journey, Method, follow
+from leastwise.solvers.descent.trace import Method, Trace, follow
 from leastwise.solvers.objective import Likelihood, Point
 from leastwise.solvers.solution import SolverReport
 
@@ -32,63 +32,63 @@ class Rates:
 
 
 class Descent:
-    def __init__(self, problem: Problem, asked: GradientDescent, rows: Likelihood | None) -> None:
+    def __init__(self, cost: Cost, asked: GradientDescent, rows: Likelihood | None) -> None:
         """`rows` is what sgd and adam draw from."""
-        self._problem, self._asked, self._rows = problem, asked, rows
+        self._cost, self._asked, self._rows = cost, asked, rows
         self._rates: Rates | None = None
-        self._scaling: Scaling = problem.balanced
+        self._scaling: Scaling = cost.balanced
         if asked.method in WITH_RATE:
-            self._scaling = problem.standardised() if asked.standardize else Printed(problem.design)
+            self._scaling = cost.standardised() if asked.standardize else Printed(cost.design)
             self._rates = self._choose_rates()
 
-    def run(self, arrived: Callable[[Point], bool], start: Matrix | None = None) -> Journey:
-        problem, asked = self._problem, self._asked
+    def run(self, arrived: Callable[[Point], bool], start: Matrix | None = None) -> Trace:
+        cost, asked = self._cost, self._asked
         most = _MOST_STEPS.get(asked.method, _MOST_STEPS_OTHERWISE)
-        if isinstance(problem.objective, Squares) and asked.method in ("gd", "momentum"):
+        if isinstance(cost.objective, Squares) and asked.method in ("gd", "momentum"):
             most = _MOST_STEPS_ON_SUMMARY
         start = self._start() if start is None else start
         most, drifts = asked.max_iter or most, asked.method == "cg"
-        journey = follow(problem, self._method(), start, arrived, most, drifts=drifts)
-        if not journey.converged:
-            self._refuse_divergence(journey)
-        return journey
+        trace = follow(cost, self._method(), start, arrived, most, drifts=drifts)
+        if not trace.converged:
+            self._refuse_divergence(trace)
+        return trace
 
-    def report(self, journey: Journey, passes: int) -> SolverReport:
-        design = self._problem.design
-        outputs = design.output_variables[-self._problem.n_scores :]
+    def report(self, trace: Trace, passes: int) -> SolverReport:
+        design = self._cost.design
+        outputs = design.output_variables[-self._cost.n_scores :]
         scales, shifts = np.array([(y.scale, y.shift) for y in outputs]).T
         path = []
-        expansion = Expansion(design) if journey.path else None
-        for coef in journey.path.values():
+        expansion = Expansion(design) if trace.path else None
+        for coef in trace.path.values():
             assert expansion is not None
             printed = expansion.times(coef) / scales
             printed[0] += shifts
             path.append(tuple(printed.T.ravel().tolist()))
         with np.errstate(over="ignore"):
-            cost = np.array(journey.values) / self._problem.moments.weight / scales[0] / scales[0]
+            costs = np.array(trace.values) / self._cost.moments.weight / scales[0] / scales[0]
         return SolverReport(
             self._asked.method,
             passes,
-            journey.steps,
-            journey.converged,
-            tuple(np.minimum(cost, sys.float_info.max).tolist()),
+            trace.steps,
+            trace.converged,
+            tuple(np.minimum(costs, sys.float_info.max).tolist()),
             None if self._rates is None else self._rates.used,
             tuple(path),
-            tuple(journey.path),
+            tuple(trace.path),
         )
 
-    def notes(self, journey: Journey, error: float | None = None) -> list[Note]:
+    def notes(self, trace: Trace, error: float | None = None) -> list[Note]:
         """`error` is the largest relative one of a coefficient, where that is known."""
         asked, rates, notes = self._asked, self._rates, []
         if rates is not None and asked.rate is not None:
             advice = f"Try --rate {rates.advised:.3g}, or leave the rate to be chosen."
-            if self._oscillates(journey, rates):
+            if self._oscillates(trace, rates):
                 message = f"At the rate {rates.used:g} the steps overshoot and oscillate. {advice}"
                 notes.append(Note("oscillating", message))
-            elif not journey.converged and rates.used < rates.advised / 3:
+            elif not trace.converged and rates.used < rates.advised / 3:
                 message = f"The rate {rates.used:g} is too small to arrive in time. {advice}"
                 notes.append(Note("rate-too-small", message))
-        if journey.converged:
+        if trace.converged:
             return notes
         if not asked.standardize:
             remedy = "Raise --max-iter, or leave out --no-standardize."
@@ -96,7 +96,7 @@ class Descent:
             remedy = "Raise --max-iter, or use --solver lbfgs or direct."
         else:
             remedy = "Raise --max-iter or --tol, use a larger --ridge, or use --solver direct."
-        steps = counted(journey.steps, "epoch" if asked.method in STOCHASTIC else "step")
+        steps = counted(trace.steps, "epoch" if asked.method in STOCHASTIC else "step")
         distance = "" if error is None else f" (one is off by {error:.2g} times its size)"
         message = (
             f"{asked.method} did not converge in {steps}. The coefficients are not the best "
@@ -105,16 +105,16 @@ class Descent:
         return [Note("not-converged", message), *notes]
 
     def _method(self) -> Method:
-        problem, asked, rates = self._problem, self._asked, self._rates
+        cost, asked, rates = self._cost, self._asked, self._rates
         if asked.method == "cg":
-            return partial(conjugate_gradients, problem, problem.bend)
+            return partial(conjugate_gradients, cost, cost.bend)
         if rates is None:
-            return partial(lbfgs, problem)
+            return partial(lbfgs, cost)
         if asked.method not in STOCHASTIC:
             inertia = INERTIA if asked.method == "momentum" else 0.0
-            return partial(gradient_descent, problem, self._scaling, rates.used, inertia)
+            return partial(gradient_descent, cost, self._scaling, rates.used, inertia)
         assert self._rows is not None
-        batches = MiniBatches(problem, self._rows, self._scaling, self._batch_size(), asked.seed)
+        batches = MiniBatches(cost, self._rows, self._scaling, self._batch_size(), asked.seed)
         adam = Adam() if asked.method == "adam" else None
         # Adam's steps do not shrink with the gradient, so even a given rate is only its first.
         return partial(batches.descend, rates.used, adam, adam is not None or asked.rate is None)
@@ -124,23 +124,23 @@ class Descent:
         return self._asked.batch_size or min(max(32, self._rows.batches.n_rows // 256), 4_096)
 
     def _choose_rates(self) -> Rates:
-        problem, method = self._problem, self._asked.method
-        curvature = problem.steepest_curvature(self._scaling) or 1.0
+        cost, method = self._cost, self._asked.method
+        curvature = cost.steepest_curvature(self._scaling) or 1.0
         advised, stable = 1 / curvature, 2 / curvature
         if method == "momentum":
             stable *= 1 + INERTIA
         elif method == "adam":
-            advised = 0.1 * float(problem.spreads.max()) / curvature**0.5
+            advised = 0.1 * float(cost.spreads.max()) / curvature**0.5
         elif method == "sgd":
             # A small batch can be much more curved than all the rows together.
-            advised /= 1 + len(problem.design.columns) / self._batch_size()
+            advised /= 1 + len(cost.design.columns) / self._batch_size()
         return Rates(self._asked.rate or advised, advised, stable)
 
     def _start(self) -> Matrix:
-        problem, given = self._problem, self._asked.start
+        cost, given = self._cost, self._asked.start
         if given is None and self._rates is None:
-            return problem.null_model()
-        design, shape = problem.design, (problem.n_scores, len(problem.design.columns))
+            return cost.null_model()
+        design, shape = cost.design, (cost.n_scores, len(cost.design.columns))
         if given is not None and len(given) != shape[0] * shape[1]:
             each = f", for each of {shape[0]} outputs" if shape[0] > 1 else ""
             raise OptionError(
@@ -154,15 +154,15 @@ class Descent:
             printed *= [y.scale for y in design.outputs]
         return printed if given is None else Printed(design).times(printed)
 
-    def _refuse_divergence(self, journey: Journey) -> None:
-        rates, values = self._rates, journey.values
+    def _refuse_divergence(self, trace: Trace) -> None:
+        rates, values = self._rates, trace.values
         if not np.isfinite(values[0]):
             raise FitError(
                 "the cost at the start is too large to compute with.\n"
                 "Use a smaller --start, or divide the largest column by a constant."
             )
         if rates is None:
-            if journey.blew_up:
+            if trace.blew_up:
                 raise FitError(
                     f"{self._asked.method} diverged: the columns are too nearly dependent.\n"
                     "Use --solver direct, or a larger --ridge."
@@ -170,13 +170,13 @@ class Descent:
             return
         # A classifier's gradient is bounded, so its cost jumps about instead of exploding.
         rising = max(values[-10:]) > values[0]
-        if not self._problem.family.classifies:
+        if not self._cost.family.classifies:
             rising |= len(values) > 1 and values[-1] > values[-2] * (1 + 1e-9)
-        if journey.blew_up or (rising and rates.used > rates.stable and self._is_constant()):
+        if trace.blew_up or (rising and rates.used > rates.stable and self._is_constant()):
             batches = " for full batches" if self._asked.method == "sgd" else ""
             raise FitError(
                 f"the descent diverged: at the rate {rates.used:g} the cost had grown by step "
-                f"{journey.steps:,}. The largest stable rate{batches} is "
+                f"{trace.steps:,}. The largest stable rate{batches} is "
                 f"{_rounded_down(rates.stable):.3g}.\n"
                 f"Use --rate {rates.advised:.3g}, or leave the rate to be chosen."
             )
@@ -184,18 +184,17 @@ class Descent:
     def _is_constant(self) -> bool:
         return self._asked.method != "adam"
 
-    def _oscillates(self, journey: Journey, rates: Rates) -> bool:
-        if rates.used <= 1.5 * rates.advised or not journey.steps or not self._is_constant():
+    def _oscillates(self, trace: Trace, rates: Rates) -> bool:
+        if rates.used <= 1.5 * rates.advised or not trace.steps or not self._is_constant():
             return False
         last, before = (
-            self._scaling.transposed_times(point.downhill)
-            for point in (journey.point, journey.before)
+            self._scaling.transposed_times(point.downhill) for point in (trace.point, trace.before)
         )
         # Momentum swings by design, and sgd's cost is noisy, so there only failure counts.
         turned = np.vdot(last, before) < 0
-        if journey.converged:
+        if trace.converged:
             return bool(turned) and self._asked.method == "gd"
-        return bool(turned or (np.diff(journey.values[-10:]) > 0).any())
+        return bool(turned or (np.diff(trace.values[-10:]) > 0).any())
 
 
 def _rounded_down(value: float) -> float:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.numeric import Matrix
-from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.descent.scaling import Scaling
 from leastwise.solvers.objective import Likelihood, Point
 from leastwise.summary.batches import Batch
@@ -45,7 +45,7 @@ class Adam:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class MiniBatches:
-    problem: Problem
+    cost: Cost
     rows: Likelihood
     scaling: Scaling
     size: int
@@ -63,7 +63,7 @@ class MiniBatches:
         while True:
             drawn = whole or batches.draw(share, int(random.integers(2**62)))
             shuffled = drawn.take(random.permutation(len(drawn.y)))
-            trial = self.problem.at(self._epoch(shuffled, point, rate, adam))
+            trial = self.cost.at(self._epoch(shuffled, point, rate, adam))
             if not adaptive or trial.value <= point.value * (1 + 1e-13):
                 point, rate = trial, min(rate * 1.1, ceiling) if adaptive else rate
             else:
@@ -74,7 +74,7 @@ class MiniBatches:
             yield point
 
     def _epoch(self, rows: Batch, anchor: Point, rate: float, adam: Adam | None) -> Matrix:
-        family, weight, coef = self.problem.family, self.problem.moments.weight, anchor.coef
+        family, weight, coef = self.cost.family, self.cost.moments.weight, anchor.coef
         anchored = family.pull(rows.x @ coef, rows.y).residuals
         stands_for = self.rows.batches.n_rows / max(min(self.size, len(rows.y)), 1)
         for start in range(0, len(rows.y), self.size):

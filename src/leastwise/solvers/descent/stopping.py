@@ -6,7 +6,7 @@ import numpy as np
 
 from leastwise.design.expansion import Expansion
 from leastwise.numeric import Matrix, Vector
-from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.objective import Point
 from leastwise.solvers.rank import Decomposition
 
@@ -19,18 +19,16 @@ _MARGIN = 2e-6
 class NearMinimum:
     """For narrow models, whose standard errors need the minimum anyway: compares with that."""
 
-    def __init__(
-        self, problem: Problem, minimum: Matrix, parts: Decomposition, tolerance: float
-    ) -> None:
-        expansion, dependence = Expansion(problem.design), parts.dependence
+    def __init__(self, cost: Cost, minimum: Matrix, parts: Decomposition, tolerance: float) -> None:
+        expansion, dependence = Expansion(cost.design), parts.dependence
         # Moving along a dependency changes nothing, so it is no error.
         reduction = np.eye(len(minimum))
         reduction[:, dependence.aliased] -= dependence.null
         self._printed, self._minimum = expansion.times(reduction), minimum
         sizes = self._printed @ minimum
-        sizes[0] += [y.shift * y.scale for y in problem.design.outputs] or 0
-        units = expansion.row_norms(parts.root) * math.sqrt(problem.moments.weight)
-        sizes = np.maximum(np.abs(sizes), _NEGLIGIBLE * np.outer(units, problem.spreads))
+        sizes[0] += [y.shift * y.scale for y in cost.design.outputs] or 0
+        units = expansion.row_norms(parts.root) * math.sqrt(cost.moments.weight)
+        sizes = np.maximum(np.abs(sizes), _NEGLIGIBLE * np.outer(units, cost.spreads))
         sizes[dependence.aliased] = np.inf
         self._sizes, self._tolerance = np.where(sizes > 0, sizes, np.inf), tolerance
 
@@ -49,34 +47,34 @@ class SmallGradient:
     either the penalty must prove the error small, or the gradient must be down near rounding.
     """
 
-    def __init__(self, problem: Problem, tolerance: float, *, bounded: bool) -> None:
+    def __init__(self, cost: Cost, tolerance: float, *, bounded: bool) -> None:
         """`bounded` says that the penalty is diagonal and holds every slope."""
-        self._problem, self._tolerance, self._scaling = problem, tolerance, problem.balanced
+        self._cost, self._tolerance, self._scaling = cost, tolerance, cost.balanced
         self._floor = _MARGIN * tolerance
-        if problem.family.classifies and not bounded:
+        if cost.family.classifies and not bounded:
             # Separated classes flatten the cost without end, and must not pass for a minimum.
             self._floor = min(self._floor, 1e-12)
         self._held: Matrix | None = None
         if bounded:
-            self._held = np.sqrt(problem.penalty_shares)[:, None]
-            self._held[: int(problem.design.intercept)] = 0
-        self._coupling = np.linalg.eigvalsh(problem.family.coupling(problem.n_scores))[0]
+            self._held = np.sqrt(cost.penalty_shares)[:, None]
+            self._held[: int(cost.design.intercept)] = 0
+        self._coupling = np.linalg.eigvalsh(cost.family.coupling(cost.n_scores))[0]
         self._flattest: Vector = np.ones(1)
         self._marks: list[tuple[Matrix, Matrix]] = []
         self._calls = 0
 
     def __call__(self, point: Point) -> bool:
-        problem, scaling = self._problem, self._scaling
+        cost, scaling = self._cost, self._scaling
         place = scaling.solve(point.coef)
-        downhill = scaling.transposed_times(point.downhill) / problem.moments.weight
+        downhill = scaling.transposed_times(point.downhill) / cost.moments.weight
         slope = self._norm(downhill)
         size = np.maximum(
-            self._norm(place[int(problem.design.intercept) :]), _NEGLIGIBLE * problem.spreads
+            self._norm(place[int(cost.design.intercept) :]), _NEGLIGIBLE * cost.spreads
         )
         self._learn(place, downhill, size)
         if not (slope <= self._tolerance * size * self._flattest).all():
             return False
-        proven = slope <= self._floor * np.maximum(size, problem.spreads)
+        proven = slope <= self._floor * np.maximum(size, cost.spreads)
         if self._held is not None:
             # With a Hessian of at least D, the error e obeys ‖D^½ e‖ <= ‖D^-½ gradient‖.
             bound = self._norm(downhill / np.where(self._held > 0, self._held, np.inf))
@@ -85,7 +83,7 @@ class SmallGradient:
 
     def _learn(self, place: Matrix, downhill: Matrix, size: Vector) -> None:
         """The curvature along the last step, and along the way from a much earlier point."""
-        dot = self._problem.dot
+        dot = self._cost.dot
         for earlier, its_downhill in self._marks:
             step = place - earlier
             squared, turned = dot(step, step), dot(step, its_downhill - downhill)
@@ -97,4 +95,4 @@ class SmallGradient:
         self._marks = [(place, downhill), *([] if renewed else self._marks[-1:])]
 
     def _norm(self, matrix: Matrix) -> Vector:
-        return np.sqrt(self._problem.dot(matrix, matrix))
+        return np.sqrt(self._cost.dot(matrix, matrix))

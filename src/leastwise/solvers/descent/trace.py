@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.numeric import Matrix
-from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.objective import Point
 
 Method = Callable[[Point], Iterator[Point]]
@@ -19,7 +19,7 @@ _RESTARTS = 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Journey:
+class Trace:
     point: Point
     before: Point  # one step earlier
     values: list[float]  # at the start, and after each step
@@ -36,17 +36,17 @@ class Journey:
 
 
 def follow(
-    problem: Problem,
+    cost: Cost,
     method: Method,
     start: Matrix,
     arrived: Callable[[Point], bool],
     most_steps: int,
     *,
     drifts: bool = False,
-) -> Journey:
+) -> Trace:
     """If the method `drifts`, its arrival is checked by a true evaluation."""
     with np.errstate(all="ignore"):
-        point = before = problem.at(start)
+        point = before = cost.at(start)
         values, converged = [point.value], arrived(point)
         path, due = {0: start}, 1 if start.size <= _PATH_COEFFICIENTS else np.inf
         for _ in range(_RESTARTS if drifts else 1):
@@ -61,7 +61,7 @@ def follow(
                 if converged or step >= most_steps or not point.value <= _BLOWN_UP * values[0]:
                     break
             if drifts:
-                point = problem.at(point.coef)
+                point = cost.at(point.coef)
                 values[-1], converged = point.value, arrived(point)
     path = path | {len(values) - 1: point.coef} if np.isfinite(due) else {}
-    return Journey(point, before, values, path, converged)
+    return Trace(point, before, values, path, converged)

@@ -16,7 +16,7 @@ from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import Ridge, WidePenalty
 from leastwise.settings import Settings
-from leastwise.solvers.descent.cost import Problem
+from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.descent.dual import solve_dual
 from leastwise.solvers.descent.identified import (
     constant_columns,
@@ -26,12 +26,12 @@ from leastwise.solvers.descent.identified import (
 from leastwise.solvers.descent.options import GradientDescent
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import SmallGradient
+from leastwise.solvers.effort import dual_is_cheaper, steps_before_dual
 from leastwise.solvers.likelihood import null_deviance
 from leastwise.solvers.objective import Likelihood
 from leastwise.solvers.rank import Dependence
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.summary.batches import Batch, Batches
-from leastwise.summary.cost import dual_is_cheaper, steps_before_dual
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.moments import Moments, wide_moments
 from leastwise.summary.sums import Sums
@@ -56,7 +56,7 @@ def ridge_path(
 
     It stops at the first that has no answer.
     """
-    n_rows = batches.summarise(_count, "Counting").parts[0]
+    n_rows = batches.reduce(_count, "Counting").parts[0]
     if not n_rows:
         return
     moments, coef = wide_moments(batches), None
@@ -66,24 +66,24 @@ def ridge_path(
     asked = _default_method(family, tol)
     for strength in strengths:
         penalty = replace(unit, strength=strength) if strength else None
-        problem, rows = _problem(batches, family, moments, penalty)
-        varying = np.count_nonzero(problem.balanced.sizes)
+        cost, rows = _problem(batches, family, moments, penalty)
+        varying = np.count_nonzero(cost.balanced.sizes)
         if penalty is None and varying > n_rows:
             return
         may_separate = penalty is None and family.classifies
-        arrived = SmallGradient(problem, asked.tolerance, bounded=_is_bounded(problem, penalty))
+        arrived = SmallGradient(cost, asked.tolerance, bounded=_is_bounded(cost, penalty))
         try:
             if may_separate:
                 refuse_lopsided(batches)
-            journey = Descent(problem, asked, rows).run(arrived, coef)
-            coef = journey.point.coef
+            trace = Descent(cost, asked, rows).run(arrived, coef)
+            coef = trace.point.coef
             if may_separate:
-                refuse_undetermined(problem, rows, coef)
+                refuse_undetermined(cost, rows, coef)
         except FitError:
             return
-        if not journey.converged:
+        if not trace.converged:
             return
-        yield PathPoint(coef, float(varying - problem.penalty_shares.sum()) * problem.n_scores)
+        yield PathPoint(coef, float(varying - cost.penalty_shares.sum()) * cost.n_scores)
 
 
 def _count(batch: Batch) -> Sums:
@@ -91,13 +91,13 @@ def _count(batch: Batch) -> Sums:
 
 
 def solve_wide(dataset: Dataset, design: Design, family: Family, settings: Settings) -> Solution:
-    ridge, size, n = settings.ridge, len(design.columns), dataset.tally.used
+    ridge, size, n = settings.ridge, len(design.columns), dataset.counts.used
     batches = Batches(dataset, Encoder(design), wide=True)
     moments, penalty = wide_moments(batches), None
     if ridge.value:
         penalty = replace(WidePenalty.of(ridge, design, moments), strength=ridge.value)
-    problem, rows = _problem(batches, family, moments, penalty)
-    constant, bounded = constant_columns(problem), _is_bounded(problem, penalty)
+    cost, rows = _problem(batches, family, moments, penalty)
+    constant, bounded = constant_columns(cost), _is_bounded(cost, penalty)
     rank = size - len(constant)
     if penalty is None and rank > n:
         raise FitError(
@@ -107,33 +107,33 @@ def solve_wide(dataset: Dataset, design: Design, family: Family, settings: Setti
     if penalty is None and family.classifies:
         refuse_lopsided(batches)
     asked = settings.descent or _default_method(family, None)
-    journey, dual = None, None
+    trace, dual = None, None
     may_choose = settings.descent is None and not family.classifies
     if may_choose and bounded and not ridge.penalize_intercept and dual_is_cheaper(dataset, design):
-        problem = replace(problem, in_row_span=True)
-        if (steps := steps_before_dual(dataset, design)) and not _may_be_flat(problem):
-            trial = Descent(problem, GradientDescent("cg", max_iter=steps), rows)
-            journey = trial.run(SmallGradient(problem, asked.tolerance, bounded=True))
-        if journey is None or not journey.converged:
-            journey, dual = None, solve_dual(problem, batches.gathered(), dataset.runner)
-    descent = Descent(problem, asked, rows)
-    if journey is None:
+        cost = replace(cost, in_row_span=True)
+        if (steps := steps_before_dual(dataset, design)) and not _may_be_flat(cost):
+            trial = Descent(cost, GradientDescent("cg", max_iter=steps), rows)
+            trace = trial.run(SmallGradient(cost, asked.tolerance, bounded=True))
+        if trace is None or not trace.converged:
+            trace, dual = None, solve_dual(cost, batches.gathered(), dataset.runner)
+    descent = Descent(cost, asked, rows)
+    if trace is None:
         # This checks the dual's answer too, and mends what rounding may have cost it.
-        arrived = SmallGradient(problem, asked.tolerance, bounded=bounded)
-        journey = descent.run(arrived, None if dual is None else dual[0])
-    point = journey.point
-    if dual is None and _may_be_flat(problem):
-        refuse_undetermined(problem, rows, point.coef)
+        arrived = SmallGradient(cost, asked.tolerance, bounded=bounded)
+        trace = descent.run(arrived, None if dual is None else dual[0])
+    point = trace.point
+    if dual is None and _may_be_flat(cost):
+        refuse_undetermined(cost, rows, point.coef)
     if family.classifies:
         deviance = np.array([2 * point.loss])
         total = np.array([null_deviance(moments.response_means * moments.weight, design.intercept)])
     else:
-        deviance = np.array([2 * point.loss]) if problem.n_scores == 1 else rows.squares(point.coef)
+        deviance = np.array([2 * point.loss]) if cost.n_scores == 1 else rows.squares(point.coef)
         total = moments.total_squares(design.intercept)
-    report, effective_df = descent.report(journey, dataset.passes), math.nan if penalty else rank
-    if dual is not None and not journey.steps:
+    report, effective_df = descent.report(trace, dataset.passes), math.nan if penalty else rank
+    if dual is not None and not trace.steps:
         report, effective_df = SolverReport("dual", dataset.passes), dual[1]
-    notes = [*descent.notes(journey), *_width_notes(design, n, settings, report, effective_df)]
+    notes = [*descent.notes(trace), *_width_notes(design, n, settings, report, effective_df)]
     if len(constant):
         names = tuple(design.names[j] for j in constant)
         message = f"Dropped the columns that never vary in the rows used: {listing(names)}."
@@ -160,29 +160,29 @@ def _problem(
     family: Family,
     moments: Moments,
     penalty: WidePenalty | None,
-) -> tuple[Problem, Likelihood]:
+) -> tuple[Cost, Likelihood]:
     if not (np.isfinite(moments.deviations).all() and math.isfinite(moments.weight)):
         raise FitError(
             "the values are too large to compute with.\nDivide the largest column by a constant."
         )
     rows = Likelihood(batches, family, penalty)
-    stiffness = np.zeros(len(moments.means)) if penalty is None else penalty.diagonal()
-    return Problem(batches.design, family, rows, rows.bend, moments, stiffness), rows
+    penalty_diagonal = np.zeros(len(moments.means)) if penalty is None else penalty.diagonal()
+    return Cost(batches.design, family, rows, rows.bend, moments, penalty_diagonal), rows
 
 
-def _may_be_flat(problem: Problem) -> bool:
+def _may_be_flat(cost: Cost) -> bool:
     """Whether some slopes could trade against each other with no gradient to show for it."""
-    return _free_slopes(problem, _TOO_WEAK) > int(problem.stiffness.any())
+    return _free_slopes(cost, _TOO_WEAK) > int(cost.penalty_diagonal.any())
 
 
-def _free_slopes(problem: Problem, share: float = 0) -> int:
+def _free_slopes(cost: Cost, share: float = 0) -> int:
     """How many owe at most this share of their curvature to the penalty."""
-    free = (problem.penalty_shares <= share) & (problem.balanced.sizes > 0)
-    return int(free[int(problem.design.intercept) :].sum())
+    free = (cost.penalty_shares <= share) & (cost.balanced.sizes > 0)
+    return int(free[int(cost.design.intercept) :].sum())
 
 
-def _is_bounded(problem: Problem, penalty: WidePenalty | None) -> bool:
-    return penalty is not None and penalty.mixed is None and not _free_slopes(problem)
+def _is_bounded(cost: Cost, penalty: WidePenalty | None) -> bool:
+    return penalty is not None and penalty.mixed is None and not _free_slopes(cost)
 
 
 def _width_notes(

@@ -15,7 +15,7 @@ _MOST_DUAL_ROWS = 5_000
 
 def is_wide(dataset: Dataset, design: Design) -> bool:
     """Whether a design is too wide for the direct way. The rows must have been counted."""
-    n, size = dataset.tally.used, n_coefficients(design)
+    n, size = dataset.counts.used, n_coefficients(design)
     if size > limits.DENSE_COLUMNS.most:
         return True
     if len(design.columns) <= FEW_COLUMNS:
@@ -25,7 +25,7 @@ def is_wide(dataset: Dataset, design: Design) -> bool:
 
 
 def dual_is_cheaper(dataset: Dataset, design: Design) -> bool:
-    n = dataset.tally.used
+    n = dataset.counts.used
     cheap = _dual(dataset, design) < max(_AFFORDABLE / 10, _iterative(dataset, design))
     return cheap and n < min(len(design.columns), _MOST_DUAL_ROWS)
 
@@ -41,20 +41,15 @@ def n_coefficients(design: Design) -> int:
     return len(design.columns) * (1 if design.classes is None else len(design.classes.levels) - 1)
 
 
-def row_entries(dataset: Dataset, design: Design) -> float:
-    """How many entries of a row are not 0 by construction."""
-    return dataset.reader.screen.sparse_entries or design.row_entries
-
-
 def pass_cost(dataset: Dataset, design: Design) -> float:
-    entries = row_entries(dataset, design)
+    entries = dataset.row_entries(design)
     price = _DENSE_ENTRY if entries >= len(design.columns) else _SPARSE_ENTRY
-    return price * entries * dataset.tally.used + _COEFFICIENT * n_coefficients(design)
+    return price * entries * dataset.counts.used + _COEFFICIENT * n_coefficients(design)
 
 
 def _dual(dataset: Dataset, design: Design) -> float:
-    n = dataset.tally.used
-    return n**2 * row_entries(dataset, design) + n**3
+    n = dataset.counts.used
+    return n**2 * dataset.row_entries(design) + n**3
 
 
 def _iterative(dataset: Dataset, design: Design) -> float:
