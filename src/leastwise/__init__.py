@@ -6,6 +6,8 @@ The names below and `leastwise.sklearn` are public; every other module is privat
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from leastwise import old_pickles
+
 if TYPE_CHECKING:
     from leastwise.api.fit import fit as fit
     from leastwise.api.fit import fit_arrays as fit_arrays
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from leastwise.solvers.descent.options import GradientDescent as GradientDescent
 
 __version__ = "0.1.0"
+
+old_pickles.register()
 
 # Each loads when it is first used, so that `leastwise --help` needs no NumPy.
 _EXPORTS = {

@@ -13,7 +13,7 @@ STANDARD_ERRORS = ("classical", "hc1", "hc3")
 SOLVERS = ("auto", "direct", "pinv", *METHODS)
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
+class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     family: str | None = None
     weights: str | None = None
     ridge: Ridge = Ridge()

@@ -205,6 +205,17 @@ class Features(TransformerMixin, _Estimator):  # type: ignore[misc]
             names = tuple(re.sub(r"\bx(\d+)\b", lambda x: given[int(x[1]) - 1], n) for n in names)
         return np.array(names, object)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_layout" in state:
+            state["_layout"] = self._layout.to_json()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state.get("_layout"), bytes):
+            state["_layout"] = matrices.Featurizer.from_json(state["_layout"])
+        super().__setstate__(state)
+
 
 def _frame_columns(X: Any) -> list[Any]:
     """Arrow keeps the names apart; its `columns` are the values."""

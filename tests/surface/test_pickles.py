@@ -5,6 +5,7 @@ To keep a release's pickles: PYTHONPATH=RELEASE/src:tests python tests/surface/t
 
 import json
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -100,6 +101,12 @@ def test_a_pickle_opens_whole(path, tmp_path):
     saved = lw.load(tmp_path / "model.json")
     assert saved.to_dict() == model.to_dict()
     assert_frame_equal(saved.predict(rows), model.predict(rows))
+
+
+@pytest.mark.parametrize("name", ["model-selected", "classifier-arrays", "features-spline"])
+def test_a_new_pickle_names_no_internal_module(name):
+    again = pickle.dumps(pickle.loads((FOLDER / "v1" / f"{name}.pickle").read_bytes()))
+    assert set(re.findall(rb"leastwise\.[a-z.]+", again)) <= {b"leastwise.sklearn"}
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*/model-poly.pickle")))

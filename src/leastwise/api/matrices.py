@@ -105,6 +105,13 @@ class Featurizer:
             formula = job.read(text)
             return job.run([formula], resolve)
 
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def from_json(cls, content: bytes) -> "Featurizer":
+        return msgspec.json.decode(content, type=cls)
+
     @property
     def names(self) -> tuple[str, ...]:
         return self.design.names[self.design.intercept :]
@@ -143,3 +150,6 @@ class Featurizer:
                     "occur in training.\nGroup rare levels, or stratify the folds."
                 )
         return usable
+
+
+Layout = Featurizer  # as pickles of the first release name it

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 class Model:
     """What `fit`, `fit_arrays`, `select` and `load` give. Print it for its table."""
 
+    __module__ = "leastwise"
+
     def __init__(self, fitted: Fitted, training: Source | None = None) -> None:
         self._fitted = fitted
         # For plots. It is never saved.
@@ -202,7 +204,16 @@ class Model:
         return summary_text(self._fitted, shutil.get_terminal_size().columns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_fitted": self._fitted, "_training": None}
+        from leastwise.model import file
+
+        return {"file": file.dumps(self._fitted)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from leastwise.model import file
+
+        # The first release pickled the model's parts themselves.
+        content = state.get("file") or file.dumps(state["_fitted"])
+        self._fitted, self._training = file.loads(content, "in the pickle"), None
 
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:

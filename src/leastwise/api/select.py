@@ -33,8 +33,15 @@ if TYPE_CHECKING:
 class Selection:
     """The winner of a search, refitted, with the evidence. Print it for the leaderboard."""
 
-    def __init__(self, model: Model, report: SelectionReport) -> None:
-        self._model, self._report = model, report
+    __module__ = "leastwise"
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @property
+    def _report(self) -> SelectionReport:
+        assert self._model._fitted.selection is not None
+        return self._model._fitted.selection
 
     @property
     def model(self) -> Model:
@@ -159,10 +166,7 @@ def select(
         job = Job(source, settings, runner, running.get("block_rows"))
         fitted = searching.select(job, texts, validation, ridge is not None, formula)
     warn(fitted.notes)
-    assert fitted.selection is not None
-    return Selection(
-        Model(msgspec.structs.replace(fitted, markers=markers), job.source), fitted.selection
-    )
+    return Selection(Model(msgspec.structs.replace(fitted, markers=markers), job.source))
 
 
 def _table(rows: Sequence[msgspec.Struct]) -> "pl.DataFrame":

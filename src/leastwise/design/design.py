@@ -45,7 +45,7 @@ def need_no_quotes(texts: Sequence[str]) -> bool:
     return all(map(str.isidentifier, texts)) and all(map(str.isascii, texts))
 
 
-class Design(msgspec.Struct, frozen=True, dict=True):
+class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     """The layout of the matrix [X | Y], followed by a column of ones if X has none."""
 
     variables: tuple[Variable, ...]
@@ -55,6 +55,8 @@ class Design(msgspec.Struct, frozen=True, dict=True):
     # Y holds either these, or an indicator of each class.
     outputs: tuple[Variable, ...] = ()
     classes: Category | None = None
+    # Expressions that are added to the linear predictor, with a coefficient of 1.
+    offsets: tuple[str, ...] = ()
 
     @property
     def intercept(self) -> bool:

@@ -68,10 +68,10 @@ class Encoder:
         return far
 
     def matrix(self, rows: Rows) -> Matrix:
-        """[X | Y], laid out as the design says."""
+        """[X | Y] for least squares, laid out as the design says. Y is less its offset."""
         design = self.design
         matrix = self._with_predictors(rows, design.width)
-        matrix[:, design.y] = self.responses(rows)
+        matrix[:, design.y] = self.targets(rows)
         if not design.intercept:
             matrix[:, design.ones] = 1
         return matrix
@@ -84,6 +84,18 @@ class Encoder:
         if classes is not None:
             return np.equal.outer(range(len(classes.levels)), classes.codes(rows)).T.astype(float)
         return np.array([_shifted(rows, output) for output in self.design.outputs]).T
+
+    def offset(self, rows: Rows) -> Matrix | None:
+        """What the formula adds to the linear predictor of each output, in the solver's units."""
+        if not self.design.offsets:
+            return None
+        total = np.sum([rows.values(text) for text in self.design.offsets], axis=0)
+        return np.outer(total, [output.scale for output in self.design.outputs] or [1.0])
+
+    def targets(self, rows: Rows) -> Matrix:
+        """Y less its offset: what X must explain in least squares."""
+        y, offset = self.responses(rows), self.offset(rows)
+        return y if offset is None else y - offset
 
     def predictors(self, rows: Rows) -> Matrix:
         """X alone. A new level gives the zeros of no level."""
@@ -127,6 +139,8 @@ class Encoder:
                 hi[where], lo[where] = values.hi, values.lo
         for index, output in enumerate(design.outputs, design.y.start):
             lo[:, index] = _exactly_shifted(rows, output).lo
+        if (offset := self.offset(rows)) is not None:
+            lo[:, design.y] += Double.sum(self.responses(rows), -offset).lo
         return Double(hi, lo)
 
     def _with_predictors(self, rows: Rows, width: int) -> Matrix:

@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from leastwise.data.block import ColumnType
+from leastwise.design import row_filter as filtering
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
-from leastwise.design.row_filter import RowCounts, RowFilter
+from leastwise.design.row_filter import RowFilter
 from leastwise.families.family import FAMILIES, Family
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
@@ -43,11 +44,14 @@ class RowUsage(msgspec.Struct, frozen=True):
     dropped: dict[str, int]
 
     @classmethod
-    def of(cls, counts: RowCounts, row_filter: RowFilter) -> "RowUsage":
+    def of(cls, counts: filtering.RowCounts, row_filter: RowFilter) -> "RowUsage":
         dropped = dict(sorted(counts.missing.items()))
         if row_filter.weights is not None and counts.zero_weights:
             dropped[row_filter.weights] = dropped.get(row_filter.weights, 0) + counts.zero_weights
         return cls(counts.read, counts.used, dropped)
+
+
+RowCounts = RowUsage  # as pickles of the first release name it
 
 
 class Markers(msgspec.Struct, frozen=True):
@@ -89,7 +93,7 @@ class Memory(msgspec.Struct, frozen=True, eq=False):
     zero_weights: int  # rows, which `RowUsage` lumps with those that lack a weight
 
 
-class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True):
+class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omit_defaults=True):
     formula: str
     family: str
     response: str  # the left side, as the output names it

@@ -27,6 +27,8 @@ class Ridge(msgspec.Struct, frozen=True):
     bases in their unit-free form; without it, the coefficients are penalised as printed.
     """
 
+    __module__ = "leastwise"
+
     strength: float | tuple[float, ...] | Literal["auto"] = 0.0
     standardize: bool = True
     penalize_intercept: bool = False

@@ -18,6 +18,8 @@ class Folds(msgspec.Struct, frozen=True):
     `fold_column` gives each row's fold. `validation` holds out one fraction in place of folds.
     """
 
+    __module__ = "leastwise"
+
     k: int | Literal["loo"] | None = None
     group: str | None = None
     time: str | None = None

@@ -25,6 +25,8 @@ class GradientDescent(msgspec.Struct, frozen=True):
     `standardize`, the steps are taken on the columns in their own units.
     """
 
+    __module__ = "leastwise"
+
     method: str = "gd"
     rate: float | None = None
     max_iter: int | None = None

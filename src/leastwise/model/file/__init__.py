@@ -12,11 +12,13 @@ import numpy as np
 from leastwise import limits
 from leastwise.atomic import PathLike, replacing
 from leastwise.errors import LeastwiseError, ModelFileError
-from leastwise.model.consistency import check_consistent
+from leastwise.model.file import v1
+from leastwise.model.file.consistency import check_consistent
 from leastwise.model.fitted import Fitted
 
 FORMAT = "leastwise-model"
-VERSION = 1
+VERSION = 2
+_REMEDY = "Save one with: leastwise fit DATA FORMULA -o model.json"
 
 
 class _Envelope(msgspec.Struct):
@@ -29,41 +31,42 @@ class _Envelope(msgspec.Struct):
 
 
 def save(fitted: Fitted, path: PathLike) -> None:
-    body = msgspec.json.encode(fitted, enc_hook=lambda array: array.tolist())
-    limits.MODEL_BYTES.check(len(body), "The model")
+    content = dumps(fitted)
     with replacing(path) as draft:
-        columns = tuple(fitted.inputs)
-        envelope = _Envelope(FORMAT, VERSION, checksum(columns, body), columns, msgspec.Raw(body))
-        draft.write_bytes(msgspec.json.encode(envelope) + b"\n")
+        draft.write_bytes(content)
 
 
 def load(path: PathLike) -> Fitted:
-    remedy = "Save one with: leastwise fit DATA FORMULA -o model.json"
     try:
         file = Path(path).expanduser()
         limits.MODEL_BYTES.check(file.stat().st_size, str(path))
-        # An editor may have saved it again with a byte-order mark, or as UTF-16.
         content = file.read_bytes()
-        text = content.decode(json.detect_encoding(content))
-        envelope = msgspec.json.decode(text, type=_Envelope)
     except OSError as error:
         raise ModelFileError(
-            f"cannot read the model {path}: {error.strerror}.\n{remedy}"
+            f"cannot read the model {path}: {error.strerror}.\n{_REMEDY}"
         ) from error
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise ModelFileError(
-            f"{path} is not a leastwise model, or is damaged: {error}.\n{remedy}"
-        ) from error
-    if envelope.format != FORMAT or envelope.version < 1:
-        raise ModelFileError(f"{path} is not a leastwise model.\n{remedy}")
-    if envelope.version > VERSION:
-        raise ModelFileError(
-            f"{path} is a model of format version {envelope.version}, from a newer leastwise; "
-            f"this one reads up to version {VERSION}.\nUpgrade leastwise."
-        )
+    return loads(content, str(path))
+
+
+def dumps(fitted: Fitted) -> bytes:
+    """The file's content, in the oldest version that can hold the model."""
+    version, body = 1, _encoded(fitted)
+    if not v1.can_hold(body):
+        version = VERSION
+    limits.MODEL_BYTES.check(len(body), "The model")
+    columns = tuple(fitted.inputs)
+    envelope = _Envelope(FORMAT, version, checksum(columns, body), columns, msgspec.Raw(body))
+    return msgspec.json.encode(envelope) + b"\n"
+
+
+def loads(content: bytes, name: str) -> Fitted:
+    """The model in a file's content. `name` is for messages."""
+    envelope = _envelope(content, name)
     try:
         if checksum(envelope.columns, bytes(envelope.model)) != envelope.checksum:
             raise ValueError("its contents do not match its checksum")
+        if envelope.version == 1:
+            msgspec.json.decode(envelope.model, type=v1.Model)
         fitted = msgspec.json.decode(envelope.model, type=Fitted, dec_hook=_array)
         inputs = {name: fitted.inputs[name] for name in envelope.columns}
         fitted = msgspec.structs.replace(fitted, inputs=inputs)
@@ -78,10 +81,34 @@ def load(path: PathLike) -> Fitted:
         ValueError,
     ) as error:
         raise ModelFileError(
-            f"the model {path} is damaged: {str(error).splitlines()[0]}.\n"
+            f"the model {name} is damaged: {str(error).splitlines()[0]}.\n"
             "Restore it from a copy, or fit it again."
         ) from error
     return fitted
+
+
+def _envelope(content: bytes, name: str) -> _Envelope:
+    try:
+        # An editor may have saved it again with a byte-order mark, or as UTF-16.
+        envelope = msgspec.json.decode(
+            content.decode(json.detect_encoding(content)), type=_Envelope
+        )
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise ModelFileError(
+            f"{name} is not a leastwise model, or is damaged: {error}.\n{_REMEDY}"
+        ) from error
+    if envelope.format != FORMAT or envelope.version < 1:
+        raise ModelFileError(f"{name} is not a leastwise model.\n{_REMEDY}")
+    if envelope.version > VERSION:
+        raise ModelFileError(
+            f"{name} is a model of format version {envelope.version}, from a newer leastwise; "
+            f"this one reads up to version {VERSION}.\nUpgrade leastwise."
+        )
+    return envelope
+
+
+def _encoded(fitted: Fitted) -> bytes:
+    return msgspec.json.encode(fitted, enc_hook=lambda array: array.tolist())
 
 
 def checksum(columns: Sequence[str], body: bytes) -> str:
