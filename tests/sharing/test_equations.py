@@ -4,12 +4,14 @@ import ast
 import datetime as dt
 import re
 import sys
+from functools import partial
 
 import duckdb
 import formulas
 import numpy as np
 import polars as pl
 import pytest
+from formulas.functions import wrap_ufunc
 
 import leastwise as lw
 
@@ -55,10 +57,14 @@ def run_python(model, table):
     return [list(r.values()) if isinstance(r, dict) else [r] for r in results]
 
 
-def run_sql(model, table):
+def run_duckdb(model, table):
     with duckdb.connect(config={"threads": 1}) as database:
         database.register("rows", table.to_arrow())
         return database.execute(f"SELECT {model.equation('sql')} FROM rows").fetchall()
+
+
+def run_postgres(postgres, model, table):
+    return postgres.select(model.equation("sql"), table)
 
 
 def as_cell(value):
@@ -88,7 +94,15 @@ def run_excel(model, table):
 
 
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning")  # from compiling `formulas`
-RUNNERS = pytest.mark.parametrize("run", [run_python, run_sql, run_excel])
+RUNNERS = pytest.mark.parametrize("run", ["python", "duckdb", "postgres", "excel"], indirect=True)
+DATABASES = pytest.mark.parametrize("run", ["duckdb", "postgres"], indirect=True)
+
+
+@pytest.fixture
+def run(request):
+    if request.param == "postgres":
+        return partial(run_postgres, request.getfixturevalue("postgres"))
+    return {"python": run_python, "duckdb": run_duckdb, "excel": run_excel}[request.param]
 
 
 def assert_agrees(run, model, table):
@@ -148,6 +162,109 @@ def test_gaps_markers_and_unknown_levels_give_nothing(run):
     assert rest == [None] * len(changes)
 
 
+@DATABASES
+@pytest.mark.parametrize("formula", ["y ~ log(x)", "two ~ x", "three ~ spline(x, 3)"])
+def test_what_is_no_finite_number_gives_null(run, formula):
+    model = lw.fit(lw.read(TRAINING, na=[-999]), formula)
+    table = pl.DataFrame({"x": [np.nan, np.inf, -np.inf, None, -999]})
+    assert {value for row in run(model, table) for value in row} == {None}
+
+
+@DATABASES
+def test_real_columns_have_their_markers_and_levels(run):
+    doses = TRAINING.with_columns(dose=pl.col("k") / 10 - 0.4)
+    doses = doses.with_columns(pl.col("dose").round(1))
+    model = lw.fit(lw.read(doses, na=[-9.99, 1e20, 1e300]), "y ~ x + factor(dose)")
+    table = pl.DataFrame(
+        {"x": [2, 2, 2, -9.99, 1e20, 2], "dose": [-0.1, -0.2, -0.3, -0.1, -0.1, -0.4]}, strict=False
+    )
+    assert model.predict(table)["prediction"].null_count() == 3
+    assert_agrees(lambda *_: run(model, table.cast(pl.Float32)), model, table)
+
+
+@DATABASES
+def test_levels_that_a_real_cannot_tell_apart_stay_apart(run):
+    single = float(np.float32(0.1))
+    levels = [0.1, single, 0.3, 0.3 + 1e-12, 123_456_790.0]
+    model = lw.fit({"k": levels * 2, "y": np.arange(10.0)}, "y ~ factor(k)")
+    table = pl.DataFrame({"k": [*levels, float(np.float32(0.3)), 123_456_792.0]})
+    assert_agrees(run, model, table)
+
+
+@RUNNERS
+def test_spaces_are_dropped_only_around_a_level(run, monkeypatch):
+    # As Excel does, and `formulas` does not, leave single spaces between words.
+    trim = wrap_ufunc(lambda text: " ".join(text.split()), input_parser=lambda *a: a)
+    monkeypatch.setitem(formulas.get_functions(), "TRIM", trim)
+    levels = ["a", "a b", "a  b", "c d"]
+    model = lw.fit({"g": levels * 2, "y": np.arange(8.0)}, "y ~ g")
+    table = pl.DataFrame({"g": [" a", "a b  ", "  a  b ", "c d", "c  d", "a   b", " "]})
+    assert model.predict(table)["prediction"].null_count() == 3
+    assert_agrees(run, model, table)
+
+
+@DATABASES
+def test_tabs_and_line_ends_are_dropped_around_a_level(run):
+    table = pl.DataFrame({"g": ["\tb", "b\r\n", " \tA\t ", "a\N{NO-BREAK SPACE}", "a\tb"]})
+    assert_agrees(run, lw.fit(TRAINING, "y ~ g"), table)
+
+
+@DATABASES
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + z",
+        "y ~ 0 + poly(x, 4) + x:z:k",
+        "y ~ 0 + poly(z, 25)",
+        "y ~ I(x * z) + I(x / 7) + I(x^2.5) + sin(x * z / 100) + sqrt(x^2 + z^2)",
+        "y ~ exp(-x):exp(-z^2) + I(2^-x) + I(1 / (1 + exp(-x))) + I((x + 1)^-120)",
+        "y ~ rbf(x, 3) * rbf(z, 3)",
+        "y ~ wavelet(x, 1, kind='ricker'):wavelet(z, 1, kind='ricker')",
+        "y ~ spline(x, 3, range=[0, 9]) + fourier(z, 1, period=100)",
+        "three ~ x + z",
+    ],
+)
+def test_what_is_too_small_for_a_double_counts_as_zero(run, formula):
+    values = [5e-324, 1e-310, 1e-200, 1e-100, 1e-15, 0.0, 2.0, 2_000.0]
+    table = pl.DataFrame({"x": values, "z": values, "k": 1e-90})
+    assert_agrees(run, lw.fit(TRAINING, formula), table)
+
+
+@DATABASES
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ small * z",
+        "y ~ I(small * large)",
+        "y ~ log(p * x) + I(p / (p * x))",
+        "I(y / 1e140) ~ x * z",
+    ],
+)
+def test_tiny_values_that_matter_are_kept(run, formula):
+    x, z = pl.col("x"), pl.col("z")
+    table = TRAINING.with_columns(small=x * 1e-200, large=z * 1e200, p=10.0 ** (-30 * (x - 1)))
+    model = lw.fit(table, formula)
+    expected = model.predict(table[:20])["prediction"]
+    np.testing.assert_allclose(np.array(run(model, table[:20]), float)[:, 0], expected, rtol=1e-9)
+
+
+def test_nested_powers_give_sql_of_a_modest_length():
+    nested = "x"
+    for _ in range(14):
+        nested = f"sin({nested})^2 + 1"
+    assert len(lw.fit(TRAINING, f"y ~ I({nested})").equation("sql")) < 10_000
+
+
+def test_excel_dates_may_count_from_1904(monkeypatch):
+    def days(moment):
+        return (dt.datetime.fromisoformat(str(moment)) - dt.datetime(1904, 1, 1)) / dt.timedelta(1)
+
+    monkeypatch.setitem(formulas.get_functions(), "DATE", lambda *date: days(dt.date(*date)))
+    model = lw.fit(TRAINING, "y ~ day + fourier(stamp, 1, period='1w')")
+    cells = pl.DataFrame({name: list(map(days, NEW[name])) for name in ("day", "stamp")})
+    assert_agrees(lambda *_: run_excel(model, cells), model, NEW)
+
+
 @pytest.fixture(scope="module")
 def odd():
     rng = np.random.default_rng(2)
@@ -183,12 +300,13 @@ def test_daubechies_runs_in_python_and_is_refused_elsewhere(kind):
             model.equation(format)
 
 
-def test_a_long_model_runs_in_python_and_sql_but_is_too_long_for_excel():
+@DATABASES
+def test_a_long_model_runs_in_python_and_sql_but_is_too_long_for_excel(run):
     rng = np.random.default_rng(3)
     table = pl.DataFrame({"g": [f"g{j}" for j in range(1200)] * 2, "y": rng.normal(size=2400)})
     model = lw.fit(table, "y ~ g", ridge=1)
     assert_agrees(run_python, model, table[::200])
-    assert_agrees(run_sql, model, table[::200])
+    assert_agrees(run, model, table[::200])
     with pytest.raises(lw.LeastwiseError, match="8,192 characters in an Excel"):
         model.equation("excel")
 

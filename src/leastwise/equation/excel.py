@@ -6,23 +6,21 @@ from typing import ClassVar
 
 from leastwise import limits
 from leastwise.equation.writer import Writer, literal_parts
-from leastwise.formula.syntax import Node, Text
+from leastwise.formula.syntax import Call, Node, Text
 from leastwise.render.text import harmless
 
 # A text in a formula holds 255 units of UTF-16, and a character can take two.
 _LONGEST_TEXT = 127
 _TESTS = {
-    "equals": "{0} = {1}",
-    "matches": "EXACT({0}, {1})",  # "=" would ignore case
     "at_least": "{0} >= {1}",
     "below": "{0} < {1}",
     "between": "AND({0} >= {1}, {0} < {2})",
 }
-# A cell counts days, and 1970-01-01 is day 25569. Rounding gives whole seconds back exactly.
+# A cell counts days, from 1900 or 1904 as its workbook does. Rounding gives whole seconds back.
 _READINGS = {
     "boolean": "IF({}, 1, 0)",
-    "date": "({} - 25569)",
-    "datetime": "ROUND(({} - 25569) * 86400, 5)",
+    "date": "({} - DATE(1970, 1, 1))",
+    "datetime": "ROUND(({} - DATE(1970, 1, 1)) * 86400, 5)",
     "time": "ROUND({} * 86400, 6)",
 }
 
@@ -52,6 +50,12 @@ class Excel(Writer):
             limits.EXCEL_FORMULA.check(len(formula), f"The formula for {line.label}")
             lines += ["", f"{_cell(len(self._cells) + index)} gives {line.label}:", formula]
         return "\n".join(map(harmless, lines))
+
+    def write(self, node: Node, newline: str = " ") -> str:
+        match node:
+            case Call("equals" | "matches", (x, level)):
+                return f"IF({self._is(x, level)}, 1, 0)"
+        return super().write(node, newline)
 
     def column(self, name: str) -> str:
         return _READINGS.get(self.equation.inputs[name].type.kind, "{}").format(self._cells[name])
@@ -83,8 +87,16 @@ class Excel(Writer):
         return f"AND({', '.join(tests)})" if len(tests) > 1 else "".join(tests) or "TRUE"
 
     def _among(self, x: Node, values: list[Node]) -> str:
-        test = _TESTS["matches" if isinstance(values[0], Text) else "equals"]
-        return f"OR({', '.join(test.format(self.write(x), self.write(v)) for v in values)})"
+        return f"OR({', '.join(self._is(x, value) for value in values)})"
+
+    def _is(self, x: Node, value: Node) -> str:
+        cell, level = self.write(x), self.write(value)
+        if not isinstance(value, Text):
+            return f"{cell} = {level}"
+        if " " not in value.value:
+            return f"EXACT(TRIM({cell}), {level})"  # "=" would ignore case
+        # TRIM also shortens runs of spaces between words, where they tell levels apart.
+        return f"AND(EXACT(TRIM({cell}), TRIM({level})), ISNUMBER(FIND({level}, {cell})))"
 
 
 def _cell(index: int) -> str:

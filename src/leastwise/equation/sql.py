@@ -1,54 +1,66 @@
 """The equation as SQL, in the spelling that DuckDB and PostgreSQL share."""
 
+import math
 import re
-from collections.abc import Mapping
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
+from leastwise.equation.tree import constant
+from leastwise.equation.underflow import SMALLEST, constant_value, without_underflow
 from leastwise.equation.writer import Writer, literal_parts
-from leastwise.formula.syntax import Node, number_text
+from leastwise.formula.syntax import Call, Node, number_text
 from leastwise.render.text import harmless
 
 _TESTS = {
-    "equals": "{0} = {1}",
     "matches": "{0} = {1}",
     "at_least": "{0} >= {1}",
     "below": "{0} < {1}",
     "between": "{0} >= {1} AND {0} < {2}",
 }
 _SECONDS = "CAST(EXTRACT(EPOCH FROM {}) AS DOUBLE PRECISION)"
+# With the tab, line ends and no-break space. A database that is not in Unicode has no rarer ones.
+_SPACES = "' ' || CHR(9) || CHR(10) || CHR(13) || CHR(160)"
 # Whole numbers and decimals would overflow, or divide with a remainder.
 _READINGS = {
     "number": "CAST({} AS DOUBLE PRECISION)",
-    "text": "TRIM(CAST({} AS VARCHAR))",
+    "text": f"TRIM(TRIM(CAST({{}} AS VARCHAR), {_SPACES}))",
     "boolean": "CAST(CAST(CAST({} AS BOOLEAN) AS INTEGER) AS DOUBLE PRECISION)",
     "date": f"({_SECONDS} / 86400e0)",
     "datetime": _SECONDS,
     "time": _SECONDS,
 }
+# A share of an input's range that no result can feel.
+_NEGLIGIBLE = 1e-30
+_LEAST_LOG = math.ceil(math.log(SMALLEST))
+# A guard repeats its operands, so without a limit nested powers would double the text each.
+_LONGEST_GUARDED = 2_000
 
 
 class Sql(Writer):
     format = "sql"
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"CASE WHEN {test} THEN 1e0 ELSE 0e0 END" for name, test in _TESTS.items()},
-        **{name: name.upper() + "({})" for name in ("log10", "exp", "sqrt", "abs", "sin", "cos")},
+        **{name: name.upper() + "({})" for name in ("log10", "sqrt", "abs", "sin", "cos")},
         "log": "LN({})",
         "log2": "(LN({}) / LN(2e0))",
         "log1p": "LN(1e0 + {})",
         # To PostgreSQL an underflow is an error too.
+        "exp": f"EXP(GREATEST({{}}, {_LEAST_LOG}e0))",
         "safe_exp": "EXP(LEAST(GREATEST({}, -600e0), 600e0))",
     }
 
     def document(self) -> str:
         self.refuse_daubechies()
         equation = self.equation
-        tests = [f"{_identifier(name)} IS NOT NULL" for name in equation.inputs]
-        tests += [f"{self.write(x)} IN ({self.listed(known)})" for x, known in equation.levels]
-        tests += [f"{self.write(x)} NOT IN ({self.listed(gaps)})" for x, gaps in equation.markers]
-        guard = "\n  AND ".join(tests) or "1 = 1"
+        guard = "\n  AND ".join(self._guards()) or "1 = 1"
         cases = [
             f"CASE WHEN {guard}\nTHEN "
-            + self.write(line.value, "\n  ")
+            + self._computed(line.value, "\n  ")
             + "\nEND"
             + f" AS {_identifier(line.name)}" * (len(equation.results) > 1)
             for line in equation.results
@@ -57,6 +69,12 @@ class Sql(Writer):
         # A name must neither close the comment nor open another.
         comment = re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)", " ", "\n   ".join(remarks))
         return f"/* {comment} */\n" + ",\n".join(cases)
+
+    def write(self, node: Node, newline: str = " ") -> str:
+        match node:
+            case Call("equals", (x, level)):
+                return f"CASE WHEN {self._among(x, [level])} THEN 1e0 ELSE 0e0 END"
+        return super().write(node, newline)
 
     def column(self, name: str) -> str:
         return _READINGS[self.equation.inputs[name].type.kind].format(_identifier(name))
@@ -73,10 +91,70 @@ class Sql(Writer):
         return digits if "e" in digits else f"{digits}e0"
 
     def power(self, base: Node, exponent: Node) -> str:
-        return f"POWER({self.write(base)}, {self.write(exponent)})"
+        x, k = self.write(base), self.write(exponent)
+        power = f"POWER({x}, {k})"
+        fixed = constant_value(exponent)
+        if len(power) > _LONGEST_GUARDED or (fixed is not None and abs(fixed) <= 1):
+            return power
+        if fixed is None:
+            vanishes = f"({k}) * LN(GREATEST(ABS({x}), {SMALLEST})) < {_LEAST_LOG}"
+        else:
+            side = "<" if fixed > 0 else ">"
+            vanishes = f"ABS({x}) {side} {self.number(SMALLEST ** (1 / fixed))}"
+        return f"CASE WHEN {vanishes} THEN 0e0 ELSE {power} END"
 
     def step(self, index: int) -> str:
-        return "(" + self.write(self.equation.steps[index].value, "\n    ") + ")"
+        return "(" + self._computed(self.equation.steps[index].value, "\n    ") + ")"
+
+    def _computed(self, node: Node, newline: str) -> str:
+        inputs = self.equation.inputs.values()
+        sizes = [max(abs(column.low or 0), abs(column.high or 0)) or 1 for column in inputs]
+        negligible = max(_NEGLIGIBLE * min([1, *sizes]), math.ulp(0))
+        return self.write(without_underflow(node, negligible), newline)
+
+    def _guards(self) -> Iterator[str]:
+        """What a row must satisfy to have a result."""
+        for name, column in self.equation.inputs.items():
+            if column.type.kind in ("text", "boolean"):
+                yield f"{_identifier(name)} IS NOT NULL"
+            else:
+                # NULL and infinity fail this, and so does NaN, which sorts above all numbers.
+                yield f"ABS({self.column(name)}) <= {self.number(sys.float_info.max)}"
+        for x, gaps in self.equation.markers:
+            reals = [real for gap in gaps if (real := _as_real(gap))]
+            yield f"{self.write(x)} NOT IN ({self.listed(gaps + reals)})"
+        for x, known in self.equation.levels:
+            yield self._among(x, known)
+
+    def _among(self, x: Node, levels: list[Node]) -> str:
+        reals = self._real_levels[x]
+        spellings = levels + [reals[level] for level in levels if level in reals]
+        return f"{self.write(x)} IN ({self.listed(spellings)})"
+
+    @cached_property
+    def _real_levels(self) -> dict[Node, dict[Node, Node]]:
+        """By category, the levels that a REAL column rounds, with what it makes of them."""
+        return {x: _distinct_reals(known) for x, known in self.equation.levels}
+
+
+def _distinct_reals(levels: list[Node]) -> dict[Node, Node]:
+    """Each level as a REAL, unless that could be taken for another level or another id."""
+    reals = {level: real for level in levels if (real := _as_real(level))}
+    uses = Counter([*levels, *reals.values()])
+    return {
+        level: real
+        for level, real in reals.items()
+        if uses[real] == 1 and not (constant_value(real) or 0.0).is_integer()
+    }
+
+
+def _as_real(node: Node) -> Node | None:
+    """A number in single precision, if that changes it and has room for it."""
+    value = constant_value(node)
+    if value is None or abs(value) > float(np.finfo(np.float32).max):
+        return None
+    real = float(np.float32(value))
+    return None if real in (value, 0) else constant(real)
 
 
 def _identifier(name: str) -> str:
