@@ -18,8 +18,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from leastwise.errors import LeastwiseError, OptionError
+from leastwise.runners.blas import single_threaded_blas
 from leastwise.runners.runner import Progress, Runner
-from leastwise.runners.threads import single_threaded_blas, usable_cores
+from leastwise.runners.threads import usable_cores
 
 # The client of the call in progress, on which a Dask DataFrame is computed too.
 current_client: ContextVar[Any] = ContextVar("current_client", default=None)
@@ -54,16 +55,19 @@ def on_dask(where: Any, workers: int | None, progress: Progress | None) -> Itera
 
 
 def _start(workers: int | None, stack: ExitStack) -> Any:
-    """Not by multiprocessing, which would run the user's script again in each worker."""
+    """A client of new workers, which end with the stack or with this process.
+
+    Dask's LocalCluster would run the user's script again in each worker. Its SubprocessCluster is
+    slower to start, refuses Windows, and leaves its processes running if this one is killed.
+    """
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="leastwise-"))
-    alone = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
     log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     processes: list[subprocess.Popen[bytes]] = []
     # They import Dask while this process does.
     for _ in range(workers or usable_cores()):
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "leastwise.runners.worker", folder],
-            env=os.environ | alone | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=_worker_environment(),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=log,
@@ -102,6 +106,14 @@ def _start(workers: int | None, stack: ExitStack) -> Any:
             "Check the installation of Dask, or run without --dask."
         )
     return client
+
+
+def _worker_environment() -> dict[str, str]:
+    alone = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+    # glibc then keeps freed arrays for the next block. A Dask nanny sets a far lower threshold in
+    # the process that starts it, which makes a pass several times as slow.
+    reuse = {"MALLOC_TRIM_THRESHOLD_": str(64 * 2**20), "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20)}
+    return os.environ | alone | reuse | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
 
 
 def _join(where: Any, stack: ExitStack) -> Any:

@@ -1,16 +1,13 @@
 """What runs on a Dask worker, and the form in which it gets there."""
 
-import ctypes
 import io
-import os
 import pickle
-import platform
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,9 +15,9 @@ import cloudpickle  # type: ignore[import-untyped,unused-ignore]
 import numpy as np
 
 from leastwise.numeric.products import compact
+from leastwise.runners.blas import single_threaded_blas
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import Store
-from leastwise.runners.threads import single_threaded_blas
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -119,20 +116,7 @@ def join(merge: bytes, left: Done | Failure, right: Done | Failure) -> Done | Fa
     return _attempt(lambda: pickle.loads(merge)(left.value, right.value), spent)
 
 
-@cache
-def _reuse_memory() -> None:
-    """Dask's default has glibc give back each freed array, which makes a pass four times as slow.
-
-    This restores the limits that glibc would reach by itself, unless someone chose others.
-    """
-    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 64 * 2**20)
-        mallopt(mmap_threshold, 32 * 2**20)
-
-
 def _attempt(compute: Callable[[], Any], spent: float = 0.0) -> Done | Failure:
-    _reuse_memory()
     started = time.perf_counter()
     try:
         with single_threaded_blas():

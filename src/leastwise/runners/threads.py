@@ -1,16 +1,13 @@
 """Passes on this machine: one thread per core, with BLAS held to one thread inside each."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import ExitStack
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
+from leastwise.runners.blas import limit_pool_thread, single_threaded_blas
 from leastwise.runners.runner import Loadable, Progress, R, T, merge_in_order
 from leastwise.runners.store import Store
 
@@ -53,7 +50,7 @@ class Threads:
 
     def _spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(self._threads)
+            self._pool = ThreadPoolExecutor(self._threads, initializer=limit_pool_thread)
         running: deque[Future[R]] = deque()
         for item in items:
             running.append(self._pool.submit(work, item))
@@ -67,36 +64,3 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    # SciPy brings a second BLAS, but the passes use NumPy's alone.
-    import numpy  # noqa: F401
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_limit_lock = threading.Lock()
-_limit_users = 0
-_limit = ExitStack()
-
-
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, whose number would otherwise change the rounding.
-
-    The setting is global, so fits that overlap share one limit and the last restores it.
-    """
-    global _limit_users
-    with _limit_lock:
-        if _limit_users == 0:
-            _limit.enter_context(_blas().limit(limits=1))
-        _limit_users += 1
-    try:
-        yield
-    finally:
-        with _limit_lock:
-            _limit_users -= 1
-            if _limit_users == 0:
-                _limit.close()
