@@ -1,25 +1,80 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Writing a file so that nothing is lost: not the old one on a failure, and never an input."""
 
+import errno
 import os
+import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, OptionError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/([0-9]+)")
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def protect_inputs(inputs: Iterable[str | int], target: PathLike) -> None:
+    """Refuse a target that is one of these paths or descriptors, or a folder that holds one."""
+    target_status = _status(os.path.expanduser(target))
+    if target_status is None:
+        return
+    if stat.S_ISDIR(target_status.st_mode):
+        verb = "holds"
+        inputs = [os.path.dirname(os.path.realpath(p)) for p in inputs if isinstance(p, str)]
+    elif stat.S_ISREG(target_status.st_mode):
+        verb = "is"
+    else:
+        return
+    if any(
+        os.path.samestat(status, target_status) for status in filter(None, map(_status, inputs))
+    ):
+        raise OptionError(f"{target} {verb} an input, and would be lost.\nChoose another name.")
+
+
+def _status(path: str | int) -> os.stat_result | None:
+    with suppress(OSError, ValueError):
+        return os.stat(path)
+    return None
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether writing to a path adds to a stream, and replaces nothing."""
+    given = Path(path).expanduser()
+    return given.is_char_device() or given.is_fifo() or _descriptor(given) is not None
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` if the block ends well."""
     given = Path(path).expanduser()
-    if given.is_char_device() or given.is_fifo():
-        yield given
-        return
-    target = given.resolve()
+    try:
+        if given.is_char_device() or given.is_fifo():
+            yield given
+        else:
+            descriptor = _descriptor(given)
+            with _renamed(given) if descriptor is None else _appended(descriptor) as draft:
+                yield draft
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        remedy = "Choose a file in a folder that exists and that you may write to."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Make room, or choose a file on another disk."
+        raise LeastwiseError(
+            f"cannot write {path}: {error.strerror or error}.\n{remedy}"
+        ) from error
+
+
+@contextmanager
+def _renamed(path: Path) -> Iterator[Path]:
+    target = path.resolve()
     draft = target.parent / f".{os.urandom(6).hex()}.{target.name[-40:]}"
     try:
         draft.touch()
@@ -29,11 +84,30 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if target.is_file():
             shutil.copymode(target, draft)
         draft.replace(target)
-    except OSError as error:
-        raise LeastwiseError(
-            f"cannot write {path}: {error.strerror or error}.\n"
-            "Choose a file in a folder that exists and that you may write to."
-        ) from error
     finally:
         if draft.exists():
             draft.unlink()
+
+
+@contextmanager
+def _appended(descriptor: int) -> Iterator[Path]:
+    """Opening /dev/stdout anew would empty the file that the shell has redirected it to."""
+    with tempfile.TemporaryDirectory(prefix="leastwise-") as folder:
+        draft = Path(folder, "draft")
+        yield draft
+        sys.stdout.flush()
+        with draft.open("rb") as written, open(os.dup(descriptor), "wb") as stream:
+            shutil.copyfileobj(written, stream)
+
+
+def _descriptor(path: Path) -> int | None:
+    """The open descriptor that a path such as /dev/stdout, or a link to one, stands for."""
+    names = [os.path.abspath(path)]
+    if path.is_symlink():
+        names.append(os.readlink(path))
+    for name in names:
+        if name in _STANDARD_STREAMS:
+            return _STANDARD_STREAMS[name]
+        if match := _DESCRIPTOR.fullmatch(name):
+            return int(match[1])
+    return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
 from leastwise.api.arrays import is_matrix, new_arrays
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import source_of
-from leastwise.atomic import PathLike
+from leastwise.atomic import PathLike, protect_inputs
 from leastwise.data.source import Source
 from leastwise.model import document
 from leastwise.model.fitted import Fitted
@@ -88,6 +88,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         from leastwise.model import file
 
+        protect_inputs(self._training.inputs if self._training else (), path)
         file.save(self._fitted, path)
 
     def predict(
@@ -191,6 +192,7 @@ class Model:
         from leastwise.report import write_report
 
         with self._plotted_rows(data, running) as rows:
+            protect_inputs(rows.source.inputs if rows else (), path)
             notes = write_report(self._fitted, rows, path, command)
         warn(notes)
         return notes

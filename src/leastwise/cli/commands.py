@@ -1,7 +1,6 @@
 """The commands: each hands its flags to the library and prints what comes back."""
 
 import json
-import shlex
 import sys
 import warnings
 from typing import Any
@@ -11,7 +10,7 @@ import click
 import leastwise as lw
 from leastwise.cli import options as flags
 from leastwise.cli.options import model_arguments, pick, running_arguments, table
-from leastwise.cli.output import protect, say_notes, show
+from leastwise.cli.output import protect, say_notes, show, typed_command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -71,7 +70,7 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
         result.save(options["output"])
     show(result, options)
     if options["report"] is not None:
-        command = shlex.join(["leastwise", *sys.argv[1:]])
+        command = typed_command()
         say_notes(
             result.report(options["report"], command=command, **running_arguments(options)), options
         )
@@ -80,7 +79,7 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 @leastwise.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("-o", "--output", metavar="FILE", help="CSV, FILE.parquet, or a DIR/ of Parquet.")
+@click.option("-o", "--output", metavar="FILE", help="In the format it names, or a DIR/.")
 @click.option("--interval", type=click.Choice(["prediction", "confidence"]), help="Add bounds.")
 @click.option("--level", type=float, metavar="P", help="Of the intervals; the model's by default.")
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable
 from typing import Any
 
+from leastwise.atomic import is_stream, protect_inputs
 from leastwise.errors import OptionError
 from leastwise.notes import Note
 from leastwise.render.text import harmless, wrap
@@ -33,8 +35,18 @@ def show(result: Any, options: dict[str, Any]) -> None:
 
 
 def protect(inputs: Iterable[str], *targets: str | None) -> None:
-    """Refuse to write a result over what it was made from."""
-    for given in inputs:
-        for target in filter(None, targets):
-            if os.path.isfile(given) and os.path.exists(target) and os.path.samefile(given, target):
-                raise OptionError(f"{target} is an input, and would be lost.\nChoose another name.")
+    """Refuse, before any work, to write a result over an input or over another result."""
+    from leastwise.data.paths import inputs_behind
+
+    files = [target for target in targets if target and not is_stream(target)]
+    if len({os.path.realpath(os.path.expanduser(file)) for file in files}) < len(files):
+        raise OptionError(f"{files[-1]} is named for two results.\nGive each its own file.")
+    for target in filter(None, targets):
+        protect_inputs(inputs_behind(list(inputs)), target)
+
+
+def typed_command() -> str:
+    """The command line, for a report: without the credentials that an address may hold."""
+    from leastwise.data.paths import without_secrets
+
+    return shlex.join(["leastwise", *map(without_secrets, sys.argv[1:])])

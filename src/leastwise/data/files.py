@@ -1,28 +1,17 @@
-"""From what the user typed to plain files that can be read at any offset."""
+"""Files that can be read at any offset, and temporary copies of what cannot."""
 
-import glob
 import os
-import re
 import stat
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
-from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import IO, Any, BinaryIO, Literal
 
 from leastwise.errors import DataError
 from leastwise.limits import LINE_BYTES
 
 CHUNK_BYTES = 2**20
-
-_PACKERS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9]1AY&SY", "lzma": rb"\xfd7zXZ\x00"}
-_TABLE_NAME = re.compile(
-    r"(?i).*\.(csv|tsv|tab|psv|txt|dat|data|parquet|pq|xls[xmb]?|ods)(\.(gz|bz2|xz))?"
-)
-
 
 # Tells a File whether it has been sent to a worker.
 _THIS_PROCESS = os.urandom(8)
@@ -87,7 +76,7 @@ class File:
 
     def chunks(self) -> Iterator[bytes]:
         with self.open() as stream:
-            yield from _chunks(stream)
+            yield from chunks_of(stream)
 
     @property
     def size(self) -> int:
@@ -117,90 +106,18 @@ def _remove(path: str, owner: int) -> None:
             os.unlink(path)
 
 
-def find_files(given: str) -> list[File]:
-    """The files that a path, a folder, a glob or "-" stands for, in natural order."""
-    if given == "-":
-        if sys.stdin is None or sys.stdin.isatty():
-            raise DataError("nothing is piped to standard input.\nPipe a table in, or name a file.")
-        return [temporary("standard input", _chunks(sys.stdin.buffer))]
-    path = os.path.expanduser(given)
-    if os.path.isfile(path):
-        return [File(os.path.abspath(path), given)]
-    if os.path.isdir(path):
-        found = _tables_in(Path(path))
-        if not found:
-            raise DataError(f"the folder {given} holds no table.\nName a file, or a glob.")
-    elif os.path.exists(path):  # a pipe, which can be read only once
-        return [temporary(given, File(path, given).chunks())]
-    else:
-        found = []
-        for match in glob.glob(path, recursive=True):
-            found += _tables_in(Path(match)) if os.path.isdir(match) else [match]
-        if not found:
-            raise _not_found(given)
-    return [File(os.path.abspath(match), match) for match in sorted(set(found), key=_natural)]
-
-
-def _tables_in(folder: Path) -> list[str]:
-    # Spark, Excel and editors leave _SUCCESS, ~$book.xlsx and hidden files about.
-    paths = [
-        path
-        for path in folder.rglob("*")
-        if _TABLE_NAME.fullmatch(path.name)
-        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
-        and not path.name.lower().startswith(("readme", "license", "licence"))
-        and path.is_file()
-    ]
-    return list(map(str, paths))
-
-
-def _natural(path: str) -> tuple[list[str | int], str]:
-    parts = re.split("([0-9]+)", path)
-    return [int(part) if odd % 2 else part for odd, part in enumerate(parts)], path
-
-
-def _not_found(given: str) -> DataError:
-    if "://" in given:
-        return DataError(f"{given} is an address, not a file.\nDownload it, or pipe it in as -.")
-    if "\n" in given:
-        return DataError("the data is a text of several lines, not a path.\nSave it to a file.")
-    what = f"no file matches {given}" if re.search(r"[*?[]", given) else f"{given} does not exist"
-    return DataError(f"{what}.\nCheck the path. The current folder is {os.getcwd()}.")
-
-
-def unpacked(file: File) -> tuple[File, str | None]:
-    """The file without its compression, and the name of that."""
-    start = file.read(0, 16)
-    for packer, magic in _PACKERS.items():
-        if re.match(magic, start):
-            return temporary(file.name, _unpack(file, packer)), packer.replace("lzma", "xz")
-    return file, None
-
-
-def _unpack(file: File, packer: str) -> Iterator[bytes]:
-    def chunks() -> Iterator[bytes]:
-        try:
-            with import_module(packer).open(file.path, "rb") as stream:
-                yield from _chunks(stream)
-        except Exception as error:  # each packer has errors of its own
-            raise DataError(
-                f"{file.name} is damaged or cut short: {error}.\nCopy or compress it again."
-            ) from None
-
-    return with_lines_checked(chunks(), file.name)
-
-
 def with_lines_checked(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
     """The chunks, up to one that makes a line too long."""
-    run = 0
+    length = 0
     for chunk in chunks:
-        end = chunk.rfind(b"\n")
-        end = chunk.rfind(b"\r") if end < 0 else end
-        run = run + len(chunk) if end < 0 else len(chunk) - end
-        LINE_BYTES.check(run, name)
+        line_end = b"\n" if b"\n" in chunk else b"\r"
+        first, last = chunk.find(line_end), chunk.rfind(line_end)
+        LINE_BYTES.check(length + (len(chunk) if first < 0 else first), name)
+        length = length + len(chunk) if last < 0 else len(chunk) - last - 1
         yield chunk
 
 
-def _chunks(stream: BinaryIO) -> Iterator[bytes]:
+def chunks_of(stream: IO[Any]) -> Iterator[bytes]:
+    """What is left of a stream of bytes or text."""
     while chunk := stream.read(CHUNK_BYTES):
-        yield chunk
+        yield chunk.encode() if isinstance(chunk, str) else chunk

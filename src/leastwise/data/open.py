@@ -3,12 +3,13 @@
 import io
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any, cast
 
-from leastwise.data.files import CHUNK_BYTES, File, find_files, temporary, unpacked
+from leastwise.data.compression import unpacked
+from leastwise.data.files import File, chunks_of, temporary
 from leastwise.data.joined import JoinedTables
 from leastwise.data.options import ReadOptions
+from leastwise.data.paths import find_files, inputs_behind
 from leastwise.data.raw import RawTable
 from leastwise.data.readers.frames import library_of, open_frame
 from leastwise.data.source import Source
@@ -23,7 +24,8 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # no
     if isinstance(data, Source):
         return data
     paths = data if isinstance(data, list | tuple) else [data]
-    if all(isinstance(path, str | os.PathLike) for path in paths):
+    is_paths = all(isinstance(path, str | os.PathLike) for path in paths)
+    if is_paths:
         files = [file for path in paths for file in find_files(os.fspath(path))]
         if not files:
             raise DataError("the list of files is empty.\nName at least one.")
@@ -33,7 +35,10 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # no
     name = tables[0].name
     if len(tables) > 1:
         name = os.fspath(paths[0]) if len(paths) == 1 else f"{name} (with {len(tables) - 1} more)"
-    return JoinedTables(name, tables, options)
+    source = JoinedTables(name, tables, options)
+    if isinstance(data, io.IOBase) or is_paths:
+        source.inputs = inputs_behind(data)
+    return source
 
 
 def _open_object(data: Any, options: ReadOptions) -> RawTable:
@@ -49,13 +54,8 @@ def _open_object(data: Any, options: ReadOptions) -> RawTable:
         names = dict.fromkeys(name for row in data for name in row)
         data = {name: [row.get(name) for row in data] for name in names}
     if isinstance(data, io.IOBase):
-        return _open_file(temporary("the stream", _stream_bytes(data)), options)
+        return _open_file(temporary("the stream", chunks_of(cast(IO[Any], data))), options)
     return open_frame(data, options)
-
-
-def _stream_bytes(stream: Any) -> Iterator[bytes]:
-    while chunk := stream.read(CHUNK_BYTES):
-        yield chunk.encode() if isinstance(chunk, str) else chunk
 
 
 def _open_file(file: File, options: ReadOptions) -> RawTable:

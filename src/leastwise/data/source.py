@@ -54,6 +54,7 @@ class Source(ABC):
 
     name: str  # for messages: "lab.csv", "the table"
     columns: tuple[str, ...]  # distinct, with no spaces at their ends
+    inputs: Sequence[str | int] = ()  # the paths and descriptors that it reads
 
     @abstractmethod
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:

@@ -1,7 +1,6 @@
-"""Predictions as tables: in memory, or streamed to CSV or Parquet."""
+"""Predictions as tables: in memory, or streamed to files."""
 
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,14 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from leastwise.atomic import PathLike, replacing
+from leastwise.atomic import PathLike, protect_inputs
 from leastwise.data.block import Block
 from leastwise.data.source import Scan
 from leastwise.errors import OptionError
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import FLAG_NAMES, Asked, Flag, Predictor, choose_classes
+from leastwise.model.prediction_file import Writer, file_writer, write_delimited
 from leastwise.model.prediction_folder import replacing_folder, write_part
 from leastwise.notes import Note, counted
 from leastwise.runners.runner import Loadable
@@ -30,9 +30,6 @@ _FLAG_MEANINGS = {
     "extrapolation": "inputs beyond what the model was trained on",
 }
 _FLAGS = pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES))
-# What a spreadsheet would run. A signed number is harmless and must stay a number.
-_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
-_NUMBER = r"^\s*[+\-](\d[\d.,]*|[.,]\d+)([eE][+\-]?\d+)?\s*$"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,29 +45,21 @@ class Predicting:
         return pl.concat(tables, how="vertical_relaxed"), notes
 
     def write(self, target: PathLike | BinaryIO) -> list[Note]:
-        """CSV; Parquet to a path that ends so; a Parquet file for each block to a folder."""
-        if hasattr(target, "write"):
-            return self._each(partial(_write_csv, target.write))
+        """CSV to a stream, what its name says to a file, and Parquet files to a folder."""
+        if not isinstance(target, str | os.PathLike):
+            return self._each(partial(write_delimited, target, ","))
+        protect_inputs(self.rows.source.inputs, target)
         if os.fspath(target).endswith(("/", os.sep)) or Path(target).expanduser().is_dir():
             return self._run(partial(self._write_folder, target))
-        with replacing(target) as draft:
-            if Path(target).suffix.lower() in (".parquet", ".pq"):
-                return self._write_parquet(draft)
-            with draft.open("wb") as stream:
-                return self.write(stream)
-
-    def _write_parquet(self, path: Path) -> list[Note]:
-        with tempfile.TemporaryDirectory() as folder:
-            notes = self._each(lambda index, table: table.write_ipc(f"{folder}/{index:09}"))
-            pl.scan_ipc(sorted(Path(folder).iterdir())).sink_parquet(path)
-        return notes
+        with file_writer(target) as write:
+            return self._each(write)
 
     def _write_folder(self, target: PathLike, predictor: Predictor, scan: Scan) -> Counter[str]:
         with replacing_folder(target) as draft:
             work = partial(_predict_to_file, predictor, draft, len(scan.parts))
             return self.rows.runner.reduce(work, add, list(enumerate(scan.parts)), "Predicting")
 
-    def _each(self, take: Callable[[int, pl.DataFrame], object]) -> list[Note]:
+    def _each(self, take: Writer) -> list[Note]:
         """Hands over each block's table once, in order."""
         flagged, taken = Counter[str](), 0
 
@@ -144,17 +133,3 @@ def _predict_to_file(
     table, counts = _predict(predictor, part)
     write_part(table, folder, index, n_parts)
     return Counter(counts)
-
-
-def _write_csv(write: Callable[[bytes], object], index: int, table: pl.DataFrame) -> None:
-    worded = (pl.String, pl.Categorical, pl.Enum)
-    texts = [_as_text(pl.nth(i)) for i, dtype in enumerate(table.dtypes) if dtype in worded]
-    safe = table.with_columns(texts)
-    safe.columns = pl.select(_as_text(pl.lit(pl.Series(table.columns)))).to_series().to_list()
-    write(safe.write_csv(include_header=index == 0).encode())
-
-
-def _as_text(cells: pl.Expr) -> pl.Expr:
-    cells = cells.cast(pl.String)
-    runs = cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)
-    return pl.when(runs).then(cells.str.replace("^", "'")).when(cells != "").then(cells)
