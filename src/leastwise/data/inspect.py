@@ -10,6 +10,7 @@ import numpy as np
 
 from leastwise.data.block import Block, Kind
 from leastwise.data.cells import DAY, Cells
+from leastwise.data.findings import WithFindings
 from leastwise.data.joined import JoinedTables, Tallies
 from leastwise.data.readers.frames import UnusableColumnError
 from leastwise.data.source import Request, Scan, Source
@@ -59,10 +60,14 @@ def inspect_table(source: Source, runner: Runner) -> Inspection:
         scan, tallies = _scan_what_can_be(source, runner, problems)
     else:
         scan = source.scan(Request(dict.fromkeys(source.columns, "infer")), runner, survey=True)
-    profile = runner.reduce(_profile, _Profile.merge, scan.parts, "inspecting")
+
+    def work(scan: Scan) -> tuple[_Profile, tuple[Note, ...]]:
+        return runner.reduce(_profile, _Profile.merge, scan.parts, "inspecting"), scan.notes
+
+    profile, notes = WithFindings(work)(scan) if files else work(scan)
 
     columns = []
-    for name in source.columns:
+    for name in (*source.columns, *source.index_columns):
         kind = scan.types[name].kind if name in scan.types else None
         missing = _missing(tallies[name], kind) if name in tallies else {}
         if name not in tallies and profile.missing[name]:
@@ -73,14 +78,14 @@ def inspect_table(source: Source, runner: Runner) -> Inspection:
         levels = None if counts is None else dict(sorted(counts.items(), key=_commonest_first))
         problem = problems.get(name) or profile.infinite.get(name)
         columns.append(ColumnFacts(name, kind, missing, least, most, levels, problem))
-    return Inspection(source.name, files, profile.n_rows, tuple(columns), scan.notes)
+    return Inspection(source.name, files, profile.n_rows, tuple(columns), notes)
 
 
 def _scan_what_can_be(
     source: JoinedTables, runner: Runner, problems: dict[str, str]
 ) -> tuple[Scan, Tallies]:
     questions: dict[str, Question] = {}
-    for name in source.columns:
+    for name in (*source.columns, *source.index_columns):
         try:
             source.check_in_all(name)
             questions[name] = source.question(name, "infer")

@@ -1,17 +1,20 @@
 """The Source over one or more tables: it matches their columns and settles one type for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 
 from leastwise.data.block import Block, Labels
+from leastwise.data.findings import WithFindings
 from leastwise.data.options import ReadOptions
-from leastwise.data.raw import Ask, Custom, RawPart, RawTable
-from leastwise.data.source import Request, Scan, Source, Want, by_folded_name, folded
+from leastwise.data.raw import Ask, Custom, Finding, RawBlock, RawPart, RawTable
+from leastwise.data.source import R, Request, Scan, Source, Want, by_folded_name, folded
+from leastwise.data.text.totals import total_rows
 from leastwise.data.types.classify import Rules
 from leastwise.data.types.decode import Reading
-from leastwise.data.types.remarks import column_notes
+from leastwise.data.types.remarks import column_notes, merged_codes
 from leastwise.data.types.settle import TEXT, Question, Verdict, common_ways
 from leastwise.data.types.tally import EMPTY, FormTally, gather
 from leastwise.errors import DataError
@@ -31,17 +34,35 @@ class TypedPart:
     keep: Mapping[str, str]
 
     def load(self) -> Block:
+        return self._decode(self._read())
+
+    def load_and_search(self) -> tuple[Block, list[Finding]]:
+        raw = self._read()
+        block, findings = self._decode(raw), list(raw.findings)
+        amounts = []
+        for name, reading in self.readings.items():
+            if reading.type.kind == "number" and reading.want == "category":
+                findings += merged_codes(
+                    reading.column, raw.cells[name], block.numbers[reading.column]
+                )
+            elif reading.type.kind == "number":
+                amounts.append(block.numbers[reading.column])
+        return block, [*findings, *total_rows(amounts, raw)]
+
+    def _read(self) -> RawBlock:
         asks = {name: reading.ask for name, reading in self.readings.items()}
-        rows = self.part.read(asks, tuple(self.keep))
+        return self.part.read(asks, tuple(self.keep))
+
+    def _decode(self, raw: RawBlock) -> Block:
         numbers, labels = {}, {}
         for name, reading in self.readings.items():
-            column = reading.decode(rows.cells[name], rows.origin)
+            column = reading.decode(raw.cells[name], raw.origin)
             if isinstance(column, Labels):
                 labels[reading.column] = column
             else:
                 numbers[reading.column] = column
-        kept = None if rows.kept is None else rows.kept.rename(dict(self.keep))
-        return Block(self.index, rows.n_rows, rows.origin, numbers, labels, kept)
+        kept = None if raw.kept is None else raw.kept.rename(dict(self.keep))
+        return Block(self.index, raw.n_rows, raw.origin, numbers, labels, kept)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +89,9 @@ class JoinedTables(Source):
         for table in tables[1:]:
             columns.update(dict.fromkeys(c for c in table.columns if folded(c) not in known))
             known.update(map(folded, table.columns))
-        self.columns = tuple(columns)
+        index = {name for table in tables for name in table.index_columns}
+        self.columns = tuple(name for name in columns if name not in index)
+        self.index_columns = tuple(name for name in columns if name in index)
 
     def __repr__(self) -> str:
         return f"<{self.name}: {listing(self.columns, 12)}>"
@@ -78,6 +101,15 @@ class JoinedTables(Source):
             return super().resolve(name)
         except DataError as error:
             raise DataError(f"{error} {self.tables[0].advice}".strip()) from None
+
+    def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
+        is_free_form = any(table.free_form for table in self.tables)
+        return super().run(request, runner, WithFindings(work) if is_free_form else work)
+
+    def with_empty_rows(self) -> Source:
+        source = copy(self)
+        source.tables = [table.with_empty_rows() for table in self.tables]
+        return source
 
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         questions = {name: self.question(name, want) for name, want in request.wanted.items()}
@@ -173,14 +205,17 @@ class JoinedTables(Source):
             readings = {}
             for name, want in request.wanted.items():
                 verdict, forms = verdicts[name], frozenset(tallies[name][index].sightings)
-                way, is_number = verdict.ways[index], verdict.type.kind == "number"
+                way, tally = verdict.ways[index], tallies[name][index]
+                # Parsed ahead, the codes 1.1 and 1.10 could not be told apart.
+                is_code = want == "category" and (tally.fractional or tally.padded)
+                is_number = verdict.type.kind == "number" and not is_code
                 readings[self._own(index, name)] = Reading(
                     name,
                     want,
                     verdict.type,
                     way,
                     self.question(name, want).rules,
-                    Ask(way.name, _is_clean(tallies[name][index])) if is_number else Ask(),
+                    Ask(way.name, _is_clean(tally)) if is_number else Ask(),
                     forms if name in guessed else None,
                 )
             keep = {self._own(index, name): name for name in request.keep}

@@ -100,7 +100,7 @@ def _date_format(given: object) -> str:
     if re.fullmatch(r"(?i)(yyyy|yy|mmm|mm|dd|[-/. ])+", spelled):
         spelled = re.sub("yyyy|yy|mmm|mm|dd", lambda m: _DATE_FIELD_NAMES[m[0]], spelled.lower())
     fields = re.findall("%(.?)", spelled)
-    known = set(fields) <= set("aAbBdfHIjmMpSuUwWyYzZGV")
+    known = set(fields) <= set("aAbBdfHIjmMpqSuUwWyYzZGV")
     if not fields or not known or len(set(fields)) < len(fields):
         raise OptionError(
             f'--date-format must be like "%d/%m/%Y" or "%m/%d/%y %H:%M", not {given!r}.'

@@ -2,7 +2,7 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -29,11 +29,22 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Finding:
+    """Something to tell that shows only as the rows are read. It pickles."""
+
+    topic: str  # each is told once
+    note: Callable[[], Note]  # put off, as finding a line may take a pass
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class RawBlock:
     n_rows: int
     cells: Mapping[str, Cells]
     origin: Origin
     kept: "pl.DataFrame | None" = None
+    findings: Sequence[Finding] = ()
+    # The words in a row, for tables that people lay out by hand. It may be slow.
+    label: Callable[[int], str] | None = None
 
 
 class RawPart(Protocol):
@@ -53,6 +64,7 @@ class Custom:
 class RawTable(ABC):
     name: str
     columns: tuple[str, ...]
+    index_columns: tuple[str, ...] = ()  # those of its columns that only name the rows
     notes: tuple[Note, ...] = ()
     # How it was read, for `inspect`: {"format": "delimited text", "separator": "tab"}.
     facts: Mapping[str, str]
@@ -60,6 +72,8 @@ class RawTable(ABC):
     costly: bool = False
     # Whether its cells have types of their own, so that a number stored as text is remarkable.
     typed: bool = True
+    # Whether people may have laid it out by hand, so that its parts may have findings.
+    free_form: bool = False
     # What to try if it lacks a column.
     advice: str = ""
 
@@ -74,6 +88,16 @@ class RawTable(ABC):
     def is_categorical(self, column: str) -> bool:
         """Whether the table itself declares a column to hold categories."""
         return False
+
+    def with_empty_rows(self) -> "RawTable":
+        """The table with its rows of empty cells, which a fit passes over."""
+        return self
+
+
+def empty_rows_note(count: int) -> tuple[Note, ...]:
+    """The note, if any, on rows of empty cells that even `with_empty_rows` leaves out."""
+    message = f"Skipped {counted(count, 'empty row')} at the end of the table."
+    return (Note("read-as", message),) if count else ()
 
 
 @dataclass(frozen=True, slots=True)

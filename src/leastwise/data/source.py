@@ -54,6 +54,8 @@ class Source(ABC):
 
     name: str  # for messages: "lab.csv", "the table"
     columns: tuple[str, ...]  # distinct, with no spaces at their ends
+    # Columns that only name the rows, like pandas' index. They resolve, but are not in `columns`.
+    index_columns: tuple[str, ...] = ()
     inputs: Sequence[str | int] = ()  # the paths and descriptors that it reads
 
     @abstractmethod
@@ -67,6 +69,10 @@ class Source(ABC):
         except SchemaMismatch:
             pass
         return work(self.scan(request, runner, survey=True))
+
+    def with_empty_rows(self) -> "Source":
+        """The table with its rows of empty cells, for output that must match it row for row."""
+        return self
 
     def find(self, name: str) -> str | None:
         """The column that a typed name means: itself, or the only one like it but for case."""
@@ -90,11 +96,11 @@ class Source(ABC):
 
     @cached_property
     def _column_set(self) -> frozenset[str]:
-        return frozenset(self.columns)
+        return frozenset((*self.columns, *self.index_columns))
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
-        return by_folded_name(self.columns)
+        return by_folded_name((*self.columns, *self.index_columns))
 
 
 def folded(name: str) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from pathlib import Path
@@ -86,14 +86,29 @@ class Predicting:
                     "intervals are those of a row of weight 1."
                 )
                 notes.append(Note("unit-weights", message, (fitted.settings.weights,)))
-        predicting = partial(work, Predictor(fitted, self.asked, weights))
+        predictor = Predictor(fitted, self.asked, weights)
+
+        def predict(scan: Scan) -> tuple[Counter[str], list[Note]]:
+            return work(predictor, scan), _row_notes(scan)
+
+        rows = replace(self.rows, source=self.rows.source.with_empty_rows())
         columns = dict.fromkeys([*fitted.predictors, *filter(None, [weights])])
-        flagged = self.rows.run(fitted, list(columns), predicting, self.keep)
+        flagged, row_notes = rows.run(fitted, list(columns), predict, self.keep)
+        notes += row_notes
         return notes + [
             Note(flag, f"Flagged {counted(flagged[flag], 'row')} as {flag}: {meaning}.")
             for flag, meaning in _FLAG_MEANINGS.items()
             if flagged[flag]
         ]
+
+
+def _row_notes(scan: Scan) -> list[Note]:
+    """What tells why the output may not match the file line for line. Totals harm only a fit."""
+    return [
+        Note("read-as", note.message) if note.code == "total-row" else note
+        for note in scan.notes
+        if not note.columns
+    ]
 
 
 def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame, dict[str, int]]:

@@ -3,15 +3,18 @@
 import codecs
 import re
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from leastwise.data.files import File, with_lines_checked
 from leastwise.data.options import BLANKS, ReadOptions
-from leastwise.data.raw import Custom, RawPart, RawTable, name_columns, wrong_names
+from leastwise.data.raw import Custom, RawPart, RawTable, empty_rows_note, name_columns, wrong_names
 from leastwise.data.text.encoding import as_utf8
-from leastwise.data.text.footer import find_footer
-from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout, is_blank
+from leastwise.data.text.footer import Footer
+from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout
 from leastwise.data.text.part import Dialect, TextPart
+from leastwise.data.text.pattern import Row, is_blank, is_comment
 from leastwise.data.text.records import ONE_COLUMN, records, sniff_separator
 from leastwise.data.text.structure import last_row_end
 from leastwise.data.types.classify import Rules
@@ -36,6 +39,7 @@ _SEPARATOR_NAMES = {
 class Delimited(RawTable):
     costly = True
     typed = False
+    free_form = True
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.name, self._options = file.name, options
@@ -54,10 +58,13 @@ class Delimited(RawTable):
         offsets = list(accumulate(map(len, lines), initial=offset))
         starts.append(len(lines))
         self._start = offsets[starts[layout.first_row]]
-        self._end, footer_notes = self._find_end(preview, sep, size)
+        self._end, footer_notes = self._find_end(
+            preview, sep, size, skipped + starts[layout.first_row]
+        )
         self._head_end = min(offsets[-1], self._end)
         self._row_bytes = (offsets[-1] - self._start) / max(1, len(preview.rows) - layout.first_row)
         first_line = b"".join(lines[starts[layout.first_row] :][:1])
+        self._has_row_names = False
         header, width, notes = self._align(layout, preview, sep, first_line)
         body = [row for row in preview.rows[layout.first_row :] if len(row) == width]
         positions, name_notes = name_columns(
@@ -74,8 +81,13 @@ class Delimited(RawTable):
             range(needed, max(width, len(layout.header)) + 1),
             tuple(layout.header) if has_header else (),
             lines[starts[layout.header_row or 0]].strip(b"\r\n") if has_header else b"",
+            preview.rows[: layout.header_row or 0],
+            preview.pattern,
+            has_comments=not all(map(is_comment, body)),
         )
         self.columns = tuple(positions)
+        if self._has_row_names:
+            self.index_columns = self.columns[:1]
         self.notes = (*layout.notes, *notes, *name_notes, *footer_notes)
         self.custom = Custom(preview.decimal_marks, sep == ";")
         at = layout.header_row
@@ -106,6 +118,12 @@ class Delimited(RawTable):
         while len(cuts) == 1 or cuts[-1] < self._end:
             cuts.append(self._cut(cuts[-1], size))
         return [TextPart(self._dialect, *span) for span in pairwise(cuts)]
+
+    def with_empty_rows(self) -> RawTable:
+        table = copy(self)
+        table._dialect = replace(self._dialect, keep_empty=True)
+        table.notes = (*self.notes, *empty_rows_note(self._n_empty_at_end))
+        return table
 
     def _cut(self, start: int, size: int) -> int:
         """The end of a row, about `size` bytes after the start of one."""
@@ -156,7 +174,7 @@ class Delimited(RawTable):
             return (
                 sep,
                 preview,
-                preview.layout(self.name, options.names, options.skip is not None),
+                preview.layout(self.name, options.names, options.skip is not None, sep == BLANKS),
                 starts,
             )
 
@@ -192,14 +210,16 @@ class Delimited(RawTable):
             return header, width, []
         if layout.header_row is None:
             raise wrong_names(self.name, width, len(header))
-        # R's write.table quotes the row names, and gives their column no name.
-        quoted_ids = first_line[:1] == b'"' and len({row[0] for row in body}) == len(body)
-        if len(header) == width - 1 and quoted_ids and sep != ",":
+        if len(header) == width - 1 and _has_row_names(body, preview, sep, first_line):
             message = "The header is one name short, so the first column is taken as row names."
+            self._has_row_names = True
             return ["", *header], width, [Note("read-as", message)]
         return header, len(header), []
 
-    def _find_end(self, preview: Preview, sep: str, size: int) -> tuple[int, list[Note]]:
+    def _find_end(
+        self, preview: Preview, sep: str, size: int, lines_above: int
+    ) -> tuple[int, list[Note]]:
+        self._n_empty_at_end = 0
         start = max(self._start, size - 2**16)
         tail = self._file.read(start, size - start)
         if preview.width == 1:
@@ -214,10 +234,34 @@ class Delimited(RawTable):
             next(records(line.decode(errors="replace"), sep, strict=False), (0, []))[1]
             for line in lines[-_HEAD_LINES:]
         ]
-        count, notes = find_footer(
-            preview, rows, whole=start == self._start and len(rows) == len(every)
-        )
-        return start + len(tail) - sum(map(len, lines[len(lines) - count :])), notes
+
+        def place(row: int) -> str:
+            from_end = len(rows) - row
+            if start == self._start:
+                return f"line {lines_above + len(every) - from_end + 1:,}"
+            if size > PART_BYTES:  # not worth a pass
+                return f"line {from_end:,} from the end"
+            return f"line {len(self._file.read(0, size).splitlines()) - from_end + 1:,}"
+
+        whole = start == self._start and len(rows) == len(every)
+        footer = Footer(preview.pattern, rows, whole, place)
+        below = rows[len(rows) - footer.n_rows :]
+        self._n_empty_at_end = sum(len(row) > 1 and is_blank(row) for row in below)
+        end = start + len(tail) - sum(map(len, lines[len(lines) - footer.n_rows :]))
+        return end, footer.notes
+
+
+def _has_row_names(body: Sequence[Row], preview: Preview, sep: str, first_line: bytes) -> bool:
+    """Whether a header is one name short as R writes it, and not for a stray separator."""
+    names = [row[0] for row in body]
+    if len(set(names)) < len(names):
+        return False
+    if len(names) > 2 and names == [str(number) for number in range(1, len(names) + 1)]:
+        return sep != "," or not all(row[-1].isdigit() for row in body)  # decimal commas
+    if sep == ",":
+        return False
+    # Split by spaces, a name such as New York has a cell too many.
+    return first_line[:1] == b'"' or (len(names) > 2 and (sep != BLANKS or 1 in preview.numeric))
 
 
 def _quotes_end(file: File) -> int:

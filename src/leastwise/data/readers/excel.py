@@ -27,7 +27,7 @@ from leastwise.data.raw import (
     wrong_names,
 )
 from leastwise.data.readers.polars_cells import labels_of
-from leastwise.data.text.footer import find_footer
+from leastwise.data.text.footer import Footer
 from leastwise.data.text.layout import Preview, TableLayout
 from leastwise.data.types.classify import Rules, forms_of
 from leastwise.data.types.form import proven_marks
@@ -95,7 +95,13 @@ class Sheet(RawTable):
         layout = preview.layout(self.name, options.names, options.skip is not None)
         first = start + layout.first_row
         tail = texts[max(first, end - _EDGE_ROWS) : end].fill_null("").rows()
-        n_footer, footer = find_footer(preview, tail, whole=end - first <= _EDGE_ROWS)
+        found = Footer(
+            preview.pattern,
+            tail,
+            end - first <= _EDGE_ROWS,
+            lambda i: f"row {end - len(tail) + i + 1:,}",
+        )
+        n_footer, footer = found.n_rows, found.notes
         body = filled[first - skip : end - n_footer - skip, used]
         self._positions, name_notes = self._name(layout, list(np.any(body, axis=0)))
         is_row = body.any(axis=1) | (len(self._positions) == 1)

@@ -24,9 +24,9 @@ def as_utf8(file: File, encoding: str | None) -> tuple[File, str]:
     """
     head = file.read(0, _SAMPLE_BYTES)
     if encoding is None:
-        encoding = chardet.detect(head, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES)[
-            "encoding"
-        ]
+        sample = head.replace(b"\x1a", b" ")  # Ctrl-Z makes a short file look binary
+        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES)
+        encoding = found["encoding"]
     if encoding is None:
         raise DataError(
             f"{file.name} is not text, Parquet or a workbook.\n"

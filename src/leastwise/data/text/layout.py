@@ -6,6 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from leastwise.data.text.pattern import (
+    Row,
+    RowPattern,
+    is_comment,
+    is_rule,
+    is_value,
+    n_filled,
+    shape_of,
+)
 from leastwise.data.types.classify import Rules, forms_of
 from leastwise.data.types.form import Form, proven_marks
 from leastwise.data.types.numerals import UNIT
@@ -13,10 +22,9 @@ from leastwise.data.types.tally import quoted
 from leastwise.errors import DataError
 from leastwise.notes import Note, counted
 
-Row = Sequence[str]
-
 _UNITS = re.compile(rf"[(\[].*[)\]]|(?i:units?|count|{UNIT})|\S{{1,6}}/\S{{1,6}}")
-_NEARLY_A_NUMBER = re.compile(r"[<>≤≥~]=? ?[-+]?[.,]?\d")
+_SENTENCE = re.compile(r"\S+ \S+ \S+.*|\{.*\}", re.DOTALL)
+_STARTS_AS_NUMBER = re.compile(r"[-+$.]*\d")
 _BODY_ROWS = 30
 
 
@@ -33,38 +41,56 @@ class TableLayout:
     notes: tuple[Note, ...]
 
 
-def is_blank(row: Row) -> bool:
-    return not "".join(row).strip()
-
-
-def is_comment(row: Row) -> bool:
-    return bool(row) and (row[0].startswith(("# ", "##")) or list(row) == ["#"])
-
-
 class Preview:
     """The first rows of a file, each with the number that a user would find it by."""
 
     def __init__(self, rows: Sequence[Row], numbers: Sequence[int], word: str, rules: Rules):
         self.rows = [[cell.strip() for cell in row] for row in rows]
-        self._numbers, self._word, self.rules = numbers, word, rules
-        self._filled = [i for i, row in enumerate(self.rows) if any(row) and not is_comment(row)]
+        self._numbers, self._word = numbers, word
+        self._filled = [
+            i
+            for i, row in enumerate(self.rows)
+            if any(row) and not is_comment(row) and not is_rule(row)
+        ]
+        table = self._without_legend(self._filled)
         # The lower half is surely below any titles.
-        lower = self._filled[len(self._filled) // 2 :]
-        lengths = Counter(len(self.rows[i]) for i in self._filled + lower)
-        self.width = max(lengths, key=lambda length: (lengths[length], length), default=0)
-        lower = [i for i in lower if len(self.rows[i]) == self.width]
+        lower = table[len(table) // 2 :]
+        lengths = Counter(len(self.rows[i]) for i in table + lower)
+        width = max(lengths, key=lambda length: (lengths[length], length), default=0)
+        lower = [i for i in lower if len(self.rows[i]) == width]
         body = [self.rows[i] for i in lower[:: len(lower) // _BODY_ROWS + 1]]
         forms = forms_of([cell for row in body for cell in row], rules)
-        self._columns = [forms[column :: self.width] for column in range(self.width)]
-        self._n_used = sum(any(row[column] for row in body) for column in range(self.width))
-        self.numeric = [c for c, column in enumerate(self._columns) if _mostly_values(column)]
+        self._columns = [forms[column::width] for column in range(width)]
+        n_used = sum(any(row[column] for row in body) for column in range(width))
+        numeric = tuple(c for c, column in enumerate(self._columns) if _mostly_values(column))
+        labelled = sorted(set(range(width)) - set(numeric))
+        spread = [self.rows[i] for i in table[:: len(table) // _BODY_ROWS + 1]]
+        spread = [row for row in spread if any(map(_STARTS_AS_NUMBER.match, row))]
+        shapes = Counter(
+            (c, shape_of(row[c])) for row in spread if len(row) == width for c in labelled
+        )
+        recurring = frozenset(shape for shape, count in shapes.items() if count > 1)
+        self.pattern = RowPattern(width, n_used, numeric, recurring, rules)
+        self.width, self.numeric = width, numeric
+
+    def _without_legend(self, filled: list[int]) -> list[int]:
+        """A short table may be outnumbered by the narrow rows of words below it."""
+        end = len(filled)
+        while end and not any(map(_STARTS_AS_NUMBER.match, self.rows[filled[end - 1]])):
+            end -= 1
+        if not 3 < end < len(filled) or filled[end] == filled[end - 1] + 1:
+            return filled
+        widest = max(n_filled(self.rows[i]) for i in filled[end:])
+        return filled[:end] if widest < n_filled(self.rows[filled[end - 1]]) else filled
 
     @property
     def decimal_marks(self) -> frozenset[str]:
         """The marks that some cell of a numeric column proves."""
         return proven_marks(form for column in self.numeric for form in self._columns[column])
 
-    def layout(self, name: str, names: Sequence[str] | None, exact: bool) -> TableLayout:
+    def layout(
+        self, name: str, names: Sequence[str] | None, exact: bool, by_spaces: bool = False
+    ) -> TableLayout:
         """With `exact`, the table starts at the first row that is not blank."""
         start = next((i for i, row in enumerate(self.rows) if any(row)), None)
         if start is None or not (self._filled or exact):
@@ -75,35 +101,71 @@ class Preview:
             return TableLayout(
                 names, None, first, self.width, self._titles(start, first, "the data")
             )
-        at = start if exact else self._find_header(name)
+        at = start if exact else self._find_header(name, by_spaces)
         header = self._uncommented(self.rows[at])
-        notes, first = self._titles(start, at, "the header"), at + 1
-        if first < len(self.rows) and self._is_units(self.rows[first]):
-            message = f"Skipped the units on {self._place(first)}: {self._excerpt(first)}."
-            notes, first = (*notes, Note("read-as", message)), first + 1
+        notes, first = self._titles(start, at, "the header"), self._after_subheaders(at)
+        if skipped := [i for i in range(at + 1, first) if i in self._filled]:
+            what = "the units" if self._is_units(self.rows[skipped[0]]) else "the text"
+            more = f", and {counted(len(skipped) - 1, 'more ' + self._word)}" if skipped[1:] else ""
+            message = (
+                f"Skipped {what} on {self._place(skipped[0])}: {self._excerpt(skipped[0])}{more}."
+            )
+            notes = (*notes, Note("read-as", message))
+            last = self.rows[skipped[-1]]
+            if skipped[1:] and last[0] and n_filled(last) == 1:  # where pandas names its index
+                header = [last[0], *header[1:]]
         return TableLayout(header, at, first, self.width, notes)
 
-    def _find_header(self, name: str) -> int:
-        rows = self._filled[self._after_key_value_lines() :]
+    def _after_subheaders(self, header: int) -> int:
+        """The row after the rules, units and descriptions that lie between header and data."""
+        first, is_first = header + 1, True
+        for i in range(header + 1, len(self.rows)):
+            row = self.rows[i]
+            if is_rule(row) or (self.width > 1 and set(row) - {""} == {"---"}):
+                first = i + 1
+            elif self._is_subheader(row, i, is_first):
+                first, is_first = i + 1, False
+            elif any(row):
+                break
+        return first
+
+    def _is_subheader(self, row: Row, position: int, is_first: bool) -> bool:
+        """Words where numbers belong may also be a row of data that says "pending"."""
+        if not self.pattern.is_wordy(row) or is_comment(row):
+            return False
+        if is_first and self._is_units(row):
+            return True
+        words = self.pattern.words([row[c] for c in self.numeric if c < len(row)])
+        data = (other for other in self.rows[position + 1 :] if self.pattern.has_value(other))
+        if self.pattern.is_labelled_as_data(row) or next(data, None) is None:
+            return False
+        if len(set(words)) > 1 or _SENTENCE.fullmatch(words[0]) or self._is_units(row):
+            return True
+        return not is_first and (len(words) > 1 or n_filled(row) == 1)
+
+    def _find_header(self, name: str, by_spaces: bool) -> int:
+        pattern, rows = self.pattern, self._filled[self._after_key_value_lines() :]
         if not self.numeric:
-            return next((i for i in rows if self._is_full(self.rows[i])), rows[0])
-        data = next((i for i in rows if self._is_data(self.rows[i])), None)
+            return next((i for i in rows if pattern.is_full(self.rows[i])), rows[0])
+        data = next((i for i in rows if pattern.is_data(self.rows[i])), None)
         above = [i for i in rows if data is None or i < data]
-        full = [i for i in above if self._is_full(self.rows[i])]
-        if wordy := [i for i in full if self._is_wordy(self.rows[i])]:
-            if self._n_used <= 2 and self._starts_with_settings(wordy):
-                wordy = [i for i in wordy[:0:-1] if not self._is_units(self.rows[i])] + wordy[:1]
-            return max(wordy, key=lambda i: (self.rows[i][0][:1] != "#", _distinct(self.rows[i])))
+        full = [i for i in above if pattern.is_full(self.rows[i])]
+        if wordy := [i for i in full if pattern.is_wordy(self.rows[i])]:
+            # Split by spaces, any sentence looks like a header, so the nearest is preferred.
+            if by_spaces or (pattern.n_used <= 2 and self._starts_with_settings(wordy)):
+                nearest = [i for i in wordy[:0:-1] if not self._describes_columns(self.rows[i])]
+                wordy = nearest + wordy[:1]
+            return max(wordy, key=lambda i: self._header_rank(self.rows[i]))
         if full or data is None:
             return (full or rows)[0]
         for i in reversed(range(data)):
             # A header with many gaps, or one in a comment as NumPy writes it.
             row = self._uncommented(self.rows[i])
-            if any(row) and len(row) == self.width and self._is_wordy(row):
+            if any(row) and len(row) == self.width and pattern.is_wordy(row) and not is_rule(row):
                 return i
         if self._is_series(self.rows[data]):
             return data
-        if above and self._is_wordy(self.rows[above[-1]]) and len(self.rows[above[-1]]) > 1:
+        if above and pattern.is_wordy(self.rows[above[-1]]) and len(self.rows[above[-1]]) > 1:
             return above[-1]  # too short, as the first row of data will report
         example = ",".join(f"x{i + 1}" for i in range(min(self.width, 3))) + ",…" * (self.width > 3)
         raise NoHeaderError(
@@ -112,8 +174,18 @@ class Preview:
             f"--names {example}. If these are the names, add --skip {self._numbers[data] - 1}."
         )
 
+    def _header_rank(self, row: Row) -> tuple[bool, bool, int]:
+        return row[0][:1] != "#", not any(row[self.width :]), len(set(row) - {""})
+
+    def _describes_columns(self, row: Row) -> bool:
+        return self._is_units(row) or all(
+            _SENTENCE.fullmatch(row[c]) for c in self.numeric if c < len(row)
+        )
+
     def _starts_with_settings(self, wordy: list[int]) -> bool:
         """Whether the first of these rows is like "Site,Oslo", though as wide as the header."""
+        if wordy[-1] + 1 < len(self.rows) and self.pattern.is_wordy(self.rows[wordy[-1] + 1]):
+            return False  # the rows of a header of several levels, and then the name of its index
         apart = wordy[-1] - wordy[0] > 1
         return apart or len(self.numeric) > 1 or self.rows[wordy[0]][0].endswith(":")
 
@@ -121,9 +193,14 @@ class Preview:
         """In a narrow table "Run,5" may pass for data. A gap and then a header show it is not."""
         for count, i in enumerate(self._filled[:20]):
             row = self.rows[i]
-            if count and not any(self.rows[i - 1]) and self._is_full(row) and self._is_wordy(row):
+            if (
+                count
+                and not any(self.rows[i - 1])
+                and self.pattern.is_full(row)
+                and self.pattern.is_wordy(row)
+            ):
                 return 0 if row in self.rows[:i] or i == self._filled[-1] else count
-            if sum(map(bool, row)) > 2 or not row[0][:1].isalpha():
+            if n_filled(row) > 2 or not row[0][:1].isalpha():
                 break
         return 0
 
@@ -131,33 +208,16 @@ class Preview:
         for i in self._filled:
             row = self.rows[i]
             if self.numeric:
-                title = len(row) != self.width or sum(map(bool, row)) == 1 < self._n_used - 1
-                forms = self._forms(row)
-                if any(map(_is_value, forms)) or not (title or self._is_wordy(row)):
+                title = len(row) != self.width or n_filled(row) == 1 < self.pattern.n_used - 1
+                forms = self.pattern.forms(row)
+                if any(map(is_value, forms)) or not (title or self.pattern.is_wordy(row)):
                     return i
             elif len(row) == self.width:
                 return i
         return self._filled[0]
 
-    def _forms(self, row: Row) -> list[Form]:
-        return forms_of([row[c] for c in self.numeric if c < len(row)], self.rules)
-
-    def _is_full(self, row: Row) -> bool:
-        return 2 * sum(map(bool, row)) > self._n_used
-
-    def _is_data(self, row: Row) -> bool:
-        if len(row) != self.width or not self._is_full(row):
-            return False
-        forms = self._forms(row)
-        return any(map(_is_value, forms)) and all(f.family != "word" for f in forms)
-
-    def _is_wordy(self, row: Row) -> bool:
-        """Whether a row has words, and only words, where the others have numbers."""
-        kinds = {form.kind for form in self._forms(row) if not form.is_missing}
-        return kinds == {"word"} and not any(map(_NEARLY_A_NUMBER.match, row))
-
     def _is_units(self, row: Row) -> bool:
-        if not self._is_wordy(row):
+        if not self.pattern.is_wordy(row):
             return False
         cells = [row[c] for c in self.numeric if c < len(row) and row[c] not in ("", "-")]
         return 2 * sum(_UNITS.fullmatch(cell) is not None for cell in cells) >= len(cells)
@@ -193,13 +253,5 @@ class Preview:
         return quoted(", ".join(filter(None, self.rows[row][:30])), 40)
 
 
-def _is_value(form: Form) -> bool:
-    return not form.is_missing and form.family != "word"
-
-
 def _mostly_values(column: Sequence[Form]) -> bool:
-    return 2 * sum(map(_is_value, column)) > sum(not form.is_missing for form in column)
-
-
-def _distinct(row: Row) -> int:
-    return len(set(row) - {""})
+    return 2 * sum(map(is_value, column)) > sum(not form.is_missing for form in column)

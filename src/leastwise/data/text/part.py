@@ -4,21 +4,31 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from leastwise.data.cells import from_texts
 from leastwise.data.files import File
 from leastwise.data.options import BLANKS
-from leastwise.data.raw import Ask, RawBlock
-from leastwise.data.text.layout import is_blank, is_comment
+from leastwise.data.raw import Ask, Finding, RawBlock
+from leastwise.data.text.pattern import (
+    OPENING_ROWS,
+    Row,
+    RowPattern,
+    is_blank,
+    is_comment,
+    is_rule,
+    second_table,
+)
 from leastwise.data.text.records import BadQuoteError, records
 from leastwise.data.text.structure import regular_rows
 from leastwise.data.types.tally import quoted
 from leastwise.errors import DataError
-from leastwise.notes import counted
+from leastwise.notes import Note, counted
 
 # Python splits this much in the time that Polars takes to start, and to be imported.
 _WORTH_POLARS = 2**14
 _WORTH_IMPORTING_POLARS = 2**20
+_COMMENTED_NUMBER = re.compile(r"#[-+.]?\d")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -34,6 +44,10 @@ class Dialect:
     widths: range  # the numbers allowed, where separators trail the header or the rows
     header: tuple[str, ...]  # stripped; empty if the file has none
     header_line: bytes
+    titles: Sequence[Row]
+    pattern: RowPattern
+    has_comments: bool  # or else every row starts with "# ", as an id may
+    keep_empty: bool = False  # whether a row of empty cells is a row
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,11 +64,12 @@ class TextPart:
             from leastwise.data.text.polars_parser import read_regular
 
             dialect = self.dialect
-            read = read_regular(regular, dialect.sep, dialect.width, dialect.positions, asks, keep)
+            read = read_regular(*regular, dialect.sep, dialect.width, dialect.positions, asks, keep)
             if read is not None:
-                return RawBlock(read[0], read[1], self, read[2])
+                return RawBlock(regular[1], read[0], self, read[1], label=self.label)
 
-        rows = [cells for _, cells in self._rows(data)]
+        findings: dict[str, Finding] = {}
+        rows = [cells for _, cells in self._rows(data, findings)]
         columns = {
             name: [row[position] for row in rows]
             for name in (*asks, *keep)
@@ -68,11 +83,19 @@ class TextPart:
 
             written = {name: [cell or None for cell in columns[name]] for name in keep}
             kept = pl.DataFrame(written, schema=dict.fromkeys(keep, pl.String))
-        return RawBlock(len(rows), {name: from_texts(columns[name]) for name in asks}, self, kept)
+        cells = {name: from_texts(columns[name]) for name in asks}
+        return RawBlock(len(rows), cells, self, kept, list(findings.values()), self.label)
 
     def locate(self, row: int) -> str:
-        lines = [line for line, _ in self._rows(self._bytes())]
-        return self.place(lines[row])
+        """It parses the part exactly, so a fault of layout is reported before its effects."""
+        return self.place(self._row(row)[0])
+
+    def label(self, row: int) -> str:
+        cells = [_UNDECODED.sub("?", cell.strip()) for cell in self._row(row)[1]]
+        return " ".join(self.dialect.pattern.words(cells))
+
+    def _row(self, row: int) -> tuple[int, list[str]]:
+        return list(self._rows(self._bytes(), {}))[row]
 
     def _check_decoded(self, columns: Mapping[str, list[str]]) -> None:
         for name, cells in columns.items():
@@ -92,36 +115,117 @@ class TextPart:
             )
         return data if not data or data.endswith(b"\n") else data + b"\n"
 
-    def _regular(self, data: bytes) -> bytes | None:
+    def _regular(self, data: bytes) -> tuple[bytes, int] | None:
         dialect = self.dialect
-        if not data or _holds(data, dialect.header_line):
+        if not data or _holds(data, dialect.header_line) or self._may_hold_comment(data):
             return None
         if dialect.sep == BLANKS:
             if b'"' in data:
                 return None
             data = b"".join(b" ".join(line.split()) + b"\n" for line in data.splitlines())
-        return regular_rows(data, dialect.sep, dialect.width)
+        if _holds(data, b"\n----") or _holds(data, b"\n===="):
+            return None
+        regular = regular_rows(data, dialect.sep, dialect.width, dialect.keep_empty)
+        has_gaps = regular is not None and len(regular[0]) < len(data)
+        if has_gaps and any(dialect.header[:1]) and f"\n{dialect.header[0]}".encode() in data:
+            return None  # perhaps a second table
+        return regular
 
-    def _rows(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
-        dialect = self.dialect
+    def _may_hold_comment(self, data: bytes) -> bool:
+        if b"#" not in data:
+            return False
+        after = rb"[ #\d.+-]" if self.dialect.pattern.numeric[:1] == (0,) else rb"[ #]"
+        return re.search(rb"\n#" + after, b"\n" + data) is not None
+
+    def _rows(self, data: bytes, findings: dict[str, Finding]) -> Iterator[tuple[int, list[str]]]:
+        """Each row of data, with the number of the part's lines before it."""
+        dialect, found = self.dialect, self._records(data)
         first_name = dialect.header[0] if len(dialect.header) > 1 else None
+        has_quotes, after_gap = b'"' in data, False
+        lines = data.splitlines() if b"#" in data else []
+        for position, (line, cells) in enumerate(found):
+            lead = cells[0].lstrip("\ufeff\x1a").strip() if cells else ""
+            if not lead and is_blank(cells):
+                after_gap = True
+                # In a single column, a blank line is the only way to write a gap.
+                if dialect.width == 1 or (dialect.keep_empty and len(cells) >= dialect.width):
+                    yield line, [""] * dialect.width
+                continue
+            fits = len(cells) == dialect.width or self._only_trails(cells)
+            if (after_gap or not fits) and self._starts_table(
+                found[position : position + OPENING_ROWS]
+            ):
+                raise second_table(self.place(line))
+            after_gap = False
+            if lead == first_name and (lead, *map(str.strip, cells[1:])) == dialect.header:
+                continue  # files that were joined end to end
+            if lead[:1] == "#" and self._is_comment(cells, fits, lines[line]):
+                if len(cells) >= dialect.width:
+                    findings.setdefault(
+                        "comment", Finding("comment", partial(self._commented, line))
+                    )
+            elif lead[:4] in ("----", "====") and is_rule(cells):
+                continue
+            elif not fits:
+                raise self._ragged(line, len(cells))
+            else:
+                if has_quotes and any(map(self._swallows_rows, cells)):
+                    findings.setdefault("ditto", Finding("ditto", partial(self._swallowed, line)))
+                yield line, cells
+
+    def _records(self, data: bytes) -> list[tuple[int, list[str]]]:
         try:
-            for line, cells in records(data.decode(errors="surrogateescape"), dialect.sep):
-                lead = cells[0].lstrip("\ufeff").strip() if cells else ""
-                if not lead and is_blank(cells):
-                    if dialect.width == 1:  # here a blank line is the only way to write a gap
-                        yield line, [""]
-                elif lead == first_name and (lead, *map(str.strip, cells[1:])) == dialect.header:
-                    continue  # files that were joined end to end
-                elif len(cells) == dialect.width or self._only_trails(cells):
-                    yield line, cells
-                elif not is_comment(cells):
-                    raise self._ragged(line, len(cells))
+            return list(records(data.decode(errors="surrogateescape"), self.dialect.sep))
         except BadQuoteError as error:
             raise DataError(
                 f"{self.place(error.args[0])}: a cell opens a quote and does not end with one.\n"
                 'Close the quote. Inside quotes, write a quote twice: "5"" nail".'
             ) from None
+
+    def _starts_table(self, opening: Sequence[tuple[int, list[str]]]) -> bool:
+        dialect, rows = self.dialect, [cells for _, cells in opening]
+        cells = [rows[0][c] for c in dialect.pattern.numeric[:1] if c < len(rows[0])]
+        # A quick way out for files that have a gap after every row.
+        if cells and cells[0].strip()[:1].isdigit() and tuple(rows[0][:1]) != dialect.header[:1]:
+            return False
+        return dialect.width > 1 and dialect.pattern.starts_table(
+            rows, dialect.header, dialect.titles
+        )
+
+    def _is_comment(self, cells: list[str], fits: bool, written: bytes) -> bool:
+        if not fits:
+            return is_comment(cells) or cells[0] == "#"
+        if not written.startswith(b"#") or not self.dialect.has_comments:
+            return False
+        starts_with_number = self.dialect.pattern.numeric[:1] == (0,)
+        return written.startswith((b"# ", b"## ")) or bool(
+            starts_with_number and _COMMENTED_NUMBER.match(cells[0])
+        )
+
+    def _swallows_rows(self, cell: str) -> bool:
+        """Whether a quoted cell is just what lies between two ditto marks in one column."""
+        sep, width, n_lines = self.dialect.sep, self.dialect.width, cell.count("\n")
+        if (
+            not n_lines
+            or width == 1
+            or (cell.lstrip(" ")[0] not in sep + "\r\n" and cell[0] != sep)
+        ):
+            return False
+        if sep == BLANKS:
+            return len(cell.split()) == n_lines * width - 1
+        n_rows, rest = divmod(cell.count(sep), width - 1)
+        return 0 < n_rows <= n_lines and rest == 0
+
+    def _commented(self, line: int) -> Note:
+        message = f"{self.place(line)}: skipped a row that is commented out with #, and any others."
+        return Note("read-as", message)
+
+    def _swallowed(self, line: int) -> Note:
+        return Note(
+            "swallowed-rows",
+            f"{self.place(line)}: a quote opens a cell that takes in the rows below it, up to the "
+            "next quote. If they are ditto marks, write out the values that they stand for.",
+        )
 
     def _only_trails(self, cells: list[str]) -> bool:
         widths = self.dialect.widths

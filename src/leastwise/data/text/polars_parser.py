@@ -13,13 +13,14 @@ from leastwise.data.readers.polars_cells import labels_of
 
 def read_regular(
     data: bytes,
+    n_rows: int,
     sep: str,
     width: int,
     positions: Mapping[str, int],
     asks: Mapping[str, Ask],
     keep: Sequence[str],
-) -> tuple[int, dict[str, Cells], pl.DataFrame | None] | None:
-    """The number of rows, their cells and the kept columns; or None if Polars cannot."""
+) -> tuple[dict[str, Cells], pl.DataFrame | None] | None:
+    """The cells and the kept columns; or None if Polars cannot."""
     wanted = sorted({positions[name] for name in (*asks, *keep)}) or [0]
     # With a decimal comma Polars takes points too, and would read 1.234 as little over one.
     comma = sep != "," and b"." not in data and any(ask.mark == "," for ask in asks.values())
@@ -41,6 +42,8 @@ def read_regular(
             )
         except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like zlib data
             continue
+        if frame.height != n_rows:  # a short one unpacks to nothing
+            return None
         # In one query, as each costs more than a short column does.
         numbers = frame.select(
             _plain_numbers(pl.col(str(positions[name])), ask.mark)
@@ -51,7 +54,7 @@ def read_regular(
             name: _cells(frame[str(positions[name])], ask, numbers) for name, ask in asks.items()
         }
         kept = [pl.col(str(positions[name])).replace("", None).alias(name) for name in keep]
-        return frame.height, cells, frame.select(kept) if keep else None
+        return cells, frame.select(kept) if keep else None
     return None
 
 

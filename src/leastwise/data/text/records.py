@@ -12,6 +12,7 @@ ONE_COLUMN = "\x1f"  # as a separator: a character that tables do not hold
 
 _SIGNS = "\t;|,"
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]++|"")*+"')
+_NUMBER_CELL = re.compile(r"(^|[\s,;|])[-+]?\d[\d.]*($|[\s,;|])")
 _ALIGNED_NUMBERS = re.compile(r"\d\.? {2,}[-+.]?\d")
 
 
@@ -55,10 +56,12 @@ def _table_lines(text: str) -> list[str]:
     lines = [
         re.sub(r"\s+" if _ALIGNED_NUMBERS.search(line) else " +", " ", line.strip(" "))
         for line in re.split(r"[\r\n]+", unquoted)[:400]
-        if line.strip() and not line.startswith("# ")
+        if line.strip("-=_+|\t ") and not line.startswith("# ")
     ]
     # Titles are narrower than rows. Widths are by the commonest sign, which may be any.
     sign = max(_SIGNS, key=lambda sign: sum(sign in line for line in lines))
     widths = [line.count(sign) or -line.count(" ") for line in lines]
-    usual = sorted(widths)[len(widths) // 2] if widths else 0
+    numbered = [w for line, w in zip(lines, widths, strict=True) if _NUMBER_CELL.search(line)]
+    typical = numbered if 4 * len(numbered) > len(lines) > 8 else widths
+    usual = sorted(typical)[len(typical) // 2] if widths else 0
     return [line for line, width in zip(lines, widths, strict=True) if width == usual][:10]

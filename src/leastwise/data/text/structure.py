@@ -19,10 +19,10 @@ _ONE, _TOP = np.uint64(1), np.uint64(63)
 _STEP = 2**17  # bytes compared at a time, to stay in cache
 
 
-def regular_rows(data: bytes, sep: str, width: int) -> bytes | None:
-    """The text without its blank rows, or None unless each other row has `width` plain cells.
+def regular_rows(data: bytes, sep: str, width: int, keep_empty: bool) -> tuple[bytes, int] | None:
+    """The text without its blank rows, and the number left, if each has `width` plain cells.
 
-    It must end with a line feed.
+    It must end with a line feed. With `keep_empty`, a row of `width` empty cells is not blank.
     """
     text = np.frombuffer(data, np.uint8)
     seps, feeds = _where(text, ord(sep)), _where(text, _LF)
@@ -35,6 +35,8 @@ def regular_rows(data: bytes, sep: str, width: int) -> bytes | None:
         inside = _inside(quotes, seps | feeds | returns)
         if inside is None or inside[-1] >> _TOP:
             return None
+        if (feeds & inside).any() and (quotes & inside & _next_is(seps | feeds | returns)).any():
+            return None  # perhaps a ditto mark
         seps, feeds = seps & ~inside, feeds & ~inside
     ends = _positions(feeds)
     starts = np.concatenate([[0], ends[:-1] + 1])
@@ -42,11 +44,13 @@ def regular_rows(data: bytes, sep: str, width: int) -> bytes | None:
     first = text[starts]
     if ((first <= _QUOTE) | (first == ord(sep))).any():
         blank = _count_per_row(_where(text, _SPACE, np.greater) & ~seps & ~quotes, ends) == 0
+        if keep_empty and width > 1:
+            blank &= ~fits
         if blank.any():
             if width == 1 or not (fits | blank).all():
                 return None
-            return bytes(text[np.repeat(~blank, ends + 1 - starts)])
-    return data if fits.all() else None
+            return bytes(text[np.repeat(~blank, ends + 1 - starts)]), int((~blank).sum())
+    return (data, len(ends)) if fits.all() else None
 
 
 def last_row_end(data: bytes, sep: str) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.data.types.dates import date_shape, read_formatted, way_of_format
 from leastwise.data.types.form import Form, Group
 from leastwise.data.types.missing import Markers
-from leastwise.data.types.numerals import number_shape
+from leastwise.data.types.numerals import accounting_zero, number_shape
 from leastwise.numeric import Indices
 
 _TO_SHAPE = str.maketrans("123456789", "0" * 9)
@@ -64,6 +64,8 @@ def classify(texts: Sequence[str], rules: Rules) -> list[Group]:
             form = Form("number" if lower in _INFINITE else "boolean")
             values = np.full(len(positions), _INFINITE.get(lower, float(lower == "true")))
             groups.append(Group(form, np.array(positions), {"": values}))
+        elif "-" in shape and (zero := accounting_zero(shape)):
+            groups.append(Group(zero, np.array(positions), {"": np.zeros(len(positions))}))
         elif "0" not in shape or len(shape) > _LONGEST_VALUE:
             by_form[_WORD] += positions
         elif rules.date_format or number_shape(shape) or date_shape(shape):

@@ -174,6 +174,12 @@ def read_formatted(texts: Sequence[str], members: Indices, date_format: str) -> 
 
 
 def _strptime(text: str, date_format: str) -> float:
+    if "%q" in date_format:  # a quarter, which strptime lacks, stands for its first month
+        formats = (date_format.replace("%q", str(quarter)) for quarter in (1, 2, 3, 4))
+        for month, spelled in zip((1, 4, 7, 10), formats, strict=True):
+            if not np.isnan(seconds := _strptime(text, spelled)):
+                return datetime.fromtimestamp(seconds, UTC).replace(month=month).timestamp()
+        return np.nan
     try:
         moment = datetime.strptime(text, date_format)
     except ValueError:

@@ -32,6 +32,8 @@ class Form(NamedTuple):
     unit: str = ""
     # Whether a minus is written as accountants do: (12) or 12-.
     ledger: bool = False
+    # Whether it is a zero as accountants write it: $ -.
+    dash: bool = False
 
     @property
     def is_missing(self) -> bool:

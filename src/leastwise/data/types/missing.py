@@ -14,6 +14,7 @@ _EVERYWHERE = frozenset({"", "NA"})
 # In any letter case. Among words these are labels: "None" may be a dose, and "-" a charge.
 _AMONG_NUMBERS = frozenset(
     {"?", ".", "-", "--", "---", "–", "—", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "+nan"}
+    | {"..", "...", "…", ":"}
     | {"nat", "null", "(null)", "none", "missing", "\\n", "#na", "#n/a", "#nv", "#div/0!"}
     | {"#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
 )

@@ -22,10 +22,11 @@ _MEASURE = (
 UNIT = rf"%|‰|{CURRENCY}|(?:{_MEASURE})(?:\^?[23²³])?(?:/(?:{_MEASURE})(?:\^?[23²³])?)*"
 
 _NUMBER = re.compile(
-    rf"(?P<before>[-+(]? ?(?P<currency>{CURRENCY})? ?[-+(]?)"
+    rf"(?P<before>[-+(]? ?(?:(?P<currency>{CURRENCY}) *)?[-+(]?)"
     r"(?P<digits>[.,]?0(?:[0.,' ]*0)?[.]?)(?P<exponent>[eEdD][-+]?0+)?"
     rf"(?P<after>\)?(?P<gap> ?)(?P<unit>{UNIT})?[-)]?)"
 )
+_DASH = re.compile(rf"({CURRENCY}) *--?|--? *({CURRENCY})")
 _UNGROUPED = re.compile(r"0*\.?0*")
 _GROUPED = re.compile(r"(?:0{1,3}([,' ])000(?:(?:\1)000)*|0{1,2}(?:,00)+,000)(?:\.0*)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -93,6 +94,12 @@ def number_shape(shape: str) -> NumberShape | None:
     start, end = match.span("digits")
     negative = signs not in ("0", "+0")
     return NumberShape(form, start, end + len(exponent), negative)
+
+
+def accounting_zero(shape: str) -> Form | None:
+    """The form of a zero that is written as a dash beside a currency sign."""
+    match = _DASH.fullmatch(shape)
+    return None if match is None else Form("number", unit=match[1] or match[2], dash=True)
 
 
 def is_currency(unit: str) -> bool:

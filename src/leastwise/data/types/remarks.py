@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
+import numpy as np
+
+from leastwise.data.cells import Cells
+from leastwise.data.raw import Finding
 from leastwise.data.types.form import SHORT_YEAR
 from leastwise.data.types.settle import Verdict
 from leastwise.data.types.tally import FormTally, quoted
 from leastwise.notes import Note
+from leastwise.numeric import Vector
 
 _ORDERS = {
     "dmy": "day, month, year",
@@ -14,12 +20,33 @@ _ORDERS = {
     "ymd": "year, month, day",
     "hms": "hours, minutes, seconds",
 }
+_PERIOD = re.compile(
+    r"(?i)(1[6-9]|20)\d\d[-_/ ]?(Q[1-4]|M(0?[1-9]|1[0-2]))|Q[1-4][-_/ ]?(1[6-9]|20)\d\d"
+)
 
 
 def column_notes(column: str, verdict: Verdict, tally: FormTally, from_text: bool) -> list[Note]:
     """`from_text`: whether the column was stored as text, by a source that has other types."""
     remarks = dict.fromkeys(_remarks(verdict, tally, from_text))
     return [Note("read-as", f'Column "{column}": {remark}.', (column,)) for remark in remarks]
+
+
+def merged_codes(column: str, cells: Cells, numbers: Vector) -> Iterator[Finding]:
+    """A finding if codes that may differ, as 1.1 and 1.10 or 7 and 007 do, are one number."""
+    if cells.text is None:
+        return
+    by_level = np.full(len(cells.text.levels) + 1, np.nan)
+    by_level[cells.text.codes] = numbers
+    spellings: dict[float, str] = {}
+    for level, value in zip(cells.text.levels, by_level.tolist(), strict=False):
+        text = re.sub(r"[.,]0+$", "", level.strip())
+        if value == value and (other := spellings.setdefault(value, text)) != text:
+            message = (
+                f'Column "{column}": {quoted(other)} and {quoted(text)} are one number, so they '
+                "are one level. If they are different codes, put a letter before each."
+            )
+            yield Finding(f"codes of {column}", partial(Note, "read-as", message, (column,)))
+            return
 
 
 def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[str]:
@@ -33,6 +60,13 @@ def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[st
         if kind == "text":
             if form.family not in ("word", "boolean") and len(tally.present) > 1:
                 remarks["mixed"] = f"it is read as categories, {cell} among them"
+            if period := _PERIOD.fullmatch(sighting.text):
+                remarks["period"] = (
+                    f"{cell} is read as a category; to read it as time, add "
+                    f"--date-format {quoted(_period_format(period[0]))}"
+                )
+        elif form.dash:
+            remarks["dash"] = f"{cell} is read as 0"
         elif form.kind == "number":
             if form.unit:
                 bare = re.sub(r"\s*" + re.escape(form.unit) + r"\s*", "", sighting.text)
@@ -55,3 +89,8 @@ def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[st
             remarks["century"] = "two-digit years are read as 1969 to 2068"
         yield from (remark for topic, remark in remarks.items() if topic not in said)
         said.update(remarks)
+
+
+def _period_format(text: str) -> str:
+    quarterly = re.sub(r"(?<=[Qq])\d", "%q", text)
+    return re.sub(r"\d+", "%Y", re.sub(r"(?<=[Mm])\d+", "%m", quarterly))

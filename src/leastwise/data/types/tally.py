@@ -1,5 +1,6 @@
 """A tally of the forms in a column. Tallies of parts merge into that of the whole."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +16,7 @@ from leastwise.data.types.missing import Markers
 from leastwise.numeric import Mask
 
 EMPTY = Form("missing")
+_PADDED = re.compile(r"(?m)^0\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,7 @@ class FormTally:
     fractional: bool = False  # some number is not whole
     long: bool = False  # some number is too large for a float to tell from the next integer
     written: bool = False  # some number is stored as text
+    padded: bool = False  # some number is written like 007
 
     def merge(self, later: "FormTally") -> "FormTally":
         sightings = dict(self.sightings)
@@ -49,6 +52,7 @@ class FormTally:
             self.fractional or later.fractional,
             self.long or later.long,
             self.written or later.written,
+            self.padded or later.padded,
         )
 
     def ways_only(self) -> "FormTally":
@@ -64,7 +68,7 @@ def gather(cells: Cells, rules: Rules, origin: Origin) -> FormTally:
     found: list[tuple[Form, int, int]] = []  # with a count and the first row
     numbers: list[NDArray[Any]] = []
     empty: Mask | bool = True
-    written = False
+    written = padded = False
     if cells.values is not None:
         empty = np.isnan(cells.values)
         for form, rows in value_forms(cells, rules.markers):
@@ -79,6 +83,7 @@ def gather(cells: Cells, rules: Rules, origin: Origin) -> FormTally:
             form_of_level[group.members] = forms[group.form]
             numbers += group.values.values() if group.form.kind == "number" else []
         written = any(form.kind == "number" for form in forms)
+        padded = written and _PADDED.search("\n".join(cells.text.levels)) is not None
         form_of_row = form_of_level[cells.text.codes]
         for form, index in forms.items():
             if (rows := form_of_row == index).any():
@@ -88,7 +93,9 @@ def gather(cells: Cells, rules: Rules, origin: Origin) -> FormTally:
 
     finite = np.concatenate([np.empty(0), *numbers])
     finite = finite[np.isfinite(finite)]
-    tally = FormTally({}, bool((finite != np.floor(finite)).any()), is_long(finite), written)
+    tally = FormTally(
+        {}, bool((finite != np.floor(finite)).any()), is_long(finite), written, padded
+    )
     for form, count, row in sorted(found, key=lambda entry: entry[2]):
         sighting = Sighting(count, cells.spell(row)[:200].strip(), origin, row)
         tally = tally.merge(FormTally({form: sighting}))
