@@ -5,8 +5,10 @@ from typing import NoReturn
 
 from leastwise import limits
 from leastwise.design import expression
+from leastwise.design.conditions import typed
 from leastwise.errors import FormulaError
 from leastwise.formula.syntax import (
+    PI,
     Call,
     Items,
     Name,
@@ -16,6 +18,7 @@ from leastwise.formula.syntax import (
     Text,
     column_names,
     unparse,
+    with_children,
 )
 
 
@@ -64,6 +67,20 @@ class Arguments:
                 return value
         return None
 
+    def levels(self, key: str) -> tuple[str | float, ...]:
+        """A list of text or numbers: levels=["low", "high"]. It is empty if it is not given."""
+        listed = self._settings.get(key, Items(()))
+        if not isinstance(listed, Items):
+            self.fail(f"{key} must be a list in square brackets")
+        found: list[str | float] = []
+        for item in listed.items:
+            match item:
+                case Text(value) | Name(value):
+                    found.append(value)
+                case _:
+                    found.append(self._constant(item, key))
+        return tuple(found)
+
     def numbers(self, key: str) -> tuple[float, ...] | None:
         """A list: knots=[4, 8]."""
         points = self.points(key, 1)
@@ -101,10 +118,16 @@ class Arguments:
             )
         if isinstance(node, Number):
             return node.value
+        node = _with_pi(node)
         if isinstance(node, Text) or any(column_names(node)):
             self.fail(f"{key} must be a number")
         expression.check(node)
-        value = float(expression.evaluate(node, self.fail))
+        value = float(expression.evaluate(typed(node, {}), self.fail))
         if not abs(value) < float("inf"):
             self.fail(f"{key} must be a finite number")
         return value
+
+
+def _with_pi(node: Node) -> Node:
+    """A setting holds no columns, so there the name is always the number."""
+    return PI if node == Name("pi") else with_children(node, _with_pi)

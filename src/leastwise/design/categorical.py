@@ -1,48 +1,118 @@
 """Categories: text, booleans and factor(x)."""
 
+import math
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import count
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from leastwise.data.block import Kind
+from leastwise.design.conditions import CALENDAR_NAMES
 from leastwise.design.rows import Rows
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, label, number_text
+from leastwise.formula.syntax import (
+    Call,
+    Name,
+    Node,
+    column_names,
+    crossed,
+    label,
+    number_text,
+    unparse,
+)
 from leastwise.notes import listing
-from leastwise.numeric import Indices
+from leastwise.numeric import Indices, Vector
 
 Level = str | float
+# A crossed category, g:h, counts its rows by the levels of its margins.
+LevelCounts = Counter[Any]
+Role = Literal["plain", "shrunk", "absorbed"]
+
+MISSING_LEVEL = "(missing)"
+# The number that stands for that level. It sorts last, and JSON can hold it.
+MISSING_VALUE = sys.float_info.max
 
 
-class Category(msgspec.Struct, frozen=True, dict=True, tag="category", tag_field="kind"):
+class Category(
+    msgspec.Struct, frozen=True, dict=True, omit_defaults=True, tag="category", tag_field="kind"
+):
     """The levels of an expression, the reference first."""
 
     expression: str
     levels: tuple[str, ...]
     # For a numeric expression: the number that each level stands for.
     values: tuple[float, ...] | None = None
+    role: Role = "plain"
+    # Each level's share of the training rows, if a new level is to get the average effect.
+    shares: tuple[float, ...] = ()
+    # For g:h, whose levels are the pairs that occur: g and h, and each level's cell in their table.
+    margins: tuple["Category", ...] = ()
+    cells: tuple[int, ...] = ()
 
     @classmethod
     def of(
         cls, expression: str, found: Iterable[Level], kind: Kind, reference: Level | None = None
     ) -> "Category":
-        ordered = sorted(found)
-        names = [level if isinstance(level, str) else spell(level, kind) for level in ordered]
-        numbers = tuple(level for level in ordered if not isinstance(level, str))
-        category = cls(expression, tuple(names), numbers or None)
+        present = set(found)
+        ordered: list[Any] = sorted(present - {MISSING_VALUE})
+        numeric = kind not in ("text", "boolean") and not (ordered and isinstance(ordered[0], str))
+        names = _spelled(expression, ordered, kind) if numeric else list(ordered)
+        if MISSING_VALUE in present and MISSING_LEVEL not in present:
+            names.append(MISSING_LEVEL)
+            ordered.append(MISSING_VALUE)
+        category = cls(expression, tuple(names), tuple(ordered) if numeric else None)
         return category if reference is None else category.starting_at(category.position(reference))
+
+    @classmethod
+    def crossing(cls, expression: str, found: LevelCounts, kinds: Sequence[Kind]) -> "Category":
+        """With a level for each combination that occurs."""
+        texts = map(unparse, crossed(parse_expression(expression)))
+        each = zip(texts, zip(*found, strict=True), kinds, strict=True)
+        margins = tuple(cls.of(text, levels, kind) for text, levels, kind in each)
+        shape = [len(margin.levels) for margin in margins]
+        if math.prod(shape) >= 2**62:
+            raise FormulaError(f"{expression} crosses too many levels.\nCross fewer columns.")
+        cells = np.unique(_cells_of(margins, found))
+        places = zip(margins, np.unravel_index(cells, shape), strict=True)
+        names = zip(*([m.levels[j] for j in at.tolist()] for m, at in places), strict=True)
+        return cls(
+            expression, tuple(map(":".join, names)), margins=margins, cells=tuple(cells.tolist())
+        )
 
     def starting_at(self, first: int) -> "Category":
         """With another reference level."""
-        order = [first, *(j for j in range(len(self.levels)) if j != first)]
+        return self.in_order([first])
+
+    def in_order(self, first: Sequence[int]) -> "Category":
+        """With the levels at these positions first, and the others after them."""
+        order = list(dict.fromkeys([*first, *range(len(self.levels))]))
         values = self.values and tuple(self.values[j] for j in order)
         return Category(self.expression, tuple(self.levels[j] for j in order), values)
+
+    def sizes(self, found: LevelCounts) -> Vector:
+        """How many rows each level has, from a profile's counts."""
+        if self.margins:
+            positions = np.searchsorted(self.cells, _cells_of(self.margins, found))
+        else:
+            positions = self.positions_of(found)
+        return np.bincount(positions, list(found.values()), len(self.levels)).astype(float)
+
+    def positions_of(self, levels: Iterable[Level]) -> Indices:
+        """Of levels as a profile holds them."""
+        return np.array([self._positions[level] for level in levels], np.intp)
+
+    @property
+    def takes_new_levels(self) -> bool:
+        """Whether a row with a new level still gets a prediction."""
+        return self.role == "shrunk" or bool(self.shares)
 
     def position(self, level: Level) -> int:
         """Of a level as a user typed it: in another case, or 1.0 for 1."""
@@ -63,40 +133,91 @@ class Category(msgspec.Struct, frozen=True, dict=True, tag="category", tag_field
 
     def codes(self, rows: Rows) -> Indices:
         """Each row's position among the levels, or -1 for a new level."""
+        if self.margins:
+            codes = np.array([margin.codes(rows) for margin in self.margins])
+            shape = [len(margin.levels) for margin in self.margins]
+            cells = np.ravel_multi_index(tuple(codes), shape, mode="clip")
+            return self._look_up(np.where((codes < 0).any(axis=0), -1, cells))
         if self.values is not None:
-            values, (ordered, order) = rows.values(self.expression), self._sorted_values
-            found = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
-            return np.where(ordered[found] == values, order[found], -1)
+            return self._look_up(_numbers(rows, self.expression))
         labels = rows.labels(self.name)
         if id(self) not in rows.memo:
-            known = [self._positions.get(level, -1) for level in labels.levels]
+            # The last entry takes a gap's code, -1.
+            levels: list[Level] = [*labels.levels, MISSING_VALUE]
+            known = [self._positions.get(level, -1) for level in levels]
             rows.memo[id(self)] = np.array(known, np.intp)
-        codes: Indices = rows.memo[id(self)].take(labels.codes)
-        return codes
+        found: Indices = rows.memo[id(self)].take(labels.codes)
+        return found
+
+    def _look_up(self, keys: np.ndarray) -> Indices:
+        ordered, order = self._sorted_keys
+        found = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
+        return np.where(ordered[found] == keys, order[found], -1)
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {level: position for position, level in enumerate(self.levels)}
+    def _positions(self) -> dict[Level, int]:
+        keys: Sequence[Level] = self.values or self.levels
+        positions = dict(zip(keys, count()))
+        if MISSING_LEVEL in positions:
+            positions[MISSING_VALUE] = positions[MISSING_LEVEL]
+        return positions
 
     @cached_property
-    def _sorted_values(self) -> tuple[np.ndarray, Indices]:
-        values = np.array(self.values)
-        order = np.argsort(values)
-        return values[order], order
+    def _sorted_keys(self) -> tuple[np.ndarray, Indices]:
+        keys = np.array(self.cells or self.values)
+        order = np.argsort(keys)
+        return keys[order], order
 
 
-def count_levels(rows: Rows, expression: str) -> Counter[Level]:
-    node = parse_expression(expression)
+def count_levels(rows: Rows, expression: str) -> LevelCounts:
+    """The rows at each level. Filled gaps count under MISSING_VALUE."""
+    margins = [_coded(rows, node) for node in crossed(parse_expression(expression))]
+    levels, codes = margins[0]
+    for more, their_codes in margins[1:]:
+        cells, codes = np.unique(codes * len(more) + their_codes, return_inverse=True)
+        pairs = zip((cells // len(more)).tolist(), (cells % len(more)).tolist(), strict=True)
+        levels = [(*_as_tuple(levels[i]), more[j]) for i, j in pairs]
+    counts = np.bincount(codes).tolist()
+    return Counter({level: n for level, n in zip(levels, counts, strict=False) if n})
+
+
+def _as_tuple(level: Any) -> tuple[Level, ...]:
+    return level if isinstance(level, tuple) else (level,)
+
+
+def _coded(rows: Rows, node: Node) -> tuple[list[Any], Indices]:
+    """Levels, some of which may be unused, and each row's position among them."""
     if isinstance(node, Name) and node.name in rows.block.labels:
         labels = rows.labels(node.name)
-        counts = np.bincount(labels.codes).tolist()
-        return Counter({level: n for level, n in zip(labels.levels, counts, strict=False) if n})
-    distinct, totals = np.unique(rows.values(expression) + 0.0, return_counts=True)
-    return Counter(dict(zip(distinct.tolist(), totals.tolist(), strict=True)))
+        return [MISSING_VALUE, *labels.levels], labels.codes.astype(np.intp) + 1
+    distinct, codes = np.unique(_numbers(rows, unparse(node)) + 0.0, return_inverse=True)
+    return distinct.tolist(), codes
+
+
+def _numbers(rows: Rows, expression: str) -> Vector:
+    values = rows.values(expression)
+    if not rows.fills:
+        return values
+    return np.where(rows.filled(column_names(parse_expression(expression))), MISSING_VALUE, values)
+
+
+def _cells_of(margins: Sequence[Category], found: LevelCounts) -> Indices:
+    each = zip(margins, zip(*found, strict=True), strict=True)
+    positions = tuple(margin.positions_of(levels) for margin, levels in each)
+    return np.asarray(np.ravel_multi_index(positions, [len(m.levels) for m in margins]))
+
+
+def _spelled(expression: str, values: Sequence[float], kind: Kind) -> list[str]:
+    node = parse_expression(expression)
+    if isinstance(node, Call) and node.function in CALENDAR_NAMES:
+        return [CALENDAR_NAMES[node.function][int(value) - 1] for value in values]
+    return [spell(value, kind) for value in values]
 
 
 def spell(value: float, kind: Kind) -> str:
     """A number as its column shows it."""
+    if value == MISSING_VALUE:
+        return MISSING_LEVEL
     if kind == "time":
         return str(timedelta(seconds=value))
     if kind not in ("date", "datetime"):

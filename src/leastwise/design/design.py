@@ -4,7 +4,7 @@ The solvers never see the user's columns. They see columns with the same span, m
 shifted and scaled inputs; `expansion` leads back to the user's coefficients.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
@@ -13,8 +13,10 @@ import msgspec
 
 from leastwise.design.bases import AnyBasis
 from leastwise.design.categorical import Category
+from leastwise.design.fill import Fill
+from leastwise.design.terms import Term
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, label
+from leastwise.formula.syntax import Name, column_names, label
 
 INTERCEPT = "(Intercept)"
 
@@ -45,6 +47,12 @@ def need_no_quotes(texts: Sequence[str]) -> bool:
     return all(map(str.isidentifier, texts)) and all(map(str.isascii, texts))
 
 
+class Layout(dict[Column, str]):
+    """The columns of one formula with their names, and its terms."""
+
+    terms: tuple[Term, ...] = ()
+
+
 class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     """The layout of the matrix [X | Y], followed by a column of ones if X has none."""
 
@@ -57,6 +65,61 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     classes: Category | None = None
     # Expressions that are added to the linear predictor, with a coefficient of 1.
     offsets: tuple[str, ...] = ()
+    listed_terms: tuple[Term, ...] = ()  # see `terms`
+    fills: dict[str, Fill] = {}  # by input, under --missing fill
+    # Inputs are held within these before variables and bases are evaluated, so that their effects
+    # are flat beyond. Categories and offsets see the inputs as they are.
+    bounds: dict[str, tuple[float, float]] = {}
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """In the order of their columns. A union of several formulas has none."""
+        if self.listed_terms or not self.plain_inputs:
+            return self.listed_terms
+        each = enumerate(zip(self.plain_inputs, self.variables, strict=True), self.intercept)
+        return tuple(Term(name, (v.expression,), j, j + 1) for j, (name, v) in each)
+
+    @property
+    def categories(self) -> list[Category]:
+        """Those of the right side."""
+        return [piece for piece in self.pieces if isinstance(piece, Category)]
+
+    def category_of(self, term: Term) -> Category:
+        """That of a shrunk or absorbed term. An absorbed one has no column for its first level."""
+        return next(
+            c
+            for c in self.categories
+            if (c.role, c.expression) == (term.kind, ":".join(term.factors))
+        )
+
+    def expressions(self) -> list[str]:
+        """All that the right side evaluates: variables, categories, inputs of bases, offsets."""
+        texts = [variable.expression for variable in self.variables]
+        for piece in self.pieces:
+            if isinstance(piece, Category):
+                texts += [margin.expression for margin in piece.margins or [piece]]
+            else:
+                texts += piece.inputs
+        return [*texts, *self.offsets]
+
+    def inputs(self) -> set[str]:
+        """The columns of the table that a prediction needs."""
+        texts = self.offsets if self.plain_inputs else self.expressions()
+        return {*self.plain_inputs, *(n for t in texts for n in column_names(parse_expression(t)))}
+
+    def with_layout(self, layout: Layout) -> "Design":
+        """One formula's design, from that of a union which holds its columns."""
+        columns, names = tuple(layout), tuple(layout.values())
+        return msgspec.structs.replace(
+            self, columns=columns, names=names, listed_terms=layout.terms
+        )
+
+    def held_within(self, ranges: Mapping[str, tuple[float, float]]) -> "Design":
+        """With each effect flat beyond its input's range."""
+        inputs = self.inputs()
+        return msgspec.structs.replace(
+            self, bounds={n: r for n, r in ranges.items() if n in inputs}
+        )
 
     @property
     def intercept(self) -> bool:
@@ -72,8 +135,13 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def plain_inputs(self) -> tuple[str, ...]:
         """The columns of the table, if X is just those, shifted and scaled; else nothing."""
         texts, columns = tuple([v.expression for v in self.variables]), self.columns
-        if len(columns) != self.intercept + len(texts) or any(
-            column != (((index, 1),), ()) for index, column in enumerate(columns[self.intercept :])
+        if (
+            self.bounds
+            or len(columns) != self.intercept + len(texts)
+            or any(
+                column != (((index, 1),), ())
+                for index, column in enumerate(columns[self.intercept :])
+            )
         ):
             return ()
         if need_no_quotes(texts):

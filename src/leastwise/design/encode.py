@@ -98,7 +98,7 @@ class Encoder:
         return y if offset is None else y - offset
 
     def predictors(self, rows: Rows) -> Matrix:
-        """X alone. A new level gives the zeros of no level."""
+        """X alone. A new level gives the levels' shares if they are saved, and else zeros."""
         return self._with_predictors(rows, len(self.design.columns))
 
     def wide_predictors(self, rows: Rows, far: Mask | None = None) -> DesignMatrix:
@@ -107,7 +107,13 @@ class Encoder:
         `far` marks plain columns that lie so far from 0 that they must really be shifted.
         """
         if not self._plain:
-            return DesignMatrix(self._sparse(rows))
+            body = self._sparse(rows)
+            for cells, averages in self._averaged(rows):
+                from scipy.sparse.linalg import aslinearoperator as operator
+
+                # Multiplied out, each row with a new level would fill all its category's columns.
+                body = operator(body) + operator(cells) @ operator(averages)
+            return DesignMatrix(body)
         body, offsets = self._inputs(rows), self._shifts
         if far is not None and far.any():
             # They hold no zeros, so a sparse body stores all their entries.
@@ -157,7 +163,24 @@ class Encoder:
         matrix = np.zeros((rows.size, width), order="F")
         for where, values in self._entries(rows, _shifted):
             matrix[where] = values
+        for cells, averages in self._averaged(rows):
+            matrix[:, self.design.x] += (cells @ averages).toarray()
         return matrix
+
+    def _averaged(self, rows: Rows) -> Iterator[tuple[Any, Any]]:
+        """Pairs of sparse matrices, whose products are the entries of rows with a new level."""
+        design = self.design
+        if not any(c.shares and (c.codes(rows) < 0).any() for c in design.categories):
+            return
+        from scipy.sparse import csr_array
+
+        for group, codes, values in self._products(rows, _shifted):
+            new = np.flatnonzero((np.array(codes) < 0).any(axis=0)) if codes else ()
+            if len(new):
+                cells = np.ravel_multi_index([c[new] for c in codes], group.targets.shape, "wrap")
+                entries = np.broadcast_to(values, rows.size)[new]
+                by_cell = csr_array((entries, (new, cells)), (rows.size, group.targets.size))
+                yield by_cell, _averages(design, group)
 
     def _sparse(self, rows: Rows) -> Any:
         from scipy.sparse import csr_array
@@ -182,12 +205,25 @@ class Encoder:
         self, rows: Rows, shifted: Callable[[Rows, Variable], Any]
     ) -> Iterator[tuple[tuple[Any, Any], Any]]:
         """(rows, columns) and the values there, in the arithmetic of `shifted`."""
+        for group, codes, values in self._products(rows, shifted):
+            if not codes:
+                yield (slice(None), int(group.targets)), values
+                continue
+            targets = group.targets[codes]
+            filled = np.flatnonzero(targets >= 0)
+            yield (filled, targets[filled]), values if isinstance(values, float) else values[filled]
+
+    def _products(
+        self, rows: Rows, shifted: Callable[[Rows, Variable], Any]
+    ) -> Iterator[tuple[_Group, tuple[Indices, ...], Any]]:
+        """Each group, the codes of its categories, and the product of its other factors."""
         design = self.design
+        held = rows.clamped(design.bounds) if design.bounds else rows
         powers: dict[int, list[Any]] = {}
 
         def power(variable: int, exponent: int) -> Any:
             if variable not in powers:
-                powers[variable] = [shifted(rows, design.variables[variable])]
+                powers[variable] = [shifted(held, design.variables[variable])]
             known = powers[variable]
             while len(known) < exponent:
                 known.append(known[-1] * known[0])
@@ -198,18 +234,31 @@ class Encoder:
             piece = design.pieces[number]
             if isinstance(piece, Category):
                 return piece.codes(rows)
-            return piece.evaluate([rows.values(text) for text in piece.inputs])
+            return piece.evaluate([held.values(text) for text in piece.inputs])
 
         for group in self._groups:
             factors = [power(*pair) for pair in group.product.powers]
             factors += [evaluated(piece)[:, index] for piece, index in group.product.parts]
             values: Any = reduce(mul, factors) if factors else 1.0
-            if not group.categories:
-                yield (slice(None), int(group.targets)), values
-                continue
-            targets = group.targets[tuple(evaluated(piece) for piece in group.categories)]
-            filled = np.flatnonzero(targets >= 0)
-            yield (filled, targets[filled]), values[filled] if factors else values
+            yield group, tuple(map(evaluated, group.categories)), values
+
+
+def _averages(design: Design, group: _Group) -> Any:
+    """By cell of a group's table and by column: the entries that the cell gives."""
+    from scipy import sparse
+
+    spreads: list[Any] = []
+    for category in (design.pieces[number] for number in group.categories):
+        assert isinstance(category, Category)
+        size = len(category.levels)
+        # The spare slot, which a new level takes, spreads over the known ones.
+        spare = sparse.csr_array([[*(category.shares or [0.0] * size), 0.0]])
+        spreads.append(sparse.vstack([sparse.eye(size, size + 1), spare]))
+    targets = group.targets.ravel()
+    cells = np.flatnonzero(targets >= 0)
+    shape = (len(targets), len(design.columns))
+    placed = sparse.csr_array((np.ones(len(cells)), (cells, targets[cells])), shape)
+    return sparse.csr_array(reduce(sparse.kron, spreads)) @ placed
 
 
 def _dense(panel: Any) -> Any:
@@ -230,7 +279,11 @@ def _exactly_shifted(rows: Rows, variable: Variable) -> Double:
 def _groups(design: Design) -> list[_Group]:
     groups: dict[tuple[Column, tuple[int, ...]], _Group] = {}
     sizes = {n: len(p.levels) for n, p in enumerate(design.pieces) if isinstance(p, Category)}
+    alone: dict[int, Indices] = {}  # the targets of plain indicators, which may be very many
     for index, column in enumerate(design.columns):
+        if not column.powers and len(column.parts) == 1 and column.parts[0][0] in alone:
+            alone[column.parts[0][0]][column.parts[0][1]] = index
+            continue
         levels = [part for part in column.parts if part[0] in sizes]
         product = Column(column.powers, tuple(p for p in column.parts if p[0] not in sizes))
         categories = tuple(piece for piece, _ in levels)
@@ -240,4 +293,6 @@ def _groups(design: Design) -> list[_Group]:
             limits.LEVELS.check(math.prod(shape) / 2, f"The interaction {design.names[index]}")
             groups[product, categories] = _Group(product, categories, np.full(shape, -1))
         groups[product, categories].targets[tuple(level for _, level in levels)] = index
+        if product == Column() and len(categories) == 1:
+            alone[categories[0]] = groups[product, categories].targets
     return list(groups.values())

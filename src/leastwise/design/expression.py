@@ -5,8 +5,21 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from leastwise.design.conditions import CALENDAR, calendar_part
 from leastwise.errors import FormulaError
-from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number, children, unparse
+from leastwise.formula.syntax import (
+    PI,
+    Call,
+    Chain,
+    Name,
+    Negative,
+    Node,
+    Not,
+    Number,
+    Text,
+    children,
+    unparse,
+)
 from leastwise.numeric import Vector
 
 FUNCTIONS: dict[str, np.ufunc] = {
@@ -28,6 +41,7 @@ _OPERATORS: dict[str, np.ufunc] = {
     "/": np.divide,
     "^": np.power,
 }
+_TESTS: dict[str, np.ufunc] = {"equals": np.equal, "below": np.less, "at_least": np.greater_equal}
 # Each is increasing, so it carries the ends of an interval to the ends of an interval.
 _INVERSES: dict[str, Callable[[Vector], Vector]] = {
     "I": np.positive,
@@ -43,8 +57,10 @@ _INVERSES: dict[str, Callable[[Vector], Vector]] = {
 def check(node: Node, other_functions: Iterable[str] = ()) -> None:
     """Refuse whatever `evaluate` cannot compute."""
     match node:
-        case Call(function) if function not in FUNCTIONS:
-            known = [*FUNCTIONS, *other_functions]
+        case Call("pi", (), ()):
+            pass
+        case Call(function) if function not in (*FUNCTIONS, *CALENDAR, "missing"):
+            known = [*FUNCTIONS, *CALENDAR, *other_functions]
             near = difflib.get_close_matches(function, known, n=1)
             raise FormulaError(
                 f'{unparse(node)}: "{function}" is not a function that can stand here.\n'
@@ -55,32 +71,56 @@ def check(node: Node, other_functions: Iterable[str] = ()) -> None:
             raise FormulaError(
                 f"{unparse(node)}: {function}() takes one value.\nWrite {function}(x)."
             )
-        case Name() | Number() | Call() | Negative():
+        case Name() | Number() | Call() | Negative() | Not() | Text():
             pass
         case Chain(operators) if ":" not in operators:
             pass
         case _:
             raise FormulaError(
-                f"{unparse(node)} is not arithmetic.\nUse columns, numbers and + - * / ^."
+                f"{unparse(node)} is not arithmetic.\nUse columns, numbers, + - * / ^, == and <."
             )
     for child in children(node):
         check(child)
 
 
-def evaluate(node: Node, column: Callable[[str], Vector]) -> Vector:
-    """In float64. What is undefined comes back as NaN or infinite, for the caller to locate."""
+def evaluate(
+    node: Node, column: Callable[[str], Vector], test: Callable[[Call], Vector] | None = None
+) -> Vector:
+    """The values of a tree from `conditions.typed`. `test` answers matches() and missing().
+
+    What is undefined comes back as NaN or infinite, for the caller to locate.
+    """
     if isinstance(node, Name):
         return column(node.name)
     if isinstance(node, Number):
         return np.array(node.value)
-    first, *rest = (evaluate(child, column) for child in children(node))
+    if isinstance(node, Call) and node.function in ("matches", "missing"):
+        assert test is not None
+        return test(node)
+    if node == PI:
+        return np.array(np.pi)
+    first, *rest = (evaluate(child, column, test) for child in children(node))
     with np.errstate(all="ignore"):
         if isinstance(node, Chain):
             for operator, operand in zip(node.operators, rest, strict=True):
                 first = _OPERATORS[operator](first, operand)
             return first
-        result: Vector = FUNCTIONS[node.function](first) if isinstance(node, Call) else -first
-        return result
+        return _apply(node.function, first, rest) if isinstance(node, Call) else -first
+
+
+def _apply(function: str, first: Vector, rest: list[Vector]) -> Vector:
+    if function in _TESTS:
+        unknown = np.isnan(first) | np.isnan(rest[0])
+        return np.where(unknown, np.nan, _TESTS[function](first, rest[0]))
+    if function in ("all", "any"):
+        # One false part settles "all", and one true part "any", even if others are unknown.
+        parts = np.array(np.broadcast_arrays(first, *rest))
+        settling = 0.0 if function == "all" else 1.0
+        return np.where((parts == settling).any(axis=0), settling, parts.max(axis=0))
+    if function in CALENDAR:
+        return calendar_part(function, first, float(rest[0]))
+    result: Vector = FUNCTIONS[function](first)
+    return result
 
 
 def undo(node: Node, values: Vector) -> Vector:

@@ -12,11 +12,23 @@ from leastwise.data.block import ColumnType, Kind
 from leastwise.design import expression
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases import BASES, AnyBasis
-from leastwise.design.categorical import Level
+from leastwise.design.categorical import Level, Role
+from leastwise.design.conditions import typed
 from leastwise.design.profile import ProfileRequest
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Call, Chain, Name, Node, Number, column_names, label, unparse
+from leastwise.formula.syntax import (
+    Call,
+    Chain,
+    Name,
+    Node,
+    Number,
+    column_names,
+    crossed,
+    is_condition,
+    label,
+    unparse,
+)
 
 # Expressions with their exponents, sorted.
 Powers: TypeAlias = tuple[tuple[str, int], ...]
@@ -39,6 +51,8 @@ class Numeric:
 class Categorical:
     expression: str
     reference: Level | None = None
+    order: tuple[Level, ...] = ()
+    role: Role = "plain"
 
     @property
     def needs(self) -> ProfileRequest:
@@ -68,31 +82,31 @@ def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
                 f"{unparse(node)} leaves the basis to be chosen.\nUse select in place of fit."
             )
         case Call("factor"):
-            arguments = Arguments(node, 'factor(x) or factor(x, ref="a")', None, ["ref"])
-            if len(arguments.inputs) > 1:
-                arguments.fail("it takes one column")
-            if not isinstance(node.args[0], Name):
-                _refuse_text(node, types)
-            word = arguments.word("ref")
-            return Categorical(
-                arguments.inputs[0], arguments.number("ref") if word is None else word
-            )
+            return _factor(node, types)
+        case Call("shrunk" | "absorbed" as role, (group,)):
+            margins = [_grouping(margin, types) for margin in crossed(group)]
+            return Categorical(":".join(margins), role=role)
+        case Call("month" | "weekday" | "hour"):
+            check_numeric(node, types)
+            return Categorical(unparse(node))
         case Call("poly"):
-            _refuse_text(node, types)
-            return _polynomial(Arguments(node, "poly(x, 3) or poly(a, b, 2)", "degree", []))
+            arguments = Arguments(node, "poly(x, 3) or poly(a, b, 2)", "degree", [])
+            _check_kinds(node, types)
+            return _polynomial(arguments)
         case Call(function) if function in BASES:
-            _refuse_text(node, types)
             basis = BASES[function]
-            return Expanded(basis, Arguments(node, basis.usage, basis.size_name, basis.settings))
+            arguments = Arguments(node, basis.usage, basis.size_name, basis.settings)
+            _check_kinds(node, types)
+            return Expanded(basis, arguments)
     check_numeric(node, types)
     return Numeric(((label(node), _as_powers(node)),))
 
 
 def check_numeric(node: Node, types: Mapping[str, ColumnType]) -> None:
-    expression.check(node, ["factor", "poly", *BASES, "auto"])
+    expression.check(node, ["factor", "poly", *BASES, "auto", "offset", "shrunk"])
     if not any(column_names(node)):
         raise FormulaError(f"{unparse(node)} holds no column.\nWrite 1 for the intercept.")
-    _refuse_text(node, types)
+    _check_kinds(node, types)
 
 
 def kind_of(text: str, types: Mapping[str, ColumnType]) -> Kind:
@@ -100,13 +114,37 @@ def kind_of(text: str, types: Mapping[str, ColumnType]) -> Kind:
     return types[node.name].kind if isinstance(node, Name) else "number"
 
 
-def _refuse_text(node: Node, types: Mapping[str, ColumnType]) -> None:
-    for name in column_names(node):
-        if types[name].kind == "text":
-            raise FormulaError(
-                f'{unparse(node)} needs numbers, but column "{name}" holds text.\n'
-                "Use the column by itself, as a category. `leastwise inspect` shows its values."
-            )
+def _check_kinds(node: Node, types: Mapping[str, ColumnType]) -> None:
+    typed(node, {name: types[name].kind for name in column_names(node)})
+
+
+def _factor(call: Call, types: Mapping[str, ColumnType]) -> Categorical:
+    usage = 'factor(x), factor(x, ref="a") or factor(x, levels=["a", "b"])'
+    arguments = Arguments(call, usage, None, ["ref", "levels"])
+    if len(arguments.inputs) > 1:
+        arguments.fail("it takes one column")
+    if not isinstance(call.args[0], Name):
+        _check_kinds(call, types)
+    word, order = arguments.word("ref"), arguments.levels("levels")
+    if len(set(order)) < len(order):
+        arguments.fail("a level is given twice")
+    return Categorical(
+        arguments.inputs[0], arguments.number("ref") if word is None else word, order
+    )
+
+
+def _grouping(node: Node, types: Mapping[str, ColumnType]) -> str:
+    """The expression whose levels are shrunk or absorbed. Numbers count as levels too."""
+    if isinstance(node, Call) and node.function == "factor":
+        return _factor(node, types).expression
+    if isinstance(node, Chain) and not is_condition(node):
+        raise FormulaError(
+            f"{unparse(node)} is not one grouping.\n"
+            "Give each its own term. For h within g, write shrunk(g) + shrunk(g:h)."
+        )
+    if not isinstance(node, Name):
+        check_numeric(node, types)
+    return unparse(node)
 
 
 def _polynomial(arguments: Arguments) -> Numeric:

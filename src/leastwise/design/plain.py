@@ -24,7 +24,7 @@ from leastwise.formula.terms import Formula
 def bare_names(formula: Formula) -> tuple[str, ...]:
     """The name of each term, if all are names; else nothing."""
     nodes = [term[0] for term in formula.terms if len(term) == 1]
-    return names_of(nodes) if len(nodes) == len(formula.terms) else ()
+    return names_of(nodes) if len(nodes) == len(formula.terms) and not formula.offsets else ()
 
 
 def names_of(nodes: Collection[Node]) -> tuple[str, ...]:
@@ -45,9 +45,9 @@ def formula_text(formula: Formula) -> str:
 
 
 def plain_design(names: tuple[str, ...], intercept: bool, profile: Profile) -> Design | None:
-    """Without its outputs. None if the profile is for other columns, or some need scaling."""
+    """Without its outputs. None if the profile is for others, or some need scaling or filling."""
     size, expressions = len(names), quoted(names)
-    if profile.needs.spreads[:size] != expressions:
+    if profile.needs.spreads[:size] != expressions or any(f.gaps for f in profile.fills.values()):
         return None
     low, high = profile.low[:size], profile.high[:size]
     shifts = np.minimum(np.maximum(profile.mean[:size], low), high) if intercept else np.zeros(size)
@@ -61,4 +61,5 @@ def plain_design(names: tuple[str, ...], intercept: bool, profile: Profile) -> D
         (),
         (Column(),) * intercept + plain_columns(size),
         (INTERCEPT,) * intercept + names,
+        fills=dict(profile.fills),
     )

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from leastwise import limits
 from leastwise.design.categorical import Level, count_levels
+from leastwise.design.fill import Fills
 from leastwise.design.row_filter import column_extremes
 from leastwise.design.rows import Rows
 from leastwise.numeric import Matrix, Vector
@@ -82,6 +83,7 @@ class Profile:
     high: Vector
     levels: dict[str, Counter[Level]]
     sample: DistinctSample | None
+    fills: Fills = field(default_factory=dict)  # with which the rows were read
 
     def __post_init__(self) -> None:
         for name, counts in self.levels.items():
@@ -110,6 +112,7 @@ class Profile:
             high,
             {expression: count_levels(rows, expression) for expression in needs.levels},
             DistinctSample.of([rows.values(e) for e in needs.sampled]) if needs.sampled else None,
+            rows.fills,
         )
 
     def merge(self, other: "Profile") -> "Profile":
@@ -124,6 +127,7 @@ class Profile:
             np.maximum(self.high, other.high),
             levels,
             self.sample and other.sample and self.sample.merge(other.sample),
+            self.fills,
         )
 
     def spread(self, index: int) -> tuple[float, float, float]:

@@ -2,21 +2,39 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from itertools import product
+from itertools import product, repeat
+
+import msgspec
 
 from leastwise import limits
 from leastwise.data.block import ColumnType
-from leastwise.design.bases import AnyBasis
+from leastwise.design.bases import BASES, AnyBasis
 from leastwise.design.bases.basis import BasisInput
-from leastwise.design.categorical import Category
-from leastwise.design.design import INTERCEPT, Column, Design, Variable
-from leastwise.design.factors import Categorical, Factor, Numeric, kind_of, multiply
+from leastwise.design.categorical import MISSING_LEVEL, Category, Level
+from leastwise.design.design import INTERCEPT, Column, Design, Layout, Variable
+from leastwise.design.factors import Categorical, Factor, Numeric, check_numeric, kind_of, multiply
 from leastwise.design.profile import Profile
 from leastwise.design.span import ColumnSpan, Monomial
+from leastwise.design.terms import Term, TermKind
+from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Node, label
-from leastwise.formula.terms import Formula, Term
+from leastwise.formula.syntax import (
+    Call,
+    Name,
+    Node,
+    children,
+    column_names,
+    crossed,
+    is_call,
+    label,
+    quote,
+    unparse,
+)
+from leastwise.formula.terms import Formula, is_absorbed
+from leastwise.notes import listing
 
 Named = tuple[str, Monomial]
 
@@ -36,20 +54,40 @@ class Resolver:
         self._variables: dict[Variable, int] = {}
         self._pieces: dict[Category | AnyBasis, int] = {}
         self._coded: dict[Node, list[Named]] = {}
+        self._groupings: dict[Node, Category] = {}
+        self._offsets: tuple[str, ...] = ()
 
-    def columns(self, formula: Formula, *, products: bool = False) -> dict[Column, str]:
+    def columns(self, formula: Formula, *, products: bool = False) -> Layout:
         """The columns of X, with their names. `products` says that other formulas have some."""
+        self._take_offsets(formula)
         named: dict[Monomial, str] = {Monomial(): INTERCEPT} if formula.intercept else {}
-        codings = list(self._codings(formula))
+        grouping = sorted((t for t in formula.terms if _role(t) != "plain"), key=is_absorbed)
+        ordinary = replace(formula, terms=tuple(t for t in formula.terms if _role(t) == "plain"))
+        codings = list(self._codings(ordinary))
         total = sum(math.prod(map(len, coding)) for coding in codings)
         limits.COLUMNS.check(total, f"The formula, with {total:,} columns,")
-        for coding in codings:
+        terms = []
+        for factors, coding in zip(ordinary.terms, codings, strict=True):
+            start = len(named)
             # As in R, the first factor varies fastest.
             for chosen in product(*coding[::-1]):
                 name, monomial = _product(chosen[::-1])
                 named.setdefault(monomial, name)
+            terms.append(term_of(factors, start, len(named)))
+            for name, monomial in self._gap_indicators(factors):
+                if monomial not in named:
+                    terms.append(Term(name, (monomial.powers[0][0],), len(named), len(named) + 1))
+                    named[monomial] = name
+        layout = self._centred(named, products)
+        for (node,) in grouping:
+            terms.append(self._add_levels(layout, node))
+        layout.terms = tuple(terms)
+        return layout
+
+    def _centred(self, named: Mapping[Monomial, str], products: bool) -> Layout:
+        """The solver's columns, in which each input is shifted if that keeps the span."""
         products = products or any(sum(k for _, k in m.powers) + bool(m.parts) > 1 for m in named)
-        span, columns = ColumnSpan(list(self._pieces)), {}
+        span, columns = ColumnSpan(list(self._pieces)), Layout()
         for index, (monomial, name) in enumerate(named.items()):
             span.add(monomial, index)
             shifted: list[str] = []
@@ -62,6 +100,43 @@ class Resolver:
             columns[Column(powers, monomial.parts)] = name
         return columns
 
+    def _add_levels(self, layout: Layout, node: Node) -> Term:
+        """Adds the indicators of a shrunk or absorbed term in bulk, for they may be very many."""
+        factor = self._factors[node]
+        assert isinstance(factor, Categorical)
+        if node not in self._groupings:
+            self._groupings[node] = self._piece(factor)
+        category, start = self._groupings[node], len(layout)
+        number = self._pieces.setdefault(category, len(self._pieces))
+        name, first = (label(node), 0) if factor.role == "shrunk" else (category.name, 1)
+        limits.COLUMNS.check(start + len(category.levels) - first, f"The formula, with {name},")
+        parts = zip(zip(repeat(number), range(first, len(category.levels))))
+        columns = map(tuple.__new__, repeat(Column), zip(repeat(()), parts))
+        layout.update(zip(columns, [f"{name}[{v}]" for v in category.levels[first:]], strict=True))
+        margins = tuple(margin.expression for margin in category.margins or [category])
+        return Term(name, margins, start, len(layout), factor.role)
+
+    def _take_offsets(self, formula: Formula) -> None:
+        for offset in formula.offsets:
+            check_numeric(offset, self._types)
+        offsets = tuple(map(unparse, formula.offsets))
+        if offsets and self._offsets and set(offsets) != set(self._offsets):
+            raise FormulaError("the formulas have different offsets.\nGive them all the same.")
+        self._offsets = self._offsets or offsets
+
+    def _gap_indicators(self, factors: Sequence[Node]) -> Iterator[Named]:
+        """One for each column with filled gaps that these factors read as a number."""
+        fills = self._profile.fills
+        for node in factors if fills else ():
+            if isinstance(self._factors[node], Categorical):
+                continue
+            for name in (
+                name for inner in children(node) or [node] for name in column_names(inner)
+            ):
+                if name in fills and fills[name].gaps:
+                    text = unparse(Call("missing", (Name(name),)))
+                    yield f"{name}[missing]", Monomial(((text, 1),))
+
     def design(
         self, columns: Mapping[Column, str], outputs: Sequence[Variable], classes: Category | None
     ) -> Design:
@@ -72,9 +147,15 @@ class Resolver:
             tuple(columns.values()),
             tuple(outputs),
             classes,
+            self._offsets,
+            (),
+            dict(self._profile.fills),
         )
 
     def variable(self, expression: str, shifted: bool, multiplied: bool = False) -> Variable:
+        if expression.startswith("missing("):
+            # An indicator needs no shift, and so no profile.
+            return Variable(expression, 0.0, 1.0)
         low, mean, high = self._spread(expression)
         shift = mean if shifted else 0.0
         reach = max(high - shift, shift - low) or abs(shift) or 1.0
@@ -85,9 +166,33 @@ class Resolver:
         return Variable(expression, shift, math.ldexp(1.0, min(-exponent, 1000)))
 
     def category(self, factor: Categorical) -> Category:
-        text = factor.expression
-        kind = kind_of(text, self._types)
-        return Category.of(text, self._profile.levels[text], kind, factor.reference)
+        text, found = factor.expression, self._profile.levels[factor.expression]
+        kinds = [kind_of(unparse(node), self._types) for node in crossed(parse_expression(text))]
+        if len(kinds) > 1:
+            return Category.crossing(text, found, kinds)
+        category = Category.of(text, found, kinds[0])
+        if factor.order:
+            category = _in_given_order(category, factor.order)
+        if factor.reference is not None:
+            category = category.starting_at(category.position(factor.reference))
+        return category
+
+    def _piece(self, factor: Categorical) -> Category:
+        """A category of the right side."""
+        category, shares = self.category(factor), ()
+        read = column_names(parse_expression(factor.expression))
+        if factor.role != "shrunk" and any(name in self._profile.fills for name in read):
+            sizes = category.sizes(self._profile.levels[factor.expression])
+            shares = tuple((sizes / sizes.sum()).tolist())
+        return msgspec.structs.replace(category, role=factor.role, shares=shares)
+
+    def _refuse_empty(self, node: Node) -> None:
+        for name in column_names(node):
+            if name in self._profile.fills and self._profile.fills[name].empty:
+                raise FormulaError(
+                    f'column "{name}" is empty in all the rows used, so nothing can fill it.\n'
+                    f"Leave it out of the formula, as in y ~ . - {quote(name)}."
+                )
 
     def _codings(self, formula: Formula) -> Iterator[list[list[Named]]]:
         """For each term, the columns of each of its factors."""
@@ -109,14 +214,16 @@ class Resolver:
 
     def _columns_of(self, node: Node) -> list[Named]:
         if node not in self._coded:
+            self._refuse_empty(node)
             factor = self._factors[node]
             if isinstance(factor, Numeric):
                 self._coded[node] = [(name, Monomial(powers)) for name, powers in factor.columns]
                 return self._coded[node]
             piece: Category | AnyBasis
             if isinstance(factor, Categorical):
-                piece = self.category(factor)
-                names = [f"{piece.name}[{level}]" for level in piece.levels]
+                piece = self._piece(factor)
+                name = piece.name
+                names = [f"{name}[{level}]" for level in piece.levels]
             else:
                 inputs = factor.arguments.inputs
                 piece = factor.basis.resolve(factor.arguments, [self._input(e) for e in inputs])
@@ -143,7 +250,41 @@ class Resolver:
         )
 
 
-def _has_margin(term: Term, node: Node, earlier: Mapping[Node, list[frozenset[Node]]]) -> bool:
+def term_of(factors: Sequence[Node], start: int, stop: int) -> Term:
+    """An ordinary term, with its name and its kind."""
+    kind: TermKind = "plain"
+    if any(is_call(node, "smooth") for node in factors):
+        kind = "smooth"
+    elif any(is_call(node, "poly", *BASES) for node in factors):
+        kind = "basis"
+    return Term(":".join(map(label, factors)), tuple(map(unparse, factors)), start, stop, kind)
+
+
+def _role(term: Sequence[Node]) -> str:
+    node = term[0]
+    return (
+        node.function if isinstance(node, Call) and is_call(node, "shrunk", "absorbed") else "plain"
+    )
+
+
+def _in_given_order(category: Category, order: Sequence[Level]) -> Category:
+    """A listed level that no row has is passed over, as R's lm does."""
+    first = []
+    for level in order:
+        with suppress(FormulaError):
+            first.append(category.position(level))
+    listed = {MISSING_LEVEL, *(category.levels[j] for j in first)}
+    if unlisted := [level for level in category.levels if level not in listed]:
+        raise FormulaError(
+            f"{category.name} has levels that levels= does not list: {listing(unlisted)}.\n"
+            "List them all, or leave their rows out with --where."
+        )
+    return category.in_order(first)
+
+
+def _has_margin(
+    term: Sequence[Node], node: Node, earlier: Mapping[Node, list[frozenset[Node]]]
+) -> bool:
     """R's rule: a category drops its first level if an earlier term holds the rest of this one."""
     rest = [other for other in term if other != node]
     return not rest or any(found.issuperset(rest) for found in earlier.get(rest[0], []))

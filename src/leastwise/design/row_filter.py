@@ -3,19 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
 
-from leastwise.data.block import Block, ColumnType
-from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes
+from leastwise.data.block import Block, ColumnType, Origin
+from leastwise.design.conditions import Kinds
+from leastwise.design.fill import Fills
+from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, with_values
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
-from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import rounding_like_a_copy
 
 # Numbers that people type for "not measured".
@@ -29,6 +31,18 @@ SENTINELS = frozenset(
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class KeptRows:
+    """The origin of a block from which --where has taken rows."""
+
+    whole: Origin
+    kept: Indices
+    filtered: int
+
+    def locate(self, row: int) -> str:
+        return self.whole.locate(int(self.kept[row]))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class RowCounts:
     """What became of some rows, and the ranges of those used."""
 
@@ -39,6 +53,8 @@ class RowCounts:
     log_weights: float
     # Four rows by `RowFilter.numeric`: the lows and negated highs, then the same without sentinels.
     extremes: Matrix
+    filled: Counter[str] = field(default_factory=Counter)  # among the rows used
+    filtered: int = 0  # by --where; they are not among those read
 
     def merge(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(
@@ -48,18 +64,22 @@ class RowCounts:
             self.zero_weights + other.zero_weights,
             self.log_weights + other.log_weights,
             np.minimum(self.extremes, other.extremes),
+            self.filled + other.filled if other.filled else self.filled,
+            self.filtered + other.filtered,
         )
 
 
 @dataclass(frozen=True)
 class RowFilter:
-    """The columns that a row must have."""
+    """The columns that a row must have, unless they are among `fills`."""
 
     numeric: tuple[str, ...]
     labelled: tuple[str, ...]
     weights: str | None = None
     # Where the table is a sparse matrix: how many entries an average row stores.
     sparse_entries: float | None = None
+    kinds: Kinds = field(default_factory=dict)
+    fills: Fills = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -67,15 +87,18 @@ class RowFilter:
         types: Mapping[str, ColumnType],
         weights: str | None,
         sparse_entries: float | None = None,
+        fills: Fills | None = None,
     ) -> "RowFilter":
         if weights is not None and types[weights].kind != "number":
             raise DataError(
                 f'the weights in column "{weights}" are {types[weights].kind}, not numbers.\n'
                 "Name a numeric column."
             )
-        labelled = dict.fromkeys([name for name, found in types.items() if found.is_labels])
+        kinds: Kinds = {name: t.kind for name, t in types.items() if t.kind != "number"}
+        labelled = dict.fromkeys([name for name in kinds if types[name].is_labels])
         numeric = tuple([name for name in types if name not in labelled] if labelled else types)
-        return cls(numeric, tuple(labelled), weights, sparse_entries)
+        fills = {name: fill for name, fill in (fills or {}).items() if name in types}
+        return cls(numeric, tuple(labelled), weights, sparse_entries, kinds, fills)
 
     def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
         """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
@@ -83,6 +106,7 @@ class RowFilter:
         slots = self._slots(in_matrix)
         apart = [block.numbers[name] for name in self.numeric[in_matrix:]]
         memo: dict[object, object] = {}
+        filtered = block.origin.filtered if isinstance(block.origin, KeptRows) else 0
         runs = max(1, round(block.n_rows / stride / size))
         reach = max(1, math.ceil(block.n_rows / stride / runs / 64)) * 64 * stride
         for start in range(0, max(block.n_rows, 1), reach):
@@ -92,10 +116,24 @@ class RowFilter:
             if apart:
                 joined = np.concatenate([column[run] for column in apart], dtype=float)
                 panels.append(joined.reshape(len(apart), n_rows).T)
+            if self.fills:
+                panels = self._filled(panels)
             weights = None
             if self.weights is not None:
                 weights = panels[slots[self.weights][0]][:, slots[self.weights][1]]
-            yield Rows(block, run, n_rows, tuple(panels), slots, weights, None, memo)
+            yield Rows(
+                block,
+                run,
+                n_rows,
+                tuple(panels),
+                slots,
+                weights,
+                memo=memo,
+                kinds=self.kinds,
+                fills=self.fills,
+                filtered=filtered,
+            )
+            filtered = 0
 
     def usable(self, rows: Rows) -> tuple[Rows, RowCounts]:
         """Without the rows that lack a value or weigh nothing. An infinite value is an error."""
@@ -103,7 +141,7 @@ class RowFilter:
         # NaN and infinity both show in the ranges, so complete rows cost no check of their own.
         extremes = column_extremes(rows.panels)
         if np.isnan(extremes).any() or any(
-            rows.labels(name).codes.min(initial=0) < 0 for name in self.labelled
+            rows.labels(name).codes.min(initial=0) < 0 for name in self._needed_labels
         ):
             gaps = self.gaps(rows)
             missing.update({name: int(gap.sum()) for name, gap in gaps.items()})
@@ -119,18 +157,44 @@ class RowFilter:
         log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
         extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
         rows = replace(rows, extremes=extremes[:2])
-        return rows, RowCounts(read, rows.size, missing, zero_weights, log_weights, extremes)
+        filled = +Counter({name: int(rows.gaps(name).sum()) for name in self.fills})
+        return rows, RowCounts(
+            read, rows.size, missing, zero_weights, log_weights, extremes, filled, rows.filtered
+        )
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any."""
         lacking = np.flatnonzero(np.isnan(column_extremes(rows.panels)[0]))
         gaps = {self.numeric[j]: np.isnan(rows.column(self.numeric[j])) for j in lacking}
-        gaps |= {name: rows.labels(name).codes < 0 for name in self.labelled}
+        gaps |= {name: rows.labels(name).codes < 0 for name in self._needed_labels}
         return {name: gap for name, gap in gaps.items() if gap.any()}
 
     def ranges(self, counts: RowCounts) -> dict[str, tuple[float, float]]:
         low, negated_high = counts.extremes[:2].tolist()
         return {n: (a, -b) for n, a, b in zip(self.numeric, low, negated_high, strict=True)}
+
+    @cached_property
+    def _needed_labels(self) -> list[str]:
+        return [name for name in self.labelled if name not in self.fills]
+
+    @cached_property
+    def _fill_values(self) -> Vector:
+        """By numeric column. NaN leaves a gap as it is."""
+        return np.array([self.fills[n].value if n in self.fills else np.nan for n in self.numeric])
+
+    def _filled(self, panels: list[Any]) -> list[Any]:
+        """Copies, where there are gaps: a panel may be the user's own array."""
+        result, start = [], 0
+        for panel in panels:
+            values = self._fill_values[start : start + panel.shape[1]]
+            start += panel.shape[1]
+            if is_sparse(panel):
+                stored = np.where(np.isnan(panel.data), values[panel.indices], panel.data)
+                result.append(with_values(panel, stored))
+            else:
+                gaps = np.isnan(panel)
+                result.append(np.where(gaps, values, panel) if gaps.any() else panel)
+        return result
 
     @cached_property
     def _slots_by_split(self) -> dict[int, Mapping[str, tuple[int, int]]]:

@@ -1,6 +1,6 @@
 """A few thousand usable rows of a block: small enough to stay in the processor's cache."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.block import Block, Labels
+from leastwise.design.conditions import Kinds, typed
 from leastwise.design.expression import evaluate
+from leastwise.design.fill import Fills
 from leastwise.design.matrix import is_sparse
 from leastwise.errors import DataError
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, column_names, label, number_text
+from leastwise.formula.syntax import Call, Name, Node, Text, column_names, label, number_text
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 
@@ -31,6 +33,11 @@ class Rows:
     memo: dict[Any, Any] = field(default_factory=dict)
     # The lows and negated highs of the panels' columns, where they are known.
     extremes: Matrix | None = None
+    kinds: Kinds = field(default_factory=dict)
+    # The columns whose gaps are filled. The panels hold the fills, and the block still the gaps.
+    fills: Fills = field(default_factory=dict)
+    # How many rows --where took from the block. Its first run carries the count.
+    filtered: int = 0
 
     @property
     def indices(self) -> Indices:
@@ -72,7 +79,51 @@ class Rows:
             )
             return column
         labels = self.labels(name)
-        return np.array([level == "true" for level in labels.levels], float)[labels.codes]
+        gap = self.fills[name].value if name in self.fills else np.nan
+        return np.array([*(level == "true" for level in labels.levels), gap], float)[labels.codes]
+
+    def gaps(self, name: str) -> Mask:
+        """Where the table has no value in a column, whether that was filled or not."""
+        if name in self.block.labels:
+            return self.labels(name).codes < 0
+        return np.isnan(self.block.numbers[name][self.positions])
+
+    def filled(self, names: Iterable[str]) -> Mask:
+        """The rows in which any of these columns was filled."""
+        found = np.zeros(self.size, bool)
+        for name in names:
+            if name in self.fills:
+                found |= self.gaps(name)
+        return found
+
+    def clamped(self, bounds: Mapping[str, tuple[float, float]]) -> "Rows":
+        """With some numeric columns held within their bounds."""
+        panels: list[Any] = list(self.panels)
+        for number, panel in enumerate(panels):
+            panels[number] = panel.toarray() if is_sparse(panel) else panel.copy(order="K")
+        for name in bounds.keys() & self.slots.keys():
+            number, index = self.slots[name]
+            panels[number][:, index] = np.clip(panels[number][:, index], *bounds[name])
+        return replace(self, panels=tuple(panels), extremes=None)
+
+    def evaluate(self, node: Node) -> Vector:
+        """An expression's values. They are NaN or infinite where it is undefined."""
+        return evaluate(typed(node, self.kinds), self.column, self._test)
+
+    def _test(self, call: Call) -> Vector:
+        """Of missing(column) and matches(column, other). A filled gap matches nothing."""
+        names = list(column_names(call))
+        gaps = np.logical_or.reduce([self.gaps(name) for name in names])
+        if call.function == "missing":
+            return np.asarray(gaps, float)
+        labels, other = self.labels(names[0]), call.args[1]
+        if isinstance(other, Text):
+            wanted: Any = labels.levels.index(other.value) if other.value in labels.levels else -1
+        else:
+            theirs, codes = self.labels(names[1]), {v: j for j, v in enumerate(labels.levels)}
+            wanted = np.array([*(codes.get(v, -1) for v in theirs.levels), -1])[theirs.codes]
+        at_gaps = 0.0 if self.fills.keys() >= set(names) else np.nan
+        return np.where(gaps, at_gaps, labels.codes == wanted)
 
     def leads_with(self, names: tuple[str, ...]) -> bool:
         """Whether these are the first columns of the first panel, in order."""
@@ -83,11 +134,13 @@ class Rows:
     def values(self, expression: str) -> Vector:
         """An expression's values, all finite."""
         node = parse_expression(expression)
-        values = evaluate(node, self.column)
-        if isinstance(node, Name) or np.isfinite(values).all():
+        if isinstance(node, Name):
+            return self.column(node.name)
+        values = self.evaluate(node)
+        if np.isfinite(values).all():
             return values
         row = int(np.argmin(np.isfinite(values)))
-        names = dict.fromkeys(column_names(node))
+        names = dict.fromkeys(n for n in column_names(node) if self.kinds.get(n) != "text")
         cells = " and ".join(f"{name} is {number_text(self.column(name)[row])}" for name in names)
         what = "undefined" if np.isnan(values[row]) else "infinite"
         raise DataError(

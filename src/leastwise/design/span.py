@@ -29,7 +29,12 @@ class Monomial(NamedTuple):
 
 class ColumnSpan:
     def __init__(self, pieces: Sequence[object]) -> None:
-        self._sizes = {n: len(p.levels) for n, p in enumerate(pieces) if isinstance(p, Category)}
+        # Shrunk and absorbed indicators are not free to take up another column's shift.
+        self._sizes = {
+            n: len(p.levels)
+            for n, p in enumerate(pieces)
+            if isinstance(p, Category) and p.role == "plain"
+        }
         self._known: dict[Monomial, dict[int, int]] = {}
 
     def add(self, monomial: Monomial, column: int) -> None:

@@ -7,48 +7,38 @@ depends. Bases stay as they were laid out: the summary could not give any other.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design
-from leastwise.design.factors import Expanded, Factor, interpret
+from leastwise.design.factors import Expanded
 from leastwise.design.profile import Profile, ProfileRequest
+from leastwise.design.recover import saved_factors
 from leastwise.design.resolve import Resolver
 from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.errors import FitError
-from leastwise.formula.syntax import Node
 from leastwise.formula.terms import read_formula
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix
 from leastwise.summary.dataset import Dataset
 
 
-@dataclass(frozen=True, slots=True)
-class _Laid:
-    """Stands for a kind of basis, and resolves to the one that the model has."""
-
-    basis: Any
-
-    def resolve(self, *_: object) -> Any:
-        return self.basis
-
-
 def grown_design(fitted: Fitted, weight: float, dataset: Dataset) -> tuple[Design, Profile]:
     """`weight` is that of the old rows, and `dataset` holds the new. The profile is of both."""
     old, formula = fitted.design, read_formula(fitted.formula, str, ())
     types = {name: found.type for name, found in fitted.inputs.items()}
-    factors: dict[Node, Factor] = {node: interpret(node, types) for node in formula.factors}
-    expanded = {node: f for node, f in factors.items() if isinstance(f, Expanded)}
-    bases = [piece for piece in old.pieces if not isinstance(piece, Category)]
-    if len(bases) != len(expanded):
+    if old.fills or any(category.role != "plain" for category in old.categories):
         raise _beyond_summary()
-    for (node, factor), basis in zip(expanded.items(), bases, strict=True):
-        factors[node] = replace(factor, basis=cast(Any, _Laid(basis)))
+    factors = saved_factors(old, formula, types)
+    if sum(isinstance(f, Expanded) for f in factors.values()) != len(old.pieces) - len(
+        old.categories
+    ):
+        raise _beyond_summary()
     needs = ProfileRequest.of_all([factor.needs for factor in factors.values()])
     dataset.expect_more_passes()
     size = min(262_144, 4_000_000 // (len(needs.spreads) + 1) + 32)

@@ -29,8 +29,12 @@ def candidates(formula: Formula) -> list[Formula]:
 
 def _slots(call: Call) -> list[list[Node]]:
     """The values on offer for each argument."""
-    keywords = [[v] if key in _LIST_SETTINGS else _values(v) for key, v in call.keywords]
+    keywords = [[v] if _is_one(call, key) else _values(v) for key, v in call.keywords]
     return [*map(_values, call.args), *keywords]
+
+
+def _is_one(call: Call, key: str) -> bool:
+    return key in _LIST_SETTINGS or (call.function, key) == ("factor", "levels")
 
 
 def _choices(call: Call) -> list[Call]:

@@ -4,16 +4,19 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from leastwise import limits
 from leastwise.errors import FormulaError
+from leastwise.formula.hints import SIGN_HINTS
 from leastwise.formula.syntax import (
     BINDING,
+    COMPARISONS,
     NAME_PATTERN,
     NEGATION_BINDING,
+    NOT_BINDING,
     Call,
     Chain,
     Dot,
@@ -21,9 +24,12 @@ from leastwise.formula.syntax import (
     Name,
     Negative,
     Node,
+    Not,
     Number,
     Span,
     Text,
+    is_condition,
+    unparse,
 )
 
 _TOKEN = re.compile(
@@ -32,10 +38,13 @@ _TOKEN = re.compile(
     |(?P<name>{NAME_PATTERN})
     |(?P<quoted>`(?:[^`]|``)*+`)
     |(?P<text>"(?:[^"\\]|\\.)*+"|'[^']*')
-    |(?P<sign>\*\*|[-~+*/:^()\[\],=.])
+    |(?P<sign>\*\*|&&|\|\||%in%|<>|[<>=!]=|[-~+*/:^()\[\],=.<>&|!])
     |(?P<stray>\S)""",
     re.VERBOSE,
 )
+# Operators recurse too, as in a + b * (...) and 2^2^2. This many for each level spare the stack.
+_STEPS_PER_LEVEL = 3
+_SYNONYMS = {"**": "^", "&&": "&", "||": "|"}
 _BACKTICKS = "Put back-ticks around a name that holds spaces or signs: `load (kg)`."
 
 
@@ -53,9 +62,19 @@ def parse_formula(text: str) -> tuple[Node, Node]:
         parser.fail("the formula has no response", 'Name it before the "~": y ~ x.')
     left = parser.expression()
     parser.expect("~", f"A formula looks like y ~ x + z. {_BACKTICKS}")
+    parser.among_terms = True
     right = parser.expression()
     parser.finish()
     return left, right
+
+
+def parse_condition(text: str) -> Node:
+    """A condition that stands by itself, as --where takes it."""
+    limits.FORMULA_LENGTH.check(len(text), "The condition")
+    parser = _Parser(text, "condition")
+    node = parser.expression()
+    parser.finish()
+    return node
 
 
 @lru_cache(maxsize=4096)
@@ -69,21 +88,25 @@ def parse_expression(text: str) -> Node:
 
 def _tokens(text: str) -> Iterator[_Token]:
     for found in _TOKEN.finditer(text):
-        yield _Token(str(found.lastgroup), "^" if found[0] == "**" else found[0], found.start())
+        yield _Token(str(found.lastgroup), _SYNONYMS.get(found[0], found[0]), found.start())
     yield _Token("end", "", len(text.rstrip()))
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, noun: str = "formula") -> None:
+        self._text, self._noun = text, noun
+        # Among terms, as opposed to within a call, (1 | g) is a term and no condition.
+        self.among_terms = False
         self._pending = list(_tokens(text))[::-1]
-        self._depth = 0
+        self._depth = self._recursion = 0
 
     def peek(self) -> _Token:
         return self._pending[-1]
 
     def fail(self, what: str, remedy: str, token: _Token | None = None) -> NoReturn:
-        position = (token or self.peek()).position
+        token = token or self.peek()
+        position, remedy = token.position, SIGN_HINTS.get(token.text, remedy)
+        what = what.replace("the formula", f"the {self._noun}", 1)
         start = max(0, position - 50)
         shown = re.sub(r"\s", " ", self._text[start : position + 25])
         raise FormulaError(f"{what}:\n  {shown}\n  {' ' * (position - start)}^\n{remedy}")
@@ -101,23 +124,55 @@ class _Parser:
 
     def expression(self, binding: int = 0) -> Node:
         """Everything up to the next operator that binds no tighter than `binding`."""
-        self._depth += 1
-        limits.FORMULA_NESTING.check(self._depth, "The formula")
+        self._recursion += 1
+        limits.FORMULA_NESTING.check((self._recursion - 2) / _STEPS_PER_LEVEL, "The formula")
         if self._accept("-"):
             operand = self.expression(NEGATION_BINDING)
             node: Node = Negative(operand)
+        elif self._accept("!"):
+            node = Not(self.expression(NOT_BINDING))
         else:
             self._accept("+")
             node = self._operand()
         while (found := BINDING.get(self.peek().text, 0)) > binding:
-            operators, operands = [], [node]
+            operators: list[str] = []
+            operands = [node]
             while BINDING.get(self.peek().text) == found:
+                if operators and operators[0] in COMPARISONS:
+                    self.fail("comparisons cannot be chained", "Write a < x & x < b.")
                 operators.append(self._pending.pop().text)
                 # Powers group to the right: 2^3^2 is 2^(3^2).
                 operands.append(self.expression(found - (operators[-1] == "^")))
             node = Chain(tuple(operators), tuple(operands))
-        self._depth -= 1
+        self._recursion -= 1
         return node
+
+    @contextmanager
+    def _nested(self, *, among_terms: bool = False) -> Iterator[None]:
+        outer, self.among_terms = self.among_terms, among_terms
+        self._depth += 1
+        limits.FORMULA_NESTING.check(self._depth, "The formula")
+        yield
+        self._depth -= 1
+        self.among_terms = outer
+
+    def _bracketed(self, opening: _Token) -> Node:
+        with self._nested(among_terms=self.among_terms):
+            inner = self.expression()
+        self.expect(")", f"Close the bracket. {_BACKTICKS}")
+        if not (self.among_terms and isinstance(inner, Chain) and inner.operators == ("|",)):
+            return inner
+        varying, group = inner.operands
+        if is_condition(varying):
+            return inner
+        if varying != Number(1):
+            text = unparse(group)
+            self.fail(
+                f"({unparse(inner)}) asks for random slopes, which leastwise does not fit",
+                f"Write (1 | {text}) for a shrunk intercept, or x:{text} for a slope by level.",
+                opening,
+            )
+        return Call("shrunk", (group,))
 
     def _accept(self, sign: str) -> bool:
         if self.peek().text != sign:
@@ -140,7 +195,10 @@ class _Parser:
                     self.fail("this number is too large", "Stay below 1e308.", token)
                 return Number(float(text))
             case "name", text:
-                return self._call(text) if self._accept("(") else Name(text)
+                if not self._accept("("):
+                    return Name(text)
+                with self._nested():
+                    return self._call(text)
             case "quoted", text:
                 return Name(text[1:-1].replace("``", "`").strip())
             case "text", text:
@@ -150,11 +208,10 @@ class _Parser:
             case "sign", ".":
                 return Dot()
             case "sign", "(":
-                inner = self.expression()
-                self.expect(")", f"Close the bracket. {_BACKTICKS}")
-                return inner
+                return self._bracketed(token)
             case "sign", "[":
-                return Items(tuple(self.expression() for _ in self._until("]")))
+                with self._nested():
+                    return Items(tuple(self.expression() for _ in self._until("]")))
             case "stray", "`" | '"' | "'":
                 self.fail("this quote is never closed", f"Add the closing {token.text}.", token)
         self.fail(
@@ -182,4 +239,6 @@ class _Parser:
                 keywords[key.text] = self.expression()
             else:
                 args.append(self.expression())
+        if function == "s":  # mgcv's name for it
+            function = "smooth"
         return Call(function, tuple(args), tuple(keywords.items()))

@@ -55,6 +55,11 @@ class Negative:
 
 
 @dataclass(frozen=True, slots=True)
+class Not:
+    operand: "Node"
+
+
+@dataclass(frozen=True, slots=True)
 class Chain:
     """Operands joined by operators that bind alike. It is flat, so long sums do not recurse."""
 
@@ -62,10 +67,26 @@ class Chain:
     operands: tuple["Node", ...]
 
 
-Node: TypeAlias = Name | Number | Text | Dot | Span | Items | Call | Negative | Chain
+Node: TypeAlias = Name | Number | Text | Dot | Span | Items | Call | Negative | Not | Chain
 
-BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, ":": 3, "^": 5}
-NEGATION_BINDING = 4
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# As in R. A higher number binds tighter.
+BINDING = {
+    "|": 1,
+    "&": 2,
+    **dict.fromkeys(COMPARISONS, 4),
+    "+": 5,
+    "-": 5,
+    "*": 6,
+    "/": 6,
+    ":": 7,
+    "^": 9,
+}
+NOT_BINDING, NEGATION_BINDING = 3, 8
+# It is saved as pi(), which no column can be taken for, and labelled pi.
+PI = Call("pi", ())
+# The only keyword that holds a column: smooth(x, by=g).
+BY = "by"
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -74,30 +95,50 @@ def children(node: Node) -> tuple[Node, ...]:
             return node.args
         case Chain():
             return node.operands
-        case Negative():
+        case Negative() | Not():
             return (node.operand,)
     return ()
 
 
 def column_names(node: Node) -> Iterator[str]:
-    """The columns that a node mentions. Keyword arguments hold settings, never columns."""
+    """The columns that a node mentions. Of the keyword arguments, only by= holds one."""
     if isinstance(node, Name):
         yield node.name
     for child in children(node):
         yield from column_names(child)
+    if isinstance(node, Call) and BY in (settings := dict(node.keywords)):
+        yield from column_names(settings[BY])
 
 
-def rename(node: Node, new_name: Callable[[str], str]) -> Node:
+def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    """The node with each of its children changed."""
     match node:
-        case Name():
-            return Name(new_name(node.name))
         case Call():
-            return Call(node.function, tuple(rename(a, new_name) for a in node.args), node.keywords)
+            return Call(node.function, tuple(map(change, node.args)), node.keywords)
         case Chain():
-            return Chain(node.operators, tuple(rename(a, new_name) for a in node.operands))
-        case Negative():
-            return Negative(rename(node.operand, new_name))
+            return Chain(node.operators, tuple(map(change, node.operands)))
+        case Negative() | Not():
+            return type(node)(change(node.operand))
     return node
+
+
+def crossed(node: Node) -> tuple[Node, ...]:
+    """The factors of a:b:c. Any other node is the only one."""
+    if isinstance(node, Chain) and node.operators[0] == ":":
+        return node.operands
+    return (node,)
+
+
+def is_condition(node: Node) -> bool:
+    """Whether its value is true or false."""
+    if isinstance(node, Chain):
+        return node.operators[0] in ("|", "&", *COMPARISONS)
+    return isinstance(node, Not) or is_call(node, "missing")
+
+
+def is_call(node: Node, *functions: str) -> bool:
+    """Whether it is a call of one of these functions."""
+    return isinstance(node, Call) and node.function in functions
 
 
 def quote(name: str) -> str:
@@ -116,9 +157,9 @@ def unparse(node: Node, spell: Callable[[str], str] = quote) -> str:
     """Text that parses to the same tree."""
 
     def within(child: Node, binding: int) -> str:
-        loose = (isinstance(child, Chain) and BINDING[child.operators[0]] <= binding) or (
-            isinstance(child, Negative) and binding >= NEGATION_BINDING
-        )
+        loose = isinstance(child, Chain) and BINDING[child.operators[0]] <= binding
+        loose |= isinstance(child, Negative) and binding >= NEGATION_BINDING
+        loose |= isinstance(child, Not) and binding >= NOT_BINDING
         return f"({unparse(child, spell)})" if loose else unparse(child, spell)
 
     match node:
@@ -134,6 +175,10 @@ def unparse(node: Node, spell: Callable[[str], str] = quote) -> str:
             return f"{node.first}..{node.last}"
         case Items():
             return f"[{', '.join(unparse(item, spell) for item in node.items)}]"
+        case Call("pi", (), ()) if spell is str:
+            return "pi"
+        case Not():
+            return "!" + within(node.operand, NEGATION_BINDING)
         case Call():
             args = [unparse(arg, spell) for arg in node.args]
             args += [f"{key}={unparse(value, spell)}" for key, value in node.keywords]

@@ -1,12 +1,17 @@
 """R's algebra of terms: from a formula's tree to its outputs and its terms, in order."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from leastwise import limits
-from leastwise.errors import FormulaError
+from leastwise.errors import DataError, FormulaError
+from leastwise.formula.hints import refuse_foreign
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import (
+    BY,
+    PI,
     Call,
     Chain,
     Dot,
@@ -14,13 +19,28 @@ from leastwise.formula.syntax import (
     Negative,
     Node,
     Number,
+    Text,
+    children,
     column_names,
-    rename,
+    crossed,
+    is_call,
+    is_condition,
     unparse,
+    with_children,
 )
 
 # The factors that are multiplied, in the order in which the formula first mentions them.
 Term = tuple[Node, ...]
+
+# What follows the bar in y ~ x | firm + year is held as the terms absorbed(firm), absorbed(year).
+ABSORBED = "absorbed"
+# These stand for their column, so that "auto(.) - id" leaves it out as ". - id" does.
+_WRAPPERS = ("auto", "smooth", "shrunk")
+_CONSTANTS: dict[str, Node] = {
+    "pi": PI,
+    **dict.fromkeys(("TRUE", "True", "true"), Number(1.0)),
+    **dict.fromkeys(("FALSE", "False", "false"), Number(0.0)),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +48,38 @@ class Formula:
     outputs: tuple[Node, ...]
     terms: tuple[Term, ...]
     intercept: bool
+    offsets: tuple[Node, ...] = ()  # what stands within each offset()
 
     def __str__(self) -> str:
-        terms = [":".join(map(unparse, term)) for term in self.terms]
+        terms = [":".join(map(unparse, term)) for term in self.terms if not is_absorbed(term)]
+        terms += [f"offset({unparse(offset)})" for offset in self.offsets]
         right = (terms or ["1"]) if self.intercept else ["0", *terms]
-        return f"{' + '.join(map(unparse, self.outputs))} ~ {' + '.join(right)}"
+        text = f"{' + '.join(map(unparse, self.outputs))} ~ {' + '.join(right)}"
+        if absorbed := self.absorbed:
+            text += f" | {' + '.join(map(unparse, absorbed))}"
+        return text
 
     @property
     def factors(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @property
+    def absorbed(self) -> tuple[Node, ...]:
+        """The terms after the bar, as they are written there."""
+        return tuple(children(term[0])[0] for term in self.terms if is_absorbed(term))
+
+    def inputs(self) -> dict[str, bool]:
+        """The columns that the right side reads, and whether each is read only for its levels."""
+        found: dict[str, bool] = {}
+        for node in (*self.factors, *self.offsets):
+            for name, as_levels in column_uses(node):
+                found[name] = found.get(name, True) and as_levels
+        return found
+
+    def with_terms(self, terms: Iterable[Term]) -> "Formula":
+        """With other terms and an intercept. Its offsets and absorbed effects stay."""
+        kept = dict.fromkeys([*terms, *filter(is_absorbed, self.terms)])
+        return replace(self, terms=tuple(sorted(kept, key=is_absorbed)), intercept=True)
 
     def substitute(self, changes: Mapping[Node, Node | None]) -> "Formula":
         """With some factors replaced. None leaves out the terms that hold the factor."""
@@ -45,25 +88,116 @@ class Formula:
         return replace(self, terms=tuple(dict.fromkeys(kept)))
 
 
+def is_absorbed(term: Term) -> bool:
+    """Whether it stands after the bar."""
+    return is_call(term[0], ABSORBED)
+
+
+def column_uses(node: Node) -> Iterator[tuple[str, bool]]:
+    """Each mention of a column, and whether it is only for its levels, as in factor(x)."""
+    if isinstance(node, Name):
+        yield node.name, False
+        return
+    inner = children(node)
+    as_levels = is_call(node, "factor", "shrunk", ABSORBED)
+    as_levels |= isinstance(node, Chain) and any(isinstance(child, Text) for child in inner)
+    for part in (part for child in inner for part in crossed(child)):
+        if as_levels and isinstance(part, Name):
+            yield part.name, True
+        else:
+            yield from column_uses(part)
+    yield from ((name, True) for name in _by_columns(node))
+
+
+def bind_names(node: Node, resolve: Callable[[str], str]) -> Node:
+    """With each name as the table spells it. pi and TRUE are constants, unless they are columns."""
+    if isinstance(node, Name):
+        try:
+            return Name(resolve(node.name))
+        except DataError:
+            if node.name in _CONSTANTS:
+                return _CONSTANTS[node.name]
+            raise
+    node = with_children(node, lambda child: bind_names(child, resolve))
+    if isinstance(node, Call) and node.keywords:
+        settings = ((k, bind_names(v, resolve) if k == BY else v) for k, v in node.keywords)
+        return replace(node, keywords=tuple(settings))
+    return node
+
+
 def read_formula(text: str, resolve: Callable[[str], str], available: Sequence[str]) -> Formula:
     """Parse and expand. `resolve` gives a typed name's column; "." stands for `available`."""
     if not isinstance(text, str):
         raise FormulaError(f'the formula must be text, such as "y ~ x", not {type(text).__name__}.')
-    left, right = (rename(side, resolve) for side in parse_formula(text))
+    sides = parse_formula(text)
+    for side in sides:
+        refuse_foreign(side)
+    left, right = (bind_names(side, resolve) for side in sides)
     outputs = _outputs(left)
-    responses = {name for output in outputs for name in column_names(output)}
-    algebra = _Algebra([name for name in available if name not in responses])
-    expanded = sorted(algebra.expand(right), key=len)
-    factors = list(algebra.factors)
-    terms = tuple(tuple(factors[index] for index in sorted(term)) for term in expanded)
+    right, absorbed = _split_at_bar(right)
+    taken = {
+        name for node in (*outputs, *absorbed, *_set_apart(right)) for name in column_names(node)
+    }
+    algebra = _Algebra([name for name in available if name not in taken])
+    terms = algebra.terms(right)
+    _check_terms(terms, outputs)
+    offsets = tuple(children(term[0])[0] for term in terms if is_call(term[0], "offset"))
+    terms = [term for term in terms if not is_call(term[0], "offset")] + list(zip(absorbed))
+    # Absorbed effects span the intercept, whether it is written or not.
+    intercept = algebra.intercept or bool(absorbed)
+    if not terms and not intercept:
+        raise FormulaError("the formula has no terms.\nAdd a column, or write y ~ 1 for the mean.")
+    return Formula(outputs, tuple(terms), intercept, offsets)
+
+
+def _split_at_bar(right: Node) -> tuple[Node, list[Node]]:
+    """What stands before the bar, and a factor for each term after it."""
+    if not (isinstance(right, Chain) and right.operators[0] == "|"):
+        return right, []
+    if any(map(is_condition, right.operands)):
+        raise _not_a_term(right)
+    if len(right.operands) > 2:
+        raise FormulaError(
+            'the formula has more than one "|", and leastwise fits no instruments.\n'
+            "Join absorbed effects with +, as in y ~ x | firm + year."
+        )
+    before, after = right.operands
+    if isinstance(after, Chain) and "^" in unparse(after, lambda _: "x"):
+        raise FormulaError(f"{unparse(after)} cannot be absorbed.\nWrite firm:year for the pairs.")
+    terms = _Algebra(()).terms(after)
+    if not terms and after != Number(0):
+        raise FormulaError(f"{unparse(after)} cannot be absorbed.\nName columns: y ~ x | firm.")
+    groups = (Chain((":",) * (len(t) - 1), t) if len(t) > 1 else t[0] for t in terms)
+    return before, [Call(ABSORBED, (group,)) for group in groups]
+
+
+def _set_apart(node: Node) -> Iterator[Node]:
+    """The calls whose columns play a part of their own, and so are not among "."."""
+    if is_call(node, "offset", "shrunk"):
+        yield node
+    elif isinstance(node, Chain):
+        for operand in node.operands:
+            yield from _set_apart(operand)
+
+
+def _by_columns(node: Node) -> list[str]:
+    keywords = node.keywords if isinstance(node, Call) else ()
+    return [name for key, value in keywords if key == BY for name in column_names(value)]
+
+
+def _check_terms(terms: Sequence[Term], outputs: Sequence[Node]) -> None:
     for output in outputs:
         if (output,) in terms:
             raise FormulaError(
                 f"{unparse(output)} is on both sides of the formula.\nTake it off the right side."
             )
-    if not terms and not algebra.intercept:
-        raise FormulaError("the formula has no terms.\nAdd a column, or write y ~ 1 for the mean.")
-    return Formula(outputs, terms, algebra.intercept)
+    for term in terms:
+        for call in (f for f in term if isinstance(f, Call) and is_call(f, "offset", "shrunk")):
+            if len(term) > 1 or len(call.args) != 1 or call.keywords:
+                raise FormulaError(
+                    f"{':'.join(map(unparse, term))}: {call.function}() takes one value, and "
+                    "cannot be crossed.\nAdd it by itself: + offset(log(t)), or + shrunk(g:h)."
+                )
 
 
 def _outputs(left: Node) -> tuple[Node, ...]:
@@ -74,7 +208,7 @@ def _outputs(left: Node) -> tuple[Node, ...]:
             return (left,)
     raise FormulaError(
         f"{unparse(left)} cannot be a response.\n"
-        'Name a column, join several with "+", or wrap arithmetic in I(): I(a / b) ~ x.'
+        'Name a column, join several with "+", or wrap the rest in I(): I(a / b) ~ x, I(a > 3) ~ x.'
     )
 
 
@@ -87,8 +221,15 @@ class _Algebra:
         self.intercept = True
         self.factors: dict[Node, int] = {}
         self._others = others
+        self._wrapped: dict[Node, list[int]] = {}
         self._removing = False
         self._work = 0
+
+    def terms(self, node: Node) -> list[Term]:
+        """Main effects first, and then by order."""
+        expanded = sorted(self.expand(node), key=len)
+        factors = list(self.factors)
+        return [tuple(factors[index] for index in sorted(term)) for term in expanded]
 
     def expand(self, node: Node) -> _Terms:
         match node:
@@ -98,9 +239,8 @@ class _Algebra:
             case Dot():
                 return self._singles(Name(name) for name in self._others)
             case Call(function, (Dot(), *rest), keywords):
-                return self._singles(
-                    Call(function, (Name(name), *rest), keywords) for name in self._others
-                )
+                names = [name for name in self._others if name not in _by_columns(node)]
+                return self._singles(Call(function, (Name(n), *rest), keywords) for n in names)
             case Name() | Call():
                 return self._singles([node])
             case Negative(operand):
@@ -108,7 +248,7 @@ class _Algebra:
                 return {}
             case Chain(("^",), (base, exponent)):
                 return self._power(node, base, exponent)
-            case Chain(operators, (first, *operands)) if "/" not in operators:
+            case Chain(operators, (first, *operands)) if {*operators} <= {*"+-*:"}:
                 terms = self.expand(first)
                 for operator, operand in zip(operators, operands, strict=True):
                     terms = self._join(terms, operator, operand, node)
@@ -116,7 +256,12 @@ class _Algebra:
         raise _not_a_term(node)
 
     def _singles(self, factors: Iterable[Node]) -> _Terms:
-        terms = {frozenset([self.factors.setdefault(f, len(self.factors))]): None for f in factors}
+        terms: _Terms = {}
+        for factor in factors:
+            number = self.factors.setdefault(factor, len(self.factors))
+            terms[frozenset([number])] = None
+            if is_call(factor, *_WRAPPERS) and len(inner := children(factor)) == 1:
+                self._wrapped.setdefault(inner[0], []).append(number)
         self._spend(len(terms))
         return terms
 
@@ -132,9 +277,7 @@ class _Algebra:
                 operand = operand.operand
             for term in self._removed(operand):
                 terms.pop(term, None)
-                # "auto(.) - id" leaves the column out, as ". - id" does.
-                if isinstance(operand, Name):
-                    wrapped = self.factors.get(Call("auto", (operand,)), -1)
+                for wrapped in self._wrapped.get(operand, ()):
                     terms.pop(frozenset([wrapped]), None)
             return terms
         others = self.expand(operand)
@@ -160,9 +303,16 @@ class _Algebra:
             or not exponent.value
         ):
             raise _not_a_term(whole)
-        result = terms
+        result = newest = terms
         for _ in range(min(int(exponent.value), len(terms)) - 1):
-            result = self._cross(terms, result)
+            if set(map(len, terms)) == {1}:
+                # Only what has grown can grow again, and each product is counted once.
+                size = len(next(iter(newest))) + 1
+                self._spend(math.comb(len(terms), size))
+                newest = {frozenset().union(*chosen): None for chosen in combinations(terms, size)}
+                result = result | newest
+            else:
+                result = self._cross(terms, result)
         return result
 
     def _spend(self, terms: int) -> None:
@@ -172,8 +322,13 @@ class _Algebra:
 
 def _not_a_term(node: Node) -> FormulaError:
     text = unparse(node)
-    if any(column_names(node)):
+    if is_condition(node):
+        remedy = "Put each condition within I(), as in y ~ x + I(age >= 18)."
+    elif any(column_names(node)):
         remedy = f"For arithmetic, write I({text}). Outside I(), signs add and cross terms."
+        if isinstance(node, Chain) and node.operators == ("/",):
+            outer, inner = map(unparse, node.operands)
+            remedy += f" For nesting, write {outer} + {outer}:{inner}."
     else:
         remedy = "Put back-ticks around a column's name. 0 and 1 drop and keep the intercept."
     return FormulaError(f"{text} is not a term of a formula.\n{remedy}")

@@ -1,0 +1,96 @@
+"""--where: a table cut down to the rows that meet a condition."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.data.block import Block, ColumnType, Labels
+from leastwise.data.source import Request, Scan, Source, Want
+from leastwise.design import expression
+from leastwise.design.conditions import typed
+from leastwise.design.row_filter import KeptRows, RowFilter
+from leastwise.errors import FormulaError
+from leastwise.formula.hints import refuse_foreign
+from leastwise.formula.parse import parse_condition
+from leastwise.formula.syntax import (
+    Name,
+    Node,
+    children,
+    column_names,
+    is_call,
+    is_condition,
+    unparse,
+)
+from leastwise.formula.terms import bind_names, column_uses
+from leastwise.notes import Note
+from leastwise.runners.runner import Loadable, Runner
+
+
+class FilteredSource(Source):
+    """The rows in which the condition is true. One that a gap leaves undecided is left out."""
+
+    def __init__(self, source: Source, condition: str) -> None:
+        self.name, self.columns, self._source = source.name, source.columns, source
+        node = parse_condition(condition)
+        refuse_foreign(node)
+        expression.check(node)
+        node = bind_names(node, source.resolve)
+        self._condition = children(node)[0] if is_call(node, "I") else node
+
+    def __repr__(self) -> str:
+        return f"{self._source!r} where {unparse(self._condition)}"
+
+    def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
+        condition = self._condition
+        read: dict[str, Want] = {
+            name: "category" if as_levels else "infer" for name, as_levels in column_uses(condition)
+        }
+        wanted = {**request.wanted, **{n: w for n, w in read.items() if n not in request.wanted}}
+        scan = self._source.scan(replace(request, wanted=wanted), runner, survey=survey)
+        types = {name: scan.types[name] for name in read}
+        _check(condition, types)
+        row_filter = RowFilter.of(types, None)
+        note = Note("read-as", f"Kept only the rows where {unparse(condition)}.", tuple(read))
+        return replace(
+            scan,
+            types={name: t for name, t in scan.types.items() if name in request.wanted},
+            parts=[
+                _FilteredPart(p, condition, row_filter, tuple(request.wanted)) for p in scan.parts
+            ],
+            notes=(*scan.notes, note),
+            costly=True,
+        )
+
+
+def _check(condition: Node, types: Mapping[str, ColumnType]) -> None:
+    is_boolean = isinstance(condition, Name) and types[condition.name].kind == "boolean"
+    if not (is_condition(condition) or is_boolean) or not any(column_names(condition)):
+        raise FormulaError(
+            f"--where needs a condition on a column, and {unparse(condition)} is none.\n"
+            """Write it as in --where 'age >= 18 & sex == "female"'."""
+        )
+    typed(condition, {name: found.kind for name, found in types.items()})
+
+
+@dataclass(frozen=True, slots=True)
+class _FilteredPart:
+    part: Loadable[Block]
+    condition: Node
+    row_filter: RowFilter
+    wanted: tuple[str, ...]
+
+    def load(self) -> Block:
+        block = self.part.load()
+        rows = next(self.row_filter.cut(replace(block, matrix=None), max(block.n_rows, 1)))
+        kept = np.flatnonzero(rows.evaluate(self.condition) == 1)
+        labels = {name: found for name, found in block.labels.items() if name in self.wanted}
+        return replace(
+            block,
+            n_rows=len(kept),
+            origin=KeptRows(block.origin, kept, block.n_rows - len(kept)),
+            numbers={n: block.numbers[n][kept] for n in self.wanted if n not in labels},
+            labels={n: Labels(found.codes[kept], found.levels) for n, found in labels.items()},
+            kept=None if block.kept is None else block.kept[kept],
+            matrix=None,
+        )
