@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from leastwise.api.table import Table as Table
     from leastwise.api.table import inspect as inspect
     from leastwise.api.table import read as read
+    from leastwise.descent_options import GradientDescent as GradientDescent
     from leastwise.errors import DataError as DataError
     from leastwise.errors import FitError as FitError
     from leastwise.errors import FormulaError as FormulaError
@@ -29,9 +30,8 @@ if TYPE_CHECKING:
     from leastwise.errors import OptionError as OptionError
     from leastwise.notes import LeastwiseWarning as LeastwiseWarning
     from leastwise.notes import Note as Note
-    from leastwise.penalties.quadratic import Ridge as Ridge
     from leastwise.selection.folds import Folds as Folds
-    from leastwise.solvers.descent.options import GradientDescent as GradientDescent
+    from leastwise.settings import Ridge as Ridge
 
 __version__ = "0.1.0"
 
@@ -54,8 +54,8 @@ _EXPORTS = {
         "OptionError",
     ),
     "notes": ("LeastwiseWarning", "Note"),
-    "solvers.descent.options": ("GradientDescent",),
-    "penalties.quadratic": ("Ridge",),
+    "descent_options": ("GradientDescent",),
+    "settings": ("Ridge",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -12,8 +12,8 @@ _MOVED = {
     "assess.selection": "inference.selection",
     "model.settings": "settings",
     "search.folds": "selection.folds",
-    "solve.method": "solvers.descent.options",
-    "solve.penalty": "penalties.quadratic",
+    "solve.method": "descent_options",
+    "solve.penalty": "settings",
     "solve.solution": "solvers.solution",
 }
 

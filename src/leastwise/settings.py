@@ -1,19 +1,69 @@
 """What was asked of a fit. It is saved with the model."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable
+from numbers import Real
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import msgspec
 
+from leastwise.descent_options import METHODS, GradientDescent
 from leastwise.errors import OptionError
-from leastwise.families.family import FAMILIES
-from leastwise.penalties.quadratic import Ridge
-from leastwise.solvers.descent.options import METHODS, GradientDescent
+from leastwise.families import FAMILIES
+from leastwise.families.links import LINKS
 
 STANDARD_ERRORS = ("classical", "hc1", "hc3")
 SOLVERS = ("auto", "direct", "pinv", *METHODS)
 
+# One strength of a penalty, or for `select` several.
+Strengths: TypeAlias = float | tuple[float, ...] | Literal["auto"]
+
+
+class Strength(NamedTuple):
+    """How hard one fit is penalised."""
+
+    ridge: float = 0.0
+    lasso: float = 0.0
+
+
+def _strengths(penalty: str, given: object) -> Strengths:
+    if isinstance(given, str) and given == "auto":
+        return "auto"
+    listed = list(given) if isinstance(given, Iterable) else [given]
+    values = tuple(float(v) for v in listed if isinstance(v, Real) and 0 <= float(v) < math.inf)
+    if not values or len(values) < len(listed):
+        raise OptionError(
+            f"the {penalty} penalty cannot be {given!r}.\n"
+            'Give a number, 0 or more. select also takes a list, or "auto".'
+        )
+    return values[0] if len(values) == 1 else values
+
+
+class Ridge(msgspec.Struct, frozen=True):
+    """Adds (strength / 2)·‖w‖² to the loss. `select` also takes a list of strengths, or "auto".
+
+    With `standardize`, plain columns are penalised as if scaled to unit standard deviation and
+    bases in their unit-free form; without it, the coefficients are penalised as printed.
+    """
+
+    __module__ = "leastwise"
+
+    strength: Strengths = 0.0
+    standardize: bool = True
+    penalize_intercept: bool = False
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "strength", _strengths("ridge", self.strength))
+
+    @property
+    def value(self) -> float:
+        """The strength, where there must be just one."""
+        return _single("ridge", self.strength)
+
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The options of `fit`, checked against each other."""
+
     family: str | None = None
     weights: str | None = None
     ridge: Ridge = Ridge()
@@ -24,26 +74,57 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     level: float = 0.95
     solver: str = "auto"
     descent: GradientDescent | None = None  # present if the solver is iterative
+    link: str | None = None
+    power: float | None = None
+    lasso: Strengths = 0.0
 
     def __post_init__(self) -> None:
         if self.family is not None:
             check_choice("family", self.family, FAMILIES)
+        if self.link is not None:
+            check_choice("link", self.link, LINKS)
         check_choice("se", self.se, STANDARD_ERRORS)
         check_choice("solver", self.solver, SOLVERS)
+        check_fraction("level", self.level, 0.95)
+        msgspec.structs.force_setattr(self, "lasso", _strengths("lasso", self.lasso))
         if self.descent is None and self.solver in METHODS:
             msgspec.structs.force_setattr(self, "descent", GradientDescent(self.solver))
-        if self.firth and self.descent is not None:
-            raise OptionError(f"--firth needs Newton's method, not {self.solver}.\nDrop --solver.")
-        check_fraction("level", self.level, 0.95)
         for option, column in (("weights", self.weights), ("cluster", self.cluster)):
             if not isinstance(column, str | None):
                 raise OptionError(
                     f"{option} must be a column's name.\nAdd the values to the table."
                 )
+        if self.power is not None and not (self.family == "tweedie" and type(self.power) is float):
+            raise OptionError(
+                "--power is a number between 1 and 2, for --family tweedie.\nLeave it out."
+            )
+        if self.firth and self.descent is not None:
+            raise OptionError(f"--firth needs Newton's method, not {self.solver}.\nDrop --solver.")
         if self.cluster is not None and self.se == "hc3":
             raise OptionError("clustered errors have no HC3 form here.\nDrop --se or --cluster.")
         if self.firth and self.ridge.strength:
             raise OptionError("--firth and --ridge are two remedies for one thing.\nChoose one.")
+
+    @property
+    def strength(self) -> Strength:
+        """The penalties' strengths, where there must be just one of each."""
+        return Strength(self.ridge.value, _single("lasso", self.lasso))
+
+    @property
+    def classical_errors(self) -> bool:
+        """Whether the standard errors need no further look at the rows."""
+        return self.se == "classical" and self.cluster is None
+
+    def at(self, strength: Strength) -> Self:
+        """The same, with these strengths."""
+        ridge = msgspec.structs.replace(self.ridge, strength=strength.ridge)
+        return msgspec.structs.replace(self, ridge=ridge, lasso=strength.lasso)
+
+
+def _single(penalty: str, strengths: Strengths) -> float:
+    if not isinstance(strengths, float):
+        raise OptionError(f"fit takes one {penalty} penalty.\nTo choose among several, use select.")
+    return strengths
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:

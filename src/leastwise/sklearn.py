@@ -15,7 +15,7 @@ from leastwise.data.arrays import Arrays, as_sparse_rows, is_scipy_sparse
 from leastwise.errors import FitError
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix
-from leastwise.penalties.quadratic import Ridge
+from leastwise.settings import Ridge
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin

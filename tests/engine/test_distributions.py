@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from leastwise.inference.distributions import critical_value, f_tail, two_sided_p
+from leastwise.numeric.distributions import critical_value, f_tail, two_sided_p
 
 DEGREES = [0.3, 1, 2.5, 19, 39.9, 41, 300, 1e4, 1e7, 1e10, None]
 

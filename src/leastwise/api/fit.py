@@ -1,6 +1,7 @@
 """`fit`, `fit_arrays` and `load`."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Unpack
 
 import msgspec
@@ -10,12 +11,11 @@ from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
 from leastwise.atomic import PathLike
+from leastwise.descent_options import GradientDescent
 from leastwise.fitting import fit as fitting
-from leastwise.fitting.prepare import Job
+from leastwise.fitting.table import TrainingTable
 from leastwise.notes import warn
-from leastwise.penalties.quadratic import Ridge
-from leastwise.settings import Settings
-from leastwise.solvers.descent.options import GradientDescent
+from leastwise.settings import Ridge, Settings
 
 
 def fit(
@@ -23,6 +23,8 @@ def fit(
     formula: str,
     *,
     family: str | None = None,
+    link: str | None = None,
+    power: float | None = None,
     weights: str | None = None,
     ridge: float | Ridge = 0.0,
     firth: bool = False,
@@ -35,29 +37,19 @@ def fit(
 ) -> Model:
     """Fit one model to a table: a path, a glob, a frame, a dict of columns or `lw.read(...)`.
 
-    `family` is "gaussian", "binomial" or "multinomial"; by default it follows the response.
+    `family` is "gaussian", "binomial", "multinomial", "poisson", "negative-binomial", "gamma" or
+    "tweedie", with its `power`; by default it follows the response. `link` replaces its usual one.
     `weights` and `cluster` name columns. `se` is "classical", "hc1" or "hc3". `positive` is the
     class whose probability a binomial model gives. `solver` is "auto", "direct", "pinv", a
     `GradientDescent` or the name of its method. `threads`, `block_rows` and `progress` say how
     to run.
     """
-    settings = settings_of(
-        ridge,
-        positive,
-        family=family,
-        weights=weights,
-        firth=firth,
-        se=se,
-        cluster=cluster,
-        level=level,
-        solver=solver,
-    )
+    settings = settings_of(locals())
     with runner_for(running) as runner:
-        job = Job(source_of(data), settings, runner, running.get("block_rows"))
-        model = job.read(formula)
-        fitted = job.run([model], lambda study: fitting.fit(study, model))
+        table = TrainingTable(source_of(data), settings, runner, running.get("block_rows"))
+        fitted = fitting.fit(table, table.formula(formula))
     warn(fitted.notes)
-    return Model(msgspec.structs.replace(fitted, markers=markers_of(data)), job.source)
+    return Model(msgspec.structs.replace(fitted, markers=markers_of(data)), table.source)
 
 
 def fit_arrays(
@@ -66,6 +58,8 @@ def fit_arrays(
     *,
     intercept: bool = True,
     family: str | None = None,
+    link: str | None = None,
+    power: float | None = None,
     weights: Any = None,
     ridge: float | Ridge = 0.0,
     firth: bool = False,
@@ -84,14 +78,11 @@ def fit_arrays(
     hold a value for each row. The other options are those of `fit`.
     """
     others = {"weights": weights, "cluster": cluster}
-    named = {name: name for name, values in others.items() if values is not None}
-    settings = settings_of(
-        ridge, positive, family=family, firth=firth, se=se, level=level, solver=solver, **named
-    )
+    settings = settings_of(locals() | names_of(others))
     with runner_for(running) as runner:
-        source, model = training_arrays(X, y, others, intercept, runner)
-        job = Job(source, settings, runner, running.get("block_rows"))
-        fitted = job.run([model], lambda study: fitting.fit(study, model))
+        source, formula = training_arrays(X, y, others, intercept, runner)
+        table = TrainingTable(source, settings, runner, running.get("block_rows"))
+        fitted = fitting.fit(table, formula)
     warn(fitted.notes)
     return Model(fitted, source)
 
@@ -103,10 +94,20 @@ def load(path: PathLike) -> Model:
     return Model(file.load(path))
 
 
-def settings_of(
-    ridge: float | Iterable[float] | str | Ridge, positive: object, **others: Any
-) -> Settings:
-    penalty = ridge if isinstance(ridge, Ridge) else Ridge(ridge)  # type: ignore[arg-type]
-    if isinstance(descent := others.get("solver"), GradientDescent):
-        others |= {"solver": descent.method, "descent": descent}
-    return Settings(ridge=penalty, positive=None if positive is None else str(positive), **others)
+def settings_of(arguments: Mapping[str, Any]) -> Settings:
+    """From a public function's arguments: those that are named like a setting."""
+    given = {name: arguments[name] for name in Settings.__struct_fields__ if name in arguments}
+    if not isinstance(given["ridge"], Ridge):
+        given["ridge"] = Ridge(given["ridge"])
+    if isinstance(descent := given["solver"], GradientDescent):
+        given |= {"solver": descent.method, "descent": descent}
+    if given["positive"] is not None:
+        given["positive"] = str(given["positive"])
+    if isinstance(given["power"], Real):
+        given["power"] = float(given["power"])
+    return Settings(**given)
+
+
+def names_of(beside: Mapping[str, Any]) -> dict[str, str]:
+    """Values that come beside arrays become columns, named for their option."""
+    return {option: option for option, values in beside.items() if values is not None}

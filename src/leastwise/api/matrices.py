@@ -18,7 +18,8 @@ from leastwise.design.encode import Encoder
 from leastwise.design.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FormulaError
-from leastwise.fitting.prepare import Job, Study
+from leastwise.fitting.prepare import OpenData
+from leastwise.fitting.table import TrainingTable
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import Chain, Name, quote, unparse
 from leastwise.model.fitted import Fitted, Input
@@ -74,9 +75,7 @@ def scores(fitted: Fitted, source: Source) -> Matrix:
     layout = Featurizer(
         fitted.design, {name: fitted.inputs[name].type for name in fitted.predictors}
     )
-    found = layout.over(
-        source, lambda r: predictor.predictors(r) @ fitted.coef, predictor.chunk_rows
-    )
+    found = layout.over(source, predictor.eta, predictor.chunk_rows)
     for k, output in enumerate(outputs):
         found[:, k] = found[:, k] / output.scale + output.shift
     return found
@@ -94,16 +93,16 @@ class Featurizer:
         """Without a fit, and unshifted: the column x^2 holds just that."""
         table, text = with_outputs(table, text, np.zeros((n_rows, 1)))
 
-        def resolve(study: Study) -> Featurizer:
-            design = study.design(formula, study.profile(study.needs_of(formula)))
+        def resolve(data: OpenData) -> Featurizer:
+            design = data.profiled(data.request_for(formula)).design(formula)
             variables = tuple(Variable(v.expression, 0.0, 1.0) for v in design.variables)
-            types = {name: t for name, t in study.types.items() if Name(name) not in study.outputs}
+            types = {name: t for name, t in data.types.items() if Name(name) not in data.outputs}
             return cls(msgspec.structs.replace(design, variables=variables), types)
 
         with runner_for({}) as runner:
-            job = Job(source_of(table), Settings(), runner)
-            formula = job.read(text)
-            return job.run([formula], resolve)
+            training = TrainingTable(source_of(table), Settings(), runner)
+            formula = training.formula(text)
+            return training.open([formula], resolve)
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)

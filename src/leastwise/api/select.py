@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import msgspec
 
 from leastwise.api.arrays import training_arrays
-from leastwise.api.fit import settings_of
+from leastwise.api.fit import names_of, settings_of
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
 from leastwise.atomic import PathLike
 from leastwise.data.source import Source
 from leastwise.errors import OptionError
-from leastwise.fitting.prepare import Job
+from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import unparse
 from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport
 from leastwise.notes import Note, warn
-from leastwise.penalties.quadratic import Ridge
 from leastwise.render.selection import selection_text
 from leastwise.selection import select as searching
 from leastwise.selection.folds import Folds
-from leastwise.settings import check_choice, check_fraction
+from leastwise.selection.splits import Validation
+from leastwise.settings import Ridge, check_choice, check_fraction
 
 if TYPE_CHECKING:
     import polars as pl
@@ -110,6 +110,8 @@ def select(
     test: Any = None,
     rule: Literal["best", "one-se"] = "best",
     family: str | None = None,
+    link: str | None = None,
+    power: float | None = None,
     weights: Any = None,
     firth: bool = False,
     positive: object = None,
@@ -135,16 +137,8 @@ def select(
     if not texts and not arrays:
         raise OptionError('there is no formula.\nGive at least one, such as "y ~ auto(.)".')
     check_choice("rule", rule, ("best", "one-se"))
-    settings = settings_of(
-        0 if ridge is None else ridge,
-        positive,
-        family=family,
-        firth=firth,
-        se=se,
-        level=level,
-        solver=solver,
-        **{name: name if arrays else given for name, given in others.items() if given is not None},
-    )
+    defaults = {"ridge": 0 if ridge is None else ridge}
+    settings = settings_of(locals() | defaults | (names_of(others) if arrays else {}))
     markers = markers_of(data)
     if isinstance(test, Real):
         check_fraction("test", test, 0.2)
@@ -152,9 +146,7 @@ def select(
         raise OptionError("with (X, y), test must be a fraction.\nScore other rows afterwards.")
     elif test is not None:
         test = source_of(test, markers)
-    validation = searching.Validation(
-        folds if isinstance(folds, Folds) else Folds(folds), test, rule
-    )
+    validation = Validation(folds if isinstance(folds, Folds) else Folds(folds), test, rule)
     with runner_for(running) as runner:
         source: Source
         formula = None
@@ -163,10 +155,10 @@ def select(
             texts = [f"{' + '.join(map(unparse, formula.outputs))} ~ ."]
         else:
             source = source_of(data)
-        job = Job(source, settings, runner, running.get("block_rows"))
-        fitted = searching.select(job, texts, validation, ridge is not None, formula)
+        table = TrainingTable(source, settings, runner, running.get("block_rows"))
+        fitted = searching.select(table, texts, validation, ridge is not None, formula)
     warn(fitted.notes)
-    return Selection(Model(msgspec.structs.replace(fitted, markers=markers), job.source))
+    return Selection(Model(msgspec.structs.replace(fitted, markers=markers), source))
 
 
 def _table(rows: Sequence[msgspec.Struct]) -> "pl.DataFrame":

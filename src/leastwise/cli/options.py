@@ -50,8 +50,11 @@ model = _group(
     option(
         "--family",
         metavar="NAME",
-        help="gaussian, binomial or multinomial. By default it follows the response.",
+        help="gaussian, binomial, multinomial, poisson, negative-binomial, gamma or tweedie. "
+        "By default it follows the response.",
     ),
+    option("--link", metavar="NAME", help="identity, log, inverse, logit, probit or cloglog."),
+    option("--power", type=float, metavar="P", help="Of the Tweedie family; 1.5."),
     option("--weights", metavar="COL", help="A column of precision weights."),
     option(
         "--ridge",
@@ -136,12 +139,12 @@ def model_arguments(options: Options) -> Options:
     ridge = lw.Ridge(
         options["ridge"] or 0, not options["no_standardize"], options["penalize_intercept"]
     )
-    names = ("family", "weights", "firth", "positive", "se", "cluster", "level")
+    names = ("family", "link", "power", "weights", "firth", "positive", "se", "cluster", "level")
     return {"ridge": ridge, "solver": _solver(options), **pick(options, *names)}
 
 
 def _solver(options: Options) -> "str | lw.GradientDescent":
-    from leastwise.solvers.descent.options import METHODS, WITH_RATE
+    from leastwise.descent_options import METHODS, WITH_RATE
 
     name: str = options["solver"]
     tuning = pick(options, "rate", "max_iter", "tol", "batch_size", "start")

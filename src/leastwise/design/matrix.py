@@ -1,4 +1,4 @@
-"""X for designs with many columns. Zeros are not stored, and the user's array is not copied."""
+"""The one type for X: dense, sparse, or the user's own array without a copy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -36,19 +36,29 @@ class DesignMatrix:
         return int(self.body.shape[0])
 
     def __getitem__(self, rows: Indices | slice) -> "DesignMatrix":
-        return replace(self, body=self.body[rows])
+        if isinstance(rows, slice) or is_sparse(self.body):
+            return replace(self, body=self.body[rows])
+        return replace(self, body=self.body.T.take(rows, axis=1).T)
 
     def __matmul__(self, coef: Matrix) -> Matrix:
         slopes = coef[int(self.ones) :]
-        scores: Matrix = self.body @ slopes
+        eta: Matrix = self.body @ slopes
         if self.offsets is not None:
-            scores += (coef[0] if self.ones else 0) - self.offsets @ slopes
-        return scores
+            eta += (coef[0] if self.ones else 0) - self.offsets @ slopes
+        return eta
+
+    def dense(self) -> Matrix:
+        """All its cells. It may be the body itself, so it must not be changed."""
+        cells: Matrix = self.body.toarray() if is_sparse(self.body) else self.body
+        if self.offsets is not None:
+            cells = cells - self.offsets
+        return np.hstack([np.ones((len(self), 1)), cells]) if self.ones else cells
 
     def gram(self, roots: Vector | None, y: Matrix | None = None) -> Matrix:
-        """All products of [self | y] with its rows times `roots`. For a dense body, with ones."""
-        assert self.ones
-        assert self.offsets is not None
+        """All products of [self | y], with its rows times `roots`."""
+        if self.offsets is None or not self.ones or is_sparse(self.body):
+            cells = self.dense() if y is None else np.hstack([self.dense(), y])
+            return square(cells if roots is None else cells * roots[:, None])
         body, x = self.body, slice(1, self.shape[1])
         side = np.ones((len(self), 1 if y is None else 1 + y.shape[1]), order="F")
         if y is not None:

@@ -16,8 +16,9 @@ from leastwise.design.categorical import Category
 from leastwise.design.design import Column
 from leastwise.equation.bases import weighted
 from leastwise.equation.tree import Summand, call, constant, join, power, shifted, total
+from leastwise.families.links import Link
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, Negative, Node, Text
+from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Text
 from leastwise.model.fitted import Fitted, Input
 
 
@@ -68,18 +69,40 @@ def build(fitted: Fitted) -> Equation:
 def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
     classes = fitted.design.classes
     scores = [(name, total(_terms(fitted, k))) for k, name in enumerate(fitted.outputs)]
-    if function := fitted.distribution.inverse_link:
-        scores = [(name, call(function, score)) for name, score in scores]
+    link = fitted.distribution.link
+    if classes is None:
+        scores = [(name, _mean(link, score)) for name, score in scores]
     if classes is None:
         return [], [Line(name, f"{name}_prediction", score) for name, score in scores]
-    if not fitted.distribution.classifies:
+    if not fitted.gives_probabilities:
         return [], [Line(f"score({name})", f"score_{name}", score) for name, score in scores]
+    if fitted.link is not None:
+        ((name, score),) = scores
+        return [], [Line(f"P({classes.name} = {name})", f"p_{name}", _mean(link, score))]
     steps = [Line(f"log_odds({name} vs {classes.levels[0]})", "", score) for name, score in scores]
     results = [
         Line(f"P({classes.name} = {name})", f"p_{name}", _probability(k, len(classes.levels)))
         for k, name in enumerate(classes.levels)
     ]
     return steps, results[1:] if len(results) == 2 else results
+
+
+def _mean(link: Link, eta: Node) -> Node:
+    """The link's expression, with the linear predictor in it."""
+
+    def filled(node: Node) -> Node:
+        match node:
+            case Name():
+                return eta
+            case Call(function, args):
+                return Call(function, tuple(map(filled, args)))
+            case Chain(operators, operands):
+                return Chain(operators, tuple(map(filled, operands)))
+            case Negative(operand):
+                return Negative(filled(operand))
+        return node
+
+    return filled(parse_expression(link.expression))
 
 
 def _probability(own: int, n_classes: int) -> Node:

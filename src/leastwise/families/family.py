@@ -1,143 +1,189 @@
-"""What the response is taken to be. The solvers see a family only through these methods.
+"""What a family must provide. Everything else sees a family only through these members.
 
-Scores are the linear predictors Xw, a column for each output. For the classifiers Y holds an
-indicator of every class, and there is a score for each class but the first.
+`eta` holds the linear predictors, a column for each. For classes, Y holds an indicator of every
+class, and there is a linear predictor for each class but the first.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from leastwise.errors import OptionError
+from leastwise.design.design import Design
+from leastwise.design.rows import Rows
+from leastwise.errors import DataError, OptionError
+from leastwise.families.links import Link
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import label, number_text
+from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
+
+Statistics: TypeAlias = dict[str, str | int | float | None]
+# One pass: adds up what a function gives for (eta, y, weights) of each chunk of rows.
+OverRows: TypeAlias = Callable[[Callable[[Matrix, Matrix, Vector], Vector]], Vector]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Derivatives:
-    """A family at some scores, row by row."""
+    """A loss at some linear predictors, row by row."""
 
     losses: Vector  # half the deviance: 0 for a perfect prediction
-    residuals: Matrix  # minus the loss's derivative by each score
-    # The second derivative where there is one score; else all classes' probabilities.
+    residuals: Matrix  # minus the loss's derivative by each linear predictor
+    # The expected second derivative if there is one linear predictor; else every class's
+    # probability, from which it follows.
     curvature: Matrix
 
 
-class Family(Protocol):
-    @property
-    def name(self) -> str: ...
+@dataclass(frozen=True, slots=True, eq=False)
+class FitTotals:
+    """What a fit's statistics are made from. Deviances are by response, in the solver's units."""
 
-    @property
-    def classifies(self) -> bool: ...
+    design: Design
+    response: str
+    n_rows: int
+    weight: float
+    log_weights: float
+    deviance: Vector
+    null_deviance: Vector
+    rank: int
+    effective_df: float  # for one linear predictor
+    over_rows: OverRows
 
-    @property
-    def quadratic(self) -> bool:
-        """Whether this is least squares: one solve finds the minimum, and the noise has a size."""
 
-    @property
-    def inverse_link(self) -> str | None:
-        """For equations: the formula language's function from a score to a numeric Y, if any."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Assessment:
+    """A family's account of a fit."""
 
-    @property
-    def greatest_curvature(self) -> float:
-        """A bound on the loss's second derivative by the scores."""
+    statistics: list[Statistics]  # by response
+    # By linear predictor, if it is estimated: then tests are t tests. None if it is 1.
+    dispersion: Vector | None = None
+    notes: tuple[Note, ...] = ()
 
-    def pull(self, scores: Matrix, y: Matrix) -> Derivatives: ...
 
-    def mean(self, scores: Matrix) -> Matrix:
+@dataclass(frozen=True)
+class Family(ABC):
+    """A loss, its link, and the distribution behind them. Further fields are its parameters."""
+
+    link: Link
+
+    name: ClassVar[str]
+    title: ClassVar[str]  # "Poisson regression"
+    links: ClassVar[tuple[str, ...]]  # the default first
+    # What `select` and `score` call the mean loss, and that as a multiple of `Derivatives.losses`.
+    loss_name: ClassVar[str] = "deviance"
+    loss_factor: ClassVar[float] = 2.0
+    # A bound on the loss's second derivative.
+    greatest_curvature: ClassVar[float] = math.inf
+    # Whether the loss is the squared error of eta, so that a summary can stand for the rows.
+    is_least_squares: ClassVar[bool] = False
+    # Whether Y is indicators of classes, whose probabilities are the mean.
+    models_classes: ClassVar[bool] = False
+    # What it means that no finite fit exists. It takes the names of the inputs at fault.
+    separated: ClassVar[str] = ""
+
+    @abstractmethod
+    def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
+        """The loss and its first two derivatives. The loss is NaN where eta gives no valid mean."""
+
+    @abstractmethod
+    def assess(self, fit: FitTotals) -> Assessment:
+        """The statistics of a fit, as R defines them."""
+
+    def observed_curvature(self, eta: Matrix, y: Matrix) -> Matrix | None:
+        """The loss's own second derivative, where it differs from the expected one."""
+        return None
+
+    def complaint(self, value: float) -> str | None:
+        """Why the response cannot take this value, and on a second line what to do; or None."""
+        return None
+
+    def n_predictors(self, n_outputs: int) -> int:
+        """How many linear predictors go with so many columns of Y."""
+        return n_outputs
+
+    def mean(self, eta: Matrix) -> Matrix:
         """The expected Y."""
+        return self.link.mean(eta)
 
-    def link(self, mean: Vector) -> Vector:
-        """The scores whose expected Y is `mean`."""
+    def start(self, means: Vector) -> Vector:
+        """The linear predictors whose expected Y is `means`; not finite if there are none."""
+        return self.link.eta(means)
 
-    def coupling(self, n_scores: int) -> Matrix:
-        """K, such that ridge penalises the trace of W K Wᵀ."""
+    def typical_curvature(self, means: Vector) -> float:
+        """About the second derivative of a model without inputs."""
+        return float(self.derivatives(self.start(means)[None], means[None]).curvature[0, 0])
 
+    def coupling(self, n_predictors: int) -> Matrix:
+        """K, such that a penalty P on the coefficients W is the trace of Wᵀ P W K."""
+        return np.eye(n_predictors)
 
-class Gaussian:
-    name = "gaussian"
-    classifies, quadratic, inverse_link = False, True, None
-    greatest_curvature = 1.0
+    def outcomes(self, y: Matrix) -> Matrix | None:
+        """Which outcomes each row holds, as 0 or 1; None if every fit is finite.
 
-    def pull(self, scores: Matrix, y: Matrix) -> Derivatives:
-        residuals = y - scores
-        return Derivatives(np.square(residuals).sum(axis=1) / 2, residuals, np.ones((len(y), 1)))
+        Outcome 0 has the linear predictor 0, and the others one each. A row's loss stays bounded
+        for as long as no outcome overtakes one that the row holds.
+        """
+        return None
 
-    def mean(self, scores: Matrix) -> Matrix:
-        return scores
+    def refitted(self, over_rows: OverRows) -> Self:
+        """The family with the parameters that suit the current coefficients; itself if they do."""
+        return self
 
-    def link(self, mean: Vector) -> Vector:
-        return mean
+    def quantile(
+        self, probability: float, mean: Vector, error: Vector, dispersion: Vector
+    ) -> Vector:
+        """A quantile of a new response, whose mean has this standard error.
 
-    def coupling(self, n_scores: int) -> Matrix:
-        return np.eye(n_scores)
-
-
-class Multinomial:
-    name = "multinomial"
-    classifies, quadratic, inverse_link = True, False, None
-    greatest_curvature = 0.5
-
-    def pull(self, scores: Matrix, y: Matrix) -> Derivatives:
-        lowered = _below_largest(scores)
-        odds = np.exp(lowered)
-        total = odds.sum(axis=0)
-        probabilities = odds / total
-        losses = np.log(total) - (lowered * y.T).sum(axis=0)
-        # 1 - p would round to 0 for a sure row, so add up the other classes instead.
-        others = probabilities * (1 - y.T)
-        residuals = (y.T * others.sum(axis=0) - others)[1:].T
-        curvature = probabilities if len(odds) > 2 else probabilities[:1] * probabilities[1:]
-        return Derivatives(losses, residuals, curvature.T)
-
-    def mean(self, scores: Matrix) -> Matrix:
-        odds = np.exp(_below_largest(scores))
-        probabilities: Matrix = (odds / odds.sum(axis=0)).T
-        return probabilities
-
-    def link(self, mean: Vector) -> Vector:
-        scores: Vector = np.log(mean[1:] / mean[0])
-        return scores
-
-    def coupling(self, n_scores: int) -> Matrix:
-        # As if every class had weights of its own, so that the reference changes no prediction.
-        return np.eye(n_scores) - 1 / (n_scores + 1)
-
-
-class Binomial(Multinomial):
-    name = "binomial"
-    greatest_curvature = 0.25
-
-    def pull(self, scores: Matrix, y: Matrix) -> Derivatives:
-        signs = y[:, 1] - y[:, 0]
-        margins = scores[:, 0] * signs
-        odds = np.exp(-np.abs(margins))
-        larger = 1 / (1 + odds)
-        against = np.minimum(margins, 0)
-        residuals = signs * np.exp(against - margins) * larger
-        return Derivatives(
-            -np.log(larger) - against, residuals[:, None], (odds * larger**2)[:, None]
-        )
-
-    def coupling(self, n_scores: int) -> Matrix:
-        return np.eye(1)
-
-
-def check_covered(family: Family, feature: str) -> None:
-    """For what needs more of a family than this protocol tells."""
-    if not (family.quadratic or family.classifies):
+        `dispersion` is the fit's over the row's weight.
+        """
         raise OptionError(
-            f"{feature} covers least squares and classifiers, not the {family.name} family.\n"
-            "Use a plain fit."
+            f"the {self.name} family has no prediction interval.\nUse --interval confidence."
         )
 
-
-def _below_largest(scores: Matrix) -> Matrix:
-    """Classes by rows, the reference included, less each row's largest: exp cannot overflow."""
-    lowered = np.zeros((scores.shape[1] + 1, len(scores)))
-    lowered[1:] = scores.T
-    lowered -= lowered.max(axis=0)
-    return lowered
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Its fields but the link, as they are saved."""
+        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
 
 
-FAMILIES: dict[str, Family] = {f.name: f for f in (Gaussian(), Binomial(), Multinomial())}
+def deviance_statistics(
+    fit: FitTotals, log_likelihood: float | None, n_predictors: int = 1, n_extra: int = 0
+) -> Statistics:
+    """The figures that every likelihood has. `n_extra` counts those of the family."""
+    size = fit.effective_df * n_predictors
+    return {
+        "output": fit.response,
+        "deviance": float(fit.deviance[0]),
+        "null_deviance": float(fit.null_deviance[0]),
+        "df_model": size - fit.design.intercept * n_predictors,
+        **criteria(log_likelihood, size + n_extra, fit.n_rows),
+        "df_residual": fit.n_rows - size,
+        "rank": fit.rank,
+        "effective_df": size,
+    }
+
+
+def criteria(log_likelihood: float | None, n_parameters: float, n_rows: int) -> Statistics:
+    """The log-likelihood, AIC and BIC."""
+    if log_likelihood is None:
+        return {"log_likelihood": None, "aic": None, "bic": None}
+    return {
+        "log_likelihood": log_likelihood,
+        "aic": 2 * n_parameters - 2 * log_likelihood,
+        "bic": math.log(n_rows) * n_parameters - 2 * log_likelihood,
+    }
+
+
+def check_response(family: Family, expression: str, rows: Rows) -> None:
+    """Raise a DataError at the first row whose response is outside the family's range."""
+    values = rows.values(expression)
+    if not (rows.size and (family.complaint(values.min()) or family.complaint(values.max()))):
+        return
+    row = next(row for row, value in enumerate(values.tolist()) if family.complaint(value))
+    raise DataError(
+        f"{rows.locate(row)}: {label(parse_expression(expression))} is {number_text(values[row])}, "
+        f"{family.complaint(values[row])}"
+    )

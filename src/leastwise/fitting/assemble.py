@@ -1,120 +1,97 @@
-"""Everything between a solution and a finished model: errors, statistics and notes."""
+"""From a solution to a finished model: its statistics, standard errors and notes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from leastwise.data.block import ColumnType
+from leastwise.design.categorical import Category
 from leastwise.design.design import Design
-from leastwise.design.encode import Encoder
 from leastwise.design.factors import Categorical
 from leastwise.design.plain import formula_text
-from leastwise.design.profile import Profile
 from leastwise.design.row_filter import RowCounts, RowFilter
-from leastwise.errors import FitError
-from leastwise.families.family import Family
-from leastwise.fitting.prepare import Study
-from leastwise.formula.syntax import label, quote
+from leastwise.families.family import Assessment, FitTotals, Statistics
+from leastwise.fitting.prepare import PreparedData
+from leastwise.formula.syntax import label
 from leastwise.formula.terms import Formula
-from leastwise.inference.coefficients import classical_uncertainty, infer
-from leastwise.inference.sandwich import Sandwich
-from leastwise.inference.statistics import (
-    Statistics,
-    least_squares_statistics,
-    likelihood_statistics,
-    wald_f,
-)
-from leastwise.model.fitted import Fitted, Input, Memory, RowUsage, Uncertainty
+from leastwise.inference.coefficients import infer, wald_f
+from leastwise.inference.covariance import choose_covariance
+from leastwise.inference.covariance.covariance import Uncertainty, classical_uncertainty
+from leastwise.inference.data_notes import column_notes, level_notes, row_notes
+from leastwise.model.fitted import Fitted, Input, Memory, RowUsage
 from leastwise.notes import Note
-from leastwise.settings import Settings
+from leastwise.solvers.null import null_deviance
+from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
-from leastwise.summary.qr import QRSummary
-
-_FEW_CLUSTERS = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
+class Provenance:
     """What was fitted, and to which rows."""
 
     formula: str
     response: str
-    family: Family
-    settings: Settings
     types: Mapping[str, ColumnType]
     row_filter: RowFilter
     counts: RowCounts
-    weight: float
     notes: Sequence[Note]
+    clusters: Sequence[Category] = ()
+
+    @classmethod
+    def of(cls, data: PreparedData, formula: Formula) -> "Provenance":
+        counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
+        notes = [*data.reading_notes, *row_notes(counts, row_filter)]
+        notes += column_notes(counts, row_filter, data.types)
+        for text in data.request(
+            () if data.factors.plain_names(formula) else formula.factors
+        ).levels:
+            if text not in data.clusters:
+                notes += level_notes(text, data.profile.levels[text])
+        classes = data.class_levels
+        response = " + ".join(map(label, formula.outputs)) if classes is None else classes.name
+        clusters = [data.resolver().category(Categorical(text)) for text in data.clusters]
+        return cls(formula_text(formula), response, data.types, row_filter, counts, notes, clusters)
 
 
-def conclude(
-    study: Study,
-    formula: Formula,
-    profile: Profile,
-    design: Design,
-    solution: Solution,
-    factor: QRSummary | None = None,
-) -> Fitted:
-    settings, classes = study.settings, design.classes
-    account = Account(
-        formula_text(formula),
-        " + ".join(map(label, formula.outputs)) if classes is None else classes.name,
-        study.family(design),
-        settings,
-        study.types,
-        study.dataset.reader.row_filter,
-        study.dataset.counts,
-        profile.weight,
-        study.notes(profile, formula),
-    )
-    robust = None
-    if settings.se != "classical" or settings.cluster is not None:
-        robust = partial(_robust_uncertainty, study, profile, design, solution)
-    return finish(account, design, solution, factor, robust)
+def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fitted:
+    """The model. Only robust errors, and the statistics of some families, need another pass."""
+    problem = replace(problem, family=solution.family) if solution.family else problem
+    design, family, settings = problem.design, problem.family, problem.settings
+    counts, memory = provenance.counts, None
+    if solution.summary is not None:
+        memory = Memory(solution.summary.r, counts.log_weights, counts.zero_weights)
 
+    assessment = _assess(problem, solution, provenance)
+    statistics = [_blanked(entry, solution.report.converged) for entry in assessment.statistics]
+    notes = [*provenance.notes, *solution.notes, *assessment.notes]
+    notes += _binary_notes(problem, solution, provenance)
 
-def finish(
-    account: Account,
-    design: Design,
-    solution: Solution,
-    factor: QRSummary | None,
-    robust: Callable[[Uncertainty], tuple[Uncertainty | None, list[Note]]] | None = None,
-) -> Fitted:
-    """Only `robust`, which replaces the classical errors, needs the rows themselves."""
-    settings, family, counts = account.settings, account.family, account.counts
-    notes = [*account.notes, *solution.notes]
-    if family.quadratic:
-        statistics, remarks = least_squares_statistics(
-            design, solution, counts.used, counts.log_weights
-        )
-        notes += remarks + _binary_notes(account, design, factor)
-    else:
-        statistics = [likelihood_statistics(account.response, design, solution, counts.used)]
-    _blank_unknown(statistics, solution.report.converged)
-    uncertainty = classical_uncertainty(solution, family, counts.used)
-    if uncertainty is not None and robust is not None:
-        uncertainty, remarks = robust(uncertainty)
+    uncertainty = classical = classical_uncertainty(solution, assessment.dispersion, counts.used)
+    if classical is not None:
+        covariance = choose_covariance(settings, provenance.clusters)
+        uncertainty, remarks = covariance.estimate(problem, solution, classical)
         notes += remarks
-        if family.quadratic:
-            _retest(statistics, design, solution, uncertainty)
+    if uncertainty is not classical:
+        _retest(statistics, design, solution, uncertainty)
     if settings.ridge.value and uncertainty is not None:
         message = (
             "Ridge shrinks the coefficients. Their intervals are Bayesian, taking the penalty for "
             "a prior, and are too narrow for a coefficient far larger than the others."
         )
         notes.append(Note("penalised", message))
-    inference = infer(design, solution, uncertainty, account.weight, settings.solver == "pinv")
+    inference = infer(design, solution, uncertainty, problem.rows.weight, settings.solver == "pinv")
+
     return Fitted(
-        formula=account.formula,
+        formula=provenance.formula,
         family=family.name,
-        response=account.response,
+        link=None if family.link.name == family.links[0] else family.link.name,
+        parameters=family.parameters,
+        response=provenance.response,
         settings=settings,
-        rows=RowUsage.of(counts, account.row_filter),
-        inputs=_inputs(account),
+        rows=RowUsage.of(counts, provenance.row_filter),
+        inputs=_inputs(provenance),
         design=design,
         estimates=inference.estimates,
         std_errors=inference.std_errors,
@@ -124,98 +101,72 @@ def finish(
         coef=inference.coef,
         uncertainty=inference.uncertainty,
         constraints=inference.constraints,
-        memory=None
-        if factor is None
-        else Memory(factor.r, counts.log_weights, counts.zero_weights),
+        memory=memory,
     )
 
 
-def _inputs(account: Account) -> dict[str, Input]:
-    row_filter, (low, negated_high) = account.row_filter, account.counts.extremes[:2]
-    kinds = map(account.types.__getitem__, row_filter.numeric)
+def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Assessment:
+    null = solution.null_deviance
+    totals = FitTotals(
+        design=problem.design,
+        response=provenance.response,
+        n_rows=provenance.counts.used,
+        weight=problem.rows.weight,
+        log_weights=provenance.counts.log_weights,
+        deviance=solution.deviance,
+        null_deviance=null_deviance(problem) if null is None else null,
+        rank=solution.rank,
+        effective_df=solution.effective_df,
+        over_rows=problem.rows.at(solution.coef.hi),
+    )
+    return problem.family.assess(totals)
+
+
+def _inputs(provenance: Provenance) -> dict[str, Input]:
+    numeric, (low, negated_high) = provenance.row_filter.numeric, provenance.counts.extremes[:2]
+    kinds = map(provenance.types.__getitem__, numeric)
     ranged = map(Input, kinds, low.tolist(), (-negated_high).tolist())
-    inputs = dict(zip(row_filter.numeric, ranged, strict=True))
-    if not row_filter.labelled:
+    inputs = dict(zip(numeric, ranged, strict=True))
+    if not provenance.row_filter.labelled:
         return inputs
-    return {name: inputs.get(name) or Input(kind) for name, kind in account.types.items()}
+    return {name: inputs.get(name) or Input(kind) for name, kind in provenance.types.items()}
 
 
-def _blank_unknown(statistics: list[Statistics], converged: bool) -> None:
+def _blanked(entry: Statistics, converged: bool) -> Statistics:
     """Wide fits may not know their degrees of freedom, and tests hold only at the minimum."""
-    for entry in statistics:
-        for key, value in entry.items():
-            unknown = isinstance(value, float) and math.isnan(value)
-            if unknown or (not converged and key in ("f_statistic", "aic", "bic")):
-                entry[key] = None
-
-
-def _robust_uncertainty(
-    study: Study, profile: Profile, design: Design, solution: Solution, classical: Uncertainty
-) -> tuple[Uncertainty | None, list[Note]]:
-    settings, n = study.settings, study.dataset.counts.used
-    free = n - solution.effective_df * len(classical.roots)
-    clusters, df, notes = None, classical.df, []
-    correction = 1.0 if settings.se == "hc3" else n / max(free, 1)
-    if settings.cluster is not None:
-        clusters = study.resolver(profile).category(Categorical(quote(settings.cluster)))
-        count = len(clusters.levels)
-        if count < 2:
-            raise FitError(
-                f'all rows are in one cluster of "{settings.cluster}".\n'
-                "Clustered errors need several."
-            )
-        correction = count / (count - 1) * (n - 1) / max(free, 1)
-        df = df and count - 1
-        if count < _FEW_CLUSTERS:
-            message = (
-                f"With only {count} clusters, clustered errors are unsure and often too small."
-            )
-            notes.append(Note("few-clusters", message, (settings.cluster,)))
-    assert solution.root is not None
-    sandwich = Sandwich(Encoder(design), study.family(design), solution.coef.hi, solution.root)
-    mixing = sandwich.mixing(study.dataset, settings.se == "hc3", clusters)
-    if mixing is None:
-        message = (
-            "A row has leverage 1: the fit passes through it whatever its value, so HC3 errors "
-            "are undefined. Use --se hc1, or drop the term or level that only this row has."
-        )
-        return None, [Note("leverage-one", message)]
-    scales = np.full(len(classical.scales), math.sqrt(correction))
-    return Uncertainty(classical.roots @ mixing, scales, df), notes
+    unknown = [key for key, x in entry.items() if isinstance(x, float) and not math.isfinite(x)]
+    if not converged:
+        unknown += entry.keys() & {"f_statistic", "aic", "bic"}
+    return entry | dict.fromkeys(unknown)
 
 
 def _retest(
     statistics: list[Statistics], design: Design, solution: Solution, robust: Uncertainty | None
 ) -> None:
-    """The F test must rest on the same covariance as the errors."""
-    tested = np.setdiff1d(
-        np.arange(int(design.intercept), len(design.columns)), solution.dependence.aliased
-    )
+    """An F test must rest on the same covariance as the errors."""
+    slopes = np.arange(int(design.intercept), len(design.columns))
+    tested = np.setdiff1d(slopes, solution.dependence.aliased)
     for k, entry in enumerate(statistics):
-        known = robust is not None and entry["f_statistic"] is not None
-        entry["f_statistic"] = (
-            wald_f(solution.coef.hi[tested, k], robust.root(k)[tested])
-            if robust and known
-            else None
-        )
+        if entry.get("f_statistic") is not None:
+            coef = solution.coef.hi[tested, k]
+            entry["f_statistic"] = None if robust is None else wald_f(coef, robust.root(k)[tested])
 
 
-def _binary_notes(account: Account, design: Design, factor: QRSummary | None) -> list[Note]:
-    if account.settings.family is not None or factor is None:
-        return []
-    ranges, notes = account.row_filter.ranges(account.counts), []
-    for index, (name, output) in enumerate(
-        zip(design.output_names, design.outputs, strict=False), design.y.start
-    ):
+def _binary_notes(problem: Problem, solution: Solution, provenance: Provenance) -> Iterator[Note]:
+    design, summary = problem.design, solution.summary
+    if problem.settings.family is not None or summary is None:
+        return
+    ranges = provenance.row_filter.ranges(provenance.counts)
+    for index, output in enumerate(design.outputs):
+        name, column = design.output_names[index], design.y.start + index
         if ranges.get(name) != (0, 1):
             continue
-        _, means, deviations = factor.moments(design.ones)
-        mean = means[index] + output.shift
+        _, means, deviations = summary.moments(design.ones)
+        mean = means[column] + output.shift
         # Between 0 and 1, no other values vary this much.
-        if math.isclose(deviations[index] ** 2, mean * (1 - mean), rel_tol=1e-9):
+        if math.isclose(deviations[column] ** 2, mean * (1 - mean), rel_tol=1e-9):
             message = (
                 f"{name} is all 0 and 1, and was fitted by least squares. For probabilities, "
                 "add --family binomial."
             )
-            notes.append(Note("binary-response", message, (name,)))
-    return notes
+            yield Note("binary-response", message, (name,))

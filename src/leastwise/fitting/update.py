@@ -15,7 +15,7 @@ from leastwise.design.encode import Encoder
 from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError
-from leastwise.fitting.assemble import Account, finish
+from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.extend_design import carried, grown_design
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
@@ -23,10 +23,11 @@ from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Memory
 from leastwise.model.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
-from leastwise.solvers import direct as least_squares
-from leastwise.solvers.linear import solve_linear
+from leastwise.solvers import ladder
+from leastwise.solvers.direct import linear_solution
+from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.solvers.solution import SolverReport
-from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.dataset import Dataset, Reader
 from leastwise.summary.qr import QRSummary
 
 # Notes that stay true of the old rows. The others are worked out again, or were about a search.
@@ -47,9 +48,10 @@ def update(fitted: Fitted, rows: NewRows) -> Fitted:
 
 def _memory(fitted: Fitted) -> Memory:
     settings = fitted.settings
-    if not fitted.distribution.quadratic:
-        reason = "a logistic fit weighs every row by the coefficients, which new rows change"
-    elif settings.se != "classical" or settings.cluster is not None:
+    if not fitted.distribution.is_least_squares:
+        kind = fitted.distribution.title.lower()
+        reason = f"a {kind} weighs every row by the coefficients, which new rows change"
+    elif not settings.classical_errors:
         reason = "robust and clustered errors need the old rows' residuals, which new rows change"
     elif settings.descent is not None:
         reason = f"the steps of --solver {settings.solver} depend on all the rows"
@@ -65,12 +67,13 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) 
     old = QRSummary(memory.factor, fitted.rows.used)
     if design.pieces or (design.variables and not design.plain_inputs):
         design, profile = grown_design(fitted, old.moments(design.ones)[0], dataset)
-        least_squares.check_narrow(design)
+        ladder.check_narrow(len(design.columns))
         old = replace(old, r=carried(old.r, fitted.design, design))
         notes += [n for text, sizes in profile.levels.items() for n in level_notes(text, sizes)]
-    size = max(chunk_rows(design.width) // 2, 4 * design.width)
+    size = ladder.qr_rows(design)
     factor = old.merge(dataset.reduce(partial(_factor, Encoder(design)), size, "Factoring"))
-    direct = solve_linear(design, factor, settings.ridge)
+    rows = TrainingRows(dataset, design, factor.moments(design.ones)[0])
+    problem = Problem(rows, fitted.distribution, settings)
     report = SolverReport(fitted.solver.name, dataset.passes)
 
     types = {name: found.type for name, found in fitted.inputs.items()}
@@ -79,24 +82,17 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) 
     notes += _change_notes(fitted, design, row_filter.ranges(dataset.counts))
     lasting = [note for note in fitted.notes if note.code in _LASTING]
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
-    account = Account(
-        fitted.formula,
-        fitted.response,
-        fitted.distribution,
-        settings,
-        types,
-        row_filter,
-        counts,
-        factor.moments(design.ones)[0],
-        [*row_notes(counts, row_filter), *latest.values()],
+    notes = [*row_notes(counts, row_filter), *latest.values()]
+    provenance = Provenance(fitted.formula, fitted.response, types, row_filter, counts, notes)
+    grown = assemble(
+        problem, linear_solution(problem.solve_linear(factor), None, report), provenance
     )
-    grown = finish(account, design, least_squares.solution(direct, None, report), factor)
     held_out = _held_out(fitted)
-    rows = msgspec.structs.replace(
+    usage = msgspec.structs.replace(
         grown.rows, read=counts.read + sum(held_out.values()), dropped=grown.rows.dropped | held_out
     )
     inputs = fitted.inputs | {name: grown.inputs[name] for name in row_filter.numeric}
-    return msgspec.structs.replace(grown, rows=rows, inputs=inputs, markers=fitted.markers)
+    return msgspec.structs.replace(grown, rows=usage, inputs=inputs, markers=fitted.markers)
 
 
 def _factor(encoder: Encoder, rows: Rows) -> QRSummary:
@@ -106,7 +102,7 @@ def _factor(encoder: Encoder, rows: Rows) -> QRSummary:
             f"{rows.locate(int(new.argmax()))}: {classes.name} has a class that the model lacks.\n"
             "Fit it again on all the rows."
         )
-    return least_squares.summary_of(QRSummary.of, encoder, rows)
+    return ladder.summary_of(QRSummary.of, encoder, rows)
 
 
 def _held_out(fitted: Fitted) -> dict[str, int]:

@@ -3,37 +3,36 @@
 import math
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
-from leastwise.families.family import Family
 from leastwise.inference.aliasing import Aliasing
-from leastwise.model.fitted import Constraints, Uncertainty
+from leastwise.inference.covariance.covariance import Uncertainty
 from leastwise.notes import Note
-from leastwise.numeric import Matrix
+from leastwise.numeric import Array, Matrix
 from leastwise.solvers.solution import Solution
+
+
+class Constraints(msgspec.Struct, frozen=True, eq=False):
+    """The dependencies that every training row obeyed: |X @ null| <= tolerance."""
+
+    null: Array
+    tolerance: Array
+    equations: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Inference:
+    """The coefficients as they are printed, and as predictions use them."""
+
     estimates: Matrix
     std_errors: Matrix
     coef: Matrix
     uncertainty: Uncertainty | None
     constraints: Constraints | None = None
     notes: tuple[Note, ...] = ()
-
-
-def classical_uncertainty(solution: Solution, family: Family, n_rows: int) -> Uncertainty | None:
-    """Under a penalty this is the posterior covariance, which allows for the shrinkage."""
-    if solution.root is None:
-        return None
-    p, q = solution.coef.hi.shape
-    if not family.quadratic:
-        return Uncertainty(solution.root.reshape(q, p, solution.root.shape[1]), np.ones(q), None)
-    df = n_rows - solution.effective_df
-    return Uncertainty(solution.root[None], np.sqrt(solution.deviance / df), df) if df > 0 else None
 
 
 def infer(
@@ -43,7 +42,7 @@ def infer(
     weight: float,
     least_norm: bool,
 ) -> Inference:
-    """`weight` is that of all the rows."""
+    """The user's coefficients and their errors. `weight` is that of all the rows."""
     expansion, dependence = Expansion(design), solution.dependence
     estimates, coef = expansion.coefficients(solution.coef), solution.coef.hi
     scales = np.array([y.scale for y in design.output_variables[-coef.shape[1] :]])
@@ -76,3 +75,15 @@ def infer(
     return Inference(
         estimates, errors, np.ascontiguousarray(coef), uncertainty, constraints, tuple(notes)
     )
+
+
+def wald_f(coef: Matrix, root: Matrix) -> float | None:
+    """The F statistic for all of `coef` being 0, given a root of its covariance."""
+    norms = np.linalg.norm(root, axis=1)
+    if not len(coef) or not norms.all():
+        return None
+    left, values, _ = np.linalg.svd(root / norms[:, None], full_matrices=False)
+    # With fewer clusters than coefficients the covariance is singular.
+    if values[-1] < 1e-7 * values[0]:
+        return None
+    return float(np.square(left.T @ (coef / norms) / values).mean())

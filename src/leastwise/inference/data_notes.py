@@ -4,6 +4,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from leastwise.data.block import ColumnType
 from leastwise.design.categorical import Level
 from leastwise.design.row_filter import SENTINELS, RowCounts, RowFilter
@@ -32,9 +34,12 @@ def row_notes(counts: RowCounts, row_filter: RowFilter) -> Iterator[Note]:
 def column_notes(
     counts: RowCounts, row_filter: RowFilter, types: Mapping[str, ColumnType]
 ) -> Iterator[Note]:
-    for name, (low, high, inner_low, inner_high) in zip(
-        row_filter.numeric, (counts.extremes.T * [1, -1, 1, -1]).tolist(), strict=True
-    ):
+    """On dates, and on extreme values that may stand for missing."""
+    remarkable = (counts.extremes[:2] != counts.extremes[2:]).any(axis=0)
+    remarkable |= np.array([types[name].kind != "number" for name in row_filter.numeric], bool)
+    for index in np.flatnonzero(remarkable):
+        name = row_filter.numeric[index]
+        low, high, inner_low, inner_high = (counts.extremes[:, index] * [1, -1, 1, -1]).tolist()
         kind = types[name].kind
         if kind in UNITS:
             yield Note("date-unit", f"{name} is a {kind}, counted in {UNITS[kind]}.", (name,))

@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from leastwise.inference.distributions import f_tail
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.distributions import f_tail
 
 _FEWEST_IN_GROUP = 5
 

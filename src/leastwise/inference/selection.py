@@ -1,11 +1,11 @@
-"""What a search reports. The loss is the RMSE, or the mean log loss of a classifier."""
+"""What a search reports. The loss is the RMSE, or for another family its mean loss."""
 
 from typing import Any, Literal
 
 import msgspec
 
 
-class Candidate(msgspec.Struct, frozen=True):
+class Candidate(msgspec.Struct, frozen=True, omit_defaults=True):
     """The losses are None where it could not be fitted."""
 
     formula: str
@@ -15,6 +15,7 @@ class Candidate(msgspec.Struct, frozen=True):
     cv_se: float | None
     size: int  # columns, with the intercept
     effective_df: float | None
+    lasso: float = 0.0
 
 
 class CurvePoint(msgspec.Struct, frozen=True):
@@ -35,7 +36,7 @@ class SelectionReport(msgspec.Struct, frozen=True):
     test_loss: float | None
     learning_curve: tuple[CurvePoint, ...]
     diagnosis: Diagnosis
-    loss: Literal["rmse", "log_loss"]
+    loss: str  # `Family.loss_name`
     validation: str  # in words: "5 folds by user"
     # For a classifier: what `score` gives, on the winner's held-out predictions.
     scores: dict[str, Any] | None = None

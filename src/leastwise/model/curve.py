@@ -32,7 +32,7 @@ class Curve:
         column = fitted.inputs[self.name]
         self.kind, self.low, self.high = column.type.kind, column.low or 0.0, column.high or 0.0
         self._row = _read_row(fitted, self.at)
-        band = "prediction" if fitted.distribution.quadratic else "confidence"
+        band = "prediction" if "residual_sd" in fitted.statistics[0] else "confidence"
         self._banded = Predictor(
             fitted,
             Asked(band if fitted.uncertainty else None, level),

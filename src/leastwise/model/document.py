@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from leastwise.inference.distributions import critical_value, f_tail, two_sided_p
-from leastwise.inference.statistics import Statistics
+from leastwise.families.family import Statistics
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Vector
+from leastwise.numeric.distributions import critical_value, f_tail, two_sided_p
 
 
 def document(fitted: Fitted) -> dict[str, Any]:
@@ -18,8 +18,10 @@ def document(fitted: Fitted) -> dict[str, Any]:
     result = {
         "formula": fitted.formula,
         "family": fitted.family,
+        "link": fitted.distribution.link.name,
         "classes": None if classes is None else classes.levels,
         "ridge": fitted.settings.ridge.strength,
+        "lasso": fitted.settings.lasso,
         "se": "cluster" if fitted.settings.cluster else fitted.settings.se,
         "level": fitted.settings.level,
         "rows": fitted.rows,
@@ -52,11 +54,18 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
         "lower": estimates - reach,
         "upper": estimates + reach,
     }
-    if fitted.distribution.classifies:
+    if keys := ratio_keys(fitted):
         logs = np.array([estimates, estimates - reach, estimates + reach])
-        odds = np.exp(np.where(logs < 709, logs, np.nan))
-        table |= dict(zip(("odds_ratio", "odds_lower", "odds_upper"), odds, strict=True))
+        table |= dict(zip(keys, np.exp(np.where(logs < 709, logs, np.nan)), strict=True))
     return table
+
+
+def ratio_keys(fitted: Fitted) -> tuple[str, ...]:
+    """The keys of exp(coefficient) and its bounds, where the link gives them a meaning."""
+    ratio = fitted.distribution.link.ratio
+    if ratio == "odds ratio":
+        return ("odds_ratio", "odds_lower", "odds_upper")
+    return ("ratio", "ratio_lower", "ratio_upper") if ratio else ()
 
 
 def statistics(fitted: Fitted) -> list[Statistics]:

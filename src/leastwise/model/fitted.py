@@ -2,30 +2,26 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import msgspec
-import numpy as np
 
 from leastwise.data.block import ColumnType
 from leastwise.design import row_filter as filtering
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.row_filter import RowFilter
-from leastwise.families.family import FAMILIES, Family
+from leastwise.families import make_family
+from leastwise.families.family import Family, Statistics
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
+from leastwise.inference.coefficients import Constraints as Constraints
+from leastwise.inference.covariance.covariance import Uncertainty as Uncertainty
 from leastwise.inference.selection import SelectionReport
-from leastwise.inference.statistics import Statistics
 from leastwise.notes import Note
+from leastwise.numeric import Array
 from leastwise.settings import Settings
 from leastwise.solvers.solution import SolverReport
-
-if TYPE_CHECKING:
-    from leastwise.numeric import Matrix as Array
-else:
-    # The decoder needs a class.
-    Array = np.ndarray
 
 
 class Input(msgspec.Struct, frozen=True):
@@ -61,30 +57,6 @@ class Markers(msgspec.Struct, frozen=True):
     not_na: tuple[str, ...] = ()
 
 
-class Uncertainty(msgspec.Struct, frozen=True, eq=False):
-    """Output k's coefficients have the covariance scales[k]² · R Rᵀ, in the solver's columns.
-
-    R is roots[k], or the only one. A classifier's roots share their last axis, so that
-    roots[j] @ roots[k].T is the covariance between two classes.
-    """
-
-    roots: Array
-    scales: Array
-    df: float | None  # of the t distribution; None for the normal
-
-    def root(self, output: int) -> Array:
-        root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]
-        return root
-
-
-class Constraints(msgspec.Struct, frozen=True, eq=False):
-    """The dependencies that every training row obeyed: |X @ null| <= tolerance."""
-
-    null: Array
-    tolerance: Array
-    equations: dict[str, str]
-
-
 class Memory(msgspec.Struct, frozen=True, eq=False):
     """What `update` needs of the training rows: the triangular factor of [X | Y]."""
 
@@ -114,10 +86,20 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     uncertainty: Uncertainty | None
     constraints: Constraints | None = None
     memory: Memory | None = None
+    # Where it is not the family's usual one; and the family's own parameters.
+    link: str | None = None
+    parameters: dict[str, Any] = {}
+
+    @cached_property
+    def distribution(self) -> Family:
+        """The family itself."""
+        classes = self.design.classes is not None
+        return make_family(self.family, self.link, classes=classes, **self.parameters)
 
     @property
-    def distribution(self) -> Family:
-        return FAMILIES[self.family]
+    def gives_probabilities(self) -> bool:
+        """Of classes. Least squares on their indicators gives only scores."""
+        return self.distribution.models_classes
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -128,7 +110,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     def predictors(self) -> tuple[str, ...]:
         """The columns that a prediction needs."""
         design = self.design
-        expressions = [variable.expression for variable in design.variables]
+        expressions = [*(variable.expression for variable in design.variables), *design.offsets]
         for piece in design.pieces:
             expressions += [piece.expression] if isinstance(piece, Category) else piece.inputs
         return self._columns_in(expressions)

@@ -50,7 +50,7 @@ def invert(fitted: Fitted, y: float, at: Mapping[str, object], level: float | No
     heights = heights[~np.isnan(heights)]
     if not len(heights):
         raise FitError(f"the model is undefined for every {curve.name} in its range.\nChange --at.")
-    size = abs(y) if fitted.distribution.classifies else abs(y) + float(np.median(np.abs(heights)))
+    size = abs(y) if fitted.gives_probabilities else abs(y) + float(np.median(np.abs(heights)))
     found, flat = roots(miss, grid, 2e-15 * size)
     ends = _intervals(curve, y, grid, found)
     solutions = [Crossing(*values) for values in np.vstack([found, ends]).T.tolist()]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +11,15 @@ from leastwise.data.block import Block
 from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
 from leastwise.design.expression import undo
-from leastwise.design.matrix import FEW_COLUMNS, is_sparse, rows_of
+from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, rows_of
 from leastwise.design.row_filter import RowCounts
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name
-from leastwise.inference.distributions import critical_value
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric.distributions import critical_value, two_sided_p
 from leastwise.settings import check_choice, check_fraction
 from leastwise.summary.dataset import chunk_rows
 
@@ -102,29 +102,36 @@ class Predictor:
             values[:, :, flags >= Flag.NEW_LEVEL] = np.nan
         return Predictions(values, flags)
 
-    def predictors(self, rows: Rows) -> Matrix:
+    def predictors(self, rows: Rows) -> DesignMatrix:
+        """X, without a copy where that is possible."""
         if self._uncopied:
-            return cast(Matrix, self.encoder.wide_predictors(rows, self._far))
-        return self.encoder.predictors(rows)
+            return self.encoder.wide_predictors(rows, self._far)
+        return DesignMatrix(self.encoder.predictors(rows))
 
-    def values(self, rows: Rows, x: Matrix) -> Matrix:
+    def eta(self, rows: Rows, x: DesignMatrix | None = None) -> Matrix:
+        """The linear predictors, in the solver's units."""
+        eta = (self.predictors(rows) if x is None else x) @ self.fitted.coef
+        offset = self.encoder.offset(rows)
+        return eta if offset is None else eta + offset
+
+    def values(self, rows: Rows, x: DesignMatrix) -> Matrix:
         """By estimate or bound, output and row."""
-        fitted, scores = self.fitted, x @ self.fitted.coef
-        if fitted.distribution.classifies:
-            return self._probabilities(x, scores)
-        values = np.empty((3 if self.asked.interval else 1, scores.shape[1], rows.size))
+        fitted, eta = self.fitted, self.eta(rows, x)
+        if fitted.gives_probabilities:
+            return self._probabilities(x, eta)
+        values = np.empty((3 if self.asked.interval else 1, eta.shape[1], rows.size))
         for k, output in enumerate(fitted.design.output_variables):
-            np.divide(scores[:, k], output.scale, out=values[:, k])
-            values[:, k] += output.shift
+            np.divide(eta[:, k], output.scale, out=values[0, k])
+            values[0, k] += output.shift
             if self.asked.interval:
-                values[1:, k] += np.outer([-1, 1], self._reach * self._errors(rows, x, k))
-            if not fitted.distribution.quadratic:
-                values[:, k] = fitted.distribution.mean(values[:, k])
+                values[1:, k] = self._bounds(rows, values[0, k], self._errors(x, k), k)
+            with np.errstate(all="ignore"):
+                values[0, k] = fitted.distribution.mean(values[0, k])
             if self.asked.original_scale and fitted.design.outputs:
                 values[:, k] = undo(parse_expression(output.expression), values[:, k])
         return values
 
-    def flags(self, rows: Rows, counts: RowCounts, x: Matrix) -> NDArray[np.uint8]:
+    def flags(self, rows: Rows, counts: RowCounts, x: DesignMatrix) -> NDArray[np.uint8]:
         flags = np.zeros(rows.size, np.uint8)
         beyond: Mask = np.logical_or(*(counts.extremes[:2] < self._ranges))
         if rows.panels and is_sparse(rows.panels[0]):
@@ -155,29 +162,48 @@ class Predictor:
             new |= category.codes(rows) < 0
         return new
 
-    def _errors(self, rows: Rows, x: Matrix, k: int) -> Vector:
-        fitted = self.fitted
-        assert fitted.uncertainty is not None
-        spread = x @ fitted.uncertainty.root(k)
+    def _errors(self, x: DesignMatrix, output: int) -> Vector:
+        """The standard errors of a linear predictor."""
+        assert self.fitted.uncertainty is not None
+        spread = x @ self.fitted.uncertainty.root(output)
         errors: Vector = np.sqrt(np.einsum("ij,ij->i", spread, spread))
-        errors /= fitted.design.output_variables[k].scale
+        return errors / self.fitted.design.output_variables[output].scale
+
+    @np.errstate(all="ignore")
+    def _bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
+        """The lower and the upper end of each row's interval."""
+        family, statistics = self.fitted.distribution, self.fitted.statistics[output]
         if self.asked.interval == "confidence":
-            return errors
-        noise = np.array(fitted.statistics[k]["residual_sd"], float)
+            return family.link.interval(eta, self._reach * errors)
+        weights = np.ones(rows.size)
         if self._weights is not None:
             weights = np.asarray(rows.block.numbers[self._weights][rows.positions], float)
-            noise = noise / np.sqrt(np.where(weights > 0, weights, np.nan))
-        return np.asarray(np.hypot(errors, noise))
+            weights = np.where(weights > 0, weights, np.nan)
+        if "residual_sd" in statistics:
+            noise = np.array(statistics["residual_sd"], float) / np.sqrt(weights)
+            return family.link.interval(eta, self._reach * np.hypot(errors, noise))
+        # The normal tail beyond t's critical value allows for a dispersion that is estimated.
+        tail, mean = float(two_sided_p(np.array(self._reach), None)) / 2, family.mean(eta)
+        errors = errors * np.abs(family.link.slope(eta, mean))
+        dispersion = np.array(statistics["dispersion"], float) / weights
+        return np.array([family.quantile(p, mean, errors, dispersion) for p in (tail, 1 - tail)])
 
-    def _probabilities(self, x: Matrix, scores: Matrix) -> Matrix:
-        """Intervals are symmetric in each class's log-odds against all the others."""
-        fitted = self.fitted
-        probabilities = fitted.distribution.mean(scores).T
+    def _probabilities(self, x: DesignMatrix, eta: Matrix) -> Matrix:
+        """Intervals are symmetric in the link: in each class's log-odds against all the others."""
+        fitted, mean = self.fitted, self.fitted.distribution.mean
+        probabilities = mean(eta).T
         if not self.asked.interval or fitted.uncertainty is None:
             return probabilities[None]
-        every = np.vstack([np.zeros(len(x)), scores.T])
+        if eta.shape[1] == 1:
+            reach = self._reach * self._errors(x, 0)[:, None]
+            ends = np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
+            return np.array([probabilities, *ends])
+        every = np.vstack([np.zeros(len(x)), eta.T])
         spread = np.concatenate(
-            [np.zeros((1, len(x), fitted.uncertainty.roots.shape[2])), x @ fitted.uncertainty.roots]
+            [
+                np.zeros((1, len(x), fitted.uncertainty.roots.shape[2])),
+                x.dense() @ fitted.uncertainty.roots,
+            ]
         )
         values = np.array([probabilities] * 3)
         for k in range(len(every)):
@@ -204,12 +230,10 @@ def _check_possible(fitted: Fitted, asked: Asked) -> None:
     classes = fitted.design.classes
     if asked.threshold is not None and (classes is None or len(classes.levels) != 2):
         raise OptionError("--threshold needs a model of two classes.\nPredict without it.")
-    if asked.interval == "prediction" and (classes or not fitted.distribution.quadratic):
-        what = "a class" if classes else f"the {fitted.family} family"
-        mean = "probabilities" if classes else "mean"
+    if asked.interval == "prediction" and classes:
         raise OptionError(
-            f"{what} has no prediction interval.\n"
-            f"Use --interval confidence for intervals on the {mean}."
+            "a class has no prediction interval.\n"
+            "Use --interval confidence for intervals on the probabilities."
         )
     if asked.interval and fitted.uncertainty is None:
         raise FitError(

@@ -124,7 +124,7 @@ def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame,
         chosen = chosen.scatter(np.flatnonzero(flags >= Flag.NEW_LEVEL), None)
         columns.append(pl.Series("prediction", outputs).gather(chosen))
         # Least squares on indicators gives scores, which need not lie between 0 and 1.
-        prefix = "p" if predictor.fitted.distribution.classifies else "score"
+        prefix = "p" if predictor.fitted.gives_probabilities else "score"
         names = [[f"{prefix}_{name}", f"lower_{name}", f"upper_{name}"] for name in outputs]
     for k, triple in enumerate(names):
         columns += [

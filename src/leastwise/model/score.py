@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.data.source import Scan
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
-from leastwise.families.family import Family
+from leastwise.families.family import Family, check_response
 from leastwise.inference.data_notes import row_notes
 from leastwise.inference.metrics import ClassTotals, ErrorTotals
 from leastwise.model.fitted import Fitted, RowUsage
@@ -42,7 +42,7 @@ def score(fitted: Fitted, rows: NewRows, threshold: float | None = None) -> Scor
 def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = None) -> Scores:
     design, predictor = fitted.design, Predictor(fitted, Asked(threshold=threshold))
     found = dataset.reduce(partial(_totals, predictor), predictor.chunk_rows, "Scoring")
-    totals, (unknown,) = found.first, found.second.parts
+    totals, (unknown, loss) = found.first, found.second.parts
     counts, row_filter = dataset.counts, dataset.reader.row_filter
     usage, notes = RowUsage.of(counts, row_filter), list(row_notes(counts, row_filter))
     if row_filter.weights is not None:
@@ -62,14 +62,18 @@ def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = No
     else:
         outputs = enumerate(zip(design.output_names, design.outputs, strict=True))
         scores = [{"output": name} | totals.scores(k, y.scale) for k, (name, y) in outputs]
+        if (family := fitted.distribution).loss_name not in scores[0]:
+            scores[0][family.loss_name] = family.loss_factor * loss / totals.weight
     return Scores(usage, scores, tuple(notes))
 
 
 def class_totals(
-    family: Family, scores: Matrix, y: Matrix, weights: Vector | None, threshold: float | None
+    family: Family, eta: Matrix, y: Matrix, weights: Vector | None, threshold: float | None
 ) -> ClassTotals:
-    estimates = family.mean(scores)
-    losses = family.pull(scores, y).losses if family.classifies else np.full(len(y), np.nan)
+    """What a classifier's scores are made from, for some rows."""
+    estimates, losses = family.mean(eta), np.full(len(y), np.nan)
+    if family.models_classes:
+        losses = family.derivatives(eta, y).losses
     chosen = choose_classes(estimates.T, threshold)
     return ClassTotals.of(
         y, estimates, chosen, losses, np.ones(len(y)) if weights is None else weights
@@ -77,15 +81,17 @@ def class_totals(
 
 
 def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
-    fitted, encoder = predictor.fitted, predictor.encoder
-    classes, unknown = fitted.design.classes, predictor.new_levels(rows)
-    if classes is not None:
-        unknown |= classes.codes(rows) < 0
-    rows = rows.take(~unknown)
-    scores, y = predictor.predictors(rows) @ fitted.coef, encoder.responses(rows)
-    count = Sums((int(unknown.sum()),))
-    if classes is None:
-        weights = np.ones(rows.size) if rows.weights is None else rows.weights
-        return Together(ErrorTotals.of(y, fitted.distribution.mean(scores), weights), count)
-    threshold = predictor.asked.threshold
-    return Together(class_totals(fitted.distribution, scores, y, rows.weights, threshold), count)
+    """With the number of rows left out, and the family's own loss."""
+    design, family = predictor.fitted.design, predictor.fitted.distribution
+    unknown = predictor.new_levels(rows)
+    if design.classes is not None:
+        unknown |= design.classes.codes(rows) < 0
+    rows, n_unknown = rows.take(~unknown), int(unknown.sum())
+    eta, y = predictor.eta(rows), predictor.encoder.responses(rows)
+    if design.classes is not None:
+        totals = class_totals(family, eta, y, rows.weights, predictor.asked.threshold)
+        return Together(totals, Sums((n_unknown, totals.log_loss)))
+    check_response(family, design.outputs[0].expression, rows)
+    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    loss = float(weights @ family.derivatives(eta, y).losses)
+    return Together(ErrorTotals.of(y, family.mean(eta), weights), Sums((n_unknown, loss)))

@@ -1,6 +1,6 @@
 """Array types and arithmetic that the rest of the package shares."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,3 +12,9 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+if TYPE_CHECKING:
+    Array = Matrix
+else:
+    # For saved fields, whose decoder needs a class.
+    Array = np.ndarray

@@ -6,15 +6,18 @@ from leastwise.model.score import Scores
 from leastwise.render.summary import rows_text
 from leastwise.render.text import columns, number, wrap
 
-_ERRORS = {"rmse": "RMSE", "mae": "mean abs. error", "bias": "bias", "r_squared": "R²"}
+# What each family calls its mean loss.
+LOSSES = {"deviance": "mean deviance", "log_loss": "log loss", "rmse": "RMSE"}
+_ERRORS = LOSSES | {"mae": "mean abs. error", "bias": "bias", "r_squared": "R²"}
 
 
 def scores_text(scores: Scores, width: int) -> str:
     lines = [*wrap(f"Scored on {rows_text(scores.rows)}.", width), ""]
     if "confusion" in scores.scores[0]:
         return "\n".join(lines + class_lines(scores.scores[0], width))
-    rows = [[entry["output"], *(number(entry[key]) for key in _ERRORS)] for entry in scores.scores]
-    return "\n".join(lines + columns([["output", *_ERRORS.values()], *rows], width))
+    shown = {key: name for key, name in _ERRORS.items() if key in scores.scores[0]}
+    rows = [[entry["output"], *(number(entry[key]) for key in shown)] for entry in scores.scores]
+    return "\n".join(lines + columns([["output", *shown.values()], *rows], width))
 
 
 def class_lines(found: dict[str, Any], width: int) -> list[str]:

@@ -4,7 +4,7 @@ from leastwise.formula.syntax import unparse
 from leastwise.formula.terms import read_formula
 from leastwise.inference.selection import Candidate, SelectionReport
 from leastwise.notes import counted
-from leastwise.render.scores import class_lines
+from leastwise.render.scores import LOSSES, class_lines
 from leastwise.render.text import columns, length, number, wrap
 
 _SHOWN = 6
@@ -25,7 +25,7 @@ def leaders(report: SelectionReport) -> list[Candidate]:
 
 
 def selection_text(report: SelectionReport, width: int, weighted: bool) -> str:
-    loss = "weighted " * weighted + ("RMSE" if report.loss == "rmse" else "log loss")
+    loss = "weighted " * weighted + LOSSES[report.loss]
     shown = leaders(report)
     names, legend = _short_names([candidate.formula for candidate in shown], width)
     rows = [["  candidate", "ridge", "df", "training", "validation", "±"]]

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator
 
+from leastwise.families.family import Statistics
 from leastwise.inference.data_notes import UNITS
-from leastwise.inference.statistics import Statistics
-from leastwise.model.document import coefficient_table, statistics
+from leastwise.model.document import coefficient_table, ratio_keys, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
 from leastwise.render.text import columns, number, p_value, wrap
 
 MOST_ROWS = 200
+_PARAMETERS = {"theta": "Theta", "power": "Power"}
 
 
 def summary_text(fitted: Fitted, width: int) -> str:
@@ -22,7 +23,7 @@ def summary_text(fitted: Fitted, width: int) -> str:
         if len(fitted.outputs) > 1:
             lines += wrap(f"{output}:", width)
         lines += columns(coefficient_rows(fitted, k), width)
-        if not fitted.distribution.classifies or k == len(fitted.outputs) - 1:
+        if not fitted.gives_probabilities or k == len(fitted.outputs) - 1:
             lines += [
                 "",
                 *(
@@ -37,10 +38,10 @@ def summary_text(fitted: Fitted, width: int) -> str:
 def description(fitted: Fitted) -> Iterator[str]:
     """Sentences on what was fitted, to which rows, and how."""
     settings, classes = fitted.settings, fitted.design.classes
-    method = {"gaussian": "Least squares", "binomial": "Logistic regression"}.get(
-        fitted.family, f"{fitted.family.capitalize()} regression"
-    )
+    family = fitted.distribution
+    method = family.title
     details = [
+        f"the {family.link.name} link" if fitted.link or family.link.name == "log" else "",
         f"weights {settings.weights}" if settings.weights else "",
         f"ridge {number(settings.ridge.value)}" if settings.ridge.value else "",
         "Firth's penalty" if settings.firth else "",
@@ -59,12 +60,13 @@ def description(fitted: Fitted) -> Iterator[str]:
         yield f"{outcome} by {fitted.solver.name}{steps}."
     if classes is not None:
         first, second, *others = classes.levels
-        if not fitted.distribution.classifies:
+        if not fitted.gives_probabilities:
             yield f"One indicator for each class of {classes.name}; the largest wins."
         elif others:
             yield f'Log-odds of each class of {classes.name} against the reference, "{first}".'
         else:
-            yield f'Log-odds that {classes.name} is "{second}" (positive), not "{first}".'
+            scale = f"{fitted.link.capitalize()} of the chance" if fitted.link else "Log-odds"
+            yield f'{scale} that {classes.name} is "{second}" (positive), not "{first}".'
     for name in (*fitted.predictors, *fitted.responses):
         if unit := UNITS.get(fitted.inputs[name].type.kind):
             yield f"{name} is counted in {unit}."
@@ -84,11 +86,11 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
     size, percent = len(fitted.design.names), f"{fitted.settings.level * 100:g}%"
     shown = slice(output * size, output * size + min(size, MOST_ROWS))
     table = {key: list(column[shown]) for key, column in coefficient_table(fitted).items()}
-    if fitted.distribution.classifies:
-        header = ["odds ratio", f"{percent} from", "to"]
-        keys = ["odds_ratio", "odds_lower", "odds_upper"]
-    else:
-        header, keys = [f"{percent} from", "to", "t"], ["lower", "upper", "statistic"]
+    keys, header = ["lower", "upper", "statistic"], [f"{percent} from", "to", "t"]
+    if fitted.uncertainty is not None and fitted.uncertainty.df is None:
+        header[-1] = "z"
+    if ratio := fitted.distribution.link.ratio:
+        keys, header = list(ratio_keys(fitted)), [ratio, *header[:2]]
     rows = [["term", "estimate", "std error", *header, "p"]]
     equations = fitted.constraints.equations if fitted.constraints else {}
     for j, term in enumerate(map(str, table["term"])):
@@ -115,7 +117,10 @@ def fit_lines(found: Statistics) -> Iterator[str]:
             f"Deviance {number(found['deviance'], 6)} on {shown['df_residual']} degrees of freedom "
             f"(null {number(found.get('null_deviance'), 6)})."
         )
-        yield criteria
+        own = [f"{name} {shown[key]}." for key, name in _PARAMETERS.items() if key in found]
+        if found.get("dispersion") not in (None, 1):
+            own.append(f"Dispersion {shown['dispersion']}.")
+        yield " ".join(own if own and found["aic"] is None else [*own, criteria])
         return
     yield (
         f"Residual SD {shown['residual_sd']} on {shown['df_residual']} degrees of freedom. "

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.inference.distributions import critical_value
 from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
 from leastwise.notes import INFORMATIVE, Note, counted, listing
+from leastwise.numeric.distributions import critical_value
 from leastwise.render.text import number
 from leastwise.report.checks import TITLES
 from leastwise.report.evidence import Evidence

@@ -65,7 +65,7 @@ def run_checks(
 
 def _obstacle(fitted: Fitted, sample: Sample) -> str | None:
     classes = fitted.design.classes
-    if classes is not None and (len(classes.levels) > 2 or not fitted.distribution.classifies):
+    if classes is not None and (len(classes.levels) > 2 or not fitted.gives_probabilities):
         return "The checks cover numeric responses, and logistic models of two classes."
     if fitted.design.width > MOST_COLUMNS or not sample.columns:
         return f"The checks cover models of up to {MOST_COLUMNS:,} columns."
@@ -94,7 +94,7 @@ def _patterns(fitted: Fitted, sample: Sample, k: int, rate: float) -> Iterator[C
     bends = {name: projection.curvature(v, root_weights) for name, v in numeric.items()}
     curvature = _curvature(bends, rate, scope)
     yield curvature
-    if fitted.distribution.classifies:
+    if fitted.gives_probabilities:
         return
     spreads = {name: projection.spread_along(values) for name, values in numeric.items()}
     for axis in axes:

@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from leastwise.data.source import Scan
-from leastwise.families.family import check_covered
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.model.score import Scores, score_dataset
@@ -69,7 +68,6 @@ class Evidence:
 
 
 def gather(fitted: Fitted, rows: NewRows | None, *, check: bool = False) -> Evidence:
-    check_covered(fitted.distribution, "A plot or a report")
     if rows is None:
         return Evidence(fitted)
     # Columns beside the formula's decided which rows were used in training, so they do here too.
@@ -113,7 +111,9 @@ def _same_error(fitted: Fitted, scores: Scores) -> bool:
     found, recorded = scores.scores[0], fitted.statistics[0]
     deviance, r_squared = recorded.get("deviance"), recorded.get("r_squared")
     if isinstance(deviance, float) and fitted.settings.weights is None:
-        return math.isclose(2 * found["log_loss"] * fitted.rows.used, deviance, rel_tol=1e-4)
+        family = fitted.distribution
+        mean = 2 / family.loss_factor * found[family.loss_name]
+        return math.isclose(mean * fitted.rows.used, deviance, rel_tol=1e-4)
     if isinstance(r_squared, float) and fitted.design.intercept and found.get("r_squared"):
         return math.isclose(found["r_squared"], r_squared, rel_tol=1e-6, abs_tol=1e-6)
     return True

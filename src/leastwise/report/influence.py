@@ -8,14 +8,16 @@ import numpy as np
 
 from leastwise.data.block import Origin
 from leastwise.design.rows import Rows
-from leastwise.inference.distributions import critical_value
 from leastwise.inference.residuals import Succession
 from leastwise.model.fitted import Fitted
 from leastwise.model.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.quadratic import moments, penalty_rows
+from leastwise.numeric.distributions import critical_value
+from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.ridge import ridge_blocks
 from leastwise.report.sample import known
 from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.moments import summary_moments
 from leastwise.summary.qr import QRSummary
 
 _MOST_NAMED = 5
@@ -50,7 +52,7 @@ class Survey:
 
 def pearson(fitted: Fitted, scores: Matrix, y: Matrix, weights: Vector) -> tuple[Matrix, Vector]:
     """Residuals of equal variance, and the roots of the weights that linearise the model."""
-    pull = fitted.distribution.pull(scores, y)
+    pull = fitted.distribution.derivatives(scores, y)
     variances = np.maximum(pull.curvature[:, 0], 1e-30)
     return pull.residuals * np.sqrt(weights / variances)[:, None], np.sqrt(weights * variances)
 
@@ -85,11 +87,8 @@ def _factor(predictor: Predictor, rows: Rows) -> QRSummary:
 def _root(fitted: Fitted, factor: QRSummary) -> Matrix:
     """root @ root.T inverts the Hessian."""
     design, ridge = fitted.design, fitted.settings.ridge
-    r = factor.r[:, design.x]
-    if ridge.value:
-        r = np.vstack(
-            [r, ridge.value**0.5 * penalty_rows(ridge, design, *moments(design, factor)).hi]
-        )
+    blocks = ridge_blocks(ridge, design, summary_moments(design, factor))
+    r = np.vstack([factor.r[:, design.x], Penalty(len(design.columns), blocks).root])
     norms = np.maximum(np.linalg.norm(r, axis=0), 1e-300)
     root: Matrix = np.linalg.pinv(r / norms, rcond=1e-11) / norms[:, None]
     return np.where(norms[:, None] > 1e-300, root, 0)
@@ -126,7 +125,7 @@ def _flagged_shifts(
     # The only row of a level has leverage 1 and no residual, and says nothing about the others.
     room = np.where(leverages < 1 - 1e-10, 1 - leverages, np.inf)
     squares, odds = residuals**2 / room, leverages / room
-    if fitted.distribution.classifies:
+    if fitted.gives_probabilities:
         return np.where(squares * odds > max(size, 4), np.sqrt(squares * odds), 0)
     variance = (float(statistics["residual_sd"] or 0) * fitted.design.outputs[k].scale) ** 2
     # A wild row inflates the variance and so would hide itself.

@@ -34,7 +34,7 @@ def model_context(fitted: Fitted) -> dict[str, Any]:
             "rows": _filled(coefficient_rows(fitted, k)),
             # A classifier's figures are for all its classes, and follow the last.
             "lines": list(fit_lines(found[min(k, len(found) - 1)]))
-            if not fitted.distribution.classifies or k == len(outputs) - 1
+            if not fitted.gives_probabilities or k == len(outputs) - 1
             else [],
         }
         for k, output in enumerate(outputs)

@@ -10,9 +10,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from leastwise import limits
-from leastwise.design.profile import Profile
 from leastwise.errors import FormulaError
-from leastwise.fitting.prepare import Study
+from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Node
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Matrix
@@ -34,8 +33,7 @@ Choice = tuple[int, ...]
 class Greedy:
     def __init__(
         self,
-        study: Study,
-        profile: Profile,
+        data: PreparedData,
         plan: Plan,
         formula: Formula,
         menus: Mapping[Node, Sequence[Node | None]],
@@ -57,7 +55,7 @@ class Greedy:
             ]
             for auto, options in menus.items()
         ]
-        union = UnionDesign(study, profile, [base, *(f for row in alone for f in row)])
+        union = UnionDesign(data, [base, *(f for row in alone for f in row)])
         if (size := len(union.design.columns)) > limits.DENSE_COLUMNS.most:
             raise FormulaError(
                 f"with {size:,} columns, the model is too wide to search several auto terms.\n"
@@ -65,13 +63,13 @@ class Greedy:
             )
         self._base = set(union.positions(base).tolist())
         self._blocks = [[set(union.positions(f).tolist()) for f in row] for row in alone]
-        self._pool = union
+        self._union = union
         self._summaries = Summaries(plan, union.design, splits, Gram.of)
 
     def propose(self, splits: Sequence[Split]) -> list[Formula]:
         """The best found, then the same columns straight, simpler and richer."""
         best = _Descent(
-            self._pool, self._base, self._blocks, [self._summaries.of(s) for s in splits]
+            self._union, self._base, self._blocks, [self._summaries.of(s) for s in splits]
         ).run()
         tops = [len(options) - 1 for options in self._menus.values()]
         choices = [

@@ -11,10 +11,12 @@ from leastwise.design.rows import Rows
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Vector
 from leastwise.selection.plan import Plan, Split
+from leastwise.selection.scorer import Scorer
 from leastwise.selection.scores import CandidateScore
-from leastwise.selection.squares import SquaresScorer
 from leastwise.selection.union import UnionDesign
+from leastwise.settings import Strength
 from leastwise.solvers.ridge_path import RidgePath
+from leastwise.solvers.solution import Solution
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
 
@@ -32,16 +34,19 @@ def everything(plan: Plan) -> Split:
 def leave_one_out(
     plan: Plan,
     union: UnionDesign,
-    scorer: SquaresScorer,
+    scorer: Scorer,
     formulas: Sequence[Formula],
-    strengths: Vector,
+    strengths: Sequence[Strength],
 ) -> dict[Formula, list[CandidateScore]]:
     """One pass for all. The penalty's scaling is that of all the rows."""
     whole, entries = [everything(plan)], []
     for formula in formulas:
-        scorer.outcome(formula, strengths, whole)  # takes more care if the formula needs it
-        for run in [strengths] if scorer.is_standard(formula) else strengths[:, None]:
-            entries.append(_Entry(union.positions(formula), scorer.path(formula, run, whole)))
+        scorer.losses(formula, strengths, whole)  # takes more care if the formula needs it
+        if paths := scorer.ridge_paths(formula, strengths, whole):
+            each = [paths]
+        else:
+            each = [_as_path(scorer.path(formula, [s], whole, 0)[0]) for s in strengths]
+        entries += [_Entry(union.positions(formula), path) for path in each]
     step = partial(_errors, Encoder(union.design), entries, union.output_weights[0])
     size = chunk_rows(union.design.width + 4 * len(strengths))
     dataset = plan.rows(plan.cells(range(plan.n_folds)))
@@ -53,10 +58,16 @@ def leave_one_out(
     return {
         formula: [
             CandidateScore(formula, s, a, b, c, d, np.empty(0))
-            for s, (a, b, c, d) in zip(strengths.tolist(), rows, strict=True)
+            for s, (a, b, c, d) in zip(strengths, rows, strict=True)
         ]
         for formula, rows in zip(formulas, table, strict=True)
     }
+
+
+def _as_path(solution: Solution) -> RidgePath:
+    assert solution.root is not None
+    inverses, df = np.ones((1, 1, solution.rank)), np.full((1, 1), solution.effective_df)
+    return RidgePath(solution.coef.hi[None, None], solution.root[None], inverses, df, 1.0)
 
 
 def _errors(encoder: Encoder, entries: list[_Entry], output_weights: Vector, rows: Rows) -> Sums:

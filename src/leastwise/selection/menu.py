@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from leastwise.design.factors import Categorical, check_numeric, interpret
-from leastwise.design.profile import Profile
 from leastwise.errors import FormulaError
-from leastwise.fitting.prepare import Study
+from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.formula.syntax import Call, Name, Node, Number, unparse
 
 # In order of need: where there are many columns, each gets only the first few.
@@ -28,28 +27,28 @@ _MOST_COLUMNS, _MOST_OPERATIONS, _MOST_EACH = 1_000, 2e11, 52
 _MOST_LEVELS = 200
 
 
-def probe(auto: Node, study: Study) -> Node:
+def probe(auto: Node, data: OpenData) -> Node:
     """A factor that needs the same profile as any that `auto` could become."""
     if not isinstance(auto, Call) or len(auto.args) != 1 or auto.keywords:
         raise FormulaError(
             f"{unparse(auto)}: auto takes one column.\nWrite auto(a) + auto(b), or auto(.)."
         )
     (inner,) = auto.args
-    if isinstance(inner, Name | Call) and isinstance(interpret(inner, study.types), Categorical):
+    if isinstance(inner, Name | Call) and isinstance(interpret(inner, data.types), Categorical):
         return inner
-    check_numeric(inner, study.types)
+    check_numeric(inner, data.types)
     return sized("spline", inner, 3)
 
 
-def menu(auto: Node, study: Study, profile: Profile, n_autos: int) -> list[Node | None]:
+def menu(auto: Node, data: PreparedData, n_autos: int) -> list[Node | None]:
     """From the simplest up. None leaves the column out."""
     assert isinstance(auto, Call)
-    inner, n_rows = auto.args[0], study.dataset.counts.used
-    if probe(auto, study) == inner:
-        (levels,) = interpret(inner, study.types).needs.levels
-        usable = 1 < len(profile.levels[levels]) <= min(_MOST_LEVELS, n_rows / 2)
+    inner, n_rows = auto.args[0], data.dataset.counts.used
+    if probe(auto, data) == inner:
+        (levels,) = interpret(inner, data.types).needs.levels
+        usable = 1 < len(data.profile.levels[levels]) <= min(_MOST_LEVELS, n_rows / 2)
         return [None, inner] if usable else [None]
-    distinct = len(np.unique(profile.sampled(unparse(inner))[0]))
+    distinct = len(np.unique(data.profile.sampled(unparse(inner))[0]))
     if distinct == 1:
         return [None]
     room = min(_MOST_COLUMNS, math.sqrt(_MOST_OPERATIONS / n_rows)) / n_autos - 1

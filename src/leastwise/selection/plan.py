@@ -40,6 +40,7 @@ class Plan:
     outer: list[Split]  # as `splits`, but never many
     forward: bool
     description: str
+    closed_form: bool  # leave-one-out, from leverages in place of `splits`
 
     def inner(self, outer: Split) -> list[Split]:
         """The search's own validation, within the training side of an outer split."""
@@ -58,7 +59,7 @@ class Plan:
 
     def rows(self, cells: Mask) -> Dataset:
         """Those of some cells, each labelled with its own."""
-        return self.whole.within(self.assigner.only(cells))
+        return self.whole.subset(self.assigner.only(cells))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -95,7 +96,8 @@ class Planner:
         tier_ends = np.geomspace(min(0.2, 20 / n_rows), 1, TIERS)
         assigner = Assigner(scheme, self.strata, starts, tier_ends, int(folds.seed))
         description = "leave-one-out" if one_by_one else f"{what}, {way}"
-        return Plan(dataset, assigner, n_folds, splits, outer, folds.time is not None, description)
+        forward, closed_form = folds.time is not None, one_by_one and self.closed_form
+        return Plan(dataset, assigner, n_folds, splits, outer, forward, description, closed_form)
 
     def _count(self, available: int, what: str) -> int:
         """How many folds to make of so many rows or groups."""

@@ -14,12 +14,13 @@ from leastwise.formula.syntax import Node, column_names, quote
 from leastwise.inference.metrics import ClassTotals
 from leastwise.model.score import class_totals
 from leastwise.numeric import Mask, Matrix
-from leastwise.penalties.quadratic import Ridge
 from leastwise.selection.assign import TIERS
 from leastwise.selection.diagnosis import Challenge, rivals
+from leastwise.selection.fold_rows import ROUGH
 from leastwise.selection.scores import CandidateScore, choose, trials
-from leastwise.selection.search import CrossValidation, Searched
-from leastwise.selection.squares import ROUGH
+from leastwise.selection.search import Search
+from leastwise.selection.strengths import information
+from leastwise.settings import Ridge, Strength
 from leastwise.summary.batches import Batch, Batches
 
 # Enough to see a difference of a few percent between two models.
@@ -27,47 +28,43 @@ _CHALLENGE_ROWS, _ROWS_PER_COLUMN = 5_000, 50
 _MOST_COEFFICIENTS = 120
 
 
-def learning_curve(
-    cv: CrossValidation, searched: Searched, best: CandidateScore
-) -> list[tuple[int, CandidateScore]]:
+def learning_curve(search: Search, best: CandidateScore) -> list[tuple[int, CandidateScore]]:
     """The winner fitted on growing shares of each training side, by their mean number of rows."""
-    outer, strength = cv.plan.outer, np.array([best.strength])
+    cv = search.cv
+    outer, strength = cv.plan.outer, [best.strength]
     steps = [[replace(split, tiers=tiers) for split in outer] for tiers in range(1, TIERS + 1)]
-    wide = best.formula in searched.union.wide
-    union = searched.union if wide else cv.union([best.formula])
+    wide = best.formula in search.union.wide
+    union = search.union if wide else cv.union([best.formula])
     scorer = cv.scorer(union, [split for splits in steps for split in splits], ROUGH)
     points: dict[int, CandidateScore] = {}
     for splits in steps:
-        rows = scorer.row_counts(splits)[0]
-        if rows.min() > (1 if best.strength else union.size(best.formula)) or splits == outer:
-            (trial,) = trials(
-                best.formula, strength, scorer.outcome(best.formula, strength, splits)
-            )
+        rows = scorer.training_rows(splits)
+        if rows.min() > (1 if any(best.strength) else union.size(best.formula)) or splits == outer:
+            (trial,) = trials(best.formula, strength, scorer.losses(best.formula, strength, splits))
             if not trial.failed:
                 points[round(float(rows.mean()))] = trial
     return list(points.items())
 
 
-def challenge(
-    cv: CrossValidation, searched: Searched, best: CandidateScore, inputs: Sequence[Node]
-) -> Challenge | None:
+def challenge(search: Search, best: CandidateScore, inputs: Sequence[Node]) -> Challenge | None:
     """The best of some richer models, each with a little ridge. Of a large table, on a sample."""
-    study, plan, n_rows = cv.study, cv.plan, cv.study.dataset.counts.used
-    classifies = study.family(searched.union.design).classifies
-    n_scores = len(searched.union.design.output_names) - 1 if classifies else 1
-    room = max(_MOST_COEFFICIENTS // n_scores, 4 * len(inputs) if len(inputs) <= 50 else 0)
+    cv = search.cv
+    data, plan, n_rows = cv.data, cv.plan, cv.data.dataset.counts.used
+    n_outputs = len(search.union.design.output_names)
+    n_predictors = 1 if cv.family.is_least_squares else cv.family.n_predictors(n_outputs)
+    room = max(_MOST_COEFFICIENTS // n_predictors, 4 * len(inputs) if len(inputs) <= 50 else 0)
     # A category with more levels than that would fit in no rival, and its products are vast.
-    levels = cv.profile.levels
+    levels = data.profile.levels
     inputs = [
         node
         for node in inputs
         if all(len(levels.get(quote(name), ())) <= 2 * room + 1 for name in column_names(node))
     ]
-    entrants = rivals(best.formula, inputs, cv.profile, n_rows, room)
+    entrants = rivals(best.formula, inputs, data.profile, n_rows, room)
     if not entrants:
         return None
     sizes = cv.union([rival.formula for rival in entrants])
-    own = searched.union.size(best.formula)
+    own = search.union.size(best.formula)
     entrants = [r for r in entrants if own < sizes.size(r.formula) <= own + 2 * room]
     if not entrants:
         return None
@@ -77,45 +74,48 @@ def challenge(
     share = float(plan.assigner.tier_ends[tiers - 1])
     outer = plan.splits if len(plan.outer) == 1 else plan.outer
     splits = [replace(split, tiers=tiers, held_tiers=tiers) for split in outer]
-    settings, strength = study.settings, np.array([best.strength * share])
-    if union.wide and best.strength:
+    settings, strength = data.settings, [Strength(*(value * share for value in best.strength))]
+    scale = information(data, cv.family) * share
+    if union.wide and best.strength.ridge:
         # Most of their columns need the winner's penalty, but a large one would flatten the curves.
-        strengths = np.unique(np.minimum(strength, [np.inf, 1e-3 * cv.profile.weight * share]))
+        ridges = sorted({strength[0].ridge, min(strength[0].ridge, 1e-3 * scale)})
     else:
         settings = msgspec.structs.replace(settings, ridge=Ridge(), firth=False)
-        exponents = (-5, -3) if classifies or union.wide else (-9, -7, -5, -4, -3, -2, -1)
-        strengths = cv.profile.weight * share * 10.0 ** np.array(exponents)
+        cheap = cv.family.is_least_squares and not union.wide
+        ridges = [scale * 10.0**k for k in ((-9, -7, -5, -4, -3, -2, -1) if cheap else (-5, -3))]
+    settings, strengths = msgspec.structs.replace(settings, lasso=0.0), list(map(Strength, ridges))
     scorer = cv.scorer(union, splits, ROUGH, settings)
     tried = [
         t
         for r in entrants
-        for t in trials(r.formula, strengths, scorer.outcome(r.formula, strengths, splits))
+        for t in trials(r.formula, strengths, scorer.losses(r.formula, strengths, splits))
     ]
     richer = choose(tried, "best", 0)
-    if study.settings.firth or study.settings.ridge != Ridge(study.settings.ridge.strength):
+    if data.settings.at(Strength(0, best.strength.lasso)) != settings.at(Strength()):
         scorer = cv.scorer(cv.union([best.formula]), splits, ROUGH)
-    (winner,) = trials(best.formula, strength, scorer.outcome(best.formula, strength, splits))
+    (winner,) = trials(best.formula, strength, scorer.losses(best.formula, strength, splits))
     if richer is None or winner.failed:
         return None
     return Challenge(next(r for r in entrants if r.formula == richer.formula), richer, winner)
 
 
-def held_out_scores(
-    cv: CrossValidation, searched: Searched, best: CandidateScore
-) -> dict[str, Any]:
+def held_out_scores(search: Search, best: CandidateScore) -> dict[str, Any]:
     """A classifier's accuracy, confusion, ROC and calibration, pooled over the folds."""
-    plan, design = cv.plan, searched.union.design_of(best.formula)
-    coef = searched.scorer.coefficients(best.formula, np.array([best.strength]), plan.splits)[:, 0]
+    cv = search.cv
+    plan, design = cv.plan, search.union.design_of(best.formula)
+    coef = search.scorer.coefficients(best.formula, best.strength, plan.splits)
     masks = np.array([plan.sides(split)[1] for split in plan.splits])
-    dataset, wide = plan.rows(np.logical_or.reduce(masks)), best.formula in searched.union.wide
-    step = partial(_held_out, cv.study.family(design), coef, masks)
-    totals = Batches(dataset, Encoder(design), wide=wide).reduce(step, "Scoring")
+    dataset, wide = plan.rows(np.logical_or.reduce(masks)), best.formula in search.union.wide
+    step = partial(_held_out, cv.family, coef, masks)
+    totals = Batches(dataset, Encoder(design), "wide" if wide else "dense", keep=False).reduce(
+        step, "Scoring"
+    )
     return totals.scores(design.output_names)
 
 
 def _held_out(family: Family, coef: Matrix, masks: Mask, rows: Batch) -> ClassTotals:
-    x, scores = rows.x, np.empty((len(rows.y), coef.shape[2]))
+    eta = np.empty((len(rows.y), coef.shape[2]))
     for own, mask in zip(coef, masks, strict=True):
         members = np.flatnonzero(mask[rows.cells])
-        scores[members] = x[members] @ own
-    return class_totals(family, scores, rows.y, rows.weights, None)
+        eta[members] = rows.take(members).eta(own)
+    return class_totals(family, eta, rows.y, rows.weights, None)

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Protocol
 
 import numpy as np
 
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Matrix, Vector
-from leastwise.selection.plan import Split
+from leastwise.settings import Strength
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FoldLosses:
-    """By split and strength; NaN where the fit failed. A loss is a squared error or a log loss."""
+    """By split and strength; NaN where the fit failed. A loss is a squared error or a deviance."""
 
     train: Matrix  # the sum of the losses
     held: Matrix
@@ -32,7 +31,7 @@ class CandidateScore:
     """A formula at one strength. Losses are means over rows, before any square root."""
 
     formula: Formula
-    strength: float
+    strength: Strength
     train: float
     loss: float
     error: float  # the standard error of `loss`
@@ -44,19 +43,9 @@ class CandidateScore:
         return not self.loss < np.inf
 
 
-class Scorer(Protocol):
-    def outcome(
-        self, formula: Formula, strengths: Vector, splits: Sequence[Split]
-    ) -> FoldLosses: ...
-
-    def row_counts(self, splits: Sequence[Split]) -> tuple[Vector, Vector]:
-        """Of the training sides, and of the held-out sides."""
-
-    def coefficients(self, formula: Formula, strengths: Vector, splits: Sequence[Split]) -> Matrix:
-        """By split, strength, column and score."""
-
-
-def trials(formula: Formula, strengths: Vector, outcome: FoldLosses) -> list[CandidateScore]:
+def trials(
+    formula: Formula, strengths: Sequence[Strength], outcome: FoldLosses
+) -> list[CandidateScore]:
     """Losses pool all held-out rows; they are not means over folds."""
     filled = outcome.held_weight > 0
     held, rows = outcome.held[filled], outcome.held_rows[filled, None]
@@ -67,16 +56,16 @@ def trials(formula: Formula, strengths: Vector, outcome: FoldLosses) -> list[Can
         variance = (weights * np.square(by_split - loss)).sum(axis=0) / weights.sum()
         error = np.sqrt(variance / (len(held) - 1))
         train = outcome.train.sum(axis=0) / outcome.train_weight.sum()
-    table = np.array([strengths, train, loss, error, outcome.effective_df.mean(axis=0)]).T.tolist()
+    table = np.array([train, loss, error, outcome.effective_df.mean(axis=0)]).T.tolist()
     return [
-        CandidateScore(formula, a, b, c, d, e, by_split[:, k])
-        for k, (a, b, c, d, e) in enumerate(table)
+        CandidateScore(formula, strengths[k], a, b, c, d, by_split[:, k])
+        for k, (a, b, c, d) in enumerate(table)
     ]
 
 
-def failed_trials(formula: Formula, strengths: Vector) -> list[CandidateScore]:
+def failed_trials(formula: Formula, strengths: Sequence[Strength]) -> list[CandidateScore]:
     nan = float("nan")
-    return [CandidateScore(formula, s, nan, nan, nan, nan, np.empty(0)) for s in strengths.tolist()]
+    return [CandidateScore(formula, s, nan, nan, nan, nan, np.empty(0)) for s in strengths]
 
 
 def choose(tried: Sequence[CandidateScore], rule: str, floor: float) -> CandidateScore | None:

@@ -16,7 +16,7 @@ from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
 from leastwise.selection.folds import Folds
 from leastwise.selection.union import UnionDesign
-from leastwise.solvers.direct import summary_of
+from leastwise.solvers.ladder import summary_of
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram
 

@@ -7,19 +7,23 @@ import msgspec
 import numpy as np
 
 from leastwise.design.design import INTERCEPT, Column, Design
-from leastwise.design.profile import Profile
+from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FormulaError
-from leastwise.fitting.prepare import Study
+from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Mask
-from leastwise.solvers.effort import is_wide
+from leastwise.penalties.ridge import unit_free
+from leastwise.settings import Settings
+from leastwise.solvers.choose import choose_solver
+from leastwise.solvers.problem import Problem
+from leastwise.solvers.solver import Solver
 
 
 class UnionDesign:
-    def __init__(self, study: Study, profile: Profile, formulas: Iterable[Formula]) -> None:
-        formulas = list(dict.fromkeys(formulas))
-        study.needs(factor for formula in formulas for factor in formula.factors)
-        resolver = study.resolver(profile)
+    """The columns of several formulas side by side, so that one summary serves them all."""
+
+    def __init__(self, data: PreparedData, formulas: Iterable[Formula]) -> None:
+        formulas, resolver = list(dict.fromkeys(formulas)), data.resolver()
         self._own: dict[Formula, dict[Column, str]] = {}
         # Those that the data do not allow, such as more centres than rows.
         self.refused: dict[Formula, FormulaError] = {}
@@ -31,22 +35,33 @@ class UnionDesign:
         columns = {Column(): INTERCEPT}
         for own in self._own.values():
             columns |= own
-        self.design = study.with_response(resolver, columns, all(f.intercept for f in formulas))
+        self.design = data.with_response(resolver, columns, all(f.intercept for f in formulas))
         self._positions = {column: index for index, column in enumerate(columns)}
-        self._study = study
+        self._data = data
+
+    def problem(self, formula: Formula, settings: Settings | None = None) -> Problem:
+        """A formula's problem on all the rows."""
+        rows = self._data.training_rows(self.design_of(formula))
+        settings = settings or for_validation(self._data.settings)
+        return Problem(rows, self._data.family, settings, rough=True)
+
+    def solver(self, formula: Formula) -> Solver:
+        """The one that the user's settings give it."""
+        return choose_solver(self.problem(formula))
 
     @cached_property
     def wide(self) -> frozenset[Formula]:
-        """Those that are scored by descent."""
-        settings = self._study.settings
-        if settings.solver in ("direct", "pinv") or settings.firth:
-            return frozenset()
-        dataset = self._study.dataset
-        return frozenset(f for f in self._own if is_wide(dataset, self.design_of(f)))
+        """Those that are too wide for summaries."""
+        n_outputs = len(self.design.output_names)
+        large = [f for f in self._own if self.size(f) * n_outputs > FEW_COLUMNS]
+        return frozenset(f for f in large if self.solver(f).is_wide)
 
-    @property
-    def narrow(self) -> list[Formula]:
-        return [formula for formula in self._own if formula not in self.wide]
+    def narrow(self) -> "UnionDesign":
+        """Of the formulas that are not wide."""
+        if not self.wide:
+            return self
+        constant = Formula(self._data.outputs, (), True)
+        return UnionDesign(self._data, [*(f for f in self._own if f not in self.wide), constant])
 
     def positions(self, formula: Formula) -> Indices:
         """Of a formula's columns in the design."""
@@ -60,16 +75,24 @@ class UnionDesign:
         return msgspec.structs.replace(self.design, columns=tuple(own), names=tuple(own.values()))
 
     def layout(self, formula: Formula) -> Indices:
-        """Where the columns of `design_of(formula)`'s whole matrix lie in the pool's."""
+        """Where the columns of `design_of(formula)`'s whole matrix lie in this one."""
         y = range(self.design.y.start, self.design.y.stop)
         return np.array([*self.positions(formula), *y, *[0] * (not formula.intercept)], np.intp)
 
     @cached_property
     def unit_free(self) -> Mask:
-        return np.array([self.design.is_unit_free(column) for column in self.design.columns])
+        return unit_free(self.design)
 
     @cached_property
     def output_weights(self) -> tuple[np.ndarray, float]:
         """Weights that pool the solver's squared errors over outputs, and their root's unit."""
         scales = np.array([y.scale for y in self.design.output_variables])
         return (scales.min() / scales) ** 2 / len(scales), 1 / float(scales.min())
+
+
+def for_validation(settings: Settings) -> Settings:
+    """Held-out losses need no standard errors, and no descent that was asked for by name."""
+    solver = "direct" if settings.solver in ("direct", "pinv") or settings.firth else "auto"
+    return msgspec.structs.replace(
+        settings, solver=solver, descent=None, se="classical", cluster=None
+    )

@@ -1,4 +1,4 @@
-"""Least squares and ridge from a factor, and how far the answer can be trusted."""
+"""Penalised least squares from a summary, and how far the answer can be trusted."""
 
 import math
 from dataclasses import dataclass
@@ -8,39 +8,45 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.errors import FitError
+from leastwise.notes import Note, listing
 from leastwise.numeric import EPSILON, Matrix, Vector
-from leastwise.numeric.double import Double
-from leastwise.penalties.quadratic import Ridge, moments, penalty_rows
-from leastwise.solvers.rank import Decomposition, column_noise, decompose
+from leastwise.penalties.quadratic import Penalty, PenaltyBlock
+from leastwise.penalties.ridge import ridge_blocks
+from leastwise.settings import Ridge
+from leastwise.solvers.rank import Decomposition, decompose
+from leastwise.summary.moments import summary_moments
+from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary, triangle
 
 _ROUNDING = 2 * EPSILON
 # A coefficient is accurate enough within either: of its own size, or of its standard error.
 _OF_ESTIMATE, _OF_ERROR = 1e-11, 1e-9
 _OF_VARIANCES = 1e-10
+_NEARLY_DEPENDENT = 1e6
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LinearFit:
+    """The least-squares fit of a design. Other families take its dependencies and scales."""
+
     design: Design
-    factor: QRSummary
+    summary: QRSummary
     decomposition: Decomposition
     coef: Matrix
-    strength: float
-    penalty: Double | None
+    penalty: Penalty
 
     @property
     def squared_error(self) -> Vector:
-        r, design = self.factor.r, self.design
+        r, design = self.summary.r, self.design
         errors: Vector = np.square(r[:, design.y] - r[:, design.x] @ self.coef).sum(axis=0)
         return errors
 
     @property
     def effective_df(self) -> float:
         """The trace of the hat matrix."""
-        if self.penalty is None:
+        if not self.penalty:
             return self.decomposition.rank
-        return float(np.square(self.factor.r[:, self.design.x] @ self.decomposition.root).sum())
+        return float(np.square(self.summary.r[:, self.design.x] @ self.decomposition.root).sum())
 
     def is_accurate(self, *, from_gram: bool, cancellation: float = 1.0) -> bool:
         """Whether rounding, to first order, has left every reported number about ten digits.
@@ -52,7 +58,7 @@ class LinearFit:
         condition, squared_error = parts.condition, self.squared_error
         # Rounding acts on the terms of y - Xw before they cancel.
         size = np.hypot(
-            np.linalg.norm(self.factor.r[:, design.y], axis=0),
+            np.linalg.norm(self.summary.r[:, design.y], axis=0),
             np.linalg.norm(self.coef * parts.norms[:, None], axis=0),
         )
         residual = np.sqrt(squared_error)
@@ -67,7 +73,7 @@ class LinearFit:
             in_residual, in_fit = size * residual, size + condition * residual
         if (rounding * in_residual > _OF_VARIANCES * squared_error).any():
             return False
-        allowed = _OF_ERROR * residual / math.sqrt(self.factor.n_rows)
+        allowed = _OF_ERROR * residual / math.sqrt(self.summary.n_rows)
         if (rounding * in_fit <= allowed).all():
             return True
         expansion = Expansion(design)
@@ -78,26 +84,45 @@ class LinearFit:
         return bool((rounding * in_fit * unit_errors <= tolerance).all())
 
 
-def solve_linear(design: Design, factor: QRSummary, ridge: Ridge) -> LinearFit:
-    if not np.isfinite(factor.r).all():
+def solve_linear(
+    design: Design, summary: QRSummary, ridge: Ridge, blocks: tuple[PenaltyBlock, ...] = ()
+) -> LinearFit:
+    """The fit under ridge and any further `blocks`."""
+    if not np.isfinite(summary.r).all():
         raise FitError(
             "the values are too large to compute with.\nDivide the largest column by a constant."
         )
-    r, penalty = factor.r, None
+    r = summary.r
     noise = column_noise(design, np.linalg.norm(r, axis=0))
     if ridge.value:
-        penalty = penalty_rows(ridge, design, *moments(design, factor))
-        rows = np.zeros((len(penalty.hi), design.width))
-        rows[:, design.x] = math.sqrt(ridge.value) * penalty.hi
+        blocks = (*ridge_blocks(ridge, design, summary_moments(design, summary)), *blocks)
+    penalty = Penalty(len(design.columns), blocks)
+    if penalty:
+        rows = np.zeros((len(penalty.root), design.width))
+        rows[:, design.x] = penalty.root
         stacked = np.vstack([r, rows])
         # QR keeps light rows accurate only if the heavy ones come first.
         r = triangle(stacked[np.argsort(-np.abs(stacked[:, design.x]).max(axis=1), kind="stable")])
     parts = decompose(r, noise)
     coef = parts.root @ parts.rotated[:, : len(design.output_names)]
-    return LinearFit(design, factor, parts, coef, ridge.value, penalty)
+    return LinearFit(design, summary, parts, coef, penalty)
 
 
-def total_squares(design: Design, factor: QRSummary) -> Vector:
+def total_squares(design: Design, summary: QRSummary) -> Vector:
     """Each output's squared error under the intercept alone, or under nothing without one."""
-    squares: Vector = np.square(factor.r[design.intercept :, design.y]).sum(axis=0)
+    squares: Vector = np.square(summary.r[design.intercept :, design.y]).sum(axis=0)
     return squares
+
+
+def conditioning_notes(linear: LinearFit) -> list[Note]:
+    """A note on the columns that all but depend on the others, if there are any."""
+    parts = linear.decomposition
+    inflation = np.linalg.norm(parts.root, axis=1) * parts.norms
+    names = [linear.design.names[j] for j in np.flatnonzero(inflation > _NEARLY_DEPENDENT)]
+    if not names:
+        return []
+    message = (
+        f"{listing(names)} all but depend on the other columns, so a change in the data's last "
+        "digits changes their coefficients a great deal. Leave one out, or use --ridge."
+    )
+    return [Note("near-collinear", message, tuple(names))]

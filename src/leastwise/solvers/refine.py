@@ -27,21 +27,21 @@ class Refined:
 def refine(dataset: Dataset, encoder: Encoder, start: LinearFit) -> Refined:
     design, parts = encoder.design, start.decomposition
     coef, condition = Double.of(start.coef), parts.condition
-    response = np.linalg.norm(start.factor.r[:, design.y], axis=0)
+    response = np.linalg.norm(start.summary.r[:, design.y], axis=0)
     size = np.hypot(response, np.linalg.norm(start.coef * parts.norms[:, None], axis=0))
     # The slices take five times the room of the matrix.
     rows = min(chunk_rows(4 * design.width), 4_096)
     previous = math.inf
     for _ in range(_MOST_PASSES):
         step = partial(_residual_products, encoder, coef)
-        gradient, squared_error = dataset.reduce(step, rows, "Refining").parts
-        if start.penalty is not None:
-            penalty = Sliced(start.penalty)
-            gradient += penalty.transposed_times(penalty.times(coef)) * np.array(-start.strength)
-        rotated = parts.root.T @ gradient.hi
+        pull, squared_error = dataset.reduce(step, rows, "Refining").parts
+        for block in start.penalty.blocks:
+            root = Sliced(block.rows(len(design.columns)))
+            pull += root.transposed_times(root.times(coef)) * np.array(-block.strength)
+        rotated = parts.root.T @ pull.hi
         change = parts.root @ rotated
         coef += change
-        if start.penalty is None:
+        if not start.penalty:
             squared_error = squared_error - np.square(rotated).sum(axis=0)
         # A step shrinks the error in the fitted values by about condition · epsilon, and the
         # coefficients feel what is left `condition` times more.

@@ -1,6 +1,6 @@
-"""Whether some direction ranks no row's class below another: then no finite fit exists.
+"""Whether some direction ranks no outcome above one that a row holds: then no finite fit exists.
 
-That is a linear programme with a constraint for each row and rival class. It is solved on a few
+That is a linear programme with a constraint for each row and rival outcome. It is solved on a few
 of them, a pass adds those that the answer violates most, and so on: memory stays flat.
 """
 
@@ -11,7 +11,15 @@ from typing import Self
 
 import numpy as np
 
+from leastwise.design.categorical import Category
+from leastwise.design.design import Design
+from leastwise.errors import FitError
+from leastwise.families.family import Family
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.notes import listing
 from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.solvers.problem import Problem
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
@@ -20,10 +28,34 @@ _ADDED_PER_PASS = 300
 _SLACK = 1e-10
 
 
+def refuse_if_separated(problem: Problem) -> None:
+    """Raise a FitError that names the inputs at fault, if the best coefficients are infinite."""
+    family = problem.family
+    if not family.separated:
+        return
+    separation = Separation(problem.rows.batches, family)
+    direction = separation.direction()
+    if direction is None:
+        return
+    names = []
+    if not problem.rough:
+        groups = _columns_by_input(problem.design)
+        direction = separation.fewest(direction, groups.values())
+        names = [name for name, group in groups.items() if direction[group].any()]
+    firth = " or --firth" if family.models_classes and problem.n_predictors == 1 else ""
+    raise FitError(
+        f"{family.separated.format(listing(names or ['the intercept']))}, so the best "
+        f"coefficients are infinite.\nAdd --ridge 1{firth} for a finite fit. If a column gives "
+        "the answer away, leave it out."
+    )
+
+
 class Separation:
-    def __init__(self, batches: Batches) -> None:
-        self._batches = batches
-        total, squares, count = batches.reduce(_totals, "Checking").parts
+    """The search for separating directions in some rows."""
+
+    def __init__(self, batches: Batches, family: Family) -> None:
+        self._batches, self._family = batches, family
+        total, squares, count = batches.reduce(partial(_totals, family), "Checking").parts
         self._scale = np.sqrt(np.where(squares > 0, squares, count) / count)[:, None]
         self._mean_margin = total / count / self._scale
         self._constraints = np.empty((0, total.size))
@@ -54,7 +86,7 @@ class Separation:
             scaled = np.zeros(free.shape)
             scaled[free] = found.x[: len(goal)] - found.x[len(goal) :]
             direction: Matrix = scaled.reshape(shape) / np.abs(scaled).max() / self._scale
-            worst = self._batches.reduce(partial(_worst, direction), "Checking")
+            worst = self._batches.reduce(partial(_worst, self._family, direction), "Checking")
             if not len(worst.margins):
                 return direction
             added = (worst.constraints / self._scale).reshape(len(worst.margins), -1)
@@ -95,17 +127,37 @@ def _lowest(margins: Vector) -> np.ndarray:
     return np.unique(margins, return_index=True)[1][:_ADDED_PER_PASS]
 
 
-def _totals(batch: Batch) -> Sums:
-    # Summed over its rivals, a row's margin counts its own class K - 1 times and others -1.
-    counts = batch.y.shape[1] * batch.y[:, 1:] - 1
-    return Sums((batch.x.T @ counts, np.square(batch.x).sum(axis=0), len(batch.x)))
+def _held(family: Family, batch: Batch) -> Matrix:
+    held = family.outcomes(batch.y)
+    assert held is not None
+    return held
 
 
-def _worst(direction: Matrix, batch: Batch) -> _Worst:
-    scores = np.hstack([np.zeros((len(batch.x), 1)), batch.x @ direction])
-    margins = (scores * batch.y).sum(axis=1, keepdims=True) - scores
+def _totals(family: Family, batch: Batch) -> Sums:
+    # Summed over all K rivals, the margin of an outcome counts itself K times and each rival -1.
+    held, x = _held(family, batch), batch.x.dense()
+    counts = held.shape[1] * held[:, 1:] - held.sum(axis=1, keepdims=True)
+    return Sums((x.T @ counts, np.square(x).sum(axis=0), len(x)))
+
+
+def _worst(family: Family, direction: Matrix, batch: Batch) -> _Worst:
+    held, x = _held(family, batch), batch.x.dense()
+    eta = np.hstack([np.zeros((len(x), 1)), x @ direction])
+    lowest = np.where(held > 0, eta, np.inf).argmin(axis=1)
+    margins = np.take_along_axis(eta, lowest[:, None], axis=1) - eta
     rows, rivals = np.nonzero(margins < -_SLACK)
     kept = _lowest(margins[rows, rivals])
-    rows, rivals = rows[kept], rivals[kept]
-    signs = (batch.y[rows] - np.eye(batch.y.shape[1])[rivals])[:, 1:]
-    return _Worst(margins[rows, rivals], batch.x[rows][:, :, None] * signs[:, None, :])
+    rows, rivals, outcomes = rows[kept], rivals[kept], np.eye(held.shape[1])
+    signs = (outcomes[lowest[rows]] - outcomes[rivals])[:, 1:]
+    return _Worst(margins[rows, rivals], x[rows][:, :, None] * signs[:, None, :])
+
+
+def _columns_by_input(design: Design) -> dict[str, Mask]:
+    groups: dict[str, Mask] = {}
+    for index, column in enumerate(design.columns):
+        texts = [design.variables[number].expression for number, _ in column.powers]
+        for piece in (design.pieces[number] for number, _ in column.parts):
+            texts += [piece.expression] if isinstance(piece, Category) else piece.inputs
+        for name in (name for text in texts for name in column_names(parse_expression(text))):
+            groups.setdefault(name, np.zeros(len(design.columns), bool))[index] = True
+    return groups

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 
 import msgspec
 
+from leastwise.families.family import Family
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.solvers.rank import Dependence
+from leastwise.summary.qr import QRSummary
 
 
 class SolverReport(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a solution was reached, and whether it was."""
+
     name: str
     # A default from a factory is always written to the JSON; a plain default is left out.
     passes: int = msgspec.field(default_factory=int)
@@ -35,9 +39,14 @@ class Solution:
     root: Matrix | None
     # Unpenalised: each output's squared error for least squares, else the one deviance.
     deviance: Vector
-    null_deviance: Vector
     rank: int
     effective_df: float  # for one output
     dependence: Dependence
     report: SolverReport
     notes: tuple[Note, ...] = ()
+    # Of the intercept alone, if the solver came by it without a pass.
+    null_deviance: Vector | None = None
+    # A summary from which the same problem can be solved again, with more rows.
+    summary: QRSummary | None = None
+    # The family, if its own parameters were fitted too.
+    family: Family | None = None

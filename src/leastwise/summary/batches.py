@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal
 
 import numpy as np
 
 from leastwise.data.block import Block
 from leastwise.design.encode import Encoder
 from leastwise.design.matrix import DesignMatrix
+from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import MEMORY_BUDGET, InMemory
@@ -21,21 +22,43 @@ from leastwise.summary.sums import S, Sums, merged
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
-    """Some rows of X and Y. Steps must not change them: they may be kept for the next pass."""
+    """A chunk of rows as matrices. Steps must not change it: it may be kept for the next pass."""
 
-    x: Matrix  # for a wide design a WideMatrix, which offers `x @ a` and `x.T @ b`
+    x: DesignMatrix
     y: Matrix
-    weights: Vector | None
-    cells: Indices | None
+    weights: Vector | None = None
+    offset: Matrix | None = None
+    cells: Indices | None = None
     place: tuple[int, int] = (0, 0)  # the number of its block, and its own within that
 
-    def take(self, rows: Indices) -> "Batch":
-        x, y = (
-            matrix.T.take(rows, axis=1).T if isinstance(matrix, np.ndarray) else matrix[rows]
-            for matrix in (self.x, self.y)
+    def eta(self, coef: Matrix) -> Matrix:
+        """The linear predictors."""
+        eta = self.x @ coef
+        return eta if self.offset is None else eta + self.offset
+
+    @property
+    def target(self) -> Matrix:
+        """Y less its offset: what X must explain in least squares."""
+        return self.y if self.offset is None else self.y - self.offset
+
+    def weighted(self, values: Matrix) -> Matrix:
+        """Each row of `values` times its weight."""
+        return values if self.weights is None else (values.T * self.weights).T
+
+    def take(self, rows: Indices | slice) -> "Batch":
+        """Some of its rows."""
+        weights, offset, cells = (_at(a, rows) for a in (self.weights, self.offset, self.cells))
+        return Batch(self.x[rows], self.y.T[:, rows].T, weights, offset, cells, self.place)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        """Their rows, one after the other."""
+        y, weights, offset = (
+            None if arrays[0] is None else np.concatenate(arrays)
+            for arrays in zip(*((part.y, part.weights, part.offset) for part in parts), strict=True)
         )
-        weights = None if self.weights is None else self.weights[rows]
-        return Batch(x, y, weights, None if self.cells is None else self.cells[rows], self.place)
+        assert y is not None
+        return cls(DesignMatrix.stacked([part.x for part in parts]), y, weights, offset)
 
 
 class Batches:
@@ -45,45 +68,51 @@ class Batches:
         self,
         dataset: Dataset,
         encoder: Encoder,
+        layout: Literal["dense", "in place", "wide"] = "dense",
         basis: Matrix | None = None,
         *,
-        wide: bool = False,
-        in_place: bool = False,
+        keep: bool = True,
     ) -> None:
-        """X is multiplied by `basis`. If `wide`, its zeros are not stored.
-
-        If `in_place`, plain columns come as a dense WideMatrix, which saves a copy in each pass.
+        """A dense X is multiplied by `basis`. A wide one stores no zeros, and one in place is not
+        copied if its columns are plain. Without `keep`, just one pass is expected.
         """
         dataset.expect_more_passes()
-        self._dataset = dataset
-        self.design, self.n_rows = encoder.design, dataset.counts.used
-        self.row_entries = dataset.row_entries(self.design) if wide else self.design.width
-        row_filter, extremes = dataset.reader.row_filter, dataset.counts.extremes
-        spans = dict(zip(row_filter.numeric, (-extremes[0] - extremes[1]).tolist(), strict=True))
-        build = partial(_build, dataset.reader, encoder, basis)
-        if wide:
-            far = encoder.far_columns(spans)
-            build = partial(_build_wide, dataset.reader, encoder, far, encoder.wide_rows)
-        elif in_place and not row_filter.sparse_entries:
-            size = chunk_rows(self.design.width // 2)
-            build = partial(_build_wide, dataset.reader, encoder, None, size)
+        self._dataset, self.design, self.n_rows = dataset, encoder.design, dataset.counts.used
+        reader, width, wide = dataset.reader, self.design.width, layout == "wide"
+        self.row_entries = dataset.row_entries(self.design) if wide else width
+        predictors, size = partial(_dense, encoder, basis), chunk_rows(width)
+        copy_saved = self.design.plain_inputs and not reader.row_filter.sparse_entries
+        if wide or (layout == "in place" and copy_saved):
+            spans = (-dataset.counts.extremes[:2].sum(axis=0)).tolist()
+            far = encoder.far_columns(dict(zip(reader.row_filter.numeric, spans, strict=True)))
+            predictors = partial(encoder.wide_predictors, far=far)
+            size = encoder.wide_rows if wide else chunk_rows(width // 2)
+        build = partial(_build, reader, encoder, predictors, size)
+
         self._parts: Sequence[Loadable[Any]] = dataset.parts
         self._open: Callable[[Any], Iterator[Batch]] = build
-        if wide and _are_arrays_here(dataset):
+        small = self.n_rows // reader.stride * self.row_entries * 8 < MEMORY_BUDGET
+        if keep and wide and _are_arrays_here(dataset):
             # These are views of the user's array, which a store would count and spill to disk.
             work = partial(_loaded, build)
             self._parts = list(map(InMemory, dataset.runner.map(work, dataset.parts, "Reading")))
             self._open = iter
-        elif wide or self.n_rows // dataset.reader.stride * self.row_entries * 8 < MEMORY_BUDGET:
+        elif keep and (wide or small):
             self._parts = dataset.runner.hold(dataset.parts, partial(_listed, build))
             self._open = iter
 
     def reduce(self, step: Callable[[Batch], S], label: str) -> S:
+        """One pass: `step` on each batch, merged in a fixed order."""
         self._dataset.passes += 1
         work = partial(_summarise, self._open, step)
         return self._dataset.runner.reduce(work, merged, self._parts, label)
 
-    def within(self, cells: Mask) -> "Batches":
+    @property
+    def are_kept(self) -> bool:
+        """Whether a pass finds the matrices ready."""
+        return self._open is iter
+
+    def subset(self, cells: Mask) -> "Batches":
         """The rows of some cells of a validation plan, picked out once for many passes."""
         chosen = copy(self)
         pick = partial(_picked, self._open, cells)
@@ -97,12 +126,11 @@ class Batches:
 
     def draw(self, share: float, seed: int) -> Batch:
         """Each row with this probability, from all over the table."""
-        parts = self.reduce(partial(_drawn, share, seed), "Drawing").parts[0]
-        join: Any = np.concatenate if isinstance(parts[0].x, np.ndarray) else DesignMatrix.stacked
-        weights = None if parts[0].weights is None else np.concatenate([b.weights for b in parts])
-        return Batch(
-            join([b.x for b in parts]), np.concatenate([b.y for b in parts]), weights, None
-        )
+        return Batch.joined(self.reduce(partial(_drawn, share, seed), "Drawing").parts[0])
+
+
+def _at(values: Any, rows: Indices | slice) -> Any:
+    return None if values is None else values[rows]
 
 
 def _picked(batches: Callable[[Any], Iterator[Batch]], cells: Mask, part: Any) -> list[Batch]:
@@ -124,26 +152,22 @@ def _are_arrays_here(dataset: Dataset) -> bool:
     return here and first.load().matrix is not None
 
 
-def _build_wide(
-    reader: Reader, encoder: Encoder, far: Mask | None, size: int, block: Block
+def _dense(encoder: Encoder, basis: Matrix | None, rows: Rows) -> DesignMatrix:
+    x = encoder.predictors(rows)
+    return DesignMatrix(x if basis is None else x @ basis)
+
+
+def _build(
+    reader: Reader,
+    encoder: Encoder,
+    predictors: Callable[[Rows], DesignMatrix],
+    size: int,
+    block: Block,
 ) -> Iterator[Batch]:
     for number, rows in enumerate(reader.chunks(block, size)):
-        x = cast(Matrix, encoder.wide_predictors(rows, far))
+        x, y, offset = predictors(rows), encoder.responses(rows), encoder.offset(rows)
         weights = None if rows.weights is None else rows.weights.copy()
-        yield Batch(x, encoder.responses(rows), weights, rows.cells, (block.index, number))
-
-
-def _build(reader: Reader, encoder: Encoder, basis: Matrix | None, block: Block) -> Iterator[Batch]:
-    design = encoder.design
-    for number, rows in enumerate(reader.chunks(block, chunk_rows(design.width))):
-        x = encoder.predictors(rows)
-        yield Batch(
-            x if basis is None else x @ basis,
-            encoder.responses(rows),
-            None if rows.weights is None else rows.weights.copy(),
-            rows.cells,
-            (block.index, number),
-        )
+        yield Batch(x, y, weights, offset, rows.cells, (block.index, number))
 
 
 def _listed(build: Callable[[Block], Iterator[Batch]], block: Block) -> list[Batch]:

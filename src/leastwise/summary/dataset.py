@@ -11,10 +11,12 @@ from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
-from leastwise.summary.sums import S, Together, merged
+from leastwise.summary.sums import S, Sums, Together, merged
 
-# Labels or thins the usable rows of one block, in order. See `search.assign`.
+# Labels or thins the usable rows of one block, in order. See `selection.assign`.
 Selector = Callable[[Iterator[Rows]], Iterator[Rows]]
+
+_COUNTED_ROWS = 16_384
 
 
 def chunk_rows(width: int) -> int:
@@ -45,6 +47,8 @@ class Reader:
 
 
 class Dataset:
+    """The usable rows. They never change: it only caches what a pass finds out about them."""
+
     def __init__(
         self, runner: Runner, parts: Sequence[Loadable[Block]], reader: Reader, costly: bool = False
     ) -> None:
@@ -58,6 +62,8 @@ class Dataset:
     @property
     def counts(self) -> RowCounts:
         """The account of the rows, which the first pass draws up."""
+        if self._counts is None:
+            self.reduce(_nothing, _COUNTED_ROWS, "Counting")
         assert self._counts is not None
         return self._counts
 
@@ -66,6 +72,7 @@ class Dataset:
         return self.reader.row_filter.sparse_entries or design.row_entries
 
     def expect_more_passes(self) -> None:
+        """A hint to keep the decoded blocks, if decoding is costly. It changes no result."""
         if self._costly:
             self.parts, self._costly = self.runner.hold(self.parts), False
 
@@ -97,7 +104,7 @@ class Dataset:
         """Every `stride`-th row. The account stays that of all the rows."""
         return self._view(replace(self.reader, stride=stride))
 
-    def within(self, selector: Selector) -> "Dataset":
+    def subset(self, selector: Selector) -> "Dataset":
         """Some of the rows. The account stays that of all the rows."""
         return self._view(replace(self.reader, selector=selector))
 
@@ -111,6 +118,10 @@ class Dataset:
         """Some of the same rows, with an account of their own."""
         self.expect_more_passes()
         return Dataset(self.runner, self.parts, replace(self.reader, selector=selector))
+
+
+def _nothing(rows: Rows) -> Sums:
+    return Sums(())
 
 
 def _no_usable_rows(counts: RowCounts) -> DataError:

@@ -1,14 +1,18 @@
-"""Each column's mean and spread: all that an iterative solver needs to know beforehand."""
+"""Each column's mean and spread, from a summary or from passes."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
+from leastwise.design.design import Design
+from leastwise.design.matrix import is_sparse, with_values
 from leastwise.numeric import Vector
 from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.noise import column_noise
+from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import Sums
 
 # Below this share of the mean square, a variance from sums of squares has lost too many digits.
@@ -19,7 +23,7 @@ _NOISE = 1e-13
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Moments:
-    """Weighted, with the total weight as the divisor."""
+    """Weighted, with the total weight as the divisor. The responses are taken less their offset."""
 
     weight: float
     means: Vector
@@ -30,6 +34,14 @@ class Moments:
     def total_squares(self, centred: bool) -> Vector:
         squares = np.square(self.response_deviations)
         return self.weight * (squares if centred else squares + np.square(self.response_means))
+
+
+def summary_moments(design: Design, summary: QRSummary) -> Moments:
+    """With no pass. Variation that is only rounding counts as 0."""
+    weight, means, deviations = summary.moments(design.ones)
+    noise = column_noise(design, np.linalg.norm(summary.r, axis=0)) / math.sqrt(weight)
+    varying = np.where(deviations[design.x] > noise, deviations[design.x], 0)
+    return Moments(weight, means[design.x], varying, means[design.y], deviations[design.y])
 
 
 def wide_moments(batches: Batches) -> Moments:
@@ -49,7 +61,7 @@ def wide_moments(batches: Batches) -> Moments:
 
 def _sums(centres: Any, y_centres: Any, batch: Batch) -> Sums:
     """Totals of the body and of X, and the body's squares about the centres; likewise for Y."""
-    x = cast(DesignMatrix, batch.x)
+    x = batch.x
     weights = np.ones(len(x)) if batch.weights is None else batch.weights
     weight, body, centred = float(weights.sum()), x.body, np.ndim(centres) > 0
     totals = shifted = body.T @ weights
@@ -69,5 +81,5 @@ def _sums(centres: Any, y_centres: Any, batch: Batch) -> Sums:
         absent = weight - with_values(body, np.ones(body.nnz)).T @ weights
         full = np.bincount(body.indices, minlength=len(centres)) == len(x)
         squares += np.where(full, 0, absent) * np.square(centres)
-    y_squares = weights @ np.square(batch.y - y_centres)
-    return Sums((weight, totals, shifted, squares, weights @ batch.y, y_squares))
+    y_squares = weights @ np.square(batch.target - y_centres)
+    return Sums((weight, totals, shifted, squares, weights @ batch.target, y_squares))

@@ -16,21 +16,21 @@ from leastwise.model.fitted import Fitted
 
 def check_consistent(fitted: Fitted) -> None:
     """Raises ValueError, or whatever error the first bad part causes."""
-    design, classifies = fitted.design, fitted.distribution.classifies
+    design, family = fitted.design, fitted.distribution
     _check_design(design, fitted)
-    p, q = len(design.columns), len(design.output_names) - classifies
+    p, q = len(design.columns), family.n_predictors(len(design.output_names))
     _require(p > 0 and q > 0 and bool(design.classes) != bool(design.outputs), "outputs")
-    _require(bool(design.classes) or not classifies, "classes")
+    _require(bool(design.classes) or not family.models_classes, "classes")
     for array in (fitted.estimates, fitted.std_errors, fitted.coef):
         _require(array.shape == (p, q), "coefficients")
     _require(np.isfinite(fitted.coef).all() and fitted.settings.ridge.value >= 0, "coefficients")
-    _require(len(fitted.statistics) == (1 if classifies else q), "statistics")
+    _require(len(fitted.statistics) == (1 if family.models_classes else q), "statistics")
     for entry in fitted.statistics:
         texts = [key for key, value in entry.items() if isinstance(value, str)]
         needed = {
             "df_model",
             "df_residual",
-            "residual_sd" if fitted.distribution.quadratic else "deviance",
+            "residual_sd" if fitted.distribution.is_least_squares else "deviance",
         }
         _require(texts == ["output"] and needed <= entry.keys(), "statistics")
     for found in fitted.inputs.values():
@@ -38,7 +38,7 @@ def check_consistent(fitted: Fitted) -> None:
     _require(fitted.settings.weights in (None, *fitted.inputs), "weights")
     if (uncertainty := fitted.uncertainty) is not None:
         count, size, _ = uncertainty.roots.shape
-        _require(size == p and count in (q, q if classifies else 1), "covariance")
+        _require(size == p and count in (q, q if family.models_classes else 1), "covariance")
         _require(uncertainty.scales.shape == (q,), "covariance")
     if (constraints := fitted.constraints) is not None:
         _require(constraints.null.shape == (p, len(constraints.tolerance)), "dependencies")
@@ -52,6 +52,8 @@ def _check_design(design: Design, fitted: Fitted) -> None:
     _require(all(types[name].kind != "text" for name in design.plain_inputs), "terms")
     for variable in (*(() if design.plain_inputs else design.variables), *design.outputs):
         check_numeric(parse_expression(variable.expression), types)
+    for text in design.offsets:
+        check_numeric(parse_expression(text), types)
     for variable in (*design.variables, *design.outputs):
         _require(math.frexp(variable.scale)[0] == 0.5, "scales")
     sizes = []

@@ -220,8 +220,11 @@ class Model(Strict, frozen=True):
 def can_hold(body: bytes) -> bool:
     """Whether the first release would understand all of this model."""
     try:
-        formula = re.sub(_QUOTED, "", msgspec.json.decode(body, type=Model).formula)
+        model = msgspec.json.decode(body, type=Model)
     except msgspec.ValidationError:
         return False
+    if model.family != "gaussian" and model.design.classes is None:
+        return False
+    formula = re.sub(_QUOTED, "", model.formula)
     functions = re.findall(r"(\w+)\(", formula)
     return _FUNCTIONS.issuperset(functions) and not re.search(_LATER_NOTATION, formula)

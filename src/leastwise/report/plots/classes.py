@@ -35,7 +35,7 @@ def roc(evidence: Evidence) -> Plot | None:
 
 def calibration(evidence: Evidence) -> Plot | None:
     found, basis = class_scores(evidence)
-    if found is None or not evidence.fitted.distribution.classifies:
+    if found is None or not evidence.fitted.gives_probabilities:
         return None
     counted = evidence.fitted.settings.weights is None
     caption = "Probabilities can be taken at face value where the points follow the diagonal. "

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.inference.distributions import critical_value
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
+from leastwise.numeric.distributions import critical_value
 from leastwise.report.evidence import MOST_OUTPUTS, Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, plain
@@ -52,5 +52,5 @@ def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
     axes.set_yticks(places, [plain(fitted.design.names[j], 26) for j in terms])
     axes.set_ylim(len(terms) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)
-    what = "log-odds of" if fitted.distribution.classifies else "coefficient for"
+    what = "log-odds of" if fitted.gives_probabilities else "coefficient for"
     axes.set_xlabel(f"{what} {canvas.plain_names(fitted.outputs, 20)[k]}")

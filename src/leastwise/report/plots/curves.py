@@ -110,7 +110,7 @@ def _partial_residuals(evidence: Evidence, along: Axis, k: int) -> Vector:
 def _has_bands(evidence: Evidence) -> bool:
     classes = evidence.fitted.design.classes
     return evidence.fitted.uncertainty is not None and (
-        classes is None or (evidence.fitted.distribution.classifies and len(classes.levels) <= 8)
+        classes is None or (evidence.fitted.gives_probabilities and len(classes.levels) <= 8)
     )
 
 
@@ -169,7 +169,7 @@ def _draw(evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, 
         _draw_line(axes, shifted, values, j, names[j], discrete=bool(along.levels))
     canvas.label(axes, "", _quantity(evidence, k))
     canvas.mark_axis(axes, along)
-    if evidence.fitted.distribution.classifies:
+    if evidence.fitted.gives_probabilities:
         axes.set_ylim(-0.06, 1.06)
     canvas.legend(axes, by.name if by else None)
 
@@ -178,7 +178,7 @@ def _quantity(evidence: Evidence, k: int) -> str:
     fitted, names = evidence.fitted, evidence.fitted.design.output_names
     if evidence.outputs:
         return names[k]
-    what = "probability" if fitted.distribution.classifies else "score"
+    what = "probability" if fitted.gives_probabilities else "score"
     return what if len(names) > 2 else f"{what} that {fitted.response} is {names[1]}"
 
 

@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 from leastwise.design.encode import Encoder
 from leastwise.design.expansion import Expansion
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.quadratic import moments, penalty_rows
+from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.ridge import ridge_blocks
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, RED, Panel, Plot, plain
+from leastwise.summary.moments import summary_moments
 from leastwise.summary.qr import QRSummary
 
 _STEPS = 61
@@ -60,8 +62,8 @@ class Landscape:
             self._matrix = Encoder(design).matrix(rows)
             self._weights = sample.weights[sample.points] * fitted.rows.used / rows.size
         factor = QRSummary.of(self._matrix * np.sqrt(self._weights)[:, None])
-        means, deviations = moments(design, factor)
-        self._penalty = penalty_rows(fitted.settings.ridge, design, means, deviations).hi
+        blocks = ridge_blocks(fitted.settings.ridge, design, summary_moments(design, factor))
+        self._penalty = Penalty(len(design.columns), blocks).root
         whole = np.nan_to_num(np.array(fitted.solver.path, float))
         effect = np.linalg.norm(factor.r[:, design.x] @ np.linalg.inv(self._expansion), axis=0)
         self.pair = np.sort(np.argsort(-np.ptp(whole, axis=0) * effect, kind="stable")[:2])
@@ -76,9 +78,10 @@ class Landscape:
         coef = np.linalg.solve(self._expansion, printed.T) * output.scale
         x, y = self._matrix[:, design.x], self._matrix[:, design.y]
         losses = [
-            self._weights @ fitted.distribution.pull(x @ c[:, None], y).losses for c in coef.T
+            self._weights @ fitted.distribution.derivatives(x @ c[:, None], y).losses
+            for c in coef.T
         ]
-        penalties = fitted.settings.ridge.value / 2 * np.square(self._penalty @ coef).sum(axis=0)
+        penalties = np.square(self._penalty @ coef).sum(axis=0) / 2
         costs: Vector = (np.array(losses) + penalties) / output.scale**2 / fitted.rows.used
         return costs
 

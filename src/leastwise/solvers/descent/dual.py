@@ -4,7 +4,7 @@ Z is X centred, weighted, and scaled so that the penalty is ‖w‖²/2.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -19,18 +19,18 @@ _INVERTED_WHOLE = 128
 _MOST_NOISE = 1e-8
 
 
-def solve_dual(cost: Cost, batches: Sequence[Batch], runner: Runner) -> tuple[Matrix, float] | None:
+def solve_dual(cost: Cost, batches: Sequence[Batch]) -> tuple[Matrix, float] | None:
     """The coefficients and the trace of the hat matrix, or None if rounding is in the way.
 
     The penalty must be diagonal, and hold every slope but not the intercept.
     """
-    xs, intercept = [cast(DesignMatrix, batch.x) for batch in batches], cost.design.intercept
+    xs, intercept = [batch.x for batch in batches], cost.design.intercept
     roots = np.sqrt(
         np.concatenate([np.ones(len(b.y)) if b.weights is None else b.weights for b in batches])
     )
     penalty_diagonal, centres = cost.penalty_diagonal, cost.balanced.centres
     units = 1 / np.sqrt(np.where(penalty_diagonal > 0, penalty_diagonal, np.inf))
-    kernel = _kernel(xs, centres, units, runner)
+    kernel = _kernel(xs, centres, units, cost.problem.rows.dataset.runner)
     kernel *= roots
     kernel *= roots[:, None]
     if intercept:
@@ -44,7 +44,7 @@ def solve_dual(cost: Cost, batches: Sequence[Batch], runner: Runner) -> tuple[Ma
     except np.linalg.LinAlgError:
         return None
     coef = cost.null_model()
-    y = np.concatenate([batch.y for batch in batches]) - coef[0]
+    y = np.concatenate([batch.target for batch in batches]) - coef[0]
     solved = inverse.T @ (inverse @ (roots[:, None] * y))
     duals = roots[:, None] * solved
     runs = np.split(duals, np.cumsum([len(x) for x in xs])[:-1])

@@ -12,42 +12,55 @@ from leastwise.solvers.objective import Point
 
 INERTIA = 0.9
 _REMEMBERED = 12
+_MOST_TRIALS = 30
+# A line search accepts a point where the slope has turned upward by at most this share.
+_OVERSHOOT = 0.8
+# A cost that rises by more than this share has really risen.
+_RISE = 1e-9
 
 
 def gradient_descent(
-    cost: Cost, scaling: Scaling, rate: float, inertia: float, point: Point
+    cost: Cost, scaling: Scaling, rate: float, inertia: float, adaptive: bool, point: Point
 ) -> Iterator[Point]:
-    """u ← inertia·u - rate·∇E, then w ← w + u, for all the weights at once."""
+    """u ← inertia·u - rate·∇E, then w ← w + u, for all the weights at once.
+
+    If `adaptive`, a step that raises the cost is undone: u is reset, and next the rate is halved.
+    """
     velocity: Matrix = np.zeros_like(point.coef)
     while True:
-        downhill = scaling.transposed_times(point.downhill) / cost.moments.weight
-        velocity = inertia * velocity + rate * downhill
-        point = cost.at(point.coef + scaling.times(velocity))
+        gradient = scaling.transposed_times(point.gradient) / cost.moments.weight
+        moving = inertia and velocity.any()
+        velocity = inertia * velocity - rate * gradient
+        trial = cost.at(point.coef + scaling.times(velocity))
+        if not adaptive or trial.value <= point.value * (1 + _RISE):
+            point = trial
+        else:
+            velocity, rate = np.zeros_like(velocity), rate if moving else rate / 2
         yield point
 
 
 def conjugate_gradients(
-    cost: Cost, bend: Callable[[Matrix], Matrix], point: Point
+    cost: Cost, hessp: Callable[[Matrix], Matrix], point: Point
 ) -> Iterator[Point]:
-    """For a quadratic cost with the Hessian `bend`.
+    """For a quadratic cost, whose Hessian times a direction is `hessp`.
 
     The values and gradients are updated, not evaluated, so they drift by rounding.
     """
     scaling, dot = cost.balanced, cost.dot
-    coef, value, downhill = point.coef, point.value, point.downhill
+    coef, value, gradient = point.coef, point.value, point.gradient
     direction: Matrix = np.zeros_like(coef)
     last: Vector = np.ones(1)
     while True:
-        residual = scaling.transposed_times(downhill)
+        residual = scaling.transposed_times(gradient)
         size = dot(residual, residual)
-        direction = scaling.times(residual) + _ratio(size, last) * direction
-        bent = bend(direction)
-        length, last = _ratio(size, dot(direction, bent)), size
+        direction = _ratio(size, last) * direction - scaling.times(residual)
+        product = hessp(direction)
+        length, last = _ratio(size, dot(direction, product)), size
         if not length.any():
             return
-        coef, downhill = coef + length * direction, downhill - length * bent
+        coef, gradient = coef + length * direction, gradient + length * product
         value = max(value - float(length @ size) / 2, 0)
-        yield Point(coef, value, np.nan, downhill, None, None)
+        yield Point(coef, value, np.nan, gradient)
 
 
 def lbfgs(cost: Cost, point: Point) -> Iterator[Point]:
@@ -58,39 +71,42 @@ def lbfgs(cost: Cost, point: Point) -> Iterator[Point]:
     """
     scaling, dot = cost.balanced, cost.dot
     history: deque[tuple[Matrix, Matrix, Vector]] = deque(maxlen=_REMEMBERED)
-    downhill = scaling.transposed_times(point.downhill)
+    gradient = scaling.transposed_times(point.gradient)
     reach: Vector = np.array([1 / cost.moments.weight])
     while True:
-        direction, shares = downhill.copy(), []
+        direction, shares = -gradient, []
         for step, turn, inverse in reversed(history):
             shares.append(inverse * dot(step, direction))
             direction -= shares[-1] * turn
         direction *= reach
         for step, turn, inverse in history:
             direction += (shares.pop() - inverse * dot(turn, direction)) * step
-        found = _search(cost, point, scaling.times(direction))
+        found = _line_search(cost, point, scaling.times(direction))
         if found is None:
             return
         point, length = found
-        before, downhill = downhill, scaling.transposed_times(point.downhill)
-        step, turn = length * direction, before - downhill
+        before, gradient = gradient, scaling.transposed_times(point.gradient)
+        step, turn = length * direction, gradient - before
         curvature = dot(step, turn)
         history.append((step, turn, _ratio(np.ones(1), curvature)))
         reach = np.where(curvature > 0, _ratio(curvature, dot(turn, turn)), reach)
         yield point
 
 
-def _search(cost: Cost, point: Point, direction: Matrix) -> tuple[Point, Vector] | None:
+def _line_search(cost: Cost, point: Point, direction: Matrix) -> tuple[Point, Vector] | None:
     """A step along `direction` that does not go far past the lowest point on that line."""
-    promised = cost.dot(direction, point.downhill)
+    promised = -cost.dot(direction, point.gradient)
     length: Vector = (promised > 0).astype(float)
+    if not length.any():
+        return None
     # Each row's loss is rounded, however small their sum has become.
-    ceiling = point.value * (1 + 1e-12) + 1e-15 * cost.moments.weight
-    for _ in range(30 if length.any() else 0):
+    rounding = 1e-15 * cost.moments.weight * float(cost.balanced_spreads.max()) ** 2
+    ceiling = point.value * (1 + 1e-12) + rounding
+    for _ in range(_MOST_TRIALS):
         trial = cost.at(point.coef + length * direction)
-        left = cost.dot(direction, trial.downhill)
-        too_far = (length > 0) & ~(left >= -0.8 * promised)
-        if cost.family.classifies and not trial.value <= ceiling:
+        left = -cost.dot(direction, trial.gradient)
+        too_far = (length > 0) & ~(left >= -_OVERSHOOT * promised)
+        if not (cost.is_quadratic or trial.value <= ceiling):
             too_far[:] = True
         if not too_far.any():
             return trial, length

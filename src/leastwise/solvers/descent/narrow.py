@@ -1,64 +1,65 @@
-"""Iterative fits of narrow models, which keep the direct way's errors, aliasing and checks."""
+"""Iterative fits of narrow models, which keep the exact way's errors, aliasing and checks."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from leastwise.design.design import Design
-from leastwise.design.encode import Encoder
-from leastwise.families.family import Family
+from leastwise.descent_options import STOCHASTIC
 from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
-from leastwise.penalties.quadratic import moments
-from leastwise.solvers.descent.cost import Cost, Squares
-from leastwise.solvers.descent.options import STOCHASTIC, GradientDescent
+from leastwise.solvers.descent.cost import Cost, Squares, step_curvature
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import NearMinimum
-from leastwise.solvers.linear import LinearFit
-from leastwise.solvers.newton import Objective
-from leastwise.solvers.objective import Likelihood
+from leastwise.solvers.direct import Direct, least_squares_only
+from leastwise.solvers.likelihood import Newton
+from leastwise.solvers.objective import Likelihood, Objective
+from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
-from leastwise.summary.batches import Batches
-from leastwise.summary.dataset import Dataset
-from leastwise.summary.moments import Moments
-from leastwise.summary.qr import QRSummary
+from leastwise.solvers.solver import Solver
+from leastwise.summary.moments import summary_moments
 
 
-def descend_narrow(
-    dataset: Dataset, family: Family, asked: GradientDescent, linear: LinearFit, exact: Solution
-) -> Solution:
-    """`linear` is least squares on the same columns, and `exact` this model's direct solution."""
-    design, size = linear.design, len(linear.design.columns)
-    x, y = linear.factor.r[:, design.x], linear.factor.r[:, design.y]
-    penalty: Matrix = np.zeros((size, size))
-    if linear.penalty is not None:
-        shrunk = math.sqrt(linear.strength) * linear.penalty.hi
-        penalty = shrunk.T @ shrunk
-    rows = None
-    if family.classifies or asked.method in STOCHASTIC:
-        batches = Batches(dataset, Encoder(design))
-        rows = Likelihood(batches, family, penalty if linear.strength else None)
-    objective: Objective = rows if rows and family.classifies else Squares(x, y, penalty)
-    hessian = family.greatest_curvature * x.T @ x + penalty
-    found = _moments(design, linear.factor)
-    cost = Cost(design, family, objective, hessian.__matmul__, found, penalty.diagonal())
-    arrived = NearMinimum(cost, exact.coef.hi, linear.decomposition, asked.tolerance)
-    descent = Descent(cost, asked, rows)
-    trace = descent.run(arrived)
-    point = trace.point
-    solution = replace(
-        exact,
-        coef=Double.of(point.coef),
-        report=descent.report(trace, dataset.passes),
-        notes=(*exact.notes, *descent.notes(trace, arrived.error(point))),
-    )
-    if trace.converged:
-        return solution
-    deviance = [2 * point.loss] if family.classifies else np.square(y - x @ point.coef).sum(axis=0)
-    return replace(solution, root=None, deviance=np.asarray(deviance))
+class NarrowDescent(Solver):
+    """The method that was asked for, run until it is near the exact solution."""
 
+    title = "a descent"
 
-def _moments(design: Design, factor: QRSummary) -> Moments:
-    weight, means, deviations = factor.moments(design.ones)
-    return Moments(weight, *moments(design, factor), means[design.y], deviations[design.y])
+    def refusal(self, problem: Problem) -> str | None:
+        if problem.settings.solver == "cg" and not problem.family.is_least_squares:
+            return least_squares_only(problem)
+        return super().refusal(problem)
+
+    def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
+        asked, design, quadratic = (
+            problem.settings.descent,
+            problem.design,
+            problem.family.is_least_squares,
+        )
+        assert asked is not None
+        exact = (Direct() if quadratic else Newton()).solve(problem, start)
+        linear, rows = problem.linear, None
+        x, y = linear.summary.r[:, design.x], linear.summary.r[:, design.y]
+        penalty = linear.penalty.hessian
+        objective: Objective = Squares(x, y, penalty)
+        if not quadratic:
+            objective = rows = Likelihood(problem.rows.batches, problem.family, linear.penalty)
+        elif asked.method in STOCHASTIC:
+            rows = Likelihood(problem.rows.batches, problem.family, linear.penalty)
+        hessian = step_curvature(problem) * x.T @ x + penalty
+        moments = summary_moments(design, linear.summary)
+        cost = Cost(problem, objective, hessian.__matmul__, moments, penalty.diagonal())
+
+        arrived = NearMinimum(cost, exact.coef.hi, linear.decomposition, asked.tolerance)
+        descent = Descent(cost, asked, rows)
+        trace = descent.run(arrived)
+        point = trace.point
+        solution = replace(
+            exact,
+            coef=Double.of(point.coef),
+            report=descent.report(trace, problem.rows.dataset.passes),
+            notes=(*exact.notes, *descent.notes(trace, arrived.error(point))),
+        )
+        if trace.converged:
+            return solution
+        deviance = np.square(y - x @ point.coef).sum(axis=0) if quadratic else [2 * point.loss]
+        return replace(solution, root=None, deviance=np.asarray(deviance))

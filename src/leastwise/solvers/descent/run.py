@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from leastwise.descent_options import STOCHASTIC, WITH_RATE, GradientDescent
 from leastwise.design.expansion import Expansion
 from leastwise.errors import FitError, OptionError
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix
 from leastwise.solvers.descent.cost import Cost, Squares
 from leastwise.solvers.descent.methods import INERTIA, conjugate_gradients, gradient_descent, lbfgs
-from leastwise.solvers.descent.options import STOCHASTIC, WITH_RATE, GradientDescent
 from leastwise.solvers.descent.scaling import Printed, Scaling
 from leastwise.solvers.descent.stochastic import Adam, MiniBatches
 from leastwise.solvers.descent.trace import Method, Trace, follow
@@ -32,6 +32,8 @@ class Rates:
 
 
 class Descent:
+    """One method on one cost."""
+
     def __init__(self, cost: Cost, asked: GradientDescent, rows: Likelihood | None) -> None:
         """`rows` is what sgd and adam draw from."""
         self._cost, self._asked, self._rows = cost, asked, rows
@@ -55,7 +57,7 @@ class Descent:
 
     def report(self, trace: Trace, passes: int) -> SolverReport:
         design = self._cost.design
-        outputs = design.output_variables[-self._cost.n_scores :]
+        outputs = design.output_variables[-self._cost.problem.n_predictors :]
         scales, shifts = np.array([(y.scale, y.shift) for y in outputs]).T
         path = []
         expansion = Expansion(design) if trace.path else None
@@ -107,12 +109,13 @@ class Descent:
     def _method(self) -> Method:
         cost, asked, rates = self._cost, self._asked, self._rates
         if asked.method == "cg":
-            return partial(conjugate_gradients, cost, cost.bend)
+            return partial(conjugate_gradients, cost, cost.hessp)
         if rates is None:
             return partial(lbfgs, cost)
         if asked.method not in STOCHASTIC:
             inertia = INERTIA if asked.method == "momentum" else 0.0
-            return partial(gradient_descent, cost, self._scaling, rates.used, inertia)
+            adaptive = asked.rate is None and not cost.is_bounded
+            return partial(gradient_descent, cost, self._scaling, rates.used, inertia, adaptive)
         assert self._rows is not None
         batches = MiniBatches(cost, self._rows, self._scaling, self._batch_size(), asked.seed)
         adam = Adam() if asked.method == "adam" else None
@@ -138,9 +141,9 @@ class Descent:
 
     def _start(self) -> Matrix:
         cost, given = self._cost, self._asked.start
-        if given is None and self._rates is None:
+        if given is None and (self._rates is None or not cost.is_bounded):
             return cost.null_model()
-        design, shape = cost.design, (cost.n_scores, len(cost.design.columns))
+        design, shape = cost.design, (cost.problem.n_predictors, len(cost.design.columns))
         if given is not None and len(given) != shape[0] * shape[1]:
             each = f", for each of {shape[0]} outputs" if shape[0] > 1 else ""
             raise OptionError(
@@ -170,7 +173,7 @@ class Descent:
             return
         # A classifier's gradient is bounded, so its cost jumps about instead of exploding.
         rising = max(values[-10:]) > values[0]
-        if not self._cost.family.classifies:
+        if self._cost.is_quadratic:
             rising |= len(values) > 1 and values[-1] > values[-2] * (1 + 1e-9)
         if trace.blew_up or (rising and rates.used > rates.stable and self._is_constant()):
             batches = " for full batches" if self._asked.method == "sgd" else ""
@@ -188,7 +191,7 @@ class Descent:
         if rates.used <= 1.5 * rates.advised or not trace.steps or not self._is_constant():
             return False
         last, before = (
-            self._scaling.transposed_times(point.downhill) for point in (trace.point, trace.before)
+            self._scaling.transposed_times(point.gradient) for point in (trace.point, trace.before)
         )
         # Momentum swings by design, and sgd's cost is noisy, so there only failure counts.
         turned = np.vdot(last, before) < 0

@@ -13,7 +13,7 @@ from leastwise.numeric import Matrix, Vector
 class Scaling(Protocol):
     def times(self, step: Matrix) -> Matrix: ...
 
-    def transposed_times(self, downhill: Matrix) -> Matrix: ...
+    def transposed_times(self, gradient: Matrix) -> Matrix: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,8 +33,8 @@ class Centred:
         change[0] -= self.centres @ change
         return change
 
-    def transposed_times(self, downhill: Matrix) -> Matrix:
-        turned: Matrix = self.units * (downhill - self.centres[:, None] * downhill[0])
+    def transposed_times(self, gradient: Matrix) -> Matrix:
+        turned: Matrix = self.units * (gradient - self.centres[:, None] * gradient[0])
         return turned
 
     def solve(self, change: Matrix) -> Matrix:
@@ -56,5 +56,5 @@ class Printed:
     def times(self, step: Matrix) -> Matrix:
         return np.asarray(self._factors.solve(step))
 
-    def transposed_times(self, downhill: Matrix) -> Matrix:
-        return np.asarray(self._factors.solve(downhill, "T"))
+    def transposed_times(self, gradient: Matrix) -> Matrix:
+        return np.asarray(self._factors.solve(gradient, "T"))

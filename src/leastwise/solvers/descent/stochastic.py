@@ -29,10 +29,10 @@ class Adam:
         self._mean: Matrix = np.zeros(1)
         self._square: Matrix = np.zeros(1)
 
-    def direction(self, downhill: Matrix) -> Matrix:
+    def direction(self, gradient: Matrix) -> Matrix:
         self._steps += 1
-        self._mean = 0.9 * self._mean + 0.1 * downhill
-        self._square = 0.999 * self._square + 0.001 * np.square(downhill)
+        self._mean = 0.9 * self._mean + 0.1 * gradient
+        self._square = 0.999 * self._square + 0.001 * np.square(gradient)
         size = np.sqrt(self._square / (1 - 0.999**self._steps))
         # Relative to the largest, so that it does not depend on the response's unit.
         size += 1e-8 * size.max(axis=0) + np.finfo(float).tiny
@@ -74,18 +74,16 @@ class MiniBatches:
             yield point
 
     def _epoch(self, rows: Batch, anchor: Point, rate: float, adam: Adam | None) -> Matrix:
-        family, weight, coef = self.cost.family, self.cost.moments.weight, anchor.coef
-        anchored = family.pull(rows.x @ coef, rows.y).residuals
+        family, weight, coef = self.rows.family, self.cost.moments.weight, anchor.coef
+        anchored = family.derivatives(rows.eta(coef), rows.y).residuals
         stands_for = self.rows.batches.n_rows / max(min(self.size, len(rows.y)), 1)
         for start in range(0, len(rows.y), self.size):
-            run = slice(start, start + self.size)
-            x = rows.x[run]
-            change = family.pull(x @ coef, rows.y[run]).residuals - anchored[run]
-            if rows.weights is not None:
-                change *= rows.weights[run, None]
-            downhill = anchor.downhill + stands_for * (x.T @ change)
-            if self.rows.penalty is not None:
-                downhill -= self.rows.shrink(coef - anchor.coef)
-            step = self.scaling.transposed_times(downhill) / weight
-            coef = coef + self.scaling.times(rate * (adam.direction(step) if adam else step))
+            chosen = slice(start, start + self.size)
+            batch = rows.take(chosen)
+            change = anchored[chosen] - family.derivatives(batch.eta(coef), batch.y).residuals
+            gradient = anchor.gradient + stands_for * (batch.x.T @ batch.weighted(change))
+            if self.rows.penalty:
+                gradient += self.rows.penalty_gradient(coef - anchor.coef)
+            step = self.scaling.transposed_times(gradient) / weight
+            coef = coef - self.scaling.times(rate * (adam.direction(step) if adam else step))
         return coef

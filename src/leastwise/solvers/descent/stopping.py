@@ -51,14 +51,16 @@ class SmallGradient:
         """`bounded` says that the penalty is diagonal and holds every slope."""
         self._cost, self._tolerance, self._scaling = cost, tolerance, cost.balanced
         self._floor = _MARGIN * tolerance
-        if cost.family.classifies and not bounded:
+        if cost.problem.family.separated and not bounded:
             # Separated classes flatten the cost without end, and must not pass for a minimum.
             self._floor = min(self._floor, 1e-12)
         self._held: Matrix | None = None
         if bounded:
             self._held = np.sqrt(cost.penalty_shares)[:, None]
             self._held[: int(cost.design.intercept)] = 0
-        self._coupling = np.linalg.eigvalsh(cost.family.coupling(cost.n_scores))[0]
+        self._coupling = np.linalg.eigvalsh(
+            cost.problem.family.coupling(cost.problem.n_predictors)
+        )[0]
         self._flattest: Vector = np.ones(1)
         self._marks: list[tuple[Matrix, Matrix]] = []
         self._calls = 0
@@ -66,33 +68,33 @@ class SmallGradient:
     def __call__(self, point: Point) -> bool:
         cost, scaling = self._cost, self._scaling
         place = scaling.solve(point.coef)
-        downhill = scaling.transposed_times(point.downhill) / cost.moments.weight
-        slope = self._norm(downhill)
+        gradient = scaling.transposed_times(point.gradient) / cost.moments.weight
+        slope = self._norm(gradient)
         size = np.maximum(
-            self._norm(place[int(cost.design.intercept) :]), _NEGLIGIBLE * cost.spreads
+            self._norm(place[int(cost.design.intercept) :]), _NEGLIGIBLE * cost.balanced_spreads
         )
-        self._learn(place, downhill, size)
+        self._learn(place, gradient, size)
         if not (slope <= self._tolerance * size * self._flattest).all():
             return False
-        proven = slope <= self._floor * np.maximum(size, cost.spreads)
+        proven = slope <= self._floor * np.maximum(size, cost.balanced_spreads)
         if self._held is not None:
             # With a Hessian of at least D, the error e obeys ‖D^½ e‖ <= ‖D^-½ gradient‖.
-            bound = self._norm(downhill / np.where(self._held > 0, self._held, np.inf))
+            bound = self._norm(gradient / np.where(self._held > 0, self._held, np.inf))
             proven |= bound <= self._coupling * self._tolerance * self._norm(place * self._held)
         return bool(proven.all())
 
-    def _learn(self, place: Matrix, downhill: Matrix, size: Vector) -> None:
+    def _learn(self, place: Matrix, gradient: Matrix, size: Vector) -> None:
         """The curvature along the last step, and along the way from a much earlier point."""
         dot = self._cost.dot
-        for earlier, its_downhill in self._marks:
+        for earlier, its_gradient in self._marks:
             step = place - earlier
-            squared, turned = dot(step, step), dot(step, its_downhill - downhill)
+            squared, turned = dot(step, step), dot(step, gradient - its_gradient)
             # Over a very short step, the change of the gradient is rounding.
             telling = (squared > np.square(1e-10 * size)) & (turned > 0)
             self._flattest = np.minimum(self._flattest, np.where(telling, turned / squared, 1))
         self._calls += 1
         renewed = self._calls.bit_count() == 1
-        self._marks = [(place, downhill), *([] if renewed else self._marks[-1:])]
+        self._marks = [(place, gradient), *([] if renewed else self._marks[-1:])]
 
     def _norm(self, matrix: Matrix) -> Vector:
         return np.sqrt(self._cost.dot(matrix, matrix))

@@ -1,173 +1,154 @@
 """Models too wide for a direct solve: nothing here is columns by columns."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
-from leastwise.design.design import Design
-from leastwise.design.encode import Encoder
+from leastwise.descent_options import GradientDescent
 from leastwise.errors import FitError
-from leastwise.families.family import Family
 from leastwise.notes import Note, listing
-from leastwise.numeric import Matrix
+from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
-from leastwise.penalties.quadratic import Ridge, WidePenalty
-from leastwise.settings import Settings
-from leastwise.solvers.descent.cost import Cost
+from leastwise.penalties.quadratic import Penalty
+from leastwise.solvers.descent.cost import Cost, step_curvature
 from leastwise.solvers.descent.dual import solve_dual
-from leastwise.solvers.descent.identified import (
-    constant_columns,
-    refuse_lopsided,
-    refuse_undetermined,
-)
-from leastwise.solvers.descent.options import GradientDescent
+from leastwise.solvers.descent.identified import refuse_lopsided, refuse_undetermined
+from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import SmallGradient
+from leastwise.solvers.descent.trace import Trace
 from leastwise.solvers.effort import dual_is_cheaper, steps_before_dual
-from leastwise.solvers.likelihood import null_deviance
 from leastwise.solvers.objective import Likelihood
+from leastwise.solvers.problem import Problem
 from leastwise.solvers.rank import Dependence
 from leastwise.solvers.solution import Solution, SolverReport
-from leastwise.summary.batches import Batch, Batches
-from leastwise.summary.dataset import Dataset
-from leastwise.summary.moments import Moments, wide_moments
+from leastwise.summary.batches import Batch
 from leastwise.summary.sums import Sums
 
 _NAMES = {"cg": "conjugate gradients (cg)", "lbfgs": "L-BFGS (lbfgs)", "dual": "the dual solve"}
 _TOO_WEAK = 1e-8
+# Of the coefficients. The losses get two digits more, far beyond their standard errors.
+_ROUGH = 1e-3
 
 
-class PathPoint(NamedTuple):
-    coef: Matrix  # the solver's, columns by scores
-    size: float  # the degrees of freedom if no columns were correlated: good only for ranking
+class Wide(NarrowDescent):
+    """Descent on products with X, or for ridge with few rows the dual solve."""
 
+    is_wide = True
 
-def ridge_path(
-    batches: Batches,
-    family: Family,
-    form: Ridge | WidePenalty,
-    strengths: Iterable[float],
-    tol: float,
-) -> Iterator[PathPoint]:
-    """A fit for each strength, starting from the one before, so the largest should come first.
+    def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
+        cost, likelihood = _cost(problem)
+        constant = np.flatnonzero(cost.balanced.sizes == 0)
+        size, penalty = len(problem.design.columns), likelihood.penalty
+        rank, bounded = size - len(constant), _is_bounded(cost, penalty)
+        if not penalty:
+            _refuse_unpenalised(problem, rank)
 
-    It stops at the first that has no answer.
-    """
-    n_rows = batches.reduce(_count, "Counting").parts[0]
-    if not n_rows:
-        return
-    moments, coef = wide_moments(batches), None
-    if family.classifies and not moments.response_means.all():
-        return
-    unit = WidePenalty.of(form, batches.design, moments) if isinstance(form, Ridge) else form
-    asked = _default_method(family, tol)
-    for strength in strengths:
-        penalty = replace(unit, strength=strength) if strength else None
-        cost, rows = _problem(batches, family, moments, penalty)
-        varying = np.count_nonzero(cost.balanced.sizes)
-        if penalty is None and varying > n_rows:
-            return
-        may_separate = penalty is None and family.classifies
-        arrived = SmallGradient(cost, asked.tolerance, bounded=_is_bounded(cost, penalty))
-        try:
-            if may_separate:
-                refuse_lopsided(batches)
-            trace = Descent(cost, asked, rows).run(arrived, coef)
-            coef = trace.point.coef
-            if may_separate:
-                refuse_undetermined(cost, rows, coef)
-        except FitError:
-            return
-        if not trace.converged:
-            return
-        yield PathPoint(coef, float(varying - cost.penalty_shares.sum()) * cost.n_scores)
-
-
-def _count(batch: Batch) -> Sums:
-    return Sums((len(batch.y),))
-
-
-def solve_wide(dataset: Dataset, design: Design, family: Family, settings: Settings) -> Solution:
-    ridge, size, n = settings.ridge, len(design.columns), dataset.counts.used
-    batches = Batches(dataset, Encoder(design), wide=True)
-    moments, penalty = wide_moments(batches), None
-    if ridge.value:
-        penalty = replace(WidePenalty.of(ridge, design, moments), strength=ridge.value)
-    cost, rows = _problem(batches, family, moments, penalty)
-    constant, bounded = constant_columns(cost), _is_bounded(cost, penalty)
-    rank = size - len(constant)
-    if penalty is None and rank > n:
-        raise FitError(
-            f"the model has {size:,} columns but only {n:,} rows, so countless coefficients fit "
-            "equally well.\nAdd --ridge 1, or let select choose the penalty."
-        )
-    if penalty is None and family.classifies:
-        refuse_lopsided(batches)
-    asked = settings.descent or _default_method(family, None)
-    trace, dual = None, None
-    may_choose = settings.descent is None and not family.classifies
-    if may_choose and bounded and not ridge.penalize_intercept and dual_is_cheaper(dataset, design):
-        cost = replace(cost, in_row_span=True)
-        if (steps := steps_before_dual(dataset, design)) and not _may_be_flat(cost):
-            trial = Descent(cost, GradientDescent("cg", max_iter=steps), rows)
-            trace = trial.run(SmallGradient(cost, asked.tolerance, bounded=True))
-        if trace is None or not trace.converged:
-            trace, dual = None, solve_dual(cost, batches.gathered(), dataset.runner)
-    descent = Descent(cost, asked, rows)
-    if trace is None:
+        method = "cg" if cost.is_quadratic else "lbfgs"
+        chosen = GradientDescent(method, tol=_ROUGH if problem.rough else None)
+        asked, trace, dual_df = problem.settings.descent or chosen, None, None
+        if bounded and _may_use_dual(problem):
+            cost = replace(cost, in_row_span=True)
+            trace = _few_steps(cost, likelihood, asked.tolerance)
+            if trace is None and (dual := solve_dual(cost, likelihood.batches.gathered())):
+                start, dual_df = dual
+        descent = Descent(cost, asked, likelihood)
         # This checks the dual's answer too, and mends what rounding may have cost it.
-        arrived = SmallGradient(cost, asked.tolerance, bounded=bounded)
-        trace = descent.run(arrived, None if dual is None else dual[0])
-    point = trace.point
-    if dual is None and _may_be_flat(cost):
-        refuse_undetermined(cost, rows, point.coef)
-    if family.classifies:
-        deviance = np.array([2 * point.loss])
-        total = np.array([null_deviance(moments.response_means * moments.weight, design.intercept)])
-    else:
-        deviance = np.array([2 * point.loss]) if cost.n_scores == 1 else rows.squares(point.coef)
-        total = moments.total_squares(design.intercept)
-    report, effective_df = descent.report(trace, dataset.passes), math.nan if penalty else rank
-    if dual is not None and not trace.steps:
-        report, effective_df = SolverReport("dual", dataset.passes), dual[1]
-    notes = [*descent.notes(trace), *_width_notes(design, n, settings, report, effective_df)]
-    if len(constant):
-        names = tuple(design.names[j] for j in constant)
-        message = f"Dropped the columns that never vary in the rows used: {listing(names)}."
-        notes.append(Note("aliased", message, names))
-    return Solution(
-        coef=Double.of(point.coef),
-        root=None,
-        deviance=deviance,
-        null_deviance=total,
-        rank=rank,
-        effective_df=effective_df,
-        dependence=replace(Dependence.none(size), aliased=constant),
-        report=report,
-        notes=tuple(notes),
-    )
+        trace = trace or descent.run(SmallGradient(cost, asked.tolerance, bounded=bounded), start)
+        # Any of the fits that are equally good will do for a held-out squared error.
+        if dual_df is None and _may_be_flat(cost) and not (problem.rough and cost.is_quadratic):
+            refuse_undetermined(cost, likelihood, trace.point.coef)
+
+        deviance, passes = _deviance(cost, likelihood, trace), problem.rows.dataset.passes
+        report, effective_df = descent.report(trace, passes), math.nan if penalty else rank
+        if dual_df is not None and not trace.steps:
+            report, effective_df = SolverReport("dual", passes), dual_df
+        elif problem.rough:
+            # As if no columns were correlated: good only for ranking.
+            effective_df = float(rank - cost.penalty_shares.sum())
+        notes = [*descent.notes(trace), *_width_notes(problem, report, effective_df)]
+        if len(constant):
+            names = tuple(problem.design.names[j] for j in constant)
+            message = f"Dropped the columns that never vary in the rows used: {listing(names)}."
+            notes.append(Note("aliased", message, names))
+        total = cost.moments.total_squares(problem.design.intercept)
+        return Solution(
+            coef=Double.of(trace.point.coef),
+            root=None,
+            deviance=deviance,
+            rank=rank,
+            effective_df=effective_df,
+            dependence=replace(Dependence.none(size), aliased=constant),
+            report=report,
+            notes=tuple(notes),
+            null_deviance=total if cost.is_quadratic else None,
+        )
 
 
-def _default_method(family: Family, tol: float | None) -> GradientDescent:
-    return GradientDescent("lbfgs" if family.classifies else "cg", tol=tol)
-
-
-def _problem(
-    batches: Batches,
-    family: Family,
-    moments: Moments,
-    penalty: WidePenalty | None,
-) -> tuple[Cost, Likelihood]:
+def _cost(problem: Problem) -> tuple[Cost, Likelihood]:
+    moments = problem.rows.wide_moments
     if not (np.isfinite(moments.deviations).all() and math.isfinite(moments.weight)):
         raise FitError(
             "the values are too large to compute with.\nDivide the largest column by a constant."
         )
-    rows = Likelihood(batches, family, penalty)
-    penalty_diagonal = np.zeros(len(moments.means)) if penalty is None else penalty.diagonal()
-    return Cost(batches.design, family, rows, rows.bend, moments, penalty_diagonal), rows
+    penalty = problem.penalty(moments)
+    likelihood = Likelihood(problem.rows.wide_batches, problem.family, penalty)
+    diagonal = _on_slopes(problem, penalty).diagonal()
+    if problem.design.intercept and problem.settings.ridge.penalize_intercept:
+        # Steps are taken on centred columns, where that block bears on the intercept alone.
+        diagonal[0] += problem.settings.ridge.value
+    hessp = partial(likelihood.uniform_hessp, step_curvature(problem))
+    return Cost(problem, likelihood, hessp, moments, diagonal), likelihood
+
+
+def _on_slopes(problem: Problem, penalty: Penalty) -> Penalty:
+    """Without the intercept's block, which comes first."""
+    if problem.design.intercept and problem.settings.ridge.penalize_intercept:
+        return replace(penalty, blocks=penalty.blocks[1:])
+    return penalty
+
+
+def _refuse_unpenalised(problem: Problem, rank: int) -> None:
+    size, n_rows = len(problem.design.columns), problem.rows.n_rows
+    if rank > n_rows:
+        raise FitError(
+            f"the model has {size:,} columns but only {n_rows:,} rows, so countless coefficients "
+            "fit equally well.\nAdd --ridge 1, or let select choose the penalty."
+        )
+    if problem.family.separated:
+        refuse_lopsided(problem.rows.wide_batches, problem.family)
+
+
+def _may_use_dual(problem: Problem) -> bool:
+    settings = problem.settings
+    if settings.descent or settings.ridge.penalize_intercept or problem.rough:
+        return False
+    return problem.family.is_least_squares and dual_is_cheaper(problem)
+
+
+def _few_steps(cost: Cost, likelihood: Likelihood, tolerance: float) -> Trace | None:
+    """Conjugate gradients, if they arrive for half the cost of the dual solve."""
+    steps = steps_before_dual(cost.problem)
+    if not steps or _may_be_flat(cost):
+        return None
+    descent = Descent(cost, GradientDescent("cg", max_iter=steps), likelihood)
+    trace = descent.run(SmallGradient(cost, tolerance, bounded=True))
+    return trace if trace.converged else None
+
+
+def _deviance(cost: Cost, likelihood: Likelihood, trace: Trace) -> Vector:
+    if not cost.is_quadratic or cost.problem.n_predictors == 1:
+        return np.array([2 * trace.point.loss])
+    step = partial(_squared_errors, trace.point.coef)
+    by_output: Vector = likelihood.batches.reduce(step, "Scoring").parts[0]
+    return by_output
+
+
+def _squared_errors(coef: Matrix, batch: Batch) -> Sums:
+    return Sums((batch.weighted(np.square(batch.y - batch.eta(coef))).sum(axis=0),))
 
 
 def _may_be_flat(cost: Cost) -> bool:
@@ -181,15 +162,15 @@ def _free_slopes(cost: Cost, share: float = 0) -> int:
     return int(free[int(cost.design.intercept) :].sum())
 
 
-def _is_bounded(cost: Cost, penalty: WidePenalty | None) -> bool:
-    return penalty is not None and penalty.mixed is None and not _free_slopes(cost)
+def _is_bounded(cost: Cost, penalty: Penalty) -> bool:
+    """Whether the penalty is diagonal and holds every slope."""
+    blocks = _on_slopes(cost.problem, penalty).blocks
+    return bool(blocks) and all(b.root.ndim == 1 for b in blocks) and not _free_slopes(cost)
 
 
-def _width_notes(
-    design: Design, n_rows: int, settings: Settings, report: SolverReport, effective_df: float
-) -> Iterator[Note]:
-    size = len(design.columns)
-    if settings.descent is None:
+def _width_notes(problem: Problem, report: SolverReport, effective_df: float) -> Iterator[Note]:
+    size, n_rows = len(problem.design.columns), problem.rows.n_rows
+    if problem.settings.descent is None:
         message = (
             f"With {size:,} columns and {n_rows:,} rows, {_NAMES[report.name]} was chosen as "
             "cheaper than a direct solve."

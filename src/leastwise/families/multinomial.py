@@ -1,0 +1,71 @@
+"""Classes: each has its log-odds against the first."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from leastwise.families.family import (
+    Assessment,
+    Derivatives,
+    Family,
+    FitTotals,
+    deviance_statistics,
+)
+from leastwise.numeric import Matrix, Vector
+
+
+@dataclass(frozen=True)
+class Multinomial(Family):
+    """The log loss of any number of classes."""
+
+    name, title = "multinomial", "Multinomial regression"
+    links: ClassVar[tuple[str, ...]] = ("logit",)
+    loss_name, loss_factor, greatest_curvature, models_classes = "log_loss", 1.0, 0.5, True
+    separated = "the classes are separated by {}: some rows can be classed without any error"
+
+    def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
+        lowered = _below_largest(eta)
+        odds = np.exp(lowered)
+        total = odds.sum(axis=0)
+        probabilities = odds / total
+        losses = np.log(total) - (lowered * y.T).sum(axis=0)
+        # 1 - p would round to 0 for a sure row, so add up the other classes instead.
+        others = probabilities * (1 - y.T)
+        residuals = (y.T * others.sum(axis=0) - others)[1:].T
+        curvature = probabilities if len(odds) > 2 else probabilities[:1] * probabilities[1:]
+        return Derivatives(losses, residuals, curvature.T)
+
+    def assess(self, fit: FitTotals) -> Assessment:
+        n_predictors = self.n_predictors(len(fit.design.output_names))
+        return Assessment([deviance_statistics(fit, -float(fit.deviance[0]) / 2, n_predictors)])
+
+    def n_predictors(self, n_outputs: int) -> int:
+        return n_outputs - 1
+
+    def mean(self, eta: Matrix) -> Matrix:
+        odds = np.exp(_below_largest(eta))
+        probabilities: Matrix = (odds / odds.sum(axis=0)).T
+        return probabilities
+
+    def start(self, means: Vector) -> Vector:
+        eta: Vector = np.log(means[1:] / means[0])
+        return eta
+
+    def typical_curvature(self, means: Vector) -> float:
+        return max(float((means * (1 - means)).mean()), 1e-6)
+
+    def coupling(self, n_predictors: int) -> Matrix:
+        # As if every class had weights of its own, so that the reference changes no prediction.
+        return np.eye(n_predictors) - 1 / (n_predictors + 1)
+
+    def outcomes(self, y: Matrix) -> Matrix:
+        return y
+
+
+def _below_largest(eta: Matrix) -> Matrix:
+    """Classes by rows, the reference included, less each row's largest: exp cannot overflow."""
+    lowered = np.zeros((eta.shape[1] + 1, len(eta)))
+    lowered[1:] = eta.T
+    lowered -= lowered.max(axis=0)
+    return lowered

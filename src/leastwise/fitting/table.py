@@ -1,0 +1,90 @@
+"""A table to fit to: its formulas, the columns that they need, and its opening."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+
+from leastwise.data.arrays import Arrays
+from leastwise.data.source import Request, Scan, Source, Want
+from leastwise.design import plain
+from leastwise.design.row_filter import RowFilter
+from leastwise.errors import OptionError
+from leastwise.fitting.prepare import Factors, OpenData
+from leastwise.fitting.response import asks_for_classes, find_classes
+from leastwise.formula.syntax import Call, column_names
+from leastwise.formula.terms import Formula, read_formula
+from leastwise.runners.runner import Runner
+from leastwise.settings import Settings
+from leastwise.summary.dataset import Dataset, Reader
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingTable:
+    """A table, the options to fit it with, and where the passes run."""
+
+    source: Source
+    settings: Settings
+    runner: Runner
+    block_rows: int | None = None
+    # Columns that a validation plan needs, and how to read them.
+    plan_columns: Mapping[str, Want] = field(default_factory=dict)
+
+    def formula(self, text: str) -> Formula:
+        """The formula over this table, where "." stands for the columns that play no other part."""
+        settings = self._spelled_settings()
+        taken = {settings.weights, settings.cluster, *self.plan_columns}
+        others = [name for name in self.source.columns if name not in taken]
+        return read_formula(text, self.source.resolve, others)
+
+    def open(self, formulas: Sequence[Formula], work: Callable[[OpenData], R]) -> R:
+        """What `work` makes of the rows that every formula can use.
+
+        It runs again if a column's type was guessed wrongly from the first rows.
+        """
+        settings, outputs = self._spelled_settings(), formulas[0].outputs
+        names = plain.bare_names(formulas[0]) if len(formulas) == 1 else ()
+        entries = self.source.sparse_entries if isinstance(self.source, Arrays) else None
+
+        def opened(scan: Scan) -> R:
+            reader = Reader(RowFilter.of(scan.types, settings.weights, entries))
+            dataset = Dataset(self.runner, scan.parts, reader, scan.costly)
+            classes = find_classes(outputs, scan.types, settings, dataset)
+            factors = Factors(scan.types, formulas[0], names)
+            return work(OpenData(dataset, settings, factors, outputs, classes, scan.notes))
+
+        request = Request(self._wanted(formulas, names, settings), block_rows=self.block_rows)
+        return self.source.run(request, self.runner, opened)
+
+    def _wanted(
+        self, formulas: Sequence[Formula], names: tuple[str, ...], settings: Settings
+    ) -> dict[str, Want]:
+        wanted: dict[str, Want] = dict.fromkeys(names, "infer")
+        outputs = formulas[0].outputs
+        factors = [] if names else [f for formula in formulas for f in formula.factors]
+        for node in dict.fromkeys([*factors, *outputs]):
+            as_levels = isinstance(node, Call) and node.function == "factor"
+            as_levels |= node in outputs and asks_for_classes(settings)
+            for name in column_names(node):
+                wanted[name] = wanted.get(name, "category") if as_levels else "infer"
+        if settings.weights is not None:
+            wanted[settings.weights] = "infer"
+        if settings.cluster is not None:
+            wanted.setdefault(settings.cluster, "category")
+        return wanted | {n: want for n, want in self.plan_columns.items() if n not in wanted}
+
+    def _spelled_settings(self) -> Settings:
+        """With the columns' names as the table spells them."""
+        named = {"weights": self.settings.weights, "cluster": self.settings.cluster}
+        weights = self.settings.weights
+        if weights is not None and re.search(r"[/^*]", weights) and not self.source.find(weights):
+            raise OptionError(
+                f'--weights takes the name of a column, and there is none called "{weights}".\n'
+                "Compute the weights as a column of the table first."
+            )
+        found = {key: self.source.resolve(name) for key, name in named.items() if name is not None}
+        return msgspec.structs.replace(self.settings, **found) if found else self.settings

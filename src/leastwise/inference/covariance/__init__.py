@@ -1,0 +1,17 @@
+"""The kinds of standard error, one to a file."""
+
+from collections.abc import Sequence
+
+from leastwise.design.categorical import Category
+from leastwise.inference.covariance.clustered import Clustered
+from leastwise.inference.covariance.covariance import Classical, Covariance
+from leastwise.inference.covariance.hc import Heteroscedastic
+from leastwise.settings import Settings
+
+
+def choose_covariance(settings: Settings, clusters: Sequence[Category]) -> Covariance:
+    """The kind that the settings ask for. `clusters` are the levels of the columns they name."""
+    if clusters:
+        return Clustered(*clusters)
+    kinds = {"classical": Classical(), "hc1": Heteroscedastic(False), "hc3": Heteroscedastic(True)}
+    return kinds[settings.se]

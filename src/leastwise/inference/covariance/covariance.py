@@ -1,0 +1,60 @@
+"""What a kind of standard error must provide, and the classical kind that the others start from."""
+
+from abc import ABC, abstractmethod
+
+import msgspec
+import numpy as np
+
+from leastwise.notes import Note
+from leastwise.numeric import Array, Vector
+from leastwise.solvers.problem import Problem
+from leastwise.solvers.solution import Solution
+
+
+class Uncertainty(msgspec.Struct, frozen=True, eq=False):
+    """Output k's coefficients have the covariance scales[k]² · R Rᵀ, in the solver's columns.
+
+    R is roots[k], or the only one. A classifier's roots share their last axis, so that
+    roots[j] @ roots[k].T is the covariance between two classes.
+    """
+
+    roots: Array
+    scales: Array
+    df: float | None  # of the t distribution; None for the normal
+
+    def root(self, output: int) -> Array:
+        root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]
+        return root
+
+
+class Covariance(ABC):
+    """A kind of standard error. To add one, write a subclass and list it in this package."""
+
+    @abstractmethod
+    def estimate(
+        self, problem: Problem, solution: Solution, classical: Uncertainty
+    ) -> tuple[Uncertainty | None, list[Note]]:
+        """The covariance of the coefficients, or None if there is none; and notes on it."""
+
+
+class Classical(Covariance):
+    """The inverse of the expected information, times the dispersion."""
+
+    def estimate(
+        self, problem: Problem, solution: Solution, classical: Uncertainty
+    ) -> tuple[Uncertainty | None, list[Note]]:
+        return classical, []
+
+
+def classical_uncertainty(
+    solution: Solution, dispersion: Vector | None, n_rows: int
+) -> Uncertainty | None:
+    """Under a penalty this is the posterior covariance, which allows for the shrinkage."""
+    if solution.root is None:
+        return None
+    n_columns, n_predictors = solution.coef.hi.shape
+    roots = np.array(np.split(solution.root, len(solution.root) // n_columns))
+    if dispersion is None:
+        return Uncertainty(roots, np.ones(n_predictors), None)
+    df = n_rows - solution.effective_df
+    return Uncertainty(roots, np.sqrt(dispersion), df) if df > 0 else None

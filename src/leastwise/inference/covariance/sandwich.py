@@ -1,0 +1,85 @@
+"""What robust errors share: each row's gradient, where the inverse Hessian is the identity.
+
+Working there squares no condition number.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
+from leastwise.families.family import Family
+from leastwise.inference.covariance.covariance import Uncertainty
+from leastwise.numeric import Matrix
+from leastwise.solvers.problem import Problem
+from leastwise.solvers.solution import Solution
+from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.gram import square_root
+
+_LEVERAGE_OF_ONE = 1 - 1e-10
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sandwich:
+    """A solution, as a pass needs it."""
+
+    encoder: Encoder
+    family: Family
+    coef: Matrix
+    root: Matrix
+
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution) -> "Sandwich":
+        assert solution.root is not None
+        return cls(problem.rows.encoder, problem.family, solution.coef.hi, solution.root)
+
+    @property
+    def chunk_rows(self) -> int:
+        return chunk_rows(self.root.shape[1] * (1 + self.coef.shape[1]))
+
+    def gradients(self, rows: Rows, *, leave_out: bool = False) -> Matrix:
+        """By output of least squares (else just one), row and whitened direction.
+
+        With `leave_out` each is that of a fit without the row; all NaN if one has leverage 1.
+        """
+        x, offset = self.encoder.predictors(rows), self.encoder.offset(rows)
+        eta = x @ self.coef if offset is None else x @ self.coef + offset
+        found = self.family.derivatives(eta, self.encoder.responses(rows))
+        weights = np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None]
+        residuals: Matrix = found.residuals * weights
+        # By linear predictor of a joint model, row, and whitened direction.
+        white = x @ self.root.reshape(-1, x.shape[1], self.root.shape[1])
+        if leave_out:
+            residuals = _left_out(residuals, found.curvature, weights, white)
+        gradients: Matrix = residuals.T[:, :, None] * white
+        return gradients if len(white) == 1 else gradients.sum(axis=0, keepdims=True)
+
+
+def sandwiched(
+    classical: Uncertainty, meat: Matrix, factor: float, df: float | None
+) -> Uncertainty:
+    """`meat` is the whitened gradients' covariance, and `factor` its correction for few rows."""
+    mixing = np.array([square_root(matrix).T for matrix in meat])
+    scales = np.full(len(classical.scales), math.sqrt(factor))
+    return Uncertainty(classical.roots @ mixing, scales, df)
+
+
+def residual_df(problem: Problem, solution: Solution, classical: Uncertainty) -> float:
+    """n - p, but at least 1."""
+    return max(problem.rows.n_rows - solution.effective_df * len(classical.roots), 1)
+
+
+def _left_out(residuals: Matrix, curvature: Matrix, weights: Matrix, white: Matrix) -> Matrix:
+    if len(white) == 1:
+        leverage = weights * curvature * np.square(white[0]).sum(axis=1, keepdims=True)
+        return residuals / np.where(leverage > _LEVERAGE_OF_ONE, np.nan, 1 - leverage)
+    # With several linear predictors, a row's leverage is a small matrix.
+    shares = curvature[:, 1:, None]
+    variance = shares * np.eye(len(white)) - shares * shares.swapaxes(1, 2)
+    spread = white.swapaxes(0, 1) @ white.transpose(1, 2, 0)
+    free = np.eye(len(white)) - weights[:, :, None] * variance @ spread
+    if (np.linalg.det(free) < 1 - _LEVERAGE_OF_ONE).any():
+        return np.full(residuals.shape, np.nan)
+    return np.linalg.solve(free, residuals[:, :, None])[:, :, 0]

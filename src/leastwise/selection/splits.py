@@ -1,0 +1,99 @@
+"""From open data to cross-validation: one pass profiles the rows and plans their folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from leastwise.data.source import Source
+from leastwise.design.factors import Categorical
+from leastwise.design.matrix import FEW_COLUMNS
+from leastwise.design.profile import Profile, ProfileRequest
+from leastwise.design.rows import Rows
+from leastwise.errors import DataError
+from leastwise.families.family import Family
+from leastwise.fitting.fit import build_problem
+from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
+from leastwise.formula.candidates import is_auto
+from leastwise.formula.syntax import Call, Name, Node, column_names, quote
+from leastwise.formula.terms import Formula
+from leastwise.selection.assign import Census
+from leastwise.selection.folds import Folds
+from leastwise.selection.menu import probe, sized
+from leastwise.selection.plan import Planner
+from leastwise.selection.search import CrossValidation
+from leastwise.selection.union import for_validation
+from leastwise.settings import Strength
+from leastwise.solvers.choose import choose_solver, solve
+from leastwise.summary.sums import Together
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """How the user wants candidates compared and the winner tested."""
+
+    folds: Folds
+    test: float | Source | None
+    rule: str
+
+
+def make_splits(
+    data: OpenData, given: Sequence[Formula], validation: Validation
+) -> CrossValidation:
+    """The plan of the folds, and the rows that are not kept for the test, prepared."""
+    folds, test = validation.folds, validation.test if isinstance(validation.test, float) else 0.0
+    if folds.time is not None and data.types[folds.time].is_labels:
+        raise DataError(
+            f'--time needs numbers or dates, but "{folds.time}" holds text.\n'
+            "Check it with leastwise inspect."
+        )
+    request, column = _request(data, given), () if folds.column is None else (quote(folds.column),)
+    of_plan = ProfileRequest(sampled=column) if folds.time else ProfileRequest(levels=column)
+    wider = ProfileRequest.of_all([request, of_plan])
+
+    data.dataset.expect_more_passes()
+    step = partial(_survey, wider, None if data.classes is None else data.classes.expression)
+    found = data.dataset.reduce(step, data.profiled_rows(wider, SAMPLED_ROWS), "Profiling")
+    prepared = data.with_profile(found.first)
+    resolver, settings = prepared.resolver(), data.settings
+    closed_form = prepared.family.is_least_squares and not settings.lasso
+    strata = None if data.classes is None else resolver.category(data.classes)
+    levels = resolver.category(Categorical(column[0])) if column and not folds.time else None
+    planner = Planner(folds, test, prepared.profile, levels, strata, closed_form)
+    plan = planner.plan(data.dataset, found.second.starts(strata))
+    if test:
+        training = data.dataset.selecting(plan.assigner.only(plan.cells(range(plan.n_folds))))
+        prepared = replace(data, dataset=training).profiled(request)
+    return CrossValidation(prepared, plan, _common_family(prepared, given))
+
+
+def inputs_of(given: Sequence[Formula]) -> list[Node]:
+    """The columns that the formulas mention, as plain factors."""
+    found: dict[str, Node] = {}
+    for factor in dict.fromkeys(factor for formula in given for factor in formula.factors):
+        as_levels = isinstance(factor, Call) and factor.function == "factor"
+        for name in column_names(factor):
+            found.setdefault(name, Call("factor", (Name(name),)) if as_levels else Name(name))
+    return list(found.values())
+
+
+def _request(data: OpenData, given: Sequence[Formula]) -> ProfileRequest:
+    factors = [probe(f, data) if is_auto(f) else f for formula in given for f in formula.factors]
+    inputs = inputs_of(given)
+    numeric = [node for node in inputs if not isinstance(data.factors[node], Categorical)]
+    # The diagnosis tries curves, which need a sample of each column, only where there are few.
+    curves = [sized("spline", node, 3) for node in numeric] if len(numeric) <= FEW_COLUMNS else []
+    return data.request(dict.fromkeys([*factors, *inputs, *curves]))
+
+
+def _survey(request: ProfileRequest, classes: str | None, rows: Rows) -> Together[Profile, Census]:
+    return Together(Profile.of(request, rows), Census.of(classes, rows))
+
+
+def _common_family(data: PreparedData, given: Sequence[Formula]) -> Family:
+    """With the parameters it has in the plain model of all the inputs, under a little ridge."""
+    if not data.family.parameters:
+        return data.family
+    plain = replace(given[0], terms=tuple(zip(inputs_of(given))), intercept=True)
+    settings = for_validation(data.settings.at(Strength(ridge=1.0)))
+    problem = replace(build_problem(data, plain), settings=settings)
+    return solve(choose_solver(problem), problem).family or data.family

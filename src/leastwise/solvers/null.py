@@ -1,0 +1,85 @@
+"""The model without inputs: where other fits start, and what their deviance is compared with."""
+
+from functools import partial
+
+import numpy as np
+
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
+from leastwise.errors import FitError
+from leastwise.families.family import Family
+from leastwise.numeric import Matrix, Vector
+from leastwise.solvers.newton import NewtonSteps
+from leastwise.solvers.objective import Point
+from leastwise.solvers.problem import Problem
+from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.sums import Sums
+
+_MOST_STEPS, _TOLERANCE = 100, 1e-6
+
+
+def null_intercepts(problem: Problem) -> Vector:
+    """The best linear predictors that are the same in every row, apart from the offset."""
+    rows, family = problem.rows, problem.family
+    with np.errstate(all="ignore"):
+        eta = family.start(rows.response_means)
+    if not np.isfinite(eta).all():
+        raise FitError(
+            f"the mean of the response is {rows.response_means[-1]:g}, which the "
+            f"{family.link.name} link cannot reach.\nCheck the response, or use another link."
+        )
+    if not problem.design.offsets:
+        return eta
+    step = partial(_offset_totals, rows.encoder)
+    total, weight = rows.dataset.reduce(step, chunk_rows(1), "Fitting").parts
+    steps = NewtonSteps(np.eye(1) / link_unit(problem), _TOLERANCE)
+    result = steps.minimise(_NullLoss(problem), (eta - total / weight)[None], _MOST_STEPS)
+    found: Vector = result.coef[0]
+    return found
+
+
+def null_deviance(problem: Problem) -> Vector:
+    """The deviance of the intercept alone, or without one of nothing; both with the offset."""
+    design, rows = problem.design, problem.rows
+    eta = null_intercepts(problem) if design.intercept else np.zeros(problem.n_predictors)
+    if design.classes is None or design.offsets:
+        return np.array([2 * _NullLoss(problem).at(eta[None], curvature=False).loss])
+    # One row of each class stands for all.
+    classes = np.eye(len(design.output_names))
+    losses = problem.family.derivatives(np.tile(eta, (len(classes), 1)), classes).losses
+    return np.array([2 * rows.weight * rows.response_means @ losses])
+
+
+def link_unit(problem: Problem) -> float:
+    """A change of the linear predictor that matters."""
+    return problem.family.link.unit(float(problem.rows.response_means[-1])) or 1.0
+
+
+class _NullLoss:
+    """The loss as a function of a single intercept. Its passes build no X."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._rows, self._family = problem.rows, problem.family
+
+    def at(self, coef: Matrix, *, curvature: bool) -> Point:
+        step = partial(_null_terms, self._family, self._rows.encoder, coef)
+        loss, gradient, hessian = self._rows.dataset.reduce(step, chunk_rows(1), "Fitting").parts
+        return Point(coef, loss, loss, gradient[None], hessian[None], hessian[None])
+
+
+def _null_terms(family: Family, encoder: Encoder, coef: Matrix, rows: Rows) -> Sums:
+    offset, weights = encoder.offset(rows), _weights(rows)
+    eta = coef + (np.zeros((rows.size, 1)) if offset is None else offset)
+    found = family.derivatives(eta, encoder.responses(rows))
+    with np.errstate(all="ignore"):
+        return Sums((weights @ found.losses, -weights @ found.residuals, weights @ found.curvature))
+
+
+def _offset_totals(encoder: Encoder, rows: Rows) -> Sums:
+    offset, weights = encoder.offset(rows), _weights(rows)
+    assert offset is not None
+    return Sums((weights @ offset, weights.sum()))
+
+
+def _weights(rows: Rows) -> Vector:
+    return np.ones(rows.size) if rows.weights is None else rows.weights
