@@ -129,6 +129,8 @@ def run():
         paths, taken = write(Path(folder)), {}
         header = ["Parquet", f"{WORKERS} local workers", "A row", "Threads", "Largest process, MB"]
         table(header, scale(paths, taken))
+        # As docs/cluster.md advises. The peer runs on the same workers.
+        os.environ.update(MALLOC_TRIM_THRESHOLD_="67108864", MALLOC_MMAP_THRESHOLD_="33554432")
         with Client(
             n_workers=WORKERS,
             threads_per_worker=1,
