@@ -181,3 +181,24 @@ def test_nothing_is_left_behind(frame, csv, tmp_path, ending):
         assert (process.returncode, errors) == (130, "")
     assert sorted(os.listdir(tmp_path)) == before
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("ignored", [False, True], ids=["terminal", "nohup"])
+def test_a_hangup_leaves_no_copy_of_the_data(csv, tmp_path, ignored):
+    (scratch := tmp_path / "scratch").mkdir()
+    with subprocess.Popen(
+        [sys.executable, "-m", "leastwise", "fit", "-", "y ~ x"],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL
+        ),
+    ) as process:
+        # It is more than a pipe holds, so the copy has begun when this returns.
+        process.stdin.write(csv.read_bytes())
+        process.stdin.flush()
+        assert list(scratch.iterdir())
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == (0 if ignored else 128 + signal.SIGHUP)
+    assert not list(scratch.iterdir())

@@ -18,7 +18,9 @@ def main() -> None:
     # The commands print notes themselves.
     warnings.simplefilter("ignore", LeastwiseWarning)
     # Unwind, so that drafts and temporary files are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Imports make many objects that last. Searching them for cycles, also at exit, is wasted.
     gc.set_threshold(100_000)
