@@ -77,6 +77,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     link: str | None = None
     power: float | None = None
     lasso: Strengths = 0.0
+    robust: bool = False
+    quantile: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if self.family is not None:
@@ -87,6 +89,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         check_choice("solver", self.solver, SOLVERS)
         check_fraction("level", self.level, 0.95)
         msgspec.structs.force_setattr(self, "lasso", _strengths("lasso", self.lasso))
+        for quantile in self.quantile:
+            check_fraction("quantile", quantile, 0.5)
         if self.descent is None and self.solver in METHODS:
             msgspec.structs.force_setattr(self, "descent", GradientDescent(self.solver))
         for option, column in (("weights", self.weights), ("cluster", self.cluster)):

@@ -1,10 +1,11 @@
 """`fit`, `fit_arrays` and `load`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Unpack
 
 import msgspec
+import numpy as np
 
 from leastwise.api.arrays import training_arrays
 from leastwise.api.model import Model
@@ -27,6 +28,9 @@ def fit(
     power: float | None = None,
     weights: str | None = None,
     ridge: float | Ridge = 0.0,
+    lasso: float = 0.0,
+    robust: bool = False,
+    quantile: float | Sequence[float] | None = None,
     firth: bool = False,
     positive: object = None,
     se: str = "classical",
@@ -39,6 +43,8 @@ def fit(
 
     `family` is "gaussian", "binomial", "multinomial", "poisson", "negative-binomial", "gamma" or
     "tweedie", with its `power`; by default it follows the response. `link` replaces its usual one.
+    `ridge` and `lasso` are the strengths of penalties. `robust` resists outliers, and `quantile`
+    fits one or several quantiles in place of the mean.
     `weights` and `cluster` name columns. `se` is "classical", "hc1" or "hc3". `positive` is the
     class whose probability a binomial model gives. `solver` is "auto", "direct", "pinv", a
     `GradientDescent` or the name of its method. `threads`, `block_rows` and `progress` say how
@@ -62,6 +68,9 @@ def fit_arrays(
     power: float | None = None,
     weights: Any = None,
     ridge: float | Ridge = 0.0,
+    lasso: float = 0.0,
+    robust: bool = False,
+    quantile: float | Sequence[float] | None = None,
     firth: bool = False,
     positive: object = None,
     se: str = "classical",
@@ -105,7 +114,14 @@ def settings_of(arguments: Mapping[str, Any]) -> Settings:
         given["positive"] = str(given["positive"])
     if isinstance(given["power"], Real):
         given["power"] = float(given["power"])
+    given["quantile"], given["robust"] = _several(given["quantile"]), bool(given["robust"])
     return Settings(**given)
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    return tuple(dict.fromkeys(np.atleast_1d(given).tolist()))
 
 
 def names_of(beside: Mapping[str, Any]) -> dict[str, str]:

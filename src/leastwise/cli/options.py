@@ -62,6 +62,14 @@ model = _group(
         metavar="L",
         help="A penalty. select also takes L1,L2,... or auto.",
     ),
+    option(
+        "--lasso",
+        type=_penalties,
+        metavar="L",
+        help="A penalty that sets coefficients to 0. select also takes L1,L2,... or auto.",
+    ),
+    option("--robust", is_flag=True, help="An MM fit, which outliers do not sway."),
+    option("--quantile", type=numbers, metavar="Q,...", help="Fit quantiles, such as 0.1,0.5,0.9."),
     option("--no-standardize", is_flag=True, help="Work on the columns in their own units."),
     option("--penalize-intercept", is_flag=True, help="Let ridge shrink the intercept too."),
     option("--firth", is_flag=True, help="Firth's penalty, for two separated classes."),
@@ -140,7 +148,8 @@ def model_arguments(options: Options) -> Options:
         options["ridge"] or 0, not options["no_standardize"], options["penalize_intercept"]
     )
     names = ("family", "link", "power", "weights", "firth", "positive", "se", "cluster", "level")
-    return {"ridge": ridge, "solver": _solver(options), **pick(options, *names)}
+    given = {"ridge": ridge, "lasso": options["lasso"] or 0, "solver": _solver(options)}
+    return given | pick(options, "robust", "quantile", *names)
 
 
 def _solver(options: Options) -> "str | lw.GradientDescent":

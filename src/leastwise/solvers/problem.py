@@ -142,7 +142,13 @@ class Problem:
     @property
     def demands(self) -> frozenset[str]:
         """What only some solvers can do, each as a user would name it."""
-        asked = {"--firth": self.settings.firth, "--lasso": self.settings.lasso}
+        settings = self.settings
+        asked = {
+            "--firth": settings.firth,
+            "--lasso": settings.lasso,
+            "--quantile": settings.quantile,
+            "--robust": settings.robust,
+        }
         return frozenset(name for name, given in asked.items() if given)
 
     @cached_property
