@@ -13,6 +13,7 @@ from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
 from leastwise.design.bases.spline import Spline
 from leastwise.design.bases.wavelet import Wavelet
+from leastwise.equation.reading import Reading
 from leastwise.equation.tree import Summand, call, join, power, shifted, total
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, Node
@@ -21,14 +22,17 @@ from leastwise.model.fitted import Input
 Weights = Mapping[int, float]  # by column of the basis
 
 
-def weighted(basis: AnyBasis, weights: Weights, inputs: Mapping[str, Input]) -> list[Summand]:
-    xs = [parse_expression(text) for text in basis.inputs]
+def weighted(
+    basis: AnyBasis, weights: Weights, inputs: Mapping[str, Input], reading: Reading
+) -> list[Summand]:
+    xs = [reading.value(text) for text in basis.inputs]
     x = xs[0]
     match basis:
         case Cosine():
             return list(_cosine(basis, xs, weights))
         case Fourier():
-            low = inputs[x.name].low if isinstance(x, Name) else None
+            raw = parse_expression(basis.inputs[0])
+            low = inputs[raw.name].low if isinstance(raw, Name) else None
             return list(_fourier(basis, x, weights, low or 0.0))
         case Rbf():
             return list(_rbf(basis, xs, weights))

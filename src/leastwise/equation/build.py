@@ -13,8 +13,9 @@ from leastwise.data.options import ReadOptions
 from leastwise.data.types.missing import Markers
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import Category
-from leastwise.design.design import Column
+from leastwise.design.design import Column, Design
 from leastwise.equation.bases import weighted
+from leastwise.equation.reading import NEW_LEVEL, Reading
 from leastwise.equation.tree import Summand, call, constant, join, power, shifted, total
 from leastwise.families.links import Link
 from leastwise.formula.parse import parse_expression
@@ -38,6 +39,8 @@ class Equation:
     levels: list[tuple[Node, list[Node]]]
     # and none of these does: they are what --na declared missing.
     markers: list[tuple[Node, list[Node]]]
+    # The inputs whose gaps are filled instead, each with the values that count as one.
+    fills: dict[str, list[Node]]
     missing: tuple[str, ...]  # texts that mean no value
     daubechies: list[Wavelet]
     steps: list[Line]
@@ -50,16 +53,21 @@ def build(fitted: Fitted) -> Equation:
     categories = list({p.expression: p for p in pieces if isinstance(p, Category)}.values())
     markers = Markers.of(ReadOptions(fitted.markers.na, fitted.markers.not_na))
     gaps = [constant(gap) for gap in sorted(markers.numbers) if math.isfinite(gap)]
-    numeric = [name for name, column in inputs.items() if column.type.kind == "number"]
+    texts: list[Node] = [Text(text) for text in sorted(markers.texts)]
+    by_kind = {"number": gaps, "text": texts}
+    marked = {name: by_kind.get(column.type.kind, []) for name, column in inputs.items()}
+    fills = {name: marked.pop(name) for name in inputs if name in fitted.design.fills}
+    closed = [category for category in fitted.design.categories if not category.takes_new_levels]
+    # Text that must be among some levels needs no other test.
+    levelled = {c.name for c in closed if c.values is None}
+    reading = Reading(fitted)
     return Equation(
         fitted.formula,
         inputs,
         categories,
-        [
-            (parse_expression(c.expression), [_level(fitted, c, j) for j in range(len(c.levels))])
-            for c in categories
-        ],
-        [(Name(name), gaps) for name in numeric if gaps],
+        [reading.known_levels(c) for c in {c.expression: c for c in closed}.values()],
+        [(Name(name), found) for name, found in marked.items() if found and name not in levelled],
+        fills,
         tuple(sorted(markers.texts)),
         [p for p in pieces if isinstance(p, Wavelet) and p.mother.startswith("db")],
         *_lines(fitted),
@@ -121,6 +129,7 @@ def _probability(own: int, n_classes: int) -> Node:
 def _terms(fitted: Fitted, output: int) -> Iterator[Summand]:
     design, y = fitted.design, fitted.design.output_variables[output]
     weights = dict(zip(design.columns, (fitted.coef[:, output] / y.scale).tolist(), strict=True))
+    weights, reading = _with_new_levels(design, weights), Reading(fitted)
     offset = weights.pop(Column(), 0.0) + y.shift
     shifts = [variable.shift for variable in design.variables]
     uses = Counter(number for column in weights for number, _ in column.powers)
@@ -132,6 +141,7 @@ def _terms(fitted: Fitted, output: int) -> Iterator[Summand]:
         if slope and uses[number] == 1 and abs(slope * variable.shift) <= 100 * size:
             offset, shifts[number] = offset - slope * variable.shift, 0.0
     yield offset, ()
+    yield from ((1.0, (reading.value(text, held=False),)) for text in design.offsets)
     # Columns that differ only within their last basis are written together.
     groups: dict[tuple[Column, int | None], dict[int, float]] = {}
     for column, weight in weights.items():
@@ -141,38 +151,45 @@ def _terms(fitted: Fitted, output: int) -> Iterator[Summand]:
         if weight:
             groups.setdefault((rest, piece), {})[index] = weight
     for (rest, piece), group in groups.items():
-        scale, factors = _factors(fitted, rest, shifts)
+        scale, factors = _factors(fitted, reading, rest, shifts)
         basis = None if piece is None else design.pieces[piece]
         if basis is None or isinstance(basis, Category):
             yield group[0] * scale, factors
             continue
-        terms = weighted(basis, {j: weight * scale for j, weight in group.items()}, fitted.inputs)
+        terms = weighted(
+            basis, {j: weight * scale for j, weight in group.items()}, fitted.inputs, reading
+        )
         yield from [(1.0, (*factors, total(terms)))] if factors else terms
 
 
-def _factors(fitted: Fitted, column: Column, shifts: list[float]) -> tuple[float, tuple[Node, ...]]:
+def _factors(
+    fitted: Fitted, reading: Reading, column: Column, shifts: list[float]
+) -> tuple[float, tuple[Node, ...]]:
     design, scale, factors = fitted.design, 1.0, []
     # The inputs' scales move into the coefficient, unless powers could then overflow.
     moved = sum(abs(math.log10(design.variables[v].scale)) * k for v, k in column.powers) < 100
     for number, exponent in column.powers:
         variable = design.variables[number]
-        base = shifted(parse_expression(variable.expression), shifts[number])
+        base = shifted(reading.value(variable.expression), shifts[number])
         scale *= variable.scale**exponent if moved else 1
         factors.append(power(base if moved else join(base, "*", variable.scale), exponent))
     for number, index in column.parts:
         piece = design.pieces[number]
         if isinstance(piece, Category):
-            level = _level(fitted, piece, index)
-            test = "matches" if isinstance(level, Text) else "equals"
-            factors.append(call(test, parse_expression(piece.expression), level))
+            factors += reading.indicator(piece, index)
         else:
-            factors.append(total(weighted(piece, {index: 1.0}, fitted.inputs)))
+            factors.append(total(weighted(piece, {index: 1.0}, fitted.inputs, reading)))
     return scale, tuple(factors)
 
 
-def _level(fitted: Fitted, category: Category, index: int) -> Node:
-    if category.values is not None:
-        return constant(category.values[index])
-    if fitted.inputs[category.name].type.kind == "boolean":
-        return constant(float(category.levels[index] == "true"))
-    return Text(category.levels[index])
+def _with_new_levels(design: Design, weights: dict[Column, float]) -> dict[Column, float]:
+    """With a column for any new level, where that gets the average effect."""
+    for number, piece in enumerate(design.pieces):
+        if not isinstance(piece, Category) or not piece.shares:
+            continue
+        for column, weight in list(weights.items()):
+            if (level := dict(column.parts).get(number)) is not None:
+                parts = tuple((p, NEW_LEVEL if p == number else j) for p, j in column.parts)
+                new = Column(column.powers, parts)
+                weights[new] = weights.get(new, 0.0) + weight * piece.shares[level]
+    return weights

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from leastwise import limits
 from leastwise.equation.writer import Writer, literal_parts
-from leastwise.formula.syntax import Call, Node, Text
+from leastwise.formula.syntax import Call, Name, Node, Text
 from leastwise.render.text import harmless
 
 # A text in a formula holds 255 units of UTF-16, and a character can take two.
@@ -16,6 +16,7 @@ _TESTS = {
     "below": "{0} < {1}",
     "between": "AND({0} >= {1}, {0} < {2})",
 }
+_DAY = "INT({} / {}) + DATE(1970, 1, 1)"
 # A cell counts days, from 1900 or 1904 as its workbook does. Rounding gives whole seconds back.
 _READINGS = {
     "boolean": "IF({}, 1, 0)",
@@ -30,6 +31,13 @@ class Excel(Writer):
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"IF({test}, 1, 0)" for name, test in _TESTS.items()},
         **{name: name.upper() + "({})" for name in ("log10", "exp", "sqrt", "abs", "sin", "cos")},
+        "missing": "IF({}, 1, 0)",
+        "filled": "IF({0}, {2}, {1})",
+        "clamp": "MIN(MAX({}, {}), {})",
+        "month": f"MONTH({_DAY})",
+        "weekday": f"WEEKDAY({_DAY}, 2)",
+        "year": f"YEAR({_DAY})",
+        "hour": "MOD(INT({} / 3600), 24)",
         "log": "LN({})",
         "log2": "LOG({}, 2)",
         "log1p": "LN(1 + {})",
@@ -53,12 +61,19 @@ class Excel(Writer):
 
     def write(self, node: Node, newline: str = " ") -> str:
         match node:
+            case Call("matches", (x, Name() as other)):
+                return f"IF(EXACT(TRIM({self.write(x)}), TRIM({self.write(other)})), 1, 0)"
             case Call("equals" | "matches", (x, level)):
                 return f"IF({self._is(x, level)}, 1, 0)"
         return super().write(node, newline)
 
     def column(self, name: str) -> str:
         return _READINGS.get(self.equation.inputs[name].type.kind, "{}").format(self._cells[name])
+
+    def gap(self, name: str) -> str:
+        tests = [f"NOT({test})" for test in self._has_value(name)]
+        tests += [self._is(Name(name), gap) for gap in self.equation.fills.get(name, [])]
+        return f"OR({', '.join(tests)})" if tests else "FALSE"
 
     def text(self, value: str) -> str:
         starts = range(0, len(value) or 1, _LONGEST_TEXT)
@@ -77,14 +92,18 @@ class Excel(Writer):
 
     def _guard(self) -> str:
         """An empty cell would count as 0, and an unknown level as the reference."""
-        tests = [
-            f"{'ISLOGICAL' if column.type.kind == 'boolean' else 'ISNUMBER'}({self._cells[name]})"
-            for name, column in self.equation.inputs.items()
-            if column.type.kind != "text"
-        ]
+        needed = [name for name in self.equation.inputs if name not in self.equation.fills]
+        tests = [test for name in needed for test in self._has_value(name)]
         tests += [self._among(x, known) for x, known in self.equation.levels]
         tests += [f"NOT({self._among(x, gaps)})" for x, gaps in self.equation.markers]
         return f"AND({', '.join(tests)})" if len(tests) > 1 else "".join(tests) or "TRUE"
+
+    def _has_value(self, name: str) -> list[str]:
+        """No test for text, whose gaps are among the markers."""
+        kind = self.equation.inputs[name].type.kind
+        if kind == "text":
+            return []
+        return [f"{'ISLOGICAL' if kind == 'boolean' else 'ISNUMBER'}({self._cells[name]})"]
 
     def _among(self, x: Node, values: list[Node]) -> str:
         return f"OR({', '.join(self._is(x, value) for value in values)})"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from leastwise.design.conditions import CALENDAR
 from leastwise.equation.text import Plain
 from leastwise.formula.syntax import Node
 from leastwise.render.text import harmless
@@ -23,6 +24,10 @@ class Latex(Plain):
         "below": r"\left[{} < {}\right]",
         "between": r"\left[{1} \le {0} < {2}\right]",
         "daubechies": r"\mathrm{{db{}}}\left({}, {}, {}\right)",
+        "missing": r"\left[{} \text{{ is missing}}\right]",
+        "filled": r"\mathrm{{filled}}\left({1}, {2}\right)",
+        "clamp": r"\mathrm{{clamp}}\left({}, {}, {}\right)",
+        **{part: r"\mathrm{{" + part + r"}}\left({}\right)" for part in CALENDAR},
         "log": r"\ln\left({}\right)",
         "log10": r"\log_{{10}}\left({}\right)",
         "log2": r"\log_2\left({}\right)",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from leastwise.equation.writer import Writer
-from leastwise.formula.syntax import Node, Number
+from leastwise.formula.syntax import Node, Number, Text
 from leastwise.render.text import harmless
 
 _READERS = {
@@ -34,6 +34,7 @@ def _time(value):
         return value.total_seconds()
     return sum(float(part) * unit for part, unit in zip(str(value).split(":"), (3600, 60, 1)))''',
 }
+_DAY = "(datetime.date(1970, 1, 1) + datetime.timedelta({} // {}))"
 _READ = """\
 def _read(value, convert):
     word = str(value).strip()
@@ -75,6 +76,13 @@ class Python(Writer):
         "at_least": "({} >= {})",
         "below": "({} < {})",
         "between": "({1} <= {0} < {2})",
+        "missing": "({})",
+        "filled": "({2} if {0} else {1})",
+        "clamp": "min(max({}, {}), {})",
+        "month": f"{_DAY}.month",
+        "weekday": f"{_DAY}.isoweekday()",
+        "year": f"{_DAY}.year",
+        "hour": "({} // 3600 % 24)",
         "safe_exp": "math.exp(min({}, 600))",
         "daubechies": "_daubechies({}, {}, {}, {})",
     }
@@ -114,6 +122,9 @@ class Python(Writer):
         ]
         body += ["}"]
         tests = ["None in x.values()"]
+        if equation.fills:
+            body[0] = '"""From a dict of the inputs. A gap is None."""'
+            tests = [f"x[{n!r}] is None" for n in equation.inputs if n not in equation.fills]
         tests += [f"{self.write(x)} in {{{self.listed(gaps)}}}" for x, gaps in equation.markers]
         tests += [
             f"{self.write(x)} not in {{{self.listed(known)}}}" for x, known in equation.levels
@@ -131,6 +142,12 @@ class Python(Writer):
 
     def column(self, name: str) -> str:
         return f"x[{name!r}]"
+
+    def gap(self, name: str) -> str:
+        numbers = [node for node in self.equation.fills.get(name, []) if not isinstance(node, Text)]
+        if not numbers:
+            return f"{self.column(name)} is None"
+        return f"{self.column(name)} in (None, {self.listed(numbers)})"
 
     def text(self, value: str) -> str:
         return repr(value)

@@ -13,7 +13,7 @@ import numpy as np
 from leastwise.equation.tree import constant
 from leastwise.equation.underflow import SMALLEST, constant_value, without_underflow
 from leastwise.equation.writer import Writer, literal_parts
-from leastwise.formula.syntax import Call, Node, number_text
+from leastwise.formula.syntax import Call, Name, Node, number_text
 from leastwise.render.text import harmless
 
 _TESTS = {
@@ -23,6 +23,7 @@ _TESTS = {
     "between": "{0} >= {1} AND {0} < {2}",
 }
 _SECONDS = "CAST(EXTRACT(EPOCH FROM {}) AS DOUBLE PRECISION)"
+_DAY = "DATE '1970-01-01' + CAST(FLOOR({} / {}) AS INTEGER)"
 # With the tab, line ends and no-break space. A database that is not in Unicode has no rarer ones.
 _SPACES = "' ' || CHR(9) || CHR(10) || CHR(13) || CHR(160)"
 # Whole numbers and decimals would overflow, or divide with a remainder.
@@ -46,6 +47,14 @@ class Sql(Writer):
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"CASE WHEN {test} THEN 1e0 ELSE 0e0 END" for name, test in _TESTS.items()},
         **{name: name.upper() + "({})" for name in ("log10", "sqrt", "abs", "sin", "cos")},
+        "missing": "CASE WHEN {} THEN 1e0 ELSE 0e0 END",
+        "filled": "CASE WHEN {0} THEN {2} ELSE {1} END",
+        "clamp": "LEAST(GREATEST({}, {}), {})",
+        **{
+            part: f"CAST(EXTRACT({field} FROM {_DAY}) AS DOUBLE PRECISION)"
+            for part, field in {"month": "MONTH", "weekday": "ISODOW", "year": "YEAR"}.items()
+        },
+        "hour": "(FLOOR({0} / 3600e0) - 24e0 * FLOOR({0} / 86400e0))",
         "log": "LN({})",
         "log2": "(LN({}) / LN(2e0))",
         "log1p": "LN(1e0 + {})",
@@ -78,6 +87,12 @@ class Sql(Writer):
 
     def column(self, name: str) -> str:
         return _READINGS[self.equation.inputs[name].type.kind].format(_identifier(name))
+
+    def gap(self, name: str) -> str:
+        tests = [self._has_value(name)]
+        if gaps := self.equation.fills.get(name):
+            tests.append(self._is_unmarked(Name(name), gaps))
+        return f"NOT COALESCE({' AND '.join(tests)}, FALSE)"
 
     def text(self, value: str) -> str:
         parts = literal_parts(
@@ -114,20 +129,23 @@ class Sql(Writer):
 
     def _guards(self) -> Iterator[str]:
         """What a row must satisfy to have a result."""
-        for name, column in self.equation.inputs.items():
-            if column.type.kind in ("text", "boolean"):
-                yield f"{_identifier(name)} IS NOT NULL"
-            else:
-                # NULL and infinity fail this, and so does NaN, which sorts above all numbers.
-                yield f"ABS({self.column(name)}) <= {self.number(sys.float_info.max)}"
-        for x, gaps in self.equation.markers:
-            reals = [real for gap in gaps if (real := _as_real(gap))]
-            yield f"{self.write(x)} NOT IN ({self.listed(gaps + reals)})"
-        for x, known in self.equation.levels:
-            yield self._among(x, known)
+        equation = self.equation
+        yield from (self._has_value(name) for name in equation.inputs if name not in equation.fills)
+        yield from (self._is_unmarked(x, gaps) for x, gaps in equation.markers)
+        yield from (self._among(x, known) for x, known in equation.levels)
+
+    def _has_value(self, name: str) -> str:
+        if self.equation.inputs[name].type.is_labels:
+            return f"{_identifier(name)} IS NOT NULL"
+        # NULL and infinity fail this, and so does NaN, which sorts above all numbers.
+        return f"ABS({self.column(name)}) <= {self.number(sys.float_info.max)}"
+
+    def _is_unmarked(self, x: Node, gaps: list[Node]) -> str:
+        reals = [real for gap in gaps if (real := _as_real(gap))]
+        return f"{self.write(x)} NOT IN ({self.listed(gaps + reals)})"
 
     def _among(self, x: Node, levels: list[Node]) -> str:
-        reals = self._real_levels[x]
+        reals = self._real_levels.get(x, {})
         spellings = levels + [reals[level] for level in levels if level in reals]
         return f"{self.write(x)} IN ({self.listed(spellings)})"
 

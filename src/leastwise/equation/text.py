@@ -3,9 +3,17 @@
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+from leastwise.design.conditions import CALENDAR
+from leastwise.equation.build import Equation
 from leastwise.equation.writer import Writer
-from leastwise.formula.syntax import Text, quote, unparse
+from leastwise.formula.syntax import Call, Node, Text, quote, unparse
 from leastwise.render.text import harmless
+
+_LEGENDS = {
+    "filled": "filled(x, m) is x, or m where x is missing.",
+    "clamp": "clamp(x, a, b) is x, but a where it is below a and b where it is above b.",
+    "weekday": "weekday is 1 on a Monday, and 7 on a Sunday.",
+}
 
 
 class Plain(Writer):
@@ -16,10 +24,23 @@ class Plain(Writer):
         "at_least": "[{} >= {}]",
         "below": "[{} < {}]",
         "between": "[{1} <= {0} < {2}]",
+        "missing": "[{} is missing]",
+        "filled": "filled({1}, {2})",
+        "clamp": "clamp({}, {}, {})",
+        **{part: part + "({})" for part in CALENDAR},
         "safe_exp": "exp({})",
         "daubechies": "db{}({}, {}, {})",
     }
     longest_run = None
+
+    def __init__(self, equation: Equation) -> None:
+        super().__init__(equation)
+        self._used: set[str] = set()
+
+    def write(self, node: Node, newline: str = " ") -> str:
+        if isinstance(node, Call):
+            self._used.add(node.function)
+        return super().write(node, newline)
 
     def document(self) -> str:
         lines = [
@@ -31,6 +52,7 @@ class Plain(Writer):
     def legend(self, written: str) -> Iterator[str]:
         if "[" in written:
             yield "[...] is 1 where it holds, and 0 elsewhere."
+        yield from (words for function, words in _LEGENDS.items() if function in self._used)
         for mother in dict.fromkeys(basis.mother for basis in self.equation.daubechies):
             yield (
                 f"{mother}(t, j, k) is copy k of the 2^j periodic Daubechies wavelets on t from "

@@ -2,6 +2,10 @@
 
 equals(x, number), matches(column, text), at_least(x, a), below(x, b), between(x, a, b)
     1 or 0; `between` includes a and not b
+missing(column)                1 or 0
+filled(column, number)         the column, or the number where it has a gap
+clamp(x, low, high)            x, held between the two
+month(x, n), weekday, hour, year       where n units of x make a day
 safe_exp(x)                    exp, kept from overflowing
 daubechies(order, t, j, k)     copy k at scale j of a wavelet, for t from 0 to 1
 step(number)                   the value of one of `Equation.steps`

@@ -15,7 +15,7 @@ SMALLEST = 1e-305
 _LAST_DIGIT = 1e-17
 # These keep a small error small. A logarithm, a root or a divisor would magnify it.
 _SMOOTH = ("I", "abs", "sin", "cos", "exp", "safe_exp", "log1p")
-_INDICATORS = ("equals", "matches", "at_least", "below", "between")
+_INDICATORS = ("equals", "matches", "at_least", "below", "between", "missing")
 
 
 def without_underflow(node: Node, negligible: float) -> Node:

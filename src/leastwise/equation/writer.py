@@ -48,6 +48,10 @@ class Writer:
     def text(self, value: str) -> str:
         raise NotImplementedError
 
+    def gap(self, name: str) -> str:
+        """The condition that an input is missing, for the templates "missing" and "filled"."""
+        return self.column(name)
+
     def step(self, index: int) -> str:
         return self.brackets.format(self.write(self.equation.steps[index].value))
 
@@ -73,6 +77,8 @@ class Writer:
                 return self.step(int(index))
             case Call("I", (inner,)):
                 return self.within(inner, "^")
+            case Call("missing" | "filled" as function, (Name(name), *_) as args):
+                return self.functions[function].format(self.gap(name), *map(self.write, args))
             case Call(function, args):
                 template = self.functions.get(function, function + self.brackets)
                 return template.format(*map(self.write, args))
@@ -105,6 +111,8 @@ class Writer:
         for name, column in self.equation.inputs.items():
             kind, low, high = column.type.kind, column.low, column.high
             said[name] = f"from {spell(low or 0, kind)} to {spell(high or 0, kind)}"
+            if kind == "text":
+                said[name] = "any text"
         for category in self.equation.categories:
             quoted = [
                 f'"{level}"' if category.values is None else level for level in category.levels
@@ -115,6 +123,8 @@ class Writer:
                 said[name] = "1 if true and 0 if false" if units else "true or false"
             elif units and column.type.kind in UNITS:
                 said[name] += f", counted in {UNITS[column.type.kind]}"
+        for name in self.equation.fills:
+            said[name] += "; it may be missing"
         return said
 
     def remarks(self, units: bool = False) -> Iterator[str]:
