@@ -122,7 +122,7 @@ class Featurizer:
         return matrix[:, int(design.intercept) :]
 
     def over(self, source: Source, work: Callable[[Rows], Matrix], size: int) -> Matrix:
-        row_filter = RowFilter.of(self.types, None)
+        row_filter = RowFilter.of(self.types, None, fills=self.design.fills)
 
         def each(part: Loadable[Block]) -> Matrix:
             runs = row_filter.cut(part.load(), size)
@@ -142,8 +142,8 @@ class Featurizer:
                 f'{rows.locate(int(gaps.argmax()))}: column "{name}" is missing.\n'
                 "Drop or impute such rows first."
             )
-        for piece in self.design.pieces:
-            if isinstance(piece, Category) and (new := piece.codes(rows) < 0).any():
+        for piece in self.design.categories:
+            if not piece.takes_new_levels and (new := piece.codes(rows) < 0).any():
                 raise DataError(
                     f"{rows.locate(int(new.argmax()))}: {piece.name} has a level that did not "
                     "occur in training.\nGroup rare levels, or stratify the folds."

@@ -10,6 +10,8 @@ from leastwise.api.running import Running, runner_for
 from leastwise.data.open import open_table
 from leastwise.data.options import ReadOptions
 from leastwise.data.source import Source
+from leastwise.design.where import FilteredSource
+from leastwise.errors import OptionError
 from leastwise.model.document import plain
 from leastwise.model.fitted import Markers
 
@@ -20,8 +22,12 @@ if TYPE_CHECKING:
 class Table:
     """Data, with the options to read it by. It is opened when it is first used."""
 
-    def __init__(self, data: Any, options: ReadOptions) -> None:
-        self._data, self._options = data, options
+    def __init__(self, data: Any, options: ReadOptions, where: str | None = None) -> None:
+        if not isinstance(where, str | None):
+            raise OptionError(
+                f'where must be text, such as "age >= 18", not {type(where).__name__}.'
+            )
+        self._data, self._options, self._where = data, options, where
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -32,7 +38,8 @@ class Table:
 
     @cached_property
     def _source(self) -> Source:
-        return open_table(self._data, self._options)
+        source = open_table(self._data, self._options)
+        return source if self._where is None else FilteredSource(source, self._where)
 
 
 def read(
@@ -47,15 +54,19 @@ def read(
     encoding: str | None = None,
     skip: int | None = None,
     date_format: str | None = None,
+    where: str | None = None,
 ) -> Table:
     """Say what a table cannot say itself. Pass the result wherever data is expected.
 
     `data` is a path, a folder, a glob, a list of paths, "-" for standard input, a pandas, Polars
     or Arrow table, or a dict of columns. `na` lists further values that mean missing (a number
     matches by value), `not_na` those that do not, and `names` the columns of a file with no header.
+    `where` keeps only the rows in which a condition is true, as in 'age >= 18 & sex == "f"'.
     """
     return Table(
-        data, ReadOptions(na, not_na, sheet, names, sep, decimal, encoding, skip, date_format)
+        data,
+        ReadOptions(na, not_na, sheet, names, sep, decimal, encoding, skip, date_format),
+        where,
     )
 
 
@@ -68,7 +79,7 @@ def source_of(data: Any, markers: Markers | None = None) -> Source:
     na = [marker for marker in markers.na if marker not in options.not_na]
     not_na = [marker for marker in markers.not_na if marker not in options.na]
     merged = replace(options, na=(*options.na, *na), not_na=(*options.not_na, *not_na))
-    return open_table(table._data, merged)
+    return Table(table._data, merged, table._where)._source
 
 
 def markers_of(data: Any) -> Markers:

@@ -4,6 +4,7 @@ The solvers never see the user's columns. They see columns with the same span, m
 shifted and scaled inputs; `expansion` leads back to the user's coefficients.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
@@ -106,6 +107,16 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         """The columns of the table that a prediction needs."""
         texts = self.offsets if self.plain_inputs else self.expressions()
         return {*self.plain_inputs, *(n for t in texts for n in column_names(parse_expression(t)))}
+
+    def inputs_without_range(self) -> set[str]:
+        """Those that are levels, or only give levels or offsets, and so cannot be extrapolated."""
+        if not self.offsets and not self.categories:
+            return set()
+        levels = [m.expression for c in self.categories for m in c.margins or [c]]
+        others = Counter(self.expressions()) - Counter([*levels, *self.offsets])
+        ranged = {name for text in others for name in column_names(parse_expression(text))}
+        bare = {node.name for node in map(parse_expression, levels) if isinstance(node, Name)}
+        return bare | (self.inputs() - ranged)
 
     def with_layout(self, layout: Layout) -> "Design":
         """One formula's design, from that of a union which holds its columns."""

@@ -144,7 +144,9 @@ class Python(Writer):
         return f"x[{name!r}]"
 
     def gap(self, name: str) -> str:
-        numbers = [node for node in self.equation.fills.get(name, []) if not isinstance(node, Text)]
+        numbers: list[Node] = [
+            node for node in self.equation.fills.get(name, []) if not isinstance(node, Text)
+        ]
         if not numbers:
             return f"{self.column(name)} is None"
         return f"{self.column(name)} in (None, {self.listed(numbers)})"

@@ -110,6 +110,14 @@ def column_names(node: Node) -> Iterator[str]:
         yield from column_names(settings[BY])
 
 
+def texts_in(node: Node) -> Iterator[str]:
+    """The quoted texts that an expression compares columns with."""
+    if isinstance(node, Text):
+        yield node.value
+    for child in children(node):
+        yield from texts_in(child)
+
+
 def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
     """The node with each of its children changed."""
     match node:
