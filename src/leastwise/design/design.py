@@ -105,7 +105,7 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     def inputs(self) -> set[str]:
         """The columns of the table that a prediction needs."""
-        texts = self.offsets if self.plain_inputs else self.expressions()
+        texts = self.offsets if self.plain_inputs and not self.pieces else self.expressions()
         return {*self.plain_inputs, *(n for t in texts for n in column_names(parse_expression(t)))}
 
     def inputs_without_range(self) -> set[str]:

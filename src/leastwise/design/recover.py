@@ -51,7 +51,9 @@ def saved_factors(
 
 def recover_terms(design: Design, formula_text: str, types: Mapping[str, ColumnType]) -> Design:
     """The design with its terms. Raises ValueError or LookupError if it is not that formula's."""
-    if design.listed_terms or (design.plain_inputs and "(" not in formula_text):
+    if design.listed_terms or (
+        design.plain_inputs and not design.pieces and "(" not in formula_text
+    ):
         return design
     formula = read_formula(formula_text, str, ())
     factors = saved_factors(design, formula, types)
