@@ -79,6 +79,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     lasso: Strengths = 0.0
     robust: bool = False
     quantile: tuple[float, ...] = ()
+    threshold: float | None = None  # from which the positive class is predicted
 
     def __post_init__(self) -> None:
         if self.family is not None:
@@ -88,6 +89,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         check_choice("se", self.se, STANDARD_ERRORS)
         check_choice("solver", self.solver, SOLVERS)
         check_fraction("level", self.level, 0.95)
+        if self.threshold is not None:
+            check_fraction("threshold", self.threshold, 0.3)
         msgspec.structs.force_setattr(self, "lasso", _strengths("lasso", self.lasso))
         for quantile in self.quantile:
             check_fraction("quantile", quantile, 0.5)

@@ -97,6 +97,17 @@ class Expansion:
             result[row] += values[within] @ matrix[self._columns[within]]
         return result
 
+    def exact_rows(self) -> list[dict[int, Fraction]]:
+        """The entries of each row of C that are not 0, by column."""
+        entries: Any = self._entries
+        if self._offsets is not None:
+            values = map(Fraction, self._values.tolist())
+            entries = zip(self._rows.tolist(), self._columns.tolist(), values, strict=True)
+        rows: list[dict[int, Fraction]] = [{} for _ in self._design.columns]
+        for row, column, value in entries:
+            rows[row][column] = rows[row].get(column, 0) + value
+        return [{column: value for column, value in row.items() if value} for row in rows]
+
     def sparse(self) -> Any:
         from scipy.sparse import csr_array
 
