@@ -29,6 +29,7 @@ INFORMATIVE = frozenset(
         "oscillating",
         "penalised",
         "rate-too-small",
+        "rows-filled",
         "solver-chosen",
         "post-selection",
         "read-as",

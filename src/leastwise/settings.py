@@ -13,6 +13,7 @@ from leastwise.families import FAMILIES
 from leastwise.families.links import LINKS
 
 STANDARD_ERRORS = ("classical", "hc1", "hc3")
+MISSING = ("drop", "fill")
 SOLVERS = ("auto", "direct", "pinv", *METHODS)
 
 # One strength of a penalty, or for `select` several.
@@ -80,6 +81,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     robust: bool = False
     quantile: tuple[float, ...] = ()
     threshold: float | None = None  # from which the positive class is predicted
+    missing: str = "drop"
 
     def __post_init__(self) -> None:
         if self.family is not None:
@@ -87,6 +89,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.link is not None:
             check_choice("link", self.link, LINKS)
         check_choice("se", self.se, STANDARD_ERRORS)
+        check_choice("missing", self.missing, MISSING)
         check_choice("solver", self.solver, SOLVERS)
         check_fraction("level", self.level, 0.95)
         if self.threshold is not None:

@@ -8,6 +8,7 @@ from functools import partial
 
 import duckdb
 import formulas
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -343,3 +344,56 @@ def test_the_command_prints_the_equation_of_a_saved_model(command, tmp_path):
     model = lw.fit(TRAINING, "y ~ spline(x, 3) + g")
     model.save(tmp_path / "m.json")
     assert command("show", "m.json", "--equation", "sql").stdout == model.equation("sql") + "\n"
+
+
+def with_gaps(table, names):
+    rng = np.random.default_rng(2)
+    gaps = {name: pl.Series(rng.random(len(table)) < 0.25) for name in names}
+    return table.with_columns(pl.when(~gap).then(name).alias(name) for name, gap in gaps.items())
+
+
+STRANGE = with_gaps(
+    NEW.with_columns(pl.col("g").replace("A", "new")), ["x", "z", "g", "k", "flag", "day"]
+)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+@RUNNERS
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ sin(pi * x) + offset(2 * z) + I(g == 'a' | !flag & k >= 2) + I(k != 3) + I(z > x - 4)",
+        "y ~ I(day <= '2021-06-01') + I(month(day) > 3) + weekday(stamp) + year(day):z",
+        "y ~ I(hour(stamp)) + I(hour(clock)^2)",
+        "y ~ x | g:k + flag",
+    ],
+)
+def test_new_terms_agree_with_predict(run, formula):
+    model = lw.fit(TRAINING, formula)
+    assert_agrees(run, model, pl.concat([NEW, STRANGE]))
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+@RUNNERS
+@pytest.mark.parametrize(
+    "formula",
+    ["y ~ log(x) * g + z + factor(k)", "y ~ spline(x, 2) + flag + weekday(day) + I(g == 'b')"],
+)
+def test_fills_agree_with_predict(run, formula):
+    model = lw.fit(with_gaps(TRAINING, ["x", "k", "flag"]), formula, missing="fill")
+    assert model.predict(STRANGE)["prediction"].null_count() == 0
+    assert_agrees(run, model, STRANGE)
+    assert "filled(x, " in model.equation("text")
+    assert "is missing" in model.equation("latex")
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+@RUNNERS
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ spline(x, 3) + poly(z, 2) + g"])
+def test_bounds_hold_effects_flat(run, formula):
+    free = lw.fit(TRAINING, formula)
+    design = free._fitted.design.held_within({"x": (3, 6), "z": (-0.5, 0.5)})
+    held = lw.Model(msgspec.structs.replace(free._fitted, design=design))
+    clipped = NEW.with_columns(pl.col("x").clip(3, 6), pl.col("z").clip(-0.5, 0.5))
+    np.testing.assert_allclose(held.predict(NEW)["prediction"], free.predict(clipped)["prediction"])
+    assert_agrees(run, held, NEW)

@@ -31,6 +31,7 @@ def fit(
     lasso: float = 0.0,
     robust: bool = False,
     quantile: float | Sequence[float] | None = None,
+    missing: str = "drop",
     firth: bool = False,
     positive: object = None,
     se: str = "classical",
@@ -44,7 +45,8 @@ def fit(
     `family` is "gaussian", "binomial", "multinomial", "poisson", "negative-binomial", "gamma" or
     "tweedie", with its `power`; by default it follows the response. `link` replaces its usual one.
     `ridge` and `lasso` are the strengths of penalties. `robust` resists outliers, and `quantile`
-    fits one or several quantiles in place of the mean.
+    fits one or several quantiles in place of the mean. `missing` is "drop", or "fill" to keep
+    the rows that lack an input.
     `weights` and `cluster` name columns. `se` is "classical", "hc1" or "hc3". `positive` is the
     class whose probability a binomial model gives. `solver` is "auto", "direct", "pinv", a
     `GradientDescent` or the name of its method. `threads`, `block_rows` and `progress` say how
@@ -71,6 +73,7 @@ def fit_arrays(
     lasso: float = 0.0,
     robust: bool = False,
     quantile: float | Sequence[float] | None = None,
+    missing: str = "drop",
     firth: bool = False,
     positive: object = None,
     se: str = "classical",

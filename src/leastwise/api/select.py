@@ -116,6 +116,7 @@ def select(
     lasso: float | Sequence[float] | Literal["auto"] = 0.0,
     robust: bool = False,
     quantile: float | Sequence[float] | None = None,
+    missing: str = "drop",
     firth: bool = False,
     positive: object = None,
     se: str = "classical",

@@ -45,6 +45,7 @@ reading = _group(
     option("--encoding", metavar="NAME", help="Such as cp1252."),
     option("--skip", type=click.IntRange(min=0), metavar="N", help="Lines above the header."),
     option("--date-format", metavar="FORMAT", help="Such as %d/%m/%Y."),
+    option("--where", metavar="CONDITION", help="Keep only these rows: 'age >= 18 & g == \"a\"'."),
 )
 model = _group(
     option(
@@ -70,6 +71,12 @@ model = _group(
     ),
     option("--robust", is_flag=True, help="An MM fit, which outliers do not sway."),
     option("--quantile", type=numbers, metavar="Q,...", help="Fit quantiles, such as 0.1,0.5,0.9."),
+    option(
+        "--missing",
+        type=click.Choice(["drop", "fill"]),
+        default="drop",
+        help="Drop the rows that lack an input, or fill their gaps.",
+    ),
     option("--no-standardize", is_flag=True, help="Work on the columns in their own units."),
     option("--penalize-intercept", is_flag=True, help="Let ridge shrink the intercept too."),
     option("--firth", is_flag=True, help="Firth's penalty, for two separated classes."),
@@ -140,7 +147,7 @@ def pick(options: Options, *names: str) -> Options:
 
 def table(data: str, options: Options) -> "lw.Table":
     names = ("na", "not_na", "sheet", "names", "sep", "decimal", "encoding", "skip", "date_format")
-    return lw.read(data, **pick(options, *names))
+    return lw.read(data, **pick(options, "where", *names))
 
 
 def model_arguments(options: Options) -> Options:
@@ -149,7 +156,7 @@ def model_arguments(options: Options) -> Options:
     )
     names = ("family", "link", "power", "weights", "firth", "positive", "se", "cluster", "level")
     given = {"ridge": ridge, "lasso": options["lasso"] or 0, "solver": _solver(options)}
-    return given | pick(options, "robust", "quantile", *names)
+    return given | pick(options, "robust", "quantile", "missing", *names)
 
 
 def _solver(options: Options) -> "str | lw.GradientDescent":

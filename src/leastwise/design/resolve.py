@@ -140,6 +140,7 @@ class Resolver:
     def design(
         self, columns: Mapping[Column, str], outputs: Sequence[Variable], classes: Category | None
     ) -> Design:
+        """With terms, if `columns` are those of one formula."""
         return Design(
             tuple(self._variables),
             tuple(self._pieces),
@@ -148,7 +149,7 @@ class Resolver:
             tuple(outputs),
             classes,
             self._offsets,
-            (),
+            columns.terms if isinstance(columns, Layout) else (),
             dict(self._profile.fills),
         )
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import msgspec
@@ -10,15 +10,16 @@ import msgspec
 from leastwise.data.arrays import Arrays
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
+from leastwise.design.fill import Fills, GapSummary, placeholders
 from leastwise.design.row_filter import RowFilter
-from leastwise.errors import OptionError
+from leastwise.errors import FormulaError, OptionError
 from leastwise.fitting.prepare import Factors, OpenData
 from leastwise.fitting.response import asks_for_classes, find_classes
-from leastwise.formula.syntax import Call, column_names
-from leastwise.formula.terms import Formula, read_formula
+from leastwise.formula.syntax import column_names
+from leastwise.formula.terms import Formula, column_uses, read_formula
 from leastwise.runners.runner import Runner
 from leastwise.settings import Settings
-from leastwise.summary.dataset import Dataset, Reader
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 
 R = TypeVar("R")
 
@@ -47,12 +48,16 @@ class TrainingTable:
         It runs again if a column's type was guessed wrongly from the first rows.
         """
         settings, outputs = self._spelled_settings(), formulas[0].outputs
+        if len({frozenset(formula.offsets) for formula in formulas}) > 1:
+            raise FormulaError("the formulas have different offsets.\nGive them all the same.")
         names = plain.bare_names(formulas[0]) if len(formulas) == 1 else ()
         entries = self.source.sparse_entries if isinstance(self.source, Arrays) else None
 
         def opened(scan: Scan) -> R:
             reader = Reader(RowFilter.of(scan.types, settings.weights, entries))
             dataset = Dataset(self.runner, scan.parts, reader, scan.costly)
+            if settings.missing == "fill":
+                dataset = _filled(dataset, self._fillable(formulas, settings))
             classes = find_classes(outputs, scan.types, settings, dataset)
             factors = Factors(scan.types, formulas[0], names)
             return work(OpenData(dataset, settings, factors, outputs, classes, scan.notes))
@@ -64,18 +69,23 @@ class TrainingTable:
         self, formulas: Sequence[Formula], names: tuple[str, ...], settings: Settings
     ) -> dict[str, Want]:
         wanted: dict[str, Want] = dict.fromkeys(names, "infer")
-        outputs = formulas[0].outputs
-        factors = [] if names else [f for formula in formulas for f in formula.factors]
-        for node in dict.fromkeys([*factors, *outputs]):
-            as_levels = isinstance(node, Call) and node.function == "factor"
-            as_levels |= node in outputs and asks_for_classes(settings)
-            for name in column_names(node):
-                wanted[name] = wanted.get(name, "category") if as_levels else "infer"
+        uses = [] if names else [use for formula in formulas for use in formula.inputs().items()]
+        for node in formulas[0].outputs:
+            uses += [(n, levels or asks_for_classes(settings)) for n, levels in column_uses(node)]
+        for name, as_levels in uses:
+            wanted[name] = wanted.get(name, "category") if as_levels else "infer"
         if settings.weights is not None:
             wanted[settings.weights] = "infer"
         if settings.cluster is not None:
             wanted.setdefault(settings.cluster, "category")
         return wanted | {n: want for n, want in self.plan_columns.items() if n not in wanted}
+
+    def _fillable(self, formulas: Sequence[Formula], settings: Settings) -> list[str]:
+        """The inputs that play no other part."""
+        others = (*formulas[0].outputs, *formulas[0].offsets)
+        kept = {settings.weights, settings.cluster, *self.plan_columns}
+        kept |= {name for node in others for name in column_names(node)}
+        return [n for n in dict.fromkeys(n for f in formulas for n in f.inputs()) if n not in kept]
 
     def _spelled_settings(self) -> Settings:
         """With the columns' names as the table spells them."""
@@ -88,3 +98,16 @@ class TrainingTable:
             )
         found = {key: self.source.resolve(name) for key, name in named.items() if name is not None}
         return msgspec.structs.replace(self.settings, **found) if found else self.settings
+
+
+def _filled(dataset: Dataset, columns: Sequence[str]) -> Dataset:
+    """With the gaps of these columns filled. Their means take a pass."""
+
+    def read_with(fills: Fills) -> Dataset:
+        reader = Reader(replace(dataset.reader.row_filter, fills=fills))
+        return Dataset(dataset.runner, dataset.parts, reader)
+
+    dataset.expect_more_passes()
+    size = chunk_rows(len(columns))
+    gaps = read_with(placeholders(columns)).reduce(GapSummary.of, size, "Finding gaps")
+    return read_with(gaps.fills())

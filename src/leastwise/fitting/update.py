@@ -55,6 +55,8 @@ def _memory(fitted: Fitted) -> Memory:
         reason = "robust and clustered errors need the old rows' residuals, which new rows change"
     elif settings.descent is not None:
         reason = f"the steps of --solver {settings.solver} depend on all the rows"
+    elif fitted.design.fills:
+        reason = "--missing fill uses means of all the rows, which new rows change"
     elif fitted.memory is None:
         reason = "it is too wide to keep a summary of its rows, unless fitted with --solver direct"
     else:
@@ -89,7 +91,9 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) 
     )
     held_out = _held_out(fitted)
     usage = msgspec.structs.replace(
-        grown.rows, read=counts.read + sum(held_out.values()), dropped=grown.rows.dropped | held_out
+        grown.rows,
+        read=grown.rows.read + sum(held_out.values()),
+        dropped=grown.rows.dropped | held_out,
     )
     inputs = fitted.inputs | {name: grown.inputs[name] for name in row_filter.numeric}
     return msgspec.structs.replace(grown, rows=usage, inputs=inputs, markers=fitted.markers)
@@ -115,9 +119,15 @@ def _old_counts(fitted: Fitted, memory: Memory, row_filter: RowFilter) -> RowCou
     missing = Counter(fitted.rows.dropped) - Counter({str(row_filter.weights): zeros} | held_out)
     ranges = [fitted.inputs[name] for name in row_filter.numeric]
     ends = np.array([[r.low for r in ranges], [r.high for r in ranges]], float) * [[1], [-1]]
-    read = fitted.rows.read - sum(held_out.values())
+    read = fitted.rows.read - fitted.rows.filtered - sum(held_out.values())
     return RowCounts(
-        read, fitted.rows.used, missing, zeros, memory.log_weights, np.vstack([ends] * 2)
+        read,
+        fitted.rows.used,
+        missing,
+        zeros,
+        memory.log_weights,
+        np.vstack([ends] * 2),
+        filtered=fitted.rows.filtered,
     )
 
 

@@ -26,6 +26,9 @@ def row_notes(counts: RowCounts, row_filter: RowFilter) -> Iterator[Note]:
         causes = [f"{name} is missing in {count:,}" for name, count in counts.missing.most_common()]
         message = f"Dropped {dropped:,} of {counted(counts.read, 'row')}: {listing(causes)}."
         yield Note("rows-dropped", message, tuple(counts.missing))
+    if counts.filled:
+        causes = [f"{name} in {counted(n, 'row')}" for name, n in counts.filled.most_common()]
+        yield Note("rows-filled", f"Filled the gaps of {listing(causes)}.", tuple(counts.filled))
     if counts.zero_weights:
         message = f"Left out {counted(counts.zero_weights, 'row')} of weight 0."
         yield Note("zero-weights", message, (str(row_filter.weights),))

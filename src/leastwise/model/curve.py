@@ -12,7 +12,7 @@ from leastwise.data.source import Request
 from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
 from leastwise.design.categorical import Category
-from leastwise.design.expression import evaluate
+from leastwise.design.row_filter import RowFilter
 from leastwise.errors import DataError, FitError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
@@ -35,12 +35,11 @@ class Curve:
         band = "prediction" if "residual_sd" in fitted.statistics[0] else "confidence"
         self._banded = Predictor(
             fitted,
-            Asked(band if fitted.uncertainty else None, level),
+            Asked(band if fitted.uncertainty else None, level, fill=False),
             weights if weights in self.at or weights == self.name else None,
         )
-        self._plain = Predictor(fitted, Asked())
-        texts = [variable.expression for variable in design.variables]
-        texts += [t for p in design.pieces if not isinstance(p, Category) for t in p.inputs]
+        self._plain = Predictor(fitted, Asked(fill=False))
+        texts = design.expressions()
         self._moving = [t for t in texts if self.name in column_names(parse_expression(t))]
 
     def estimate(self, x: Vector) -> Vector:
@@ -81,23 +80,23 @@ class Curve:
         return np.array([x, *(self._values(text, x) for text in self._moving)])
 
     def _values(self, expression: str, x: Vector) -> Vector:
-        def column(name: str) -> Vector:
-            if name in self._row.labels:
-                labels = self._row.labels[name]
-                return np.array([labels.levels[labels.codes[0]] == "true"], float)
-            return x if name == self.name else self._row.numbers[name]
-
-        return np.broadcast_to(evaluate(parse_expression(expression), column), x.shape)
+        node = parse_expression(expression)
+        row_filter = RowFilter.of(
+            {n: self._fitted.inputs[n].type for n in column_names(node)}, None
+        )
+        return next(row_filter.cut(self._block(x), max(len(x), 1))).evaluate(node)
 
     def _predict(self, predictor: Predictor, x: Vector) -> Predictions:
         # The engine refuses a row whose transform is not finite, but skips one with a gap.
         usable = np.isfinite(self._transformed(x)).all(axis=0)
+        with np.errstate(all="ignore"):
+            return predictor.block(self._block(np.where(usable, x, np.nan)))
+
+    def _block(self, x: Vector) -> Block:
         row, size = self._row, len(x)
         numbers = {name: value.repeat(size) for name, value in row.numbers.items()}
-        numbers[self.name] = np.where(usable, x, np.nan)
         labels = {name: Labels(v.codes.repeat(size), v.levels) for name, v in row.labels.items()}
-        with np.errstate(all="ignore"):
-            return predictor.block(replace(row, n_rows=size, numbers=numbers, labels=labels))
+        return replace(row, n_rows=size, numbers=numbers | {self.name: x}, labels=labels)
 
 
 def _by_column(at: Mapping[str, object], columns: list[str]) -> dict[str, object]:
@@ -152,7 +151,7 @@ def _read_row(fitted: Fitted, at: Mapping[str, object]) -> Block:
             kinds = listing([f"{name} ({fitted.inputs[name].type.kind})" for name in at])
             fault = str(error).split("\n")[0].split(": ", 1)[-1]
             raise DataError(f"--at: {fault}\nGive one value each for {kinds}.") from error
-    row_filter = fitted.row_filter(at)
+    row_filter = replace(fitted.row_filter(at), fills={})
     rows = next(row_filter.cut(row := replace(row, origin=_At()), 1))
     for name in row_filter.gaps(rows):
         raise DataError(f'--at gives "{name}" no value.\nWrite --at {name}=VALUE.')

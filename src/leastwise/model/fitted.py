@@ -8,7 +8,6 @@ import msgspec
 
 from leastwise.data.block import ColumnType
 from leastwise.design import row_filter as filtering
-from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.row_filter import RowFilter
 from leastwise.families import make_family
@@ -32,19 +31,22 @@ class Input(msgspec.Struct, frozen=True):
     high: float | None = None
 
 
-class RowUsage(msgspec.Struct, frozen=True):
+class RowUsage(msgspec.Struct, frozen=True, omit_defaults=True):
     """A row that lacks several columns is counted under each."""
 
     read: int
     used: int
     dropped: dict[str, int]
+    filled: dict[str, int] = {}  # among the rows used
+    filtered: int = 0  # by --where, among the rows read
 
     @classmethod
     def of(cls, counts: filtering.RowCounts, row_filter: RowFilter) -> "RowUsage":
         dropped = dict(sorted(counts.missing.items()))
         if row_filter.weights is not None and counts.zero_weights:
             dropped[row_filter.weights] = dropped.get(row_filter.weights, 0) + counts.zero_weights
-        return cls(counts.read, counts.used, dropped)
+        filled = dict(sorted(counts.filled.items()))
+        return cls(counts.read + counts.filtered, counts.used, dropped, filled, counts.filtered)
 
 
 RowCounts = RowUsage  # as pickles of the first release name it
@@ -109,11 +111,8 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     @cached_property
     def predictors(self) -> tuple[str, ...]:
         """The columns that a prediction needs."""
-        design = self.design
-        expressions = [*(variable.expression for variable in design.variables), *design.offsets]
-        for piece in design.pieces:
-            expressions += [piece.expression] if isinstance(piece, Category) else piece.inputs
-        return self._columns_in(expressions)
+        used = self.design.inputs()
+        return tuple(name for name in self.inputs if name in used)
 
     @property
     def responses(self) -> tuple[str, ...]:
@@ -125,7 +124,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
 
     def row_filter(self, columns: Iterable[str], weights: str | None = None) -> RowFilter:
         types = {name: self.inputs[name].type for name in columns}
-        return RowFilter.of(types, weights)
+        return RowFilter.of(types, weights, fills=self.design.fills)
 
     def _columns_in(self, expressions: Iterable[str]) -> tuple[str, ...]:
         used = {name for text in expressions for name in column_names(parse_expression(text))}

@@ -1,6 +1,6 @@
 """Predictions, their intervals and their flags, a block at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.block import Block
-from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
 from leastwise.design.expression import undo
 from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, rows_of
@@ -16,7 +15,7 @@ from leastwise.design.row_filter import RowCounts
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name
+from leastwise.formula.syntax import column_names
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.distributions import critical_value, two_sided_p
@@ -29,9 +28,10 @@ class Flag(IntEnum):
     EXTRAPOLATION = 1
     NEW_LEVEL = 2
     MISSING = 3
+    FILLED = 4
 
 
-FLAG_NAMES = ("", "extrapolation", "new-level", "missing")
+FLAG_NAMES = ("", "extrapolation", "new-level", "missing", "filled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,7 @@ class Asked:
     level: float | None = None
     original_scale: bool = False
     threshold: float | None = None
+    fill: bool = True  # if the model does. Made-up rows use a gap to ask for no prediction.
 
     def __post_init__(self) -> None:
         if self.interval is not None:
@@ -67,11 +68,10 @@ class Predictor:
         self.fitted, self.asked, self._weights = fitted, asked, weights
         self.encoder = Encoder(fitted.design)
         self._screen = fitted.row_filter(fitted.predictors)
-        self._categories = [p for p in fitted.design.pieces if isinstance(p, Category)]
-        # A number that is only ever a level has no range to leave.
-        levels = {
-            p.name for p in self._categories if isinstance(parse_expression(p.expression), Name)
-        }
+        if not asked.fill:
+            self._screen = replace(self._screen, fills={})
+        self._categories = fitted.design.categories
+        levels = fitted.design.inputs_without_range()
         ranges = [fitted.inputs[name] for name in self._screen.numeric]
         self._ranges = np.array([[r.low for r in ranges], [-(r.high or 0) for r in ranges]], float)
         spans = dict(zip(self._screen.numeric, -self._ranges.sum(axis=0), strict=True))
@@ -98,8 +98,10 @@ class Predictor:
             x = self.predictors(rows)
             values[:, :, rows.positions] = self.values(rows, x)
             flags[rows.positions] = self.flags(rows, counts, x)
-        if flags.max(initial=0) >= Flag.NEW_LEVEL:
-            values[:, :, flags >= Flag.NEW_LEVEL] = np.nan
+            if self._categories:
+                values[:, :, rows.indices[self.unknown_levels(rows)]] = np.nan
+        if flags.max(initial=0) >= Flag.MISSING:
+            values[:, :, flags == Flag.MISSING] = np.nan
         return Predictions(values, flags)
 
     def predictors(self, rows: Rows) -> DesignMatrix:
@@ -152,14 +154,20 @@ class Predictor:
             flags[(np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)] = (
                 Flag.EXTRAPOLATION
             )
-        if self._categories:
-            flags[self.new_levels(rows)] = Flag.NEW_LEVEL
+        if counts.filled:
+            flags[rows.filled(counts.filled)] = Flag.FILLED
+        for category in self._categories:
+            # A gap where training had none is no new level, though it is treated as one.
+            gaps = rows.filled(column_names(parse_expression(category.expression)))
+            flags[(category.codes(rows) < 0) & ~gaps] = Flag.NEW_LEVEL
         return flags
 
-    def new_levels(self, rows: Rows) -> Mask:
+    def unknown_levels(self, rows: Rows) -> Mask:
+        """The rows with a new level that leaves them without a prediction."""
         new = np.zeros(rows.size, bool)
         for category in self._categories:
-            new |= category.codes(rows) < 0
+            if not category.takes_new_levels:
+                new |= category.codes(rows) < 0
         return new
 
     def _errors(self, x: DesignMatrix, output: int) -> Vector:

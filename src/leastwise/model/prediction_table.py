@@ -18,7 +18,7 @@ from leastwise.data.source import Scan
 from leastwise.errors import OptionError
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import FLAG_NAMES, Asked, Flag, Predictor, choose_classes
+from leastwise.model.predict import FLAG_NAMES, Asked, Predictor, choose_classes
 from leastwise.model.prediction_file import Writer, file_writer, write_delimited
 from leastwise.model.prediction_folder import replacing_folder, write_part
 from leastwise.notes import Note, counted
@@ -27,6 +27,7 @@ from leastwise.runners.runner import Loadable
 _FLAG_MEANINGS = {
     "missing": "no prediction, because an input is missing",
     "new-level": "no prediction, because a level did not occur in training",
+    "filled": "a missing input was filled",
     "extrapolation": "inputs beyond what the model was trained on",
 }
 _FLAGS = pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES))
@@ -97,7 +98,7 @@ class Predicting:
         notes += row_notes
         return notes + [
             Note(flag, f"Flagged {counted(flagged[flag], 'row')} as {flag}: {meaning}.")
-            for flag, meaning in _FLAG_MEANINGS.items()
+            for flag, meaning in _flag_meanings(fitted).items()
             if flagged[flag]
         ]
 
@@ -111,6 +112,16 @@ def _row_notes(scan: Scan) -> list[Note]:
     ]
 
 
+def _flag_meanings(fitted: Fitted) -> dict[str, str]:
+    takes = {category.takes_new_levels for category in fitted.design.categories}
+    if True not in takes:
+        return _FLAG_MEANINGS
+    meaning = "a level did not occur in training, and gets the average effect"
+    if False in takes:
+        meaning += " where its term is shrunk or filled; otherwise there is no prediction"
+    return _FLAG_MEANINGS | {"new-level": meaning}
+
+
 def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame, dict[str, int]]:
     block, design = part.load(), predictor.fitted.design
     predictions = predictor.block(block)
@@ -121,7 +132,7 @@ def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame,
         names = [[prefix + end for end in ("prediction", "lower", "upper")] for prefix in prefixes]
     else:
         chosen = pl.Series(choose_classes(values[0], predictor.asked.threshold))
-        chosen = chosen.scatter(np.flatnonzero(flags >= Flag.NEW_LEVEL), None)
+        chosen = chosen.scatter(np.flatnonzero(np.isnan(values[0, 0])), None)
         columns.append(pl.Series("prediction", outputs).gather(chosen))
         # Least squares on indicators gives scores, which need not lie between 0 and 1.
         prefix = "p" if predictor.fitted.gives_probabilities else "score"

@@ -56,7 +56,8 @@ def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = No
     if unknown:
         message = f"Left out {counted(unknown, 'row')} with a level or class that is new."
         notes.append(Note("new-level", message))
-        usage = RowUsage(usage.read, usage.used - unknown, usage.dropped | {"(new level)": unknown})
+        dropped = usage.dropped | {"(new level)": unknown}
+        usage = msgspec.structs.replace(usage, used=usage.used - unknown, dropped=dropped)
     if isinstance(totals, ClassTotals):
         scores = [{"output": fitted.response} | totals.scores(design.output_names)]
     else:
@@ -83,7 +84,7 @@ def class_totals(
 def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
     """With the number of rows left out, and the family's own loss."""
     design, family = predictor.fitted.design, predictor.fitted.distribution
-    unknown = predictor.new_levels(rows)
+    unknown = predictor.unknown_levels(rows)
     if design.classes is not None:
         unknown |= design.classes.codes(rows) < 0
     rows, n_unknown = rows.take(~unknown), int(unknown.sum())

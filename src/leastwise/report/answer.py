@@ -47,7 +47,7 @@ def answer(evidence: Evidence) -> Answer:
 def casts_doubt(note: Note, fitted: Fitted) -> bool:
     """A few incomplete rows belong with how the data was read, not at the top."""
     if note.code == "rows-dropped":
-        return fitted.rows.used < 0.95 * fitted.rows.read
+        return fitted.rows.used < 0.95 * (fitted.rows.read - fitted.rows.filtered)
     return note.code not in INFORMATIVE
 
 

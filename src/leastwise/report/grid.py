@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.block import Block, Kind, Labels
-from leastwise.design.categorical import Category, spell
-from leastwise.design.expression import evaluate
+from leastwise.design.categorical import spell
 from leastwise.design.rows import Rows
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, quote
+from leastwise.formula.syntax import Name, quote, texts_in
 from leastwise.model.fitted import Fitted
 from leastwise.model.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
@@ -59,7 +58,7 @@ class Grid:
     def predict(self, varied: Columns, interval: str | None = None) -> Matrix:
         """By estimate or bound, output and row; NaN where the formula is undefined."""
         if interval not in self._predictors:
-            self._predictors[interval] = Predictor(self._fitted, Asked(interval))
+            self._predictors[interval] = Predictor(self._fitted, Asked(interval, fill=False))
         return self._predictors[interval].block(self._block(varied)).values
 
     def rows(self, varied: Columns) -> Rows:
@@ -80,24 +79,15 @@ class Grid:
                 labels[name] = Labels(codes.astype(np.int32), tuple(levels.tolist()))
             else:
                 numbers[name] = values.astype(float)
-        self._blank_undefined(numbers, columns)
-        return Block(0, size, _MadeUp(), numbers, labels)
-
-    def _blank_undefined(self, numbers: Columns, columns: Columns) -> None:
-        """log(a - b) can be undefined within the ranges of a and b. Such rows become missing."""
-        design = self._fitted.design
-        expressions = [variable.expression for variable in design.variables]
-        for piece in design.pieces:
-            expressions += [piece.expression] if isinstance(piece, Category) else piece.inputs
-
-        def column(name: str) -> Vector:
-            return numbers[name] if name in numbers else (columns[name] == "true").astype(float)
-
-        for node in map(parse_expression, expressions):
+        block = Block(0, size, _MadeUp(), numbers, labels)
+        # log(a - b) can be undefined within the ranges of a and b. Such rows become missing.
+        rows = next(self._fitted.row_filter(self._fitted.predictors).cut(block, max(size, 1)))
+        for node in map(parse_expression, self._fitted.design.expressions()):
             if not isinstance(node, Name):
-                undefined = ~np.isfinite(evaluate(node, column))
+                undefined = ~np.isfinite(rows.evaluate(node))
                 for values in numbers.values() if undefined.any() else ():
                     values[undefined] = np.nan
+        return block
 
 
 class _MadeUp:
@@ -109,9 +99,13 @@ def _axis(fitted: Fitted, name: str, seen: NDArray[Any] | None) -> Axis:
     column, design = fitted.inputs[name], fitted.design
     low, high, kind = column.low or 0.0, column.high or 0.0, column.type.kind
     levels: tuple[Any, ...] = ("false", "true") if kind == "boolean" else ()
-    for piece in design.pieces:
-        if isinstance(piece, Category) and piece.expression == quote(name):
+    for piece in (m for category in design.categories for m in category.margins or [category]):
+        if piece.expression == quote(name):
             levels = piece.levels if piece.values is None else tuple(sorted(piece.values))
+    if kind == "text" and not levels:
+        # It is only compared with text.
+        compared = [t for text in design.expressions() for t in texts_in(parse_expression(text))]
+        levels = tuple(sorted({*compared, ""} if seen is None else set(seen.tolist())))
     if not levels and (low == high or (seen is not None and np.isin(seen, (low, high)).all())):
         levels = tuple(sorted({low, high}))
     if levels:

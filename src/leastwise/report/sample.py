@@ -63,7 +63,7 @@ def draw_sample(fitted: Fitted, dataset: Dataset, n_rows: int) -> Sample:
 
 def known(predictor: Predictor, rows: Rows) -> Rows:
     """Without the rows whose level or class did not occur in training."""
-    classes, new = predictor.fitted.design.classes, predictor.new_levels(rows)
+    classes, new = predictor.fitted.design.classes, predictor.unknown_levels(rows)
     return rows.take(~(new if classes is None else new | (classes.codes(rows) < 0)))
 
 

@@ -61,7 +61,7 @@ def rivals(
 
     def added(terms: Sequence[tuple[Node, ...]], change: str) -> Rival:
         ordered = sorted(dict.fromkeys([*winner.terms, *terms]), key=len)
-        return Rival(Formula(winner.outputs, tuple(ordered), True), change)
+        return Rival(winner.with_terms(ordered), change)
 
     names = [name for node in numeric for name in column_names(node)]
     example = f"auto({unparse(Name(names[0])) if len(names) == 1 else '.'})"

@@ -63,7 +63,9 @@ def with_findings(
         counts, row_filter = cv.plan.whole.counts, cv.plan.whole.reader.row_filter
         usage = RowUsage.of(counts, row_filter)
         dropped = usage.dropped | {"(test)": counts.used - rows.used}
-        rows = msgspec.structs.replace(rows, read=usage.read, dropped=dropped)
+        rows = msgspec.structs.replace(
+            rows, read=usage.read, dropped=dropped, filtered=usage.filtered
+        )
         notes = [*row_notes(counts, row_filter), *notes]
     for note in () if tested is None else tested.notes:
         if note.code != "weighted-scores":

@@ -50,6 +50,7 @@ class Greedy:
                     formula.outputs,
                     tuple(t for t in formula.terms if auto in t or t in base.terms),
                     formula.intercept,
+                    formula.offsets,
                 ).substitute(plain | {auto: option})
                 for option in options
             ]

@@ -75,7 +75,7 @@ class Search:
             list(dict.fromkeys(f for propose in proposers for f in propose(splits)))
             for splits in self._rounds
         ]
-        self._constant = Formula(given[0].outputs, (), True)
+        self._constant = Formula(given[0].outputs, (), True, given[0].offsets)
         self.union = cv.union(
             [*(f for formulas in self._entrants for f in formulas), self._constant]
         )

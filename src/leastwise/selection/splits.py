@@ -14,8 +14,8 @@ from leastwise.families.family import Family
 from leastwise.fitting.fit import build_problem
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
 from leastwise.formula.candidates import is_auto
-from leastwise.formula.syntax import Call, Name, Node, column_names, quote
-from leastwise.formula.terms import Formula
+from leastwise.formula.syntax import Call, Name, Node, column_names, is_call, quote
+from leastwise.formula.terms import ABSORBED, Formula
 from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized
@@ -70,7 +70,9 @@ def inputs_of(given: Sequence[Formula]) -> list[Node]:
     """The columns that the formulas mention, as plain factors."""
     found: dict[str, Node] = {}
     for factor in dict.fromkeys(factor for formula in given for factor in formula.factors):
-        as_levels = isinstance(factor, Call) and factor.function == "factor"
+        if is_call(factor, "shrunk", ABSORBED):
+            continue
+        as_levels = is_call(factor, "factor")
         for name in column_names(factor):
             found.setdefault(name, Call("factor", (Name(name),)) if as_levels else Name(name))
     return list(found.values())

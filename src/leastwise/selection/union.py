@@ -1,12 +1,13 @@
 """Several formulas over one design that holds all their columns."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import msgspec
 import numpy as np
 
-from leastwise.design.design import INTERCEPT, Column, Design
+from leastwise.design.design import INTERCEPT, Column, Design, Layout
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FormulaError
 from leastwise.fitting.prepare import PreparedData
@@ -24,7 +25,7 @@ class UnionDesign:
 
     def __init__(self, data: PreparedData, formulas: Iterable[Formula]) -> None:
         formulas, resolver = list(dict.fromkeys(formulas)), data.resolver()
-        self._own: dict[Formula, dict[Column, str]] = {}
+        self._own: dict[Formula, Layout] = {}
         # Those that the data do not allow, such as more centres than rows.
         self.refused: dict[Formula, FormulaError] = {}
         for formula in formulas:
@@ -60,7 +61,7 @@ class UnionDesign:
         """Of the formulas that are not wide."""
         if not self.wide:
             return self
-        constant = Formula(self._data.outputs, (), True)
+        constant = replace(next(iter(self._own)), terms=(), intercept=True)
         return UnionDesign(self._data, [*(f for f in self._own if f not in self.wide), constant])
 
     def positions(self, formula: Formula) -> Indices:
@@ -71,8 +72,7 @@ class UnionDesign:
         return len(self._own.get(formula, ()))
 
     def design_of(self, formula: Formula) -> Design:
-        own = self._own[formula]
-        return msgspec.structs.replace(self.design, columns=tuple(own), names=tuple(own.values()))
+        return self.design.with_layout(self._own[formula])
 
     def layout(self, formula: Formula) -> Indices:
         """Where the columns of `design_of(formula)`'s whole matrix lie in this one."""

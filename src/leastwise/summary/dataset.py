@@ -125,6 +125,11 @@ def _nothing(rows: Rows) -> Sums:
 
 
 def _no_usable_rows(counts: RowCounts) -> DataError:
+    if counts.filtered and not counts.read:
+        return DataError(
+            f"none of the {counts.filtered:,} rows meets the condition of --where.\n"
+            "Check its values against leastwise inspect; text must match in case."
+        )
     if not counts.read:
         return DataError("the table is empty: it has no rows.\nCheck that it was saved whole.")
     causes = [f'"{name}" is missing in {count:,}' for name, count in counts.missing.most_common()]

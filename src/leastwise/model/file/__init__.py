@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise import limits
 from leastwise.atomic import PathLike, replacing
+from leastwise.design.recover import recover_terms
 from leastwise.errors import LeastwiseError, ModelFileError
 from leastwise.model.file import v1
 from leastwise.model.file.consistency import check_consistent
@@ -50,9 +51,11 @@ def load(path: PathLike) -> Fitted:
 
 def dumps(fitted: Fitted) -> bytes:
     """The file's content, in the oldest version that can hold the model."""
-    version, body = 1, _encoded(fitted)
+    # Version 1 stores no terms: they are worked out again on loading.
+    bare = msgspec.structs.replace(fitted.design, listed_terms=())
+    version, body = 1, _encoded(msgspec.structs.replace(fitted, design=bare))
     if not v1.can_hold(body):
-        version = VERSION
+        version, body = VERSION, _encoded(fitted)
     limits.MODEL_BYTES.check(len(body), "The model")
     columns = tuple(fitted.inputs)
     envelope = _Envelope(FORMAT, version, checksum(columns, body), columns, msgspec.Raw(body))
@@ -71,6 +74,10 @@ def loads(content: bytes, name: str) -> Fitted:
         inputs = {name: fitted.inputs[name] for name in envelope.columns}
         fitted = msgspec.structs.replace(fitted, inputs=inputs)
         check_consistent(fitted)
+        if envelope.version == 1:
+            types = {name: found.type for name, found in inputs.items()}
+            design = recover_terms(fitted.design, fitted.formula, types)
+            fitted = msgspec.structs.replace(fitted, design=design)
     except (
         LeastwiseError,
         msgspec.MsgspecError,

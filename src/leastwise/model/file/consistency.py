@@ -1,10 +1,12 @@
 """Checks that the parts of a loaded model fit each other, so that using it cannot crash."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from leastwise import limits
+from leastwise.data.block import ColumnType
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
@@ -59,12 +61,7 @@ def _check_design(design: Design, fitted: Fitted) -> None:
     sizes = []
     for piece in (*design.pieces, *filter(None, [design.classes])):
         if isinstance(piece, Category):
-            node = parse_expression(piece.expression)
-            if isinstance(node, Name) and types[node.name].is_labels:
-                _require(piece.values is None and len(piece.levels) > 0, "levels")
-            else:
-                check_numeric(node, types)
-                _require(len(piece.values or ()) == len(piece.levels) > 0, "levels")
+            _check_category(piece, types)
             sizes.append(len(piece.levels))
             continue
         for text in piece.inputs:
@@ -78,7 +75,26 @@ def _check_design(design: Design, fitted: Fitted) -> None:
             _require(0 < exponent <= limits.FORMULA_LENGTH.most, "powers")
         for number, index in column.parts:
             _require(0 <= number < len(design.pieces) and 0 <= index < sizes[number], "terms")
+    for text in design.offsets:
+        check_numeric(parse_expression(text), types)
+    for term in design.listed_terms:
+        _require(0 <= term.start <= term.stop <= len(design.columns), "terms")
+    _require(types.keys() >= {*design.fills, *design.bounds}, "inputs")
     Encoder(design)
+
+
+def _check_category(category: Category, types: Mapping[str, ColumnType]) -> None:
+    node, size = parse_expression(category.expression), len(category.levels)
+    _require(size > 0 and len(category.shares) in (0, size), "levels")
+    if category.margins:
+        _require(len(category.cells) == size, "levels")
+        for margin in category.margins:
+            _check_category(margin, types)
+    elif isinstance(node, Name) and types[node.name].is_labels:
+        _require(category.values is None, "levels")
+    else:
+        check_numeric(node, types)
+        _require(len(category.values or ()) == size, "levels")
 
 
 def _require(holds: object, part: str) -> None:
