@@ -6,7 +6,7 @@ from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, Category
 from leastwise.design.conditions import typed
 from leastwise.equation.tree import call, constant, join, total
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Call, Name, Node, Text, column_names, with_children
+from leastwise.formula.syntax import Call, Name, Node, Text, children, column_names, with_children
 from leastwise.model.fitted import Fitted
 
 # In place of a level's position: any level that training did not have.
@@ -42,6 +42,8 @@ class Reading:
         level = self._level(category, index)
         present = self._present(parse_expression(category.expression))
         if present and level in (Text(MISSING_LEVEL), constant(MISSING_VALUE)):
+            if len(present) == 1:
+                return (children(present[0])[1],)
             return (join(1, "-", total([(1, present)])),)
         if isinstance(level, Text):
             return (call("matches", self._subject(category), level),)
