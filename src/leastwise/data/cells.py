@@ -1,7 +1,7 @@
 """A column as a reader hands it over, before its type is known."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -29,13 +29,19 @@ class Cells:
     kind: Literal["number", "datetime", "time"] = "number"
     # The decimal mark, where the values were parsed from text.
     mark: str = ""
+    # What values are called where they are categories, as in a Stata file.
+    value_labels: Mapping[float, str] = field(default_factory=dict)
 
     def spell(self, row: int) -> str:
         if self.text is not None and self.text.codes[row] >= 0:
             return self.text.levels[int(self.text.codes[row])]
-        return "" if self.values is None else self.spell_value(self.values[row])
+        if self.values is None or np.isnan(self.values[row]):
+            return ""
+        return self.spell_value(self.values[row])
 
     def spell_value(self, value: Any) -> str:
+        if value in self.value_labels:
+            return self.value_labels[value]
         if self.kind == "number" or not np.isfinite(value):
             return plain_spelling(value)
         if self.kind == "time":

@@ -59,7 +59,7 @@ def _unpack(file: File, compression: str) -> Iterator[bytes]:
         if compression == "zip":
             yield from _only_table(file)
         elif compression == "gzip":
-            with compressor("gzip").open(file.path) as stream:
+            with file.open() as packed, compressor("gzip").open(packed) as stream:
                 yield from chunks_of(stream)
         else:
             yield from _every_stream(file, compression)

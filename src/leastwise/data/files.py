@@ -4,7 +4,7 @@ import os
 import stat
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, BinaryIO, Literal
 
@@ -22,6 +22,8 @@ class File:
 
     Once opened it must not change: the offsets and types that were found would no longer hold.
     """
+
+    is_remote = False
 
     def __init__(self, path: str, name: str, *, is_copy: bool = False) -> None:
         self._path, self.name, self._is_copy = path, name, is_copy
@@ -59,6 +61,8 @@ class File:
         try:
             yield
         except OSError as error:
+            if error.errno is None:  # not the system's: gzip raises it for damaged data
+                raise
             if self._home == _THIS_PROCESS:
                 fault, remedy = f"cannot read {self.name}", "Check its path and its permissions."
             elif self._is_copy:
@@ -73,6 +77,10 @@ class File:
         with self.open() as stream:
             stream.seek(start)
             return stream.read(size)
+
+    def read_all(self, extents: Sequence[tuple[int, int]]) -> Iterable[bytes]:
+        """The bytes at each offset, of each size."""
+        return (self.read(start, size) for start, size in extents)
 
     def chunks(self) -> Iterator[bytes]:
         with self.open() as stream:

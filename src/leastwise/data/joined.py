@@ -13,7 +13,7 @@ from leastwise.data.raw import Ask, Custom, Finding, RawBlock, RawPart, RawTable
 from leastwise.data.source import R, Request, Scan, Source, Want, by_folded_name, folded
 from leastwise.data.text.totals import total_rows
 from leastwise.data.types.classify import Rules
-from leastwise.data.types.decode import Reading
+from leastwise.data.types.decode import Reading, tidy_level
 from leastwise.data.types.remarks import column_notes, merged_codes
 from leastwise.data.types.settle import TEXT, Question, Verdict, common_ways
 from leastwise.data.types.tally import EMPTY, FormTally, gather
@@ -106,6 +106,10 @@ class JoinedTables(Source):
         is_free_form = any(table.free_form for table in self.tables)
         return super().run(request, runner, WithFindings(work) if is_free_form else work)
 
+    def declared_levels(self, column: str) -> tuple[str, ...]:
+        levels = self.tables[0].categories(self._own(0, column)) or ()
+        return tuple(dict.fromkeys(map(tidy_level, levels)))
+
     def with_empty_rows(self) -> Source:
         source = copy(self)
         source.tables = [table.with_empty_rows() for table in self.tables]
@@ -143,7 +147,7 @@ class JoinedTables(Source):
         if question.trained:
             return question.trained.kind == "text"
         return any(
-            table.is_categorical(self._own(index, question.column))
+            table.categories(self._own(index, question.column)) is not None
             for index, table in enumerate(self.tables)
         )
 

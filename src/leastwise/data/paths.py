@@ -22,7 +22,7 @@ _OTHER_TABLE_NAME = re.compile(r"(?i).*\.(zip|dta|z?sav|por|sas7bdat|xpt)|part-[
 # What Spark and Excel leave beside tables.
 _LITTER = re.compile(r"(^|/)(_temporary/|_spark_metadata/|(_[^./]*|~\$[^/]*|[^/]*\.crc)$)")
 # Folders whose log says which of their files and rows still count.
-_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+_LOGS = {"_delta_log/*": "Delta", ".hoodie/*": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -44,7 +44,7 @@ def find_files(given: str) -> list[File]:
     for folder in {folder for match in found for folder in Path(match).absolute().parents}:
         for log, kind in _LOGS.items():
             if any(folder.glob(log)):
-                raise logged_table(str(folder), kind)
+                raise _logged_table(str(folder), kind)
     return [File(os.path.abspath(match), match) for match in found]
 
 
@@ -109,16 +109,15 @@ def root_of(pattern: str) -> str:
     return fixed[: max(fixed.rfind("/"), fixed.rfind(os.sep)) + 1]
 
 
-def partition_values(name: str, given: Sequence[str]) -> dict[str, str]:
-    """The columns that folders such as year=2024 give a file, below the folder that was named."""
+def partition_values(names: Sequence[str], given: Sequence[str]) -> list[dict[str, str]]:
+    """For each file, the columns that folders such as year=2024 give it, below those named."""
     roots = [PurePath(root_of(os.path.expanduser(path))).parts for path in given]
-    shared = list(takewhile(lambda same: len(set(same)) == 1, zip(*roots, strict=False)))
-    pairs = (folder.partition("=") for folder in PurePath(name).parts[len(shared) : -1])
-    return {
-        unquote(key): unquote(value).replace(_HIVE_NULL, "")
-        for key, equals, value in pairs
-        if key and equals
-    }
+    depth = len(list(takewhile(lambda same: len(set(same)) == 1, zip(*roots, strict=False))))
+    found = []
+    for name in names:
+        pairs = [folder.split("=", 1) for folder in PurePath(name).parts[depth:-1] if "=" in folder]
+        found.append({unquote(k): unquote(v).replace(_HIVE_NULL, "") for k, v in pairs if k})
+    return found
 
 
 def without_secrets(text: str) -> str:
@@ -130,7 +129,15 @@ def without_secrets(text: str) -> str:
     return re.sub(r"://[^@]*:[^@]*@(?:[^/]*@)?|://[^/]*@", "://", text, count=1)
 
 
-def logged_table(folder: str, kind: str) -> DataError:
+def refuse_logged_tables(folder: str, names: Iterable[str]) -> None:
+    """Refuse a folder, given the relative paths in it, if it holds a Delta table or the like."""
+    for name in names:
+        for log, kind in _LOGS.items():
+            if PurePath(name).match(log):
+                raise _logged_table(folder, kind)
+
+
+def _logged_table(folder: str, kind: str) -> DataError:
     """The error for a table whose files hold rows that its log has deleted."""
     return DataError(
         f"{folder} is a table in the {kind} format, whose files may hold deleted rows.\n"
@@ -149,8 +156,6 @@ def in_natural_order(paths: Iterable[str]) -> list[str]:
 
 
 def _not_found(given: str) -> DataError:
-    if "://" in given:
-        return DataError(f"{given} is an address, not a file.\nDownload it, or pipe it in as -.")
     if os.path.isdir(os.path.expanduser(given)):
         return DataError(f"the folder {given} holds no table.\nName a file, or a glob.")
     if "\n" in given:

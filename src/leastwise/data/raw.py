@@ -85,9 +85,9 @@ class RawTable(ABC):
     def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
         """All the rows, in at least one part."""
 
-    def is_categorical(self, column: str) -> bool:
-        """Whether the table itself declares a column to hold categories."""
-        return False
+    def categories(self, column: str) -> tuple[str, ...] | None:
+        """None unless the table declares that a column holds categories; their order, if any."""
+        return None
 
     def with_empty_rows(self) -> "RawTable":
         """The table with its rows of empty cells, which a fit passes over."""

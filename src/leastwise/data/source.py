@@ -70,6 +70,10 @@ class Source(ABC):
             pass
         return work(self.scan(request, runner, survey=True))
 
+    def declared_levels(self, column: str) -> tuple[str, ...]:
+        """A column's levels in the table's own order, as a Categorical or an Enum has; or none."""
+        return ()
+
     def with_empty_rows(self) -> "Source":
         """The table with its rows of empty cells, for output that must match it row for row."""
         return self

@@ -14,6 +14,7 @@ import polars as pl
 
 from leastwise.atomic import PathLike, protect_inputs
 from leastwise.data.block import Block
+from leastwise.data.forks import require_polars
 from leastwise.data.source import Scan
 from leastwise.errors import OptionError
 from leastwise.model.fitted import Fitted
@@ -47,6 +48,7 @@ class Predicting:
 
     def write(self, target: PathLike | BinaryIO) -> list[Note]:
         """CSV to a stream, what its name says to a file, and Parquet files to a folder."""
+        require_polars("writing predictions")
         if not isinstance(target, str | os.PathLike):
             return self._each(partial(write_delimited, target, ","))
         protect_inputs(self.rows.source.inputs, target)

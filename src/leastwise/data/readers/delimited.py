@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from typing import BinaryIO
 
 from leastwise.data.files import File, with_lines_checked
 from leastwise.data.options import BLANKS, ReadOptions
@@ -16,7 +17,7 @@ from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout
 from leastwise.data.text.part import Dialect, TextPart
 from leastwise.data.text.pattern import Row, is_blank, is_comment
 from leastwise.data.text.records import ONE_COLUMN, records, sniff_separator
-from leastwise.data.text.structure import last_row_end
+from leastwise.data.text.structure import last_row_end, regular_rows
 from leastwise.data.types.classify import Rules
 from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
@@ -26,6 +27,7 @@ from leastwise.notes import Note
 PART_BYTES = 8 * 2**20
 _HEAD_BYTES = 2**15
 _HEAD_LINES = 200
+_WINDOW_BYTES = 2**16
 _SEPARATOR_NAMES = {
     ",": "comma",
     ";": "semicolon",
@@ -44,7 +46,9 @@ class Delimited(RawTable):
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.name, self._options = file.name, options
         self._file, encoding = as_utf8(file, options.encoding)
-        self._quotes_end, size = _quotes_end(self._file), self._file.size
+        size = self._file.size
+        # A remote file is left to those who read its parts.
+        self._quotes_end = size if self._file.is_remote else _quotes_end(self._file)
         offset, skipped, lines = self._read_head()
         sep = options.sep
         if lines and (declared := re.match(rb'(?i)"?sep=([^\w"\r\n])"?[,;\s]*$', lines[0])):
@@ -131,8 +135,10 @@ class Delimited(RawTable):
         while start + reach < self._end:
             with self._file.open() as stream:
                 stream.seek(start + reach - 1)
-                end = min(start + reach - 1 + len(stream.readline()), self._end)
+                end = min(start + reach - 1 + len(self._line(stream)), self._end)
             if start >= self._quotes_end or end == self._end:
+                return end
+            if self._file.is_remote and reach > _WINDOW_BYTES and self._rows_start_at(end):
                 return end
             if length := last_row_end(self._file.read(start, end - start), self._dialect.sep):
                 return start + length
@@ -141,6 +147,24 @@ class Delimited(RawTable):
             reach *= 2
         return self._end
 
+    def _line(self, stream: BinaryIO) -> bytes:
+        line = stream.readline(LINE_BYTES.most + 2)
+        LINE_BYTES.check(len(line) - 1, self.name)
+        return line
+
+    def _rows_start_at(self, offset: int) -> bool:
+        """Whether whole rows follow a line end. In a quoted cell, a stray quote would come first.
+
+        Should a huge cell mimic rows, the part before the cut reports its unclosed quote.
+        """
+        window = self._file.read(offset, min(_WINDOW_BYTES, self._end - offset))
+        rows = window[: last_row_end(window, self._dialect.sep)]
+        if 2 * len(rows) < len(window):
+            return False
+        if self._dialect.sep == BLANKS:
+            return b'"' not in rows
+        return regular_rows(rows, self._dialect.sep, self._dialect.width, False) is not None
+
     def _read_head(self) -> tuple[int, int, list[bytes]]:
         """The first lines after --skip, with their offset and the number of lines before them."""
         lines: list[bytes] = []
@@ -148,7 +172,7 @@ class Delimited(RawTable):
         start = 3 if self._file.read(0, 3) == codecs.BOM_UTF8 else 0
         with self._file.open() as stream:
             stream.seek(start)
-            for feed_line in stream:
+            while feed_line := self._line(stream):
                 for line in feed_line.splitlines(keepends=True):
                     if skipped < (self._options.skip or 0):
                         start, skipped = start + len(line), skipped + 1

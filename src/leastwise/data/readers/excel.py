@@ -1,19 +1,18 @@
-"""A sheet of a workbook: .xlsx, .xlsm, .xlsb, .xls or .ods."""
+"""The table on a sheet of a workbook."""
 
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import IO, Any
+from datetime import date, datetime, time, timedelta
+from typing import Any
 
-import fastexcel
 import numpy as np
-import polars as pl
+from numpy.typing import NDArray
 
-from leastwise.data.cells import Cells, plain_spelling
-from leastwise.data.files import CHUNK_BYTES, File
+from leastwise.data.block import Labels
+from leastwise.data.cells import Cells, factorise, recode
+from leastwise.data.files import File
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import (
     SAMPLE_ROWS,
@@ -26,98 +25,118 @@ from leastwise.data.raw import (
     spans,
     wrong_names,
 )
-from leastwise.data.readers.polars_cells import labels_of
+from leastwise.data.readers.numpy_cells import spelled
+from leastwise.data.readers.workbook import SheetCells, load_sheet
 from leastwise.data.text.footer import Footer
 from leastwise.data.text.layout import Preview, TableLayout
+from leastwise.data.text.pattern import OPENING_ROWS, Row, RowPattern, second_table
 from leastwise.data.types.classify import Rules, forms_of
 from leastwise.data.types.form import proven_marks
 from leastwise.data.types.missing import Markers
-from leastwise.errors import DataError
-from leastwise.limits import SHEET_CELLS, WORKBOOK_BYTES
 from leastwise.notes import Note, listing
 from leastwise.numeric import Indices
 
 _EDGE_ROWS = 200
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class SheetOrigin:
-    name: str
-    numbers: Indices  # of the rows, as the spreadsheet shows them
-
-    def locate(self, row: int) -> str:
-        return f"{self.name}, row {self.numbers[row]:,}"
+_MOST_GAPS = 1_000  # to look behind for a second table
+# How an .ods file gives a duration of a day or more.
+_ISO_DURATION = re.compile(r"(-?)P(?:(\d+)D)?T(\d+)H(\d+)M([\d.]+)S")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SheetPart:
-    # Each cell twice, as its text alone would round a number to nine decimals.
-    texts: Mapping[str, pl.Series]
-    numbers: Mapping[str, pl.Series]
-    origin: SheetOrigin
+    name: str
+    columns: Mapping[str, Cells]
+    numbers: Indices  # of the rows, as the spreadsheet shows them
+    texts: Sequence[Labels]  # of the first columns, used or not, to name a row by
+    pattern: RowPattern
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
-        cells = {name: self._cells(name) for name in asks}
-        kept = pl.DataFrame({name: self._written(name) for name in keep}) if keep else None
-        return RawBlock(len(self.origin.numbers), cells, self.origin, kept)
+        kept, rows = None, range(len(self.numbers))
+        if keep:
+            import polars as pl
 
-    def _cells(self, name: str) -> Cells:
-        text, number = self.texts[name], self.numbers[name]
-        return Cells(number.to_numpy(), labels_of(text.set(number.is_not_null(), None)))
+            written = {name: [self.columns[name].spell(r) or None for r in rows] for name in keep}
+            kept = pl.DataFrame(written, schema=dict.fromkeys(keep, pl.String))
+        return RawBlock(len(rows), self.columns, self, kept, label=self.label)
 
-    def _written(self, name: str) -> pl.Series:
-        pairs = zip(self.numbers[name], self.texts[name], strict=True)
-        written = [text if value is None else plain_spelling(value) for value, text in pairs]
-        return pl.Series(written, dtype=pl.String)
+    def locate(self, row: int) -> str:
+        return f"{self.name}, row {self.numbers[row]:,}"
+
+    def label(self, row: int) -> str:
+        return " ".join(self.pattern.words([Cells(text=text).spell(row) for text in self.texts]))
 
 
 class Sheet(RawTable):
-    def __init__(self, file: File, options: ReadOptions) -> None:
-        _check_size(file)
-        with _workbook_errors(file.name):
-            book = fastexcel.read_excel(file.read(0, file.size))
-            sheet, texts = _choose_sheet(book, options.sheet, file.name)
-            numbers = _true_numbers(book, sheet, texts)
-        others = [f'"{name}"' for name in book.sheet_names if name != sheet]
-        self.name = f'{file.name}, sheet "{sheet}"' if others else file.name
-        skip = options.skip or 0
-        texts = texts.select(_tidy_moments(column) for column in texts)
-        filled = texts.select(pl.all().str.strip_chars().fill_null("") != "").to_numpy()
-        filled = filled.reshape(texts.shape)[skip:]
-        used = np.flatnonzero(filled.any(axis=0)).tolist()
-        present = skip + np.flatnonzero(filled.any(axis=1))
-        start, end = (int(present[0]), int(present[-1]) + 1) if len(present) else (0, 0)
-        texts, numbers = texts[:, used], numbers[:, used]
+    free_form = True
 
-        head = texts[start : min(end, start + _EDGE_ROWS)].fill_null("").rows()
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        sheet = load_sheet(file, options.sheet)
+        self.name = f'{file.name}, sheet "{sheet.name}"' if sheet.others else file.name
+        skipped = max((options.skip or 0) - sheet.first[0], 0)
+        self._top = sheet.first[0] + skipped + 1  # the number of the first row on the screen
+        cells = sheet.cells[skipped:]
+        used = np.flatnonzero((cells != "").any(axis=0))
+        self._cells = [_column_cells(cells[:, column]) for column in used]
+        filled = np.array([_is_filled(column) for column in self._cells], bool)
+        filled = filled.reshape(len(used), len(cells)).T
+        present = np.flatnonzero(filled.any(axis=1))
+        start, end = (int(present[0]), int(present[-1]) + 1) if len(present) else (0, 0)
+        shown = np.flatnonzero(filled.any(axis=0))
+        self._cells = [self._cells[column] for column in shown]
+        used, filled = used[shown], filled[:, shown]
+
         rules = Rules(Markers.of(options), options.date_format)
-        preview = Preview(head, range(start + 1, end + 1), "row", rules)
+        head = self._written(start, min(end, start + _EDGE_ROWS))
+        preview = Preview(head, range(self._top + start, self._top + end), "row", rules)
         layout = preview.layout(self.name, options.names, options.skip is not None)
-        first = start + layout.first_row
-        tail = texts[max(first, end - _EDGE_ROWS) : end].fill_null("").rows()
-        found = Footer(
-            preview.pattern,
-            tail,
-            end - first <= _EDGE_ROWS,
-            lambda i: f"row {end - len(tail) + i + 1:,}",
+        self._pattern, first = preview.pattern, start + layout.first_row
+        tail = max(first, end - _EDGE_ROWS)
+        footer = Footer(
+            self._pattern, self._written(tail, end), tail == first, lambda i: self._place(tail + i)
         )
-        n_footer, footer = found.n_rows, found.notes
-        body = filled[first - skip : end - n_footer - skip, used]
+        self._every_row = np.arange(first, end - footer.n_rows)
+        body = filled[self._every_row]
         self._positions, name_notes = self._name(layout, list(np.any(body, axis=0)))
-        is_row = body.any(axis=1) | (len(self._positions) == 1)
-        self._rows = first + np.flatnonzero(is_row)
-        self._texts, self._numbers = texts[self._rows], numbers[self._rows]
+        self._rows = self._every_row[body.any(axis=1) | (len(self._positions) == 1)]
+        self._refuse_second_table()
 
         self.columns = tuple(self._positions)
-        self.notes = (*layout.notes, *name_notes, *footer)
+        merge_notes = self._fill_merged(sheet, used + sheet.first[1])
+        self.notes = (*layout.notes, *name_notes, *merge_notes, *footer.notes)
         self.custom = Custom(self._decimal_marks(rules))
         at = layout.header_row
-        header = "none" if at is None else f"row {start + at + 1:,}"
-        self.facts = {"format": "workbook", "sheet": sheet, "header": header}
-        if others and options.sheet is None:
-            self.advice = f"To read {listing(others)} instead, add --sheet."
-            message = f'Read the sheet "{sheet}", not {listing(others)}. --sheet changes that.'
+        header = "none" if at is None else self._place(start + at)
+        self.facts = {"format": "workbook", "sheet": sheet.name, "header": header}
+        if sheet.others and options.sheet is None:
+            others = listing([f'"{name}"' for name in sheet.others])
+            self.advice = f"To read {others} instead, add --sheet."
+            message = f'Read the sheet "{sheet.name}", not {others}. --sheet changes that.'
             self.notes = (Note("read-as", message), *self.notes)
+
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
+        return self._part(columns, self._rows[:SAMPLE_ROWS]), len(self._rows) <= SAMPLE_ROWS
+
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
+        cuts = spans(len(self._rows), len(columns), block_rows)
+        return [self._part(columns, self._rows[cut]) for cut in cuts]
+
+    def with_empty_rows(self) -> RawTable:
+        table = copy(self)
+        table._rows = self._every_row
+        return table
+
+    def _part(self, columns: Sequence[str], rows: Indices) -> SheetPart:
+        cells = {name: _taken(self._cells[self._positions[name]], rows) for name in columns}
+        texts = [_taken(Cells(text=column.text), rows).text for column in self._cells[:3]]
+        return SheetPart(
+            self.name, cells, self._top + rows, list(filter(None, texts)), self._pattern
+        )
+
+    def _written(self, start: int, end: int) -> list[Row]:
+        return [[column.spell(row) for column in self._cells] for row in range(start, end)]
+
+    def _place(self, row: int) -> str:
+        return f"row {self._top + row:,}"
 
     def _name(
         self, layout: TableLayout, has_values: list[bool]
@@ -132,116 +151,84 @@ class Sheet(RawTable):
             raise wrong_names(self.name, len(positions), len(layout.header))
         return name_columns(zip(positions, layout.header, strict=True))
 
+    def _refuse_second_table(self) -> None:
+        after_gaps = self._rows[1:][np.diff(self._rows) > 1]
+        for row in after_gaps[:_MOST_GAPS].tolist():
+            opening = self._written(row, min(row + OPENING_ROWS, self._rows[-1] + 1))
+            if self._pattern.starts_table(opening, (), ()):
+                raise second_table(f"{self.name}, {self._place(row)}")
+
+    def _fill_merged(self, sheet: SheetCells, used: Indices) -> list[Note]:
+        """A cell that is merged down a column is shown beside each row, but stored only once."""
+        positions = {int(used[position]): name for name, position in self._positions.items()}
+        filled: dict[str, None] = {}
+        for (top, column), (bottom, _) in sheet.merges:
+            first, last = top + 1 - self._top, bottom + 1 - self._top
+            if last > first and column in positions and len(self._rows) and first >= self._rows[0]:
+                cells = self._cells[self._positions[positions[column]]]
+                for array in _arrays(cells):
+                    array[first + 1 : last + 1] = array[first : first + 1]
+                filled[positions[column]] = None
+        message = 'Column "{}": a merged cell counts for each of its rows.'
+        return [Note("read-as", message.format(name), (name,)) for name in filled]
+
     def _decimal_marks(self, rules: Rules) -> frozenset[str]:
         """Only numbers stored as text show how the sheet's author writes them."""
-        pairs = zip(self._texts[:_EDGE_ROWS], self._numbers[:_EDGE_ROWS], strict=True)
-        cells = [cell for text, number in pairs for cell in text.filter(number.is_null()) if cell]
-        return proven_marks(forms_of(cells, rules))
-
-    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
-        return self._part(columns, slice(0, SAMPLE_ROWS)), len(self._rows) <= SAMPLE_ROWS
-
-    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
-        cuts = spans(len(self._rows), len(columns), block_rows)
-        return [self._part(columns, rows) for rows in cuts]
-
-    def _part(self, columns: Sequence[str], rows: slice) -> SheetPart:
-        texts, numbers = (
-            {name: frame.to_series(self._positions[name])[rows] for name in columns}
-            for frame in (self._texts, self._numbers)
-        )
-        return SheetPart(texts, numbers, SheetOrigin(self.name, self._rows[rows] + 1))
+        first = (_taken(column, self._rows[:_EDGE_ROWS]).text for column in self._cells)
+        return proven_marks(forms_of([t for text in first if text for t in text.levels], rules))
 
 
-def _load(book: fastexcel.ExcelReader, sheet: str, dtype: Any) -> pl.DataFrame:
-    # With skip_rows=0, rows keep the numbers that they have on the screen.
-    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+def _column_cells(column: NDArray[np.object_]) -> Cells:
+    is_number = np.fromiter((type(cell) in (float, int) for cell in column), bool, len(column))
+    values = np.full(len(column), np.nan)
+    values[is_number] = column[is_number]
+    codes, items = factorise(column[~is_number].tolist())
+    day_zero = _day_zero(items)
+    text = recode(codes, [_cell_text(item, day_zero) or None for item in items])
+    all_codes = np.full(len(column), -1, np.int32)
+    all_codes[~is_number] = text.codes
+    return Cells(values, Labels(all_codes, text.levels))
 
 
-def _true_numbers(book: fastexcel.ExcelReader, sheet: str, texts: pl.DataFrame) -> pl.DataFrame:
-    """The cells that are stored as numbers.
-
-    Asked for floats, fastexcel also converts truth values, and text such as 007 or 1.720.
-    Asked for truth values, it converts numbers but no text.
-    """
-    loads = zip(_load(book, sheet, "float"), _load(book, sheet, "boolean"), texts, strict=True)
-    return pl.DataFrame(
-        number.set(truth.is_null() | text.is_in(["true", "false"]).fill_null(False), None)
-        for number, truth, text in loads
-    )
+def _day_zero(items: Sequence[Any]) -> datetime | None:
+    """What a column's dates count from, if they are clock times that have run past midnight."""
+    dates = [item for item in items if isinstance(item, date)]
+    has_times = any(isinstance(item, time) for item in items)
+    if dates and all((day.year, day.month) == (1900, 1) for day in dates):
+        return datetime(1899, 12, 31)
+    if has_times and all(day.year in (1900, 1904) for day in dates):
+        return datetime(1904, 1, 1) if dates and dates[0].year == 1904 else datetime(1899, 12, 31)
+    return None
 
 
-def _choose_sheet(
-    book: fastexcel.ExcelReader, wanted: str | int | None, name: str
-) -> tuple[str, pl.DataFrame]:
-    sheets = book.sheet_names
-    if wanted is None:
-        for sheet in sheets:
-            if not (texts := _load(book, sheet, "string")).is_empty():
-                return sheet, texts
-        raise DataError(f"{name} is empty.\nIt needs a header and rows of data.")
-    by_position = {str(position): sheet for position, sheet in enumerate(sheets, 1)}
-    by_folded = {sheet.strip().casefold(): sheet for sheet in sheets}
-    found = wanted if wanted in sheets else None
-    if isinstance(wanted, str):
-        found = found or by_folded.get(wanted.strip().casefold())
-    found = found or by_position.get(str(wanted))
-    if found is None:
-        names = listing([f'"{sheet}"' for sheet in sheets], 12)
-        raise DataError(
-            f'{name} has no sheet "{wanted}".\n'
-            f"Give --sheet a position counted from 1, or a name: it has {names}."
-        )
-    return str(found), _load(book, str(found), "string")
+def _cell_text(cell: Any, day_zero: datetime | None) -> str | None:
+    if isinstance(cell, date):
+        moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
+        return spelled(moment - day_zero) if day_zero else str(moment).removesuffix(" 00:00:00")
+    if isinstance(cell, str) and (match := _ISO_DURATION.fullmatch(cell)):
+        days, hours, minutes, seconds = (float(field or 0) for field in match.groups()[1:])
+        span = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+        return spelled(-span if match[1] else span)
+    return spelled(cell)
 
 
-def _tidy_moments(column: pl.Series) -> pl.Series:
-    """Dates without midnight, and times without the day zero that a spreadsheet gives them."""
-    moments = column.filter(column.str.contains(r"^\d{4}-\d\d-\d\d \d\d:"))
-    if moments.is_empty():
-        return column
-    if not moments.str.contains("^(1899-12-3[01]|1900-01-..) ").all():
-        return column.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "${1}")
-    clocks = {}
-    for moment in moments.unique():
-        days = int(moment[8:10]) if moment.startswith("1900") else 0
-        clocks[moment] = f"{24 * days + int(moment[11:13]):02}{moment[13:]}"
-    return column.replace(clocks)
+def _arrays(cells: Cells) -> tuple[NDArray[Any], NDArray[Any]]:
+    assert cells.values is not None
+    assert cells.text is not None
+    return cells.values, cells.text.codes
 
 
-def _check_size(file: File) -> None:
-    """Refuse, before unpacking it, a workbook that would not fit in memory."""
-    WORKBOOK_BYTES.check(file.size, file.name)
-    if file.read(0, 2) != b"PK":
-        return
-    with _workbook_errors(file.name), zipfile.ZipFile(file.path) as archive:
-        members = archive.infolist()
-        WORKBOOK_BYTES.check(sum(member.file_size for member in members), file.name)
-        for member in members:
-            if member.filename.startswith("xl/worksheets/"):
-                with archive.open(member) as stream:
-                    SHEET_CELLS.check(_extent(stream), file.name)
+def _is_filled(cells: Cells) -> NDArray[np.bool_]:
+    values, codes = _arrays(cells)
+    levels = cells.text.levels if cells.text else ()
+    has_text = np.array([*(bool(level.strip()) for level in levels), False])
+    filled: NDArray[np.bool_] = has_text[codes] | ~np.isnan(values)
+    return filled
 
 
-def _extent(sheet: IO[bytes]) -> int:
-    """Rows times columns, from the cells: the size that a sheet declares may be absent or wrong."""
-    height, width, chunk = 0, 26, b""
-    while more := sheet.read(CHUNK_BYTES):
-        chunk = chunk[-20:] + more
-        height = max([height, *map(int, re.findall(rb' r="(\d{1,9})"', chunk))])
-        for letters in set(re.findall(rb' r="([A-Z]{2,3})\d', chunk)):
-            width = max(width, sum((c - 64) * 26**i for i, c in enumerate(reversed(letters))))
-    return height * width
-
-
-@contextmanager
-def _workbook_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, RuntimeError, zlib.error) as error:
-        reason = str(error).partition("\n")[0]
-        raise DataError(
-            f"{name} cannot be opened as a workbook: {reason}.\n"
-            "If it is an archive, unpack it. If it has a password, save it without. "
-            "If it has cells far outside its table, delete them."
-        ) from None
+def _taken(cells: Cells, rows: Indices) -> Cells:
+    """These rows, with none of the other rows' texts: the header's would pass for a word."""
+    assert cells.text is not None
+    used, codes = np.unique(cells.text.codes[rows], return_inverse=True)
+    text = recode(codes, [cells.text.levels[code] if code >= 0 else None for code in used.tolist()])
+    return Cells(None if cells.values is None else cells.values[rows], text)

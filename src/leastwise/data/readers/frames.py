@@ -1,6 +1,8 @@
 """Tables in memory: pandas and Polars frames, Arrow tables, dicts and NumPy arrays."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.data.cells import Cells
+from leastwise.data.forks import require_polars
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import (
     SAMPLE_ROWS,
@@ -20,7 +23,8 @@ from leastwise.data.raw import (
     spans,
     wrong_names,
 )
-from leastwise.data.readers.numpy_cells import from_array, from_pandas, plain_array
+from leastwise.data.readers.numpy_cells import category_texts, from_array, from_pandas, plain_array
+from leastwise.data.source import folded
 from leastwise.errors import DataError
 from leastwise.notes import counted
 
@@ -39,6 +43,15 @@ class UnusableColumnError(DataError):
     def __init__(self, message: str, column: str = "") -> None:
         super().__init__(message)
         self.column = column
+
+
+def unusable(prefix: str, column: str, dtype: object) -> UnusableColumnError:
+    """The error for a column of a type that no model can use."""
+    return UnusableColumnError(
+        f'{prefix}column "{column}" holds values of type {dtype}, which are not single numbers, '
+        "dates or labels.\nConvert it, or leave it out.",
+        column,
+    )
 
 
 def library_of(thing: object) -> str:
@@ -73,23 +86,27 @@ class FramePart:
 
             cells = from_series(column)
         if cells is None:
-            raise UnusableColumnError(
-                f'{self.origin.prefix}column "{name}" holds values of type {column.dtype}, which '
-                "are not single numbers, dates or labels.\nConvert it, or leave it out.",
-                name,
-            )
+            raise unusable(self.origin.prefix, name, column.dtype)
         return cells
 
 
 class LabelledTable(RawTable):
     """A table whose columns come with labels, so that there is no header to find."""
 
-    def __init__(self, name: str, labels: Sequence[object], options: ReadOptions) -> None:
-        names = options.names or [_label_text(label) for label in labels]
+    def __init__(
+        self, name: str, labels: Sequence[object], options: ReadOptions, index: Sequence[str] = ()
+    ) -> None:
+        """`index` names the levels of a pandas index: among the labels, or else after them."""
+        texts = [_label_text(label) for label in labels]
+        names = list(options.names or texts)
         if len(names) != len(labels):
             raise wrong_names(name, len(labels), len(names))
-        self._positions, notes = name_columns(enumerate(names))
+        index_positions = {texts.index(level) for level in index if level in texts}
+        extra = [level for level in index if level not in texts]
+        index_positions.update(range(len(names), len(names) + len(extra)))
+        self._positions, notes = name_columns(enumerate([*names, *extra]))
         self.name, self.columns, self.notes = name, tuple(self._positions), tuple(notes)
+        self.index_columns = tuple(self.columns[position] for position in sorted(index_positions))
 
 
 class Frame(LabelledTable):
@@ -102,8 +119,9 @@ class Frame(LabelledTable):
         fetch: Callable[[int], Column],
         n_rows: int,
         options: ReadOptions,
+        index: Sequence[str] = (),
     ) -> None:
-        super().__init__(TABLE, labels, options)
+        super().__init__(TABLE, labels, options, index)
         self.facts = {"format": what}
         self._fetch, self._n_rows = cache(fetch), n_rows
 
@@ -114,8 +132,8 @@ class Frame(LabelledTable):
     def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
         return [self._part(columns, rows) for rows in spans(self._n_rows, len(columns), block_rows)]
 
-    def is_categorical(self, column: str) -> bool:
-        return is_category_type(self._fetch(self._positions[column]).dtype)
+    def categories(self, column: str) -> tuple[str, ...] | None:
+        return categories_of(self._fetch(self._positions[column]).dtype)
 
     def _part(self, names: Sequence[str], rows: slice) -> FramePart:
         whole = {name: self._fetch(self._positions[name]) for name in names}
@@ -127,9 +145,31 @@ def _label_text(label: object) -> str:
     return " ".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
 
 
-def is_category_type(dtype: object) -> bool:
-    """Whether a pandas or Polars type declares categories."""
-    return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+def categories_of(dtype: Any) -> tuple[str, ...] | None:
+    """As `RawTable.categories`, for a pandas or Polars type."""
+    match type(dtype).__name__:
+        case "CategoricalDtype":
+            return tuple(filter(None, category_texts(dtype)))
+        case "Enum":
+            return tuple(dtype.categories.to_list())
+        case "Categorical":
+            return ()
+    return None
+
+
+def stored_index(pandas_metadata: str | bytes | None) -> list[str]:
+    """The columns in which pandas has stored its index, in Arrow or Parquet."""
+    with suppress(ValueError, LookupError, TypeError):
+        levels = json.loads(pandas_metadata or "{}")["index_columns"]
+        return [level for level in levels if isinstance(level, str)]
+    return []
+
+
+def named_levels(index_names: Sequence[object], labels: Sequence[object]) -> list[str]:
+    """The levels of a pandas index that have a name which no column has."""
+    names = [name for name in dict.fromkeys(index_names) if isinstance(name, str) and name]
+    taken = {folded(_label_text(label)) for label in labels} if names else set()
+    return [name for name in names if folded(name) not in taken]
 
 
 def open_frame(data: Any, options: ReadOptions) -> RawTable:
@@ -137,8 +177,7 @@ def open_frame(data: Any, options: ReadOptions) -> RawTable:
     if library in ("pandas", "polars") and hasattr(data, "to_frame"):
         data = data.to_frame()
     if library == "pandas":
-        labels = list(data.columns)
-        return Frame("pandas", labels, lambda i: plain_array(data.iloc[:, i]), len(data), options)
+        return _open_pandas(data, options)
     if library == "polars":
         return Frame("Polars", data.columns, data.to_series, data.height, options)
     if isinstance(data, np.ndarray):
@@ -146,14 +185,45 @@ def open_frame(data: Any, options: ReadOptions) -> RawTable:
     if isinstance(data, Mapping):
         return _open_mapping(data, options)
     if hasattr(data, "__arrow_c_stream__"):
-        import polars as pl
-
-        frame = pl.DataFrame(data)
-        return Frame("Arrow", frame.columns, frame.to_series, frame.height, options)
+        return _open_arrow(data, options)
     raise DataError(
         f"a {type(data).__name__} is not a table.\nPass a path, a pandas or Polars frame, "
         "an Arrow table, a dict of columns or a NumPy array."
     )
+
+
+def _open_pandas(frame: Any, options: ReadOptions) -> Frame:
+    labels = list(frame.columns)
+    levels = named_levels(frame.index.names, labels)
+
+    def fetch(position: int) -> Column:
+        if position < len(labels):
+            return plain_array(frame.iloc[:, position])
+        return plain_array(frame.index.get_level_values(levels[position - len(labels)]).to_series())
+
+    return Frame("pandas", labels, fetch, len(frame), options, levels)
+
+
+def _open_arrow(table: Any, options: ReadOptions) -> Frame:
+    import polars as pl
+
+    require_polars("reading an Arrow table")
+    metadata = getattr(getattr(table, "schema", None), "metadata", None) or {}
+    index = stored_index(metadata.get(b"pandas"))
+    if not (hasattr(table, "column_names") and hasattr(table, "num_rows")):
+        frame = pl.DataFrame(table)
+        index = [level for level in index if level in frame.columns]
+        return Frame("Arrow", frame.columns, frame.to_series, frame.height, options, index)
+    labels = table.column_names
+
+    def fetch(position: int) -> Column:
+        try:
+            return pl.Series(table.column(position))
+        except pl.exceptions.PolarsError:
+            raise unusable("", labels[position], table.schema.field(position).type) from None
+
+    index = [level for level in index if level in labels]
+    return Frame("Arrow", labels, fetch, table.num_rows, options, index)
 
 
 def _open_array(array: Any, options: ReadOptions) -> Frame:
@@ -211,8 +281,15 @@ def _as_column(values: Any) -> Column:
 def _as_polars(column: Column) -> "pl.Series":
     import polars as pl
 
+    from leastwise.data.readers.polars_cells import without_extension
+
     if isinstance(column, pl.Series):
-        return column
+        return without_extension(column)
+    if (zone := getattr(column.dtype, "tz", None)) is not None:
+        moments = _as_polars(column.dt.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+        with suppress(pl.exceptions.PolarsError):  # a zone that Polars lacks stays UTC
+            return moments.dt.convert_time_zone(str(zone).removeprefix("UTC") or "UTC")
+        return moments
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "Mm" and np.datetime_data(column.dtype)[0] not in ("D", "ns"):
             return pl.Series(column.astype(f"{column.dtype.kind}8[us]"))

@@ -8,26 +8,26 @@ from typing import Any
 import polars as pl
 
 from leastwise.data.files import File, temporary
+from leastwise.data.forks import require_polars
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import PART_CELLS, RawPart
-from leastwise.data.readers.frames import TABLE, LabelledTable, is_category_type
+from leastwise.data.readers.frames import TABLE, LabelledTable, categories_of, named_levels
 from leastwise.data.readers.parquet import Parquet
 from leastwise.errors import DataError, LeastwiseError
 from leastwise.runners.cluster import current_client
 
 
-class _Query(LabelledTable):
+class Query(LabelledTable):
     """A query may shuffle, or be random, so it runs once and its used columns are written."""
 
     costly = True
 
-    def __init__(self, labels: Sequence[object], dtypes: Sequence[object], options: ReadOptions):
-        super().__init__(TABLE, labels, options)
-        self._dtypes = dtypes
+    def __init__(
+        self, name: str, labels: Sequence[object], options: ReadOptions, index: Sequence[str] = ()
+    ) -> None:
+        require_polars(f"reading {name}")
+        super().__init__(name, labels, options, index)
         self._written: list[Parquet] = []
-
-    def is_categorical(self, column: str) -> bool:
-        return is_category_type(self._dtypes[self._positions[column]])
 
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         first, *others = self._result(columns)
@@ -49,13 +49,17 @@ class _Query(LabelledTable):
         """The files that hold these columns: those with rows, or else one without."""
 
 
-class LazyFrame(_Query):
+class LazyFrame(Query):
     def __init__(self, query: pl.LazyFrame, options: ReadOptions) -> None:
+        require_polars("reading a lazy frame")
         with _query_errors("the lazy frame's query", "collect"):
             schema = query.collect_schema()
-        super().__init__(schema.names(), schema.dtypes(), options)
-        self._query = query
+        super().__init__(TABLE, schema.names(), options)
+        self._query, self._dtypes = query, schema.dtypes()
         self.facts = {"format": "Polars, lazy"}
+
+    def categories(self, column: str) -> tuple[str, ...] | None:
+        return categories_of(self._dtypes[self._positions[column]])
 
     def _write(self, names: list[str]) -> list[File]:
         chosen = [pl.nth(self._positions[name]).alias(name) for name in names]
@@ -65,11 +69,18 @@ class LazyFrame(_Query):
         return [file]
 
 
-class DaskFrame(_Query):
+class DaskFrame(Query):
     def __init__(self, frame: Any, options: ReadOptions) -> None:
-        self._frame = frame.to_frame() if frame.ndim == 1 else frame
-        super().__init__(list(self._frame.columns), list(self._frame.dtypes), options)
+        frame = frame.to_frame() if frame.ndim == 1 else frame
+        labels = list(frame.columns)
+        levels = named_levels([frame.index.name], labels)
+        super().__init__(TABLE, labels, options, levels)
+        self._frame = frame.assign(**{levels[0]: frame.index}) if levels else frame
         self.facts = {"format": "Dask", "partitions": f"{frame.npartitions:,}"}
+
+    def categories(self, column: str) -> tuple[str, ...] | None:
+        levels = categories_of(self._frame.dtypes.iloc[self._positions[column]])
+        return () if levels == ("__UNKNOWN_CATEGORIES__",) else levels
 
     def _write(self, names: list[str]) -> list[File]:
         import dask

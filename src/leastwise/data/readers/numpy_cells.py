@@ -70,7 +70,7 @@ def from_distinct(codes: NDArray[Any], objects: Sequence[Any]) -> Cells:
 def _is_number(item: object) -> bool:
     if isinstance(item, bool | np.timedelta64):
         return False
-    if isinstance(item, Integral):
+    if isinstance(item, Integral) or (isinstance(item, Decimal) and item.is_finite()):
         return abs(int(item)) < LONG_INTEGER
     return isinstance(item, Real | Decimal)
 
@@ -92,22 +92,29 @@ def spelled(item: Any) -> str | None:
 
 def plain_array(column: Any) -> Any:
     """The NumPy array behind a Series, or the Series if it has a type of pandas' own."""
-    if getattr(column.dtype, "tz", None) is not None:
-        return column.dt.tz_convert(None).to_numpy()
     if column.dtype.name.startswith("period"):
         return column.dt.to_timestamp().to_numpy()
     is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
     return column.to_numpy() if is_plain else column
 
 
+def category_texts(dtype: Any) -> list[str | None]:
+    """The levels of a pandas categorical type, as a file would hold them."""
+    levels = (
+        np.asarray(dtype.categories) if dtype.categories.dtype.kind == "f" else dtype.categories
+    )
+    return [
+        plain_spelling(level) if isinstance(level, float | np.floating) else spelled(level)
+        for level in levels
+    ]
+
+
 def from_pandas(column: Any) -> Cells | None:
     """None if its type is not one that a model can use."""
+    if getattr(column.dtype, "tz", None) is not None:
+        return from_array(column.dt.tz_convert(None).to_numpy())
     if column.dtype.name == "category":
-        levels = [
-            plain_spelling(level) if isinstance(level, float) else spelled(level)
-            for level in column.cat.categories
-        ]
-        return Cells(text=recode(column.cat.codes.to_numpy(), levels))
+        return Cells(text=recode(column.cat.codes.to_numpy(), category_texts(column.dtype)))
     if column.dtype.kind in "fiu":
         single = column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4
         values = column.to_numpy(np.float32 if single else np.float64, na_value=np.nan)

@@ -1,12 +1,15 @@
 """Parquet files, read by row groups."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 
 import polars as pl
 
-from leastwise.data.files import File
+from leastwise.data.files import File, temporary
+from leastwise.data.forks import require_polars
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import (
     PART_CELLS,
@@ -17,12 +20,19 @@ from leastwise.data.raw import (
     RowOrigin,
     spans,
 )
-from leastwise.data.readers.frames import FramePart, LabelledTable, is_category_type
-from leastwise.data.readers.row_groups import row_group_sizes
-from leastwise.errors import DataError
+from leastwise.data.readers.frames import (
+    FramePart,
+    LabelledTable,
+    categories_of,
+    stored_index,
+    unusable,
+)
+from leastwise.data.readers.parquet_footer import ParquetFooter
+from leastwise.errors import DataError, LeastwiseError
 
 # Each part of a row group decodes all of it again, so only a huge one is cut.
 _MOST_CELLS = 8 * PART_CELLS
+_POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,12 +41,17 @@ class ParquetPart:
     positions: Mapping[str, int]
     start: int
     n_rows: int
+    # The offsets and sizes of the bytes that it needs, if Polars cannot open the file itself.
+    extents: Sequence[tuple[int, int]] | None
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         names = list(dict.fromkeys((*asks, *keep)))
         chosen = [pl.nth(self.positions[name]) for name in names]
         with _parquet_errors(self.file.name):
-            frame = _scan(self.file).slice(self.start, self.n_rows).select(chosen).collect()
+            file = self.file
+            if self.extents is not None:
+                file = _excerpt(file, ParquetFooter(file), self.extents)
+            frame = _scan(file).slice(self.start, self.n_rows).select(chosen).collect()
         origin = RowOrigin(f"{self.file.name}, ", self.start)
         columns = dict(zip(names, frame.get_columns(), strict=True))
         return FramePart(columns, self.n_rows, origin).read(asks, keep)
@@ -47,23 +62,29 @@ class Parquet(LabelledTable):
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         with _parquet_errors(file.name):
-            schema = _scan(file).collect_schema()
-        super().__init__(file.name, schema.names(), options)
-        self._dtypes = schema.dtypes()
-        self._file, self._groups = file, row_group_sizes(file)
+            footer = ParquetFooter(file)
+            self._is_excerpted = file.is_remote or bool(footer.intervals)
+            self._groups = footer.row_groups(self._is_excerpted)
+            readable = _excerpt(file, footer, ()) if self._is_excerpted else file
+            schema = _scan(readable).collect_schema()
+            index = stored_index(pl.read_parquet_metadata(readable.path).get("pandas"))
+        self._labels, self._dtypes = schema.names(), schema.dtypes()
+        super().__init__(file.name, self._labels, options, [i for i in index if i in schema])
+        self._file, self._intervals = file, footer.intervals
+        self._starts = list(accumulate((group.n_rows for group in self._groups), initial=0))
         self.facts = {"format": "Parquet", "row groups": f"{len(self._groups):,}"}
 
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
-        n_rows = sum(self._groups)
+        n_rows = self._starts[-1]
         return self._part(columns, 0, min(n_rows, SAMPLE_ROWS)), n_rows <= SAMPLE_ROWS
 
     def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
         if block_rows is not None:
-            cuts = spans(sum(self._groups), len(columns), block_rows)
+            cuts = spans(self._starts[-1], len(columns), block_rows)
             return [self._part(columns, cut.start, cut.stop - cut.start) for cut in cuts]
         width = max(len(columns), 4)
         lengths = [0]
-        for size in self._groups:
+        for size in (group.n_rows for group in self._groups):
             if lengths[-1] and (lengths[-1] + size) * width > PART_CELLS:
                 lengths.append(0)
             lengths[-1] += size
@@ -74,12 +95,39 @@ class Parquet(LabelledTable):
             start += length
         return parts
 
-    def is_categorical(self, column: str) -> bool:
-        return is_category_type(self._dtypes[self._positions[column]])
+    def categories(self, column: str) -> tuple[str, ...] | None:
+        return categories_of(self._dtypes[self._positions[column]])
 
     def _part(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPart:
         positions = {name: self._positions[name] for name in columns}
-        return ParquetPart(self._file, positions, start, n_rows)
+        if not self._is_excerpted:
+            return ParquetPart(self._file, positions, start, n_rows, None)
+        labels = {self._labels[position]: name for name, position in positions.items()}
+        for label in labels.keys() & self._intervals:
+            raise unusable(f"{self.name}, ", labels[label], "INTERVAL")
+        first, end = (
+            bisect_right(self._starts, start) - 1,
+            bisect_left(self._starts, start + n_rows),
+        )
+        extents = [
+            (offset, size)
+            for group in self._groups[first:end]
+            for label, offset, size in group.extents
+            if label in labels
+        ]
+        return ParquetPart(self._file, positions, start, n_rows, extents)
+
+
+def _excerpt(file: File, footer: ParquetFooter, extents: Sequence[tuple[int, int]]) -> File:
+    """A local copy of a file that is all holes, but for its footer and these bytes."""
+    copy = temporary(file.name, [b"PAR1"])
+    with copy.open("r+b") as stream:
+        for (offset, _), data in zip(extents, file.read_all(extents), strict=True):
+            stream.seek(offset)
+            stream.write(data)
+        stream.seek(footer.start)
+        stream.write(footer.tail)
+    return copy
 
 
 def _scan(file: File) -> pl.LazyFrame:
@@ -88,9 +136,12 @@ def _scan(file: File) -> pl.LazyFrame:
 
 @contextmanager
 def _parquet_errors(name: str) -> Iterator[None]:
+    require_polars(f"reading {name}")
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except LeastwiseError:
+        raise
+    except (*_POLARS_ERRORS, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         reason = str(error).partition("\n")[0]
         raise DataError(
             f"{name} cannot be read as Parquet: {reason}.\nCopy or write it again."

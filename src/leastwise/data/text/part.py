@@ -8,6 +8,7 @@ from functools import partial
 
 from leastwise.data.cells import from_texts
 from leastwise.data.files import File
+from leastwise.data.forks import polars_works
 from leastwise.data.options import BLANKS
 from leastwise.data.raw import Ask, Finding, RawBlock
 from leastwise.data.text.pattern import (
@@ -60,7 +61,8 @@ class TextPart:
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         data = self._bytes()
         worth = _WORTH_POLARS if "polars" in sys.modules else _WORTH_IMPORTING_POLARS
-        if self.dialect.size > worth and not self.is_sample and (regular := self._regular(data)):
+        suits_polars = self.dialect.size > worth and not self.is_sample and polars_works()
+        if suits_polars and (regular := self._regular(data)):
             from leastwise.data.text.polars_parser import read_regular
 
             dialect = self.dialect

@@ -17,11 +17,13 @@ from leastwise.data.types.tally import quoted
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix, Vector
 
-TOTAL_WORDS = (
+_SUM_WORDS = (
     r"(?:grand |sub-? ?)?totals?|sum|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|totale|totaal|somme"
-    r"|suma|average|avg|mean|mittelwert|moyenne|合計|合计"
+    r"|suma|合計|合计"
 )
+TOTAL_WORDS = rf"{_SUM_WORDS}|average|avg|mean|mittelwert|moyenne"
 TOTAL_LABEL = re.compile(rf"(?i)\b({TOTAL_WORDS})\b")
+_SUM_LABEL = re.compile(rf"(?i)\b({_SUM_WORDS})\b")
 MOST_COLUMNS = 12  # more add time, and no certainty
 
 _SURE_DIGITS = 6  # a block offers many rows and runs to try
@@ -129,7 +131,7 @@ def _totals_through(row: int, columns: Sequence[Vector], pivot: int, block: RawB
         if digits >= _SURE_DIGITS:
             return rows
         if rows and block.label and block.n_rows <= _LABELLED_ROWS:
-            labelled = [r for r in rows[:_MOST_NAMED] if TOTAL_LABEL.search(block.label(r))]
+            labelled = [r for r in rows[:_MOST_NAMED] if _SUM_LABEL.search(block.label(r))]
             if len(labelled) == len(rows[:_MOST_NAMED]):
                 return rows
     # The rest of what it sums may lie in other blocks.
@@ -185,7 +187,7 @@ def _summed_rows(
     evidence = []
     for c in stated:
         values = before[:length, c]
-        digits = _sum_digits(claims[c], sums[length - 1, c], values, _step(window[: length + 1, c]))
+        digits = _sum_digits(claims[c], sums[length - 1, c], values, _step(window[:, c]))
         if digits is not None:
             # The pivot's row was chosen for being large.
             evidence.append(digits if c == pivot else digits + _dwarfing(claims[c], values))
@@ -224,7 +226,10 @@ def _last_digit(values: Vector) -> float:
 def _step(values: Vector) -> float:
     """The largest decimal number of which all the values are multiples: 0.75 for 1.5 and 2.25."""
     values = values[np.isfinite(values)][: 2 * _NEIGHBOURS]
-    unit = _last_digit(values) or 1.0
+    unit, distinct = _last_digit(values) or 1.0, np.unique(values)
+    if 1 < len(distinct) < len(values) / 2:  # however many digits they have, they have few values
+        gaps = np.diff(distinct)
+        return float(gaps[gaps > 1e-6 * gaps.max()].min())
     return max(int(np.gcd.reduce((values / unit).round().astype(np.int64))), 1) * unit
 
 

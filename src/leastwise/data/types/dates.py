@@ -32,9 +32,10 @@ _NAME = rf"(?P<name>{'|'.join(_MONTHS)})\.?"
 _DAY_OF_MONTH = r"(?P<day>00?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>0000|00)"
 _CLOCK = (
-    r"(?P<hour>0{1,4}):(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?"
+    r"(?P<hour>0{1,6}):(?P<minute>00)(?::(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?)?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?"
 )
+_MINUS = r"(?P<minus>-(?=0+:00:00))?"  # without seconds, -05:00 is more often a zone
 _ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?(?P<side>[-+])(?P<zone_hour>00?)(?::?(?P<zone_minute>00))?)?"
 _DATES = (
     r"(?P<year>0000)(?P<mark>[-/.])(?P<month>00?)(?P=mark)(?P<day>00?)",
@@ -52,7 +53,7 @@ _DATES = (
 @cache
 def _patterns() -> list[re.Pattern[str]]:
     moments = [rf"{_WEEKDAY}{date}(?:(?:t|,? +|_){_CLOCK}{_ZONE})?" for date in _DATES]
-    return [re.compile(pattern, re.IGNORECASE) for pattern in (*moments, _CLOCK)]
+    return [re.compile(pattern, re.IGNORECASE) for pattern in (*moments, _MINUS + _CLOCK)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,8 @@ class DateShape:
             3600 * hour + 60 * minute + second + (offset if self._text("side") == "-" else -offset)
         )
         fraction = self._field(digits, "fraction") / 10 ** len(self._text("fraction"))
-        return np.where(valid, whole + fraction, np.nan)
+        seconds = np.where(valid, whole + fraction, np.nan)
+        return -seconds if self._text("minus") else seconds
 
     def _midnight(self, digits: NDArray[np.uint32], way: str) -> Vector:
         year, day = self._field(digits, "year"), self._field(digits, "day", absent=1)

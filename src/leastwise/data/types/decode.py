@@ -141,7 +141,7 @@ class Reading:
             codes[present] = len(levels) + position
             levels += map(cells.spell_value, distinct)
         assert codes is not None
-        tidy = (unicodedata.normalize("NFC", level.strip("\0").strip()) for level in levels)
+        tidy = map(tidy_level, levels)
         is_missing = self.rules.markers.always
         return recode(codes, [None if is_missing(level) else level for level in tidy])
 
@@ -156,3 +156,8 @@ class Reading:
         codes = np.array([*truth, -1], np.int32)[labels.codes]
         self._refuse(codes == 2, cells, origin)
         return Labels(codes, ("false", "true"))
+
+
+def tidy_level(text: str) -> str:
+    """A label as a model knows it: in one Unicode form, with no spaces at its ends."""
+    return unicodedata.normalize("NFC", text.strip("\0").strip())

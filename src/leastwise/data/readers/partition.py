@@ -1,0 +1,64 @@
+"""A file in folders such as year=2024, whose names are further columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.data.block import Labels
+from leastwise.data.cells import Cells
+from leastwise.data.raw import Ask, RawBlock, RawPart, RawTable
+from leastwise.data.source import folded
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _PartitionPart:
+    part: RawPart
+    values: Mapping[str, str]
+
+    def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
+        stored = {name: ask for name, ask in asks.items() if name not in self.values}
+        block = self.part.read(stored, [name for name in keep if name not in self.values])
+        codes = np.zeros(block.n_rows, np.int32)
+        constants = {name: Cells(text=Labels(codes, (text,))) for name, text in self.values.items()}
+        kept = None
+        if keep:
+            import polars as pl
+
+            kept = pl.DataFrame(
+                pl.Series(name, [self.values[name] or None] * block.n_rows, pl.String)
+                if name in self.values or block.kept is None
+                else block.kept[name]
+                for name in keep
+            )
+        return replace(block, cells={**block.cells, **constants}, kept=kept)
+
+
+class Partition(RawTable):
+    """Where the file has such a column itself, that one counts."""
+
+    def __init__(self, table: RawTable, values: Mapping[str, str]) -> None:
+        stored = set(map(folded, table.columns))
+        self._table = table
+        self._values = {name: text for name, text in values.items() if folded(name) not in stored}
+        self.name, self.columns = table.name, (*table.columns, *self._values)
+        self.index_columns, self.notes, self.facts = table.index_columns, table.notes, table.facts
+        self.custom, self.costly, self.advice = table.custom, table.costly, table.advice
+        self.typed, self.free_form = table.typed, table.free_form
+
+    def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
+        part, is_all = self._table.sample(self._stored(columns))
+        return _PartitionPart(part, self._values), is_all
+
+    def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
+        parts = self._table.parts(self._stored(columns), block_rows)
+        return [_PartitionPart(part, self._values) for part in parts]
+
+    def categories(self, column: str) -> tuple[str, ...] | None:
+        return None if column in self._values else self._table.categories(column)
+
+    def with_empty_rows(self) -> RawTable:
+        return Partition(self._table.with_empty_rows(), self._values)
+
+    def _stored(self, columns: Sequence[str]) -> list[str]:
+        return [column for column in columns if column not in self._values]
