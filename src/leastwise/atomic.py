@@ -21,21 +21,12 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def protect_inputs(inputs: Iterable[str | int], target: PathLike) -> None:
-    """Refuse a target that is one of these paths or descriptors, or a folder that holds one."""
-    target_status = _status(os.path.expanduser(target))
-    if target_status is None:
+    """Refuse a target that is the file behind one of these paths or descriptors."""
+    status = _status(os.path.expanduser(target))
+    if status is None or not stat.S_ISREG(status.st_mode):
         return
-    if stat.S_ISDIR(target_status.st_mode):
-        verb = "holds"
-        inputs = [os.path.dirname(os.path.realpath(p)) for p in inputs if isinstance(p, str)]
-    elif stat.S_ISREG(target_status.st_mode):
-        verb = "is"
-    else:
-        return
-    if any(
-        os.path.samestat(status, target_status) for status in filter(None, map(_status, inputs))
-    ):
-        raise OptionError(f"{target} {verb} an input, and would be lost.\nChoose another name.")
+    if any(os.path.samestat(status, other) for other in filter(None, map(_status, inputs))):
+        raise OptionError(f"{target} is an input, and would be lost.\nChoose another name.")
 
 
 def _status(path: str | int) -> os.stat_result | None:

@@ -59,6 +59,8 @@ class Predicting:
 
     def _write_folder(self, target: PathLike, predictor: Predictor, scan: Scan) -> Counter[str]:
         with replacing_folder(target) as draft:
+            for earlier in Path(target).expanduser().glob("*"):
+                protect_inputs(self.rows.source.inputs, earlier)
             work = partial(_predict_to_file, predictor, draft, len(scan.parts))
             return self.rows.runner.reduce(work, add, list(enumerate(scan.parts)), "Predicting")
 
