@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -20,8 +20,21 @@ class Note(msgspec.Struct, frozen=True):
     columns: tuple[str, ...] = ()
 
 
+# These put the answer in doubt, but sound data gets them now and then, so they raise no warning.
+ADVICE = frozenset(
+    {
+        "curvature",
+        "dropped-unevenly",
+        "influential-rows",
+        "negative-predictions",
+        "serial-correlation",
+        "skewed",
+        "time-ordered",
+        "unequal-spread",
+    }
+)
 # Notes with any other code are also raised as warnings.
-INFORMATIVE = frozenset(
+INFORMATIVE = ADVICE | frozenset(
     {
         "date-unit",
         "grouped-rows",
@@ -40,10 +53,10 @@ INFORMATIVE = frozenset(
 )
 
 
-def warn(notes: Iterable[Note]) -> None:
+def warn(notes: Iterable[Note], quiet: Container[str] = INFORMATIVE) -> None:
     """Raise a warning, at the caller's line, for each note that puts the answer in doubt."""
     for note in notes:
-        if note.code not in INFORMATIVE:
+        if note.code not in quiet:
             warnings.warn(note.message, LeastwiseWarning, stacklevel=_first_outside_frame())
 
 

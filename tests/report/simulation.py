@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 import leastwise as lw
-from leastwise.report.checks import TITLES
+from leastwise.checks.findings import TITLES
 from leastwise.report.evidence import gather
 
 

@@ -1,17 +1,14 @@
 """The residual checks, on simulated tables, against statsmodels."""
 
 import re
-from functools import reduce
 
 import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
-from numpy.testing import assert_allclose
 from report.simulation import checks_of, found, rates, simulated
 
 import leastwise as lw
-from leastwise.inference.residuals import Succession
 
 
 @pytest.fixture
@@ -80,19 +77,15 @@ def test_an_influential_row_is_named_by_line_with_its_dffits(options, rng, tmp_p
     without, within = (sm.WLS(y[r], np.vander(x[r], 2), weights[r]).fit() for r in (rest, both))
     row = np.array([60, 1])
     error = np.sqrt(without.scale * row @ within.normalized_cov_params @ row)
-    shift = float(re.search(r"by ([\d.]+) standard", message)[1])
+    shift = float(re.search(r"by about ([\d.]+) standard", message)[1])
     assert shift == float(f"{abs(row @ (within.params - without.params)) / error:.2g}")
 
 
-@pytest.mark.parametrize("n_blocks", [1, 7, 200])
-def test_serial_correlation_does_not_depend_on_blocking(n_blocks, rng):
-    residuals = np.convolve(rng.normal(size=101), [1, 0.7], "valid")
-    residuals -= residuals.mean()
-    whitened = np.full((100, 1), 0.1)
-    blocks = np.array_split(np.arange(100), n_blocks)
-    parts = (Succession.of(residuals[b], residuals[b], whitened[b]) for b in blocks)
-    size = reduce(Succession.merge, parts).correlation(99).size
-    assert_allclose(size, sm.tsa.acf(residuals, nlags=1)[1], rtol=1e-12)
+def test_the_serial_correlation_is_that_of_statsmodels(rng):
+    table = simulated("memory", 500, rng)
+    oracle = sm.OLS(table["y"], np.vander(table["a"], 2)).fit()
+    message = found(lw.fit(table, "y ~ a"), block_rows=70)["serial-correlation"].message
+    assert f"correlation {sm.tsa.acf(oracle.resid, nlags=1)[1]:.2f}" in message
 
 
 def test_a_table_sorted_by_its_response_is_not_called_serial(rng):

@@ -12,14 +12,9 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 from report.models import HOSTILE, KINDS, table
+from report.reading import words
 
 import leastwise as lw
-
-
-def words(path):
-    """The text that a reader sees."""
-    body = path.read_text("utf-8").partition("<body>")[2]
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from leastwise.atomic import PathLike
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
-from leastwise.notes import Note
+from leastwise.notes import Note, warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,10 +23,12 @@ def plot(fitted: Fitted, rows: NewRows | None, name: str) -> "Figure":
 def write_report(
     fitted: Fitted, rows: NewRows | None, path: PathLike, command: str | None
 ) -> tuple[Note, ...]:
-    """Write the page, and return what the checks of the residuals found."""
+    """Write the page, and return what the checks of the residuals found. Most of that warns."""
     from leastwise.report import page
 
-    return page.write(fitted, rows, path, command)
+    notes = page.write(fitted, rows, path, command)
+    warn(notes, quiet=("negative-predictions", "skewed"))
+    return notes
 
 
 def notebook_html(fitted: Fitted) -> str:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.checks.findings import TITLES
+from leastwise.families.family import Statistics
 from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
-from leastwise.notes import INFORMATIVE, Note, counted, listing
+from leastwise.notes import ADVICE, INFORMATIVE, Note, counted, listing
 from leastwise.numeric.distributions import critical_value
 from leastwise.render.text import number
-from leastwise.report.checks import TITLES
 from leastwise.report.evidence import Evidence
-from leastwise.report.tables import LOSS_NAMES, verdict
+from leastwise.report.tables import loss_name, verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +28,11 @@ class Answer:
 
 def answer(evidence: Evidence) -> Answer:
     fitted = evidence.fitted
-    doubts = [note.message for note in fitted.notes if casts_doubt(note, fitted)]
+    # The page's own checks see more rows than those of the fit, and so replace them.
+    replaced = TITLES if evidence.standing in ("training", "mixed") else {}
+    doubts = [n.message for n in fitted.notes if casts_doubt(n, fitted) and n.code not in replaced]
     doubts += _overfitting(fitted)
-    # Several responses often share a fault, and the top of the page says each once.
-    for code in TITLES:
-        found = [c.message for c in evidence.checks if c.code == code and c.outcome == "found"]
-        again = f" Likewise for {counted(len(found) - 1, 'other response')}." * (len(found) > 1)
-        doubts += [message + again for message in found[:1]]
+    doubts += [check.message for check in evidence.checks if check.outcome == "found"]
     good = _regression(evidence) if evidence.outputs else _classifier(evidence)
     return Answer(
         [*_figures(evidence), (f"{fitted.rows.used:,}", "rows fitted")],
@@ -48,7 +47,7 @@ def casts_doubt(note: Note, fitted: Fitted) -> bool:
     """A few incomplete rows belong with how the data was read, not at the top."""
     if note.code == "rows-dropped":
         return fitted.rows.used < 0.95 * (fitted.rows.read - fitted.rows.filtered)
-    return note.code not in INFORMATIVE
+    return note.code in ADVICE or note.code not in INFORMATIVE
 
 
 def _overfitting(fitted: Fitted) -> Iterator[str]:
@@ -101,14 +100,26 @@ def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
     loss, _ = _new_rows_loss(fitted)
     tested = fitted.selection is not None and fitted.selection.test_loss is not None
     for entry in fitted.statistics[:2]:
-        share, alone = entry["r_squared"], len(fitted.statistics) == 1
-        if isinstance(share, float) and fitted.design.intercept and fitted.predictors:
-            yield _percent(share), f"of {'the variation' if alone else entry['output']} explained"
-        if alone and loss is not None:
+        share, alone = _explained(entry), len(fitted.statistics) == 1
+        if share is not None and fitted.design.intercept and fitted.predictors:
+            whole = "the deviance" if "deviance" in entry else "the variation"
+            yield _percent(share), f"of {whole if alone else entry['output']} explained"
+        if "residual_sd" not in entry:
+            if evidence.scores is not None:
+                yield number(evidence.scores.scores[0]["mae"], 3), "average error"
+        elif alone and loss is not None:
             kind = "weighted" if fitted.settings.weights else "typical"
             yield number(loss, 3), f"{kind} error on {'test' if tested else 'new'} rows"
         elif alone and entry["residual_sd"] is not None:
             yield number(entry["residual_sd"], 3), "typical error" + _per_weight(fitted)
+
+
+def _explained(entry: Statistics) -> float | None:
+    """R², or its like for a deviance."""
+    share, deviance, null = (entry.get(key) for key in ("r_squared", "deviance", "null_deviance"))
+    if isinstance(deviance, float) and isinstance(null, float) and null:
+        return 1 - deviance / null
+    return share if isinstance(share, float) else None
 
 
 def _per_weight(fitted: Fitted) -> str:
@@ -118,15 +129,18 @@ def _per_weight(fitted: Fitted) -> str:
 def _regression(evidence: Evidence) -> Iterator[str]:
     fitted = evidence.fitted
     for k in evidence.outputs:
-        name, share, noise = (
-            fitted.statistics[k][key] for key in ("output", "r_squared", "residual_sd")
-        )
+        entry = fitted.statistics[k]
+        name, share, noise = fitted.outputs[k], _explained(entry), entry.get("residual_sd")
         if not fitted.predictors:
-            yield f"With no inputs, the model predicts {number(fitted.estimates[0, k])} for {name}."
-        elif isinstance(share, float):
+            mean = number(fitted.distribution.mean(fitted.estimates[:1, k])[0])
+            yield f"With no inputs, the model predicts {mean} for {name}."
+        elif share is not None:
             what = "variation in" if fitted.design.intercept else "squared size (not variation) of"
+            what = "deviance of" if "deviance" in entry else what
             subject = "It" if k else "On its training rows the model"
             yield f"{subject} explains {_percent(share)} of the {what} {name}."
+        if "residual_sd" not in entry and evidence.scores and evidence.standing != "other":
+            yield f"On average it misses by {number(evidence.scores.scores[k]['mae'], 3)}."
         if noise is not None:
             yield f"It typically misses by {number(noise, 3)}{_per_weight(fitted)}."
         if evidence.standing == "other" and evidence.scores is not None:
@@ -161,7 +175,7 @@ def _classifier(evidence: Evidence) -> Iterator[str]:
 def _validated(fitted: Fitted) -> Iterator[str]:
     loss, source = _new_rows_loss(fitted)
     if fitted.selection is not None and loss is not None:
-        name = "weighted " * bool(fitted.settings.weights) + LOSS_NAMES[fitted.selection.loss]
+        name = "weighted " * bool(fitted.settings.weights) + loss_name(fitted.selection.loss)
         yield f"On new rows expect the {name} to be about {number(loss, 3)}, as measured {source}."
         # A few test rows can be lucky, so the second opinion is given too.
         if fitted.selection.test_loss is not None:

@@ -7,18 +7,18 @@ from typing import Literal
 
 import numpy as np
 
+from leastwise.checks.findings import Check
+from leastwise.checks.run import MOST_OUTPUTS, Standing, run_checks
+from leastwise.checks.sample import Sample, draw_sample
 from leastwise.data.source import Scan
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.model.score import Scores, score_dataset
 from leastwise.notes import Note
-from leastwise.numeric import Matrix
-from leastwise.report.checks import Check, run_checks
+from leastwise.numeric import Matrix, Vector
 from leastwise.report.grid import Axis, Grid
-from leastwise.report.sample import Sample, draw_sample
 from leastwise.summary.dataset import Dataset, Reader
 
-MOST_OUTPUTS = 6
 _MOST_AXES = 200
 
 
@@ -26,8 +26,7 @@ _MOST_AXES = 200
 class Evidence:
     fitted: Fitted
     table: str = ""
-    # "mixed" is a table from which `select` held test rows back.
-    standing: Literal["none", "training", "mixed", "other"] = "none"
+    standing: Standing | Literal["none"] = "none"
     scores: Scores | None = None
     sample: Sample | None = None
     checks: tuple[Check, ...] = ()
@@ -59,12 +58,41 @@ class Evidence:
             spans = np.ptp(values, axis=1) if values.size else np.zeros(1)
             return float(spans[0] if self.outputs else spans.max())
 
-        return sorted(grid.axes, key=reach, reverse=True)
+        return sorted(grid.effects, key=reach, reverse=True)
+
+    @property
+    def has_plain_residuals(self) -> bool:
+        """Whether actual less predicted should spread alike in all rows."""
+        return self.fitted.family == "gaussian" or not self.fitted.statistics[0].get("dispersion")
+
+    @cached_property
+    def quantile_residuals(self) -> Vector:
+        """Of the sample: standard normal if the family is right (Dunn and Smyth, 1996).
+
+        Each is drawn at random between those of the family's quantiles that enclose the row.
+        """
+        from scipy.special import ndtr, ndtri
+
+        assert self.sample is not None
+        y, mean = self.sample.y[:, 0], self.predicted(self.sample.eta, 0)
+        dispersion = float(self.fitted.statistics[0]["dispersion"] or 1) / self.sample.weights
+        chances = ndtr(np.linspace(-4.5, 4.5, 25))
+        quantile = self.fitted.distribution.quantile
+        with np.errstate(all="ignore"):
+            quantiles = np.array([quantile(p, mean, 0 * mean, dispersion) for p in chances])
+        edges, slack = np.array([ndtr(-5), *chances, ndtr(5)]), 1e-9 * np.abs(y)
+        low = edges[(quantiles < y - slack).sum(axis=0)]
+        high = edges[(quantiles <= y + slack).sum(axis=0) + 1]
+        return np.asarray(ndtri(np.random.default_rng(0).uniform(low, high)))
 
     def in_units(self, values: Matrix, k: int) -> Matrix:
         """Response k, from the solver's units."""
         output = self.fitted.design.outputs[k]
         return values[:, k] / output.scale + output.shift
+
+    def predicted(self, eta: Matrix, k: int) -> Vector:
+        """The predictions of response k, from the linear predictors."""
+        return self.fitted.distribution.mean(self.in_units(eta, k))
 
 
 def gather(fitted: Fitted, rows: NewRows | None, *, check: bool = False) -> Evidence:
@@ -84,16 +112,12 @@ def gather(fitted: Fitted, rows: NewRows | None, *, check: bool = False) -> Evid
         found = Evidence(fitted, rows.source.name, standing, scores, sample, (), scan.notes)
         if not check:
             return found
-        return replace(
-            found, checks=run_checks(fitted, dataset, sample, found.outputs, standing=standing)
-        )
+        return replace(found, checks=run_checks(fitted, dataset, sample, standing))
 
     return rows.run(fitted, columns, work)
 
 
-def _standing(
-    fitted: Fitted, dataset: Dataset, scores: Scores
-) -> Literal["training", "mixed", "other"]:
+def _standing(fitted: Fitted, dataset: Dataset, scores: Scores) -> Standing:
     """A model does not keep its rows, so they are recognised by their count, ranges and error."""
     pairs = [
         (fitted.inputs[name].low, fitted.inputs[name].high, low, high)

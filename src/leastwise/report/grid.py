@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.checks.sample import Columns, Sample
 from leastwise.data.block import Block, Kind, Labels
 from leastwise.design.categorical import spell
 from leastwise.design.rows import Rows
+from leastwise.design.usage import columns_by_input
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, quote, texts_in
 from leastwise.model.fitted import Fitted
 from leastwise.model.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
-from leastwise.report.sample import Columns, Sample
 
 MOST_LEVELS = 20
 
@@ -54,6 +55,10 @@ class Grid:
         self._predictors: dict[str | None, Predictor] = {}
         seen = {} if sample is None else sample.columns
         self.axes = [_axis(fitted, name, seen.get(name)) for name in fitted.predictors]
+        self.columns = columns_by_input(fitted.design)
+        estimated = np.isfinite(fitted.estimates).any(axis=1)
+        # Without the inputs that are only in an offset, and those whose columns were all dropped.
+        self.effects = [a for a in self.axes if estimated[self.columns.get(a.name, [])].any()]
 
     def predict(self, varied: Columns, interval: str | None = None) -> Matrix:
         """By estimate or bound, output and row; NaN where the formula is undefined."""

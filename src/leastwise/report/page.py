@@ -10,6 +10,7 @@ from urllib.parse import quote
 from matplotlib import style
 
 from leastwise.atomic import PathLike, replacing
+from leastwise.checks.findings import TITLES
 from leastwise.design.categorical import Category, spell
 from leastwise.formula import syntax
 from leastwise.model.fitted import Fitted
@@ -18,7 +19,6 @@ from leastwise.notes import Note, counted, listing
 from leastwise.render.text import number
 from leastwise.report import tables
 from leastwise.report.answer import answer, casts_doubt
-from leastwise.report.checks import TITLES
 from leastwise.report.evidence import Evidence, gather
 from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Panel, Plot, figure_of
 from leastwise.report.plots.catalogue import applicable, most_telling
@@ -126,7 +126,7 @@ def _pictures(evidence: Evidence, dpi: int) -> dict[str, Any]:
     # A few counts would look lost across the page, so the ROC curve stands beside them.
     opening = ("confusion", "roc") if first == "confusion" else (first,)
     lead = [plots.pop(name) for name in opening if name in plots]
-    if len(evidence.fitted.predictors) == 1:
+    if len(evidence.fitted.predictors) == 1 and first == "curve":
         plots.pop("effects", None)  # the curve again
     # The page must look the same whatever style the caller's own plots have.
     with style.context(["default", _STYLE]), warnings.catch_warnings():

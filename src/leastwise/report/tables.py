@@ -13,7 +13,7 @@ from leastwise.render.selection import leaders
 from leastwise.render.summary import coefficient_rows, description, fit_lines
 from leastwise.render.text import harmless, number
 
-LOSS_NAMES = {"rmse": "RMSE", "log_loss": "log loss"}
+_LOSS_NAMES = {"rmse": "RMSE", "deviance": "mean deviance"}
 _MOST_TABLES = 12
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,20}(?: (?:COLUMN|hc\d)\b)?)")
 
@@ -48,6 +48,11 @@ def model_context(fitted: Fitted) -> dict[str, Any]:
     }
 
 
+def loss_name(loss: str) -> str:
+    """As a sentence would have it."""
+    return _LOSS_NAMES.get(loss, loss.replace("_", " "))
+
+
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[:most] + " …"
 
@@ -70,7 +75,7 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
         name = shortened(c.formula.partition(" ~ ")[2], room) + " (chosen)" * (c == selection.best)
         losses = number(c.cv_loss), number(c.cv_se, 2), number(c.train_loss)
         rows.append([name, *losses, number(c.ridge), number(c.effective_df, 3)])
-    count, loss = len(selection.candidates), LOSS_NAMES[selection.loss]
+    count, loss = len(selection.candidates), loss_name(selection.loss)
     errors = {
         "Nested, allowing for the search": selection.nested_loss if count > 1 else None,
         "On the test rows": selection.test_loss,

@@ -5,10 +5,11 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from leastwise.checks.run import MOST_OUTPUTS
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
 from leastwise.numeric.distributions import critical_value
-from leastwise.report.evidence import MOST_OUTPUTS, Evidence
+from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, plain
 
@@ -52,5 +53,6 @@ def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
     axes.set_yticks(places, [plain(fitted.design.names[j], 26) for j in terms])
     axes.set_ylim(len(terms) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)
-    what = "log-odds of" if fitted.gives_probabilities else "coefficient for"
+    link = fitted.distribution.link.name
+    what = {"identity": "coefficient for", "logit": "log-odds of"}.get(link, f"{link} of")
     axes.set_xlabel(f"{what} {canvas.plain_names(fitted.outputs, 20)[k]}")

@@ -1,20 +1,18 @@
 """Predictions along one input: the fitted curve, each input's effect, the basis functions."""
 
+from collections import Counter
 from functools import cache, partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.design.categorical import Category
+from leastwise.checks.sample import Columns
 from leastwise.design.encode import Encoder
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
 from leastwise.numeric import Matrix, Vector
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, MARKERS, Panel, Plot
-from leastwise.report.sample import Columns
 
 _MOST_PANELS, _MOST_FUNCTIONS = 12, 64
 _EVERY_ROW = Axis("", "text", "all rows", levels=("all rows",), n_levels=1)
@@ -24,6 +22,8 @@ def curve(evidence: Evidence) -> Plot | None:
     """For at most one input, or one beside a category of few levels."""
     if evidence.grid is None or len(evidence.grid.axes) > 2:
         return None
+    if len(evidence.grid.effects) < len(evidence.grid.axes) > 1:
+        return None  # rows differ in an input that is not drawn
     axes = sorted(evidence.grid.axes, key=lambda axis: -(axis.n_levels or np.inf)) or [_EVERY_ROW]
     along, by = axes[0], axes[1] if len(axes) == 2 else None
     classes = evidence.fitted.design.classes
@@ -65,9 +65,11 @@ def effects(evidence: Evidence) -> Plot | None:
 def basis(evidence: Evidence) -> Plot | None:
     design = evidence.fitted.design
     panels: list[Panel] = []
-    inputs = _inputs_by_column(evidence) if evidence.outputs and design.width < 5_000 else []
+    if not evidence.outputs or evidence.grid is None or design.width >= 5_000:
+        return None
+    uses = Counter(j for columns in evidence.grid.columns.values() for j in columns)
     for axis in evidence.ranked_axes:
-        columns = [j for j, names in enumerate(inputs) if names == {axis.name}]
+        columns = [j for j in evidence.grid.columns[axis.name] if uses[j] == 1]
         if len(columns) > 1 and not axis.levels and len(panels) < 4:
             panels.append(Panel(partial(_draw_basis, evidence, axis, columns)))
     caption = (
@@ -102,9 +104,14 @@ def _partial_residuals(evidence: Evidence, along: Axis, k: int) -> Vector:
     assert sample is not None
     assert grid is not None
     points = sample.points
-    actual, fit = (evidence.in_units(values[points], k) for values in (sample.y, sample.scores))
+    actual, fit = evidence.in_units(sample.y[points], k), evidence.predicted(sample.eta[points], k)
     held: Vector = grid.predict({along.name: sample.columns[along.name][points]})[0, k]
-    return held + actual - fit
+    link = evidence.fitted.distribution.link
+    # A residual is carried over on the link's scale: under a log link, as a ratio.
+    with np.errstate(all="ignore"):
+        here, there = (link.slope(link.eta(mean), mean) for mean in (held, fit))
+        moved: Vector = held + (actual - fit) * here / there
+    return np.where(np.isfinite(moved), moved, np.nan)
 
 
 def _has_bands(evidence: Evidence) -> bool:
@@ -224,16 +231,6 @@ def _draw_rows(
         canvas.scatter(axes, x[within], y[within], len(x), color=COLOURS[j], marker=MARKERS[j])
 
 
-def _inputs_by_column(evidence: Evidence) -> list[set[str]]:
-    design, found = evidence.fitted.design, []
-    for column in design.columns:
-        texts = [design.variables[variable].expression for variable, _ in column.powers]
-        for piece in (design.pieces[number] for number, _ in column.parts):
-            texts += [piece.expression] if isinstance(piece, Category) else piece.inputs
-        found.append({name for text in texts for name in column_names(parse_expression(text))})
-    return found
-
-
 def _draw_basis(evidence: Evidence, along: Axis, columns: list[int], axes: Axes) -> None:
     fitted, grid = evidence.fitted, evidence.grid
     assert grid is not None
@@ -256,6 +253,8 @@ def _draw_basis(evidence: Evidence, along: Axis, columns: list[int], axes: Axes)
             rasterized=len(largest) > 16,
         )
     axes.plot(x, weighted.sum(axis=1), color="#222222", linewidth=2.2, label="their sum")
-    canvas.label(axes, "", f"part of {fitted.outputs[0]}")
+    link = fitted.distribution.link.name
+    whole = fitted.outputs[0] if link == "identity" else f"{link}({fitted.outputs[0]})"
+    canvas.label(axes, "", f"part of {whole}")
     canvas.mark_axis(axes, along)
     canvas.legend(axes)

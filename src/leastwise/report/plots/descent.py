@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.design.encode import Encoder
 from leastwise.design.expansion import Expansion
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.quadratic import Penalty
@@ -18,7 +17,7 @@ from leastwise.report.plots.canvas import BLUE, GREY, RED, Panel, Plot, plain
 from leastwise.summary.moments import summary_moments
 from leastwise.summary.qr import QRSummary
 
-_STEPS = 61
+_STEPS, _HIGHEST_WALL = 61, 30
 
 
 def cost(evidence: Evidence) -> Plot | None:
@@ -53,14 +52,14 @@ class Landscape:
         self._fitted, self._expansion = fitted, Expansion(design).dense().hi
         if fitted.memory is not None and evidence.outputs:
             self._matrix, self._weights = fitted.memory.factor, np.ones(len(fitted.memory.factor))
+            self._offset = np.zeros((1, 1))
         else:
             assert sample is not None
-            assert evidence.grid is not None
-            rows = evidence.grid.rows(
-                {name: v[sample.points] for name, v in sample.columns.items()}
-            )
-            self._matrix = Encoder(design).matrix(rows)
-            self._weights = sample.weights[sample.points] * fitted.rows.used / rows.size
+            points = sample.points
+            x, ones = sample.x[points], np.ones((len(points), design.width - design.y.stop))
+            self._matrix = np.hstack([x, sample.y[points], ones])
+            self._offset = sample.eta[points] - x @ fitted.coef
+            self._weights = sample.weights[points] * fitted.rows.used / len(points)
         factor = QRSummary.of(self._matrix * np.sqrt(self._weights)[:, None])
         blocks = ridge_blocks(fitted.settings.ridge, design, summary_moments(design, factor))
         self._penalty = Penalty(len(design.columns), blocks).root
@@ -78,7 +77,7 @@ class Landscape:
         coef = np.linalg.solve(self._expansion, printed.T) * output.scale
         x, y = self._matrix[:, design.x], self._matrix[:, design.y]
         losses = [
-            self._weights @ fitted.distribution.derivatives(x @ c[:, None], y).losses
+            self._weights @ fitted.distribution.derivatives(x @ c[:, None] + self._offset, y).losses
             for c in coef.T
         ]
         penalties = np.square(self._penalty @ coef).sum(axis=0) / 2
@@ -91,7 +90,10 @@ class Landscape:
         reach = np.abs(self.path - end).max(axis=0) * 1.2
         reach = np.where(reach > 0, reach, np.abs(end) + 1)
         x, y = np.meshgrid(*np.linspace(end - reach, end + reach, _STEPS).T)
-        return x, y, self.costs(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+        costs = self.costs(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+        # Some coefficients give no valid mean, and under a log link the walls rise out of sight.
+        highest = _HIGHEST_WALL * self.costs(self.path).max()
+        return x, y, np.where(np.isfinite(costs), np.minimum(costs, highest), highest)
 
     def label(self, axes: Axes) -> None:
         first, second = (self._fitted.design.names[j] for j in self.pair)

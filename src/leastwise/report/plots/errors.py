@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
+from leastwise.checks.sample import Sample
 from leastwise.numeric import Vector
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot
-from leastwise.report.sample import Sample
 
 _Draw = Callable[[Evidence, Sample, int, Axes], None]
 
@@ -23,16 +23,19 @@ def predicted(evidence: Evidence) -> Plot | None:
 
 def residuals(evidence: Evidence) -> Plot | None:
     caption = (
-        "Actual minus predicted. An even band around 0 is good; a bend means a missing term, and "
-        "a funnel means unequal spread."
+        f"{_meaning(evidence)} An even band around 0 is good; a bend means a missing term, and a "
+        "funnel means unequal spread."
     )
     return _plot(evidence, "Residuals", caption, _draw_residuals)
 
 
 def qq(evidence: Evidence) -> Plot | None:
+    errors = "Normal errors follow"
+    if not evidence.has_plain_residuals:
+        errors = f"If the {evidence.fitted.family} family is right, the points follow"
     caption = (
-        "Normal errors follow the line, mostly within the band. Ends that turn away mean more "
-        "extreme rows, or fewer, than prediction intervals assume."
+        f"{errors} the line, mostly within the band. Ends that turn away mean more extreme rows, "
+        "or fewer, than prediction intervals assume."
     )
     return _plot(evidence, "Normal Q-Q", caption, _draw_qq)
 
@@ -51,16 +54,25 @@ def _plot(evidence: Evidence, title: str, caption: str, draw: _Draw) -> Plot | N
     )
 
 
+def _meaning(evidence: Evidence) -> str:
+    if evidence.has_plain_residuals:
+        return "Actual minus predicted."
+    return "How far each row lies from its prediction, on a scale where 95% should be within ±2."
+
+
 def _residuals(evidence: Evidence, sample: Sample, k: int) -> tuple[Vector, str]:
     """Scaled so that all should have the same spread, and their name."""
     fitted = evidence.fitted
-    values = (sample.y[:, k] - sample.scores[:, k]) / fitted.design.outputs[k].scale
+    if not evidence.has_plain_residuals:
+        return evidence.quantile_residuals, f"quantile residual of {fitted.outputs[k]}"
+    values = evidence.in_units(sample.y, k) - evidence.predicted(sample.eta, k)
     name = f"{'weighted ' * bool(fitted.settings.weights)}residual of {fitted.outputs[k]}"
     return values * np.sqrt(sample.weights), name
 
 
 def _draw_predicted(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
-    x, y = (evidence.in_units(values[sample.points], k) for values in (sample.scores, sample.y))
+    points = sample.points
+    x, y = evidence.predicted(sample.eta[points], k), evidence.in_units(sample.y[points], k)
     canvas.scatter(axes, x, y)
     ends = [min(x.min(), y.min()), max(x.max(), y.max())]
     axes.plot(ends, ends, color=BLUE, linewidth=1.6)
@@ -69,7 +81,7 @@ def _draw_predicted(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> N
 
 
 def _draw_residuals(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
-    x, (y, name) = evidence.in_units(sample.scores, k), _residuals(evidence, sample, k)
+    x, (y, name) = evidence.predicted(sample.eta, k), _residuals(evidence, sample, k)
     _draw_band(axes, x, y, sample)
     canvas.label(axes, f"predicted {evidence.fitted.outputs[k]}", name)
 
@@ -102,6 +114,8 @@ def _draw_qq(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
     normal = special.ndtri((kept + 0.625) / (n + 0.25))
     low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
     spread = (high - low) / 1.349 if n >= 50 and high > low else values.std()
+    if not evidence.has_plain_residuals:
+        middle, spread = 0.0, 1.0
     bounds = [special.ndtri(special.betaincinv(kept + 1, n - kept, q)) for q in (0.025, 0.975)]
     axes.fill_between(
         normal,

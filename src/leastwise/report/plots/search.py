@@ -13,7 +13,7 @@ from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot
-from leastwise.report.tables import LOSS_NAMES
+from leastwise.report.tables import loss_name
 
 
 def size(evidence: Evidence) -> Plot | None:
@@ -120,7 +120,7 @@ def _draw_losses(
 ) -> None:
     axes.plot(x, train, "s--", color=BLUE, markersize=3.5, label="training")
     axes.plot(x, held, "o-", color=RED, markersize=4, label="validation")
-    axes.set_ylabel(LOSS_NAMES[selection.loss])
+    axes.set_ylabel(loss_name(selection.loss))
     least, most = np.nanmin(held), np.nanmax(held)
     if most > 8 * least > 0:
         # An exact fit's training error, or a wild candidate's, would squeeze all else flat.

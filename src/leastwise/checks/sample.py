@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.design.categorical import MISSING_LEVEL
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
 from leastwise.model.predict import Asked, Predictor
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.hashing import scramble
 from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.excerpt import Places, spread_runs
 from leastwise.summary.sums import Sums
 
 # Numbers, or labels as objects, by column name.
@@ -29,67 +31,73 @@ _MOST_CELLS = 2_000_000
 class Sample:
     """In file order."""
 
-    lots: Vector  # uniform; the rows with the lowest are a smaller sample
-    y: Matrix  # in the solver's units, like the scores
-    scores: Matrix
+    x: Matrix  # no columns, if there would be too many
+    y: Matrix  # in the solver's units, like eta
+    eta: Matrix
     weights: Vector
     columns: Columns
+    places: Places
 
     def __len__(self) -> int:
-        return len(self.lots)
+        return len(self.y)
+
+    @classmethod
+    def of(cls, predictor: Predictor, rows: Rows, *, with_columns: bool = True) -> Self:
+        """All of these rows that the model can predict."""
+        fitted, rows = predictor.fitted, _known(predictor, rows)
+        x, names = predictor.predictors(rows), (*fitted.predictors, *fitted.responses)
+        if not with_columns or len(names) > MOST_COLUMNS:
+            names = ()
+        return cls(
+            x.dense() if fitted.design.width <= MOST_COLUMNS else np.empty((rows.size, 0)),
+            predictor.encoder.responses(rows),
+            predictor.eta(rows, x),
+            np.ones(rows.size) if rows.weights is None else rows.weights.copy(),
+            {name: _column(rows, name) for name in names},
+            Places.of(rows.block, rows.indices),
+        )
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
+        """One after the other."""
         return cls(
-            np.concatenate([part.lots for part in parts]),
+            np.concatenate([part.x for part in parts]),
             np.concatenate([part.y for part in parts]),
-            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.eta for part in parts]),
             np.concatenate([part.weights for part in parts]),
             {name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns},
+            Places.joined([part.places for part in parts]),
         )
 
     @property
     def points(self) -> Indices:
         """The rows to draw."""
-        return np.sort(np.argsort(self.lots)[:MOST_POINTS])
+        lots = scramble(self.places.numbers.astype(np.uint64))
+        return np.sort(np.argsort(lots)[:MOST_POINTS])
 
 
-def draw_sample(fitted: Fitted, dataset: Dataset, n_rows: int) -> Sample:
+def draw_sample(fitted: Fitted, dataset: Dataset, n_rows: int, most: int = MOST_ROWS) -> Sample:
+    """From one pass over `n_rows` usable rows."""
     width = fitted.design.width
-    wanted = min(MOST_ROWS, max(_MOST_CELLS // width, 2 * MOST_POINTS))
+    wanted = min(most, max(_MOST_CELLS // width, 2 * MOST_POINTS))
     step = partial(_sampled, Predictor(fitted, Asked()), wanted / n_rows)
     return Sample.joined(dataset.reduce(step, chunk_rows(width), "Sampling").parts[0])
 
 
-def known(predictor: Predictor, rows: Rows) -> Rows:
+def _known(predictor: Predictor, rows: Rows) -> Rows:
     """Without the rows whose level or class did not occur in training."""
     classes, new = predictor.fitted.design.classes, predictor.unknown_levels(rows)
     return rows.take(~(new if classes is None else new | (classes.codes(rows) < 0)))
 
 
 def _sampled(predictor: Predictor, share: float, rows: Rows) -> Sums:
-    fitted, encoder = predictor.fitted, predictor.encoder
-    rows = known(predictor, rows.take(_lots(rows) < share))
-    if not rows.size:
-        return Sums(([],))
-    names = (*fitted.predictors, *fitted.responses)
-    sample = Sample(
-        _lots(rows),
-        encoder.responses(rows),
-        encoder.predictors(rows) @ fitted.coef,
-        np.ones(rows.size) if rows.weights is None else rows.weights.copy(),
-        {name: _column(rows, name) for name in names if len(names) <= MOST_COLUMNS},
-    )
-    return Sums(([sample],))
-
-
-def _lots(rows: Rows) -> Vector:
-    # By place, not by content: equal rows must be drawn independently.
-    return scramble(rows.indices.astype(np.uint64) + np.uint64(rows.block.index << 36)) / 2.0**64
+    seed = int(Places.of(rows.block, rows.indices[:1]).numbers.sum())
+    chosen = spread_runs(rows.size, share * rows.size, seed)
+    return Sums(([Sample.of(predictor, rows.at(chosen))] if len(chosen) else [],))
 
 
 def _column(rows: Rows, name: str) -> NDArray[Any]:
     if name in rows.slots:
         return rows.column(name).copy()
     labels = rows.labels(name)
-    return np.array([labels.levels[code] for code in labels.codes.tolist()], object)
+    return np.array([*labels.levels, MISSING_LEVEL], object)[labels.codes]

@@ -1,0 +1,224 @@
+"""What each check of the residuals found, in words and with a remedy."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from leastwise.checks.influence import MOST_NAMED, Suspect
+from leastwise.checks.masked import Outliers
+from leastwise.checks.patterns import MOST_INPUTS, PREDICTION, Along, Patterns
+from leastwise.checks.sample import Sample
+from leastwise.formula.syntax import quote
+from leastwise.model.fitted import Fitted
+from leastwise.notes import Note, counted
+
+TITLES = {
+    "curvature": "Curvature left over",
+    "skewed": "Skew",
+    "unequal-spread": "Unequal spread",
+    "influential-rows": "Influential rows",
+    "serial-correlation": "Serial correlation",
+    "negative-predictions": "Negative counts",
+}
+# Fewer predictions below 0 than this, and than this share of the rows, are no trouble.
+_FEWEST_NEGATIVE, _LEAST_NEGATIVE_SHARE = 2, 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One check of one output."""
+
+    code: str
+    outcome: Literal["found", "clear", "skipped"]
+    message: str
+    columns: tuple[str, ...] = ()
+
+    @property
+    def note(self) -> Note:
+        return Note(self.code, self.message, self.columns)
+
+
+def curvature(fitted: Fitted, patterns: Patterns) -> Check:
+    """Whether a curve along some input would fit better."""
+    code, bend = "curvature", patterns.bend
+    if not patterns.numbers:
+        return Check(code, "skipped", "There is no numeric input to bend along.")
+    if bend is None:
+        return Check(code, "clear", "No clear bend is left in the residuals." + _scope(fitted))
+    name = quote(bend.name)
+    remedy = f"Write smooth({name}) for it, or let select choose a term with auto({name})."
+    if bend.name == PREDICTION and fitted.distribution.is_least_squares:
+        remedy = "Add interactions (a * b), or transform the response."
+    elif bend.name == PREDICTION:
+        remedy = "Add interactions (a * b), or try another --link."
+    message = (
+        f"The residuals still curve along {_named(bend)}: following the curve would remove about "
+        f"{bend.size:.0%} of the squared error. {remedy}"
+    )
+    return Check(code, "found", message, _columns(bend))
+
+
+def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
+    """Whether the errors have one long tail. Skewed amounts mostly spread unequally too."""
+    if patterns.skew is None:
+        return Check("skewed", "clear", "The errors are not clearly lopsided.")
+    short, long = ("below", "above") if patterns.skew > 0 else ("above", "below")
+    message = (
+        f"The errors are skewed: most rows lie a little {short} the fit and a few far {long} it, "
+        "so prediction intervals are misplaced. "
+    )
+    if patterns.spread is not None and fitted.settings.classical_errors:
+        message += f"Their size also changes with {_named(patterns.spread)}: add --se hc3. "
+    low, remedy = _lowest_response(fitted, k), "To fit the typical row, use --quantile 0.5."
+    if patterns.skew > 0 and low > 0:
+        remedy = "Use --family gamma, or fit the log of the response."
+    elif patterns.skew > 0 and low == 0 and _are_counts(fitted, sample, k):
+        remedy = "For counts, use --family poisson or --family negative-binomial."
+    elif patterns.skew > 0 and low == 0:
+        remedy = "For amounts with zeros, use --family tweedie."
+    return Check("skewed", "found", message + remedy)
+
+
+def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
+    """Whether the errors are larger in some rows than in others."""
+    code, spread = "unequal-spread", patterns.spread
+    if not (patterns.numbers or patterns.groups):
+        return Check(code, "skipped", "There is no input to compare along.")
+    if spread is None:
+        return Check(code, "clear", "No clear change in the errors' size." + _scope(fitted))
+    if patterns.skew is not None:
+        return Check(code, "skipped", "It comes with the skew: mend that first.")
+    remedy = "To even it out, give --weights."
+    if not fitted.distribution.is_least_squares:
+        remedy = "To even it out, give --weights or try another --family."
+    elif _lowest_response(fitted, k) > 0:
+        remedy = (
+            "To even it out, give --weights, use --family gamma, or fit the log of the response."
+        )
+    if fitted.settings.classical_errors:
+        remedy = f"Standard errors may be off too: add --se hc3. {remedy}"
+    if patterns.bend is not None:
+        remedy = f"The curvature alone can cause this: mend that first. {remedy}"
+    message = (
+        f"The errors' size changes with {_named(spread)}, by a factor of {_about(spread.size)}, so "
+        f"prediction intervals are too wide for some rows and too narrow for others. {remedy}"
+    )
+    return Check(code, "found", message, _columns(spread))
+
+
+def single_rows(fitted: Fitted, count: int, suspects: list[Suspect], *, mixed: bool) -> Check:
+    """Whether some row sways the fit by itself. Some `mixed` rows were held out for a test."""
+    if not count:
+        return Check("influential-rows", "clear", "No single row sways the fit.")
+    places = _listed([suspect.place.locate(0) for suspect in suspects], count)
+    held = " (or would, if held out for the test)" if mixed else ""
+    subject, it = ("1 row sways", "it") if count == 1 else (f"{count:,} rows sway", "the first")
+    message = (
+        f"{subject} the fit{held}: {places}. Leaving {it} out moves an estimate by "
+        f"{_about(suspects[0].shift)} standard errors. {_outlier_remedy(fitted)}"
+    )
+    return Check("influential-rows", "found", message)
+
+
+def masked_rows(fitted: Fitted, sample: Sample, outliers: Outliers) -> Check:
+    """Outliers that sway the fit together."""
+    count, far = len(outliers.rows), "lie far from the pattern of the others, and sway the fit"
+    if len(sample) < fitted.rows.used:
+        # To find a line in a long file would take longer than the fit.
+        found = f"About {100 * count / len(sample):.2g}% of the rows {far}."
+    else:
+        places = [sample.places.locate(row) for row in outliers.rows[: MOST_NAMED + 3].tolist()]
+        found = (
+            f"{count:,} rows {far} together: {_listed(places, count)}. Leaving them out moves an "
+            f"estimate by {_about(outliers.shift)} standard errors."
+        )
+    return Check("influential-rows", "found", f"{found} {_outlier_remedy(fitted)}")
+
+
+def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
+    """Whether neighbouring rows err alike."""
+    code = "serial-correlation"
+    if fitted.settings.cluster is not None or fitted.settings.se == "hac":
+        return Check(code, "skipped", "The standard errors already allow for related rows.")
+    if patterns.is_sorted:
+        return Check(code, "skipped", "The rows are sorted by the response, which mimics it.")
+    if patterns.serial is None:
+        return Check(code, "clear", "Neighbouring rows' errors are not clearly related.")
+    message = (
+        f"Each residual is related to the next in file order (correlation {patterns.serial:.2f}), "
+        f"so the standard errors are probably too {'small' if patterns.serial > 0 else 'large'}. "
+    )
+    if patterns.bend is not None:
+        message += "In a sorted table the curvature alone can cause this: mend that first. "
+    message += "For a series in time, add --se hac; for rows in groups, --cluster COLUMN."
+    return Check(code, "found", message)
+
+
+def negative_counts(fitted: Fitted, sample: Sample, k: int) -> Check | None:
+    """A finding if least squares predicts below 0 for a response of counts."""
+    if not (fitted.distribution.is_least_squares and _lowest_response(fitted, k) >= 0):
+        return None
+    output, name = fitted.design.outputs[k], fitted.outputs[k]
+    # A fit of exactly 0, to a level whose counts are all 0, can round to just below it.
+    count = int((sample.eta[:, k] / output.scale + output.shift < -1e-6).sum())
+    enough = count >= max(_FEWEST_NEGATIVE, _LEAST_NEGATIVE_SHARE * len(sample))
+    if not (enough and _are_counts(fitted, sample, k)):
+        return None
+    rows = f"{count:,} of {counted(len(sample), 'row')}"
+    if len(sample) < fitted.rows.used:
+        rows = f"about {count / len(sample):.0%} of the rows"
+    message = (
+        f"{name} looks like a count, yet least squares predicts a negative value for {rows}. "
+        "Use --family poisson, with offset(log(exposure)) if the rows differ in size."
+    )
+    return Check("negative-predictions", "found", message, (name,))
+
+
+def _lowest_response(fitted: Fitted, k: int) -> float:
+    """-inf unless the response is a column as it stands."""
+    name = fitted.outputs[k]
+    low = fitted.inputs[name].low if name in fitted.responses else None
+    return -np.inf if low is None else low
+
+
+def _are_counts(fitted: Fitted, sample: Sample, k: int) -> bool:
+    values = sample.columns[fitted.outputs[k]]
+    return bool(values.max() > 1 and (values == np.round(values)).all())
+
+
+def _outlier_remedy(fitted: Fitted) -> str:
+    remedy = "compare the fits with and without"
+    if fitted.distribution.is_least_squares and len(fitted.outputs) == 1:
+        remedy = "compare with --robust, which resists such rows"
+    return f"Check for a mistake in the data; if there is none, {remedy}."
+
+
+def _listed(places: list[str], count: int) -> str:
+    """A file's name is given once."""
+    shown = places[:1]
+    for earlier, place in pairwise(places):
+        file, _, line = place.rpartition(", ")
+        shown.append(line if file == earlier.rpartition(", ")[0] else place)
+    if count > len(places):
+        shown.append(f"and {count - len(places):,} more")
+    return "; ".join(shown)
+
+
+def _about(size: float) -> str:
+    return f"about {size:.2g}" if size < 99.5 else "over 100"
+
+
+def _scope(fitted: Fitted) -> str:
+    if len(fitted.predictors) <= MOST_INPUTS:
+        return ""
+    return f" Only the first {MOST_INPUTS} inputs were tried."
+
+
+def _named(found: Along) -> str:
+    return found.name or "the prediction"
+
+
+def _columns(found: Along) -> tuple[str, ...]:
+    return () if found.name == PREDICTION else (found.name,)

@@ -1,0 +1,165 @@
+"""All the checks of the residuals: on an excerpt for `fit`, and in full for a report."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from leastwise.checks import findings
+from leastwise.checks.findings import Check
+from leastwise.checks.influence import Survey, survey_sample, survey_table
+from leastwise.checks.masked import Outliers, find_outliers, those_apart
+from leastwise.checks.patterns import Patterns
+from leastwise.checks.sample import MOST_COLUMNS, Sample, draw_sample
+from leastwise.model.fitted import Fitted
+from leastwise.model.predict import Asked, Predictor
+from leastwise.notes import Note
+from leastwise.numeric import Indices
+from leastwise.summary.dataset import Dataset
+
+# Whether a table's rows are those of the fit. "mixed" also holds the test rows of `select`.
+Standing = Literal["training", "mixed", "other"]
+
+MOST_OUTPUTS = 6
+# Each check's chance of a false alarm, shared among the inputs and outputs that it tries.
+ALARM_RATE = 0.008
+# A pattern this likely by chance may still be why some rows look like outliers.
+_LENIENT_RATE = 0.05
+_FEWEST_DF = 5
+# `fit` checks every row of a small table, and an excerpt of a larger one.
+_SMALL_CELLS, _EXCERPT_ROWS, _ROWS_PER_COLUMN, _MOST_FIT_COLUMNS = 30_000, 1_000, 8, 250
+_TOO_FEW = "There are too few rows for the number of coefficients."
+
+
+def expect_checks(dataset: Dataset) -> None:
+    """Have the next pass set aside the rows for `residual_notes`."""
+    row_filter = dataset.reader.row_filter
+    n_columns = len(row_filter.numeric) + len(row_filter.labelled)
+    if n_columns <= _MOST_FIT_COLUMNS:
+        dataset.keep_excerpt(max(_EXCERPT_ROWS, _ROWS_PER_COLUMN * n_columns))
+
+
+def residual_notes(fitted: Fitted, dataset: Dataset) -> list[Note]:
+    """What the checks find in a bounded number of the training rows."""
+    if fitted.design.width > _MOST_FIT_COLUMNS or obstacle(fitted):
+        return []
+    sample = training_sample(fitted, dataset)
+    with np.errstate(all="ignore"):
+        checks = _checks(fitted, sample, survey_sample(fitted, sample, _n_outputs(fitted)))
+    # Robust errors are the remedy for unequal spread, so their user needs no telling.
+    heeded = () if fitted.settings.classical_errors else ("unequal-spread",)
+    return [c.note for c in checks if c.outcome == "found" and c.code not in heeded]
+
+
+def run_checks(
+    fitted: Fitted, dataset: Dataset, sample: Sample, standing: Standing
+) -> tuple[Check, ...]:
+    """Every check with its outcome. Influential rows are sought among all the rows."""
+    if reason := obstacle(fitted):
+        return (Check("curvature", "skipped", reason),)
+    survey = None
+    if standing != "other":
+        survey = survey_table(fitted, dataset, _n_outputs(fitted), training=standing == "training")
+    with np.errstate(all="ignore"):
+        return _checks(fitted, sample, survey, mixed=standing == "mixed")
+
+
+def obstacle(fitted: Fitted) -> str | None:
+    """Why this model's residuals cannot be checked, if they cannot."""
+    classes, settings = fitted.design.classes, fitted.settings
+    if not fitted.solver.converged:
+        return "The solver has not converged, so the residuals are not those of the best fit."
+    if classes is not None and (len(classes.levels) > 2 or not fitted.gives_probabilities):
+        return "The checks cover numeric responses, and probabilities of two classes."
+    if settings.robust or settings.quantile:
+        return "The checks are for fits of the mean, and this fit resists what they look for."
+    if fitted.design.width > MOST_COLUMNS or len(fitted.inputs) > MOST_COLUMNS:
+        return f"The checks cover models of up to {MOST_COLUMNS:,} columns."
+    if float(fitted.statistics[0].get("df_residual") or 0) < _FEWEST_DF:
+        return _TOO_FEW
+    if any(note.code in ("exact-fit", "constant-response") for note in fitted.notes):
+        return "The fit is exact, so the residuals are only rounding."
+    return None
+
+
+def training_sample(fitted: Fitted, dataset: Dataset) -> Sample:
+    """The dataset's excerpt if that holds enough usable rows, and else what a pass draws."""
+    n_rows = dataset.counts.used
+    is_small = n_rows <= _EXCERPT_ROWS or n_rows * fitted.design.width <= _SMALL_CELLS
+    if dataset.excerpt.blocks:
+        block, row_filter = dataset.excerpt.block(), dataset.reader.row_filter
+        rows = row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
+        if rows.size >= (n_rows if is_small else _EXCERPT_ROWS // 4):
+            return Sample.of(Predictor(fitted, Asked()), rows)
+    return draw_sample(fitted, dataset, n_rows, n_rows if is_small else 2 * _EXCERPT_ROWS)
+
+
+def _n_outputs(fitted: Fitted) -> int:
+    return min(len(fitted.outputs), MOST_OUTPUTS)
+
+
+def _checks(
+    fitted: Fitted, sample: Sample, survey: Survey | None, *, mixed: bool = False
+) -> tuple[Check, ...]:
+    checks: list[Check] = []
+    for k in range(_n_outputs(fitted)):
+        prefix = f"For {fitted.outputs[k]}: " if len(fitted.outputs) > 1 else ""
+        found = _of_output(fitted, sample, k, survey, mixed)
+        checks += [replace(check, message=prefix + check.message) for check in found]
+    return tuple(checks)
+
+
+def _of_output(
+    fitted: Fitted, sample: Sample, k: int, survey: Survey | None, mixed: bool
+) -> Iterator[Check]:
+    rate = ALARM_RATE / _n_outputs(fitted)
+    patterns = Patterns(fitted, sample, k, rate)
+    if patterns.projection.df < _FEWEST_DF:
+        yield Check("curvature", "skipped", _TOO_FEW)
+        return
+    influence, rows = _influence(fitted, sample, k, patterns, survey, mixed)
+    # Outliers pass for curves and funnels, so those are judged without them.
+    if 0 < len(rows) <= patterns.projection.df - _FEWEST_DF:
+        patterns = _without(fitted, sample, k, rate, rows)
+    yield findings.curvature(fitted, patterns)
+    if patterns.has_symmetry:
+        yield findings.skew(fitted, sample, k, patterns)
+    if patterns.has_spread:
+        yield findings.unequal_spread(fitted, k, patterns)
+    yield influence
+    yield findings.serial_correlation(fitted, patterns)
+    if negative := findings.negative_counts(fitted, sample, k):
+        yield negative
+
+
+def _influence(
+    fitted: Fitted, sample: Sample, k: int, patterns: Patterns, survey: Survey | None, mixed: bool
+) -> tuple[Check, Indices]:
+    """The check, and the rows of the sample that it names."""
+    if survey is None:
+        reason = "These are not the rows that the model was fitted to."
+        return Check("influential-rows", "skipped", reason), np.empty(0, np.intp)
+    count, suspects = survey.counts[k], survey.suspects[k]
+    whole = len(sample) >= fitted.rows.used
+    # Among many rows, outliers that matter show as some pattern, and the search can be spared.
+    if patterns.has_symmetry and (whole or (patterns.has_shape and not count)):
+        outliers = _masked(fitted, sample, k, patterns)
+        if outliers is not None and len(outliers.rows) > count:
+            return findings.masked_rows(fitted, sample, outliers), outliers.rows
+    places = [suspect.place.numbers[0] for suspect in suspects]
+    rows = np.flatnonzero(np.isin(sample.places.numbers, places))
+    return findings.single_rows(fitted, count, suspects, mixed=mixed), rows
+
+
+def _masked(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Outliers | None:
+    outliers = find_outliers(patterns.projection, sample.y[:, k])
+    if outliers is not None and _without(fitted, sample, k, _LENIENT_RATE, outliers.rows).has_shape:
+        return those_apart(patterns.projection, outliers)
+    return outliers
+
+
+def _without(fitted: Fitted, sample: Sample, k: int, rate: float, rows: Indices) -> Patterns:
+    kept = np.ones(len(sample), bool)
+    kept[rows] = False
+    return Patterns(fitted, sample, k, rate, kept)

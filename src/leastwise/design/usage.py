@@ -1,0 +1,42 @@
+"""Which columns of the table each column of a design is made from."""
+
+from functools import lru_cache
+
+from leastwise.design.categorical import Category
+from leastwise.design.design import Column, Design
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+
+
+def numeric_inputs(design: Design, column: Column) -> frozenset[str]:
+    """The inputs of a column's powers and bases."""
+    texts = [design.variables[number].expression for number, _ in column.powers]
+    for number, _ in column.parts:
+        if not isinstance(piece := design.pieces[number], Category):
+            texts += piece.inputs
+    return frozenset().union(*map(_names, texts))
+
+
+def categories_of(design: Design, column: Column) -> list[int]:
+    """The numbers of the pieces whose level a column indicates."""
+    return [number for number, _ in column.parts if isinstance(design.pieces[number], Category)]
+
+
+def columns_by_input(design: Design) -> dict[str, list[int]]:
+    """The columns of X that depend on each input."""
+    levelled = {
+        number: _names(piece.expression)
+        for number, piece in enumerate(design.pieces)
+        if isinstance(piece, Category)
+    }
+    found: dict[str, list[int]] = {}
+    for index, column in enumerate(design.columns):
+        coded = [levelled[number] for number in categories_of(design, column)]
+        for name in sorted(numeric_inputs(design, column).union(*coded)):
+            found.setdefault(name, []).append(index)
+    return found
+
+
+@lru_cache(maxsize=1_024)
+def _names(expression: str) -> frozenset[str]:
+    return frozenset(column_names(parse_expression(expression)))
