@@ -30,6 +30,7 @@ DENSE_COLUMNS = Limit("expanded columns in a direct solve", 10_000, "Use fewer t
 LEVELS = Limit("levels in a category", 2_000_000, "Leave the column out, or group its levels.")
 CLASSES = Limit("classes", 100, "Group the classes, or model a number with --family gaussian.")
 CANDIDATES = Limit("candidates", 10_000, "Search fewer sizes or penalties.")
+LAGS = Limit("lags", 100_000, "Cluster by period instead.")
 FOLDS = Limit("folds", 200, "Use fewer, or --folds loo.")
 LINE_BYTES = Limit("bytes in a line", 16 * 2**20, "Check the file's line ends and quotes.")
 WORKBOOK_BYTES = Limit("bytes in a workbook, unpacked", 2**30, "Save the sheet as CSV.")

@@ -37,6 +37,8 @@ ADVICE = frozenset(
 INFORMATIVE = ADVICE | frozenset(
     {
         "date-unit",
+        "degenerate-errors",
+        "infinite-effects",
         "grouped-rows",
         "no-standard-errors",
         "oscillating",

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Collection, Iterable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 import msgspec
 
+from leastwise import limits
 from leastwise.descent_options import METHODS, GradientDescent
 from leastwise.errors import OptionError
 from leastwise.families import FAMILIES
 from leastwise.families.links import LINKS
 
-STANDARD_ERRORS = ("classical", "hc1", "hc3")
 MISSING = ("drop", "fill")
+STANDARD_ERRORS = ("classical", "hc1", "hc3", "hac")
 SOLVERS = ("auto", "direct", "pinv", *METHODS)
 
 # One strength of a penalty, or for `select` several.
@@ -71,7 +72,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     firth: bool = False
     positive: str | None = None
     se: str = "classical"
-    cluster: str | None = None
+    cluster: str | tuple[str, ...] | None = None
     level: float = 0.95
     solver: str = "auto"
     descent: GradientDescent | None = None  # present if the solver is iterative
@@ -82,6 +83,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     quantile: tuple[float, ...] = ()
     threshold: float | None = None  # from which the positive class is predicted
     missing: str = "drop"
+    lags: int | None = None
 
     def __post_init__(self) -> None:
         if self.family is not None:
@@ -99,7 +101,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             check_fraction("quantile", quantile, 0.5)
         if self.descent is None and self.solver in METHODS:
             msgspec.structs.force_setattr(self, "descent", GradientDescent(self.solver))
-        for option, column in (("weights", self.weights), ("cluster", self.cluster)):
+        for option, column in (("weights", self.weights), *(("cluster", c) for c in self.clusters)):
             if not isinstance(column, str | None):
                 raise OptionError(
                     f"{option} must be a column's name.\nAdd the values to the table."
@@ -110,10 +112,33 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             )
         if self.firth and self.descent is not None:
             raise OptionError(f"--firth needs Newton's method, not {self.solver}.\nDrop --solver.")
-        if self.cluster is not None and self.se == "hc3":
-            raise OptionError("clustered errors have no HC3 form here.\nDrop --se or --cluster.")
+        self._check_errors()
         if self.firth and self.ridge.strength:
             raise OptionError("--firth and --ridge are two remedies for one thing.\nChoose one.")
+
+    def _check_errors(self) -> None:
+        if self.clusters and self.se in ("hc3", "hac"):
+            raise OptionError(
+                f"clustered errors have no {self.se.upper()} form here.\nDrop --se or --cluster."
+            )
+        if len(self.clusters) > 2:
+            raise OptionError(
+                "errors can be clustered in two ways at most.\nKeep the coarsest two."
+            )
+        if self.lags is not None:
+            if self.se != "hac":
+                raise OptionError("--lags is for --se hac.\nAdd that, or leave it out.")
+            if not isinstance(self.lags, Integral) or self.lags < 0:
+                raise OptionError(f"lags cannot be {self.lags!r}.\nGive a whole number, 0 or more.")
+            limits.LAGS.check(self.lags, f"--lags {self.lags}")
+            msgspec.structs.force_setattr(self, "lags", int(self.lags))
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """The columns that the errors are clustered by."""
+        if self.cluster is None:
+            return ()
+        return self.cluster if isinstance(self.cluster, tuple) else (self.cluster,)
 
     @property
     def strength(self) -> Strength:

@@ -35,7 +35,8 @@ def fit(
     firth: bool = False,
     positive: object = None,
     se: str = "classical",
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    lags: int | None = None,
     level: float = 0.95,
     solver: str | GradientDescent = "auto",
     **running: Unpack[Running],
@@ -44,13 +45,15 @@ def fit(
 
     `family` is "gaussian", "binomial", "multinomial", "poisson", "negative-binomial", "gamma" or
     "tweedie", with its `power`; by default it follows the response. `link` replaces its usual one.
-    `ridge` and `lasso` are the strengths of penalties. `robust` resists outliers, and `quantile`
-    fits one or several quantiles in place of the mean. `missing` is "drop", or "fill" to keep
-    the rows that lack an input.
-    `weights` and `cluster` name columns. `se` is "classical", "hc1" or "hc3". `positive` is the
-    class whose probability a binomial model gives. `solver` is "auto", "direct", "pinv", a
-    `GradientDescent` or the name of its method. `threads`, `block_rows` and `progress` say how
-    to run.
+    `positive` is the class whose probability a binomial model gives. `robust` resists outliers,
+    and `quantile` fits one or several quantiles in place of the mean.
+
+    `ridge` and `lasso` are the strengths of penalties. `missing` is "drop", or "fill" to keep the
+    rows that lack an input. `weights` names a column, and `cluster` one or two. `se` is
+    "classical", "hc1", "hc3" or "hac", with its `lags`.
+
+    `solver` is "auto", "direct", "pinv", a `GradientDescent` or the name of its method.
+    `threads`, `block_rows`, `dask` and `progress` say how to run.
     """
     settings = settings_of(locals())
     with runner_for(running) as runner:
@@ -78,6 +81,7 @@ def fit_arrays(
     positive: object = None,
     se: str = "classical",
     cluster: Any = None,
+    lags: int | None = None,
     level: float = 0.95,
     solver: str | GradientDescent = "auto",
     **running: Unpack[Running],
@@ -89,8 +93,8 @@ def fit_arrays(
     `y` holds numbers, a column of them for each output, or class labels. `weights` and `cluster`
     hold a value for each row. The other options are those of `fit`.
     """
-    others = {"weights": weights, "cluster": cluster}
-    settings = settings_of(locals() | names_of(others))
+    others, named = beside_arrays(weights, cluster)
+    settings = settings_of(locals() | named)
     with runner_for(running) as runner:
         source, formula = training_arrays(X, y, others, intercept, runner)
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
@@ -117,6 +121,8 @@ def settings_of(arguments: Mapping[str, Any]) -> Settings:
         given["positive"] = str(given["positive"])
     if isinstance(given["power"], Real):
         given["power"] = float(given["power"])
+    if isinstance(given["cluster"], list):
+        given["cluster"] = tuple(given["cluster"]) or None
     given["quantile"], given["robust"] = _several(given["quantile"]), bool(given["robust"])
     return Settings(**given)
 
@@ -127,6 +133,10 @@ def _several(given: Any) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(np.atleast_1d(given).tolist()))
 
 
-def names_of(beside: Mapping[str, Any]) -> dict[str, str]:
-    """Values that come beside arrays become columns, named for their option."""
-    return {option: option for option, values in beside.items() if values is not None}
+def beside_arrays(weights: Any, cluster: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Values that come beside arrays as named columns, and the options that then name them."""
+    clusters = {} if cluster is None else {"cluster": cluster}
+    if np.ndim(cluster) == 2:
+        clusters = {f"cluster{k}": way for k, way in enumerate(np.asarray(cluster).T, 1)}
+    columns = clusters if weights is None else {"weights": weights} | clusters
+    return columns, {"weights": None if weights is None else "weights", "cluster": list(clusters)}

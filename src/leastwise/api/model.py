@@ -48,7 +48,7 @@ class Model:
     @property
     def terms(self) -> tuple[str, ...]:
         """The name of each coefficient."""
-        return self._fitted.design.names
+        return self._fitted.design.names[self._fitted.listed]
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -59,11 +59,11 @@ class Model:
     @property
     def coef(self) -> Matrix:
         """Intercept first, NaN for a dropped term; with several outputs, a column for each."""
-        return _squeezed(self._fitted.estimates)
+        return _squeezed(self._fitted.estimates[self._fitted.listed])
 
     @property
     def std_errors(self) -> Matrix:
-        return _squeezed(self._fitted.std_errors)
+        return _squeezed(self._fitted.std_errors[self._fitted.listed])
 
     @property
     def coefficients(self) -> "pl.DataFrame":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import msgspec
 
 from leastwise.api.arrays import training_arrays
-from leastwise.api.fit import names_of, settings_of
+from leastwise.api.fit import beside_arrays, settings_of
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
@@ -121,6 +121,7 @@ def select(
     positive: object = None,
     se: str = "classical",
     cluster: Any = None,
+    lags: int | None = None,
     level: float = 0.95,
     solver: Any = "auto",
     **running: Unpack[Running],
@@ -135,14 +136,14 @@ def select(
     """
     texts = [formulas] if isinstance(formulas, str) else list(formulas)
     arrays = isinstance(data, tuple) and len(data) == 2
-    others = {"weights": weights, "cluster": cluster}
+    others, named = beside_arrays(weights, cluster) if arrays else ({}, {})
     if arrays and texts:
         raise OptionError("(X, y) takes no formula.\nLeave it out, or give a table.")
     if not texts and not arrays:
         raise OptionError('there is no formula.\nGive at least one, such as "y ~ auto(.)".')
     check_choice("rule", rule, ("best", "one-se"))
     defaults = {"ridge": 0 if ridge is None else ridge}
-    settings = settings_of(locals() | defaults | (names_of(others) if arrays else {}))
+    settings = settings_of(locals() | defaults | named)
     markers = markers_of(data)
     if isinstance(test, Real):
         check_fraction("test", test, 0.2)

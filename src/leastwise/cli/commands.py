@@ -1,5 +1,6 @@
 """The commands: each hands its flags to the library and prints what comes back."""
 
+from leastwise.cli.command import Command
 import json
 import sys
 import warnings
@@ -25,6 +26,9 @@ def leastwise() -> None:
     DATA is a text table, a workbook or Parquet; a folder or a quoted glob of them; or - for
     standard input.
     """
+
+
+leastwise.command_class = Command
 
 
 @leastwise.command()

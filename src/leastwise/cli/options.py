@@ -83,11 +83,14 @@ model = _group(
     option("--positive", metavar="CLASS", help="The class whose probability is modelled."),
     option(
         "--se",
-        type=click.Choice(["classical", "hc1", "hc3"], case_sensitive=False),
+        type=click.Choice(["classical", "hc1", "hc3", "hac"], case_sensitive=False),
         default="classical",
         help="The kind of standard errors.",
     ),
-    option("--cluster", metavar="COL", help="Cluster the standard errors by this column."),
+    option("--lags", type=int, metavar="N", help="Of hac errors. By default they are chosen."),
+    option(
+        "--cluster", multiple=True, metavar="COL", help="Cluster the errors. Twice for two ways."
+    ),
     option("--level", type=float, default=0.95, metavar="P", help="Of the intervals; 0.95."),
     option(
         "--seed",
@@ -154,8 +157,9 @@ def model_arguments(options: Options) -> Options:
     ridge = lw.Ridge(
         options["ridge"] or 0, not options["no_standardize"], options["penalize_intercept"]
     )
-    names = ("family", "link", "power", "weights", "firth", "positive", "se", "cluster", "level")
+    names = ("family", "link", "power", "weights", "firth", "positive", "se", "lags", "level")
     given = {"ridge": ridge, "lasso": options["lasso"] or 0, "solver": _solver(options)}
+    given["cluster"] = list(options["cluster"])
     return given | pick(options, "robust", "quantile", "missing", *names)
 
 

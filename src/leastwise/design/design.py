@@ -118,6 +118,15 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         bare = {node.name for node in map(parse_expression, levels) if isinstance(node, Name)}
         return bare | (self.inputs() - ranged)
 
+    def without_absorbed(self) -> "Design":
+        """The columns before the absorbed effects, which come last."""
+        kept = tuple(term for term in self.listed_terms if term.kind != "absorbed")
+        if len(kept) == len(self.listed_terms):
+            return self
+        stop = self.listed_terms[len(kept)].start
+        columns, names = self.columns[:stop], self.names[:stop]
+        return msgspec.structs.replace(self, columns=columns, names=names, listed_terms=kept)
+
     def with_layout(self, layout: Layout) -> "Design":
         """One formula's design, from that of a union which holds its columns."""
         columns, names = tuple(layout), tuple(layout.values())

@@ -22,6 +22,7 @@ from leastwise.inference.covariance.covariance import Uncertainty, classical_unc
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Memory, RowUsage
 from leastwise.notes import Note
+from leastwise.numeric import Vector
 from leastwise.solvers.null import null_deviance
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
@@ -38,21 +39,34 @@ class Provenance:
     counts: RowCounts
     notes: Sequence[Note]
     clusters: Sequence[Category] = ()
+    # Where usable rows were left out too: the account of all the rows.
+    usage: RowUsage | None = None
 
     @classmethod
     def of(cls, data: PreparedData, formula: Formula) -> "Provenance":
         counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
-        notes = [*data.reading_notes, *row_notes(counts, row_filter)]
+        notes, usage = [*data.reading_notes, *row_notes(counts, row_filter)], None
+        if (aside := data.set_aside) is not None:
+            notes += [*row_notes(aside.whole, row_filter), aside.note]
+            usage = RowUsage.of(aside.whole, row_filter).less(
+                aside.reason, aside.whole.used - counts.used
+            )
         notes += column_notes(counts, row_filter, data.types)
-        for text in data.request(
-            () if data.factors.plain_names(formula) else formula.factors
-        ).levels:
-            if text not in data.clusters:
+        factors = () if data.factors.plain_names(formula) else formula.factors
+        categories = [
+            f for f in map(data.factors.__getitem__, factors) if isinstance(f, Categorical)
+        ]
+        # Many levels are what absorbed and shrunk terms are for.
+        groupings = [factor.expression for factor in categories if factor.role != "plain"]
+        for text in data.request(factors).levels:
+            if text not in data.clusters and text not in groupings:
                 notes += level_notes(text, data.profile.levels[text])
         classes = data.class_levels
         response = " + ".join(map(label, formula.outputs)) if classes is None else classes.name
         clusters = [data.resolver().category(Categorical(text)) for text in data.clusters]
-        return cls(formula_text(formula), response, data.types, row_filter, counts, notes, clusters)
+        return cls(
+            formula_text(formula), response, data.types, row_filter, counts, notes, clusters, usage
+        )
 
 
 def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fitted:
@@ -73,7 +87,9 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         covariance = choose_covariance(settings, provenance.clusters)
         uncertainty, remarks = covariance.estimate(problem, solution, classical)
         notes += remarks
-    if uncertainty is not classical:
+    if solution.within_deviance is not None:
+        _add_within(statistics, design, solution, solution.within_deviance)
+    if uncertainty is not classical or solution.within_deviance is not None:
         _retest(statistics, design, solution, uncertainty)
     if settings.ridge.value and uncertainty is not None:
         message = (
@@ -90,7 +106,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         parameters=family.parameters,
         response=provenance.response,
         settings=settings,
-        rows=RowUsage.of(counts, provenance.row_filter),
+        rows=provenance.usage or RowUsage.of(counts, provenance.row_filter),
         inputs=_inputs(provenance),
         design=design,
         estimates=inference.estimates,
@@ -140,11 +156,21 @@ def _blanked(entry: Statistics, converged: bool) -> Statistics:
     return entry | dict.fromkeys(unknown)
 
 
+def _add_within(
+    statistics: list[Statistics], design: Design, solution: Solution, within: Vector
+) -> None:
+    """What the listed terms explain of what the absorbed effects leave. F tests them alone."""
+    n_slopes = len(design.without_absorbed().columns) - 1 - len(solution.dependence.aliased)
+    for entry, error, total in zip(statistics, solution.deviance, within, strict=True):
+        entry["within_r_squared"] = float(1 - error / total) if total else None
+        entry["df_model"] = n_slopes
+
+
 def _retest(
     statistics: list[Statistics], design: Design, solution: Solution, robust: Uncertainty | None
 ) -> None:
     """An F test must rest on the same covariance as the errors."""
-    slopes = np.arange(int(design.intercept), len(design.columns))
+    slopes = np.arange(int(design.intercept), len(design.without_absorbed().columns))
     tested = np.setdiff1d(slopes, solution.dependence.aliased)
     for k, entry in enumerate(statistics):
         if entry.get("f_statistic") is not None:

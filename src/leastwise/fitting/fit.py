@@ -1,7 +1,10 @@
 """One formula, fitted."""
 
+from functools import partial
+
 from leastwise.fitting.assemble import Provenance, assemble
-from leastwise.fitting.prepare import PreparedData, prepare
+from leastwise.fitting.infinite_effects import without_infinite_effects
+from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
@@ -11,7 +14,12 @@ from leastwise.solvers.problem import Problem
 
 def fit(table: TrainingTable, formula: Formula) -> Fitted:
     """The model that minimises the family's loss over the table's usable rows, plus any penalty."""
-    return table.open([formula], lambda data: fit_prepared(prepare(data, formula), formula))
+    return table.open([formula], partial(fit_open, formula=formula))
+
+
+def fit_open(data: OpenData, formula: Formula) -> Fitted:
+    """As `fit`, for a table that is open already."""
+    return fit_prepared(without_infinite_effects(prepare(data, formula), formula), formula)
 
 
 def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:

@@ -16,6 +16,7 @@ from leastwise.design.factors import Categorical, Factor, interpret
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.resolve import Resolver
+from leastwise.design.row_filter import RowCounts
 from leastwise.design.rows import Rows
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
@@ -79,7 +80,7 @@ class OpenData:
     @property
     def clusters(self) -> tuple[str, ...]:
         """The columns that errors are clustered by, as expressions."""
-        return () if self.settings.cluster is None else (quote(self.settings.cluster),)
+        return tuple(map(quote, self.settings.clusters))
 
     def request(self, nodes: Iterable[Node], names: tuple[str, ...] = ()) -> ProfileRequest:
         """What must be profiled for these factors and plain columns, and for the response."""
@@ -118,6 +119,15 @@ class OpenData:
         return PreparedData(*known, self.reading_notes, profile)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class SetAside:
+    """Why some usable rows are not fitted."""
+
+    whole: RowCounts  # with them
+    reason: str  # their key among the dropped rows
+    note: Note
+
+
 @dataclass(frozen=True, eq=False)
 class PreparedData(OpenData):
     """With the profile, any formula over these columns can be resolved to a design."""
@@ -125,6 +135,7 @@ class PreparedData(OpenData):
     profile: Profile
     # Where `prepare` has already resolved its one formula, and maybe summarised the rows.
     resolved: TrainingRows | None = None
+    set_aside: SetAside | None = None
 
     @cached_property
     def class_levels(self) -> Category | None:

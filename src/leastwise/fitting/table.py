@@ -38,7 +38,7 @@ class TrainingTable:
     def formula(self, text: str) -> Formula:
         """The formula over this table, where "." stands for the columns that play no other part."""
         settings = self._spelled_settings()
-        taken = {settings.weights, settings.cluster, *self.plan_columns}
+        taken = {settings.weights, *settings.clusters, *self.plan_columns}
         others = [name for name in self.source.columns if name not in taken]
         return read_formula(text, self.source.resolve, others)
 
@@ -76,28 +76,33 @@ class TrainingTable:
             wanted[name] = wanted.get(name, "category") if as_levels else "infer"
         if settings.weights is not None:
             wanted[settings.weights] = "infer"
-        if settings.cluster is not None:
-            wanted.setdefault(settings.cluster, "category")
+        for name in settings.clusters:
+            wanted.setdefault(name, "category")
         return wanted | {n: want for n, want in self.plan_columns.items() if n not in wanted}
 
     def _fillable(self, formulas: Sequence[Formula], settings: Settings) -> list[str]:
         """The inputs that play no other part."""
         others = (*formulas[0].outputs, *formulas[0].offsets)
-        kept = {settings.weights, settings.cluster, *self.plan_columns}
+        kept = {settings.weights, *settings.clusters, *self.plan_columns}
         kept |= {name for node in others for name in column_names(node)}
         return [n for n in dict.fromkeys(n for f in formulas for n in f.inputs()) if n not in kept]
 
     def _spelled_settings(self) -> Settings:
         """With the columns' names as the table spells them."""
-        named = {"weights": self.settings.weights, "cluster": self.settings.cluster}
         weights = self.settings.weights
         if weights is not None and re.search(r"[/^*]", weights) and not self.source.find(weights):
             raise OptionError(
                 f'--weights takes the name of a column, and there is none called "{weights}".\n'
                 "Compute the weights as a column of the table first."
             )
-        found = {key: self.source.resolve(name) for key, name in named.items() if name is not None}
-        return msgspec.structs.replace(self.settings, **found) if found else self.settings
+        if weights is None and self.settings.cluster is None:
+            return self.settings
+        clusters = tuple(dict.fromkeys(map(self.source.resolve, self.settings.clusters)))
+        return msgspec.structs.replace(
+            self.settings,
+            weights=weights and self.source.resolve(weights),
+            cluster=clusters[0] if len(clusters) == 1 else clusters or None,
+        )
 
 
 def _filled(dataset: Dataset, columns: Sequence[str]) -> Dataset:

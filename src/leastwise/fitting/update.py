@@ -51,6 +51,8 @@ def _memory(fitted: Fitted) -> Memory:
     if not fitted.distribution.is_least_squares:
         kind = fitted.distribution.title.lower()
         reason = f"a {kind} weighs every row by the coefficients, which new rows change"
+    elif fitted.listed.start:
+        reason = "it keeps no sums by level for its absorbed effects"
     elif not settings.classical_errors:
         reason = "robust and clustered errors need the old rows' residuals, which new rows change"
     elif settings.descent is not None:

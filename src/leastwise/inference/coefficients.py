@@ -43,9 +43,12 @@ def infer(
     least_norm: bool,
 ) -> Inference:
     """The user's coefficients and their errors. `weight` is that of all the rows."""
-    expansion, dependence = Expansion(design), solution.dependence
-    estimates, coef = expansion.coefficients(solution.coef), solution.coef.hi
+    coef, dependence = solution.coef.hi, solution.dependence
     scales = np.array([y.scale for y in design.output_variables[-coef.shape[1] :]])
+    # Absorbed effects need no expansion, and get no errors.
+    design = design.without_absorbed()
+    expansion, listed, estimates = Expansion(design), design.x, coef / scales
+    estimates[listed] = expansion.coefficients(solution.coef[listed])
     constraints, notes = None, []
     # A wide fit drops only constant columns, and keeps no null vectors.
     if dependence.null.shape[1]:
@@ -57,17 +60,17 @@ def infer(
             roots = [
                 r - dependence.null @ aliasing.excess(expansion.times(r)) for r in uncertainty.roots
             ]
-            uncertainty = Uncertainty(np.array(roots), uncertainty.scales, uncertainty.df)
+            uncertainty = msgspec.structs.replace(uncertainty, roots=np.array(roots))
         null = np.ascontiguousarray(dependence.null)
         tolerance = 1_000 * dependence.noise / math.sqrt(weight)
         constraints = Constraints(null, tolerance, aliasing.equations(design))
         notes.append(aliasing.note(design))
     errors = np.full(coef.shape, np.nan)
     if uncertainty is not None:
-        units = np.array([expansion.row_norms(root) for root in uncertainty.roots]).T
-        errors = units * (uncertainty.scales / scales)
-        uncertainty = Uncertainty(
-            np.ascontiguousarray(uncertainty.roots), uncertainty.scales, uncertainty.df
+        units = np.array([expansion.row_norms(root[listed]) for root in uncertainty.roots]).T
+        errors[listed] = units * (uncertainty.scales / scales)
+        uncertainty = msgspec.structs.replace(
+            uncertainty, roots=np.ascontiguousarray(uncertainty.roots)
         )
     if not least_norm:
         estimates[dependence.aliased] = errors[dependence.aliased] = np.nan

@@ -30,7 +30,14 @@ def document(fitted: Fitted) -> dict[str, Any]:
         "solver": fitted.solver,
         "notes": fitted.notes,
     }
+    if absorbed := absorbed_levels(fitted):
+        result["absorbed"] = absorbed
     return plain(result if fitted.selection is None else result | {"selection": fitted.selection})
+
+
+def absorbed_levels(fitted: Fitted) -> dict[str, int]:
+    """How many levels each absorbed category has."""
+    return {c.name: len(c.levels) for c in fitted.design.categories if c.role == "absorbed"}
 
 
 def plain(value: object) -> dict[str, Any]:
@@ -40,8 +47,9 @@ def plain(value: object) -> dict[str, Any]:
 
 def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
     """Output by output, with NaN where undefined."""
-    names, df = fitted.design.names, fitted.uncertainty.df if fitted.uncertainty else None
-    estimates, errors = fitted.estimates.T.ravel(), fitted.std_errors.T.ravel()
+    listed = fitted.listed
+    names, df = fitted.design.names[listed], fitted.uncertainty.df if fitted.uncertainty else None
+    estimates, errors = fitted.estimates[listed].T.ravel(), fitted.std_errors[listed].T.ravel()
     statistic = estimates / np.where(errors > 0, errors, np.nan)
     reach = critical_value(fitted.settings.level, df) * errors
     table: dict[str, list[str] | Vector] = {
@@ -72,6 +80,8 @@ def statistics(fitted: Fitted) -> list[Statistics]:
     found = [dict(entry) for entry in fitted.statistics]
     df = fitted.uncertainty.df if fitted.uncertainty else None
     for entry in found:
+        if fitted.uncertainty and fitted.uncertainty.lags is not None:
+            entry["lags"] = fitted.uncertainty.lags
         if "f_statistic" in entry:
             f, df_model = entry["f_statistic"], entry["df_model"]
             known = isinstance(f, float) and isinstance(df_model, int | float) and df

@@ -48,6 +48,11 @@ class RowUsage(msgspec.Struct, frozen=True, omit_defaults=True):
         filled = dict(sorted(counts.filled.items()))
         return cls(counts.read + counts.filtered, counts.used, dropped, filled, counts.filtered)
 
+    def less(self, reason: str, n_rows: int) -> "RowUsage":
+        """With so many of the used rows left out after all."""
+        dropped = self.dropped | {reason: n_rows}
+        return msgspec.structs.replace(self, used=self.used - n_rows, dropped=dropped)
+
 
 RowCounts = RowUsage  # as pickles of the first release name it
 
@@ -102,6 +107,12 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     def gives_probabilities(self) -> bool:
         """Of classes. Least squares on their indicators gives only scores."""
         return self.distribution.models_classes
+
+    @cached_property
+    def listed(self) -> slice:
+        """The coefficients that are shown: neither absorbed effects nor their intercept."""
+        design = self.design.without_absorbed()
+        return slice(0 if design is self.design else 1, len(design.columns))
 
     @property
     def outputs(self) -> tuple[str, ...]:

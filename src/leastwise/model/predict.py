@@ -248,3 +248,8 @@ def _check_possible(fitted: Fitted, asked: Asked) -> None:
             "this model has no standard errors, so it gives no intervals; its notes say why.\n"
             "Predict without --interval."
         )
+    if asked.interval and fitted.listed.start:
+        raise FitError(
+            "absorbed effects have no standard errors, so this model gives no intervals.\n"
+            "Predict without --interval, or write the category as factor() or shrunk()."
+        )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from leastwise.families.family import Statistics
 from leastwise.inference.data_notes import UNITS
-from leastwise.model.document import coefficient_table, ratio_keys, statistics
+from leastwise.model.document import absorbed_levels, coefficient_table, ratio_keys, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
 from leastwise.render.text import columns, number, p_value, wrap
@@ -45,14 +45,19 @@ def description(fitted: Fitted) -> Iterator[str]:
         f"weights {settings.weights}" if settings.weights else "",
         f"ridge {number(settings.ridge.value)}" if settings.ridge.value else "",
         "Firth's penalty" if settings.firth else "",
-        f"errors clustered by {settings.cluster}" if settings.cluster else "",
+        f"errors clustered by {listing(settings.clusters)}" if settings.cluster else "",
         f"{settings.se.upper()} errors"
         if settings.se != "classical" and not settings.cluster
         else "",
     ]
+    if fitted.uncertainty and fitted.uncertainty.lags is not None:
+        details[-1] += f" over {counted(fitted.uncertainty.lags, 'lag')}"
     with_what = f" with {listing([d for d in details if d])}" if any(details) else ""
     yield f"{method}{with_what}, on {rows_text(fitted.rows)}."
-    if fitted.solver.name not in ("direct", "newton"):
+    if absorbed := absorbed_levels(fitted):
+        each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
+        yield f"The effects of {listing(each)} are absorbed, and not listed."
+    if fitted.solver.name not in ("direct", "newton", "absorb"):
         steps = (
             f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
         )
@@ -84,7 +89,7 @@ def rows_text(rows: RowUsage) -> str:
 
 def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
     """A header, then a row for each term. A dropped term's row has two cells."""
-    size, percent = len(fitted.design.names), f"{fitted.settings.level * 100:g}%"
+    size, percent = len(fitted.design.names[fitted.listed]), f"{fitted.settings.level * 100:g}%"
     shown = slice(output * size, output * size + min(size, MOST_ROWS))
     table = {key: list(column[shown]) for key, column in coefficient_table(fitted).items()}
     keys, header = ["lower", "upper", "statistic"], [f"{percent} from", "to", "t"]
@@ -127,6 +132,8 @@ def fit_lines(found: Statistics) -> Iterator[str]:
         f"Residual SD {shown['residual_sd']} on {shown['df_residual']} degrees of freedom. "
         f"R² {_near_one(found.get('r_squared'))}, adjusted {_near_one(found.get('adj_r_squared'))}."
     )
+    if "within_r_squared" in found:
+        yield f"Within R² {_near_one(found['within_r_squared'])}."
     p = found.get("f_p_value")
     terms = f"{shown['df_model']} term{'s' * (shown['df_model'] != '1')}"
     test = f"F {shown['f_statistic']} on {terms}, p {p_value(p)}. " if isinstance(p, float) else ""

@@ -94,5 +94,5 @@ def for_validation(settings: Settings) -> Settings:
     """Held-out losses need no standard errors, and no descent that was asked for by name."""
     solver = "direct" if settings.solver in ("direct", "pinv") or settings.firth else "auto"
     return msgspec.structs.replace(
-        settings, solver=solver, descent=None, se="classical", cluster=None
+        settings, solver=solver, descent=None, se="classical", cluster=None, lags=None
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from leastwise import limits
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FitError, OptionError
+from leastwise.solvers.absorb.solver import Absorb
 from leastwise.solvers.descent.identified import Undetermined
 from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.wide import Wide
@@ -16,7 +17,7 @@ from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver
 
 # Those that the user need not name. The first that does not refuse a problem gets it.
-EXACT: tuple[Solver, ...] = (Direct(), Newton())
+EXACT: tuple[Solver, ...] = (Direct(), Newton(), Absorb())
 # Up to this many coefficients, dependent columns are worth the wait for a direct solve.
 _DIRECT_RESCUE = 4_000
 _MOST_REFITS = 50

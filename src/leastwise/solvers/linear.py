@@ -85,15 +85,20 @@ class LinearFit:
 
 
 def solve_linear(
-    design: Design, summary: QRSummary, ridge: Ridge, blocks: tuple[PenaltyBlock, ...] = ()
+    design: Design,
+    summary: QRSummary,
+    ridge: Ridge,
+    blocks: tuple[PenaltyBlock, ...] = (),
+    noise: Vector | None = None,
 ) -> LinearFit:
-    """The fit under ridge and any further `blocks`."""
+    """The fit under ridge and any further `blocks`. `noise` replaces the usual `column_noise`."""
     if not np.isfinite(summary.r).all():
         raise FitError(
             "the values are too large to compute with.\nDivide the largest column by a constant."
         )
     r = summary.r
-    noise = column_noise(design, np.linalg.norm(r, axis=0))
+    if noise is None:
+        noise = column_noise(design, np.linalg.norm(r, axis=0))
     if ridge.value:
         blocks = (*ridge_blocks(ridge, design, summary_moments(design, summary)), *blocks)
     penalty = Penalty(len(design.columns), blocks)

@@ -144,6 +144,7 @@ class Problem:
         """What only some solvers can do, each as a user would name it."""
         settings = self.settings
         asked = {
+            "absorbed effects": any(c.role == "absorbed" for c in self.design.categories),
             "--firth": settings.firth,
             "--lasso": settings.lasso,
             "--quantile": settings.quantile,

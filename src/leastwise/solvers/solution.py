@@ -46,6 +46,8 @@ class Solution:
     notes: tuple[Note, ...] = ()
     # Of the intercept alone, if the solver came by it without a pass.
     null_deviance: Vector | None = None
+    # Of the absorbed effects alone.
+    within_deviance: Vector | None = None
     # A summary from which the same problem can be solved again, with more rows.
     summary: QRSummary | None = None
     # The family, if its own parameters were fitted too.

@@ -1,11 +1,15 @@
 """Sums by group. Their size follows the groups that occur, not the rows."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from leastwise.numeric import Indices, Matrix
+from leastwise.design.matrix import is_sparse, stack
+from leastwise.numeric import Indices
+
+# With a row for at least this share of the groups, it is cheaper to list all than those that occur.
+_WELL_COVERED = 0.25
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -13,15 +17,43 @@ class GroupSums:
     """sums[i] is the total of the values in groups[i]. The groups are in order."""
 
     groups: Indices
-    sums: Matrix
+    sums: Any  # an array, or sparse rows
+    n_groups: int | None = None
 
     @classmethod
-    def of(cls, groups: Indices, values: Matrix) -> Self:
-        """From each row's group, and values whose first axis is the row."""
-        order = np.argsort(groups, kind="stable")
-        starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
-        return cls(groups[order[starts]], np.add.reduceat(values[order], starts, axis=0))
+    def of(cls, groups: Indices, values: Any, n_groups: int | None = None) -> Self:
+        """From each row's group, and values whose first axis is the row.
+
+        Given that the groups are below `n_groups`, some that do not occur may be listed too.
+        """
+        if n_groups is not None and len(groups) >= _WELL_COVERED * n_groups:
+            listed = np.arange(n_groups)
+        else:
+            listed, groups = np.unique(groups, return_inverse=True)
+        return cls(listed, sum_by(groups, values, len(listed)), n_groups)
 
     def merge(self, other: Self) -> Self:
+        if np.array_equal(self.groups, other.groups):
+            return type(self)(self.groups, self.sums + other.sums, self.n_groups)
         groups = np.concatenate([self.groups, other.groups])
-        return self.of(groups, np.concatenate([self.sums, other.sums]))
+        return self.of(groups, stack([self.sums, other.sums]), self.n_groups)
+
+    def dense(self) -> Any:
+        """The sums of all `n_groups` groups, as an array."""
+        assert self.n_groups is not None
+        sums = np.zeros((self.n_groups, *self.sums.shape[1:]))
+        sums[self.groups] = self.sums
+        return sums
+
+
+def sum_by(groups: Indices, values: Any, n_groups: int) -> Any:
+    """The totals of the rows of `values` in each of the groups 0, 1, ..."""
+    if is_sparse(values):
+        from scipy.sparse import csr_array
+
+        size = len(groups)
+        return csr_array((np.ones(size), (groups, np.arange(size))), (n_groups, size)) @ values
+    sums = np.empty((n_groups, *values.shape[1:]), order="F")
+    for index in np.ndindex(values.shape[1:]):
+        sums[:, *index] = np.bincount(groups, values[:, *index], n_groups)
+    return sums

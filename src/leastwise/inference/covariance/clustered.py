@@ -1,31 +1,49 @@
-"""Errors that allow the rows of a cluster to be related in any way. One more pass."""
+"""Errors that allow the rows of a cluster to be related in any way. One more pass for each way."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
+
+import numpy as np
 
 from leastwise.design.categorical import Category
+from leastwise.design.design import INTERCEPT
+from leastwise.design.expansion import Expansion
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError
 from leastwise.inference.covariance.covariance import Covariance, Uncertainty
 from leastwise.inference.covariance.sandwich import Sandwich, residual_df, sandwiched
-from leastwise.notes import Note
+from leastwise.notes import Note, listing
+from leastwise.numeric import Indices, Matrix
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
+from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.grouped import GroupSums
 
 _FEW_CLUSTERS = 20
+_CHUNK_CELLS = 2_000_000
+# A variance this far below the classical one is rounding. A coefficient is not estimated if that
+# is so of this share of its classical variance.
+_VANISHED, _MOSTLY = 1e-12, 0.8
+_MATERIAL = 1e-6
 
 
 @dataclass(frozen=True)
 class Clustered(Covariance):
-    """The sandwich over clusters, times G/(G - 1)·(n - 1)/(n - p)."""
+    """The sandwich over clusters, times G/(G - 1)·(n - 1)/(n - p).
 
-    clusters: Category
+    Two ways give V(A) + V(B) - V(A∩B), each with its own G.
+    """
+
+    ways: Sequence[Category]
 
     def estimate(
         self, problem: Problem, solution: Solution, classical: Uncertainty
     ) -> tuple[Uncertainty | None, list[Note]]:
-        name, count, notes = self.clusters.name, len(self.clusters.levels), []
+        fewest, notes = min(self.ways, key=lambda way: len(way.levels)), []
+        name, count = fewest.name, len(fewest.levels)
         if count < 2:
             raise FitError(
                 f'all rows are in one cluster of "{name}".\nClustered errors need several.'
@@ -35,13 +53,123 @@ class Clustered(Covariance):
                 f"With only {count} clusters, clustered errors are unsure and often too small."
             )
             notes.append(Note("few-clusters", message, (name,)))
+
         sandwich, rows = Sandwich.of(problem, solution), problem.rows
-        step = partial(_totals, sandwich, self.clusters)
-        totals = rows.dataset.reduce(step, sandwich.chunk_rows, "Standard errors").sums
-        meat = totals.transpose(1, 2, 0) @ totals.transpose(1, 0, 2)
-        factor = count / (count - 1) * (rows.n_rows - 1) / residual_df(problem, solution, classical)
-        return sandwiched(classical, meat, factor, classical.df and count - 1), notes
+        each = [_meat(sandwich, rows.dataset, [way]) for way in self.ways]
+        meat = sum(each[1:], each[0])
+        notes += _degenerate_notes(problem, classical, meat, self.ways)
+        if len(each) > 1:
+            meat = meat - _meat(sandwich, rows.dataset, self.ways)
+            notes += _indefinite_notes(meat, self.ways)
+        df = residual_df(problem, solution, classical) + self._nested_df(problem)
+        return sandwiched(
+            classical, meat, (rows.n_rows - 1) / df, classical.df and count - 1
+        ), notes
+
+    def _nested_df(self, problem: Problem) -> int:
+        """Absorbed effects that lie within the clusters cost the clusters no freedom."""
+        dataset, nested = problem.rows.dataset, 0
+        for effect in (c for c in problem.design.categories if c.role == "absorbed"):
+            if any(_is_nested(dataset, effect, way) for way in self.ways):
+                # Of two that are, the coarser usually adds nothing to the finer.
+                nested = max(nested, len(effect.levels) - 1)
+        return nested
 
 
-def _totals(sandwich: Sandwich, clusters: Category, rows: Rows) -> GroupSums:
-    return GroupSums.of(clusters.codes(rows), sandwich.gradients(rows).swapaxes(0, 1))
+def _meat(sandwich: Sandwich, dataset: Dataset, ways: Sequence[Category]) -> Matrix:
+    """The products of the whitened totals of the clusters that these ways cut, times G/(G - 1)."""
+    n_clusters, root = math.prod(len(way.levels) for way in ways), sandwich.root
+    # Totals of many indicators stay sparse until they are whitened, a slice at a time.
+    late = sandwich.is_sparse and root.shape[1] > sandwich.encoder.design.row_entries
+    width = sandwich.encoder.design.row_entries if late else root.shape[1] * sandwich.coef.shape[1]
+    size = max(chunk_rows(2 * width), min(2 * n_clusters, _CHUNK_CELLS // max(width, 1)))
+    step = partial(_sparse_totals if late else _white_totals, sandwich, ways)
+    totals, meat = dataset.reduce(step, size, "Standard errors"), np.zeros(())
+    slice_size = _CHUNK_CELLS // (root.shape[1] * sandwich.coef.shape[1] + 1) + 1
+    for start in range(0, len(totals.groups), slice_size):
+        sums = totals.sums[start : start + slice_size]
+        if late:
+            each = range(0, sums.shape[1], len(root))
+            white = np.array([sums[:, first : first + len(root)] @ root for first in each])
+        else:
+            white = sums.swapaxes(0, 1)
+        meat = meat + white.swapaxes(1, 2) @ white
+    count = len(totals.groups) if len(ways) > 1 else n_clusters
+    return meat * count / (count - 1)
+
+
+def _clusters(ways: Sequence[Category], rows: Rows) -> tuple[Indices, int | None]:
+    """Each row's cluster, and how many there are if all are known to occur."""
+    if len(ways) == 1:
+        return ways[0].codes(rows), len(ways[0].levels)
+    return ways[0].codes(rows) * len(ways[1].levels) + ways[1].codes(rows), None
+
+
+def _white_totals(sandwich: Sandwich, ways: Sequence[Category], rows: Rows) -> GroupSums:
+    clusters, count = _clusters(ways, rows)
+    return GroupSums.of(clusters, sandwich.gradients(rows).swapaxes(0, 1), count)
+
+
+def _sparse_totals(sandwich: Sandwich, ways: Sequence[Category], rows: Rows) -> GroupSums:
+    from scipy import sparse
+
+    (x, residuals, _), (clusters, count) = sandwich.linearised(rows), _clusters(ways, rows)
+    gradients = sparse.hstack([sparse.diags_array(r) @ x for r in residuals.T], format="csr")
+    return GroupSums.of(clusters, gradients, count)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Extents:
+    """By level of an effect: its lowest cluster, and its negated highest."""
+
+    ends: Indices
+
+    @classmethod
+    def of(cls, effect: Category, way: Category, rows: Rows) -> Self:
+        ends = np.full((2, len(effect.levels)), len(way.levels))
+        levels, clusters = effect.codes(rows), way.codes(rows)
+        np.minimum.at(ends[0], levels, clusters)
+        np.minimum.at(ends[1], levels, -clusters)
+        return cls(ends)
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(np.minimum(self.ends, other.ends))
+
+
+def _is_nested(dataset: Dataset, effect: Category, way: Category) -> bool:
+    if effect.expression == way.expression or len(effect.levels) < len(way.levels):
+        return effect.expression == way.expression
+    size = max(chunk_rows(1), len(effect.levels))
+    ends = dataset.reduce(partial(_Extents.of, effect, way), size, "Standard errors").ends
+    return not ends.sum(axis=0).any()
+
+
+def _degenerate_notes(
+    problem: Problem, classical: Uncertainty, meat: Matrix, ways: Sequence[Category]
+) -> Iterator[Note]:
+    """Where the fit makes a cluster's residuals cancel, the sandwich sees no variation at all."""
+    values, vectors = np.linalg.eigh(meat[0])
+    blind = vectors[:, values < _VANISHED * max(values.max(initial=0), classical.scales[0] ** 2)]
+    if not blind.shape[1]:
+        return
+    design = problem.design.without_absorbed()
+    expansion, root = Expansion(design), classical.roots[0, : len(design.columns)]
+    lost = expansion.row_norms(root @ blind) > math.sqrt(_MOSTLY) * expansion.row_norms(root)
+    if names := [design.names[j] for j in np.flatnonzero(lost) if design.names[j] != INTERCEPT]:
+        clusters = listing([way.name for way in ways])
+        message = (
+            f"The clustered errors and p-values of {listing(names)} mean nothing: they rest on "
+            f"single clusters of {clusters}, whose residuals the fit makes cancel. Comparing "
+            "clusters needs several on each side; if they are only controls, ignore these rows."
+        )
+        yield Note("degenerate-errors", message, tuple(names))
+
+
+def _indefinite_notes(meat: Matrix, ways: Sequence[Category]) -> Iterator[Note]:
+    values = np.linalg.eigvalsh(meat)
+    if (values < -_MATERIAL * values.max(initial=0)).any():
+        message = (
+            "Two-way clustering gave some combinations of the coefficients a negative variance, "
+            "which was taken as 0. Compare the errors with those of each way alone."
+        )
+        yield Note("indefinite-errors", message, tuple(way.name for way in ways))

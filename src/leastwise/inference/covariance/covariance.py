@@ -11,7 +11,7 @@ from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
 
 
-class Uncertainty(msgspec.Struct, frozen=True, eq=False):
+class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     """Output k's coefficients have the covariance scales[k]² · R Rᵀ, in the solver's columns.
 
     R is roots[k], or the only one. A classifier's roots share their last axis, so that
@@ -21,6 +21,7 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False):
     roots: Array
     scales: Array
     df: float | None  # of the t distribution; None for the normal
+    lags: int | None = None  # of HAC errors
 
     def root(self, output: int) -> Array:
         root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]

@@ -5,6 +5,7 @@ Working there squares no condition number.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.gram import square_root
 
 _LEVERAGE_OF_ONE = 1 - 1e-10
+_SPARSE_FROM, _SPARSE_RATIO = 24, 3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,6 +38,12 @@ class Sandwich:
         return cls(problem.rows.encoder, problem.family, solution.coef.hi, solution.root)
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether X is mostly the zeros of indicators."""
+        design = self.encoder.design
+        return len(design.columns) > max(_SPARSE_FROM, _SPARSE_RATIO * design.row_entries)
+
+    @property
     def chunk_rows(self) -> int:
         return chunk_rows(self.root.shape[1] * (1 + self.coef.shape[1]))
 
@@ -44,17 +52,26 @@ class Sandwich:
 
         With `leave_out` each is that of a fit without the row; all NaN if one has leverage 1.
         """
-        x, offset = self.encoder.predictors(rows), self.encoder.offset(rows)
-        eta = x @ self.coef if offset is None else x @ self.coef + offset
-        found = self.family.derivatives(eta, self.encoder.responses(rows))
-        weights = np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None]
-        residuals: Matrix = found.residuals * weights
+        x, residuals, curvature = self.linearised(rows)
+        roots = np.split(self.root, len(self.root) // len(self.coef))
         # By linear predictor of a joint model, row, and whitened direction.
-        white = x @ self.root.reshape(-1, x.shape[1], self.root.shape[1])
+        white = np.array([(x @ r).T if self.is_sparse else r.T @ x.T for r in roots]).swapaxes(1, 2)
         if leave_out:
-            residuals = _left_out(residuals, found.curvature, weights, white)
+            weights = np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None]
+            residuals = _left_out(residuals, curvature, weights, white)
         gradients: Matrix = residuals.T[:, :, None] * white
         return gradients if len(white) == 1 else gradients.sum(axis=0, keepdims=True)
+
+    def linearised(self, rows: Rows) -> tuple[Any, Matrix, Matrix]:
+        """X, sparse if `is_sparse`; the weighted residuals; and the family's curvature."""
+        encoder, offset = self.encoder, self.encoder.offset(rows)
+        x = encoder.wide_predictors(rows).body if self.is_sparse else encoder.predictors(rows)
+        eta = x @ self.coef if offset is None else x @ self.coef + offset
+        found = self.family.derivatives(eta, encoder.responses(rows))
+        weighted = (
+            found.residuals if rows.weights is None else found.residuals * rows.weights[:, None]
+        )
+        return x, weighted, found.curvature
 
 
 def sandwiched(
