@@ -1,6 +1,5 @@
 """The commands: each hands its flags to the library and prints what comes back."""
 
-from leastwise.cli.command import Command
 import json
 import sys
 import warnings
@@ -10,6 +9,7 @@ import click
 
 import leastwise as lw
 from leastwise.cli import options as flags
+from leastwise.cli.command import Command
 from leastwise.cli.options import model_arguments, pick, running_arguments, table
 from leastwise.cli.output import protect, say_notes, show, typed_command
 
