@@ -41,6 +41,14 @@ def _strengths(penalty: str, given: object) -> Strengths:
     return values[0] if len(values) == 1 else values
 
 
+def share_defaults(struct: msgspec.Struct) -> None:
+    """Make each field that equals its default that very object, which a saved model then omits."""
+    names = struct.__struct_fields__[::-1]
+    for name, default in zip(names, struct.__struct_defaults__[::-1], strict=False):
+        if isinstance(default, float | str) and getattr(struct, name) == default:
+            msgspec.structs.force_setattr(struct, name, default)
+
+
 class Ridge(msgspec.Struct, frozen=True):
     """Adds (strength / 2)·‖w‖² to the loss. `select` also takes a list of strengths, or "auto".
 
@@ -113,6 +121,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.firth and self.descent is not None:
             raise OptionError(f"--firth needs Newton's method, not {self.solver}.\nDrop --solver.")
         self._check_errors()
+        share_defaults(self)
         if self.firth and self.ridge.strength:
             raise OptionError("--firth and --ridge are two remedies for one thing.\nChoose one.")
 

@@ -55,7 +55,7 @@ def test_errors_that_rest_on_single_clusters_are_named():
     rng = np.random.default_rng(0)
     g, period = np.repeat(np.arange(30), 10), np.tile(np.arange(10), 30)
     rows = {"g": g, "x": rng.normal(size=300), "y": rng.normal(size=300), "period": period}
-    rows |= {"one": (g == 0) * 1, "half": (g < 15) * 1, "after": (g == 0) * (period > 4)}
+    rows |= {"one": (g == 0) * 1, "half": (g < 15) * 1, "after": (g == 0) * (period > 4) * 1}
 
     def named(formula):
         notes = lw.fit(rows, formula, cluster="g").notes

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import count
-from typing import Any, Literal
+from itertools import compress, count, repeat
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 import msgspec
 import numpy as np
 
 from leastwise.data.block import Kind
 from leastwise.design.conditions import CALENDAR_NAMES
+from leastwise.design.level_counts import NumberCounts, close_whole_numbers
 from leastwise.design.rows import Rows
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
@@ -33,12 +34,13 @@ from leastwise.numeric import Indices, Vector
 
 Level = str | float
 # A crossed category, g:h, counts its rows by the levels of its margins.
-LevelCounts = Counter[Any]
+LevelCounts: TypeAlias = "Counter[Any] | NumberCounts"
 Role = Literal["plain", "shrunk", "absorbed"]
 
 MISSING_LEVEL = "(missing)"
 # The number that stands for that level. It sorts last, and JSON can hold it.
 MISSING_VALUE = sys.float_info.max
+_TABLE_ROOM = 16
 
 
 class Category(
@@ -144,13 +146,15 @@ class Category(
         if id(self) not in rows.memo:
             # The last entry takes a gap's code, -1.
             levels: list[Level] = [*labels.levels, MISSING_VALUE]
-            known = [self._positions.get(level, -1) for level in levels]
-            rows.memo[id(self)] = np.array(known, np.intp)
+            rows.memo[id(self)] = np.fromiter(map(self._positions.get, levels, repeat(-1)), np.intp)
         found: Indices = rows.memo[id(self)].take(labels.codes)
         return found
 
     def _look_up(self, keys: np.ndarray) -> Indices:
         ordered, order = self._sorted_keys
+        if (table := self._table) is not None:
+            places = (keys.clip(ordered[0] - 1, ordered[-1] + 1) - (ordered[0] - 1)).astype(np.intp)
+            return np.where(places + (ordered[0] - 1) == keys, table.take(places), -1)
         found = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
         return np.where(ordered[found] == keys, order[found], -1)
 
@@ -163,6 +167,16 @@ class Category(
         return positions
 
     @cached_property
+    def _table(self) -> Indices | None:
+        """For close whole numbers, each one's position: a search takes thirty times as long."""
+        ordered, order = self._sorted_keys
+        if (places := close_whole_numbers(ordered, _TABLE_ROOM * len(ordered))) is None:
+            return None
+        table = np.full(places[-1] + 3, -1)
+        table[places + 1] = order
+        return table
+
+    @cached_property
     def _sorted_keys(self) -> tuple[np.ndarray, Indices]:
         keys = np.array(self.cells or self.values)
         order = np.argsort(keys)
@@ -171,14 +185,21 @@ class Category(
 
 def count_levels(rows: Rows, expression: str) -> LevelCounts:
     """The rows at each level. Filled gaps count under MISSING_VALUE."""
-    margins = [_coded(rows, node) for node in crossed(parse_expression(expression))]
+    nodes = crossed(parse_expression(expression))
+    if len(nodes) == 1 and not _is_labelled(rows, nodes[0]):
+        return NumberCounts.of(_numbers(rows, expression))
+    margins = [_coded(rows, node) for node in nodes]
     levels, codes = margins[0]
     for more, their_codes in margins[1:]:
         cells, codes = np.unique(codes * len(more) + their_codes, return_inverse=True)
         pairs = zip((cells // len(more)).tolist(), (cells % len(more)).tolist(), strict=True)
         levels = [(*_as_tuple(levels[i]), more[j]) for i, j in pairs]
     counts = np.bincount(codes).tolist()
-    return Counter({level: n for level, n in zip(levels, counts, strict=False) if n})
+    return Counter(dict(compress(zip(levels, counts, strict=False), counts)))
+
+
+def _is_labelled(rows: Rows, node: Node) -> TypeGuard[Name]:
+    return isinstance(node, Name) and node.name in rows.block.labels
 
 
 def _as_tuple(level: Any) -> tuple[Level, ...]:
@@ -187,7 +208,7 @@ def _as_tuple(level: Any) -> tuple[Level, ...]:
 
 def _coded(rows: Rows, node: Node) -> tuple[list[Any], Indices]:
     """Levels, some of which may be unused, and each row's position among them."""
-    if isinstance(node, Name) and node.name in rows.block.labels:
+    if _is_labelled(rows, node):
         labels = rows.labels(node.name)
         return [MISSING_VALUE, *labels.levels], labels.codes.astype(np.intp) + 1
     distinct, codes = np.unique(_numbers(rows, unparse(node)) + 0.0, return_inverse=True)
@@ -211,6 +232,10 @@ def _spelled(expression: str, values: Sequence[float], kind: Kind) -> list[str]:
     node = parse_expression(expression)
     if isinstance(node, Call) and node.function in CALENDAR_NAMES:
         return [CALENDAR_NAMES[node.function][int(value) - 1] for value in values]
+    if kind == "number" and max(values, default=0) < 1e15 and min(values, default=0) > -1e15:
+        whole = list(map(int, values))
+        if whole == values:
+            return list(map(str, whole))
     return [spell(value, kind) for value in values]
 
 

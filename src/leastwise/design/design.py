@@ -175,9 +175,11 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         if not self.pieces:
             return len(self.columns)
         coded = [isinstance(piece, Category) for piece in self.pieces]
-        return len(
-            {(c.powers, *[(p, 0 if coded[p] else j) for p, j in c.parts]) for c in self.columns}
-        )
+        # Those of a shrunk or absorbed term, which come last, need no look one by one.
+        bulk = [term for term in self.listed_terms if term.kind in ("shrunk", "absorbed")]
+        others = self.columns[: bulk[0].start] if bulk else self.columns
+        kinds = {(c.powers, *[(p, 0 if coded[p] else j) for p, j in c.parts]) for c in others}
+        return len(kinds) + len(bulk)
 
     @property
     def x(self) -> slice:

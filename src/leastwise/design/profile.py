@@ -1,14 +1,14 @@
 """What terms must know of their columns before they can be resolved: ranges, levels, a sample."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from leastwise import limits
-from leastwise.design.categorical import Level, count_levels
+from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.fill import Fills
+from leastwise.design.level_counts import add_counts
 from leastwise.design.row_filter import column_extremes
 from leastwise.design.rows import Rows
 from leastwise.numeric import Matrix, Vector
@@ -81,7 +81,7 @@ class Profile:
     mean: Vector
     low: Vector
     high: Vector
-    levels: dict[str, Counter[Level]]
+    levels: dict[str, LevelCounts]
     sample: DistinctSample | None
     fills: Fills = field(default_factory=dict)  # with which the rows were read
 
@@ -118,7 +118,9 @@ class Profile:
     def merge(self, other: "Profile") -> "Profile":
         weight = self.weight + other.weight
         share = other.weight / (weight or 1)
-        levels = {name: counts + other.levels[name] for name, counts in self.levels.items()}
+        levels = {
+            name: add_counts(counts, other.levels[name]) for name, counts in self.levels.items()
+        }
         return Profile(
             self.needs,
             weight,

@@ -1,13 +1,12 @@
 """What the user should know of the rows and columns that went into a model."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from leastwise.data.block import ColumnType
-from leastwise.design.categorical import Level
+from leastwise.design.categorical import LevelCounts
 from leastwise.design.row_filter import SENTINELS, RowCounts, RowFilter
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import label, number_text
@@ -62,7 +61,7 @@ def column_notes(
                 yield Note("sentinel", message, (name,))
 
 
-def level_notes(expression: str, counts: Counter[Level]) -> Iterator[Note]:
+def level_notes(expression: str, counts: LevelCounts) -> Iterator[Note]:
     name = label(parse_expression(expression))
     if len(counts) == 1:
         message = f"{name} has one level in the rows used, so it explains nothing."

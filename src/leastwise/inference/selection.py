@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from leastwise.settings import share_defaults
+
 
 class Candidate(msgspec.Struct, frozen=True, omit_defaults=True):
     """The losses are None where it could not be fitted."""
@@ -16,6 +18,9 @@ class Candidate(msgspec.Struct, frozen=True, omit_defaults=True):
     size: int  # columns, with the intercept
     effective_df: float | None
     lasso: float = 0.0
+
+    def __post_init__(self) -> None:
+        share_defaults(self)
 
 
 class CurvePoint(msgspec.Struct, frozen=True):

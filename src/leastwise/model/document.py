@@ -32,7 +32,11 @@ def document(fitted: Fitted) -> dict[str, Any]:
     }
     if absorbed := absorbed_levels(fitted):
         result["absorbed"] = absorbed
-    return plain(result if fitted.selection is None else result | {"selection": fitted.selection})
+    if fitted.selection is not None:
+        result["selection"] = selection = plain(fitted.selection)
+        for candidate in (selection["best"], *selection["candidates"]):
+            candidate.setdefault("lasso", 0.0)
+    return plain(result)
 
 
 def absorbed_levels(fitted: Fitted) -> dict[str, int]:

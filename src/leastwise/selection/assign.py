@@ -11,7 +11,8 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from leastwise.design.categorical import Category, Level, count_levels
+from leastwise.design.categorical import Category, Level, LevelCounts, count_levels
+from leastwise.design.level_counts import add_counts
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Vector
 from leastwise.numeric.hashing import shuffled
@@ -24,7 +25,7 @@ TEST = -1
 class Census:
     """The usable rows of each block, by class if there are classes."""
 
-    blocks: dict[int, Counter[Level]]
+    blocks: dict[int, LevelCounts]
 
     @classmethod
     def of(cls, classes: str | None, rows: Rows) -> Self:
@@ -32,7 +33,10 @@ class Census:
         return cls({rows.block.index: counts})
 
     def merge(self, other: Self) -> Self:
-        shared = {i: self.blocks[i] + other.blocks[i] for i in self.blocks.keys() & other.blocks}
+        shared = {
+            i: add_counts(self.blocks[i], other.blocks[i])
+            for i in self.blocks.keys() & other.blocks
+        }
         return type(self)(self.blocks | other.blocks | shared)
 
     def starts(self, strata: Category | None) -> Indices:

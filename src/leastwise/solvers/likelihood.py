@@ -101,7 +101,7 @@ def _constant(problem: Problem, linear: LinearFit) -> Vector:
     """Coefficients that give every row a linear predictor of about 1; or zeros, if 0 will do."""
     design, r, parts = linear.design, linear.summary.r, linear.decomposition
     if design.intercept or math.isfinite(problem.family.greatest_curvature):
-        return np.eye(1, len(design.columns))[0] * design.intercept
+        return np.asarray(np.eye(1, len(design.columns))[0] * design.intercept)
     return np.asarray(parts.root @ ((r[:, design.x] @ parts.root).T @ r[:, design.ones]))
 
 

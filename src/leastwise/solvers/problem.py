@@ -144,7 +144,7 @@ class Problem:
         """What only some solvers can do, each as a user would name it."""
         settings = self.settings
         asked = {
-            "absorbed effects": any(c.role == "absorbed" for c in self.design.categories),
+            "absorbed effects": any(t.kind == "absorbed" for t in self.design.listed_terms),
             "--firth": settings.firth,
             "--lasso": settings.lasso,
             "--quantile": settings.quantile,

@@ -9,7 +9,7 @@ from leastwise.design.matrix import is_sparse, stack
 from leastwise.numeric import Indices
 
 # With a row for at least this share of the groups, it is cheaper to list all than those that occur.
-_WELL_COVERED = 0.25
+_WELL_COVERED = 1 / 16
 
 
 @dataclass(frozen=True, slots=True, eq=False)

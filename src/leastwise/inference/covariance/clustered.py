@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from leastwise.design.categorical import Category
-from leastwise.design.design import INTERCEPT
 from leastwise.design.expansion import Expansion
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError
@@ -24,9 +23,9 @@ from leastwise.summary.grouped import GroupSums
 
 _FEW_CLUSTERS = 20
 _CHUNK_CELLS = 2_000_000
-# A variance this far below the classical one is rounding. A coefficient is not estimated if that
-# is so of this share of its classical variance.
-_VANISHED, _MOSTLY = 1e-12, 0.8
+# A clustered error this far below the classical one is looked into. It means nothing if the
+# coefficient rests on effectively fewer than so many clusters.
+_SUSPICIOUS, _TOO_FEW = 0.5, 2.5
 _MATERIAL = 1e-6
 
 
@@ -57,14 +56,14 @@ class Clustered(Covariance):
         sandwich, rows = Sandwich.of(problem, solution), problem.rows
         each = [_meat(sandwich, rows.dataset, [way]) for way in self.ways]
         meat = sum(each[1:], each[0])
-        notes += _degenerate_notes(problem, classical, meat, self.ways)
         if len(each) > 1:
             meat = meat - _meat(sandwich, rows.dataset, self.ways)
             notes += _indefinite_notes(meat, self.ways)
         df = residual_df(problem, solution, classical) + self._nested_df(problem)
-        return sandwiched(
-            classical, meat, (rows.n_rows - 1) / df, classical.df and count - 1
-        ), notes
+        found = sandwiched(classical, meat, (rows.n_rows - 1) / df, classical.df and count - 1)
+        for way in self.ways:
+            notes += _degenerate_notes(problem, sandwich, classical, found, way)
+        return found, notes
 
     def _nested_df(self, problem: Problem) -> int:
         """Absorbed effects that lie within the clusters cost the clusters no freedom."""
@@ -145,24 +144,38 @@ def _is_nested(dataset: Dataset, effect: Category, way: Category) -> bool:
 
 
 def _degenerate_notes(
-    problem: Problem, classical: Uncertainty, meat: Matrix, ways: Sequence[Category]
+    problem: Problem, sandwich: Sandwich, classical: Uncertainty, found: Uncertainty, way: Category
 ) -> Iterator[Note]:
-    """Where the fit makes a cluster's residuals cancel, the sandwich sees no variation at all."""
-    values, vectors = np.linalg.eigh(meat[0])
-    blind = vectors[:, values < _VANISHED * max(values.max(initial=0), classical.scales[0] ** 2)]
-    if not blind.shape[1]:
-        return
+    """The fit makes the residuals of a cluster cancel along any direction that only it informs."""
     design = problem.design.without_absorbed()
-    expansion, root = Expansion(design), classical.roots[0, : len(design.columns)]
-    lost = expansion.row_norms(root @ blind) > math.sqrt(_MOSTLY) * expansion.row_norms(root)
-    if names := [design.names[j] for j in np.flatnonzero(lost) if design.names[j] != INTERCEPT]:
-        clusters = listing([way.name for way in ways])
+    expansion, listed = Expansion(design), design.x
+    errors, usual = (expansion.row_norms(u.root(0)[listed]) for u in (found, classical))
+    suspects = np.flatnonzero(errors < _SUSPICIOUS * usual)
+    suspects = suspects[suspects >= design.intercept][: _CHUNK_CELLS // len(way.levels) + 1]
+    if not len(suspects):
+        return
+    # Each row's influence on these coefficients, and from that each cluster's share in them.
+    root = classical.roots[0]
+    directions = expansion.times(root[listed])[suspects] / usual[suspects, None]
+    step = partial(_influences, sandwich, way, root @ directions.T)
+    size = chunk_rows(len(suspects) + sandwich.encoder.design.row_entries)
+    shares = problem.rows.dataset.reduce(step, size, "Standard errors").sums
+    n_effective = np.square(shares.sum(axis=0)) / np.square(shares).sum(axis=0)
+    if names := [design.names[j] for j in suspects[n_effective < _TOO_FEW]]:
         message = (
-            f"The clustered errors and p-values of {listing(names)} mean nothing: they rest on "
-            f"single clusters of {clusters}, whose residuals the fit makes cancel. Comparing "
-            "clusters needs several on each side; if they are only controls, ignore these rows."
+            f"The clustered errors and p-values of {listing(names)} mean nothing: they rest on one "
+            f"or two clusters of {way.name}, whose residuals the fit makes cancel. Comparing "
+            "clusters needs several on each side. If these are only controls, ignore their rows."
         )
         yield Note("degenerate-errors", message, tuple(names))
+
+
+def _influences(sandwich: Sandwich, way: Category, directions: Matrix, rows: Rows) -> GroupSums:
+    x, _, curvature = sandwich.linearised(rows)
+    weights = (
+        curvature[:, -1:] if rows.weights is None else curvature[:, -1:] * rows.weights[:, None]
+    )
+    return GroupSums.of(way.codes(rows), weights * np.square(x @ directions), len(way.levels))
 
 
 def _indefinite_notes(meat: Matrix, ways: Sequence[Category]) -> Iterator[Note]:
