@@ -1,0 +1,58 @@
+"""The usual errors of an MM-estimate, as in R's lmrob. One more pass."""
+
+from functools import partial
+
+import numpy as np
+
+from leastwise.families import bisquare
+from leastwise.families.bisquare import BREAKDOWN, EFFICIENT, RESISTANT, Bisquare
+from leastwise.inference.covariance.covariance import Covariance, Uncertainty
+from leastwise.inference.covariance.quantile import with_prior
+from leastwise.inference.covariance.sandwich import sandwiched
+from leastwise.notes import Note
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.products import cross, square
+from leastwise.solvers.mm.reweight import weighted_columns, weighted_residuals
+from leastwise.solvers.mm.solver import MMSolution
+from leastwise.solvers.problem import Problem
+from leastwise.solvers.sample import batches_of
+from leastwise.solvers.solution import Solution
+from leastwise.summary.batches import Batch
+from leastwise.summary.sums import Sums
+
+
+class MMSandwich(Covariance):
+    """Croux, Dhaene and Hoorelbeke's sandwich, which allows for the error of the scale too."""
+
+    def estimate(
+        self, problem: Problem, solution: Solution, classical: Uncertainty
+    ) -> tuple[Uncertainty | None, list[Note]]:
+        assert isinstance(solution, MMSolution)
+        assert isinstance(problem.family, Bisquare)
+        root, coef = classical.roots[0], solution.coef.hi[:, 0]
+        step = partial(_sums, root, coef, solution.s_coef, problem.family.scale)
+        sums = batches_of(problem).reduce(step, "Standard errors").parts
+        meat, by_scale, growth, with_rho, rho_squares = sums
+        # A row's rho moves the scale, and so the gradient, by this much for each unit.
+        shift = by_scale / growth
+        variance = rho_squares - problem.rows.n_rows * BREAKDOWN**2
+        mixed = np.outer(shift, with_rho)
+        meat = meat - mixed - mixed.T + variance * np.outer(shift, shift)
+        meat = with_prior(meat, root.T @ solution.penalty @ root)
+        return sandwiched(classical, meat[None], 1.0, classical.df), []
+
+
+def _sums(root: Matrix, coef: Vector, s_coef: Vector, scale: float, batch: Batch) -> Sums:
+    white, residuals = weighted_columns(batch, root), weighted_residuals(batch, coef)
+    ratios = residuals / (EFFICIENT * scale)
+    s_ratios = np.clip(weighted_residuals(batch, s_coef) / (RESISTANT * scale), -1, 1)
+    pulls, rho = residuals * bisquare.weight(ratios), bisquare.rho(s_ratios)
+    return Sums(
+        (
+            square(white * pulls[:, None]),
+            cross(white, residuals * bisquare.curvature(ratios)),
+            6 * float(bisquare.weight(s_ratios) @ np.square(s_ratios)),
+            cross(white, pulls * rho),
+            float(rho @ rho),
+        )
+    )

@@ -1,0 +1,1 @@
+"""The MM-estimate: a resistant start, then an efficient finish."""

@@ -1,0 +1,1 @@
+"""Exact quantile regression, in bounded memory."""

@@ -1,0 +1,137 @@
+"""The solver for --quantile."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.families.pinball import Pinball
+from leastwise.notes import Note, listing
+from leastwise.numeric import Matrix
+from leastwise.numeric.double import Double
+from leastwise.solvers.linear import conditioning_notes
+from leastwise.solvers.newton import inverse_root
+from leastwise.solvers.problem import Problem
+from leastwise.solvers.quantile.density import Density, hessians
+from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory
+from leastwise.solvers.quantile.rounds import fit_in_rounds
+from leastwise.solvers.sample import Sample, batches_of, too_wide
+from leastwise.solvers.solution import Solution, SolverReport
+from leastwise.solvers.solver import Solver
+from leastwise.summary.batches import Batches
+
+_HELD_CELLS, _FEWEST_HELD, _HELD_PER_COLUMN = 4_000_000, 5_000, 20
+# With fewer rows than this beyond a quantile, for each coefficient, its errors are a guess.
+_ROWS_BEYOND = 3
+
+
+class Simplex(Solver):
+    """Each quantile in turn, to a vertex of its linear programme."""
+
+    title, handles = "the simplex method", frozenset({"--quantile"})
+
+    def refusal(self, problem: Problem) -> str | None:
+        if not isinstance(problem.family, Pinball):
+            return f"{self.title} is for quantiles.\nAdd --quantile."
+        if problem.settings.se == "hc3":
+            return (
+                "--quantile cannot be combined with --se hc3.\n"
+                "Leave out --se: the usual errors of a quantile allow for unequal spread."
+            )
+        return super().refusal(problem) or too_wide("--quantile", problem)
+
+    def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
+        family, linear, batches = problem.family, problem.linear, batches_of(problem)
+        assert isinstance(family, Pinball)
+        parts = linear.decomposition
+        columns = Columns(parts.root, linear.penalty.hessian if linear.penalty else None)
+        pairs = zip(family.quantiles, (linear.coef if start is None else start).T, strict=True)
+        most = _rows_to_hold(problem.rows.n_rows, len(problem.design.columns))
+        if problem.rows.n_rows <= 2 * most or not parts.rank:
+            sample = Sample.whole(batches)
+            rows = sample.x, sample.target, sample.weights
+            fits = [fit_in_memory(*rows, q, columns, coef) for q, coef in pairs]
+        else:
+            share = most / 2 / problem.rows.n_rows
+            sample = Sample.by_leverage(batches, parts.root, share, most / 2 / parts.rank, most)
+            fits = [fit_in_rounds(batches, sample, q, columns, coef, most) for q, coef in pairs]
+
+        # The family adds up the loss itself, with its other statistics.
+        unknown = np.full(len(fits), np.nan)
+        passes, pivots = problem.rows.dataset.passes, sum(fit.pivots for fit in fits)
+        solution = Solution(
+            coef=Double.of(np.column_stack([fit.coef for fit in fits])),
+            root=None,
+            deviance=unknown,
+            rank=parts.rank,
+            effective_df=sum(f.n_exact for f in fits) / len(fits) if linear.penalty else parts.rank,
+            dependence=parts.dependence,
+            report=SolverReport("simplex", passes, pivots),
+            notes=tuple(conditioning_notes(linear)),
+            null_deviance=unknown,
+        )
+        if problem.rough:
+            return solution
+        return _with_curvature(solution, problem, family, batches, sample, columns)
+
+
+def _rows_to_hold(n_rows: int, n_columns: int) -> int:
+    """Enough that a few rounds do, within a bound that the table's length cannot move."""
+    enough = max(3 * math.isqrt(n_rows * n_columns), 5 * _HELD_PER_COLUMN * n_columns, _FEWEST_HELD)
+    return min(enough, max(_HELD_CELLS // max(n_columns, 40), _HELD_PER_COLUMN * n_columns))
+
+
+def _with_curvature(
+    solution: Solution,
+    problem: Problem,
+    family: Pinball,
+    batches: Batches,
+    sample: Sample,
+    columns: Columns,
+) -> Solution:
+    """With the root of the inverse Hessian: a block on the diagonal for each quantile."""
+    root, n_rows, count = columns.root, problem.rows.n_rows, len(family.quantiles)
+    each = zip(solution.coef.hi.T, family.quantiles, strict=True)
+    densities = [d for coef, q in each if (d := Density.of(sample, root, coef, q, n_rows))]
+    if len(densities) < count:
+        message = (
+            "The fit passes through every row, or all but one, so it has no standard errors. "
+            "If there are few rows, use fewer terms."
+        )
+        size = float(np.abs(sample.target).max()) or 1.0
+        notes = (*solution.notes, Note("exact-fit", message))
+        return replace(solution, notes=notes, family=replace(family, density=1 / size))
+
+    penalty = 0 if columns.penalty is None else root.T @ columns.penalty @ root
+    joint = np.zeros((count, len(root), count, solution.rank))
+    for k, hessian in enumerate(hessians(batches, root, densities)):
+        joint[k, :, k] = root @ inverse_root(hessian + penalty)
+    return replace(
+        solution,
+        root=joint.reshape(count * len(root), -1),
+        report=SolverReport("simplex", problem.rows.dataset.passes, solution.report.iterations),
+        notes=(*solution.notes, *_doubts(problem, family, densities, solution.effective_df)),
+        family=replace(family, density=sum(d.height for d in densities) / count),
+    )
+
+
+def _doubts(
+    problem: Problem, family: Pinball, densities: list[Density], effective_df: float
+) -> Iterator[Note]:
+    pairs = zip(family.quantiles, densities, strict=True)
+    if tied := [f"{d.tied:.0%} of the rows at {q}" for q, d in pairs if d.tied]:
+        message = (
+            f"Many rows lie exactly on the fit ({listing(tied)}), as when the response takes few "
+            "values. The coefficients are exact, but they move in jumps, so their errors and "
+            "p-values are only a guide. For counts, consider --family poisson."
+        )
+        yield Note("tied-quantile", message)
+    n_rows, fewest = problem.rows.n_rows, _ROWS_BEYOND * effective_df
+    if thin := [str(q) for q in family.quantiles if n_rows * min(q, 1 - q) < fewest]:
+        message = (
+            f"Fewer than {_ROWS_BEYOND} rows for each coefficient lie beyond the quantile "
+            f"{listing(thin)}, so the errors there are unsure and often too small. Use fewer "
+            "terms, more rows, or a quantile nearer 0.5."
+        )
+        yield Note("extreme-quantile", message)

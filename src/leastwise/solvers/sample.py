@@ -1,0 +1,119 @@
+"""Seeded samples of bounded size, in which the rows that matter most are sure to be."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from leastwise.numeric import Matrix, Vector
+from leastwise.solvers.problem import Problem
+from leastwise.summary.batches import Batch, Batches
+
+# Each step of these solvers costs columns² or more, on a sample with many rows for each column.
+MOST_COLUMNS = 1_000
+_KEPT_CELLS = 2_000_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Drawn:
+    """Up to `most` rows: those of the highest priority. All that were left out have `bar` or less.
+
+    This is priority sampling (Duffield, Lund and Thorup), which needs no total in advance.
+    """
+
+    x: Matrix
+    values: Matrix  # whatever else is kept of each row
+    priorities: Vector
+    most: int
+    bar: float = 1.0
+
+    @classmethod
+    def of(cls, batch: Batch, values: list[Vector], priorities: Vector, most: int) -> Self:
+        """The rows of a batch whose priority is above 1."""
+        rows = np.flatnonzero(priorities > 1)
+        kept = np.column_stack([column[rows] for column in values])
+        return cls(batch.x[rows].dense(), kept, priorities[rows], most)._trimmed()
+
+    def merge(self, other: Self) -> Self:
+        pairs = (self.x, other.x), (self.values, other.values), (self.priorities, other.priorities)
+        x, values, priorities = map(np.concatenate, pairs)
+        return type(self)(x, values, priorities, self.most, max(self.bar, other.bar))._trimmed()
+
+    def _trimmed(self) -> Self:
+        bar, surplus = self.bar, len(self.priorities) - self.most
+        if surplus > 0:
+            bar = max(bar, float(np.partition(self.priorities, surplus - 1)[surplus - 1]))
+        kept = self.priorities > bar
+        if kept.all():
+            return self
+        return type(self)(self.x[kept], self.values[kept], self.priorities[kept], self.most, bar)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """Some rows, each of which stands for `counts` rows of the table."""
+
+    x: Matrix
+    target: Vector  # the response less its offset
+    weights: Vector
+    counts: Vector
+
+    @classmethod
+    def whole(cls, batches: Batches) -> Self:
+        """All the rows."""
+        batch = Batch.joined(batches.gathered())
+        return cls(batch.x.dense(), batch.target[:, 0], weights_of(batch), np.ones(len(batch.y)))
+
+    @classmethod
+    def by_leverage(
+        cls, batches: Batches, root: Matrix, floor: float, per_column: float, most: int
+    ) -> Self:
+        """Each row with the chance `per_column` times its leverage, but at least `floor`.
+
+        So a level has about `per_column` rows or more, however rare it is.
+        """
+        drawn = batches.reduce(partial(_by_leverage, root, floor, per_column, most), "Drawing")
+        target, weights, chances = drawn.values.T
+        return cls(drawn.x, target, weights, np.maximum(drawn.bar / chances, 1))
+
+
+def batches_of(problem: Problem) -> Batches:
+    """The rows, for several passes. Those of a long table are not copied."""
+    rows = problem.rows
+    if rows.n_rows * problem.design.width <= _KEPT_CELLS:
+        return rows.batches
+    return Batches(rows.dataset, rows.encoder, "in place", keep=not problem.design.plain_inputs)
+
+
+def too_wide(option: str, problem: Problem) -> str | None:
+    """The refusal of a model with too many columns, if this is one."""
+    size = len(problem.design.columns)
+    if size <= MOST_COLUMNS:
+        return None
+    return (
+        f"{option} takes up to {MOST_COLUMNS:,} columns, and the model has {size:,}.\n"
+        "Use fewer terms, or merge rare levels."
+    )
+
+
+def weights_of(batch: Batch) -> Vector:
+    """Ones, if it has none."""
+    return np.ones(len(batch.y)) if batch.weights is None else batch.weights
+
+
+def uniforms(batch: Batch, seed: int) -> Vector:
+    """A number in (0, 1] for each row: the same in every pass, whoever makes it."""
+    return 1 - np.random.default_rng([seed, *batch.place]).random(len(batch.y))
+
+
+def squared_lengths(rows: Matrix) -> Vector:
+    """Of each row."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
+def _by_leverage(root: Matrix, floor: float, per_column: float, most: int, batch: Batch) -> Drawn:
+    weights = weights_of(batch)
+    chances = np.maximum(per_column * weights * squared_lengths(batch.x @ root), floor)
+    priorities = chances / uniforms(batch, 0)
+    return Drawn.of(batch, [batch.target[:, 0], weights, chances], priorities, most)
