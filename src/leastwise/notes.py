@@ -48,6 +48,7 @@ INFORMATIVE = ADVICE | frozenset(
         "solver-chosen",
         "post-selection",
         "read-as",
+        "set-aside",
         "uncentred-r-squared",
         "weighted-scores",
         "zero-weights",

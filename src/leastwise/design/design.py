@@ -22,12 +22,13 @@ from leastwise.formula.syntax import Name, column_names, label
 INTERCEPT = "(Intercept)"
 
 
-class Variable(msgspec.Struct, frozen=True):
+class Variable(msgspec.Struct, frozen=True, omit_defaults=True):
     """(expression - shift) * scale, where the scale is a power of two and so is exact."""
 
     expression: str
     shift: float
     scale: float
+    suffix: str = ""  # of an output's name, where one response gives several
 
 
 class Column(NamedTuple):
@@ -149,7 +150,7 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def output_names(self) -> tuple[str, ...]:
         if self.classes is not None:
             return self.classes.levels
-        return tuple(label(parse_expression(output.expression)) for output in self.outputs)
+        return tuple(label(parse_expression(y.expression)) + y.suffix for y in self.outputs)
 
     @cached_property
     def plain_inputs(self) -> tuple[str, ...]:

@@ -75,6 +75,8 @@ class Family(ABC):
     # What `select` and `score` call the mean loss, and that as a multiple of `Derivatives.losses`.
     loss_name: ClassVar[str] = "deviance"
     loss_factor: ClassVar[float] = 2.0
+    # What else `score` gives for each output.
+    score_names: ClassVar[tuple[str, ...]] = ()
     # A bound on the loss's second derivative.
     greatest_curvature: ClassVar[float] = math.inf
     # Whether the loss is the squared error of eta, so that a summary can stand for the rows.
@@ -95,6 +97,19 @@ class Family(ABC):
     def observed_curvature(self, eta: Matrix, y: Matrix) -> Matrix | None:
         """The loss's own second derivative, where it differs from the expected one."""
         return None
+
+    def for_weights(self, weights: Vector | None) -> Self:
+        """The family for rows of these weights, where a weight does more than multiply the loss."""
+        return self
+
+    def row_scores(self, eta: Matrix, y: Matrix) -> Matrix:
+        """What `score` averages: the loss and then each of `score_names`, by row and output."""
+        return self.loss_factor * self.derivatives(eta, y).losses[None, :, None]
+
+    @property
+    def output_suffixes(self) -> tuple[str, ...]:
+        """A response gives an output for each of these, with that at the end of its name."""
+        return ("",)
 
     def complaint(self, value: float) -> str | None:
         """Why the response cannot take this value, and on a second line what to do; or None."""

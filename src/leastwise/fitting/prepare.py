@@ -194,7 +194,8 @@ class PreparedData(OpenData):
             shifted = intercept and not self.settings.ridge.penalize_intercept
             outputs = [resolver.variable(text, shifted) for text in self.responses]
         else:
-            outputs = [Variable(text, 0.0, 1.0) for text in self.responses]
+            suffixes = self.family.output_suffixes
+            outputs = [Variable(text, 0.0, 1.0, end) for text in self.responses for end in suffixes]
         return resolver.design(columns, outputs, self.class_levels)
 
     def training_rows(self, design: Design) -> TrainingRows:

@@ -15,6 +15,7 @@ from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError, OptionError
 from leastwise.families import FAMILIES, make_family
 from leastwise.families.family import Family
+from leastwise.fitting.losses import choose_loss
 from leastwise.formula.syntax import Call, Name, Node, unparse
 from leastwise.notes import listing
 from leastwise.numeric import Vector
@@ -82,6 +83,8 @@ def in_order(classes: Category, settings: Settings) -> Category:
 
 def choose_family(settings: Settings, classes: Category | None, n_outputs: int) -> Family:
     """The family that was asked for, or else the one that suits the response."""
+    if settings.quantile or settings.robust:
+        return choose_loss(settings, classes, n_outputs)
     usual = "binomial" if asks_for_classes(settings) else "gaussian"
     if classes is not None:
         usual = "binomial" if len(classes.levels) == 2 else "multinomial"

@@ -193,7 +193,7 @@ class Predictor:
         # The normal tail beyond t's critical value allows for a dispersion that is estimated.
         tail, mean = float(two_sided_p(np.array(self._reach), None)) / 2, family.mean(eta)
         errors = errors * np.abs(family.link.slope(eta, mean))
-        dispersion = np.array(statistics["dispersion"], float) / weights
+        dispersion = np.array(statistics.get("dispersion"), float) / weights
         return np.array([family.quantile(p, mean, errors, dispersion) for p in (tail, 1 - tail)])
 
     def _probabilities(self, x: DesignMatrix, eta: Matrix) -> Matrix:

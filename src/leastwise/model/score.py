@@ -42,7 +42,7 @@ def score(fitted: Fitted, rows: NewRows, threshold: float | None = None) -> Scor
 def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = None) -> Scores:
     design, predictor = fitted.design, Predictor(fitted, Asked(threshold=threshold))
     found = dataset.reduce(partial(_totals, predictor), predictor.chunk_rows, "Scoring")
-    totals, (unknown, loss) = found.first, found.second.parts
+    totals, (unknown, own) = found.first, found.second.parts
     counts, row_filter = dataset.counts, dataset.reader.row_filter
     usage, notes = RowUsage.of(counts, row_filter), list(row_notes(counts, row_filter))
     if row_filter.weights is not None:
@@ -64,7 +64,8 @@ def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = No
         outputs = enumerate(zip(design.output_names, design.outputs, strict=True))
         scores = [{"output": name} | totals.scores(k, y.scale) for k, (name, y) in outputs]
         if (family := fitted.distribution).loss_name not in scores[0]:
-            scores[0][family.loss_name] = family.loss_factor * loss / totals.weight
+            for entry, means in zip(scores, (own.T / totals.weight).tolist(), strict=True):
+                entry.update(zip((family.loss_name, *family.score_names), means, strict=True))
     return Scores(usage, scores, tuple(notes))
 
 
@@ -94,5 +95,5 @@ def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
         return Together(totals, Sums((n_unknown, totals.log_loss)))
     check_response(family, design.outputs[0].expression, rows)
     weights = np.ones(rows.size) if rows.weights is None else rows.weights
-    loss = float(weights @ family.derivatives(eta, y).losses)
-    return Together(ErrorTotals.of(y, family.mean(eta), weights), Sums((n_unknown, loss)))
+    own = weights @ family.for_weights(rows.weights).row_scores(eta, y)
+    return Together(ErrorTotals.of(y, family.mean(eta), weights), Sums((n_unknown, own)))

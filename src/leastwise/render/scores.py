@@ -8,7 +8,9 @@ from leastwise.render.text import columns, number, wrap
 
 # What each family calls its mean loss.
 LOSSES = {"deviance": "mean deviance", "log_loss": "log loss", "rmse": "RMSE"}
-_ERRORS = LOSSES | {"mae": "mean abs. error", "bias": "bias", "r_squared": "R²"}
+LOSSES |= {"pinball_loss": "pinball loss", "bisquare_loss": "bisquare loss"}
+_ERRORS = LOSSES | {"share_below": "share below"}
+_ERRORS |= {"mae": "mean abs. error", "bias": "bias", "r_squared": "R²"}
 
 
 def scores_text(scores: Scores, width: int) -> str:

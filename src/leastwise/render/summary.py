@@ -8,6 +8,7 @@ from leastwise.inference.data_notes import UNITS
 from leastwise.model.document import absorbed_levels, coefficient_table, ratio_keys, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
+from leastwise.render.losses import loss_line
 from leastwise.render.text import columns, number, p_value, wrap
 
 MOST_ROWS = 200
@@ -20,7 +21,7 @@ def summary_text(fitted: Fitted, width: int) -> str:
     found = statistics(fitted)
     for k, output in enumerate(fitted.outputs):
         lines.append("")
-        if len(fitted.outputs) > 1:
+        if len(fitted.outputs) > 1 or fitted.settings.quantile:
             lines += wrap(f"{output}:", width)
         lines += columns(coefficient_rows(fitted, k), width)
         if not fitted.gives_probabilities or k == len(fitted.outputs) - 1:
@@ -57,7 +58,7 @@ def description(fitted: Fitted) -> Iterator[str]:
     if absorbed := absorbed_levels(fitted):
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
-    if fitted.solver.name not in ("direct", "newton", "absorb"):
+    if fitted.solver.name not in ("direct", "newton", "absorb", "simplex", "mm"):
         steps = (
             f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
         )
@@ -116,6 +117,9 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
 
 
 def fit_lines(found: Statistics) -> Iterator[str]:
+    if line := loss_line(found):
+        yield line
+        return
     shown = {key: number(value) for key, value in found.items()}
     criteria = f"AIC {number(found.get('aic'), 6)}, BIC {number(found.get('bic'), 6)}."
     if "deviance" in found:

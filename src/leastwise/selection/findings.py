@@ -136,8 +136,10 @@ def _test(
 
 
 def _pooled_loss(scores: Scores, loss: str) -> float:
-    """Several responses are pooled as a root mean square."""
+    """Several responses are pooled as a root mean square, and several quantiles as a mean."""
     losses = [entry[loss] for entry in scores.scores]
+    if loss != "rmse":
+        return math.fsum(losses) / len(losses)
     return math.hypot(*losses) / math.sqrt(len(losses))
 
 

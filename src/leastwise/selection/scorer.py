@@ -217,7 +217,7 @@ def _losses_by_cell(
     family: Family, output_weights: Vector, n_cells: int, coefs: list[Matrix], batch: Batch
 ) -> Sums:
     assert batch.cells is not None
-    sums = []
+    family, sums = family.for_weights(batch.weights), []
     for eta in map(batch.eta, coefs):
         if family.is_least_squares:
             losses = np.square(batch.y - eta) @ output_weights

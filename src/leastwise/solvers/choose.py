@@ -12,12 +12,14 @@ from leastwise.solvers.descent.wide import Wide
 from leastwise.solvers.direct import Direct
 from leastwise.solvers.effort import is_wide, n_coefficients
 from leastwise.solvers.likelihood import Newton
+from leastwise.solvers.mm.solver import MM
 from leastwise.solvers.problem import Problem
+from leastwise.solvers.quantile.solver import Simplex
 from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver
 
 # Those that the user need not name. The first that does not refuse a problem gets it.
-EXACT: tuple[Solver, ...] = (Direct(), Newton(), Absorb())
+EXACT: tuple[Solver, ...] = (Direct(), Newton(), Absorb(), Simplex(), MM())
 # Up to this many coefficients, dependent columns are worth the wait for a direct solve.
 _DIRECT_RESCUE = 4_000
 _MOST_REFITS = 50

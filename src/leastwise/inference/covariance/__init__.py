@@ -7,6 +7,8 @@ from leastwise.inference.covariance.clustered import Clustered
 from leastwise.inference.covariance.covariance import Classical, Covariance
 from leastwise.inference.covariance.hac import NeweyWest
 from leastwise.inference.covariance.hc import Heteroscedastic
+from leastwise.inference.covariance.mm import MMSandwich
+from leastwise.inference.covariance.quantile import QuantileSandwich
 from leastwise.settings import Settings
 
 
@@ -16,5 +18,7 @@ def choose_covariance(settings: Settings, clusters: Sequence[Category]) -> Covar
         return Clustered(clusters)
     if settings.se == "hac":
         return NeweyWest(settings.lags)
+    if settings.se == "classical" and (settings.quantile or settings.robust):
+        return QuantileSandwich() if settings.quantile else MMSandwich()
     kinds = {"classical": Classical(), "hc1": Heteroscedastic(False), "hc3": Heteroscedastic(True)}
     return kinds[settings.se]

@@ -67,7 +67,7 @@ class Sandwich:
         encoder, offset = self.encoder, self.encoder.offset(rows)
         x = encoder.wide_predictors(rows).body if self.is_sparse else encoder.predictors(rows)
         eta = x @ self.coef if offset is None else x @ self.coef + offset
-        found = self.family.derivatives(eta, encoder.responses(rows))
+        found = self.family.for_weights(rows.weights).derivatives(eta, encoder.responses(rows))
         weighted = (
             found.residuals if rows.weights is None else found.residuals * rows.weights[:, None]
         )
@@ -85,7 +85,8 @@ def sandwiched(
 
 def residual_df(problem: Problem, solution: Solution, classical: Uncertainty) -> float:
     """n - p, but at least 1."""
-    return max(problem.rows.n_rows - solution.effective_df * len(classical.roots), 1)
+    n_predictors = len(classical.roots) if problem.family.models_classes else 1
+    return max(problem.rows.n_rows - solution.effective_df * n_predictors, 1)
 
 
 def _left_out(residuals: Matrix, curvature: Matrix, weights: Matrix, white: Matrix) -> Matrix:
