@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from leastwise.api.fit import fit as fit
     from leastwise.api.fit import fit_arrays as fit_arrays
     from leastwise.api.fit import load as load
+    from leastwise.api.grouped import GroupedModel as GroupedModel
     from leastwise.api.inversion import Inversion as Inversion
     from leastwise.api.model import Model as Model
     from leastwise.api.model import Score as Score
@@ -40,6 +41,7 @@ old_pickles.register()
 # Each loads when it is first used, so that `leastwise --help` needs no NumPy.
 _EXPORTS = {
     "api.fit": ("fit", "fit_arrays", "load"),
+    "api.grouped": ("GroupedModel",),
     "api.inversion": ("Inversion",),
     "api.select": ("Selection", "select"),
     "selection.folds": ("Folds",),

@@ -1,6 +1,7 @@
 """`fit`, `fit_arrays` and `load`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Unpack
 
@@ -8,13 +9,18 @@ import msgspec
 import numpy as np
 
 from leastwise.api.arrays import training_arrays
+from leastwise.api.grouped import GroupedModel
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
 from leastwise.atomic import PathLike
 from leastwise.descent_options import GradientDescent
+from leastwise.errors import OptionError
 from leastwise.fitting import fit as fitting
 from leastwise.fitting.table import TrainingTable
+from leastwise.formula.terms import Formula
+from leastwise.model.fitted import Markers
+from leastwise.model.groups import Groups
 from leastwise.notes import warn
 from leastwise.settings import Ridge, Settings
 
@@ -37,6 +43,7 @@ def fit(
     se: str = "classical",
     cluster: str | Sequence[str] | None = None,
     lags: int | None = None,
+    by: str | None = None,
     level: float = 0.95,
     solver: str | GradientDescent = "auto",
     **running: Unpack[Running],
@@ -50,7 +57,8 @@ def fit(
 
     `ridge` and `lasso` are the strengths of penalties. `missing` is "drop", or "fill" to keep the
     rows that lack an input. `weights` names a column, and `cluster` one or two. `se` is
-    "classical", "hc1", "hc3" or "hac", with its `lags`.
+    "classical", "hc1", "hc3" or "hac", with its `lags`. `by` names a column, and gives a
+    `GroupedModel` with a model for each of its levels.
 
     `solver` is "auto", "direct", "pinv", a `GradientDescent` or the name of its method.
     `threads`, `block_rows`, `dask` and `progress` say how to run.
@@ -58,6 +66,8 @@ def fit(
     settings = settings_of(locals())
     with runner_for(running) as runner:
         table = TrainingTable(source_of(data), settings, runner, running.get("block_rows"))
+        if by is not None:
+            return _fit_groups(table, formula, by, markers_of(data))
         fitted = fitting.fit(table, table.formula(formula))
     warn(fitted.notes)
     return Model(msgspec.structs.replace(fitted, markers=markers_of(data)), table.source)
@@ -82,6 +92,7 @@ def fit_arrays(
     se: str = "classical",
     cluster: Any = None,
     lags: int | None = None,
+    by: Any = None,
     level: float = 0.95,
     solver: str | GradientDescent = "auto",
     **running: Unpack[Running],
@@ -90,14 +101,16 @@ def fit_arrays(
 
     NaN is missing.
 
-    `y` holds numbers, a column of them for each output, or class labels. `weights` and `cluster`
-    hold a value for each row. The other options are those of `fit`.
+    `y` holds numbers, a column of them for each output, or class labels. `weights`, `by` and
+    `cluster` hold a value for each row; `cluster` may hold two. The rest are as in `fit`.
     """
     others, named = beside_arrays(weights, cluster)
     settings = settings_of(locals() | named)
     with runner_for(running) as runner:
-        source, formula = training_arrays(X, y, others, intercept, runner)
+        source, formula = training_arrays(X, y, others | {"group": by}, intercept, runner)
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
+        if by is not None:
+            return _fit_groups(table, formula, "group", Markers())
         fitted = fitting.fit(table, formula)
     warn(fitted.notes)
     return Model(fitted, source)
@@ -107,7 +120,19 @@ def load(path: PathLike) -> Model:
     """Open a saved model. No code in the file is ever run."""
     from leastwise.model import file
 
-    return Model(file.load(path))
+    saved = file.load(path)
+    return GroupedModel(saved) if isinstance(saved, Groups) else Model(saved)
+
+
+def _fit_groups(table: TrainingTable, formula: Formula | str, by: str, markers: Markers) -> Model:
+    from leastwise.fitting.grouped import fit_groups
+
+    if not isinstance(by, str):
+        raise OptionError("by must be one column's name.\nJoin several into one column first.")
+    groups = fit_groups(table, formula, by)
+    warn(groups.grouping.notes)
+    grouping = msgspec.structs.replace(groups.grouping, markers=markers)
+    return GroupedModel(replace(groups, grouping=grouping), table.source)
 
 
 def settings_of(arguments: Mapping[str, Any]) -> Settings:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from leastwise.api.inversion import Inversion
+    from leastwise.model.prediction_table import Predicting
 
 
 class Model:
@@ -59,11 +60,11 @@ class Model:
     @property
     def coef(self) -> Matrix:
         """Intercept first, NaN for a dropped term; with several outputs, a column for each."""
-        return _squeezed(self._fitted.estimates[self._fitted.listed])
+        return squeezed(self._fitted.estimates[self._fitted.listed])
 
     @property
     def std_errors(self) -> Matrix:
-        return _squeezed(self._fitted.std_errors[self._fitted.listed])
+        return squeezed(self._fitted.std_errors[self._fitted.listed])
 
     @property
     def coefficients(self) -> "pl.DataFrame":
@@ -107,11 +108,9 @@ class Model:
         `interval` is "prediction" or "confidence". `keep` names columns to copy. The last column,
         `flag`, is empty, "extrapolation", or "missing" or "new-level" where there is no prediction.
         """
-        from leastwise.model.prediction_table import Predicting
-
         asked = Asked(interval, level, original_scale, threshold)
         with self._new_rows(data, running) as rows:
-            table, notes = Predicting(self._fitted, rows, asked, _listed(keep)).table()
+            table, notes = self._predicting(rows, asked, _listed(keep)).table()
         warn(notes)
         return table
 
@@ -128,11 +127,9 @@ class Model:
         **running: Unpack[Running],
     ) -> tuple[Note, ...]:
         """As `predict`, streamed in flat memory to CSV, "x.parquet" or a "folder/" of Parquet."""
-        from leastwise.model.prediction_table import Predicting
-
         asked = Asked(interval, level, original_scale, threshold)
         with self._new_rows(data, running) as rows:
-            notes = Predicting(self._fitted, rows, asked, _listed(keep)).write(target)
+            notes = self._predicting(rows, asked, _listed(keep)).write(target)
         warn(notes)
         return tuple(notes)
 
@@ -141,7 +138,7 @@ class Model:
     ) -> "Score":
         """The error on labelled rows, which should be new ones."""
         with self._new_rows(data, running) as rows:
-            scores = score(self._fitted, rows, threshold)
+            scores = self._scored(rows, threshold)
         warn(scores.notes)
         return Score(scores)
 
@@ -215,7 +212,15 @@ class Model:
 
         # The first release pickled the model's parts themselves.
         content = state.get("file") or file.dumps(state["_fitted"])
-        self._fitted, self._training = file.loads(content, "in the pickle"), None
+        self.__init__(file.loads(content, "in the pickle"))  # type: ignore[misc]
+
+    def _predicting(self, rows: NewRows, asked: Asked, keep: Sequence[str]) -> "Predicting":
+        from leastwise.model.prediction_table import Predicting
+
+        return Predicting(self._fitted, rows, asked, keep)
+
+    def _scored(self, rows: NewRows, *asked: Any) -> Scores:
+        return score(self._fitted, rows, *asked)
 
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:
@@ -257,8 +262,9 @@ class Score:
         return scores_text(self._scores, shutil.get_terminal_size().columns)
 
 
-def _squeezed(by_output: Matrix) -> Matrix:
-    return (by_output[:, 0] if by_output.shape[1] == 1 else by_output).copy()
+def squeezed(by_output: Matrix) -> Matrix:
+    """A copy, without its last axis if there is one output."""
+    return (by_output[..., 0] if by_output.shape[-1] == 1 else by_output).copy()
 
 
 def _listed(names: str | Sequence[str]) -> Sequence[str]:

@@ -36,6 +36,7 @@ leastwise.command_class = Command
 @click.argument("formula")
 @flags.results
 @flags.model
+@click.option("--by", metavar="COL", help="Fit one model for each level of this column.")
 @flags.reading
 @flags.running
 def fit(data: str, formula: str, **options: Any) -> None:
@@ -45,7 +46,7 @@ def fit(data: str, formula: str, **options: Any) -> None:
     """
     protect([data], options["output"], options["report"])
     arguments = model_arguments(options) | running_arguments(options)
-    _deliver(lw.fit(table(data, options), formula, **arguments), options)
+    _deliver(lw.fit(table(data, options), formula, by=options["by"], **arguments), options)
 
 
 @leastwise.command()

@@ -186,7 +186,7 @@ class Category(
 def count_levels(rows: Rows, expression: str) -> LevelCounts:
     """The rows at each level. Filled gaps count under MISSING_VALUE."""
     nodes = crossed(parse_expression(expression))
-    if len(nodes) == 1 and not _is_labelled(rows, nodes[0]):
+    if len(nodes) == 1 and not _is_labelled(nodes[0], rows):
         return NumberCounts.of(_numbers(rows, expression))
     margins = [_coded(rows, node) for node in nodes]
     levels, codes = margins[0]
@@ -198,7 +198,7 @@ def count_levels(rows: Rows, expression: str) -> LevelCounts:
     return Counter(dict(compress(zip(levels, counts, strict=False), counts)))
 
 
-def _is_labelled(rows: Rows, node: Node) -> TypeGuard[Name]:
+def _is_labelled(node: Node, rows: Rows) -> TypeGuard[Name]:
     return isinstance(node, Name) and node.name in rows.block.labels
 
 
@@ -208,7 +208,7 @@ def _as_tuple(level: Any) -> tuple[Level, ...]:
 
 def _coded(rows: Rows, node: Node) -> tuple[list[Any], Indices]:
     """Levels, some of which may be unused, and each row's position among them."""
-    if _is_labelled(rows, node):
+    if _is_labelled(node, rows):
         labels = rows.labels(node.name)
         return [MISSING_VALUE, *labels.levels], labels.codes.astype(np.intp) + 1
     distinct, codes = np.unique(_numbers(rows, unparse(node)) + 0.0, return_inverse=True)

@@ -42,7 +42,8 @@ class NumberCounts(Mapping[Any, int]):
         return len(self._values)
 
     def __iter__(self) -> Iterator[float]:
-        return iter(self._values.tolist())
+        values: list[float] = self._values.tolist()
+        return iter(values)
 
     def __getitem__(self, level: Any) -> int:
         return self._by_level.get(level, 0)

@@ -1,6 +1,6 @@
 """What terms must know of their columns before they can be resolved: ranges, levels, a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -81,7 +81,7 @@ class Profile:
     mean: Vector
     low: Vector
     high: Vector
-    levels: dict[str, LevelCounts]
+    levels: Mapping[str, LevelCounts]
     sample: DistinctSample | None
     fills: Fills = field(default_factory=dict)  # with which the rows were read
 

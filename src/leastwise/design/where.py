@@ -1,15 +1,16 @@
 """--where: a table cut down to the rows that meet a condition."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.data.block import Block, ColumnType, Labels
-from leastwise.data.source import Request, Scan, Source, Want
+from leastwise.data.block import Block, ColumnType
+from leastwise.data.source import R, Request, Scan, Source, Want
 from leastwise.design import expression
 from leastwise.design.conditions import typed
-from leastwise.design.row_filter import KeptRows, RowFilter
+from leastwise.design.partition import rows_of
+from leastwise.design.row_filter import RowFilter
 from leastwise.errors import FormulaError
 from leastwise.formula.hints import refuse_foreign
 from leastwise.formula.parse import parse_condition
@@ -32,6 +33,7 @@ class FilteredSource(Source):
 
     def __init__(self, source: Source, condition: str) -> None:
         self.name, self.columns, self._source = source.name, source.columns, source
+        self.index_columns, self.inputs = source.index_columns, source.inputs
         node = parse_condition(condition)
         refuse_foreign(node)
         expression.check(node)
@@ -41,13 +43,28 @@ class FilteredSource(Source):
     def __repr__(self) -> str:
         return f"{self._source!r} where {unparse(self._condition)}"
 
+    def declared_levels(self, column: str) -> tuple[str, ...]:
+        return self._source.declared_levels(column)
+
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
-        condition = self._condition
-        read: dict[str, Want] = {
-            name: "category" if as_levels else "infer" for name, as_levels in column_uses(condition)
-        }
-        wanted = {**request.wanted, **{n: w for n, w in read.items() if n not in request.wanted}}
-        scan = self._source.scan(replace(request, wanted=wanted), runner, survey=survey)
+        return self._filtered(
+            self._source.scan(self._widened(request), runner, survey=survey), request
+        )
+
+    def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
+        # The table's own run also looks out for totals among its rows.
+        widened = self._widened(request)
+        return self._source.run(widened, runner, lambda scan: work(self._filtered(scan, request)))
+
+    def _widened(self, request: Request) -> Request:
+        """With the columns that the condition reads."""
+        wanted: dict[str, Want] = dict(request.wanted)
+        for name, as_levels in column_uses(self._condition):
+            wanted.setdefault(name, "category" if as_levels else "infer")
+        return replace(request, wanted=wanted)
+
+    def _filtered(self, scan: Scan, request: Request) -> Scan:
+        condition, read = self._condition, dict.fromkeys(column_names(self._condition))
         types = {name: scan.types[name] for name in read}
         _check(condition, types)
         row_filter = RowFilter.of(types, None)
@@ -84,13 +101,4 @@ class _FilteredPart:
         block = self.part.load()
         rows = next(self.row_filter.cut(replace(block, matrix=None), max(block.n_rows, 1)))
         kept = np.flatnonzero(rows.evaluate(self.condition) == 1)
-        labels = {name: found for name, found in block.labels.items() if name in self.wanted}
-        return replace(
-            block,
-            n_rows=len(kept),
-            origin=KeptRows(block.origin, kept, block.n_rows - len(kept)),
-            numbers={n: block.numbers[n][kept] for n in self.wanted if n not in labels},
-            labels={n: Labels(found.codes[kept], found.levels) for n, found in labels.items()},
-            kept=None if block.kept is None else block.kept[kept],
-            matrix=None,
-        )
+        return rows_of(block, kept, self.wanted, filtered=block.n_rows - len(kept))

@@ -13,7 +13,7 @@ from leastwise.design.factors import Categorical
 from leastwise.design.plain import formula_text
 from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.families.family import Assessment, FitTotals, Statistics
-from leastwise.fitting.prepare import PreparedData
+from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.formula.syntax import label
 from leastwise.formula.terms import Formula
 from leastwise.inference.coefficients import infer, wald_f
@@ -43,15 +43,21 @@ class Provenance:
     usage: RowUsage | None = None
 
     @classmethod
-    def of(cls, data: PreparedData, formula: Formula) -> "Provenance":
+    def of_rows(cls, data: OpenData) -> "Provenance":
+        """As far as it owes nothing to a formula."""
         counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
-        notes, usage = [*data.reading_notes, *row_notes(counts, row_filter)], None
-        if (aside := data.set_aside) is not None:
-            notes += [*row_notes(aside.whole, row_filter), aside.note]
-            usage = RowUsage.of(aside.whole, row_filter).less(
-                aside.reason, aside.whole.used - counts.used
-            )
+        notes = [*data.reading_notes, *row_notes(counts, row_filter)]
         notes += column_notes(counts, row_filter, data.types)
+        return cls("", "", data.types, row_filter, counts, notes)
+
+    @classmethod
+    def of(cls, data: PreparedData, formula: Formula) -> "Provenance":
+        rows = cls.of_rows(data)
+        notes, usage = list(rows.notes), None
+        if (aside := data.set_aside) is not None:
+            notes += [*row_notes(aside.whole, rows.row_filter), aside.note]
+            n_aside = aside.whole.used - rows.counts.used
+            usage = RowUsage.of(aside.whole, rows.row_filter).less(aside.reason, n_aside)
         factors = () if data.factors.plain_names(formula) else formula.factors
         categories = [
             f for f in map(data.factors.__getitem__, factors) if isinstance(f, Categorical)
@@ -64,8 +70,9 @@ class Provenance:
         classes = data.class_levels
         response = " + ".join(map(label, formula.outputs)) if classes is None else classes.name
         clusters = [data.resolver().category(Categorical(text)) for text in data.clusters]
-        return cls(
-            formula_text(formula), response, data.types, row_filter, counts, notes, clusters, usage
+        text = formula_text(formula)
+        return replace(
+            rows, formula=text, response=response, notes=notes, clusters=clusters, usage=usage
         )
 
 
@@ -107,7 +114,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         response=provenance.response,
         settings=settings,
         rows=provenance.usage or RowUsage.of(counts, provenance.row_filter),
-        inputs=_inputs(provenance),
+        inputs=inputs_of(provenance),
         design=design,
         estimates=inference.estimates,
         std_errors=inference.std_errors,
@@ -138,7 +145,8 @@ def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Ass
     return problem.family.assess(totals)
 
 
-def _inputs(provenance: Provenance) -> dict[str, Input]:
+def inputs_of(provenance: Provenance) -> dict[str, Input]:
+    """Each column's type, and its range in the rows used."""
     numeric, (low, negated_high) = provenance.row_filter.numeric, provenance.counts.extremes[:2]
     kinds = map(provenance.types.__getitem__, numeric)
     ranged = map(Input, kinds, low.tolist(), (-negated_high).tolist())

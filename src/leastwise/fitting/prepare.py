@@ -242,7 +242,7 @@ def _from_first_rows(
     design = first.design(formula)
     if are_all:
         return replace(first, resolved=TrainingRows(dataset, design, profile.weight, small=True))
-    if settings.ridge.penalize_intercept or not _is_linear(design.columns):
+    if settings.ridge.penalize_intercept or not is_linear(design.columns):
         return None
     rows = TrainingRows(dataset, design, None)
     spans = dict(zip(request.spreads, (profile.high - profile.low).tolist(), strict=True))
@@ -253,7 +253,8 @@ def _from_first_rows(
     return replace(first, resolved=rows)
 
 
-def _is_linear(columns: Collection[Column]) -> bool:
+def is_linear(columns: Collection[Column]) -> bool:
+    """Whether no column is a power or a product of numbers."""
     return all(sum(k for _, k in column.powers) < 2 for column in columns)
 
 

@@ -15,7 +15,7 @@ from leastwise.numeric.distributions import critical_value, f_tail, two_sided_p
 def document(fitted: Fitted) -> dict[str, Any]:
     table, classes = coefficient_table(fitted), fitted.design.classes
     columns = [c if isinstance(c, list) else _with_nulls(c) for c in table.values()]
-    result = {
+    result: dict[str, Any] = {
         "formula": fitted.formula,
         "family": fitted.family,
         "link": fitted.distribution.link.name,

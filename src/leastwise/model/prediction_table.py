@@ -18,6 +18,7 @@ from leastwise.data.forks import require_polars
 from leastwise.data.source import Scan
 from leastwise.errors import OptionError
 from leastwise.model.fitted import Fitted
+from leastwise.model.groups import GroupPredictor, Groups
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import FLAG_NAMES, Asked, Predictor, choose_classes
 from leastwise.model.prediction_file import Writer, file_writer, write_delimited
@@ -40,6 +41,7 @@ class Predicting:
     rows: NewRows
     asked: Asked
     keep: Sequence[str] = ()
+    groups: Groups | None = None  # of which `fitted` is then the example
 
     def table(self) -> tuple[pl.DataFrame, list[Note]]:
         tables: list[pl.DataFrame] = []
@@ -91,13 +93,19 @@ class Predicting:
                     "intervals are those of a row of weight 1."
                 )
                 notes.append(Note("unit-weights", message, (fitted.settings.weights,)))
-        predictor = Predictor(fitted, self.asked, weights)
+        if self.groups is None:
+            predictor, inputs = Predictor(fitted, self.asked, weights), fitted.predictors
+        else:
+            predictor, inputs = (
+                GroupPredictor(self.groups, self.asked, weights),
+                self.groups.predictors,
+            )
 
         def predict(scan: Scan) -> tuple[Counter[str], list[Note]]:
             return work(predictor, scan), _row_notes(scan)
 
         rows = replace(self.rows, source=self.rows.source.with_empty_rows())
-        columns = dict.fromkeys([*fitted.predictors, *filter(None, [weights])])
+        columns = dict.fromkeys([*inputs, *filter(None, [weights])])
         flagged, row_notes = rows.run(fitted, list(columns), predict, self.keep)
         notes += row_notes
         return notes + [

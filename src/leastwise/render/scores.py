@@ -15,11 +15,20 @@ _ERRORS |= {"mae": "mean abs. error", "bias": "bias", "r_squared": "R²"}
 
 def scores_text(scores: Scores, width: int) -> str:
     lines = [*wrap(f"Scored on {rows_text(scores.rows)}.", width), ""]
+    if "group" in scores.scores[0]:
+        return "\n".join(lines + _by_group(scores.scores, width))
     if "confusion" in scores.scores[0]:
         return "\n".join(lines + class_lines(scores.scores[0], width))
     shown = {key: name for key, name in _ERRORS.items() if key in scores.scores[0]}
     rows = [[entry["output"], *(number(entry[key]) for key in shown)] for entry in scores.scores]
     return "\n".join(lines + columns([["output", *shown.values()], *rows], width))
+
+
+def _by_group(entries: list[dict[str, Any]], width: int) -> list[str]:
+    names = _ERRORS | {"accuracy": "accuracy", "roc_auc": "ROC AUC"}
+    shown = {key: name for key, name in names.items() if key in entries[0]}
+    rows = [[e["group"], e["output"], *(number(e[key]) for key in shown)] for e in entries]
+    return columns([["group", "output", *shown.values()], *rows], width, (0, 1))
 
 
 def class_lines(found: dict[str, Any], width: int) -> list[str]:

@@ -1,0 +1,138 @@
+"""A model for each group, as users hold it."""
+
+import html
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from leastwise.api.model import Model, squeezed
+from leastwise.api.running import Running, runner_for
+from leastwise.api.table import source_of
+from leastwise.atomic import PathLike, protect_inputs
+from leastwise.data.source import Source
+from leastwise.errors import FitError, OptionError
+from leastwise.model.fitted import Fitted
+from leastwise.model.groups import Groups, score_groups
+from leastwise.model.new_rows import NewRows
+from leastwise.model.predict import Asked
+from leastwise.model.score import Scores
+from leastwise.notes import Note
+from leastwise.numeric import Matrix
+from leastwise.render.groups import groups_text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from leastwise.model.prediction_table import Predicting
+
+
+class GroupedModel(Model):
+    """What `fit(..., by=)` gives. `predict` routes each row to its group's model."""
+
+    __module__ = "leastwise"
+
+    def __init__(self, groups: Groups, training: Source | None = None) -> None:
+        self._groups, self._training = groups, training
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The levels in their order, also those that could not be fitted."""
+        return self._groups.grouping.by.levels
+
+    def group(self, level: object) -> Model:
+        """One group's own model."""
+        grouping = self._groups.grouping
+        position = grouping.by.position(str(level))
+        if reason := grouping.failed.get(grouping.by.levels[position]):
+            raise FitError(f"{grouping.by.name} {level} has no model: {reason}")
+        fitted = self._groups.model(position)
+        return Model(msgspec.structs.replace(fitted, markers=grouping.markers))
+
+    @property
+    def formula(self) -> str:
+        return self._groups.example.formula
+
+    @property
+    def family(self) -> str:
+        return self._groups.example.family
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self._groups.terms
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        return Model(self._groups.example).classes
+
+    @property
+    def coef(self) -> Matrix:
+        """A row for each of `groups`; NaN where a group has no model, or lacks a term."""
+        return squeezed(self._groups.coefficients[0])
+
+    @property
+    def std_errors(self) -> Matrix:
+        return squeezed(self._groups.coefficients[1])
+
+    @property
+    def coefficients(self) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.DataFrame(self.to_dict()["coefficients"], infer_schema_length=None)
+
+    @property
+    def statistics(self) -> list[dict[str, Any]]:
+        return list(self.to_dict()["statistics"])
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self._groups.grouping.notes
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._groups.document()
+
+    def save(self, path: PathLike) -> None:
+        from leastwise.model import file
+
+        protect_inputs(self._training.inputs if self._training else (), path)
+        file.save(self._groups, path)
+
+    def equation(self, format: str = "text") -> str:
+        from leastwise.equation import equation
+
+        return equation(self._groups, format)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+    def __repr__(self) -> str:
+        return groups_text(self._groups, shutil.get_terminal_size().columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        from leastwise.model import file
+
+        return {"file": file.dumps(self._groups)}
+
+    @property
+    def _fitted(self) -> Fitted:  # type: ignore[override]
+        """Whatever is not defined here needs one model, and so is refused."""
+        raise OptionError(
+            f"this needs one model, and there is one for each {self._groups.grouping.by.name}.\n"
+            "Fit one group with --where, or in the library take model.group(name)."
+        )
+
+    def _predicting(self, rows: NewRows, asked: Asked, keep: Sequence[str]) -> "Predicting":
+        from leastwise.model.prediction_table import Predicting
+
+        return Predicting(self._groups.example, rows, asked, keep, groups=self._groups)
+
+    def _scored(self, rows: NewRows, *asked: Any) -> Scores:
+        return score_groups(self._groups, rows, *asked)
+
+    @contextmanager
+    def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:
+        with runner_for(running) as runner:
+            source = source_of(data, self._groups.grouping.markers)
+            yield NewRows(source, runner, running.get("block_rows"))

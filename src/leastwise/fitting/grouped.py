@@ -1,0 +1,226 @@
+"""--by: one formula, fitted to the rows of each level of a column."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from leastwise.data.block import Block
+from leastwise.data.source import Scan
+from leastwise.design.categorical import Category
+from leastwise.design.expansion import Expansion
+from leastwise.design.factors import Categorical
+from leastwise.design.partition import partition
+from leastwise.design.profile import Profile, ProfileRequest
+from leastwise.design.row_filter import RowCounts, RowFilter
+from leastwise.errors import FitError, FormulaError, LeastwiseError, OptionError
+from leastwise.fitting.assemble import Provenance, assemble, inputs_of
+from leastwise.fitting.fit import fit
+from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, is_linear
+from leastwise.fitting.table import TrainingTable
+from leastwise.formula.syntax import column_names, quote
+from leastwise.formula.terms import Formula
+from leastwise.model.fitted import Fitted, RowUsage
+from leastwise.model.groups import Grouping, Groups
+from leastwise.notes import Note, counted, listing
+from leastwise.numeric import Indices, Mask, Matrix
+from leastwise.runners.runner import Loadable
+from leastwise.runners.threads import Threads
+from leastwise.solvers.direct import linear_solution
+from leastwise.solvers.problem import Problem, TrainingRows
+from leastwise.solvers.solution import SolverReport
+from leastwise.solvers.stacked import StackedFits, StackedSums, solve_stacked
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.qr import QRSummary
+
+# Fewer groups than this are as quick one by one.
+_STACKED_FROM = 30
+_STACKED_COLUMNS, _STACKED_CELLS = 20, 20_000_000
+_ROWS_PER_GROUP = 16
+
+
+def fit_groups(table: TrainingTable, formula: Formula | str, by: str) -> Groups:
+    """A model for each level. One that cannot be fitted is named, and does not stop the others."""
+    by = table.source.resolve(by)
+    table = replace(table, plan_columns={by: "category"})
+    formula = table.formula(formula) if isinstance(formula, str) else formula
+    if by in formula.inputs() or any(by in column_names(node) for node in formula.outputs):
+        raise FormulaError(
+            f"{by} does not vary within its own groups.\nTake it out of the formula."
+        )
+    return table.open([formula], partial(_fit_groups, table, formula, by))
+
+
+def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData) -> Groups:
+    groups, sizes = _census(data, by)
+    stack = _Stack.of(data, formula, groups, sizes)
+    alone = np.ones(len(sizes), bool) if stack is None else ~stack.fits.accurate
+    models, errors = _one_by_one(table, formula, data, groups, sizes, alone)
+    if len(errors) == len(sizes):
+        first = errors[min(errors)]
+        raise type(first)(
+            f"no group could be fitted. In {by} {groups.levels[min(errors)]}: {first}"
+        )
+
+    counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
+    whole = Provenance.of_rows(data)
+    failed = {groups.levels[k]: str(errors[k]).splitlines()[0] for k in sorted(errors)}
+    notes = [*whole.notes, *_failure_notes(by, failed), *_own_notes(groups, models, whole.notes)]
+    usage = RowUsage.of(counts, row_filter)
+    n_used = sum(model.rows.used for model in models.values())
+    n_used += 0 if stack is None else int(stack.sums.sizes[~alone].sum())
+    if n_used < usage.used:
+        usage = usage.less("(no model)", usage.used - n_used)
+    grouping = Grouping(groups, usage, inputs_of(whole), tuple(notes), failed)
+    if stack is None:
+        return Groups(grouping, models.__getitem__)
+    return Groups(grouping, cache(lambda k: models.get(k) or stack.model(k)), stack.table(models))
+
+
+def _census(data: OpenData, by: str) -> tuple[Category, Indices]:
+    """The groups and their sizes, counting rows that are not usable, so that none goes unnamed."""
+    dataset = data.dataset
+    dataset.expect_more_passes()
+    rows = Dataset(
+        dataset.runner,
+        list(map(_ByName, dataset.parts)),
+        Reader(RowFilter.of({by: data.types[by]}, None)),
+    )
+    request = ProfileRequest(levels=(quote(by),))
+    profile = rows.reduce(partial(Profile.of, request), SAMPLED_ROWS, "Counting")
+    groups = data.with_profile(profile).resolver().category(Categorical(quote(by)))
+    return groups, groups.sizes(profile.levels[quote(by)]).astype(np.intp)
+
+
+@dataclass(frozen=True, slots=True)
+class _ByName:
+    """A part whose columns are taken one by one, and not as the array that they may be."""
+
+    part: Loadable[Block]
+
+    def load(self) -> Block:
+        return replace(self.part.load(), matrix=None)
+
+
+def _one_by_one(
+    table: TrainingTable,
+    formula: Formula,
+    data: OpenData,
+    groups: Category,
+    sizes: Indices,
+    wanted: Mask,
+) -> tuple[dict[int, Fitted], dict[int, LeastwiseError]]:
+    """The ordinary fit of each wanted group, or its error."""
+    models, errors = {}, dict[int, LeastwiseError]()
+    scan, local = Scan(data.types, data.dataset.parts), Threads(1)
+    for k, source, is_here in partition(scan, groups, sizes, wanted, table.runner):
+        try:
+            models[k] = fit(
+                TrainingTable(source, data.settings, local if is_here else table.runner), formula
+            )
+        except OptionError:
+            raise
+        except LeastwiseError as error:
+            errors[k] = error
+    # Predictions are columns of one table, so all must have the same classes.
+    kinds = Counter(model.design.output_names for model in models.values())
+    usual = max(kinds, key=lambda names: (len(names), kinds[names]), default=())
+    for k in [k for k, model in models.items() if model.design.output_names != usual]:
+        own = models.pop(k).design.output_names
+        errors[k] = FitError(f"its classes are {listing(own)}, and not {listing(usual)}.")
+    return dict(sorted(models.items())), errors
+
+
+def _failure_notes(by: str, failed: Mapping[str, str]) -> Iterator[Note]:
+    if failed:
+        level, reason = next(iter(failed.items()))
+        message = (
+            f"No model for {counted(len(failed), 'group')} of {by}: {listing(list(failed), 12)}. "
+            f"In {level}, {reason}"
+        )
+        yield Note("group-failed", message, (by,))
+
+
+def _own_notes(
+    groups: Category, models: Mapping[int, Fitted], shared: Sequence[Note]
+) -> Iterator[Note]:
+    """Each kind of note once, with the groups that have it."""
+    said, found = {note.code for note in shared}, dict[str, dict[str, Note]]()
+    for k, model in models.items():
+        for note in model.notes:
+            if note.code not in said:
+                found.setdefault(note.code, {}).setdefault(groups.levels[k], note)
+    for by_level in found.values():
+        (level, note), *others = by_level.items()
+        likewise = f" Likewise in {listing([name for name, _ in others])}." if others else ""
+        yield Note(note.code, f"In {groups.name} {level}: {note.message}{likewise}", note.columns)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Stack:
+    """Plain least squares for all the groups from one pass. They share the table's shifts."""
+
+    problem: Problem
+    provenance: Provenance
+    n_read: Indices
+    sums: StackedSums
+    fits: StackedFits
+
+    @classmethod
+    def of(
+        cls, data: OpenData, formula: Formula, groups: Category, sizes: Indices
+    ) -> "_Stack | None":
+        """None unless the model is simple enough, and the groups many."""
+        request, settings = data.request_for(formula), data.settings
+        if len(sizes) < _STACKED_FROM or request.levels or request.sampled or not formula.intercept:
+            return None
+        if settings.ridge.strength or settings.solver != "auto" or settings.missing == "fill":
+            return None
+        profile, _ = data.dataset.glance(
+            partial(Profile.of, request), chunk_rows(len(request.spreads))
+        )
+        first = data.with_profile(profile)
+        if not (profile.weight and settings.classical_errors and first.family.is_least_squares):
+            return None
+        design = first.design(formula)
+        problem = Problem(
+            TrainingRows(data.dataset, design, profile.weight), first.family, settings
+        )
+        narrow = design.width <= _STACKED_COLUMNS and design.width**2 * len(sizes) <= _STACKED_CELLS
+        if problem.demands or not (narrow and is_linear(design.columns)):
+            return None
+        step = partial(StackedSums.of, problem.rows.encoder, groups)
+        size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), SAMPLED_ROWS)
+        sums = data.dataset.reduce(step, size, "Fitting")
+        provenance = replace(Provenance.of(first, formula), notes=())
+        return cls(problem, provenance, sizes, sums, solve_stacked(sums, len(design.columns)))
+
+    def table(self, others: Mapping[int, Fitted]) -> tuple[Matrix, Matrix]:
+        """The estimates and their errors by group, with those that were fitted alone."""
+        design, fits = self.problem.design, self.fits
+        expansion = Expansion(design).dense().hi
+        scales, shifts = np.array([(y.scale, y.shift) for y in design.outputs]).T
+        with np.errstate(all="ignore"):
+            estimates = expansion @ fits.coef / scales
+            estimates[:, 0] += shifts
+            units = np.linalg.norm(expansion @ fits.roots, axis=2)
+            errors = units[:, :, None] * (fits.deviations / scales)[:, None]
+        estimates[~fits.accurate] = errors[~fits.accurate] = np.nan
+        for k, model in others.items():
+            estimates[k], errors[k] = model.estimates, model.std_errors
+        return estimates, errors
+
+    def model(self, k: int) -> Fitted:
+        """One group's whole model, from its summary."""
+        sums, design, n_used = self.sums, self.problem.design, int(self.sums.sizes[k])
+        summary = QRSummary(np.ascontiguousarray(self.fits.factors[k]), n_used)
+        rows = TrainingRows(self.problem.rows.dataset, design, summary.moments(design.ones)[0])
+        problem = replace(self.problem, rows=rows)
+        solution = linear_solution(problem.solve_linear(summary), None, SolverReport("direct", 1))
+        extremes = np.tile(sums.extremes[:, :, k], (2, 1))
+        counts = RowCounts(
+            int(self.n_read[k]), n_used, Counter(), 0, float(sums.log_weights[k]), extremes
+        )
+        return assemble(problem, solution, replace(self.provenance, counts=counts))

@@ -1,0 +1,97 @@
+"""Least squares for many groups at once, each from its own Gram matrix."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Self
+
+import numpy as np
+
+from leastwise.design.categorical import Category
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
+from leastwise.numeric import EPSILON, Indices, Mask, Matrix, Vector
+
+# As in `LinearFit.is_accurate`: ten digits of the variances.
+_MOST_MAGNIFIED = 1e-10 / (2 * EPSILON)
+_SHORT_CODES = 2**16
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StackedSums:
+    """The last axis of each array is the group."""
+
+    products: Matrix  # of the weighted [X | Y], in the upper triangle
+    sizes: Indices
+    log_weights: Vector
+    extremes: Matrix  # the lows and negated highs of the table's numeric columns
+
+    @classmethod
+    def of(cls, encoder: Encoder, groups: Category, rows: Rows) -> Self:
+        codes, n_groups = groups.codes(rows), len(groups.levels)
+        # In order, each group is one stretch of every column. Short codes sort in linear time.
+        rows = rows.at(
+            np.argsort(
+                codes.astype(np.uint16) if n_groups <= _SHORT_CODES else codes, kind="stable"
+            )
+        )
+        sizes = np.bincount(codes, minlength=n_groups)
+        present = np.flatnonzero(sizes)
+        starts = (np.cumsum(sizes) - sizes)[present]
+        columns, log_weights = encoder.matrix(rows).T, np.zeros(n_groups)
+        weighted = columns
+        if rows.weights is not None:
+            weighted = columns * rows.weights
+            log_weights[present] = np.add.reduceat(np.log(rows.weights), starts)
+        products, product = np.zeros((len(columns), len(columns), n_groups)), np.empty(rows.size)
+        for i, j in combinations_with_replacement(range(len(columns)), 2):
+            # The first column is all ones.
+            values = weighted[j] if i == 0 else np.multiply(columns[i], weighted[j], out=product)
+            products[i, j, present] = np.add.reduceat(values, starts)
+        numeric = [column for panel in rows.panels for column in panel.T]
+        extremes = np.full((2, len(numeric), n_groups), np.inf)
+        for j, column in enumerate(numeric):
+            extremes[0, j, present] = np.minimum.reduceat(column, starts)
+            extremes[1, j, present] = -np.maximum.reduceat(column, starts)
+        return cls(products, sizes, log_weights, extremes)
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.products + other.products,
+            self.sizes + other.sizes,
+            self.log_weights + other.log_weights,
+            np.minimum(self.extremes, other.extremes),
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StackedFits:
+    """The first axis of each array is the group. Only the `accurate` ones mean anything."""
+
+    factors: Matrix  # triangular, of [X | Y]
+    coef: Matrix
+    roots: Matrix
+    deviations: Matrix  # of the residuals, by output
+    accurate: Mask
+
+
+@np.errstate(all="ignore")  # a group that fails is not accurate
+def solve_stacked(sums: StackedSums, n_columns: int) -> StackedFits:
+    """Cholesky's method and back-substitution, a row at a time for all the groups together."""
+    products, p = sums.products, n_columns
+    r = np.zeros_like(products)
+    for i in range(len(r)):
+        left = products[i, i:] - np.einsum("kg,kjg->jg", r[:i, i], r[:i, i:])
+        r[i, i:] = left / np.sqrt(left[0])
+    root = np.zeros((p, p, r.shape[2]))
+    for i in reversed(range(p)):
+        root[i, i] = 1
+        root[i] -= np.einsum("kg,kjg->jg", r[i, i + 1 : p], root[i + 1 :])
+        root[i] /= r[i, i]
+    coef = np.einsum("ikg,kjg->ijg", root, r[:p, p:])
+    squares, errors = np.einsum("iig->ig", products), np.square(r[p:, p:]).sum(axis=0)
+    inflation = np.einsum("ijg,ijg,ig->g", root, root, squares[:p])
+    terms = squares[p:] + np.einsum("ijg,ijg,ig->jg", coef, coef, squares[:p])
+    accurate = (inflation < _MOST_MAGNIFIED) & (terms < _MOST_MAGNIFIED * errors).all(axis=0)
+    deviations = np.sqrt(errors / (sums.sizes - p))
+    factors, coef, roots = (np.moveaxis(array, -1, 0) for array in (r, coef, root))
+    return StackedFits(factors, coef, roots, deviations.T, accurate & (sums.sizes > p))
