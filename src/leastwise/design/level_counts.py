@@ -1,7 +1,7 @@
 """How many rows each level has, kept fast for levels by the hundred thousand."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from functools import cached_property
 from itertools import repeat
 from operator import add
@@ -47,6 +47,9 @@ class NumberCounts(Mapping[Any, int]):
 
     def __getitem__(self, level: Any) -> int:
         return self._by_level.get(level, 0)
+
+    def values(self) -> ValuesView[int]:
+        return self._by_level.values()
 
     def __contains__(self, level: object) -> bool:
         return level in self._by_level

@@ -38,7 +38,7 @@ from leastwise.summary.qr import QRSummary
 # Fewer groups than this are as quick one by one.
 _STACKED_FROM = 30
 _STACKED_COLUMNS, _STACKED_CELLS = 20, 20_000_000
-_ROWS_PER_GROUP = 16
+_ROWS_PER_GROUP = 12
 
 
 def fit_groups(table: TrainingTable, formula: Formula | str, by: str) -> Groups:

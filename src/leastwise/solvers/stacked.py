@@ -13,7 +13,6 @@ from leastwise.numeric import EPSILON, Indices, Mask, Matrix, Vector
 
 # As in `LinearFit.is_accurate`: ten digits of the variances.
 _MOST_MAGNIFIED = 1e-10 / (2 * EPSILON)
-_SHORT_CODES = 2**16
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,31 +27,22 @@ class StackedSums:
     @classmethod
     def of(cls, encoder: Encoder, groups: Category, rows: Rows) -> Self:
         codes, n_groups = groups.codes(rows), len(groups.levels)
-        # In order, each group is one stretch of every column. Short codes sort in linear time.
-        rows = rows.at(
-            np.argsort(
-                codes.astype(np.uint16) if n_groups <= _SHORT_CODES else codes, kind="stable"
-            )
-        )
-        sizes = np.bincount(codes, minlength=n_groups)
-        present = np.flatnonzero(sizes)
-        starts = (np.cumsum(sizes) - sizes)[present]
-        columns, log_weights = encoder.matrix(rows).T, np.zeros(n_groups)
+        columns, log_weights = np.ascontiguousarray(encoder.matrix(rows).T), np.zeros(n_groups)
         weighted = columns
         if rows.weights is not None:
             weighted = columns * rows.weights
-            log_weights[present] = np.add.reduceat(np.log(rows.weights), starts)
+            np.add.at(log_weights, codes, np.log(rows.weights))
         products, product = np.zeros((len(columns), len(columns), n_groups)), np.empty(rows.size)
         for i, j in combinations_with_replacement(range(len(columns)), 2):
             # The first column is all ones.
             values = weighted[j] if i == 0 else np.multiply(columns[i], weighted[j], out=product)
-            products[i, j, present] = np.add.reduceat(values, starts)
+            products[i, j] = np.bincount(codes, values, n_groups)
         numeric = [column for panel in rows.panels for column in panel.T]
         extremes = np.full((2, len(numeric), n_groups), np.inf)
         for j, column in enumerate(numeric):
-            extremes[0, j, present] = np.minimum.reduceat(column, starts)
-            extremes[1, j, present] = -np.maximum.reduceat(column, starts)
-        return cls(products, sizes, log_weights, extremes)
+            np.minimum.at(extremes[0, j], codes, column)
+            np.minimum.at(extremes[1, j], codes, np.negative(column, out=product))
+        return cls(products, np.bincount(codes, minlength=n_groups), log_weights, extremes)
 
     def merge(self, other: Self) -> Self:
         return type(self)(
