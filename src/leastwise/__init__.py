@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from leastwise.api.inversion import Inversion as Inversion
     from leastwise.api.model import Model as Model
     from leastwise.api.model import Score as Score
+    from leastwise.api.questions import Comparison as Comparison
+    from leastwise.api.questions import Effects as Effects
+    from leastwise.api.questions import Tests as Tests
+    from leastwise.api.questions import compare as compare
     from leastwise.api.select import Selection as Selection
     from leastwise.api.select import select as select
     from leastwise.api.table import Inspection as Inspection
@@ -43,6 +47,7 @@ _EXPORTS = {
     "api.fit": ("fit", "fit_arrays", "load"),
     "api.grouped": ("GroupedModel",),
     "api.inversion": ("Inversion",),
+    "api.questions": ("Comparison", "Effects", "Tests", "compare"),
     "api.select": ("Selection", "select"),
     "selection.folds": ("Folds",),
     "api.model": ("Model", "Score"),

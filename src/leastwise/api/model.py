@@ -3,7 +3,10 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Unpack, overload
+
+import msgspec
 
 from leastwise.api.arrays import is_matrix, new_arrays
 from leastwise.api.running import Running, runner_for
@@ -13,7 +16,7 @@ from leastwise.data.source import Source
 from leastwise.model import document
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import Asked
+from leastwise.model.predict import Asked, check_threshold
 from leastwise.model.score import Scores, score
 from leastwise.notes import Note, warn
 from leastwise.numeric import Matrix
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from leastwise.api.inversion import Inversion
+    from leastwise.api.questions import Effects, Tests
+    from leastwise.api.serving import Server
     from leastwise.model.prediction_table import Predicting
 
 
@@ -67,6 +72,13 @@ class Model:
         return squeezed(self._fitted.std_errors[self._fitted.listed])
 
     @property
+    def covariance(self) -> Matrix:
+        """Of the rows of `coefficients`, in their units. NaN where it is unknown."""
+        from leastwise.model.covariance import covariance
+
+        return covariance(self._fitted)
+
+    @property
     def coefficients(self) -> "pl.DataFrame":
         """Estimates, errors, tests and intervals, as in the JSON."""
         import polars as pl
@@ -86,13 +98,25 @@ class Model:
         """The JSON document that `--json` prints."""
         return document.document(self._fitted)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, threshold: float | None = None) -> None:
+        """Write the model file; with a `threshold`, for `predict` and `score` to use by default."""
         from leastwise.model import file
 
+        fitted = self._fitted
+        if threshold is not None:
+            check_threshold(fitted.design, threshold)
+            settings = msgspec.structs.replace(fitted.settings, threshold=threshold)
+            fitted = msgspec.structs.replace(fitted, settings=settings)
         protect_inputs(self._training.inputs if self._training else (), path)
-        file.save(self._fitted, path)
+        file.save(fitted, path)
 
-    def predict(
+    @overload
+    def predict(self, data: Any, *, as_pandas: Literal[True], **options: Any) -> Any: ...
+
+    @overload
+    def predict(self, data: Any, **options: Any) -> "pl.DataFrame": ...
+
+    def predict(  # type: ignore[misc]
         self,
         data: Any,
         *,
@@ -101,18 +125,24 @@ class Model:
         keep: str | Sequence[str] = (),
         original_scale: bool = False,
         threshold: float | None = None,
+        residuals: bool = False,
+        as_pandas: bool = False,
         **running: Unpack[Running],
-    ) -> "pl.DataFrame":
+    ) -> Any:
         """One row for each row of `data`, in order.
 
-        `interval` is "prediction" or "confidence". `keep` names columns to copy. The last column,
-        `flag`, is empty, "extrapolation", or "missing" or "new-level" where there is no prediction.
+        `interval` is "prediction" or "confidence". `keep` names columns to copy. `residuals` adds
+        them, with each row's influence. The last column, `flag`, says what is doubtful about a row.
+        The table is of Polars or, with `as_pandas`, of pandas and with the index of `data`.
         """
-        asked = Asked(interval, level, original_scale, threshold)
-        with self._new_rows(data, running) as rows:
-            table, notes = self._predicting(rows, asked, _listed(keep)).table()
+        asked = Asked(interval, level, original_scale, threshold, residuals=residuals)
+        table, notes = self._predicted(data, asked, _listed(keep), running)
         warn(notes)
-        return table
+        if not as_pandas:
+            return table
+        from leastwise.api.frames import to_pandas
+
+        return to_pandas(table, data)
 
     def write_predictions(
         self,
@@ -124,23 +154,66 @@ class Model:
         keep: str | Sequence[str] = (),
         original_scale: bool = False,
         threshold: float | None = None,
+        residuals: bool = False,
         **running: Unpack[Running],
     ) -> tuple[Note, ...]:
         """As `predict`, streamed in flat memory to CSV, "x.parquet" or a "folder/" of Parquet."""
-        asked = Asked(interval, level, original_scale, threshold)
+        asked = Asked(interval, level, original_scale, threshold, residuals=residuals)
         with self._new_rows(data, running) as rows:
             notes = self._predicting(rows, asked, _listed(keep)).write(target)
         warn(notes)
         return tuple(notes)
 
     def score(
-        self, data: Any, *, threshold: float | None = None, **running: Unpack[Running]
+        self,
+        data: Any,
+        *,
+        threshold: float | None = None,
+        original_scale: bool = False,
+        **running: Unpack[Running],
     ) -> "Score":
         """The error on labelled rows, which should be new ones."""
         with self._new_rows(data, running) as rows:
-            scores = self._scored(rows, threshold)
+            scores = self._scored(rows, threshold, original_scale)
         warn(scores.notes)
         return Score(scores)
+
+    def test(self, *hypotheses: str) -> "Tests":
+        """A test of each hypothesis: a term such as "region", or equations such as "a = 2 * b".
+
+        With none, the type II test of each term. They use the model's own kind of errors.
+        """
+        from leastwise.api.questions import Tests
+        from leastwise.model.hypotheses import run_tests
+
+        found = run_tests(self._fitted, hypotheses)
+        warn(found.notes)
+        return Tests(found)
+
+    def effects(
+        self,
+        data: Any,
+        input: str | None = None,
+        *,
+        by: str | None = None,
+        pairs: bool = False,
+        means: bool = False,
+        level: float | None = None,
+        **running: Unpack[Running],
+    ) -> "Effects":
+        """The effect of an input, or of each, on the prediction, averaged over the rows of `data`.
+
+        A number gets its slope, and a category each level's difference from the reference; or all
+        `pairs`, or its adjusted `means`. `by` names a column within whose levels to average.
+        """
+        from leastwise.api.questions import Effects
+        from leastwise.model.effects import Question, average_effects
+
+        question = Question(input, by, pairs, means, level)
+        with self._new_rows(data, running) as rows:
+            found = average_effects(self._fitted, rows, question)
+        warn(found.notes)
+        return Effects(found)
 
     def update(self, data: Any, **running: Unpack[Running]) -> "Model":
         """A new model with these rows added, exactly. For least squares and ridge."""
@@ -221,6 +294,22 @@ class Model:
 
     def _scored(self, rows: NewRows, *asked: Any) -> Scores:
         return score(self._fitted, rows, *asked)
+
+    def _predicted(
+        self, data: Any, asked: Asked, keep: Sequence[str], running: Running
+    ) -> tuple["pl.DataFrame", list[Note]]:
+        server = None if len(keep) or running else self._server
+        if server and (served := server.predict(data, asked)):
+            return served
+        with self._new_rows(data, running) as rows:
+            return self._predicting(rows, asked, keep).table()
+
+    @cached_property
+    def _server(self) -> "Server | None":
+        """None where there is a model for each group."""
+        from leastwise.api.serving import Server
+
+        return Server(self._fitted) if "_fitted" in vars(self) else None
 
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:

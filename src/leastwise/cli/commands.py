@@ -2,7 +2,6 @@
 
 import json
 import sys
-import warnings
 from typing import Any
 
 import click
@@ -12,6 +11,13 @@ from leastwise.cli import options as flags
 from leastwise.cli.command import Command
 from leastwise.cli.options import model_arguments, pick, running_arguments, table
 from leastwise.cli.output import protect, say_notes, show, typed_command
+
+_original_scale = click.option(
+    "--original-scale", is_flag=True, help="Undo a transform such as log(y)."
+)
+_level = click.option(
+    "--level", type=float, metavar="P", help="Of the intervals; the model's by default."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -86,9 +92,10 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 @click.argument("data")
 @click.option("-o", "--output", metavar="FILE", help="In the format it names, or a DIR/.")
 @click.option("--interval", type=click.Choice(["prediction", "confidence"]), help="Add bounds.")
-@click.option("--level", type=float, metavar="P", help="Of the intervals; the model's by default.")
+@_level
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")
-@click.option("--original-scale", is_flag=True, help="Undo a transform such as log(y).")
+@click.option("--residuals", is_flag=True, help="Add them, with each row's influence.")
+@_original_scale
 @flags.threshold
 @flags.output
 @flags.reading
@@ -96,14 +103,14 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 def predict(model: str, data: str, output: str | None, **options: Any) -> None:
     """Write one prediction for each row, in order."""
     protect([model, data], output)
-    asked = pick(options, "interval", "level", "keep", "original_scale", "threshold")
+    asked = pick(options, "interval", "level", "keep", "original_scale", "threshold", "residuals")
     asked |= running_arguments(options)
     fitted, rows = lw.load(model), table(data, options)
     if options["json"] and output is None:
-        with warnings.catch_warnings(record=True, action="always") as raised:
-            print(f'{{"predictions": {fitted.predict(rows, **asked).write_json()}}}')
-        doubts = [w for w in raised if w.category is lw.LeastwiseWarning]
-        say_notes([lw.Note("", str(doubt.message)) for doubt in doubts], options)
+        from leastwise.model.prediction_table import JsonStream
+
+        document: Any = JsonStream(sys.stdout.buffer)
+        say_notes(fitted.write_predictions(rows, document, **asked), options)
         return
     asked["progress"] &= output is not None or not sys.stdout.isatty()
     say_notes(fitted.write_predictions(rows, output or sys.stdout.buffer, **asked), options)
@@ -112,14 +119,55 @@ def predict(model: str, data: str, output: str | None, **options: Any) -> None:
 @leastwise.command()
 @click.argument("model")
 @click.argument("data")
+@_original_scale
 @flags.threshold
 @flags.output
 @flags.reading
 @flags.running
-def score(model: str, data: str, threshold: float | None, **options: Any) -> None:
+def score(model: str, data: str, **options: Any) -> None:
     """Measure a model's error on new labelled rows."""
-    rows = table(data, options)
-    show(lw.load(model).score(rows, threshold=threshold, **running_arguments(options)), options)
+    asked = pick(options, "threshold", "original_scale") | running_arguments(options)
+    show(lw.load(model).score(table(data, options), **asked), options)
+
+
+@leastwise.command(name="test")
+@click.argument("model")
+@click.argument("hypotheses", metavar="[HYPOTHESIS]...", nargs=-1)
+@flags.output
+def run_tests(model: str, hypotheses: tuple[str, ...], **options: Any) -> None:
+    """Test each term, or the hypotheses given.
+
+    A HYPOTHESIS is a term, "region", or linear equations, "a - 5 * b = 0" or "a = b, c = 0".
+    """
+    show(lw.load(model).test(*hypotheses), options)
+
+
+@leastwise.command()
+@click.argument("model")
+@click.argument("data")
+@click.argument("input", required=False)
+@click.option("--by", metavar="COL", help="Average within each level of this column.")
+@click.option("--pairs", is_flag=True, help="Compare all pairs of levels.")
+@click.option("--means", is_flag=True, help="Give each level's adjusted mean.")
+@_level
+@flags.output
+@flags.reading
+@flags.running
+def effects(model: str, data: str, input: str | None, **options: Any) -> None:
+    """Average an input's effect over the rows: slopes and differences."""
+    asked = pick(options, "by", "pairs", "means", "level") | running_arguments(options)
+    show(lw.load(model).effects(table(data, options), input, **asked), options)
+
+
+@leastwise.command()
+@click.argument("models", metavar="MODEL MODEL...", nargs=-1, required=True)
+@click.option("--format", type=click.Choice(["text", "markdown", "latex"]), default="text")
+@flags.output
+def compare(models: tuple[str, ...], format: str, **options: Any) -> None:
+    """Put models side by side, and test those that are nested."""
+    if len(models) < 2:
+        raise click.UsageError("compare takes two or more models.")
+    show(lw.compare(*map(lw.load, models), format=format), options)
 
 
 @leastwise.command(name="show")
@@ -141,7 +189,7 @@ def show_model(model: str, equation: str | None, **options: Any) -> None:
     "--y", type=float, required=True, multiple=True, metavar="VALUE", help="The output to reach."
 )
 @click.option("--at", multiple=True, metavar="COL=VALUE", help="Fix another input. Repeatable.")
-@click.option("--level", type=float, metavar="P", help="Of the interval; the model's by default.")
+@_level
 @flags.output
 def invert(
     model: str, y: tuple[float, ...], at: tuple[str, ...], level: float | None, **options: Any

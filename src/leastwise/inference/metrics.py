@@ -12,6 +12,8 @@ _CALIBRATION_BINS = 10
 # Up to this many distinct scores the ROC curve is exact; beyond, neighbours are pooled.
 _MOST_SCORES = 50_000
 _CURVE_POINTS = 200
+_THRESHOLDS = np.arange(1, 20) / 20
+DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -94,13 +96,18 @@ class ClassTotals:
     confusion: Matrix  # actual by predicted
     rankings: tuple[Ranking, ...]
     calibration: Matrix  # by bin: weight, and the weighted sums of claimed and observed
+    threshold: float
+    reached: Matrix  # by class, and by how many of `_THRESHOLDS` the last class's estimate reaches
 
     @classmethod
     def of(
-        cls, y: Matrix, estimates: Matrix, chosen: Indices, losses: Vector, weights: Vector
+        cls, y: Matrix, estimates: Matrix, losses: Vector, weights: Vector, threshold: float | None
     ) -> Self:
         """`y` and `estimates` are rows by classes."""
         n_classes, rows = y.shape[1], np.arange(len(y))
+        chosen = choose_classes(estimates.T, threshold)
+        passed = np.searchsorted(_THRESHOLDS, estimates[:, -1], side="right")
+        reached = [np.bincount(passed, weights * y[:, k], len(_THRESHOLDS) + 1) for k in (0, -1)]
         cell = y.argmax(axis=1) * n_classes + chosen
         confusion = np.bincount(cell, weights, n_classes**2).reshape(n_classes, n_classes)
         rankings = tuple(
@@ -118,6 +125,8 @@ class ClassTotals:
             confusion.astype(float),
             rankings,
             np.array(sums, float).T,
+            threshold or DEFAULT_THRESHOLD,
+            np.array(reached, float),
         )
 
     def merge(self, other: Self) -> Self:
@@ -127,6 +136,8 @@ class ClassTotals:
             self.confusion + other.confusion,
             tuple(a.merge(b) for a, b in zip(self.rankings, other.rankings, strict=True)),
             self.calibration + other.calibration,
+            self.threshold,
+            self.reached + other.reached,
         )
 
     def scores(self, classes: tuple[str, ...]) -> dict[str, Any]:
@@ -134,7 +145,7 @@ class ClassTotals:
         actual, predicted = (self.confusion.sum(axis=axis).tolist() for axis in (1, 0))
         areas = [ranking.auc() for ranking in self.rankings]
         known = [area for area in areas[len(classes) == 2 :] if area is not None]
-        return {
+        return (self._by_threshold() if len(classes) == 2 else {}) | {
             "log_loss": None if math.isnan(self.log_loss) else self.log_loss / weight,
             "rmse": math.sqrt(self.squared_error / weight),
             "accuracy": sum(right) / weight,
@@ -157,3 +168,27 @@ class ClassTotals:
                 if rows
             ],
         }
+
+    def _by_threshold(self) -> dict[str, Any]:
+        """Of two classes: what calling the second from each threshold on would give."""
+        negatives, positives = self.reached.sum(axis=1).tolist()
+        wrong, right = np.cumsum(self.reached[:, :0:-1], axis=1)[:, ::-1].tolist()
+        rows = [
+            {
+                "threshold": threshold,
+                "rows": hits + misses,
+                "precision": hits / (hits + misses) if hits + misses else None,
+                "recall": hits / positives if positives else None,
+                "specificity": 1 - misses / negatives if negatives else None,
+            }
+            for threshold, hits, misses in zip(_THRESHOLDS.tolist(), right, wrong, strict=True)
+        ]
+        return {"threshold": self.threshold, "thresholds": rows}
+
+
+def choose_classes(estimates: Matrix, threshold: float | None) -> Indices:
+    """From estimates by class and row. Of two classes, the second if it reaches the threshold."""
+    if len(estimates) == 2:
+        return np.where(estimates[1] >= (threshold or DEFAULT_THRESHOLD), 1, 0)
+    chosen: Indices = estimates.argmax(axis=0)
+    return chosen

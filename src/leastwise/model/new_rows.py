@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from leastwise.data.block import Block
-from leastwise.data.source import Request, Scan, Source
+from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.model.fitted import Fitted
 from leastwise.runners.runner import Loadable, Runner
 
@@ -27,7 +27,10 @@ class NewRows:
     ) -> R:
         """`work` sees the columns under the model's names, however the table spells them."""
         found = {name: self.source.resolve(name) for name in columns}
-        wanted = {found[name]: fitted.inputs[name].type for name in columns}
+        wanted: dict[str, Want] = {
+            found[name]: fitted.inputs[name].type if name in fitted.inputs else "category"
+            for name in columns
+        }
         kept = tuple(dict.fromkeys(map(self.source.resolve, keep)))
 
         def renamed(scan: Scan) -> R:

@@ -1,6 +1,7 @@
 """Predictions, their intervals and their flags, a block at a time."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -8,16 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.block import Block
+from leastwise.design.categorical import Category, spell
+from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.expression import undo
+from leastwise.design.factors import kind_of
 from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, rows_of
 from leastwise.design.row_filter import RowCounts
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
+from leastwise.model.class_intervals import class_intervals
 from leastwise.model.fitted import Fitted
-from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.model.prediction_notes import DEPENDENCY, MOST_NAMED, Cause
+from leastwise.model.straight import Straight
+from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.distributions import critical_value, two_sided_p
 from leastwise.settings import check_choice, check_fraction
 from leastwise.summary.dataset import chunk_rows
@@ -43,6 +50,7 @@ class Asked:
     original_scale: bool = False
     threshold: float | None = None
     fill: bool = True  # if the model does. Made-up rows use a gap to ask for no prediction.
+    residuals: bool = False
 
     def __post_init__(self) -> None:
         if self.interval is not None:
@@ -59,6 +67,7 @@ class Predictions:
     # By output (for a classifier, by class): the estimates, then any lower and upper bounds.
     values: Matrix
     flags: NDArray[np.uint8]
+    causes: Counter[Cause] = field(default_factory=Counter)  # flagged rows, by what is at fault
 
 
 class Predictor:
@@ -66,6 +75,7 @@ class Predictor:
         """`weights` names the column that gives a new row's precision, for prediction intervals."""
         _check_possible(fitted, asked)
         self.fitted, self.asked, self._weights = fitted, asked, weights
+        self.threshold = asked.threshold or fitted.settings.threshold
         self.encoder = Encoder(fitted.design)
         self._screen = fitted.row_filter(fitted.predictors)
         if not asked.fill:
@@ -82,6 +92,7 @@ class Predictor:
         if wide and self._uncopied:
             self.chunk_rows = self.encoder.wide_rows
         self._ranges[:, [name in levels for name in self._screen.numeric]] = -np.inf
+        self._straight = self._as_straight()
         self._reach = 0.0
         if asked.interval and fitted.uncertainty:
             self._reach = critical_value(
@@ -89,7 +100,9 @@ class Predictor:
             )
 
     def block(self, block: Block) -> Predictions:
-        design = self.fitted.design
+        if swept := self._swept(block):
+            return swept
+        design, causes = self.fitted.design, Counter[Cause]()
         shape = (3 if self.asked.interval else 1, len(design.output_names), block.n_rows)
         values = np.empty(shape)
         flags = np.full(block.n_rows, Flag.MISSING, np.uint8)
@@ -97,12 +110,42 @@ class Predictor:
             rows, counts = self._screen.usable(chunk)
             x = self.predictors(rows)
             values[:, :, rows.positions] = self.values(rows, x)
-            flags[rows.positions] = self.flags(rows, counts, x)
+            flags[rows.positions] = self._flags(rows, counts, x, causes)
             if self._categories:
                 values[:, :, rows.indices[self.unknown_levels(rows)]] = np.nan
         if flags.max(initial=0) >= Flag.MISSING:
             values[:, :, flags == Flag.MISSING] = np.nan
-        return Predictions(values, flags)
+        return Predictions(values, flags, causes)
+
+    def _as_straight(self) -> Straight | None:
+        """If the model is just a multiple of each column, and no more than that is asked."""
+        fitted, design = self.fitted, self.fitted.design
+        if self._far is None or self._far.any() or design.plain_inputs != self._screen.numeric:
+            return None
+        if self.asked.interval or design.offsets or fitted.constraints:
+            return None
+        scales = np.array([[variable.scale] for variable in design.variables])
+        slopes = fitted.coef[int(design.intercept) :] * scales
+        constant = (fitted.coef[0] if design.intercept else 0) - self.encoder.shifts @ slopes
+        return Straight(constant, slopes, self._ranges[0], -self._ranges[1])
+
+    def _swept(self, block: Block) -> Predictions | None:
+        """The short way, for a dense array without gaps."""
+        straight, array = self._straight, block.matrix
+        if straight is None or not isinstance(array, np.ndarray):
+            return None
+        with np.errstate(all="ignore"):
+            eta, outside = straight.sweep(array)
+        flags, causes = np.zeros(block.n_rows, np.uint8), Counter[Cause]()
+        if len(outside):
+            flags[outside] = Flag.EXTRAPOLATION
+            cells = array[np.flatnonzero(flags)]
+            if not np.isfinite(cells).all():
+                return None
+            counts = ((cells < straight.low) | (cells > straight.high)).sum(axis=0)
+            for j in np.flatnonzero(counts):
+                causes[Cause("extrapolation", self._screen.numeric[j])] = int(counts[j])
+        return Predictions(self._means(eta)[None], flags, causes)
 
     def predictors(self, rows: Rows) -> DesignMatrix:
         """X, without a copy where that is possible."""
@@ -118,22 +161,53 @@ class Predictor:
 
     def values(self, rows: Rows, x: DesignMatrix) -> Matrix:
         """By estimate or bound, output and row."""
-        fitted, eta = self.fitted, self.eta(rows, x)
-        if fitted.gives_probabilities:
-            return self._probabilities(x, eta)
-        values = np.empty((3 if self.asked.interval else 1, eta.shape[1], rows.size))
-        for k, output in enumerate(fitted.design.output_variables):
-            np.divide(eta[:, k], output.scale, out=values[0, k])
-            values[0, k] += output.shift
-            if self.asked.interval:
-                values[1:, k] = self._bounds(rows, values[0, k], self._errors(x, k), k)
-            with np.errstate(all="ignore"):
-                values[0, k] = fitted.distribution.mean(values[0, k])
-            if self.asked.original_scale and fitted.design.outputs:
-                values[:, k] = undo(parse_expression(output.expression), values[:, k])
-        return values
+        eta = self.eta(rows, x)
+        if not self.asked.interval:
+            return self._means(eta)[None]
+        if self.fitted.gives_probabilities:
+            return np.array([self._means(eta), *self._probability_bounds(x, eta)])
+        bounds = [
+            self._restored(
+                k, self._bounds(rows, eta[:, k] / y.scale + y.shift, self._errors(x, k), k)
+            )
+            for k, y in enumerate(self.fitted.design.output_variables)
+        ]
+        return np.concatenate([self._means(eta)[None], np.stack(bounds, axis=1)])
 
-    def flags(self, rows: Rows, counts: RowCounts, x: DesignMatrix) -> NDArray[np.uint8]:
+    def _means(self, eta: Matrix) -> Matrix:
+        """The predictions, by output and row. They take the place of `eta`."""
+        fitted = self.fitted
+        if fitted.gives_probabilities:
+            return fitted.distribution.mean(eta).T
+        means = np.ascontiguousarray(eta.T)
+        for k, output in enumerate(fitted.design.output_variables):
+            row = means[k]
+            if output.scale != 1:
+                row /= output.scale
+            row += output.shift
+            if not fitted.distribution.is_least_squares:
+                with np.errstate(all="ignore"):
+                    row[:] = fitted.distribution.mean(row)
+            if self.asked.original_scale:
+                row[:] = self._restored(k, row)
+        return means
+
+    def in_users_units(self, values: Matrix) -> Matrix:
+        """Responses or means by row and output, from the solver's units to the scale asked for."""
+        each = enumerate(self.fitted.design.output_variables)
+        return np.array([self._restored(k, values[:, k] / y.scale + y.shift) for k, y in each]).T
+
+    def _restored(self, output: int, values: Matrix) -> Matrix:
+        """On the scale that was asked for."""
+        outputs = self.fitted.design.outputs
+        if not (self.asked.original_scale and outputs):
+            return values
+        return undo(parse_expression(outputs[output].expression), values)
+
+    def _flags(
+        self, rows: Rows, counts: RowCounts, x: DesignMatrix, causes: Counter[Cause]
+    ) -> NDArray[np.uint8]:
+        """Each row's flag. The columns at fault are added to `causes`."""
         flags = np.zeros(rows.size, np.uint8)
         beyond: Mask = np.logical_or(*(counts.extremes[:2] < self._ranges))
         if rows.panels and is_sparse(rows.panels[0]):
@@ -143,24 +217,47 @@ class Predictor:
             flags[rows_of(panel, outside)] = Flag.EXTRAPOLATION
             # What is left are the columns in which a 0 would be new.
             beyond[: panel.shape[1]] &= (self._ranges[:, : panel.shape[1]] > 0).any(axis=0)
+            for index, count in Counter(panel.indices[outside].tolist()).items():
+                if not beyond[index]:
+                    causes[Cause("extrapolation", self._screen.numeric[index])] += count
         for index in np.flatnonzero(beyond):
-            column, (low, negated_high) = (
-                rows.column(self._screen.numeric[index]),
-                self._ranges[:, index],
+            name, (low, negated_high) = self._screen.numeric[index], self._ranges[:, index]
+            outside = np.flatnonzero(
+                (rows.column(name) < low) | (rows.column(name) > -negated_high)
             )
-            flags[(column < low) | (column > -negated_high)] = Flag.EXTRAPOLATION
+            flags[outside] = Flag.EXTRAPOLATION
+            causes[Cause("extrapolation", name)] += len(outside)
         if (constraints := self.fitted.constraints) is not None:
             # No training row broke these, so the model does not know what breaking them does.
-            flags[(np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)] = (
-                Flag.EXTRAPOLATION
-            )
+            broken = (np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)
+            flags[broken] = Flag.EXTRAPOLATION
+            causes[DEPENDENCY] += int(broken.sum())
         if counts.filled:
             flags[rows.filled(counts.filled)] = Flag.FILLED
-        for category in self._categories:
-            # A gap where training had none is no new level, though it is treated as one.
-            gaps = rows.filled(column_names(parse_expression(category.expression)))
-            flags[(category.codes(rows) < 0) & ~gaps] = Flag.NEW_LEVEL
+        for flag, columns in (("missing", counts.missing), ("filled", counts.filled)):
+            for name, count in columns.items():
+                causes[Cause(flag, name)] += count
+        for category in {c.expression: c for c in self._categories}.values():
+            if (new := category.codes(rows) < 0).any():
+                # A gap where training had none is no new level, though it is treated as one.
+                new &= ~rows.filled(column_names(parse_expression(category.expression)))
+                flags[new] = Flag.NEW_LEVEL
+                causes += self._new_levels(category, rows.take(new))
         return flags
+
+    def _new_levels(self, category: Category, rows: Rows) -> Counter[Cause]:
+        """The count of these rows, and one more of their levels than a note will name."""
+        found = Counter({Cause("new-level", category.name): rows.size})
+        if category.margins:
+            return found
+        if category.values is None:
+            labels = rows.labels(category.name)
+            levels = [labels.levels[k] for k in np.unique(labels.codes)[: MOST_NAMED + 1]]
+        else:
+            types = {name: column.type for name, column in self.fitted.inputs.items()}
+            values = np.unique(rows.values(category.expression))[: MOST_NAMED + 1].tolist()
+            levels = [spell(value, kind_of(category.expression, types)) for value in values]
+        return found + Counter(Cause("new-level", category.name, level) for level in levels)
 
     def unknown_levels(self, rows: Rows) -> Mask:
         """The rows with a new level that leaves them without a prediction."""
@@ -169,6 +266,11 @@ class Predictor:
             if not category.takes_new_levels:
                 new |= category.codes(rows) < 0
         return new
+
+    def labelled(self, rows: Rows) -> Rows:
+        """Those that can be judged: without a new class, or a level that has no prediction."""
+        classes, unknown = self.fitted.design.classes, self.unknown_levels(rows)
+        return rows.take(~(unknown if classes is None else unknown | (classes.codes(rows) < 0)))
 
     def _errors(self, x: DesignMatrix, output: int) -> Vector:
         """The standard errors of a linear predictor."""
@@ -196,48 +298,25 @@ class Predictor:
         dispersion = np.array(statistics.get("dispersion"), float) / weights
         return np.array([family.quantile(p, mean, errors, dispersion) for p in (tail, 1 - tail)])
 
-    def _probabilities(self, x: DesignMatrix, eta: Matrix) -> Matrix:
-        """Intervals are symmetric in the link: in each class's log-odds against all the others."""
-        fitted, mean = self.fitted, self.fitted.distribution.mean
-        probabilities = mean(eta).T
-        if not self.asked.interval or fitted.uncertainty is None:
-            return probabilities[None]
-        if eta.shape[1] == 1:
-            reach = self._reach * self._errors(x, 0)[:, None]
-            ends = np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
-            return np.array([probabilities, *ends])
-        every = np.vstack([np.zeros(len(x)), eta.T])
-        spread = np.concatenate(
-            [
-                np.zeros((1, len(x), fitted.uncertainty.roots.shape[2])),
-                x.dense() @ fitted.uncertainty.roots,
-            ]
-        )
-        values = np.array([probabilities] * 3)
-        for k in range(len(every)):
-            rivals = np.arange(len(every)) != k
-            against = np.logaddexp.reduce(every[rivals], axis=0)
-            shares = np.exp(every[rivals] - against)
-            errors = np.linalg.norm(
-                spread[k] - (shares[:, :, None] * spread[rivals]).sum(axis=0), axis=1
-            )
-            log_odds = every[k] - against + np.outer([-1, 1], self._reach * errors)
-            values[1:, k] = np.exp(-np.logaddexp(0, -log_odds))
-        return values
+    def _probability_bounds(self, x: DesignMatrix, eta: Matrix) -> Matrix:
+        """By end, class and row. They are symmetric in the link."""
+        uncertainty, mean = self.fitted.uncertainty, self.fitted.distribution.mean
+        assert uncertainty is not None
+        if eta.shape[1] > 1:
+            return class_intervals(x, eta, uncertainty.roots, self._reach)
+        reach = self._reach * self._errors(x, 0)[:, None]
+        return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
 
 
-def choose_classes(estimates: Matrix, threshold: float | None) -> Indices:
-    """From estimates by class and row. Of two classes, the second if it reaches the threshold."""
-    if len(estimates) == 2:
-        return np.where(estimates[1] >= (0.5 if threshold is None else threshold), 1, 0)
-    chosen: Indices = estimates.argmax(axis=0)
-    return chosen
+def check_threshold(design: Design, threshold: float | None) -> None:
+    """Raise an OptionError if there is a threshold, and not two classes for it to part."""
+    if threshold is not None and (design.classes is None or len(design.classes.levels) != 2):
+        raise OptionError("--threshold needs a model of two classes.\nLeave it out.")
 
 
 def _check_possible(fitted: Fitted, asked: Asked) -> None:
     classes = fitted.design.classes
-    if asked.threshold is not None and (classes is None or len(classes.levels) != 2):
-        raise OptionError("--threshold needs a model of two classes.\nPredict without it.")
+    check_threshold(fitted.design, asked.threshold)
     if asked.interval == "prediction" and classes:
         raise OptionError(
             "a class has no prediction interval.\n"

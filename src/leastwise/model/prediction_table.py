@@ -1,5 +1,6 @@
 """Predictions as tables: in memory, or streamed to files."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,22 +18,28 @@ from leastwise.data.block import Block
 from leastwise.data.forks import require_polars
 from leastwise.data.source import Scan
 from leastwise.errors import OptionError
+from leastwise.inference.metrics import choose_classes
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import GroupPredictor, Groups
 from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import FLAG_NAMES, Asked, Predictor, choose_classes
+from leastwise.model.predict import FLAG_NAMES, Asked, Predictor
 from leastwise.model.prediction_file import Writer, file_writer, write_delimited
 from leastwise.model.prediction_folder import replacing_folder, write_part
-from leastwise.notes import Note, counted
+from leastwise.model.prediction_notes import Cause, flag_notes, scale_notes
+from leastwise.model.residuals import COLUMNS, Residuals, prepare_residuals
+from leastwise.notes import Note
+from leastwise.numeric import Matrix, Vector
 from leastwise.runners.runner import Loadable
 
-_FLAG_MEANINGS = {
-    "missing": "no prediction, because an input is missing",
-    "new-level": "no prediction, because a level did not occur in training",
-    "filled": "a missing input was filled",
-    "extrapolation": "inputs beyond what the model was trained on",
-}
 _FLAGS = pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES))
+_NO_FLAG = _FLAGS[:1]
+
+
+@dataclass(frozen=True, slots=True)
+class JsonStream:
+    """A target for the JSON document, which reaches it whole or not at all."""
+
+    stream: BinaryIO
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +55,13 @@ class Predicting:
         notes = self._each(lambda index, table: tables.append(table))
         return pl.concat(tables, how="vertical_relaxed"), notes
 
-    def write(self, target: PathLike | BinaryIO) -> list[Note]:
+    def write(self, target: PathLike | BinaryIO | JsonStream) -> list[Note]:
         """CSV to a stream, what its name says to a file, and Parquet files to a folder."""
         require_polars("writing predictions")
+        if isinstance(target, JsonStream):
+            table, notes = self.table()
+            target.stream.write(f'{{"predictions": {table.write_json()}}}\n'.encode())
+            return notes
         if not isinstance(target, str | os.PathLike):
             return self._each(partial(write_delimited, target, ","))
         protect_inputs(self.rows.source.inputs, target)
@@ -59,20 +70,20 @@ class Predicting:
         with file_writer(target) as write:
             return self._each(write)
 
-    def _write_folder(self, target: PathLike, predictor: Predictor, scan: Scan) -> Counter[str]:
+    def _write_folder(self, target: PathLike, tabulator: "Tabulator", scan: Scan) -> Counter[Cause]:
         with replacing_folder(target) as draft:
             for earlier in Path(target).expanduser().glob("*"):
                 protect_inputs(self.rows.source.inputs, earlier)
-            work = partial(_predict_to_file, predictor, draft, len(scan.parts))
+            work = partial(_predict_to_file, tabulator, draft, len(scan.parts))
             return self.rows.runner.reduce(work, add, list(enumerate(scan.parts)), "Predicting")
 
     def _each(self, take: Writer) -> list[Note]:
         """Hands over each block's table once, in order."""
-        flagged, taken = Counter[str](), 0
+        flagged, taken = Counter[Cause](), 0
 
-        def stream(predictor: Predictor, scan: Scan) -> Counter[str]:
+        def stream(tabulator: Tabulator, scan: Scan) -> Counter[Cause]:
             nonlocal taken
-            work = partial(_predict, predictor)
+            work = partial(_predict, tabulator)
             # If the reader has to start again, go on from the block that stopped it.
             for table, counts in self.rows.runner.map(work, scan.parts[taken:], "Predicting"):
                 take(taken, table)
@@ -82,7 +93,7 @@ class Predicting:
 
         return self._run(stream)
 
-    def _run(self, work: Callable[[Predictor, Scan], Counter[str]]) -> list[Note]:
+    def _run(self, work: Callable[["Tabulator", Scan], Counter[Cause]]) -> list[Note]:
         """`work` predicts, and counts the flags."""
         fitted, weights, notes = self.fitted, None, []
         if self.asked.interval == "prediction" and fitted.settings.weights is not None:
@@ -94,25 +105,97 @@ class Predicting:
                 )
                 notes.append(Note("unit-weights", message, (fitted.settings.weights,)))
         if self.groups is None:
-            predictor, inputs = Predictor(fitted, self.asked, weights), fitted.predictors
-        else:
-            predictor, inputs = (
-                GroupPredictor(self.groups, self.asked, weights),
-                self.groups.predictors,
+            predictor, columns = Predictor(fitted, self.asked, weights), [*fitted.predictors]
+        elif self.asked.residuals:
+            raise OptionError(
+                "--residuals needs one model, and there is one for each group.\n"
+                "Fit one group with --where, or in the library take model.group(name)."
             )
+        else:
+            predictor = GroupPredictor(self.groups, self.asked, weights)
+            columns = [*self.groups.predictors]
+        columns += filter(None, [weights])
+        residuals = None
+        if self.asked.residuals:
+            residuals, doubts = prepare_residuals(predictor, self.rows)
+            columns += [*residuals.row_filter.numeric, *residuals.row_filter.labelled]
+            notes += doubts
+        tabulator = Tabulator(predictor, residuals)
 
-        def predict(scan: Scan) -> tuple[Counter[str], list[Note]]:
-            return work(predictor, scan), _row_notes(scan)
+        def predict(scan: Scan) -> list[Note]:
+            causes = work(tabulator, scan)
+            return [*_row_notes(scan), *tabulator.notes(causes)]
 
         rows = replace(self.rows, source=self.rows.source.with_empty_rows())
-        columns = dict.fromkeys([*inputs, *filter(None, [weights])])
-        flagged, row_notes = rows.run(fitted, list(columns), predict, self.keep)
-        notes += row_notes
-        return notes + [
-            Note(flag, f"Flagged {counted(flagged[flag], 'row')} as {flag}: {meaning}.")
-            for flag, meaning in _flag_meanings(fitted).items()
-            if flagged[flag]
-        ]
+        return notes + rows.run(fitted, list(dict.fromkeys(columns)), predict, self.keep)
+
+
+@dataclass(frozen=True, slots=True)
+class Tabulator:
+    """Makes a block's table of predictions."""
+
+    predictor: Predictor
+    residuals: Residuals | None = None
+
+    def table(self, block: Block) -> tuple[pl.DataFrame, Counter[Cause]]:
+        """With the counts of its flags."""
+        predictions = self.predictor.block(block)
+        flags, causes = predictions.flags, predictions.causes
+        columns = self._prediction_columns(predictions.values)
+        if self.residuals is not None:
+            found = self.residuals.block(block)
+            prefixes = _prefixes(self.predictor.fitted.design.output_names[: found.shape[1]])
+            columns += [
+                _numbers(prefix + name, values)
+                for k, prefix in enumerate(prefixes)
+                for name, values in zip(COLUMNS, found[:, k], strict=True)
+            ]
+        if flags.any():
+            columns.append(_FLAGS.gather(flags))
+            counts = np.bincount(flags[flags > 0]).tolist()
+            causes += Counter(dict(zip(map(Cause, FLAG_NAMES), counts, strict=False)))
+        else:
+            columns.append(_NO_FLAG if len(flags) == 1 else _FLAGS.new_from_index(0, len(flags)))
+        if block.kept is None:
+            return pl.DataFrame(columns), causes
+        if clash := set(block.kept.columns) & {column.name for column in columns}:
+            raise OptionError(
+                f'the column "{clash.pop()}" cannot be kept: the output has one of that name.\n'
+                "Rename it in the table."
+            )
+        return pl.DataFrame([*block.kept.get_columns(), *columns]), causes
+
+    def notes(self, causes: Counter[Cause]) -> list[Note]:
+        """On all the tables, from the sum of their counts."""
+        fitted = self.predictor.fitted
+        notes = list(scale_notes(fitted)) if self.predictor.asked.original_scale else []
+        return [*notes, *flag_notes(fitted, causes)] if causes else notes
+
+    def _prediction_columns(self, values: Matrix) -> list[pl.Series]:
+        fitted, columns = self.predictor.fitted, []
+        outputs = fitted.design.output_names
+        if fitted.design.classes is None:
+            names = [[p + "prediction", p + "lower", p + "upper"] for p in _prefixes(outputs)]
+        else:
+            chosen = pl.Series(choose_classes(values[0], self.predictor.threshold))
+            if len(unknown := np.flatnonzero(np.isnan(values[0, 0]))):
+                chosen = chosen.scatter(unknown, None)
+            columns.append(pl.Series("prediction", outputs).gather(chosen))
+            # Least squares on indicators gives scores, which need not lie between 0 and 1.
+            prefix = "p" if fitted.gives_probabilities else "score"
+            names = [[f"{prefix}_{name}", f"lower_{name}", f"upper_{name}"] for name in outputs]
+        for k, triple in enumerate(names):
+            columns += map(_numbers, triple, values[:, k])
+        return columns
+
+
+def _prefixes(outputs: Sequence[str]) -> list[str]:
+    return [f"{name}_" for name in outputs] if len(outputs) > 1 else [""]
+
+
+def _numbers(name: str, values: Vector) -> pl.Series:
+    # Looking for a NaN is much quicker than having Polars replace none.
+    return pl.Series(name, values, nan_to_null=math.isnan(values.max(initial=0)))
 
 
 def _row_notes(scan: Scan) -> list[Note]:
@@ -124,50 +207,14 @@ def _row_notes(scan: Scan) -> list[Note]:
     ]
 
 
-def _flag_meanings(fitted: Fitted) -> dict[str, str]:
-    takes = {category.takes_new_levels for category in fitted.design.categories}
-    if True not in takes:
-        return _FLAG_MEANINGS
-    meaning = "a level did not occur in training, and gets the average effect"
-    if False in takes:
-        meaning += " where its term is shrunk or filled; otherwise there is no prediction"
-    return _FLAG_MEANINGS | {"new-level": meaning}
-
-
-def _predict(predictor: Predictor, part: Loadable[Block]) -> tuple[pl.DataFrame, dict[str, int]]:
-    block, design = part.load(), predictor.fitted.design
-    predictions = predictor.block(block)
-    values, flags, outputs = predictions.values, predictions.flags, design.output_names
-    columns = []
-    if design.classes is None:
-        prefixes = [f"{name}_" for name in outputs] if len(outputs) > 1 else [""]
-        names = [[prefix + end for end in ("prediction", "lower", "upper")] for prefix in prefixes]
-    else:
-        chosen = pl.Series(choose_classes(values[0], predictor.asked.threshold))
-        chosen = chosen.scatter(np.flatnonzero(np.isnan(values[0, 0])), None)
-        columns.append(pl.Series("prediction", outputs).gather(chosen))
-        # Least squares on indicators gives scores, which need not lie between 0 and 1.
-        prefix = "p" if predictor.fitted.gives_probabilities else "score"
-        names = [[f"{prefix}_{name}", f"lower_{name}", f"upper_{name}"] for name in outputs]
-    for k, triple in enumerate(names):
-        columns += [
-            pl.Series(n, v, nan_to_null=True) for n, v in zip(triple, values[:, k], strict=False)
-        ]
-    columns.append(_FLAGS.gather(flags) if flags.any() else _FLAGS.new_from_index(0, len(flags)))
-    kept = [] if block.kept is None else block.kept.get_columns()
-    if clash := {column.name for column in kept} & {column.name for column in columns}:
-        raise OptionError(
-            f'the column "{clash.pop()}" cannot be kept: the output has one of that name.\n'
-            "Rename it in the table."
-        )
-    counts = np.bincount(flags[flags > 0]).tolist()
-    return pl.DataFrame([*kept, *columns]), dict(zip(FLAG_NAMES, counts, strict=False))
+def _predict(tabulator: Tabulator, part: Loadable[Block]) -> tuple[pl.DataFrame, Counter[Cause]]:
+    return tabulator.table(part.load())
 
 
 def _predict_to_file(
-    predictor: Predictor, folder: Path, n_parts: int, numbered: tuple[int, Loadable[Block]]
-) -> Counter[str]:
+    tabulator: Tabulator, folder: Path, n_parts: int, numbered: tuple[int, Loadable[Block]]
+) -> Counter[Cause]:
     index, part = numbered
-    table, counts = _predict(predictor, part)
+    table, causes = tabulator.table(part.load())
     write_part(table, folder, index, n_parts)
-    return Counter(counts)
+    return causes

@@ -10,11 +10,14 @@ from leastwise.data.source import Scan
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.families.family import Family, check_response
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
 from leastwise.inference.data_notes import row_notes
 from leastwise.inference.metrics import ClassTotals, ErrorTotals
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import Asked, Predictor, choose_classes
+from leastwise.model.predict import Asked, Predictor
+from leastwise.model.prediction_notes import scale_notes
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix, Vector
 from leastwise.summary.dataset import Dataset, Reader
@@ -27,20 +30,25 @@ class Scores(msgspec.Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def score(fitted: Fitted, rows: NewRows, threshold: float | None = None) -> Scores:
+def score(
+    fitted: Fitted, rows: NewRows, threshold: float | None = None, original_scale: bool = False
+) -> Scores:
     """Weighted, if the model was and the table has its weights column."""
     weights = rows.weights(fitted)
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
 
     def work(scan: Scan) -> Scores:
         dataset = Dataset(rows.runner, scan.parts, Reader(fitted.row_filter(columns, weights)))
-        return score_dataset(fitted, dataset, threshold)
+        return score_dataset(fitted, dataset, threshold, original_scale)
 
     return rows.run(fitted, columns, work)
 
 
-def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = None) -> Scores:
-    design, predictor = fitted.design, Predictor(fitted, Asked(threshold=threshold))
+def score_dataset(
+    fitted: Fitted, dataset: Dataset, threshold: float | None = None, original_scale: bool = False
+) -> Scores:
+    design = fitted.design
+    predictor = Predictor(fitted, Asked(threshold=threshold, original_scale=original_scale))
     found = dataset.reduce(partial(_totals, predictor), predictor.chunk_rows, "Scoring")
     totals, (unknown, own) = found.first, found.second.parts
     counts, row_filter = dataset.counts, dataset.reader.row_filter
@@ -56,10 +64,15 @@ def score_dataset(fitted: Fitted, dataset: Dataset, threshold: float | None = No
     if unknown:
         message = f"Left out {counted(unknown, 'row')} with a level or class that is new."
         notes.append(Note("new-level", message))
-        dropped = usage.dropped | {"(new level)": unknown}
-        usage = msgspec.structs.replace(usage, used=usage.used - unknown, dropped=dropped)
+        usage = usage.less("(new level)", unknown)
     if isinstance(totals, ClassTotals):
         scores = [{"output": fitted.response} | totals.scores(design.output_names)]
+    elif original_scale:
+        names = [
+            next(column_names(parse_expression(y.expression))) + y.suffix for y in design.outputs
+        ]
+        scores = [{"output": name} | totals.scores(k, 1) for k, name in enumerate(names)]
+        notes += scale_notes(fitted)
     else:
         outputs = enumerate(zip(design.output_names, design.outputs, strict=True))
         scores = [{"output": name} | totals.scores(k, y.scale) for k, (name, y) in outputs]
@@ -76,24 +89,23 @@ def class_totals(
     estimates, losses = family.mean(eta), np.full(len(y), np.nan)
     if family.models_classes:
         losses = family.derivatives(eta, y).losses
-    chosen = choose_classes(estimates.T, threshold)
     return ClassTotals.of(
-        y, estimates, chosen, losses, np.ones(len(y)) if weights is None else weights
+        y, estimates, losses, np.ones(len(y)) if weights is None else weights, threshold
     )
 
 
 def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
     """With the number of rows left out, and the family's own loss."""
     design, family = predictor.fitted.design, predictor.fitted.distribution
-    unknown = predictor.unknown_levels(rows)
-    if design.classes is not None:
-        unknown |= design.classes.codes(rows) < 0
-    rows, n_unknown = rows.take(~unknown), int(unknown.sum())
+    size, rows = rows.size, predictor.labelled(rows)
+    n_unknown = size - rows.size
     eta, y = predictor.eta(rows), predictor.encoder.responses(rows)
     if design.classes is not None:
-        totals = class_totals(family, eta, y, rows.weights, predictor.asked.threshold)
+        totals = class_totals(family, eta, y, rows.weights, predictor.threshold)
         return Together(totals, Sums((n_unknown, totals.log_loss)))
     check_response(family, design.outputs[0].expression, rows)
     weights = np.ones(rows.size) if rows.weights is None else rows.weights
-    own = weights @ family.for_weights(rows.weights).row_scores(eta, y)
-    return Together(ErrorTotals.of(y, family.mean(eta), weights), Sums((n_unknown, own)))
+    own, mean = weights @ family.for_weights(rows.weights).row_scores(eta, y), family.mean(eta)
+    if predictor.asked.original_scale:
+        y, mean = predictor.in_users_units(y), predictor.in_users_units(mean)
+    return Together(ErrorTotals.of(y, mean, weights), Sums((n_unknown, own)))

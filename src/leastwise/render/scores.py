@@ -18,7 +18,8 @@ def scores_text(scores: Scores, width: int) -> str:
     if "group" in scores.scores[0]:
         return "\n".join(lines + _by_group(scores.scores, width))
     if "confusion" in scores.scores[0]:
-        return "\n".join(lines + class_lines(scores.scores[0], width))
+        found = scores.scores[0]
+        return "\n".join([*lines, *class_lines(found, width), *_threshold_lines(found, width)])
     shown = {key: name for key, name in _ERRORS.items() if key in scores.scores[0]}
     rows = [[entry["output"], *(number(entry[key]) for key in shown)] for entry in scores.scores]
     return "\n".join(lines + columns([["output", *shown.values()], *rows], width))
@@ -38,6 +39,9 @@ def class_lines(found: dict[str, Any], width: int) -> list[str]:
         f"ROC AUC {number(found['roc_auc'], 3)}.",
         width,
     )
+    if "threshold" in found:
+        positive, threshold = classes[1]["class"], found["threshold"]
+        lines += wrap(f'A row is called "{positive}" at a threshold of {threshold:g}.', width)
     keys = ("precision", "recall", "roc_auc")
     rows = [[c["class"], _count(c["rows"]), *(number(c[key], 3) for key in keys)] for c in classes]
     lines += ["", *columns([["class", "rows", "precision", "recall", "ROC AUC"], *rows], width)]
@@ -60,6 +64,17 @@ def class_lines(found: dict[str, Any], width: int) -> list[str]:
         "",
         *columns([[f"calibration: {subject}", "observed", "rows"], *rows], width, ()),
     ]
+
+
+def _threshold_lines(found: dict[str, Any], width: int) -> list[str]:
+    if "thresholds" not in found:
+        return []
+    keys = ("precision", "recall", "specificity")
+    rows = [
+        [f"{row['threshold']:g}", _count(row["rows"]), *(number(row[key], 3) for key in keys)]
+        for row in found["thresholds"][1::2]  # the tenths
+    ]
+    return ["", *columns([["threshold", "rows called", *keys], *rows], width, ())]
 
 
 def _count(weight: float) -> str:

@@ -1,0 +1,88 @@
+"""Predictions for a few clean rows, without a reader or a runner.
+
+Whatever a reader would have to interpret is left to one.
+"""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from leastwise.data.block import Block, Labels
+from leastwise.data.raw import RowOrigin
+from leastwise.errors import DataError
+from leastwise.model.fitted import Fitted
+from leastwise.model.predict import Asked, Predictor
+from leastwise.model.prediction_table import Tabulator
+from leastwise.notes import Note
+
+# So few that BLAS starts no threads, which would change the rounding.
+_MOST_CELLS = 4_096
+_NUMBERS = frozenset({float, int, np.float64, np.int64})
+_MOST_PREPARED = 16
+_EXACT = 2**53
+_FIRST = np.zeros(1, np.int32)
+
+
+class Server:
+    """Takes a small array of floats, or a dict of single values. It prepares only once."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted, self._names = fitted, fitted.predictors
+        self._tabulators: dict[Asked, Tabulator] = {}
+        kinds = {name: fitted.inputs[name].type.kind for name in self._names}
+        self._numeric = [name for name, kind in kinds.items() if kind == "number"]
+        self._others = {name: kind for name, kind in kinds.items() if kind != "number"}
+        self._levels = {
+            margin.name: frozenset(margin.levels)
+            for category in fitted.design.categories
+            for margin in category.margins or [category]
+        }
+
+    def predict(self, data: Any, asked: Asked) -> tuple[pl.DataFrame, list[Note]] | None:
+        """The table and its notes; or None if the rows need a reader."""
+        fitted = self._fitted
+        if asked.residuals or (asked.interval == "prediction" and fitted.settings.weights):
+            return None
+        if (block := self._block(data)) is None:
+            return None
+        if (tabulator := self._tabulators.get(asked)) is None:
+            tabulator = Tabulator(Predictor(fitted, asked))
+            if len(self._tabulators) < _MOST_PREPARED:
+                self._tabulators[asked] = tabulator
+        try:
+            table, causes = tabulator.table(block)
+        except DataError:
+            return None  # a reader will say where, in the data's own terms
+        return table, tabulator.notes(causes)
+
+    def _block(self, data: Any) -> Block | None:
+        if self._fitted.markers.na or not 0 < len(self._names) <= _MOST_CELLS:
+            return None
+        if type(data) is dict:
+            return self._from_dict(data)
+        if type(data) is not np.ndarray or self._others or data.dtype != np.float64:
+            return None
+        if data.shape[1:] != (len(self._names),) or not 0 < data.size <= _MOST_CELLS:
+            return None
+        return self._of(data, {})
+
+    def _from_dict(self, row: dict[Any, Any]) -> Block | None:
+        values = [row.get(name) for name in self._numeric]
+        if not _NUMBERS.issuperset(map(type, values)) or max(map(abs, values), default=0) > _EXACT:  # type: ignore[arg-type]
+            return None
+        labels = {}
+        for name, kind in self._others.items():
+            value = row.get(name)
+            if kind == "boolean" and type(value) is bool:
+                labels[name] = Labels(_FIRST, (str(value).lower(),))
+            elif kind == "text" and type(value) is str and value in self._levels.get(name, ()):
+                labels[name] = Labels(_FIRST, (value,))
+            else:
+                return None
+        return self._of(np.array([values], float), labels)
+
+    def _of(self, matrix: Any, labels: dict[str, Labels]) -> Block:
+        numbers = dict(zip(self._numeric, matrix.T, strict=True))
+        whole = matrix if self._numeric else None
+        return Block(0, len(matrix), RowOrigin("", 0), numbers, labels, None, whole)

@@ -1,0 +1,153 @@
+"""Wald tests of linear combinations, in the solver's well-conditioned columns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from leastwise.numeric import Indices, Mask, Matrix, Vector
+
+# A sum below this share of its terms' sizes is rounding.
+_CANCELLED = 1e-7
+# Shares of a root's largest singular value. A sandwich's root has half the digits of a float.
+_SINGULAR_SANDWICH, _SINGULAR = 1e-7, 1e-14
+
+
+class Equation(NamedTuple):
+    """Σ multiple·coefficient = value, exactly. The multiples are by position."""
+
+    multiples: dict[int, Fraction]
+    value: Fraction = Fraction(0)
+
+    def plus(self, other: "Equation", times: Fraction) -> "Equation":
+        """The sum of this and a multiple of another."""
+        total = dict(self.multiples)
+        for position, multiple in other.multiples.items():
+            total[position] = total.get(position, 0) + times * multiple
+        return Equation({j: m for j, m in total.items() if m}, self.value + times * other.value)
+
+
+def reduced(equations: Sequence[Equation]) -> list[Equation] | None:
+    """Independent equations that say the same, none nearly another; None if they conflict.
+
+    "year = 0, year² = 0" can be two all but equal rows in shifted columns. Exact elimination
+    takes them apart before anything is rounded.
+    """
+    by_pivot: dict[int, Equation] = {}
+    for equation in equations:
+        while known := equation.multiples.keys() & by_pivot.keys():
+            pivot = min(known)
+            equation = equation.plus(by_pivot[pivot], -equation.multiples[pivot])
+        if equation.multiples:
+            pivot = max(equation.multiples, key=lambda j: abs(equation.multiples[j]))
+            by_pivot[pivot] = Equation({}).plus(equation, 1 / equation.multiples[pivot])
+        elif equation.value:
+            return None
+    return list(by_pivot.values())
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Hypothesis:
+    """rows @ coefficients[positions] = values."""
+
+    positions: Indices
+    rows: Matrix
+    values: Vector
+
+    @classmethod
+    def of(cls, equations: Sequence[Equation]) -> Self:
+        """The equations, rounded."""
+        positions = sorted({j for equation in equations for j in equation.multiples})
+        places = {position: place for place, position in enumerate(positions)}
+        rows = np.zeros((len(equations), len(positions)))
+        for row, equation in zip(rows, equations, strict=True):
+            row[[places[j] for j in equation.multiples]] = list(equation.multiples.values())
+        return cls(
+            np.array(positions, np.intp), rows, np.array([e.value for e in equations], float)
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Estimates:
+    """Coefficients with the covariance root @ root.T. The data say nothing along `null`."""
+
+    coef: Vector
+    root: Matrix
+    null: Matrix
+    classical: bool = True
+
+    @classmethod
+    def of(cls, coef: Vector, root: Matrix, null: Matrix, classical: bool) -> Self:
+        """With the entries of `null` that are only rounding set to 0."""
+        errors = np.linalg.norm(root, axis=1, keepdims=True)
+        sizes = np.abs(null) / np.where(errors > 0, errors, np.inf)
+        # A dependent column's own entry is 1, and its error is only rounding.
+        sizes[null == 1] = 0
+        rounding = (sizes > 0) & (sizes < _CANCELLED * sizes.max(axis=0, initial=0))
+        return cls(coef, root, np.where(rounding, 0, null), classical)
+
+    def is_estimable(self, rows: Matrix, positions: Indices | slice = slice(None)) -> Mask:
+        """For each combination, whether all equally good fits agree on it."""
+        null = self.null[positions]
+        return np.asarray((np.abs(rows @ null) <= _CANCELLED * np.abs(rows) @ np.abs(null)).all(1))
+
+    def estimable_part(self, hypothesis: Hypothesis) -> Hypothesis:
+        """As much of a hypothesis as the data can speak to."""
+        rows, values, positions = hypothesis.rows, hypothesis.values, hypothesis.positions
+        sizes, errors = np.abs(rows), np.linalg.norm(self.root[positions], axis=1)
+        for direction in self.null[positions].T:
+            along = rows @ direction
+            along[np.abs(along) <= _CANCELLED * sizes @ np.abs(direction)] = 0
+            if not along.any():
+                continue
+            # Give up the row that leans most on this direction, to rid the others of it.
+            pivot = np.argmax(np.abs(along) / np.maximum(sizes @ errors, 1e-150))
+            times, others = along / along[pivot], np.arange(len(rows)) != pivot
+            rows = (rows - np.outer(times, rows[pivot]))[others]
+            values = (values - times * values[pivot])[others]
+            sizes = (sizes + np.outer(np.abs(times), sizes[pivot]))[others]
+        return Hypothesis(positions, rows, values)
+
+    def chi_squared(
+        self, hypothesis: Hypothesis, given: Hypothesis | None = None, *, shrunk: bool = False
+    ) -> float:
+        """Wald's statistic, beyond that of a hypothesis which this one includes.
+
+        It is NaN if the covariance is singular, as with fewer clusters than equations. A `shrunk`
+        term's is so by design, and only the directions in which it can vary count.
+        """
+        if not len(hypothesis):
+            return math.nan
+        found = self._whitened(hypothesis, shrunk)
+        if found is None:
+            return math.nan
+        _, miss = found
+        if given is not None and len(given) and (inner := self._whitened(given, shrunk)):
+            miss = miss - inner[0].T @ (inner[0] @ miss)
+        return float(miss @ miss)
+
+    def _whitened(self, hypothesis: Hypothesis, shrunk: bool) -> tuple[Matrix, Vector] | None:
+        """Where the covariance is the identity: a basis of the hypothesis, and the way to it."""
+        spread = hypothesis.rows @ self.root[hypothesis.positions]
+        miss = hypothesis.rows @ self.coef[hypothesis.positions] - hypothesis.values
+        norms = np.linalg.norm(spread, axis=1)
+        norms[norms == 0] = 1
+        left, values, right = np.linalg.svd(spread / norms[:, None], full_matrices=False)
+        least = _SINGULAR if self.classical and not shrunk else _SINGULAR_SANDWICH
+        kept = values > least * values.max(initial=0)
+        if kept.sum() < len(hypothesis) and not shrunk:
+            return None
+        return right[kept], right[kept].T @ (left[:, kept].T @ (miss / norms) / values[kept])
+
+
+def chi_squared_tail(statistic: float, df: float) -> float:
+    """The chance of a larger χ²."""
+    from scipy.special import chdtrc
+
+    return float(chdtrc(df, statistic))

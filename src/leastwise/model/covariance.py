@@ -1,0 +1,78 @@
+"""A model's coefficients with their covariance, for the questions that are put to it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from leastwise import limits
+from leastwise.design.expansion import Expansion
+from leastwise.errors import FitError
+from leastwise.inference.wald import Estimates
+from leastwise.model.fitted import Fitted
+from leastwise.numeric import Mask, Matrix
+
+
+def joint_outputs(fitted: Fitted) -> list[tuple[int, ...]]:
+    """The outputs whose covariance with each other is known: all classes, or each by itself."""
+    every = tuple(range(len(fitted.outputs)))
+    return [every] if fitted.gives_probabilities else [(output,) for output in every]
+
+
+def estimates_of(fitted: Fitted, outputs: Sequence[int]) -> Estimates:
+    """In the solver's columns, one output after another. Without errors the root is empty."""
+    coef = fitted.coef[:, list(outputs)].T.ravel()
+    root: Matrix = np.zeros((len(coef), 0))
+    null = root
+    if fitted.uncertainty is not None:
+        root = np.vstack([fitted.uncertainty.root(output) for output in outputs])
+    if fitted.constraints is not None:
+        null = np.kron(np.eye(len(outputs)), fitted.constraints.null)
+    return Estimates.of(coef, root, null, fitted.settings.classical_errors)
+
+
+def absorbed_columns(fitted: Fitted) -> Mask:
+    """Those that have no covariance: absorbed effects, and the intercept that goes with them."""
+    absorbed = np.ones(len(fitted.design.columns), bool)
+    absorbed[fitted.listed] = False
+    return absorbed
+
+
+def is_penalised(fitted: Fitted) -> bool:
+    """Whether a penalty shrinks any coefficient."""
+    kinds = {term.kind for term in fitted.design.terms}
+    return any(fitted.settings.strength) or not kinds.isdisjoint(("smooth", "shrunk"))
+
+
+def require_errors(fitted: Fitted, wanted: str) -> None:
+    """Raise a FitError if the model has no covariance, and so cannot give what is wanted."""
+    if fitted.uncertainty is not None:
+        return
+    if fitted.settings.lasso:
+        raise FitError(
+            f"the lasso has no standard errors, so it gives no {wanted}.\nFit without --lasso."
+        )
+    raise FitError(
+        f"this model has no standard errors, so it gives no {wanted}.\n"
+        "Its notes say why: leastwise show prints them."
+    )
+
+
+def covariance(fitted: Fitted) -> Matrix:
+    """In the user's units, in the order of the listed coefficients. NaN where it is unknown."""
+    require_errors(fitted, "covariance")
+    assert fitted.uncertainty is not None
+    design, listed, count = fitted.design.without_absorbed(), fitted.listed, len(fitted.outputs)
+    size, expansion = len(design.names[listed]), Expansion(design)
+    limits.DENSE_COLUMNS.check(size * count, "The covariance")
+    roots = [
+        expansion.times(fitted.uncertainty.root(k)[design.x])[listed] / output.scale
+        for k, output in enumerate(design.output_variables[-count:])
+    ]
+    result = np.full((size * count,) * 2, np.nan)
+    for outputs in joint_outputs(fitted):
+        root = np.vstack([roots[k] for k in outputs])
+        within = slice(outputs[0] * size, (outputs[-1] + 1) * size)
+        result[within, within] = root @ root.T
+    dropped = np.isnan(fitted.estimates[listed].T.ravel())
+    result[dropped] = result[:, dropped] = np.nan
+    return result
