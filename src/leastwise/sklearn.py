@@ -1,6 +1,7 @@
 """scikit-learn estimators over the engine: `Regressor`, `Classifier` and `Features`."""
 
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,17 +10,19 @@ from numpy.typing import NDArray
 
 from leastwise.api import matrices
 from leastwise.api.fit import fit, fit_arrays
-from leastwise.api.model import Model
+from leastwise.api.model import Model, squeezed
 from leastwise.api.table import source_of
 from leastwise.data.arrays import Arrays, as_sparse_rows, is_scipy_sparse
 from leastwise.errors import FitError
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
 from leastwise.model.fitted import Fitted
-from leastwise.numeric import Matrix
+from leastwise.numeric import Matrix, Vector
 from leastwise.settings import Ridge
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
-    from sklearn.utils import multiclass, validation
+    from sklearn.utils import check_array, multiclass, validation
     from sklearn.utils.validation import validate_data
 except ImportError as error:
     raise ImportError(
@@ -39,49 +42,72 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if self.formula is not None and names and all(isinstance(name, str) for name in names):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         sparse = "csr" if self.formula is None else False
-        return validate_data(self, X, reset=reset, accept_sparse=sparse, dtype=[float, np.float32])
+        finite = "allow-nan" if getattr(self, "missing", None) == "fill" else True
+        allowed = {
+            "accept_sparse": sparse,
+            "dtype": [float, np.float32],
+            "ensure_all_finite": finite,
+        }
+        return validate_data(self, X, reset=reset, **allowed)
+
+    def _names(self) -> list[str]:
+        numbered = (f"x{j}" for j in range(1, self.n_features_in_ + 1))
+        return list(getattr(self, "feature_names_in_", numbered))
 
     def _columns(self, X: Any) -> dict[str, Any]:
-        numbered = (f"x{j}" for j in range(1, self.n_features_in_ + 1))
-        names = getattr(self, "feature_names_in_", numbered)
         columns = X.T if isinstance(X, np.ndarray) else [X[name] for name in _frame_columns(X)]
-        return dict(zip(names, columns, strict=True))
+        return dict(zip(self._names(), columns, strict=True))
 
 
 class _Linear(_Estimator):
     model_: Model
-
-    def __init__(
-        self,
-        formula: str | None = None,
-        *,
-        ridge: float = 0.0,
-        standardize: bool = True,
-        solver: Any = "auto",
-    ) -> None:
-        self.formula = formula
-        self.ridge = ridge
-        self.standardize = standardize
-        self.solver = solver
+    ridge: float
+    standardize: bool
+    solver: Any
+    # Pickles of the first release lack the later parameters, and take these.
+    lasso: float = 0.0
+    link: str | None = None
+    missing: str = "drop"
 
     @property
     def coef_(self) -> Matrix:
         """In the order of `model_.terms`, without the intercept; 0 for a dropped term."""
-        return self._estimates()[..., int(self.model_._fitted.design.intercept) :]
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if self.formula is not None and caller.startswith("sklearn.feature_selection"):
+            # Those take entry j for column j of X. Without it they use `feature_importances_`.
+            raise AttributeError("with a formula, coef_ is by term and not by column of X")
+        return self._slopes()
+
+    @property
+    def feature_importances_(self) -> Vector:
+        """By column of X: the sum of the sizes of the coefficients of the terms that read it."""
+        fitted, names = self.model_._fitted, self._names()
+        if self.formula is None:
+            return np.asarray(np.abs(self._slopes()).reshape(-1, len(names)).sum(axis=0))
+        sizes = np.abs(np.nan_to_num(fitted.estimates)).sum(axis=1)
+        totals = dict.fromkeys(names, 0.0)
+        for term in fitted.design.terms:
+            for name in {n for text in term.factors for n in column_names(parse_expression(text))}:
+                totals[name] += sizes[term.columns].sum()
+        return np.array(list(totals.values()))
 
     @property
     def intercept_(self) -> Any:
-        return self._estimates()[..., 0] * self.model_._fitted.design.intercept
+        fitted = self.model_._fitted
+        return np.nan_to_num(squeezed(fitted.estimates)[0]) * fitted.design.intercept
 
-    def _estimates(self) -> Matrix:
-        return np.asarray(np.nan_to_num(self.model_.coef).T)
+    def _slopes(self) -> Matrix:
+        fitted = self.model_._fitted
+        slopes = fitted.estimates[int(fitted.design.intercept) : fitted.listed.stop]
+        return np.asarray(np.nan_to_num(squeezed(slopes)).T)
 
-    def _fit(self, X: Any, y: NDArray[Any], weights: Any, family: str) -> Fitted:
+    def _fit(self, X: Any, y: NDArray[Any], weights: Any, **options: Any) -> Fitted:
         validation.check_consistent_length(X, y)
         if weights is not None:
-            weights = validation._check_sample_weight(weights, y, dtype=float)
+            weights = _checked_weights(weights, len(y))
         ridge = Ridge(self.ridge, standardize=self.standardize)
-        options: dict[str, Any] = {"family": family, "ridge": ridge, "solver": self.solver}
+        options |= {"ridge": ridge, "lasso": self.lasso, "link": self.link, "solver": self.solver}
+        options["missing"] = self.missing
         if self.formula is None:
             # The names go with the matrix, so that `model_` speaks of the user's columns.
             names = getattr(self, "feature_names_in_", None)
@@ -106,30 +132,64 @@ class _Linear(_Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.formula is None
+        tags.input_tags.allow_nan = self.missing == "fill"
         return tags
 
 
 class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
-    """Least squares or ridge, on the columns of X or on a `formula` such as "spline(x, 5) + sex".
+    """A model of numbers, on the columns of X or on a `formula` such as "spline(x, 5) + sex".
 
-    `ridge`, `standardize` and `solver` are as in `leastwise.fit` and `leastwise.Ridge`. After
-    `fit`, `model_` is the `leastwise.Model`, with its table, intervals and equations.
+    The arguments are as in `leastwise.fit` and `leastwise.Ridge`. After `fit`, `model_` is the
+    `leastwise.Model`, with its table, intervals and equations.
     """
+
+    family: str = "gaussian"
+    power: float | None = None
+    robust: bool = False
+    quantile: Any = None
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        ridge: float = 0.0,
+        standardize: bool = True,
+        solver: Any = "auto",
+        lasso: float = 0.0,
+        family: str = "gaussian",
+        link: str | None = None,
+        power: float | None = None,
+        robust: bool = False,
+        quantile: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        self.formula, self.solver, self.missing = formula, solver, missing
+        self.ridge, self.standardize, self.lasso = ridge, standardize, lasso
+        self.family, self.link, self.power = family, link, power
+        self.robust, self.quantile = robust, quantile
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = validate_data(self, y=y, multi_output=True, y_numeric=True)
-        self._flat = y.ndim == 1
         X = self._checked(X, reset=True)
-        self.model_ = Model(self._fit(X, y.astype(float), sample_weight, "gaussian"))
+        options = {name: getattr(self, name) for name in ("family", "power", "robust", "quantile")}
+        fitted = self._fit(X, y.astype(float), sample_weight, **options)
+        if fitted.design.classes is not None:
+            raise FitError("y holds classes, and not shares with their trials.\nUse Classifier.")
+        self._flat = y.ndim == 1 and len(fitted.outputs) == 1
+        self.model_ = Model(fitted)
         return self
 
     def predict(self, X: Any) -> Matrix:
-        scores = self._scores(X)
-        return scores[:, 0] if self._flat else scores
+        """The means, or a column for each of several quantiles."""
+        eta = self._scores(X)
+        means = self.model_._fitted.distribution.mean(eta)
+        return means[:, 0] if self._flat else means
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        plain = self.family == "gaussian" and self.link in (None, "identity")
+        tags.target_tags.multi_output = plain and not self.robust and self.quantile is None
+        tags.target_tags.positive_only = self.family != "gaussian"
         return tags
 
 
@@ -146,8 +206,12 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         ridge: float = 1.0,
         standardize: bool = True,
         solver: Any = "auto",
+        lasso: float = 0.0,
+        link: str | None = None,
+        missing: str = "drop",
     ) -> None:
-        super().__init__(formula, ridge=ridge, standardize=standardize, solver=solver)
+        self.formula, self.link, self.solver, self.missing = formula, link, solver, missing
+        self.ridge, self.standardize, self.lasso = ridge, standardize, lasso
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = validate_data(self, y=y)
@@ -158,7 +222,7 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
             raise FitError(f'y has only one class, "{classes[0]}".\nGive rows of at least two.')
         # As codes, because a table's reader would take the label "NA" for a gap.
         fitted = self._fit(
-            X, codes, sample_weight, "multinomial" if classes[2:].size else "binomial"
+            X, codes, sample_weight, family="multinomial" if classes[2:].size else "binomial"
         )
         # A class whose rows all weigh nothing is not in the model.
         self.classes_ = classes[list(map(int, fitted.design.output_names))]
@@ -173,6 +237,13 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Matrix:
         scores = self._scores(X)
         return self.model_._fitted.distribution.mean(scores)
+
+    def predict_log_proba(self, X: Any) -> Matrix:
+        """Finite also where a probability would round to 0."""
+        eta, family = self._scores(X), self.model_._fitted.distribution
+        # A class's loss is minus the logarithm of its probability.
+        each = (np.tile(row, (len(eta), 1)) for row in np.eye(len(self.classes_)))
+        return -np.column_stack([family.derivatives(eta, y).losses for y in each])
 
     def predict(self, X: Any) -> NDArray[Any]:
         chosen = self.predict_proba(X).argmax(axis=1)
@@ -199,8 +270,11 @@ class Features(TransformerMixin, _Estimator):  # type: ignore[misc]
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         validation.check_is_fitted(self)
-        given = validation._check_feature_names_in(self, input_features, generate_names=False)
-        names = self._layout.names
+        names, given = self._layout.names, input_features
+        if given is not None and len(given) != self.n_features_in_:
+            raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
+        if given is not None and list(given) != list(getattr(self, "feature_names_in_", given)):
+            raise ValueError("input_features is not equal to feature_names_in_.")
         if given is not None and not hasattr(self, "feature_names_in_"):
             names = tuple(re.sub(r"\bx(\d+)\b", lambda x: given[int(x[1]) - 1], n) for n in names)
         return np.array(names, object)
@@ -215,6 +289,16 @@ class Features(TransformerMixin, _Estimator):  # type: ignore[misc]
         if isinstance(state.get("_layout"), bytes):
             state["_layout"] = matrices.Featurizer.from_json(state["_layout"])
         super().__setstate__(state)
+
+
+def _checked_weights(given: Any, n_rows: int) -> Vector:
+    weights = np.full(n_rows, float(given)) if np.isscalar(given) else given  # type: ignore[arg-type]
+    checked: Vector = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if checked.shape != (n_rows,):
+        raise ValueError(f"sample_weight has the shape {checked.shape}, and not ({n_rows},).")
+    if not checked.any():
+        raise ValueError("sample_weight is zero in every row.")
+    return checked
 
 
 def _frame_columns(X: Any) -> list[Any]:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from oracles import class_probabilities, logistic_ridge
 from scipy import optimize, special
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
 
 import leastwise as lw
 
@@ -59,14 +59,14 @@ def test_multinomial_hc3_is_the_one_step_jackknife():
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_weighted_ridge_agrees_with_scikit_learn(n_classes):
+def test_weighted_ridge_agrees_with_scipy(n_classes):
     X, y = simulate(200, n_classes)
     weights, labels = np.linspace(0.5, 2, 200), np.array(list("abcd"))[y]
     model = lw.fit_arrays(X, labels, weights=weights, ridge=lw.Ridge(5, standardize=False))
-    peer = LogisticRegression(C=1 / 5, solver="newton-cg", tol=1e-12).fit(X, y, weights)
+    expected = class_probabilities(X, logistic_ridge(X, y, 5, weights))
     found = model.predict(X)
-    assert_allclose(found.drop("prediction", "flag").to_numpy(), peer.predict_proba(X), rtol=1e-7)
-    assert found["prediction"].to_list() == ["abcd"[k] for k in peer.predict(X)]
+    assert_allclose(found.drop("prediction", "flag").to_numpy(), expected, rtol=1e-7)
+    assert found["prediction"].to_list() == ["abcd"[k] for k in expected.argmax(axis=1)]
 
 
 def test_firth_maximises_the_penalised_likelihood():

@@ -1,8 +1,8 @@
 """Simulated problems, and their minima found without leastwise."""
 
 import numpy as np
+from oracles import logistic_ridge
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
 
 METHODS = ["gd", "momentum", "sgd", "adam", "lbfgs", "cg"]
 CLASSES = {"gaussian": 0, "binomial": 2, "multinomial": 3}
@@ -44,9 +44,8 @@ def minimum(X, y, family="gaussian", ridge=0.0, weights=None, standardize=True):
         slopes = np.linalg.solve(gram, (Z.T * weights) @ y).reshape(len(means), -1)
         middle = np.average(y, 0, weights)
     else:
-        fit = LogisticRegression(C=1 / ridge if ridge else np.inf, solver="newton-cg", tol=1e-12)
-        fit.fit(Z, y, weights)
-        slopes, middle = fit.coef_.T, fit.intercept_
+        coef = logistic_ridge(Z, np.asarray(y), ridge, np.asarray(weights))
+        slopes, middle = coef[1:], coef[0]
         if len(middle) > 1:
             slopes, middle = slopes[:, 1:] - slopes[:, :1], middle[1:] - middle[0]
     slopes = slopes / sizes[:, None]

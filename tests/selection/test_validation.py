@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from oracles import class_probabilities, logistic_ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import LeaveOneOut, PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -198,17 +199,13 @@ def test_a_large_table_is_as_accurate_on_the_fast_summaries(noise):
 
 def test_a_multinomial_path_and_its_held_out_scores():
     found = lw.select(TABLE, "label ~ a + b + c", ridge=[0.5, 20], folds=BY_COLUMN)
-    peer = scaled(LogisticRegression(solver="newton-cg", tol=1e-12))
-    held = [
-        cross_val_predict(
-            peer.set_params(logisticregression__C=1 / s),
-            X,
-            TABLE.label,
-            cv=FOLDS,
-            method="predict_proba",
-        )
-        for s in (0.5, 20)
-    ]
+    x, labels, held = np.asarray(X), TABLE.label.to_numpy(), np.empty((2, len(X), 3))
+    for train, test in FOLDS.split():
+        z = (x - x[train].mean(axis=0)) / x[train].std(axis=0)
+        for k, ridge in enumerate((0.5, 20)):
+            held[k, test] = class_probabilities(
+                z[test], logistic_ridge(z[train], labels[train], ridge)
+            )
     losses = [log_loss(TABLE.label, p) for p in held]
     assert_allclose(found.candidates["cv_loss"], losses, rtol=1e-7)
     accuracy = accuracy_score(

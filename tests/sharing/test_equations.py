@@ -12,6 +12,8 @@ import msgspec
 import numpy as np
 import polars as pl
 import pytest
+from families.cases import NEW as NEW_FAMILIES
+from families.cases import options, simulate
 from formulas.functions import wrap_ufunc
 
 import leastwise as lw
@@ -108,7 +110,7 @@ def run(request):
 
 def assert_agrees(run, model, table):
     expected = model.predict(table).select(pl.col(pl.Float64)).to_numpy()
-    if model.family == "binomial":
+    if model.family == "binomial" and model.classes:
         expected = expected[:, 1:]
     found = np.array(run(model, table), float)
     np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-9)
@@ -397,3 +399,11 @@ def test_bounds_hold_effects_flat(run, formula):
     clipped = NEW.with_columns(pl.col("x").clip(3, 6), pl.col("z").clip(-0.5, 0.5))
     np.testing.assert_allclose(held.predict(NEW)["prediction"], free.predict(clipped)["prediction"])
     assert_agrees(run, held, NEW)
+
+
+@RUNNERS
+@pytest.mark.parametrize(("name", "link"), [*NEW_FAMILIES, ("shares", "cloglog")])
+def test_families_and_links(run, name, link):
+    model = lw.fit(simulate(name, link), "y ~ g + x + offset(z / 50)", **options(name, link))
+    new = pl.from_pandas(simulate(name, link, 8, seed=1)[["g", "x", "z"]])
+    assert_agrees(run, model, new.with_columns(x=pl.col("x") * 2))

@@ -12,6 +12,8 @@ import statsmodels.formula.api as smf
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import SelectFromModel
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -160,3 +162,50 @@ except ImportError as error:
     print(error)
 """
     assert 'pip install "leastwise[sklearn]"' in python(code)
+
+
+COUNTS = RNG.poisson(np.exp(1 + X[:, 0] / 2)) + 1.0
+
+
+@pytest.mark.parametrize(
+    ("family", "peer"),
+    [
+        ("poisson", linear_model.PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12)),
+        ("gamma", linear_model.GammaRegressor(alpha=0, solver="newton-cholesky", tol=1e-12)),
+        (
+            "tweedie",
+            linear_model.TweedieRegressor(power=1.5, alpha=0, solver="newton-cholesky", tol=1e-12),
+        ),
+    ],
+)
+def test_families_predict_the_means_that_scikit_learn_does(family, peer):
+    ours, theirs = Regressor(family=family).fit(X, COUNTS, WEIGHTS), peer.fit(X, COUNTS, WEIGHTS)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-6)
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-7)
+
+
+def test_quantiles_are_those_of_scikit_learn():
+    ours = Regressor(quantile=[0.2, 0.7]).fit(X, Y)
+    theirs = [linear_model.QuantileRegressor(quantile=q, alpha=0).fit(X, Y) for q in (0.2, 0.7)]
+    np.testing.assert_allclose(ours.predict(X).T, [peer.predict(X) for peer in theirs], rtol=1e-7)
+    assert Regressor(robust=True).fit(X, Y).predict(X).shape == Y.shape
+
+
+def test_gaps_are_filled_if_asked():
+    gappy = np.where(np.arange(120)[:, None] % 10 == [0, -1, -1], np.nan, X)
+    peer = make_pipeline(SimpleImputer(add_indicator=True), linear_model.LinearRegression())
+    ours = Regressor(missing="fill").fit(gappy, Y)
+    np.testing.assert_allclose(ours.predict(gappy), peer.fit(gappy, Y).predict(gappy), rtol=1e-9)
+
+
+def test_feature_selection_picks_by_column_whatever_the_order_of_the_terms():
+    frame = pd.DataFrame(X / X.std(axis=0), columns=list("abc"))
+    picker = SelectFromModel(Regressor("c + b + a"), max_features=1).fit(frame, 9 * frame["a"] + Y)
+    assert picker.get_feature_names_out().tolist() == ["a"]
+    assert np.argmax(picker.estimator_.coef_) == 2
+
+
+def test_log_probabilities_stay_finite():
+    model = Classifier().fit(X, np.digitize(Y, [4, 6]))
+    np.testing.assert_allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))
+    assert -np.inf < model.predict_log_proba(1e4 * X).min() < -1_000

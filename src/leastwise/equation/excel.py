@@ -42,6 +42,7 @@ class Excel(Writer):
         "log2": "LOG({}, 2)",
         "log1p": "LN(1 + {})",
         "safe_exp": "EXP(MIN({}, 600))",
+        "normal_cdf": "NORMSDIST({})",
     }
     longest_run = None
 

@@ -34,6 +34,7 @@ class Latex(Plain):
         "log1p": r"\ln\left(1 + {}\right)",
         "exp": r"\exp\left({}\right)",
         "safe_exp": r"\exp\left({}\right)",
+        "normal_cdf": r"\Phi\left({}\right)",
         "sqrt": r"\sqrt{{{}}}",
         "abs": r"\left|{}\right|",
         "sin": r"\sin\left({}\right)",

@@ -84,6 +84,7 @@ class Python(Writer):
         "year": f"{_DAY}.year",
         "hour": "({} // 3600 % 24)",
         "safe_exp": "math.exp(min({}, 600))",
+        "normal_cdf": "(math.erfc(-({}) / math.sqrt(2)) / 2)",
         "daubechies": "_daubechies({}, {}, {}, {})",
     }
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import ClassVar
 
 import numpy as np
@@ -41,6 +41,38 @@ _LEAST_LOG = math.ceil(math.log(SMALLEST))
 # A guard repeats its operands, so without a limit nested powers would double the text each.
 _LONGEST_GUARDED = 2_000
 
+# SQL has no erf. The normal tail beyond z is exp(-z²/2) times the ratio of two polynomials, to
+# within 1e-14 (Hart's approximation). The subqueries name the argument, to compute it once.
+_ABOVE, _BELOW = (
+    reduce(lambda inner, constant: f"({inner} * z + {constant}e0)", constants, "0")
+    for constants in (
+        (
+            0.0352624965998911,
+            0.700383064443688,
+            6.37396220353165,
+            33.912866078383,
+            112.079291497871,
+            221.213596169931,
+            220.206867912376,
+        ),
+        (
+            0.0883883476483184,
+            1.75566716318264,
+            16.064177579207,
+            86.7807322029461,
+            296.564248779674,
+            637.333633378831,
+            793.826512519948,
+            440.413735824752,
+        ),
+    )
+)
+_NORMAL_CDF = (
+    "(SELECT CASE WHEN eta > 0 THEN 1 - tail ELSE tail END FROM "
+    f"(SELECT eta, EXP(-z * z / 2) * {_ABOVE} / {_BELOW} AS tail FROM "
+    "(SELECT eta, LEAST(ABS(eta), 30e0) AS z FROM (SELECT {} AS eta) AS a) AS b) AS c)"
+)
+
 
 class Sql(Writer):
     format = "sql"
@@ -61,6 +93,7 @@ class Sql(Writer):
         # To PostgreSQL an underflow is an error too.
         "exp": f"EXP(GREATEST({{}}, {_LEAST_LOG}e0))",
         "safe_exp": "EXP(LEAST(GREATEST({}, -600e0), 600e0))",
+        "normal_cdf": _NORMAL_CDF,
     }
 
     def document(self) -> str:

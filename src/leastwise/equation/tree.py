@@ -7,6 +7,7 @@ filled(column, number)         the column, or the number where it has a gap
 clamp(x, low, high)            x, held between the two
 month(x, n), weekday, hour, year       where n units of x make a day
 safe_exp(x)                    exp, kept from overflowing
+normal_cdf(x)                  the standard normal distribution function
 daubechies(order, t, j, k)     copy k at scale j of a wavelet, for t from 0 to 1
 step(number)                   the value of one of `Equation.steps`
 """
