@@ -46,8 +46,15 @@ class Resolver:
     """
 
     def __init__(
-        self, factors: Mapping[Node, Factor], profile: Profile, types: Mapping[str, ColumnType]
+        self,
+        factors: Mapping[Node, Factor],
+        profile: Profile,
+        types: Mapping[str, ColumnType],
+        *,
+        as_printed: bool = False,
     ) -> None:
+        """With `as_printed`, a column differs from the user's by a shift and a scale alone."""
+        self._as_printed = as_printed
         self._factors = factors
         self._profile = profile
         self._types = types
@@ -91,8 +98,12 @@ class Resolver:
         for index, (monomial, name) in enumerate(named.items()):
             span.add(monomial, index)
             shifted: list[str] = []
+            is_plain = not monomial.parts and [k for _, k in monomial.powers] == [1]
+            may_shift = not self._as_printed or (is_plain and Monomial() in named)
             for text, _ in monomial.powers:
-                if all(span.express(lower) for _, lower in monomial.lowered([*shifted, text])):
+                if may_shift and all(
+                    span.express(lower) for _, lower in monomial.lowered([*shifted, text])
+                ):
                     shifted.append(text)
             variables = [self.variable(e, e in shifted, products) for e, _ in monomial.powers]
             numbers = [self._variables.setdefault(v, len(self._variables)) for v in variables]

@@ -21,6 +21,7 @@ from leastwise.families.links import Link
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Text
 from leastwise.model.fitted import Fitted, Input
+from leastwise.model.kept import kept_terms
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,7 @@ class Equation:
 
 
 def build(fitted: Fitted) -> Equation:
+    fitted = kept_terms(fitted)
     pieces = fitted.design.pieces
     inputs = {name: fitted.inputs[name] for name in fitted.predictors}
     categories = list({p.expression: p for p in pieces if isinstance(p, Category)}.values())

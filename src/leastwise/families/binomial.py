@@ -29,6 +29,11 @@ class Logistic(Multinomial):
         curvature = odds * larger**2
         return Derivatives(-np.log(larger) - against, residuals[:, None], curvature[:, None])
 
+    def losses(self, eta: Matrix, y: Matrix) -> Vector:
+        margins = eta[:, 0] * (y[:, 0] - y[:, 1])
+        found: Vector = np.log(1 + np.exp(-np.abs(margins))) + np.maximum(margins, 0)
+        return found
+
     def coupling(self, n_predictors: int) -> Matrix:
         return np.eye(1)
 
@@ -43,6 +48,9 @@ class Binary(Logistic):
 
     def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
         return _derivatives(self.link, eta, y[:, 1:])
+
+    def losses(self, eta: Matrix, y: Matrix) -> Vector:
+        return self.derivatives(eta, y).losses
 
     def observed_curvature(self, eta: Matrix, y: Matrix) -> Matrix:
         return _observed_curvature(self.link, eta, y[:, 1:])

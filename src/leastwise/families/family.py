@@ -94,6 +94,10 @@ class Family(ABC):
     def assess(self, fit: FitTotals) -> Assessment:
         """The statistics of a fit, as R defines them."""
 
+    def losses(self, eta: Matrix, y: Matrix) -> Vector:
+        """Those of `derivatives`, where nothing else is wanted."""
+        return self.derivatives(eta, y).losses
+
     def observed_curvature(self, eta: Matrix, y: Matrix) -> Matrix | None:
         """The loss's own second derivative, where it differs from the expected one."""
         return None

@@ -168,7 +168,10 @@ class PreparedData(OpenData):
 
     def resolver(self) -> Resolver:
         """A new one. Formulas that share it share their variables and pieces."""
-        return Resolver(self.factors, self.profile, self.types)
+        # The lasso's zeros must be those of the printed coefficients.
+        return Resolver(
+            self.factors, self.profile, self.types, as_printed=bool(self.settings.lasso)
+        )
 
     def design(self, formula: Formula) -> Design:
         """The columns of one formula."""

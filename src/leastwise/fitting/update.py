@@ -55,6 +55,8 @@ def _memory(fitted: Fitted) -> Memory:
         reason = "it keeps no sums by level for its absorbed effects"
     elif not settings.classical_errors:
         reason = "robust and clustered errors need the old rows' residuals, which new rows change"
+    elif settings.lasso:
+        reason = "--lasso chose its terms and their scales on all the rows"
     elif settings.descent is not None:
         reason = f"the steps of --solver {settings.solver} depend on all the rows"
     elif fitted.design.fills:

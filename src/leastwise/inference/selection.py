@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from leastwise.inference.lasso_path import LassoPath
 from leastwise.settings import share_defaults
 
 
@@ -34,7 +35,7 @@ class Diagnosis(msgspec.Struct, frozen=True):
     advice: str
 
 
-class SelectionReport(msgspec.Struct, frozen=True):
+class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     best: Candidate
     candidates: tuple[Candidate, ...]
     nested_loss: float | None
@@ -44,4 +45,6 @@ class SelectionReport(msgspec.Struct, frozen=True):
     loss: str  # `Family.loss_name`
     validation: str  # in words: "5 folds by user"
     # For a classifier: what `score` gives, on the winner's held-out predictions.
-    scores: dict[str, Any] | None = None
+    # A default from a factory is always written to the JSON.
+    scores: dict[str, Any] | None = msgspec.field(default_factory=lambda: None)
+    lasso_path: LassoPath | None = None

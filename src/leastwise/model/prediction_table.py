@@ -21,6 +21,7 @@ from leastwise.errors import OptionError
 from leastwise.inference.metrics import choose_classes
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import GroupPredictor, Groups
+from leastwise.model.kept import kept_terms
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import FLAG_NAMES, Asked, Predictor
 from leastwise.model.prediction_file import Writer, file_writer, write_delimited
@@ -95,7 +96,7 @@ class Predicting:
 
     def _run(self, work: Callable[["Tabulator", Scan], Counter[Cause]]) -> list[Note]:
         """`work` predicts, and counts the flags."""
-        fitted, weights, notes = self.fitted, None, []
+        fitted, weights, notes = kept_terms(self.fitted, self.rows.source), None, []
         if self.asked.interval == "prediction" and fitted.settings.weights is not None:
             weights = self.rows.weights(fitted)
             if weights is None:

@@ -15,6 +15,7 @@ from leastwise.formula.syntax import column_names
 from leastwise.inference.data_notes import row_notes
 from leastwise.inference.metrics import ClassTotals, ErrorTotals
 from leastwise.model.fitted import Fitted, RowUsage
+from leastwise.model.kept import kept_terms
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import Asked, Predictor
 from leastwise.model.prediction_notes import scale_notes
@@ -34,7 +35,7 @@ def score(
     fitted: Fitted, rows: NewRows, threshold: float | None = None, original_scale: bool = False
 ) -> Scores:
     """Weighted, if the model was and the table has its weights column."""
-    weights = rows.weights(fitted)
+    fitted, weights = kept_terms(fitted, rows.source), rows.weights(fitted)
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
 
     def work(scan: Scan) -> Scores:

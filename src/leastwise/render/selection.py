@@ -28,11 +28,13 @@ def selection_text(report: SelectionReport, width: int, weighted: bool) -> str:
     loss = "weighted " * weighted + LOSSES[report.loss]
     shown = leaders(report)
     names, legend = _short_names([candidate.formula for candidate in shown], width)
-    rows = [["  candidate", "ridge", "df", "training", "validation", "±"]]
+    penalties = ["ridge", "lasso"] if any(c.lasso for c in report.candidates) else ["ridge"]
+    rows = [["  candidate", *penalties, "df", "training", "validation", "±"]]
     for c, name in zip(shown, names, strict=True):
         losses = number(c.train_loss), number(c.cv_loss), number(c.cv_se, 2)
         mark = "* " if c == report.best else "  "
-        rows.append([mark + name, number(c.ridge), number(c.effective_df, 3), *losses])
+        strengths = [number(getattr(c, penalty)) for penalty in penalties]
+        rows.append([mark + name, *strengths, number(c.effective_df, 3), *losses])
     heading = f"{counted(len(report.candidates), 'candidate')}, by {loss} on {report.validation}:"
     errors = [f"Validation {loss} {number(report.best.cv_loss)}."]
     if len(report.candidates) > 1 and report.nested_loss is not None:

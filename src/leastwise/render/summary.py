@@ -8,6 +8,7 @@ from leastwise.inference.data_notes import UNITS
 from leastwise.model.document import absorbed_levels, coefficient_table, ratio_keys, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
+from leastwise.render.lasso import lasso_rows
 from leastwise.render.losses import loss_line
 from leastwise.render.text import columns, number, p_value, wrap
 
@@ -45,6 +46,7 @@ def description(fitted: Fitted) -> Iterator[str]:
         f"the {family.link.name} link" if fitted.link or family.link.name == "log" else "",
         f"weights {settings.weights}" if settings.weights else "",
         f"ridge {number(settings.ridge.value)}" if settings.ridge.value else "",
+        f"lasso {number(settings.strength.lasso)}" if settings.lasso else "",
         "Firth's penalty" if settings.firth else "",
         f"errors clustered by {listing(settings.clusters)}" if settings.cluster else "",
         f"{settings.se.upper()} errors"
@@ -58,7 +60,7 @@ def description(fitted: Fitted) -> Iterator[str]:
     if absorbed := absorbed_levels(fitted):
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
-    if fitted.solver.name not in ("direct", "newton", "absorb", "simplex", "mm"):
+    if fitted.solver.name not in ("direct", "newton", "absorb", "simplex", "mm", "lasso"):
         steps = (
             f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
         )
@@ -90,6 +92,8 @@ def rows_text(rows: RowUsage) -> str:
 
 def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
     """A header, then a row for each term. A dropped term's row has two cells."""
+    if fitted.settings.lasso:
+        return lasso_rows(fitted, output, MOST_ROWS)
     size, percent = len(fitted.design.names[fitted.listed]), f"{fitted.settings.level * 100:g}%"
     shown = slice(output * size, output * size + min(size, MOST_ROWS))
     table = {key: list(column[shown]) for key, column in coefficient_table(fitted).items()}

@@ -109,9 +109,14 @@ class Assigner:
     tier_ends: Vector
     seed: int
 
-    def only(self, wanted: Mask) -> Callable[[Iterator[Rows]], Iterator[Rows]]:
-        """A Selector for some cells. `wanted` ends with an entry for the test rows."""
-        return _Only(self, wanted)
+    def only(
+        self, wanted: Mask, *, in_order: bool = False
+    ) -> Callable[[Iterator[Rows]], Iterator[Rows]]:
+        """A Selector for some cells. `wanted` ends with an entry for the test rows.
+
+        `in_order` sorts the rows of each chunk by their cells.
+        """
+        return _Only(self, wanted, in_order)
 
     def label(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
         seen = None
@@ -142,6 +147,11 @@ class Assigner:
 class _Only:
     assigner: Assigner
     wanted: Mask
+    in_order: bool
 
     def __call__(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
-        return (rows.take(self.wanted[rows.cells]) for rows in self.assigner.label(chunks))
+        for rows in self.assigner.label(chunks):
+            chosen = rows.take(self.wanted[rows.cells])
+            if self.in_order:
+                chosen = chosen.at(np.argsort(np.asarray(chosen.cells, np.int16), kind="stable"))
+            yield chosen

@@ -24,6 +24,7 @@ from leastwise.notes import Note, listing
 from leastwise.selection import review
 from leastwise.selection.diagnosis import diagnose
 from leastwise.selection.folds import Folds
+from leastwise.selection.lasso_report import lasso_path
 from leastwise.selection.scores import CandidateScore
 from leastwise.selection.search import CrossValidation, Search
 from leastwise.selection.splits import Validation
@@ -70,12 +71,14 @@ def with_findings(
     for note in () if tested is None else tested.notes:
         if note.code != "weighted-scores":
             notes.append(Note(note.code, f"Test rows: {note.message}", note.columns))
-    report = _report(findings, folds, tested)
+    report = _report(findings, fitted, folds, tested)
     notes += validation_notes(report, fitted, folds)
     return msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
 
 
-def _report(findings: Findings, folds: Folds, tested: Scores | None) -> SelectionReport:
+def _report(
+    findings: Findings, fitted: Fitted, folds: Folds, tested: Scores | None
+) -> SelectionReport:
     search, best, nested = findings.search, findings.best, findings.nested
     cv, union = search.cv, search.union
     loss, unit = cv.family.loss_name, union.output_weights[1]
@@ -117,6 +120,7 @@ def _report(findings: Findings, folds: Folds, tested: Scores | None) -> Selectio
         loss=loss,
         validation=cv.plan.description,
         scores=None if cv.data.classes is None else review.held_out_scores(search, best),
+        lasso_path=lasso_path(search, findings.tried, best, fitted.estimates, candidate),
     )
 
 

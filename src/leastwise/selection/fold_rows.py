@@ -6,10 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from leastwise.design.design import Design
+from leastwise.families.family import Family
 from leastwise.formula.terms import Formula
-from leastwise.numeric import Matrix, Vector
-from leastwise.selection.plan import Plan, Split
-from leastwise.selection.summaries import Summaries
+from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.selection.carry import Carry
+from leastwise.selection.fold_points import MOST_SHARING_FOLDS, FoldPoints, SidePoints
+from leastwise.selection.plan import DEFAULT_FOLDS, Plan, Split
+from leastwise.selection.summaries import FEW_CELLS, Summaries
 from leastwise.selection.union import UnionDesign
 from leastwise.solvers.ladder import check_narrow
 from leastwise.solvers.linear import LinearFit
@@ -48,18 +52,31 @@ class FoldFactors:
     """A union design's factor for either side of each split that is named here."""
 
     def __init__(
-        self, plan: Plan, union: UnionDesign, splits: Sequence[Split], digits: int
+        self,
+        plan: Plan,
+        union: UnionDesign,
+        splits: Sequence[Split],
+        digits: int,
+        earlier: "FoldFactors | None" = None,
     ) -> None:
+        """It needs no pass if `earlier`, which has at least as many digits, holds its columns."""
         check_narrow(len(union.design.columns))
         self.plan, self.union, self._splits = plan, union, splits
         # A Gram matrix squares whatever magnifies its rounding.
         self.most_magnified = 10.0 ** (16 - digits)
+        # So many splits are stacked at a time, however many there are.
+        self.stack_size = max(FEW_CELLS // (2 * union.design.width**2), DEFAULT_FOLDS)
         self._stacked: dict[tuple[Split, ...], Sides] = {}
+        self._summaries: Summaries[Gram] | Summaries[QRSummary]
+        self._carry: Carry | None = None
+        if earlier is not None and earlier._carry is None and earlier._summaries.covers(splits):
+            self._carry = Carry.between(earlier.union.design, union.design)
         share = plan.assigner.tier_ends[max(max(s.tiers, s.held_tiers) for s in splits) - 1]
         operations = plan.whole.counts.used * share * union.design.width**2
-        self.rough = digits <= ROUGH or operations > _QR_BUDGET
-        self._summaries: Summaries[Gram] | Summaries[QRSummary]
-        if self.rough:
+        self.rough: bool = digits <= ROUGH or operations > _QR_BUDGET
+        if earlier is not None and self._carry is not None:
+            self._summaries, self.rough = earlier._summaries, earlier.rough
+        elif self.rough:
             self._summaries = Summaries(plan, union.design, splits, Gram.of)
         else:
             self.take_care()
@@ -67,30 +84,46 @@ class FoldFactors:
     def take_care(self) -> None:
         """Replace the Gram matrices by QR, in another pass."""
         self._summaries = Summaries(self.plan, self.union.design, self._splits, QRSummary.of)
-        self.rough, self._stacked = False, {}
+        self.rough, self._stacked, self._carry = False, {}, None
+
+    def stacks(self, splits: Sequence[Split]) -> list[Sequence[Split]]:
+        """The splits, in runs that `sides` can hold."""
+        return [splits[k : k + self.stack_size] for k in range(0, len(splits), self.stack_size)]
 
     def sides(self, splits: Sequence[Split]) -> Sides:
+        """Of one of `stacks`."""
         key, design = tuple(splits), self.union.design
         if key not in self._stacked:
+            # One list of splits is scored at a time.
+            self._stacked = {}
             stacked, counts = np.zeros((2, len(splits), design.width, design.width)), []
             for k, split in enumerate(splits):
                 pair: Sequence[Gram | QRSummary] = self._summaries.of(split)
-                for side, summary in enumerate(pair):
+                for side, summary in enumerate(map(self._carry, pair) if self._carry else pair):
                     r = _root(summary.products) if isinstance(summary, Gram) else summary.r
                     stacked[side, k, : len(r)] = r
                 counts.append([summary.n_rows for summary in pair])
-            noise = column_noise(design, np.linalg.norm(stacked[0], axis=1).max(axis=0))
-            # One list of splits is scored at a time.
+            norms = np.sqrt(np.einsum("trc,trc->tc", stacked[0], stacked[0]).max(axis=0))
             train_rows, held_rows = np.array(counts, float).T
+            noise = column_noise(design, norms)
             self._stacked = {key: Sides(stacked[0], stacked[1], train_rows, held_rows, noise)}
         return self._stacked[key]
 
+    def place(self, splits: Sequence[Split], k: int) -> tuple[Sides, int]:
+        """The sides among which splits[k] is stacked, and its place there."""
+        number, place = divmod(k, self.stack_size)
+        return self.sides(self.stacks(splits)[number]), place
+
     def training_factor(self, formula: Formula, splits: Sequence[Split], k: int) -> QRSummary:
         """In the layout of the formula's own design."""
-        sides = self.sides(splits)
-        return QRSummary(
-            triangle(sides.train[k][:, self.union.layout(formula)]), int(sides.train_rows[k])
-        )
+        sides, place = self.place(splits, k)
+        r = triangle(sides.train[place][:, self.union.layout(formula)])
+        return QRSummary(r, int(sides.train_rows[place]))
+
+    def training_summary(self, design: Design, split: Split) -> Gram | QRSummary | None:
+        """Of another design, if this one holds its columns."""
+        carry = None if self._carry else Carry.between(self.union.design, design)
+        return None if carry is None else carry(self._summaries.of(split)[0])
 
 
 def _root(products: Matrix) -> Matrix:
@@ -102,25 +135,44 @@ def _root(products: Matrix) -> Matrix:
         return triangle(square_root(products))
 
 
+class WholeRows(TrainingRows):
+    """The rows of all the splits, each labelled with its cell."""
+
+    def __init__(self, plan: Plan, cells: Mask, design: Design, *, in_order: bool) -> None:
+        """With `in_order`, each batch is sorted by cell, so that a fold's share is no copy."""
+        dataset = plan.whole.subset(plan.assigner.only(cells, in_order=in_order))
+        super().__init__(dataset, design, None)
+        self.cells, self._n_folds = cells, plan.n_folds
+        self._shares = in_order and plan.n_folds <= MOST_SHARING_FOLDS
+        self._points: dict[int, FoldPoints] = {}
+
+    def shared_points(self, family: Family, split: Split) -> SidePoints | None:
+        """Those of a split's training side."""
+        if not self._shares:
+            return None
+        if split.tiers not in self._points:
+            self._points[split.tiers] = FoldPoints(self.batches, family, self._n_folds, split.tiers)
+        return SidePoints(self._points[split.tiers], split.train)
+
+
 class FoldRows(TrainingRows):
     """The training side of splits[k]. Its summary costs no pass."""
 
     def __init__(
         self,
-        whole: TrainingRows,
+        whole: WholeRows,
         formula: Formula,
         factors: FoldFactors,
         splits: Sequence[Split],
         k: int,
     ) -> None:
-        """`whole` has the rows of all the splits, each labelled with its cell."""
-        sides, design = factors.sides(splits), whole.design
+        (sides, place), design = factors.place(splits, k), whole.design
         self._cells = factors.plan.sides(splits[k])[0]
         # The first row of a factor holds the means, since its first column is the intercept.
-        top, weight = sides.train[k, 0], float(sides.train_weight[k])
+        top, weight = sides.train[place, 0], float(sides.train_weight[place])
         means = None if design.offsets or not weight else top[factors.union.design.y] / top[0]
         super().__init__(factors.plan.rows(self._cells), design, weight, means)
-        self._whole, self._n_rows = whole, int(sides.train_rows[k])
+        self._whole, self._n_rows = whole, int(sides.train_rows[place])
         self._factors, self._place = factors, (formula, splits, k)
 
     @property
@@ -137,6 +189,11 @@ class FoldRows(TrainingRows):
             return self.linear_fit(solve)
         return linear
 
+    def shared_points(self, family: Family) -> SidePoints | None:
+        """For a solver that can use the passes of other splits."""
+        _, splits, k = self._place
+        return self._whole.shared_points(family, splits[k])
+
     @cached_property
     def batches(self) -> Batches:
         if self._whole.batches.are_kept:
@@ -145,4 +202,6 @@ class FoldRows(TrainingRows):
 
     @cached_property
     def wide_batches(self) -> Batches:
+        if (self._cells == self._whole.cells).all():
+            return self._whole.wide_batches
         return self._whole.wide_batches.subset(self._cells)

@@ -45,7 +45,7 @@ def leave_one_out(
         if paths := scorer.ridge_paths(formula, strengths, whole):
             each = [paths]
         else:
-            each = [_as_path(scorer.path(formula, [s], whole, 0)[0]) for s in strengths]
+            each = [_as_path(next(scorer.path(formula, [s], whole, 0))) for s in strengths]
         entries += [_Entry(union.positions(formula), path) for path in each]
     step = partial(_errors, Encoder(union.design), entries, union.output_weights[0])
     size = chunk_rows(union.design.width + 4 * len(strengths))

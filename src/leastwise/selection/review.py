@@ -26,6 +26,8 @@ from leastwise.summary.batches import Batch, Batches
 # Enough to see a difference of a few percent between two models.
 _CHALLENGE_ROWS, _ROWS_PER_COLUMN = 5_000, 50
 _MOST_COEFFICIENTS = 120
+# With more inputs than this, no rival has room for curves.
+MOST_CURVED = 50
 
 
 def learning_curve(search: Search, best: CandidateScore) -> list[tuple[int, CandidateScore]]:
@@ -35,7 +37,8 @@ def learning_curve(search: Search, best: CandidateScore) -> list[tuple[int, Cand
     steps = [[replace(split, tiers=tiers) for split in outer] for tiers in range(1, TIERS + 1)]
     wide = best.formula in search.union.wide
     union = search.union if wide else cv.union([best.formula])
-    scorer = cv.scorer(union, [split for splits in steps for split in splits], ROUGH)
+    every = [split for splits in steps for split in splits]
+    scorer = cv.scorer(union, every, ROUGH, earlier=search.scorer)
     points: dict[int, CandidateScore] = {}
     for splits in steps:
         rows = scorer.training_rows(splits)
@@ -52,7 +55,9 @@ def challenge(search: Search, best: CandidateScore, inputs: Sequence[Node]) -> C
     data, plan, n_rows = cv.data, cv.plan, cv.data.dataset.counts.used
     n_outputs = len(search.union.design.output_names)
     n_predictors = 1 if cv.family.is_least_squares else cv.family.n_predictors(n_outputs)
-    room = max(_MOST_COEFFICIENTS // n_predictors, 4 * len(inputs) if len(inputs) <= 50 else 0)
+    room = max(
+        _MOST_COEFFICIENTS // n_predictors, 4 * len(inputs) if len(inputs) <= MOST_CURVED else 0
+    )
     # A category with more levels than that would fit in no rival, and its products are vast.
     levels = data.profile.levels
     inputs = [

@@ -22,6 +22,13 @@ class FoldLosses:
     held_weight: Vector
     held_rows: Vector
 
+    @classmethod
+    def joined(cls, parts: Sequence["FoldLosses"]) -> "FoldLosses":
+        """Their splits, one after the other."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
     def of_splits(self, chosen: slice) -> "FoldLosses":
         return FoldLosses(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
@@ -77,4 +84,9 @@ def choose(tried: Sequence[CandidateScore], rule: str, floor: float) -> Candidat
     allowed = max(best.loss * (1 + 1e-10), floor)
     if rule == "one-se" and best.error > 0:
         allowed += best.error
-    return min((t for t in fitted if t.loss <= allowed), key=lambda t: round(t.effective_df, 6))
+    good = [trial for trial in fitted if trial.loss <= allowed]
+    if any(trial.strength.lasso for trial in good):
+        # A smaller lasso may happen to keep fewer terms, but the larger one is the simpler.
+        rising = sorted(good, key=lambda trial: trial.strength.lasso)
+        good = list({(id(trial.formula), trial.strength.ridge): trial for trial in rising}.values())
+    return min(good, key=lambda trial: round(trial.effective_df, 6))

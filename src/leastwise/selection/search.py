@@ -49,9 +49,11 @@ class CrossValidation:
         splits: Sequence[Split],
         digits: int,
         settings: Settings | None = None,
+        earlier: Scorer | None = None,
     ) -> Scorer:
         """One that can score the union's formulas on any of these splits."""
-        return Scorer(self.plan, union, splits, digits, self.family, settings or self.data.settings)
+        settings = settings or self.data.settings
+        return Scorer(self.plan, union, splits, digits, self.family, settings, earlier)
 
 
 class Search:
@@ -79,7 +81,10 @@ class Search:
         self.union = cv.union(
             [*(f for formulas in self._entrants for f in formulas), self._constant]
         )
-        self.strengths = strengths_to_try(cv.data, cv.family, self.union)
+        self.scorer = cv.scorer(self.union, splits, REPORTED)
+        self.strengths = strengths_to_try(
+            cv.data, cv.family, self.union, self.scorer, self._entrants[0], everything(plan)
+        )
         limits.CANDIDATES.check(len(self._entrants[0]) * len(self.strengths), "The search")
         effort = sum(pass_cost(self.union.problem(formula)) for formula in self.union.wide)
         if effort * len(self.strengths) > _MOST_NESTED_EFFORT:
@@ -89,7 +94,6 @@ class Search:
                 "--folds loo needs a direct solve, and the model is too wide for a cheap one.\n"
                 "Use --folds 10, or for up to 10,000 columns --solver direct."
             )
-        self.scorer = cv.scorer(self.union, splits, REPORTED)
 
         every = [split for splits in self._rounds for split in splits]
         self._on_every = cache(lambda formula: self.scorer.losses(formula, self.strengths, every))

@@ -9,7 +9,7 @@ import msgspec
 from leastwise.data.source import Want
 from leastwise.errors import FitError, FormulaError
 from leastwise.fitting.fit import fit_prepared
-from leastwise.fitting.prepare import OpenData, PreparedData
+from leastwise.fitting.prepare import OpenData
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import candidates, is_auto
 from leastwise.formula.terms import Formula
@@ -51,7 +51,7 @@ def select(
         tried = search.cross_validate()
         best = choose(tried, validation.rule, search.floor) or _explain_failure(search, tried[0])
         nested = search.nested_loss(best, validation.rule)
-        fitted = _refit(cv.data, best)
+        fitted = _refit(search, best)
         findings = Findings(search, tried, best, nested, written, inputs_of(given))
         return with_findings(fitted, findings, table, validation)
 
@@ -70,13 +70,15 @@ def _with_plan_columns(
     return replace(table, plan_columns=columns), replace(validation, folds=folds)
 
 
-def _refit(data: PreparedData, chosen: CandidateScore) -> Fitted:
-    return fit_prepared(replace(data, settings=data.settings.at(chosen.strength)), chosen.formula)
+def _refit(search: Search, chosen: CandidateScore) -> Fitted:
+    data = replace(search.cv.data, settings=search.cv.data.settings.at(chosen.strength))
+    rows = search.scorer.summarised(data.training_rows(data.design(chosen.formula)))
+    return fit_prepared(replace(data, resolved=rows), chosen.formula)
 
 
 def _explain_failure(search: Search, first: CandidateScore) -> NoReturn:
     # If all the rows cannot be fitted either, that error says more.
-    _refit(search.cv.data, first)
+    _refit(search, first)
     raise FitError(
         f"no candidate could be validated: {why_failed(search, first)}.\n"
         "Add --ridge auto, use fewer terms or more folds, or merge rare classes."

@@ -6,7 +6,6 @@ from functools import partial
 
 from leastwise.data.source import Source
 from leastwise.design.factors import Categorical
-from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
@@ -20,6 +19,7 @@ from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized
 from leastwise.selection.plan import Planner
+from leastwise.selection.review import MOST_CURVED
 from leastwise.selection.search import CrossValidation
 from leastwise.selection.union import for_validation
 from leastwise.settings import Strength
@@ -83,7 +83,7 @@ def _request(data: OpenData, given: Sequence[Formula]) -> ProfileRequest:
     inputs = inputs_of(given)
     numeric = [node for node in inputs if not isinstance(data.factors[node], Categorical)]
     # The diagnosis tries curves, which need a sample of each column, only where there are few.
-    curves = [sized("spline", node, 3) for node in numeric] if len(numeric) <= FEW_COLUMNS else []
+    curves = [sized("spline", node, 3) for node in numeric] if len(numeric) <= MOST_CURVED else []
     return data.request(dict.fromkeys([*factors, *inputs, *curves]))
 
 

@@ -1,22 +1,80 @@
 """The penalties that a search tries."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 
+import numpy as np
+
+from leastwise.errors import OptionError
 from leastwise.families.family import Family
 from leastwise.fitting.prepare import PreparedData
+from leastwise.formula.terms import Formula
+from leastwise.selection.plan import Split
+from leastwise.selection.scorer import Scorer
 from leastwise.selection.union import UnionDesign
 from leastwise.settings import Strength
+from leastwise.solvers.choose import choose_solver
+from leastwise.solvers.lasso.solver import Lasso
+
+# The lasso's path: how many strengths, and the last as a share of the first. Where the columns
+# outnumber the rows it ends sooner, since by then the fit passes through them all.
+_PATH_LENGTH, _PATH_END, _WIDE_PATH_END = 100, 1e-4, 1e-2
 
 
-def strengths_to_try(data: PreparedData, family: Family, union: UnionDesign) -> list[Strength]:
-    """Every combination of those given, where "auto" is a range that suits the data."""
+def strengths_to_try(
+    data: PreparedData,
+    family: Family,
+    union: UnionDesign,
+    scorer: Scorer,
+    formulas: Sequence[Formula],
+    whole: Split,
+) -> list[Strength]:
+    """Every combination of those given, where "auto" is a range that suits the data.
+
+    `whole` is a split of the scorer's that trains on all the rows.
+    """
     ridge, lasso = data.settings.ridge.strength, data.settings.lasso
-    assert lasso != "auto"
     if ridge == "auto":
         ridge = _wide_ridges(data, family, union) if union.wide else _ridges(data, family)
+    usable = [formula for formula in formulas if union.size(formula)]
+    if lasso and usable:
+        _check_lasso(data, union, usable[0])
+    if lasso == "auto":
+        lasso = _lassos(scorer, usable, whole)
     ridges, lassos = ((s,) if isinstance(s, float) else dict.fromkeys(s) for s in (ridge, lasso))
     return [Strength(*pair) for pair in product(ridges, lassos)]
+
+
+def _check_lasso(data: PreparedData, union: UnionDesign, formula: Formula) -> None:
+    """Refuses before the search what could not be refitted after it as it was validated."""
+    settings = data.settings
+    choose_solver(union.problem(formula, settings))
+    if not (settings.ridge.strength and isinstance(settings.lasso, tuple) and 0 in settings.lasso):
+        return
+    if any(
+        c.powers and sum(k for _, k in c.powers) + len(c.parts) > 1 for c in union.design.columns
+    ):
+        raise OptionError(
+            "ridge centres the inputs of powers and products, but not with a lasso, so a lasso of "
+            "0 cannot be searched beside others.\nGive a small one in place of 0."
+        )
+
+
+def _lassos(scorer: Scorer, formulas: Sequence[Formula], whole: Split) -> tuple[float, ...]:
+    """Down from the least that leaves no term in any formula, with three digits."""
+    top, end = 0.0, _PATH_END
+    for formula in formulas:
+        problem, solver = scorer.problem(formula, [whole], 0), scorer.solver(formula)
+        assert isinstance(solver, Lasso)
+        top = max(top, solver.zeroing_strength(problem))
+        if len(problem.design.columns) > problem.rows.n_rows:
+            end = _WIDE_PATH_END
+    if not top:
+        return (1.0,)
+    digit = 10.0 ** (math.floor(math.log10(top)) - 2)
+    top = (math.floor(top / digit) + 1) * digit
+    return tuple(float(f"{value:.3g}") for value in np.geomspace(top, top * end, _PATH_LENGTH))
 
 
 def information(data: PreparedData, family: Family) -> float:

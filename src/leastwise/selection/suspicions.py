@@ -50,6 +50,8 @@ _ID_WORDS = frozenset(
     ]
 )
 _RESTATES = 0.97
+# A leak shows in a sample of this many rows. The strides are primes, so they miss no phase.
+_ENOUGH_ROWS, _STRIDES = 10_000, (1, 7, 13, 31, 127, 509, 2_039)
 
 
 def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) -> Iterator[Note]:
@@ -79,7 +81,8 @@ def leak_notes(dataset: Dataset, union: UnionDesign) -> Iterator[Note]:
     """`union` holds each input as it is."""
     design = union.design
     step = partial(summary_of, Gram.of, Encoder(design))
-    products = dataset.reduce(step, chunk_rows(design.width), "Checking").products
+    stride = max(s for s in _STRIDES if s == 1 or dataset.counts.used // s >= _ENOUGH_ROWS)
+    products = dataset.sample(stride).reduce(step, chunk_rows(design.width), "Checking").products
     centred = products - np.outer(products[0], products[0]) / products[0, 0]
     varies = centred.diagonal() > 1e-9 * products.diagonal()
     spreads = np.sqrt(np.where(varies, centred.diagonal(), np.inf))

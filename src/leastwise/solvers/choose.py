@@ -11,6 +11,7 @@ from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.wide import Wide
 from leastwise.solvers.direct import Direct
 from leastwise.solvers.effort import is_wide, n_coefficients
+from leastwise.solvers.lasso.solver import Lasso, WideLasso
 from leastwise.solvers.likelihood import Newton
 from leastwise.solvers.mm.solver import MM
 from leastwise.solvers.problem import Problem
@@ -58,6 +59,9 @@ def solve(solver: Solver, problem: Problem) -> Solution:
 
 def _offered(problem: Problem) -> tuple[Solver, ...]:
     settings, size = problem.settings, n_coefficients(problem)
+    if settings.lasso:
+        wide = settings.solver == "auto" and size > FEW_COLUMNS and is_wide(problem)
+        return (WideLasso(),) if wide else (Lasso(),)
     if settings.descent:
         narrow = len(problem.design.columns) <= FEW_COLUMNS and size <= 4 * FEW_COLUMNS
         return (NarrowDescent(),) if narrow else (Wide(),)
