@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from data.reading import read
+from distributed import Client
 
 import leastwise as lw
 from leastwise.errors import DataError
@@ -116,6 +117,7 @@ EXPORTS = {
     "logger": "TOA5,Mast,CR3,OS1,Hourly\nid,x,y\nTS,Deg C,Deg C\n,Avg,Avg\n" + ROWS,
     "types": "id,x,y\nstring,float,int\n" + ROWS,
     "dashes": "id   x   y\n----   -----   ----\n" + SPACED + "----   -----   ----\n",
+    "rule between rows": "id   x   y\n" + SPACED.replace("a3", "----   ----   ----\na3"),
     "one long rule": "=" * 20 + "\nid   x   y\n" + "=" * 20 + "\n" + SPACED,
     "psql": "id | x | y\n---+---+---\n" + ROWS.replace(",", " | ") + "(4 rows)\n",
     "markdown": "| id | x | y |\n|---|--:|:-:|\n"
@@ -124,6 +126,7 @@ EXPORTS = {
     "long prose": "A line of prose about the kiln\nAnd more of it here\n" * 4 + "id x y\n" + SPACED,
     "legend": "id,x,y\n" + ROWS + "\nFlags\np,provisional\ne,estimated\n\nSpecial\n:,not known\n",
     "padded legend": "id,x,y\n" + ROWS + ",,\nFlags,,\np,provisional,\n",
+    "footnotes": "id,x,y\n" + ROWS + "* estimated\nNote: p is provisional, e estimated\n",
     "codebook": "id,x,y\n" + ROWS + "\nCodes\n1,male\n",
     "commented": "id,x,y\n" + ROWS.replace("a3", "# a9,7,7\na3"),
     "commented number": "x,y\n1.5,10\n2.5,20\n#3,7\n4,35\n8,41\n",
@@ -230,3 +233,15 @@ def test_every_row_gets_a_prediction(write, tmp_path, block_rows):
     assert predicted.to_list() == [None, 2, None, 4, 6]
     notes = model.write_predictions(path, tmp_path / "p.csv")
     assert notes[0].message == "Skipped 2 empty rows at the end of the table."
+
+
+def test_a_finding_comes_back_from_a_worker_and_into_a_search(write):
+    values, lines = shops(300)
+    path = write(table(line("Total", values.sum(axis=0)), *lines, "# Shop 1,2,3", *lines[:2]))
+    local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    with Client(n_workers=1, threads_per_worker=1, **local) as client:
+        fitted = lw.fit(path, "y ~ x", dask=client)
+    for result in fitted, lw.select(path, "y ~ poly(x, 1..2)"):
+        said = " ".join(note["message"] for note in result.to_dict()["notes"])
+        assert '"Total" on line 2' in said
+        assert "line 303: skipped a row" in said

@@ -26,7 +26,9 @@ QUIRKS = {
 @pytest.mark.parametrize("name", QUIRKS)
 def test_agrees_with_pandas(shared_data, name):
     if (quirks := QUIRKS[name]) is None:
-        frame = pd.read_excel(shared_data / "real" / name).dropna(how="all", axis=1)
+        frame = pd.read_excel(shared_data / "real" / name, engine="openpyxl").dropna(
+            how="all", axis=1
+        )
     else:
         missing = {"na_values": ["", "NA", "?"], "keep_default_na": False}
         frame = pd.read_csv(shared_data / "real" / name, **missing, **quirks)

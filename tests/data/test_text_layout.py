@@ -72,7 +72,13 @@ def test_a_resaved_table_reads_the_same(write, saving, block_rows):
 
 @pytest.mark.parametrize(
     ("saving", "said"),
-    [("titles", "Trial results"), ("units", "mm"), ("total", "Total"), ("remarks", "Source")],
+    [
+        ("joined files", "line 4: the header comes again"),
+        ("titles", "Trial results"),
+        ("units", "mm"),
+        ("total", "Total"),
+        ("remarks", "Source"),
+    ],
 )
 def test_skipped_rows_are_noted(write, saving, said):
     assert said in read(write(SAVINGS[saving])).notes
@@ -115,6 +121,7 @@ def test_small_and_narrow_tables(write, text, columns):
         ("\n \n", "is empty"),
         ("1,2\n3,4\n", "line 1.*no header(.|\n)*--names"),
         ("x,y\n1,2,3\n", "line 2: the row has 3 cells"),
+        ("x\ty\n1.5\t2\t0\n2.5\t4\t0\n3.5\t5\t1\n", "line 2: the row has 3 cells"),
         ("x,y,z\n1,2\n3,4\n5,6\n", "line 2: the row has 2 cells"),
         ("x,y\n1,2\n3,4\n5", "line 4: the row has 1 cell,"),
         ("x,y\n1,2\n3,4,\n5,6\n", "line 3: the row has 3 cells"),

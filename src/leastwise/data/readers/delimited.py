@@ -284,8 +284,11 @@ def _has_row_names(body: Sequence[Row], preview: Preview, sep: str, first_line: 
         return sep != "," or not all(row[-1].isdigit() for row in body)  # decimal commas
     if sep == ",":
         return False
+    if first_line[:1] == b'"':
+        return True
+    are_names = 0 not in preview.numeric or all(name.isdigit() for name in names)
     # Split by spaces, a name such as New York has a cell too many.
-    return first_line[:1] == b'"' or (len(names) > 2 and (sep != BLANKS or 1 in preview.numeric))
+    return len(names) > 2 and are_names and (sep != BLANKS or 1 in preview.numeric)
 
 
 def _quotes_end(file: File) -> int:

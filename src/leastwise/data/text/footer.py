@@ -23,6 +23,7 @@ _TOTAL = re.compile(rf"(?i)({TOTAL_WORDS})\W*(\(.*\))?")
 _STATISTIC = re.compile(
     r"(?i)(n|count|median|min(imum)?|max(imum)?|r?sd|sem?|st\w*\.? ?dev\w*|std|var(iance)?|cv)\W*"
 )
+_FOOTNOTE = re.compile(r"[*†]+ ?\w|[^\W\d]{3,}: ")
 _SUMMARY_ROWS = 12
 # Evidence, in the digits of totals.py: what a closing summary needs, and what its labels give.
 _SURE_DIGITS = 4
@@ -205,6 +206,9 @@ class Footer:
 
     def _is_remark(self, row: Row) -> bool:
         if (is_comment(row) and len(row) < self._pattern.width) or row == ["```"]:
+            return True
+        is_short = len(row) < self._pattern.width and not self._pattern.has_value(row)
+        if is_short and _FOOTNOTE.match(row[0]):  # split at its own commas
             return True
         text = "".join(row)
         if n_filled(row) != 1 or not re.search(r"[^\W\d]{3}", text) or not self._pattern.words(row):

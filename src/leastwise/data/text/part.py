@@ -125,8 +125,6 @@ class TextPart:
             if b'"' in data:
                 return None
             data = b"".join(b" ".join(line.split()) + b"\n" for line in data.splitlines())
-        if _holds(data, b"\n----") or _holds(data, b"\n===="):
-            return None
         regular = regular_rows(data, dialect.sep, dialect.width, dialect.keep_empty)
         has_gaps = regular is not None and len(regular[0]) < len(data)
         if has_gaps and any(dialect.header[:1]) and f"\n{dialect.header[0]}".encode() in data:
@@ -160,6 +158,7 @@ class TextPart:
                 raise second_table(self.place(line))
             after_gap = False
             if lead == first_name and (lead, *map(str.strip, cells[1:])) == dialect.header:
+                findings.setdefault("header", Finding("header", partial(self._repeated, line)))
                 continue  # files that were joined end to end
             if lead[:1] == "#" and self._is_comment(cells, fits, lines[line]):
                 if len(cells) >= dialect.width:
@@ -220,6 +219,10 @@ class TextPart:
 
     def _commented(self, line: int) -> Note:
         message = f"{self.place(line)}: skipped a row that is commented out with #, and any others."
+        return Note("read-as", message)
+
+    def _repeated(self, line: int) -> Note:
+        message = f"{self.place(line)}: the header comes again, and its rows join those above."
         return Note("read-as", message)
 
     def _swallowed(self, line: int) -> Note:

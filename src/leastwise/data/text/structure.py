@@ -42,6 +42,9 @@ def regular_rows(data: bytes, sep: str, width: int, keep_empty: bool) -> tuple[b
     starts = np.concatenate([[0], ends[:-1] + 1])
     fits = _count_per_row(seps, ends) == width - 1
     first = text[starts]
+    dashed = starts[((first == ord("-")) | (first == ord("="))) & (ends - starts > 3)]
+    if (text[dashed + 1] == text[dashed]).any() and (text[dashed + 3] == text[dashed]).any():
+        return None  # perhaps a rule of dashes
     if ((first <= _QUOTE) | (first == ord(sep))).any():
         blank = _count_per_row(_where(text, _SPACE, np.greater) & ~seps & ~quotes, ends) == 0
         if keep_empty and width > 1:

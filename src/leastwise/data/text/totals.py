@@ -31,6 +31,8 @@ _WHOLE_BLOCK_DIGITS = 2  # but only one run of all its other rows
 _PIVOTS = 3
 _NEIGHBOURS = 32
 _MOST_DECIMALS = 10
+_SUMS = ("sum", "half")
+_ROUGHLY = 0.01  # a sum that is further off than this is not looked into
 _ROUNDING = 1e-9  # of floats, relative
 _LABELLED_ROWS = 2_000  # past this, finding a row's label is too slow to do on a hunch
 _DWARFED_ROWS = 1_000
@@ -44,7 +46,7 @@ class Match:
 
     @property
     def is_sum(self) -> bool:
-        return self.statistic in ("sum", "half")
+        return self.statistic in _SUMS
 
     @property
     def may_be_data(self) -> bool:
@@ -54,43 +56,52 @@ class Match:
 
 def statistic_match(row: Vector, above: Matrix) -> Match | None:
     """How well a row is the sum, mean, spread or the like of the rows above, in most columns."""
-    evidence: dict[str, list[float]] = {}
-    n_claims = 0
-    for claim, column in zip(row.tolist(), above.T, strict=True):
-        values = column[np.isfinite(column)]
-        if math.isfinite(claim) and len(values) > 1:
-            n_claims += 1
-            for statistic, digits in _statistics_equal_to(claim, values):
-                evidence.setdefault(statistic, []).append(digits)
-    if "sum" in evidence:  # a row of totals gives the mean of a price or a rate
+    stated = np.isfinite(row) & (np.isfinite(above).sum(axis=0) > 1)
+    if not stated.any():
+        return None
+    row, above = row[stated], above[:, stated]
+    targets, last_digits = _statistics(above), _last_digits(row)
+    evidence = {}
+    for name, target in targets.items():
+        error = np.abs(row - target)
+        if name in _SUMS:
+            near = np.flatnonzero(error < _ROUGHLY * np.abs(row))
+            evidence[name] = [
+                digits + _dwarfing(row[c], values)
+                for c in near
+                for values in [above[np.isfinite(above[:, c]), c]]
+                if (digits := _sum_digits(row[c], target[c], values, _step(values))) is not None
+            ]
+        elif (is_equal := error <= 0.6 * last_digits).any():
+            odds = np.minimum(targets["sd"], np.abs(target)) / (2 * last_digits)
+            evidence[name] = np.log10(np.maximum(odds[is_equal], 1)).tolist()
+    if evidence["sum"]:  # a row of totals gives the mean of a price or a rate
         evidence["sum"] += evidence.get("mean", [])
-    found = [Match(name, sum(d)) for name, d in evidence.items() if 2 * len(d) > n_claims]
+    found = [Match(name, sum(d)) for name, d in evidence.items() if 2 * len(d) > len(row)]
     return max(found, key=lambda match: (not match.may_be_data, match.digits), default=None)
 
 
-def _statistics_equal_to(claim: float, values: Vector) -> Iterator[tuple[str, float]]:
-    total, mean, sd = values.sum(), values.mean(), values.std(ddof=1)
-    # Beside its subtotals, a grand total is half the sum.
-    for name, target in (("sum", total), ("half", total / 2)):
-        if (digits := _sum_digits(claim, target, values, _step(values))) is not None:
-            yield name, digits + _dwarfing(claim, values)
-    statistics = {
+def _statistics(values: Matrix) -> dict[str, Vector]:
+    """Of each column, without its gaps."""
+    n, total = (~np.isnan(values)).sum(axis=0), np.nansum(values, axis=0)
+    mean, ordered, columns = total / n, np.sort(values, axis=0), np.arange(len(n))
+    squares = np.nansum((values - mean) ** 2, axis=0)
+    sd = np.sqrt(squares / (n - 1))
+    return {
+        "sum": total,
+        "half": total / 2,  # a grand total, beside its subtotals
         "mean": mean,
         "sd": sd,
-        "population sd": values.std(),
+        "population sd": np.sqrt(squares / n),
         "variance": sd**2,
-        "se": sd / math.sqrt(len(values)),
+        "se": sd / np.sqrt(n),
         "cv": sd / mean,
         "cv%": 100 * sd / mean,
-        "n": len(values),
-        "min": values.min(),
-        "max": values.max(),
-        "median": np.median(values),
+        "n": n,
+        "min": ordered[0],
+        "max": ordered[n - 1, columns],
+        "median": (ordered[(n - 1) // 2, columns] + ordered[n // 2, columns]) / 2,
     }
-    last_digit = _last_digit(np.array([claim]))
-    for name, target in statistics.items():
-        if abs(claim - target) <= 0.6 * last_digit:
-            yield name, math.log10(max(min(sd, abs(target)) / (2 * last_digit), 1))
 
 
 def dwarfs(row: Vector, others: Matrix) -> bool:
@@ -182,7 +193,7 @@ def _summed_rows(
     errors = np.sort(np.abs(sums[:, stated] / claims[stated] - 1), axis=1)[:, len(stated) // 2]
     # Of equally good runs the longest, which takes in any empty rows.
     length = len(errors) - int(np.argmin(errors[::-1]))
-    if length < 2 or not errors[length - 1] < 0.01:
+    if length < 2 or not errors[length - 1] < _ROUGHLY:
         return None
     evidence = []
     for c in stated:
@@ -213,20 +224,20 @@ def _dwarfing(claim: float, values: Vector) -> float:
     return 2 * math.log10(max(abs(claim) / np.abs(values).max(), 1))
 
 
-def _last_digit(values: Vector) -> float:
-    """The place of the last decimal that any of the values needs: 0.01 for 1.5 and 2.25."""
-    largest = float(np.abs(values).max(initial=0))
-    for decimals in range(_MOST_DECIMALS):
-        scaled = values * 10.0**decimals
-        if np.allclose(scaled, scaled.round(), rtol=1e-13, atol=0):
-            return max(10.0**-decimals, _ROUNDING * largest)
-    return _ROUNDING * largest
+def _last_digits(values: Vector) -> Vector:
+    """The place of the last decimal that each value needs: 0.1 for 1.5, and 1 for 300."""
+    scaled = np.outer(10.0 ** np.arange(_MOST_DECIMALS), values)
+    is_whole = np.abs(scaled - scaled.round()) <= 1e-13 * np.abs(scaled)
+    places = np.where(is_whole.any(axis=0), 10.0 ** -is_whole.argmax(axis=0), 0)
+    digits: Vector = np.maximum(places, _ROUNDING * np.abs(values))
+    return digits
 
 
 def _step(values: Vector) -> float:
     """The largest decimal number of which all the values are multiples: 0.75 for 1.5 and 2.25."""
     values = values[np.isfinite(values)][: 2 * _NEIGHBOURS]
-    unit, distinct = _last_digit(values) or 1.0, np.unique(values)
+    unit, distinct = float(_last_digits(values).min()), np.unique(values)
+    unit = max(unit, _ROUNDING * float(np.abs(values).max()))
     if 1 < len(distinct) < len(values) / 2:  # however many digits they have, they have few values
         gaps = np.diff(distinct)
         return float(gaps[gaps > 1e-6 * gaps.max()].min())
