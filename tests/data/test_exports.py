@@ -238,7 +238,7 @@ def test_every_row_gets_a_prediction(write, tmp_path, block_rows):
 def test_a_finding_comes_back_from_a_worker_and_into_a_search(write):
     values, lines = shops(300)
     path = write(table(line("Total", values.sum(axis=0)), *lines, "# Shop 1,2,3", *lines[:2]))
-    local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    local = {"host": "127.0.0.1", "dashboard_address": None}
     with Client(n_workers=1, threads_per_worker=1, **local) as client:
         fitted = lw.fit(path, "y ~ x", dask=client)
     for result in fitted, lw.select(path, "y ~ poly(x, 1..2)"):
