@@ -1,5 +1,7 @@
-"""Predictions as a pandas frame that lines up with the rows that were given."""
+"""For those at home in pandas: predictions that keep their index, and the order of arguments."""
 
+import json
+import os
 from typing import TYPE_CHECKING, Any
 
 from leastwise.api.table import Table
@@ -32,3 +34,16 @@ def to_pandas(table: "pl.DataFrame", data: Any) -> Any:
     elif given.name is not None:  # a Series that is one row
         frame.index = pd.Index([given.name])
     return frame
+
+
+def check_order(function: str, data: Any, formula: Any) -> None:
+    """Raise an OptionError if the formula comes first, as it does in statsmodels and R."""
+    if not (isinstance(data, str) and "~" in data[1:]):
+        return
+    texts = formula if isinstance(formula, list | tuple) else [formula]
+    if all(isinstance(text, str) and ("~" in text[1:] or os.path.exists(data)) for text in texts):
+        return
+    raise OptionError(
+        f"the arguments are swapped: {function} takes the data first, and then the formula.\n"
+        f"Write lw.{function}(data, {json.dumps(data[:200], ensure_ascii=False)})."
+    )

@@ -65,7 +65,8 @@ class Residuals:
             return (y - mean)[:, 1:] if y.shape[1] == 2 else missed
         if self.predictor.asked.original_scale:
             return self.predictor.in_users_units(y) - self.predictor.in_users_units(mean)
-        return (y - mean) / np.array([output.scale for output in fitted.design.output_variables])
+        scales: Vector = np.array([output.scale for output in fitted.design.output_variables])
+        return (y - mean) / scales
 
     @np.errstate(all="ignore")
     def _influence(self, x: DesignMatrix, found: Derivatives, weights: Vector) -> Matrix:

@@ -1,7 +1,6 @@
 """One row for a basis in a table of coefficients, whose own p-values would mean nothing."""
 
 import math
-from collections.abc import Iterator
 
 from leastwise.design.terms import Term
 from leastwise.model.fitted import Fitted
@@ -21,15 +20,18 @@ def is_summarised(fitted: Fitted, term: Term) -> bool:
     return term.size > _MOST_POWERS or any(map(fitted.design.is_unit_free, columns))
 
 
-def summary_rows(fitted: Fitted, output: int) -> Iterator[tuple[Term, list[str]]]:
-    """Each such term with its row: its name, and its joint test in words."""
-    terms = [term for term in fitted.design.terms if is_summarised(fitted, term)]
+def table_entries(fitted: Fitted, output: int) -> list[int | list[str]]:
+    """In order: the position of a listed coefficient, or the two cells that stand for a basis."""
+    first, stop = fitted.listed.start, fitted.listed.stop
+    entries: list[int | list[str]] = list(range(stop - first))
+    bases = () if fitted.design.plain_inputs else fitted.design.terms
+    terms = [term for term in bases if is_summarised(fitted, term)]
     tester = Tester(fitted, [output]) if terms and fitted.uncertainty else None
-    for term in terms:
+    for term in reversed(terms):
         text = counted(term.size, "coefficient")
         if tester is not None and not math.isnan((test := tester.terms([term])).statistic):
             name = "χ²" if test.df_residual is None else "F"
-            text += (
-                f"; {name} {number(test.statistic)} on {test.df:,} df, p {p_value(test.p_value)}"
-            )
-        yield term, [term.name, text]
+            text += f"; {name} {number(test.statistic)} on {number(test.df)} df"
+            text += f", p {p_value(test.p_value)}"
+        entries[term.start - first : term.stop - first] = [[term.name, text]]
+    return entries
