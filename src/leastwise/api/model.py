@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Unpack, overload
 
 import msgspec
@@ -13,6 +14,7 @@ from leastwise.api.running import Running, runner_for
 from leastwise.api.table import source_of
 from leastwise.atomic import PathLike, protect_inputs
 from leastwise.data.source import Source
+from leastwise.errors import OptionError
 from leastwise.model import document
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
@@ -225,14 +227,40 @@ class Model:
         return Model(fitted)
 
     def invert(
-        self, y: float, *, at: Mapping[str, object] | None = None, level: float | None = None
+        self,
+        y: Any,
+        *,
+        at: Mapping[str, object] | None = None,
+        level: float | None = None,
+        replicates: int = 1,
+        by: str | None = None,
+        original_scale: bool = False,
     ) -> "Inversion":
-        """Every x in the fitted range that gives `y`, with its interval; `at` fixes the others."""
-        from leastwise.api.inversion import Inversion
+        """Every x in the fitted range that gives `y`, with its interval; `at` fixes the others.
 
-        inversion = Inversion(self._fitted, y, at or {}, level)
-        warn(inversion.notes)
-        return inversion
+        `y` is a reading, a list of them, or a table with the response's column. Each is the mean
+        of so many `replicates`; in a table, the rows that share a value of `by` are averaged.
+        With `original_scale`, numbers are of the column itself and not of, say, its logarithm.
+        """
+        from leastwise.api.inversion import Inversion, as_numbers
+        from leastwise.model.invert import Request, invert, output_name
+        from leastwise.model.readings import listed_readings, table_readings
+
+        fitted, numbers = self._fitted, as_numbers(y)
+        output_name(fitted)
+        request = Request(
+            at or {}, level, replicates, original_scale or numbers is None, not isinstance(y, Real)
+        )
+        if numbers is None:
+            with self._new_rows(y, {}) as rows:
+                readings = table_readings(fitted, rows, request.at, by)
+        elif by is None:
+            readings = listed_readings(fitted, numbers, original_scale)
+        else:
+            raise OptionError("--by names a column of a table of readings.\nUse --replicates.")
+        found = invert(fitted, readings, request)
+        warn(found.notes)
+        return Inversion(found)
 
     def equation(self, format: str = "text") -> str:
         """The whole model as "text", "latex", "python", "excel" or "sql"."""

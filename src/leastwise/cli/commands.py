@@ -185,19 +185,30 @@ def show_model(model: str, equation: str | None, **options: Any) -> None:
 
 @leastwise.command()
 @click.argument("model")
-@click.option(
-    "--y", type=float, required=True, multiple=True, metavar="VALUE", help="The output to reach."
-)
+@click.argument("data", required=False)
+@click.option("--y", type=float, multiple=True, metavar="VALUE", help="A reading. Repeatable.")
 @click.option("--at", multiple=True, metavar="COL=VALUE", help="Fix another input. Repeatable.")
+@click.option(
+    "--replicates", type=flags.COUNT, default=1, metavar="N", help="Each reading is the mean of N."
+)
+@click.option("--by", metavar="COL", help="Average the rows of DATA that name the same sample.")
+@click.option("--original-scale", is_flag=True, help="--y is of the column, not of log(y).")
 @_level
 @flags.output
+@flags.reading
 def invert(
-    model: str, y: tuple[float, ...], at: tuple[str, ...], level: float | None, **options: Any
+    model: str, data: str | None, y: tuple[float, ...], at: tuple[str, ...], **options: Any
 ) -> None:
-    """Find the input that gives an output: calibration."""
-    if len(y) > 1:
-        raise lw.OptionError("--y takes one value.\nRun invert once for each reading.")
-    show(lw.load(model).invert(y[0], at=flags.assignments(at), level=level), options)
+    """Find the input that gives each reading: calibration.
+
+    The readings are in DATA, under the response's name, or are given with --y.
+    """
+    if (data is None) == (not y):
+        raise click.UsageError("give the readings either with --y or in DATA.")
+    readings: Any = y[0] if len(y) == 1 else y
+    asked = pick(options, "level", "replicates", "by", "original_scale")
+    given = readings if data is None else table(data, options)
+    show(lw.load(model).invert(given, at=flags.assignments(at), **asked), options)
 
 
 @leastwise.command()

@@ -1,25 +1,26 @@
-"""Where a function of one number crosses zero. It is called on arrays, and NaN where undefined."""
+"""Where a function of one number meets a value. It takes arrays, and is NaN where undefined."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.numeric import Mask, Vector
+from leastwise.numeric import Indices, Mask, Vector
 
 Function = Callable[[Vector], Vector]
 
 
 def with_turns(function: Function, grid: Vector) -> Vector:
-    """The grid with each nearest approach to 0, which may hide two crossings between points."""
+    """The grid with each peak and trough, which may hide two crossings between points."""
     values = function(grid)
-    size = np.pad(np.abs(values), 1, constant_values=np.inf)
-    turns = np.flatnonzero((size[1:-1] < size[:-2]) & (size[1:-1] <= size[2:]))
+    heights = np.pad([values, -values], [(0, 0), (1, 1)], constant_values=np.inf)
+    lowest = (heights[:, 1:-1] < heights[:, :-2]) & (heights[:, 1:-1] <= heights[:, 2:])
+    is_peak, turns = np.nonzero(lowest & np.isfinite(values))
     if not len(turns):
         return grid
     low, high = grid[np.maximum(turns - 1, 0)], grid[np.minimum(turns + 1, len(grid) - 1)]
-    side, each = np.where(values[turns] < 0, -1, 1), np.arange(len(turns))
+    side, each = np.where(is_peak, -1, 1), np.arange(len(turns))
     for _ in range(16):
         points = np.linspace(low, high, 9)
         heights = function(points.ravel()).reshape(points.shape) * side
@@ -41,28 +42,48 @@ def bisect(holds: Callable[[Vector], Mask], yes: Vector, no: Vector) -> tuple[Ve
     return _ranked(a).view(float), _ranked(b).view(float)
 
 
-def roots(function: Function, grid: Vector, noise: float) -> tuple[Vector, bool]:
-    """All of them in order, and whether one stands for a flat stretch. Within `noise` is 0."""
+def roots(
+    function: Function, grid: Vector, targets: Vector, noises: Vector
+) -> list[tuple[Vector, bool]]:
+    """For each target: where the function meets it, and whether one point stands for a stretch.
+
+    Within a target's noise counts as meeting it.
+    """
     values = function(grid)
-    signs = np.where(np.abs(values) <= noise, 0, np.sign(values))
+    surveys = [_survey(grid, values - y, noise) for y, noise in zip(targets, noises, strict=True)]
+    counts = [survey.brackets.shape[1] for survey in surveys]
+    y, noise, slack = np.repeat([targets, noises, [s.slack for s in surveys]], counts, axis=1)
+    left, right = np.hstack([survey.brackets for survey in surveys])
+    signs = np.sign(values[left] - y)
+    pairs = np.array(bisect(lambda x: (function(x) - y) * signs > 0, grid[left], grid[right]))
+    misses = np.abs(function(pairs.ravel()).reshape(pairs.shape) - y)
+    nearer = np.where(misses[1] < misses[0], pairs[1], pairs[0])
+    # A step or a pole also changes sign, but comes no nearer for being narrowed.
+    step = np.maximum((grid[-1] - grid[0]) * 1e-6, 16 * np.spacing(np.abs(nearer)))
+    around = np.fmax(np.abs(function(nearer - step) - y), np.abs(function(nearer + step) - y))
+    met = (misses.sum(axis=0) <= np.fmax(around / 4, slack)) | (misses <= noise).any(axis=0)
+    each = zip(np.split(np.where(met, nearer, np.nan), np.cumsum(counts)), surveys, strict=False)
+    return [(np.union1d(own[~np.isnan(own)], s.touches), s.flat) for own, s in each]
+
+
+class _Survey(NamedTuple):
+    brackets: Indices  # the points to the left of each change of sign, then those to its right
+    touches: list[float]  # where it is 0 without crossing, or ends so
+    flat: bool
+    slack: float  # coefficients that cancel make steps this small, which are only rounding
+
+
+def _survey(grid: Vector, misses: Vector, noise: float) -> _Survey:
+    signs = np.where(np.abs(misses) <= noise, 0, np.sign(misses))
     clear = np.flatnonzero(signs != 0)
     crossed = signs[clear[:-1]] * signs[clear[1:]] < 0
     left, right = clear[:-1][crossed], clear[1:][crossed]
-    pairs = np.array(bisect(lambda x: function(x) * signs[left] > 0, grid[left], grid[right]))
-    misses = np.abs(function(pairs.ravel())).reshape(pairs.shape)
-    nearer = np.where(misses[1] < misses[0], pairs[1], pairs[0])
-    # A step or a pole also changes sign, but comes no nearer to 0 for being narrowed.
-    step = np.maximum((grid[-1] - grid[0]) * 1e-6, 16 * np.spacing(np.abs(nearer)))
-    around = np.fmax(np.abs(function(nearer - step)), np.abs(function(nearer + step)))
-    # Coefficients that cancel make small steps of their own, which are only rounding.
-    slack = np.fmax(around / 4, 1e-4 * np.nanmedian(np.abs(values)))
-    found = list(nearer[(misses.sum(axis=0) <= slack) | (misses <= noise).any(axis=0)])
-    # Where it touches 0 without crossing, or ends there.
     edges = np.flatnonzero(np.diff(signs == 0, prepend=False, append=False)).reshape(-1, 2)
     bracketed = set((left + 1).tolist())
-    found += [grid[(start + stop - 1) // 2] for start, stop in edges if start not in bracketed]
-    widths = grid[edges[:, 1] - 1] - grid[edges[:, 0]]
-    return np.unique(found), bool((widths > 1e-4 * (grid[-1] - grid[0])).any())
+    touches = [grid[(start + stop - 1) // 2] for start, stop in edges if start not in bracketed]
+    flat = (grid[edges[:, 1] - 1] - grid[edges[:, 0]] > 1e-4 * (grid[-1] - grid[0])).any()
+    slack = 1e-4 * float(np.nanmedian(np.abs(misses)))
+    return _Survey(np.array([left, right]), touches, bool(flat), slack)
 
 
 def _ranked(bits: NDArray[Any]) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
 from leastwise.design.categorical import Category
 from leastwise.design.row_filter import RowFilter
-from leastwise.errors import DataError, FitError
+from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.model.fitted import Fitted
@@ -24,7 +24,9 @@ from leastwise.runners.threads import Threads
 
 
 class Curve:
-    def __init__(self, fitted: Fitted, at: Mapping[str, object], level: float) -> None:
+    def __init__(
+        self, fitted: Fitted, at: Mapping[str, object], level: float, replicates: int = 1
+    ) -> None:
         design, weights = fitted.design, fitted.settings.weights
         self._fitted = fitted
         self.at = _by_column(at, [*fitted.predictors, *filter(None, [weights])])
@@ -32,10 +34,15 @@ class Curve:
         column = fitted.inputs[self.name]
         self.kind, self.low, self.high = column.type.kind, column.low or 0.0, column.high or 0.0
         self._row = _read_row(fitted, self.at)
-        band = "prediction" if "residual_sd" in fitted.statistics[0] else "confidence"
+        # A probability or a quantile is no reading, and has no noise of its own.
+        is_noisy = not (design.classes or fitted.family == "binomial" or fitted.settings.quantile)
+        if replicates > 1 and not is_noisy:
+            raise OptionError("a probability or a quantile has no replicates.\nLeave them out.")
+        band = "prediction" if is_noisy else "confidence"
+        self.has_band = fitted.uncertainty is not None and not fitted.listed.start
         self._banded = Predictor(
             fitted,
-            Asked(band if fitted.uncertainty else None, level, fill=False),
+            Asked(band if self.has_band else None, level, fill=False, replicates=replicates),
             weights if weights in self.at or weights == self.name else None,
         )
         self._plain = Predictor(fitted, Asked(fill=False))
@@ -55,8 +62,8 @@ class Curve:
         """Outside a transform's domain, as opposed to too large to compute."""
         return np.asarray(np.isnan(self._transformed(x)).any(axis=0))
 
-    def extrapolates(self, x: Vector) -> bool:
-        return bool((self._predict(self._plain, x).flags == Flag.EXTRAPOLATION).any())
+    def extrapolates(self, x: Vector) -> Mask:
+        return np.asarray(self._predict(self._plain, x).flags == Flag.EXTRAPOLATION)
 
     def grid(self) -> Vector:
         """Points over the fitted range, close enough to catch every turn of the curve."""
@@ -112,12 +119,17 @@ def _by_column(at: Mapping[str, object], columns: list[str]) -> dict[str, object
     return found
 
 
-def _free_input(fitted: Fitted, at: Mapping[str, object]) -> str:
+def numeric_inputs(fitted: Fitted) -> list[str]:
+    """Those that can be solved for."""
     categories = [p for p in fitted.design.pieces if isinstance(p, Category)]
     levelled = {n for p in categories for n in column_names(parse_expression(p.expression))}
-    numeric = [
+    return [
         n for n in fitted.predictors if n not in levelled and not fitted.inputs[n].type.is_labels
     ]
+
+
+def _free_input(fitted: Fitted, at: Mapping[str, object]) -> str:
+    numeric = numeric_inputs(fitted)
     free = [name for name in fitted.predictors if name not in at]
     if not numeric:
         raise FitError(

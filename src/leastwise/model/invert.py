@@ -1,171 +1,172 @@
-"""Calibration: the inputs that give an output, and how far the model's band lets them stray."""
+"""Calibration: the inputs that give each reading, with their intervals."""
 
 import math
-from collections.abc import Iterator, Mapping
-from numbers import Real
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 
 import msgspec
 import numpy as np
 
 from leastwise.data.block import Kind
-from leastwise.design.categorical import spell
-from leastwise.errors import FitError, OptionError
-from leastwise.model.crossings import bisect, roots, with_turns
+from leastwise.errors import DataError, FitError, OptionError
+from leastwise.model.calibration import Calibration
 from leastwise.model.curve import Curve
 from leastwise.model.fitted import Fitted
+from leastwise.model.readings import Reading, on_original_scale
 from leastwise.notes import Note, listing
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Matrix
 
 
-class Crossing(msgspec.Struct, frozen=True):
-    """An end is infinite if it is unbounded, and NaN if the model has no band."""
+class Crossing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An end is infinite if it is unbounded, and NaN if the model has no band.
+
+    Among several readings each says which it is for, and one with no solution has an x of NaN.
+    """
 
     x: float
     lower: float
     upper: float
+    reading: int | None = None  # counted from 1
+    y: float | None = None
+    replicates: int | None = None
+    sample: str | None = None
 
 
-class Inverted(msgspec.Struct, frozen=True):
+class Inverted(msgspec.Struct, frozen=True, omit_defaults=True):
     input: str
     kind: Kind
     range: tuple[float, float]
     output: str
-    y: float
+    y: float | list[float]
     at: dict[str, str]
     level: float
     solutions: list[Crossing]
     notes: tuple[Note, ...]
+    replicates: int = 1
 
 
-def invert(fitted: Fitted, y: float, at: Mapping[str, object], level: float | None) -> Inverted:
-    output = _output(fitted, y)
-    y, level = float(y), fitted.settings.level if level is None else level
-    curve = Curve(fitted, at, level)
+class Request(msgspec.Struct, frozen=True):
+    """What holds for all the readings."""
 
-    def miss(x: Vector) -> Vector:
-        return curve.estimate(x) - y
+    at: Mapping[str, object]
+    level: float | None
+    replicates: int
+    original_scale: bool  # whether they were given on it
+    several: bool
 
-    grid = with_turns(miss, curve.grid())
-    heights = curve.estimate(grid)
-    heights = heights[~np.isnan(heights)]
-    if not len(heights):
-        raise FitError(f"the model is undefined for every {curve.name} in its range.\nChange --at.")
-    size = abs(y) if fitted.gives_probabilities else abs(y) + float(np.median(np.abs(heights)))
-    found, flat = roots(miss, grid, 2e-15 * size)
-    ends = _intervals(curve, y, grid, found)
-    solutions = [Crossing(*values) for values in np.vstack([found, ends]).T.tolist()]
-    notes = [
-        *_notes_on_solutions(curve, f"{output} = {y:.15g}", found, flat, heights),
-        *_notes_on_intervals(fitted, curve, ends),
-        *_notes_on_near_misses(curve, y, grid, ends),
-    ]
-    fixed = {name: str(value) for name, value in curve.at.items()}
-    span = (curve.low, curve.high)
-    return Inverted(curve.name, curve.kind, span, output, y, fixed, level, solutions, tuple(notes))
+    def __post_init__(self) -> None:
+        if not isinstance(self.replicates, Integral) or self.replicates < 1:
+            raise OptionError(
+                f"replicates cannot be {self.replicates!r}.\n"
+                "Give how many readings each value is the mean of, or name the samples with --by."
+            )
 
 
-def _output(fitted: Fitted, y: object) -> str:
-    """What `y` is a value of."""
-    if not (isinstance(y, Real) and math.isfinite(y)):
-        raise OptionError(f"y cannot be {y!r}.\nGive one finite number.")
+def invert(fitted: Fitted, readings: Sequence[Reading], request: Request) -> Inverted:
+    """Every solution of each reading, within the fitted range."""
+    output = output_name(fitted)
+    _check_probabilities(fitted, readings)
+    level = fitted.settings.level if request.level is None else request.level
+    alike: dict[tuple[object, int], list[int]] = {}
+    for k, reading in enumerate(readings):
+        if not math.isnan(reading.y):
+            alike.setdefault((reading.at, reading.replicates), []).append(k)
+    if not alike:
+        raise DataError("every reading is missing, or lacks another input.\nFill in the gaps.")
+    answers: dict[int, tuple[Matrix, list[Note]]] = {}
+    for members in alike.values():
+        first = readings[members[0]]
+        try:
+            curve = Curve(
+                fitted,
+                {**request.at, **dict(first.at)},
+                level,
+                first.replicates * request.replicates,
+            )
+        except DataError as error:
+            if not first.at:
+                raise
+            raise DataError(
+                f"reading {members[0] + 1:,}: {error}".replace("--at", "it", 1)
+            ) from None
+        solved = Calibration(fitted, curve, output).solve(
+            np.array([readings[k].y for k in members])
+        )
+        answers |= zip(members, solved, strict=True)
+    ys = [reading.y for reading in readings]
+    if request.original_scale and not fitted.design.classes:
+        # The way there and back costs the last digits.
+        ys = [float(f"{on_original_scale(fitted, y):.13g}") for y in ys]
+        output = fitted.responses[0]
+    if request.several:
+        solutions, notes = (
+            list(_lined_up(readings, ys, answers, request)),
+            tuple(_pooled(len(ys), answers)),
+        )
+    else:
+        solutions, notes = (
+            [Crossing(*row) for row in answers[0][0].T.tolist()],
+            tuple(answers[0][1]),
+        )
+    fixed = {name: str(value) for name, value in curve.at.items() if name not in dict(first.at)}
+    span, y = (curve.low, curve.high), ys if request.several else ys[0]
+    return Inverted(
+        curve.name,
+        curve.kind,
+        span,
+        output,
+        y,
+        fixed,
+        level,
+        solutions,
+        notes,
+        int(request.replicates),
+    )
+
+
+def output_name(fitted: Fitted) -> str:
+    """What a reading is a value of. Raises a FitError unless the model has just one such."""
     classes, outputs = fitted.design.classes, fitted.outputs
     if len(outputs) > 1:
         raise FitError(
             f"invert needs one output, but the model has {listing(fitted.design.output_names)}.\n"
             "Fit one response, or a logistic model of two classes."
         )
-    if classes is None:
-        return outputs[0]
-    if not 0 < float(y) < 1:
-        raise FitError(
-            f'y is the probability of "{outputs[0]}", so it cannot be {y}.\n'
-            "Give a fraction between 0 and 1, such as 0.5."
+    return outputs[0] if classes is None else f"P({classes.name} = {outputs[0]})"
+
+
+def _check_probabilities(fitted: Fitted, readings: Sequence[Reading]) -> None:
+    for y in (reading.y for reading in readings if fitted.design.classes):
+        if y <= 0 or y >= 1:
+            raise FitError(
+                f'y is the probability of "{fitted.outputs[0]}", so it cannot be {y}.\n'
+                "Give a fraction between 0 and 1, such as 0.5."
+            )
+
+
+def _lined_up(
+    readings: Sequence[Reading],
+    ys: Sequence[float],
+    answers: Mapping[int, tuple[Matrix, list[Note]]],
+    request: Request,
+) -> Iterator[Crossing]:
+    """At least one for each reading, in order."""
+    for k, (reading, y) in enumerate(zip(readings, ys, strict=True)):
+        found = answers[k][0].T.tolist() if k in answers else []
+        replicates = int(reading.replicates * request.replicates)
+        for x, lower, upper in found or [[math.nan] * 3]:
+            yield Crossing(x, lower, upper, k + 1, y, replicates, reading.sample)
+
+
+def _pooled(count: int, answers: Mapping[int, tuple[Matrix, list[Note]]]) -> Iterator[Note]:
+    """One note of each kind: that of the first reading, with the others that it is true of."""
+    missing = [Note("missing", "It is missing, or lacks another input.")]
+    by_code: dict[str, tuple[Note, list[str]]] = {}
+    for k in range(count):
+        for note in answers[k][1] if k in answers else missing:
+            by_code.setdefault(note.code, (note, []))[1].append(f"{k + 1:,}")
+    for note, (first, *others) in by_code.values():
+        likewise = (
+            f" Likewise for reading{'s' * (len(others) > 1)} {listing(others)}." if others else ""
         )
-    return f"P({classes.name} = {outputs[0]})"
-
-
-def _intervals(curve: Curve, y: float, grid: Vector, found: Vector) -> Matrix:
-    """Around each solution, the stretch over which the band holds y: lower ends, then upper."""
-    if not len(found) or np.isnan(curve.band(found)).any():
-        return np.full((2, len(found)), np.nan)
-
-    def excess(x: Vector) -> Vector:
-        lower, upper = curve.band(x)
-        outside = np.maximum(lower - y, y - upper)
-        return np.where(curve.undefined(x), np.inf, np.where(np.isfinite(outside), outside, np.nan))
-
-    # The band goes on beyond the fitted range, and only following it shows whether it closes.
-    span = curve.high - curve.low or 1.0
-    far = np.concatenate([np.geomspace(1e-6, 1e12, 2048), np.geomspace(1e12, 1e300, 256)])
-    with np.errstate(over="ignore"):
-        beyond = [grid - span, grid + span, curve.low - span * far, curve.high + span * far]
-    points = np.unique(np.concatenate([grid, *beyond]))
-    points = with_turns(excess, points[np.abs(points) < 1e300])
-    points = np.union1d(points, found)
-    outside = np.flatnonzero((excess(points) > 0) & ~np.isin(points, found))
-    after = np.searchsorted(points[outside], found)
-    ends = np.array([[-np.inf], [np.inf]]).repeat(len(found), axis=1)
-    for side, nearest, inward in ((0, after - 1, 1), (1, after, -1)):
-        closed = (nearest >= 0) & (nearest < len(outside))
-        first = outside[nearest[closed]]
-        edge, _ = bisect(lambda x: excess(x) <= 0, points[first + inward], points[first])
-        # An interval that runs to the edge of a logarithm's domain ends at 0, not at 5e-324.
-        ends[side, closed] = np.where(np.abs(edge) < 1e-307, 0, edge)
-    return ends
-
-
-def _notes_on_solutions(
-    curve: Curve, target: str, found: Vector, flat: bool, heights: Vector
-) -> Iterator[Note]:
-    name = curve.name
-    if not len(found):
-        message = (
-            f"No {name} in the fitted range gives {target}. Over that range the model's values "
-            f"lie between {heights.min():.6g} and {heights.max():.6g}."
-        )
-        yield Note("no-solution", message, (name,))
-    elif flat or len(found) > 1:
-        which = "The curve is flat there: many" if flat else f"{len(found):,}"
-        message = f"{which} values of {name} give {target}, so the answer is not unique."
-        yield Note("not-unique", message, (name,))
-    if len(found) and curve.extrapolates(found):
-        message = "With these fixed inputs, the answer lies beyond what the model was trained on."
-        yield Note("extrapolation", message, tuple(curve.at))
-
-
-def _notes_on_intervals(fitted: Fitted, curve: Curve, ends: Matrix) -> Iterator[Note]:
-    name, weights = curve.name, fitted.settings.weights
-    if np.isnan(ends).any():
-        message = "The model has no standard errors, so there is no interval; its notes say why."
-        yield Note("no-interval", message)
-        return
-    if np.isinf(ends).any():
-        message = (
-            f"The interval is unbounded: the curve is too flat, for its uncertainty, to pin {name} "
-            "down. Fit more rows, or a wider range."
-        )
-        yield Note("unbounded", message, (name,))
-    elif ((ends < curve.low) | (ends > curve.high)).any():
-        message = f"The interval reaches beyond the fitted range of {name}, where no row checks it."
-        yield Note("beyond-range", message, (name,))
-    if ends.size and weights and weights not in (name, *curve.at) and not fitted.design.classes:
-        message = (
-            "The interval is for a reading of weight 1, and may be far too narrow or too wide for "
-            f"this one. Give its weight with --at {weights}=W."
-        )
-        yield Note("unit-weights", message, (weights,))
-
-
-def _notes_on_near_misses(curve: Curve, y: float, grid: Vector, ends: Matrix) -> Iterator[Note]:
-    """A turn of the curve that stops just short of y could have given the reading too."""
-    lower, upper = curve.band(grid)
-    covered = np.searchsorted(ends[0], grid, "right") > np.searchsorted(ends[1], grid, "left")
-    others = grid[(lower < y) & (y < upper) & ~covered]
-    if len(others):
-        near = others[np.argmin(np.abs(curve.estimate(others) - y))]
-        where = f"{near:.6g}" if curve.kind == "number" else spell(round(near), curve.kind)
-        message = (
-            f"Near {curve.name} = {where} the curve does not reach {y:.15g}, but its band does, "
-            "so the reading could have come from there."
-        )
-        yield Note("near-miss", message, (curve.name,))
+        yield Note(note.code, f"Reading {first}: {note.message}{likewise}", note.columns)

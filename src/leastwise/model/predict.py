@@ -51,6 +51,7 @@ class Asked:
     threshold: float | None = None
     fill: bool = True  # if the model does. Made-up rows use a gap to ask for no prediction.
     residuals: bool = False
+    replicates: int = 1  # a prediction interval is for the mean of so many new rows
 
     def __post_init__(self) -> None:
         if self.interval is not None:
@@ -289,6 +290,7 @@ class Predictor:
         if self._weights is not None:
             weights = np.asarray(rows.block.numbers[self._weights][rows.positions], float)
             weights = np.where(weights > 0, weights, np.nan)
+        weights = weights * self.asked.replicates
         if "residual_sd" in statistics:
             noise = np.array(statistics["residual_sd"], float) / np.sqrt(weights)
             return family.link.interval(eta, self._reach * np.hypot(errors, noise))

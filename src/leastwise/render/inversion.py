@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from leastwise.design.categorical import spell
 from leastwise.model.invert import Crossing, Inverted
-from leastwise.notes import listing
+from leastwise.notes import counted, listing
 from leastwise.render.text import columns, number, wrap
 
 
@@ -14,8 +14,15 @@ def inversion_text(found: Inverted, width: int) -> str:
     low, high = (
         f"{x:.10g}" if found.kind == "number" else spell(x, found.kind) for x in found.range
     )
+    subject = (
+        f"{counted(len(found.y), 'reading')} of {found.output}"
+        if isinstance(found.y, list)
+        else f"{found.output} = {found.y:.15g}"
+    )
+    if found.replicates > 1:
+        subject += f", as the mean of {found.replicates:,}"
     lines = wrap(
-        f"{found.output} = {found.y:.15g}{f', with {fixed}' if fixed else ''}; "
+        f"{subject}{f', with {fixed}' if fixed else ''}; "
         f"{found.input} was fitted from {low} to {high}.",
         width,
     )
@@ -23,10 +30,26 @@ def inversion_text(found: Inverted, width: int) -> str:
         return "\n".join([*lines, "", "No solution in that range."])
     rows = [[found.input, f"{found.level * 100:g}% from", "to"]]
     rows += [_cells(solution, found) for solution in found.solutions]
+    if isinstance(found.y, list):
+        rows = [[*left, *row] for left, row in zip(_reading_cells(found), rows, strict=True)]
     return "\n".join([*lines, "", *columns(rows, width)])
 
 
+def _reading_cells(found: Inverted) -> list[list[str]]:
+    """A header, then which reading each solution is for."""
+    solutions = found.solutions
+    if all(solution.sample is None for solution in solutions):
+        return [
+            ["reading", found.output],
+            *([number(s.reading), number(s.y, 6)] for s in solutions),
+        ]
+    rows = [[s.sample or "-", number(s.replicates), number(s.y, 6)] for s in solutions]
+    return [["sample", "replicates", found.output], *rows]
+
+
 def _cells(solution: Crossing, found: Inverted) -> list[str]:
+    if math.isnan(solution.x):
+        return ["none", "-", "-"]
     x, spread = solution.x, solution.upper - solution.lower
     # Enough digits to tell the ends from the estimate.
     digits = 4 + int(min(math.log10(1 + abs(x) / spread), 11)) if 0 < spread < math.inf else 6
