@@ -36,11 +36,16 @@ ADVICE = frozenset(
 # Notes with any other code are also raised as warnings.
 INFORMATIVE = ADVICE | frozenset(
     {
+        "approximate-test",
         "date-unit",
         "degenerate-errors",
         "infinite-effects",
         "grouped-rows",
+        "level-order",
+        "median",
+        "no-leverage",
         "no-standard-errors",
+        "no-test",
         "oscillating",
         "penalised",
         "rate-too-small",

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from leastwise.api.arrays import training_arrays
+from leastwise.api.frames import check_order
 from leastwise.api.grouped import GroupedModel
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
@@ -17,6 +18,7 @@ from leastwise.atomic import PathLike
 from leastwise.descent_options import GradientDescent
 from leastwise.errors import OptionError
 from leastwise.fitting import fit as fitting
+from leastwise.fitting.level_order import with_level_order_notes
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Markers
@@ -40,6 +42,7 @@ def fit(
     missing: str = "drop",
     firth: bool = False,
     positive: object = None,
+    threshold: float | None = None,
     se: str = "classical",
     cluster: str | Sequence[str] | None = None,
     lags: int | None = None,
@@ -52,8 +55,8 @@ def fit(
 
     `family` is "gaussian", "binomial", "multinomial", "poisson", "negative-binomial", "gamma" or
     "tweedie", with its `power`; by default it follows the response. `link` replaces its usual one.
-    `positive` is the class whose probability a binomial model gives. `robust` resists outliers,
-    and `quantile` fits one or several quantiles in place of the mean.
+    `positive` is the class whose probability a binomial model gives, and which it predicts from
+    `threshold` on. `robust` resists outliers, and `quantile` fits quantiles in place of the mean.
 
     `ridge` and `lasso` are the strengths of penalties. `missing` is "drop", or "fill" to keep the
     rows that lack an input. `weights` names a column, and `cluster` one or two. `se` is
@@ -63,12 +66,13 @@ def fit(
     `solver` is "auto", "direct", "pinv", a `GradientDescent` or the name of its method.
     `threads`, `block_rows`, `dask` and `progress` say how to run.
     """
+    check_order("fit", data, formula)
     settings = settings_of(locals())
     with runner_for(running) as runner:
         table = TrainingTable(source_of(data), settings, runner, running.get("block_rows"))
         if by is not None:
             return _fit_groups(table, formula, by, markers_of(data))
-        fitted = fitting.fit(table, table.formula(formula))
+        fitted = with_level_order_notes(fitting.fit(table, table.formula(formula)), table.source)
     warn(fitted.notes)
     return Model(msgspec.structs.replace(fitted, markers=markers_of(data)), table.source)
 
@@ -89,6 +93,7 @@ def fit_arrays(
     missing: str = "drop",
     firth: bool = False,
     positive: object = None,
+    threshold: float | None = None,
     se: str = "classical",
     cluster: Any = None,
     lags: int | None = None,

@@ -93,9 +93,11 @@ class GroupedModel(Model):
     def to_dict(self) -> dict[str, Any]:
         return self._groups.document()
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, threshold: float | None = None) -> None:
         from leastwise.model import file
 
+        if threshold is not None:
+            raise OptionError("the groups get their threshold when fitted.\nGive it to fit.")
         protect_inputs(self._training.inputs if self._training else (), path)
         file.save(self._groups, path)
 

@@ -9,12 +9,14 @@ import msgspec
 
 from leastwise.api.arrays import training_arrays
 from leastwise.api.fit import beside_arrays, settings_of
+from leastwise.api.frames import check_order
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
 from leastwise.api.table import markers_of, source_of
 from leastwise.atomic import PathLike
 from leastwise.data.source import Source
 from leastwise.errors import OptionError
+from leastwise.fitting.level_order import with_level_order_notes
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import unparse
 from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport
@@ -119,6 +121,7 @@ def select(
     missing: str = "drop",
     firth: bool = False,
     positive: object = None,
+    threshold: float | None = None,
     se: str = "classical",
     cluster: Any = None,
     lags: int | None = None,
@@ -134,6 +137,7 @@ def select(
 
     With `(X, y)` for `data` and no formula, it chooses the penalty for `fit_arrays(X, y)`.
     """
+    check_order("select", data, formulas)
     texts = [formulas] if isinstance(formulas, str) else list(formulas)
     arrays = isinstance(data, tuple) and len(data) == 2
     others, named = beside_arrays(weights, cluster) if arrays else ({}, {})
@@ -162,6 +166,7 @@ def select(
             source = source_of(data)
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
         fitted = searching.select(table, texts, validation, ridge is not None, formula)
+    fitted = with_level_order_notes(fitted, source)
     warn(fitted.notes)
     return Selection(Model(msgspec.structs.replace(fitted, markers=markers), source))
 

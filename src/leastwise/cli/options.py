@@ -81,6 +81,7 @@ model = _group(
     option("--penalize-intercept", is_flag=True, help="Let ridge shrink the intercept too."),
     option("--firth", is_flag=True, help="Firth's penalty, for two separated classes."),
     option("--positive", metavar="CLASS", help="The class whose probability is modelled."),
+    option("--threshold", type=float, metavar="P", help="From which it is predicted; 0.5."),
     option(
         "--se",
         type=click.Choice(["classical", "hc1", "hc3", "hac"], case_sensitive=False),
@@ -141,7 +142,7 @@ validation = _group(
         help="one-se: the simplest candidate within a standard error of the best.",
     ),
 )
-threshold = option("--threshold", type=float, metavar="P", help="For the positive class; 0.5.")
+threshold = option("--threshold", type=float, metavar="P", help="In place of the model's own.")
 
 
 def pick(options: Options, *names: str) -> Options:
@@ -160,7 +161,7 @@ def model_arguments(options: Options) -> Options:
     names = ("family", "link", "power", "weights", "firth", "positive", "se", "lags", "level")
     given = {"ridge": ridge, "lasso": options["lasso"] or 0, "solver": _solver(options)}
     given["cluster"] = list(options["cluster"])
-    return given | pick(options, "robust", "quantile", "missing", *names)
+    return given | pick(options, "robust", "quantile", "missing", "threshold", *names)
 
 
 def _solver(options: Options) -> "str | lw.GradientDescent":

@@ -8,6 +8,7 @@ from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
+from leastwise.model.predict import check_threshold
 from leastwise.solvers.choose import choose_solver, solve
 from leastwise.solvers.problem import Problem
 
@@ -33,4 +34,5 @@ def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:
 def build_problem(data: PreparedData, formula: Formula) -> Problem:
     """The formula's columns, with the family and the penalties."""
     rows = data.resolved or data.training_rows(data.design(formula))
+    check_threshold(rows.design, data.settings.threshold)
     return Problem(rows, data.family, data.settings)

@@ -30,6 +30,8 @@ def document(fitted: Fitted) -> dict[str, Any]:
         "solver": fitted.solver,
         "notes": fitted.notes,
     }
+    if fitted.settings.threshold is not None:
+        result["threshold"] = fitted.settings.threshold
     if absorbed := absorbed_levels(fitted):
         result["absorbed"] = absorbed
     if fitted.selection is not None:

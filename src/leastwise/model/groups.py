@@ -1,5 +1,6 @@
 """One model for each level of a column."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from leastwise.model import document
 from leastwise.model.fitted import Fitted, Input, Markers, RowUsage
 from leastwise.model.new_rows import NewRows
 from leastwise.model.predict import Asked, Flag, Predictions, Predictor
+from leastwise.model.prediction_notes import Cause
 from leastwise.model.score import Scores, score
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix
@@ -121,13 +123,19 @@ class GroupPredictor(Predictor):
         n_outputs, columns = len(self.fitted.design.output_names), [*block.numbers, *block.labels]
         values = np.full((3 if self.asked.interval else 1, n_outputs, block.n_rows), np.nan)
         flags = np.full(block.n_rows, Flag.NEW_LEVEL, np.uint8)
+        causes = Counter({Cause("new-level", self._by.name): block.n_rows})
         for level, rows in rows_by_level(self._by, self._reader, block):
             if level in self._each:
                 own = self._each[level].block(rows_of(replace(block, kept=None), rows, columns))
                 values[:, :, rows], flags[rows] = own.values, own.flags
+                causes[Cause("new-level", self._by.name)] -= len(own.flags)
+                # Each group has ranges and levels of its own, so a note names only the gaps.
+                causes.update({c: n for c, n in own.causes.items() if c.flag == "missing"})
         for gaps in self._reader.gaps(next(self._reader.cut(block, block.n_rows + 1))).values():
             flags[gaps] = Flag.MISSING
-        return Predictions(values, flags)
+            causes[Cause("new-level", self._by.name)] -= int(gaps.sum())
+            causes[Cause("missing", self._by.name)] += int(gaps.sum())
+        return Predictions(values, flags, +causes)
 
 
 def score_groups(groups: Groups, rows: NewRows, *asked: Any) -> Scores:

@@ -8,6 +8,7 @@ from leastwise.inference.data_notes import UNITS
 from leastwise.model.document import absorbed_levels, coefficient_table, ratio_keys, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
+from leastwise.render.bases import table_entries
 from leastwise.render.lasso import lasso_rows
 from leastwise.render.losses import loss_line
 from leastwise.render.text import columns, number, p_value, wrap
@@ -75,6 +76,8 @@ def description(fitted: Fitted) -> Iterator[str]:
         else:
             scale = f"{fitted.link.capitalize()} of the chance" if fitted.link else "Log-odds"
             yield f'{scale} that {classes.name} is "{second}" (positive), not "{first}".'
+    if settings.threshold is not None:
+        yield f"The positive class is predicted from {settings.threshold:g} on."
     for name in (*fitted.predictors, *fitted.responses):
         if unit := UNITS.get(fitted.inputs[name].type.kind):
             yield f"{name} is counted in {unit}."
@@ -91,12 +94,12 @@ def rows_text(rows: RowUsage) -> str:
 
 
 def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
-    """A header, then a row for each term. A dropped term's row has two cells."""
+    """A header, then a row for each term. That of a dropped term or a basis has two cells."""
     if fitted.settings.lasso:
         return lasso_rows(fitted, output, MOST_ROWS)
     size, percent = len(fitted.design.names[fitted.listed]), f"{fitted.settings.level * 100:g}%"
-    shown = slice(output * size, output * size + min(size, MOST_ROWS))
-    table = {key: list(column[shown]) for key, column in coefficient_table(fitted).items()}
+    entries, own = table_entries(fitted, output), slice(output * size, (output + 1) * size)
+    table = {key: column[own] for key, column in coefficient_table(fitted).items()}
     keys, header = ["lower", "upper", "statistic"], [f"{percent} from", "to", "t"]
     if fitted.uncertainty is not None and fitted.uncertainty.df is None:
         header[-1] = "z"
@@ -104,7 +107,11 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
         keys, header = list(ratio_keys(fitted)), [ratio, *header[:2]]
     rows = [["term", "estimate", "std error", *header, "p"]]
     equations = fitted.constraints.equations if fitted.constraints else {}
-    for j, term in enumerate(map(str, table["term"])):
+    for j in entries[:MOST_ROWS]:
+        if isinstance(j, list):
+            rows.append(j)
+            continue
+        term = str(table["term"][j])
         estimate, error, p = (float(table[key][j]) for key in ("estimate", "std_error", "p_value"))
         if math.isnan(estimate):
             rows.append(
@@ -115,8 +122,8 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
         digits = 4 + int(min(math.log10(1 + abs(estimate) / error / 30), 4)) if error > 0 else 4
         rest = [number(table[key][j], 3 if key == "statistic" else digits) for key in keys]
         rows.append([term, number(estimate, max(digits, 6)), number(error, 3), *rest, p_value(p)])
-    if size > MOST_ROWS:
-        rows.append(["...", f"and {size - MOST_ROWS:,} more terms, which the JSON holds"])
+    if len(entries) > MOST_ROWS:
+        rows.append(["...", f"and {len(entries) - MOST_ROWS:,} more terms, which the JSON holds"])
     return rows
 
 

@@ -111,16 +111,18 @@ def held_out_scores(search: Search, best: CandidateScore) -> dict[str, Any]:
     coef = search.scorer.coefficients(best.formula, best.strength, plan.splits)
     masks = np.array([plan.sides(split)[1] for split in plan.splits])
     dataset, wide = plan.rows(np.logical_or.reduce(masks)), best.formula in search.union.wide
-    step = partial(_held_out, cv.family, coef, masks)
+    step = partial(_held_out, cv.family, cv.data.settings.threshold, coef, masks)
     totals = Batches(dataset, Encoder(design), "wide" if wide else "dense", keep=False).reduce(
         step, "Scoring"
     )
     return totals.scores(design.output_names)
 
 
-def _held_out(family: Family, coef: Matrix, masks: Mask, rows: Batch) -> ClassTotals:
+def _held_out(
+    family: Family, threshold: float | None, coef: Matrix, masks: Mask, rows: Batch
+) -> ClassTotals:
     eta = np.empty((len(rows.y), coef.shape[2]))
     for own, mask in zip(coef, masks, strict=True):
         members = np.flatnonzero(mask[rows.cells])
         eta[members] = rows.take(members).eta(own)
-    return class_totals(family, eta, rows.y, rows.weights, None)
+    return class_totals(family, eta, rows.y, rows.weights, threshold)
