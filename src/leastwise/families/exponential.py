@@ -22,7 +22,7 @@ from leastwise.numeric.distributions import f_tail
 
 # Errors that are a tenth too small matter, and chance alone should rarely raise the note.
 _OVERDISPERSED, _ALARM_RATE = 1.2, 0.005
-_ENDLESS_DF = 1e9
+_ENDLESS_DF, _LEAST_VARIANCE = 1e9, 0.02
 TINY = 1e-300
 
 
@@ -76,7 +76,7 @@ class ExponentialFamily(Family):
         return leverage * (slope - (y - mean) * growth)
 
     def assess(self, fit: FitTotals) -> Assessment:
-        pearson, constant = fit.over_rows(partial(_totals, self)).tolist()
+        pearson, constant, *spread = fit.over_rows(partial(_totals, self)).tolist()
         df = fit.n_rows - fit.effective_df
         dispersion = pearson / df if df > 0 else math.nan
         log_likelihood = self.log_likelihood(fit, constant)
@@ -84,11 +84,20 @@ class ExponentialFamily(Family):
         statistics |= self.parameters
         if self.overdispersion_remedy is None:
             return Assessment([statistics | {"dispersion": dispersion}], np.array([dispersion]))
-        notes = tuple(self._overdispersion(fit.response, dispersion, df))
+        notes = tuple(self._overdispersion(fit.response, df, *spread))
         return Assessment([statistics | {"dispersion": 1.0}], None, notes)
 
-    def _overdispersion(self, response: str, dispersion: float, df: float) -> Iterator[Note]:
-        if dispersion > _OVERDISPERSED and f_tail(dispersion, df, _ENDLESS_DF) < _ALARM_RATE:
+    def _overdispersion(
+        self, response: str, df: float, pearson: float, kurtosis: float
+    ) -> Iterator[Note]:
+        if not df > 0:
+            return
+        # Small counts have long tails, which make Pearson's statistic vary as if on fewer rows.
+        dispersion, effective_df = pearson / df, df / (1 + kurtosis / (2 * df))
+        if (
+            dispersion > _OVERDISPERSED
+            and f_tail(dispersion, effective_df, _ENDLESS_DF) < _ALARM_RATE
+        ):
             message = (
                 f"{response} varies {dispersion:.3g} times as much as the {self.name} family "
                 f"allows, so classical errors are about {math.sqrt(dispersion):.2g} times too "
@@ -98,10 +107,19 @@ class ExponentialFamily(Family):
 
 
 def _totals(family: ExponentialFamily, eta: Matrix, y: Matrix, weights: Vector) -> Vector:
-    """Pearson's statistic, and the constant term of the log-likelihood."""
-    mean = family.mean(eta)
-    squares = np.square(y - mean) / np.maximum(family.variance(mean), TINY)
-    return np.array([weights @ squares[:, 0], family.constant_term(y[:, 0], weights)])
+    """Pearson's statistic and the constant term of the log-likelihood. Then, for a dispersion of
+    1, that statistic with no row able to decide it alone, and the rows' excess kurtosis.
+    """
+    mean = family.mean(eta)[:, 0]
+    squares, variance = weights * np.square(y[:, 0] - mean), family.variance(mean)
+    totals = [(squares / np.maximum(variance, TINY)).sum(), family.constant_term(y[:, 0], weights)]
+    if family.overdispersion_remedy is not None:
+        inverse = 1 / np.maximum(variance * weights, _LEAST_VARIANCE)
+        totals += [
+            (squares * weights) @ inverse,
+            (family.variance_slope(mean) ** 2 * inverse).sum(),
+        ]
+    return np.array(totals)
 
 
 def x_log_ratio(x: Matrix, reference: Matrix | float) -> Matrix:

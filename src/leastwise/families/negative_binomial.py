@@ -70,7 +70,9 @@ class NegativeBinomial(Poisson):
             return self
         return replace(self, theta=theta)
 
-    def _overdispersion(self, response: str, dispersion: float, df: float) -> Iterator[Note]:
+    def _overdispersion(
+        self, response: str, df: float, pearson: float, kurtosis: float
+    ) -> Iterator[Note]:
         # θ has taken it up.
         yield from ()
 

@@ -87,6 +87,9 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
     assessment = _assess(problem, solution, provenance)
     statistics = [_blanked(entry, solution.report.converged) for entry in assessment.statistics]
     notes = [*provenance.notes, *solution.notes, *assessment.notes]
+    if not settings.classical_errors:
+        # Robust errors are that note's own remedy.
+        notes = [note for note in notes if note.code != "overdispersed"]
     notes += _binary_notes(problem, solution, provenance)
 
     uncertainty = classical = classical_uncertainty(solution, assessment.dispersion, counts.used)

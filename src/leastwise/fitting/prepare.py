@@ -199,7 +199,13 @@ class PreparedData(OpenData):
         else:
             suffixes = self.family.output_suffixes
             outputs = [Variable(text, 0.0, 1.0, end) for text in self.responses for end in suffixes]
-        return resolver.design(columns, outputs, self.class_levels)
+        design = resolver.design(columns, outputs, self.class_levels)
+        if design.offsets and self.classes and len(design.output_names) > 2:
+            raise FormulaError(
+                "an offset needs one linear predictor, and these classes have one each.\n"
+                "Write it as an ordinary term."
+            )
+        return design
 
     def training_rows(self, design: Design) -> TrainingRows:
         """All the rows, seen through a design."""
