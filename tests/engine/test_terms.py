@@ -179,3 +179,11 @@ def test_other_spellings_are_told_ours(formula, message):
     with pytest.raises(lw.FormulaError) as caught:
         lw.fit(TABLE, formula)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(("trained", "given"), [("f4", "f8"), ("f8", "f4")])
+def test_a_level_stored_as_float32_is_the_one_that_was_written(trained, given):
+    doses = np.array([0.1, 0.2, 0.3] * 2)
+    model = lw.fit({"x": doses.astype(trained), "y": [1, 2, 3, 2, 3, 4]}, "y ~ factor(x)")
+    found = model.predict({"x": np.array([0.1, 0.3, 0.25], given)})["prediction"].to_list()
+    assert found == [pytest.approx(1.5), pytest.approx(3.5), None]

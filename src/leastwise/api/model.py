@@ -159,7 +159,7 @@ class Model:
         residuals: bool = False,
         **running: Unpack[Running],
     ) -> tuple[Note, ...]:
-        """As `predict`, streamed in flat memory to CSV, "x.parquet" or a "folder/" of Parquet."""
+        """As `predict`, streamed in flat memory in the format that the name says."""
         asked = Asked(interval, level, original_scale, threshold, residuals=residuals)
         with self._new_rows(data, running) as rows:
             notes = self._predicting(rows, asked, _listed(keep)).write(target)

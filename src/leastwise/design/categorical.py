@@ -156,7 +156,16 @@ class Category(
             places = (keys.clip(ordered[0] - 1, ordered[-1] + 1) - (ordered[0] - 1)).astype(np.intp)
             return np.where(places + (ordered[0] - 1) == keys, table.take(places), -1)
         found = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
-        return np.where(ordered[found] == keys, order[found], -1)
+        codes = np.where(ordered[found] == keys, order[found], -1)
+        # A fraction that was stored as Float32, in training or now, is the level it was written as.
+        missed = np.flatnonzero((codes < 0) & (keys != np.floor(keys)))
+        with np.errstate(over="ignore"):
+            single, levels = keys[missed].astype(np.float32), ordered.astype(np.float32)
+        near = np.minimum(np.searchsorted(levels, single), len(levels) - 1)
+        was_single = (single == keys[missed]) | (levels[near] == ordered[near])
+        is_level = (levels[near] == single) & was_single & (levels[near] != np.floor(levels[near]))
+        codes[missed[is_level]] = order[near[is_level]]
+        return codes
 
     @cached_property
     def _positions(self) -> dict[Level, int]:

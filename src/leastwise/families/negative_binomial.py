@@ -18,7 +18,7 @@ from leastwise.numeric import Matrix, Vector
 _POISSON_LIMIT = 1e5
 _MOST_STEPS, _LONGEST_STEP = 100, 2.0
 # Of log θ. The last step of Newton's method squares what is left.
-_SETTLED, _LAST_STEP = 1e-7, 1e-4
+_SETTLED, _LAST_STEP = 5e-7, 5e-4
 
 
 @dataclass(frozen=True)

@@ -46,11 +46,13 @@ def solve(solver: Solver, problem: Problem) -> Solution:
         solver = next(exact for exact in EXACT if exact.refusal(problem) is None)
         solution = solver.solve(problem)
     for _ in range(_MOST_REFITS):
-        family = problem.family.refitted(problem.rows.at(solution.coef.hi))
-        if family is problem.family or not solution.report.converged:
+        used = solution.family or problem.family
+        family = used.refitted(problem.rows.at(solution.coef.hi))
+        if family is used or not solution.report.converged:
             return solution
         problem = replace(problem, family=family)
-        solution = replace(solver.solve(problem, solution.coef.hi), family=family)
+        solution = solver.solve(problem, solution.coef.hi)
+        solution = replace(solution, family=solution.family or family)
     raise FitError(
         f"the parameters of the {problem.family.name} family did not settle.\n"
         "Use fewer terms, or another family."

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from leastwise import limits
 from leastwise.errors import FitError
 from leastwise.families.binomial import Logistic
+from leastwise.families.family import Family
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import Penalty
 from leastwise.solvers.ladder import by_gram
 from leastwise.solvers.linear import LinearFit, conditioning_notes
-from leastwise.solvers.newton import NewtonSteps, OptimizeResult, inverse_root
+from leastwise.solvers.newton import NewtonSteps, OptimizeResult, inverse_root, newton_step
 from leastwise.solvers.null import link_unit, null_intercepts
 from leastwise.solvers.objective import Firth, Likelihood
 from leastwise.solvers.problem import Problem
@@ -53,9 +55,9 @@ class Newton(Solver):
         steps = 0
         if (stride := _stride(problem, size)) > 1:
             frame = Coordinates.of(problem, _sample_fit(problem, stride))
-            result, typical = _from_sample(problem, frame, frame.start(problem, start), stride)
-            if typical:
-                return _solution(problem, frame, result)
+            result, family = _from_sample(problem, frame, start, stride)
+            if family is not None:
+                return replace(_solution(problem, frame, result), family=family)
             steps, start = result.iterations, frame.back(result.coef) if result.converged else None
         frame = Coordinates.of(problem, problem.linear)
         result = _run_newton(problem, frame, frame.start(problem, start))
@@ -147,30 +149,41 @@ def _sample_fit(problem: Problem, stride: int) -> LinearFit:
 
 
 def _from_sample(
-    problem: Problem, frame: Coordinates, start: Matrix, stride: int
-) -> tuple[OptimizeResult, bool]:
-    """A fit to all rows that leans on a sample, and whether the sample proved typical enough."""
+    problem: Problem, frame: Coordinates, start: Matrix | None, stride: int
+) -> tuple[OptimizeResult, Family | None]:
+    """A fit to all rows that leans on a sample, and its family; None if that was not typical."""
     dataset, encoder, family = problem.rows.dataset, problem.rows.encoder, problem.family
     sample = Batches(dataset.sample(stride), encoder, basis=frame.basis)
     likelihood = Likelihood(sample, family, frame.penalty.scaled(1 / stride))
-    rough = NewtonSteps(frame.metric, _SAMPLE_TOLERANCE).minimise(likelihood, start, _SAMPLE_STEPS)
+    first = frame.start(problem, start)
+    rough = NewtonSteps(frame.metric, _SAMPLE_TOLERANCE).minimise(likelihood, first, _SAMPLE_STEPS)
     guess = rough.point.hessian
     if not rough.converged or guess is None:
-        return rough, False
+        return rough, None
     in_place = frame.basis is None and problem.n_predictors == 1 and encoder.is_in_place(guess)
     batches = Batches(dataset, encoder, "in place" if in_place else "dense", frame.basis)
+    # The solution of a nearby problem is a better start than the sample's.
+    coef = rough.coef if start is None else first
+    if start is None and (tuned := family.refitted(partial(sample.total, coef))) is not family:
+        # After one step on all the rows, the family's own parameters are all but final.
+        guess = replace(likelihood, family=tuned).at(coef, curvature=True).hessian
+        assert guess is not None
+        point = Likelihood(batches, tuned, frame.penalty).at(coef, curvature=False)
+        if (step := newton_step(stride * guess, point.gradient)) is not None:
+            coef = coef + step
+        family = tuned.refitted(partial(batches.total, coef))
     result = NewtonSteps(frame.metric, _AFTER_SAMPLE_TOLERANCE, reuse_hessian=True).minimise(
         Likelihood(batches, family, frame.penalty),
-        rough.coef,
+        coef,
         _AFTER_SAMPLE_HESSIANS,
         stride * guess,
     )
     hessian = result.point.hessian
     if not result.converged or hessian is None:
-        return result, False
+        return result, None
     # The metric is the sample's, so it cannot see what a step does to a far row that it lacks.
     typical = (hessian.diagonal() < 2 * stride * guess.diagonal()).all()
-    return result, bool(typical) and (not in_place or encoder.is_in_place(hessian))
+    return result, family if typical and (not in_place or encoder.is_in_place(hessian)) else None
 
 
 def _solution(problem: Problem, frame: Coordinates, result: OptimizeResult) -> Solution:

@@ -18,7 +18,7 @@ from leastwise.penalties.ridge import ridge_blocks
 from leastwise.settings import Settings, Strength
 from leastwise.solvers import ladder
 from leastwise.solvers.linear import LinearFit, solve_linear
-from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.moments import Moments, wide_moments
 from leastwise.summary.qr import QRSummary
@@ -107,15 +107,12 @@ class TrainingRows:
     def at(self, coef: Matrix) -> OverRows:
         """Passes over the linear predictors that these coefficients give."""
 
-        def over_rows(function: Callable[[Matrix, Matrix, Vector], Vector]) -> Vector:
+        def on_demand(function: Callable[[Matrix, Matrix, Vector], Vector]) -> Vector:
             if len(self.design.columns) > FEW_COLUMNS:
-                batches = self.wide_batches
-            else:
-                batches = Batches(self.dataset, self.encoder, "in place", keep=False)
-            totals: Vector = batches.reduce(partial(_applied, function, coef), "Scoring").parts[0]
-            return totals
+                return self.wide_batches.total(coef, function)
+            return Batches(self.dataset, self.encoder, "in place", keep=False).total(coef, function)
 
-        return over_rows
+        return on_demand
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,9 +171,3 @@ class Problem:
 def _response_totals(encoder: Encoder, rows: Rows) -> Sums:
     weights = np.ones(rows.size) if rows.weights is None else rows.weights
     return Sums((weights @ encoder.responses(rows), weights.sum()))
-
-
-def _applied(
-    function: Callable[[Matrix, Matrix, Vector], Vector], coef: Matrix, batch: Batch
-) -> Sums:
-    return Sums((function(batch.eta(coef), batch.y, batch.weighted(np.ones(len(batch.y)))),))

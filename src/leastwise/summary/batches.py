@@ -107,6 +107,11 @@ class Batches:
         work = partial(_summarise, self._open, step)
         return self._dataset.runner.reduce(work, merged, self._parts, label)
 
+    def total(self, coef: Matrix, function: Callable[[Matrix, Matrix, Vector], Vector]) -> Vector:
+        """One pass: the sum of what a function gives for each batch's eta, Y and weights."""
+        totals: Vector = self.reduce(partial(_applied, function, coef), "Scoring").parts[0]
+        return totals
+
     @property
     def are_kept(self) -> bool:
         """Whether a pass finds the matrices ready."""
@@ -182,3 +187,9 @@ def _summarise(
     batches: Callable[[Any], Iterator[Batch]], step: Callable[[Batch], S], part: Loadable[Any]
 ) -> S:
     return merge_in_order(merged, map(step, batches(part.load())))
+
+
+def _applied(
+    function: Callable[[Matrix, Matrix, Vector], Vector], coef: Matrix, batch: Batch
+) -> Sums:
+    return Sums((function(batch.eta(coef), batch.y, batch.weighted(np.ones(len(batch.y)))),))
