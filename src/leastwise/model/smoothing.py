@@ -1,0 +1,64 @@
+"""What a fitted model tells of its smooth and shrunk terms."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.matrix import DesignMatrix
+from leastwise.design.rows import Rows
+from leastwise.model.fitted import Fitted
+from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.penalties.terms import PENALISED_KINDS
+
+
+def is_unpenalised(design: Design) -> Mask:
+    """Which columns belong to no smooth or shrunk term."""
+    found = np.ones(len(design.columns), bool)
+    for term in design.listed_terms:
+        found[term.columns] = term.kind not in PENALISED_KINDS
+    return found
+
+
+def smoothing(fitted: Fitted) -> list[dict[str, Any]]:
+    """As in the JSON. A shrunk term has the effect of each level, with its standard error."""
+    design, entries = fitted.design, []
+    terms = {term.name: term for term in design.listed_terms}
+    for found in fitted.smoothing:
+        entry, term = msgspec.to_builtins(found), terms[found.term]
+        if term.kind == "shrunk":
+            levels = design.category_of(term).levels
+            estimates, errors = (
+                a[term.columns].T.tolist() for a in (fitted.estimates, fitted.std_errors)
+            )
+            entry["levels"] = [
+                {"output": output, "level": level, "estimate": estimate, "std_error": error}
+                for output, *own in zip(fitted.outputs, estimates, errors, strict=True)
+                for level, estimate, error in zip(levels, *own, strict=True)
+            ]
+        entries.append(entry)
+    return entries
+
+
+def new_level_variances(fitted: Fitted, rows: Rows) -> Vector:
+    """What a shrunk level that training did not have adds to a linear predictor's variance."""
+    design, variances = fitted.design, np.zeros(rows.size)
+    deviations = {found.term: found.sd for found in fitted.smoothing}
+    for term in design.listed_terms if deviations else ():
+        if deviation := deviations.get(term.name):
+            variances[design.category_of(term).codes(rows) < 0] += deviation**2
+    return variances
+
+
+def level_spreads(fitted: Fitted, rows: Rows, x: DesignMatrix) -> Matrix:
+    """By class, row and direction: a root of the covariance that the row's shrunk levels add."""
+    n_classes, uncertainty = fitted.coef.shape[1] + 1, fitted.uncertainty
+    parts: list[Matrix] = [np.empty((n_classes, rows.size, 0))]
+    if uncertainty is not None and (own := uncertainty.level_roots) is not None:
+        before = uncertainty.first_level
+        padded = np.pad(own, ((1, 0), (before, x.shape[1] - before - own.shape[1]), (0, 0)))
+        parts.append(np.array([x @ root for root in padded]))
+    if (variances := new_level_variances(fitted, rows)).any():
+        parts.append(np.eye(n_classes)[:, None] * np.sqrt(variances)[:, None])
+    return np.dstack(parts)

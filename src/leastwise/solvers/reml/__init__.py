@@ -1,0 +1,1 @@
+"""Penalised terms, with strengths that maximise the restricted likelihood (REML)."""
