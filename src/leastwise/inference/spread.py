@@ -1,0 +1,89 @@
+"""Prediction intervals from held-out errors: how large a row's error is, and what shape it has."""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from leastwise.design.bases.smooth import Smooth
+from leastwise.design.categorical import Category
+from leastwise.design.rows import Rows
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.distributions import critical_value
+
+
+class Drift(msgspec.Struct, frozen=True):
+    """Past the last training row, errors grow by the factor √(1 + (distance / reach)^power)."""
+
+    column: str
+    last: float
+    reach: float
+    power: float
+    origins: int  # how many forecasts that is known from
+    relative: bool  # whether errors are in proportion to the prediction
+
+    def factors(self, times: Vector, predictions: Vector, level: float) -> Vector:
+        """The growth is known from few forecasts, so it counts as in a t interval."""
+        doubt = critical_value(level, self.origins) / critical_value(level, None)
+        growth = (np.maximum(times - self.last, 0) / self.reach) ** self.power
+        factors: Vector = np.sqrt(1 + doubt**2 * growth)
+        return factors * np.abs(predictions) if self.relative else factors
+
+
+class Spread(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A row's error is its size times a draw from one distribution, which `quantiles` describes.
+
+    The size's logarithm is `level` plus an effect of each piece. A smooth of no input is one of
+    the prediction.
+    """
+
+    level: float
+    pieces: tuple[Smooth | Category, ...]
+    heights: tuple[float, ...]
+    probabilities: tuple[float, ...]
+    quantiles: tuple[float, ...]
+    drift: Drift | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its parts fit each other."""
+        sizes = (
+            len(p.levels) if isinstance(p, Category) else math.prod(p.shape) for p in self.pieces
+        )
+        return (
+            sum(sizes) == len(self.heights) and len(self.probabilities) == len(self.quantiles) > 1
+        )
+
+    def bounds(self, rows: Rows, predictions: Vector, weights: Vector, level: float) -> Matrix:
+        """The lower and the upper end for each row."""
+        effects = piece_columns(self.pieces, rows, predictions) @ np.array(self.heights)
+        sizes = np.exp(self.level + effects) / np.sqrt(weights)
+        if self.drift is not None:
+            times = rows.block.numbers[self.drift.column][rows.positions]
+            sizes *= self.drift.factors(times, predictions, level)
+        ends = [self._quantile(p) for p in ((1 - level) / 2, (1 + level) / 2)]
+        bounds: Matrix = predictions + np.outer(ends, sizes)
+        return bounds
+
+    def _quantile(self, probability: float) -> float:
+        """Beyond the most extreme error that was seen, the tail is taken to be exponential."""
+        known = min(max(probability, self.probabilities[0]), self.probabilities[-1])
+        middle, value = np.interp([0.5, known], self.probabilities, self.quantiles).tolist()
+        if known == probability:
+            return float(value)
+        stretch = math.log(min(probability, 1 - probability)) / math.log(min(known, 1 - known))
+        return float(middle + (value - middle) * stretch)
+
+
+def piece_columns(pieces: Sequence[Smooth | Category], rows: Rows, predictions: Vector) -> Matrix:
+    """The columns of all the pieces. A new level has none."""
+    columns: list[Matrix] = [np.empty((rows.size, 0))]
+    for piece in pieces:
+        if isinstance(piece, Category):
+            columns.append(
+                np.equal.outer(piece.codes(rows), range(len(piece.levels))).astype(float)
+            )
+        else:
+            columns.append(piece.evaluate([*map(rows.values, piece.inputs)] or [predictions]))
+    return np.hstack(columns)

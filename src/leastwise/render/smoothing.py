@@ -1,0 +1,51 @@
+"""Smooth and shrunk terms, one row for each; and the inputs of the automatic model, ranked."""
+
+from leastwise.design.terms import Term
+from leastwise.inference.selection import SelectionReport
+from leastwise.model.fitted import Fitted
+from leastwise.notes import counted, listing
+from leastwise.render.text import columns, number, wrap
+from leastwise.solvers.solution import Smoothing
+
+_MOST_RANKED, _BAR = 15, 20
+
+
+def smoothing_text(fitted: Fitted, term: Term, found: Smoothing) -> str:
+    """What stands for a smooth or shrunk term in a table of coefficients."""
+    text = f"{found.effective_df:.2f} effective df"
+    if fitted.gives_probabilities and len(fitted.outputs) > 1:
+        text += " in all"
+    if term.kind != "shrunk":
+        return text
+    spread = "" if found.sd is None else f" with SD {number(found.sd)}"
+    return f"{counted(term.size, 'level')}{spread}; {text}"
+
+
+def ranking_lines(report: SelectionReport, scale: str, width: int) -> list[str]:
+    """The inputs and pairs by how much they matter, and what was left out."""
+    lines, ranked = [], report.importance
+    if ranked:
+        rows = [["input", "effect", "share", ""]]
+        for found in ranked[:_MOST_RANKED]:
+            bar = "#" * round(_BAR * found.sd / (ranked[0].sd or 1))
+            share = f"{found.share:.0%}" if found.share >= 0.005 else "<1%"
+            rows.append([" with ".join(found.inputs), number(found.sd, 3), share, bar.ljust(_BAR)])
+        if rest := ranked[_MOST_RANKED:]:
+            rows.append([f"{len(rest):,} more", "", f"{sum(r.share for r in rest):.0%}", ""])
+        heading = f"What matters, by the standard deviation of its effect on {scale}:"
+        lines += [*wrap(heading, width), "", *(line.rstrip() for line in columns(rows, width)), ""]
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in (report.left_out or {}).items():
+        by_reason.setdefault(reason, []).append(name)
+    if by_reason:
+        parts = [f"{listing(names, 8)} ({reason})" for reason, names in by_reason.items()]
+        lines += [*wrap(f"Left out: {'; '.join(parts)}.", width), ""]
+    return lines
+
+
+def effect_scale(fitted: Fitted) -> str:
+    """What the linear predictor is, in words."""
+    link = fitted.distribution.link.name
+    if link == "identity":
+        return fitted.response
+    return "the log-odds" if link == "logit" else f"the {link} of {fitted.response}"

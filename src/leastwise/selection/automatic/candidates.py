@@ -1,0 +1,314 @@
+"""The automatic model's candidates. Each is scored by a whole search within every split."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+
+import msgspec
+import numpy as np
+
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
+from leastwise.errors import FitError
+from leastwise.families import make_family
+from leastwise.families.family import Family
+from leastwise.fitting.fit import fit_prepared
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names, label
+from leastwise.formula.terms import Formula
+from leastwise.model.fitted import Fitted
+from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.selection.assign import TIERS, ByTime
+from leastwise.selection.automatic.grow import Grower, Grown, Response
+from leastwise.selection.automatic.inputs import KNOTS, Input
+from leastwise.selection.automatic.parts import Effects, Part, Parts
+from leastwise.selection.plan import Split
+from leastwise.selection.scores import CandidateScore, FoldLosses, trials
+from leastwise.selection.search import CrossValidation
+from leastwise.settings import Strength
+from leastwise.summary.sums import Sums
+
+# The variance that goes with the log link is the mean to this power.
+LOG_POWER = 1.5
+ADDITIVE, PAIRS = 0, 1  # the stages of the search
+# Curves get fewer knots to stay near the first count of coefficients. Past the second, categories
+# are left out, the largest first; and if that is not enough there is no search.
+_USUAL_COEFFICIENTS, _MOST_COEFFICIENTS = 600, 2_000
+_ROWS_PER_KNOT, _LEAST_KNOTS = 4, 4
+_MANY_LEVELS = 100
+_MOST_SPLITS = 10
+_CURVE_POINTS, _LEAST_ROWS = 4, 15
+_CHUNK_ROWS = 32_768
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """The inputs that there is room for, and how many knots a curve gets."""
+
+    inputs: list[Input]
+    knots: int
+    crowded_out: list[Input]
+
+    @classmethod
+    def of(cls, cv: CrossValidation, inputs: Sequence[Input]) -> "Layout | None":
+        """None if there is no room, or too little to go by."""
+        classes, n_rows = cv.data.class_levels, cv.data.dataset.counts.used
+        n_predictors = 1 if classes is None else len(classes.levels) - 1
+        if not inputs or n_rows < _LEAST_ROWS:
+            return None
+        n_curves = sum(not found.levels for found in inputs)
+        # The largest category costs little, for its levels are eliminated.
+        dense = sorted((i for i in inputs if i.levels), key=lambda found: found.size)[:-1]
+        crowded_out = []
+        while (2 * n_curves + sum(i.size for i in dense)) * n_predictors > _MOST_COEFFICIENTS:
+            if not dense or dense[-1].size < _MANY_LEVELS:
+                return None
+            crowded_out.append(dense.pop())
+        room = _USUAL_COEFFICIENTS // n_predictors - sum(found.size for found in dense)
+        least = min(
+            _LEAST_KNOTS, max(_MOST_COEFFICIENTS // 2 // n_predictors // (n_curves or 1), 2)
+        )
+        sizes = np.array([found.size for found in inputs if not found.levels])
+        knots = min(KNOTS, max(n_rows // _ROWS_PER_KNOT, least))
+        while knots > least and np.minimum(sizes, knots).sum() > room:
+            knots -= 1
+        return cls([i for i in inputs if i not in crowded_out], knots, crowded_out)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Score(CandidateScore):
+    """One of an `AutomaticSearch`. Another search may have a candidate with the same formula."""
+
+
+class AutomaticSearch:
+    """The penalised additive model and the model with pairs, on a bounded sample of the rows."""
+
+    def __init__(
+        self, cv: CrossValidation, base: Formula, layout: Layout, rows: Rows, *, chooses_link: bool
+    ) -> None:
+        """`base` has the response and any offset, and `rows` are a sample with their cells."""
+        self._cv, self._base, self.rows, plan = cv, base, rows, cv.plan
+        self.design = cv.data.design(base)
+        self._encoder = Encoder(self.design)
+        self._y = self._encoder.responses(rows)
+        parts = Parts(cv.data, rows)
+        own, self.repeats = _distinct([parts.own(found, layout.knots) for found in layout.inputs])
+        self.inputs = [part.inputs[0] for part in own]
+        self._grower = Grower(parts, own, self._responses(chooses_link))
+        self._weights = parts.weights
+        self.splits = plan.splits if len(plan.splits) <= _MOST_SPLITS else plan.outer
+        self._by_side = {
+            train: self._grower.grow(self._side(split, 0))
+            for train, split in {split.train: split for split in self.splits}.items()
+        }
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether there are more rows than those of the search."""
+        return self.rows.size < self._cv.data.dataset.counts.used
+
+    @cached_property
+    def _whole(self) -> list[Grown]:
+        return self._grower.grow(np.arange(self.rows.size))
+
+    @cached_property
+    def _stages(self) -> dict[Formula, int]:
+        # Where all the rows give no pair, the search for pairs still counts in the error.
+        return {self._formula(model): stage for stage, model in enumerate(self._whole)}
+
+    @cached_property
+    def _losses(self) -> dict[int, FoldLosses]:
+        # Other candidates are judged on all the rows, so these must be too.
+        return {s: self.fold_losses(s, all_rows=self.is_sampled) for s in self._stages.values()}
+
+    def pairs(self) -> list[tuple[Input, ...]]:
+        """Those that the splits found, the most frequent first."""
+        kept = (part.inputs for models in self._by_side.values() for part in models[PAIRS].kept)
+        return [pair for pair, _ in Counter(pair for pair in kept if pair[1:]).most_common()]
+
+    def has(self, score: CandidateScore) -> bool:
+        """Whether a candidate is one of this search's."""
+        return isinstance(score, _Score)
+
+    def scores(self, chosen: Mask | None = None) -> list[CandidateScore]:
+        """Of each candidate, on all the splits or on some."""
+        found: list[CandidateScore] = []
+        for formula, stage in self._stages.items():
+            losses = self._losses[stage]
+            (score,) = trials(
+                formula, [Strength()], losses if chosen is None else losses.of_splits(chosen)
+            )
+            found.append(_Score(*(getattr(score, field.name) for field in fields(score))))
+        return found
+
+    def scores_within(self, outer: Split) -> list[CandidateScore]:
+        """On the splits that validate within the training side of another, if there are any."""
+        inside = np.array([set(split.held) <= set(outer.train) for split in self.splits])
+        return self.scores(inside) if inside.any() else []
+
+    def held_loss(self, score: CandidateScore, outer: Split) -> tuple[float, float]:
+        """A candidate's loss on the held-out side of an outer split, and the weight there."""
+        inside = np.array([set(split.held) <= set(outer.held) for split in self.splits])
+        losses = self._losses[self._stages[score.formula]].of_splits(inside)
+        return float(losses.held.sum()), float(losses.held_weight.sum())
+
+    def model(self, score: CandidateScore) -> Grown:
+        """A candidate as the search on all the sample's rows found it."""
+        return self._whole[self._stages[score.formula]]
+
+    def refit(self, score: CandidateScore) -> Fitted:
+        """A candidate on all the rows, as `fit` gives it."""
+        data, family = self._cv.data, self.model(score).response.family
+        settings = data.settings.at(Strength())
+        if family is not self._cv.family:
+            settings = msgspec.structs.replace(settings, family=family.name, **family.parameters)
+        data = replace(data, settings=settings).profiled(data.request_for(score.formula))
+        fitted = fit_prepared(data, score.formula)
+        if family is self._cv.family:
+            return fitted
+        return msgspec.structs.replace(fitted, ceiling=fitted.inputs[fitted.response].high)
+
+    def held_out(self, score: CandidateScore) -> Matrix:
+        """The sample's linear predictors, each from the split that held the row out; else NaN."""
+        stage = self._stages[score.formula]
+        eta = np.full((self.rows.size, self._whole[stage].coef.shape[1]), np.nan)
+        for split in self.splits:
+            held = self._side(split, 1)
+            eta[held] = self._held_eta(self._by_side[split.train][stage], split, held)
+        return eta
+
+    def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
+        """Rows, training loss and held-out loss, as the last split's terms get more of its rows."""
+        split = self.splits[-1]
+        model, held = self._by_side[split.train][self._stages[score.formula]], self._side(split, 1)
+        points: dict[int, tuple[float, float]] = {}
+        for tiers in range(TIERS, TIERS - _CURVE_POINTS, -1):
+            rows = self._side(replace(split, tiers=tiers), 0)
+            if tiers < TIERS and (len(rows) < _LEAST_ROWS or len(rows) in points):
+                continue
+            try:
+                fewer = model if tiers == TIERS else self._grower.refit(model, rows)
+            except FitError:
+                break
+            train = self._loss(rows, _comparable(fewer, fewer.eta(rows)))
+            error = self._loss(held, self._held_eta(fewer, split, held))
+            weights = [float(self._weights[side].sum()) for side in (rows, held)]
+            points[len(rows)] = train / weights[0], error / weights[1]
+        return [(n, *losses) for n, losses in sorted(points.items())]
+
+    def _responses(self, chooses_link: bool) -> list[Response]:
+        family, outputs = self._cv.family, self.design.outputs
+        responses = [Response(family, self._y, self._encoder.offset(self.rows))]
+        if (
+            chooses_link
+            and family.is_least_squares
+            and outputs[0].scale == 1
+            and not self._base.offsets
+        ):
+            low, _, high = self._cv.data.profile.spreads()[outputs[0].expression]
+            # Where the response varies by a small factor, the two links are the same.
+            if 0 <= low < high / 2:
+                log = make_family("tweedie", power=LOG_POWER)
+                y = self.rows.values(outputs[0].expression)[:, None]
+                responses.append(Response(log, y, None, outputs[0].shift))
+        return responses
+
+    def _formula(self, model: Grown) -> Formula:
+        return self._base.with_terms((part.node,) for part in model.kept)
+
+    def _side(self, split: Split, side: int) -> Indices:
+        return np.flatnonzero(self._cv.plan.sides(split)[side][self.rows.cells])
+
+    def _bounds(self, split: Split) -> dict[str, tuple[float, float]]:
+        """Forward in time, effects are flat from the last training row on, as a new row's are."""
+        scheme = self._cv.plan.assigner.scheme
+        if not isinstance(scheme, ByTime):
+            return {}
+        (time,) = column_names(parse_expression(scheme.expression))
+        return {time: (-math.inf, float(scheme.ends[max(split.train)]))}
+
+    def _held_eta(self, model: Grown, split: Split, held: Indices) -> Matrix:
+        if bounds := self._bounds(split):
+            return _Scored.of(model, bounds).eta(self._encoder, self.rows.at(held))
+        return _comparable(model, model.eta(held))
+
+    def _loss(self, rows: Indices, eta: Matrix) -> float:
+        return float(self._weights[rows] @ row_losses(self._cv.family, eta, self._y[rows]))
+
+    def fold_losses(self, stage: int, *, all_rows: bool = False) -> FoldLosses:
+        """Of `ADDITIVE` or `PAIRS`. Held-out rows beyond the sample count with `all_rows`."""
+        models = [self._by_side[split.train][stage] for split in self.splits]
+        table = np.zeros((len(models), 6))
+        for row, model, split in zip(table, models, self.splits, strict=True):
+            train, held = self._side(split, 0), self._side(split, 1)
+            row[0] = self._loss(train, _comparable(model, model.eta(train)))
+            row[2:4] = model.effective_df, self._weights[train].sum()
+            if not all_rows:
+                loss = self._loss(held, self._held_eta(model, split, held))
+                row[[1, 4, 5]] = loss, self._weights[held].sum(), len(held)
+        if all_rows:
+            plan = self._cv.plan
+            scored = [
+                _Scored.of(m, self._bounds(s)) for m, s in zip(models, self.splits, strict=True)
+            ]
+            masks = [plan.sides(split)[1] for split in self.splits]
+            step = partial(_held_totals, self._cv.family, self._encoder, scored, masks)
+            rows = plan.rows(np.logical_or.reduce(masks))
+            table[:, [1, 4, 5]] = rows.reduce(step, _CHUNK_ROWS, "Validating").parts[0]
+        return FoldLosses(table[:, :1], table[:, 1:2], table[:, 2:3], *table[:, 3:].T)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Scored:
+    """A model of the search, for rows beyond the sample."""
+
+    effects: Effects
+    ceiling: float
+    shift: float | None
+
+    @classmethod
+    def of(cls, model: Grown, bounds: dict[str, tuple[float, float]]) -> "_Scored":
+        return cls(Effects(model.parts, model.coef, bounds), model.ceiling, model.response.shift)
+
+    def eta(self, encoder: Encoder, rows: Rows) -> Matrix:
+        eta, offset = self.effects.eta(rows), encoder.offset(rows)
+        eta = np.minimum(eta if offset is None else eta + offset, self.ceiling)
+        return eta if self.shift is None else np.exp(eta) - self.shift
+
+
+def row_losses(family: Family, eta: Matrix, y: Matrix) -> Vector:
+    """As `select` counts them, for one response."""
+    return family.loss_factor * family.derivatives(eta, y).losses
+
+
+def _comparable(model: Grown, eta: Matrix) -> Matrix:
+    """As the linear predictors of the family that judges the search."""
+    return eta if model.response.shift is None else np.exp(eta) - model.response.shift
+
+
+def _held_totals(
+    family: Family, encoder: Encoder, models: list[_Scored], masks: list[Mask], rows: Rows
+) -> Sums:
+    totals = []
+    for model, mask in zip(models, masks, strict=True):
+        held = rows.take(mask[rows.cells])
+        weights = np.ones(held.size) if held.weights is None else held.weights
+        losses = row_losses(family, model.eta(encoder, held), encoder.responses(held))
+        totals.append([weights @ losses, weights.sum(), held.size])
+    return Sums((np.array(totals),))
+
+
+def _distinct(parts: Sequence[Part]) -> tuple[list[Part], dict[str, str]]:
+    """Without the inputs that only restate an earlier one; and their columns, with the reason."""
+    first: dict[bytes, Part] = {}
+    repeats, probe = {}, np.random.default_rng(0).standard_normal(parts[0].x.shape[0])
+    for part in parts:
+        # The products with a random vector tell columns apart, in whatever order they come.
+        key = np.sort(np.round(part.x.T @ probe, 6) + 0.0).tobytes()
+        if first.setdefault(key, part) is not part:
+            name = next(column_names(part.inputs[0].node))
+            repeats[name] = f"the same as {label(first[key].inputs[0].node)}"
+    used = {name for part in first.values() for name in column_names(part.inputs[0].node)}
+    return list(first.values()), {n: reason for n, reason in repeats.items() if n not in used}
