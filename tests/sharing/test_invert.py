@@ -213,3 +213,47 @@ def test_the_command(command, lab, tmp_path):
     printed = json.loads(command("invert", "m.json", "--y", 9, *at, "--json").stdout)
     assert printed == lab.invert(9, at=AT).to_dict()
     assert "No x in the fitted range" in command("invert", "m.json", "--y", 99, *at).stderr
+
+
+def test_many_readings_line_up_with_their_answers():
+    x = np.linspace(0, 10, 21)
+    y = 1 + 2 * x + noise(21, 0.5)
+    found = lw.fit({"x": x, "y": y}, "y ~ x").invert([5, 99, None, 12, 98])
+    assert found.table["reading"].to_list() == [1, 2, 3, 4, 5]
+    np.testing.assert_allclose(table(found)[[0, 3]], [fieller(x, y, 5), fieller(x, y, 12)])
+    assert np.isnan(table(found)[[1, 2, 4]]).all()
+    assert codes(found) == {"no-solution", "missing"}
+    assert "Likewise for reading 5" in found.notes[0].message
+
+
+def test_replicates_on_the_original_scale():
+    x = np.linspace(0, 10, 21)
+    y = np.exp(0.3 * x + noise(21, 0.1))
+    model = lw.fit({"x": x, "y": y}, "log(y) ~ x")
+    found = model.invert(6, replicates=3, original_scale=True)
+    peer = sm.OLS(np.log(y), sm.add_constant(x)).fit()
+    band = peer.get_prediction(sm.add_constant(table(found)[0]), weights=3).conf_int(obs=True)
+    np.testing.assert_allclose([band[0].mean(), band[1, 1], band[2, 0]], np.log(6))
+    wells = {"well": ["a", "b", "a", "a", "a"], "y": [4, 2, 9, None, 6], "x": [1] * 5}
+    averaged = model.invert(wells, by="well")
+    assert averaged.table.select("sample", "replicates", "y").rows() == [("a", 3, 6), ("b", 1, 2)]
+    np.testing.assert_allclose(table(averaged)[0], table(found)[0])
+    with pytest.raises(lw.DataError, match="not finite for the reading -1"):
+        model.invert({"y": [-1]})
+
+
+def test_a_table_fixes_the_other_inputs_row_by_row(lab):
+    rows = [AT | {"y": 9, "w": 2}, AT | {"y": 5, "g": "a", "w": 1}]
+    expected = [table(lab.invert(row["y"], at={k: row[k] for k in (*AT, "w")}))[0] for row in rows]
+    np.testing.assert_allclose(table(lab.invert(rows)), expected)
+    with pytest.raises(lw.FitError, match="none is left"):
+        lab.invert([row | {"x": 1} for row in rows])
+
+
+@pytest.mark.parametrize("family", ["gamma", "poisson"])
+def test_other_families_allow_for_the_readings_own_noise(family):
+    x = np.linspace(0, 10, 60)
+    y = np.random.default_rng(0).poisson(np.exp(3 + 0.3 * x))
+    model = lw.fit({"x": x, "y": y}, "y ~ x", family=family)
+    band = model.predict({"x": table(model.invert(100))[0]}, interval="prediction")
+    assert [band["upper"][1], band["lower"][2]] == pytest.approx([100, 100])
