@@ -213,7 +213,9 @@ def test_version_one_models_answer(path):
             model.test()
         return
     assert_allclose(np.sqrt(model.covariance.diagonal()), model.std_errors.T.ravel())
-    assert any(0 <= p <= 1 for p in figures(model.test(), "p_value") if p is not None)
+    tests = model.test().to_dict()["tests"]
+    assert all(0 <= test["p_value"] <= 1 for test in tests if test["df"])
+    assert all(test["df"] for test in tests) or "aliased" in codes(model)
 
 
 def test_a_basis_has_one_row_in_print_and_all_in_json(complete):

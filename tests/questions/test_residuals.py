@@ -37,11 +37,47 @@ def test_weighted_least_squares(data, errors):
 @pytest.mark.parametrize(
     ("formula", "family", "link", "expected"),
     [
-        ("body_mass_g ~ flipper_length_mm + sex", "gamma", "inverse", [0.7634494076, 1.184681045, 0.01194639783, 0.006818862038, 0.002465641414, 0.003444743529]),
-        ("flipper_length_mm ~ bill_depth_mm + sex", "poisson", "log", [-1.352075016, -0.4302194603, 0.006539242846, 0.006856317901, 0.003884334889, 0.0004215650677]),
-        ("sex ~ bill_depth_mm + body_mass_g", "binomial", "probit", [0.8947675875, -0.6893403335, 0.01175081635, 0.009187380401, 0.001957017359, 0.0008317531192]),
+        (
+            "body_mass_g ~ flipper_length_mm + sex",
+            "gamma",
+            "inverse",
+            [
+                0.7634494076,
+                1.184681045,
+                0.01194639783,
+                0.006818862038,
+                0.002465641414,
+                0.003444743529,
+            ],
+        ),
+        (
+            "flipper_length_mm ~ bill_depth_mm + sex",
+            "poisson",
+            "log",
+            [
+                -1.352075016,
+                -0.4302194603,
+                0.006539242846,
+                0.006856317901,
+                0.003884334889,
+                0.0004215650677,
+            ],
+        ),
+        (
+            "sex ~ bill_depth_mm + body_mass_g",
+            "binomial",
+            "probit",
+            [
+                0.8947675875,
+                -0.6893403335,
+                0.01175081635,
+                0.009187380401,
+                0.001957017359,
+                0.0008317531192,
+            ],
+        ),
     ],
-)  # fmt: skip
+)
 def test_other_families_follow_r(complete, se, formula, family, link, expected):
     found = lw.fit(complete, formula, family=family, link=link, se=se).predict(
         complete, residuals=True
@@ -55,7 +91,7 @@ def test_several_classes(data, ridge):
     found = model.predict(data, residuals=True)
     assert found["leverage"].sum() == pytest.approx(model.statistics[0]["effective_df"], rel=1e-5)
     robust = lw.fit(data, "g ~ y + x", ridge=ridge, se="hc1").predict(data, residuals=True)
-    assert_allclose(robust[INFLUENCE], found[INFLUENCE], rtol=1e-5)
+    assert_allclose(robust[INFLUENCE].to_numpy(), found[INFLUENCE].to_numpy(), rtol=1e-5)
     moved = (model.coef - lw.fit(data[1:], "g ~ y + x", ridge=ridge).coef).T.ravel()
     if not ridge:
         exact = moved @ np.linalg.solve(model.covariance, moved) / 6
@@ -91,13 +127,13 @@ def test_a_row_that_decides_its_own_fit(data):
 def test_other_kinds_of_model(data, tmp_path):
     listed = lw.fit(data, "y ~ x + factor(site)").predict(data, residuals=True)
     absorbed = lw.fit(data, "y ~ x | site").predict(data, residuals=True)
-    assert_allclose(absorbed[INFLUENCE], listed[INFLUENCE], rtol=1e-6)
+    assert_allclose(absorbed[INFLUENCE].to_numpy(), listed[INFLUENCE].to_numpy(), rtol=1e-6)
     both = lw.fit(data, "z + y ~ x + factor(site)").predict(data, residuals=True)
     assert_allclose(both["y_studentized"], listed["studentized"])
     for kind in ({"robust": True}, {"quantile": 0.3}, {"lasso": 2}):
         model = lw.fit(data, "y ~ x", **kind)
         found = model.predict(data, residuals=True)
-        assert_allclose(found["residual"], data.y - found["prediction"], atol=1e-12)
+        assert_allclose(found["residual"], data.y - found["prediction"].to_numpy(), atol=1e-12)
         assert found["leverage"].is_null().all()
         assert "no-leverage" in notes(model, data, tmp_path)
     with pytest.raises(lw.OptionError, match="needs one model"):

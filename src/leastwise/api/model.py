@@ -329,6 +329,8 @@ class Model:
         server = None if len(keep) or running else self._server
         if server and (served := server.predict(data, asked)):
             return served
+        if self._server and running.get("dask") is None and running.get("block_rows") is None:
+            running = running | {"block_rows": self._server.block_rows(data, asked)}
         with self._new_rows(data, running) as rows:
             return self._predicting(rows, asked, keep).table()
 

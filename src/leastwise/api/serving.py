@@ -19,6 +19,8 @@ from leastwise.notes import Note
 # So few that BLAS starts no threads, which would change the rounding.
 _MOST_CELLS = 4_096
 _NUMBERS = frozenset({float, int, np.float64, np.int64})
+# From 4 MB on, NumPy asks for huge pages, which are much quicker to fill.
+_HUGE_PAGE_ROWS = 2**19
 _MOST_PREPARED = 16
 _EXACT = 2**53
 _FIRST = np.zeros(1, np.int32)
@@ -55,6 +57,15 @@ class Server:
         except DataError:
             return None  # a reader will say where, in the data's own terms
         return table, tabulator.notes(causes)
+
+    def block_rows(self, data: Any, asked: Asked) -> int | None:
+        """For a long array that needs only a product, whose time would go on fresh memory."""
+        if not isinstance(data, np.ndarray) or data.ndim != 2 or len(data) < 2 * _HUGE_PAGE_ROWS:
+            return None
+        if asked.interval or not self._fitted.design.plain_inputs:
+            return None
+        # An even number of blocks keeps two threads equally busy.
+        return -(-len(data) // (len(data) // _HUGE_PAGE_ROWS // 2 * 2))
 
     def _block(self, data: Any) -> Block | None:
         if self._fitted.markers.na or not 0 < len(self._names) <= _MOST_CELLS:

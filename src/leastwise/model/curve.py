@@ -22,6 +22,8 @@ from leastwise.notes import listing
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.runners.threads import Threads
 
+_MOST_COUNT = 1e9
+
 
 class Curve:
     def __init__(
@@ -45,6 +47,9 @@ class Curve:
             Asked(band if self.has_band else None, level, fill=False, replicates=replicates),
             weights if weights in self.at or weights == self.name else None,
         )
+        self._counted = None
+        if self.has_band and fitted.family in ("poisson", "negative-binomial"):
+            self._counted = Predictor(fitted, Asked("confidence", level, fill=False))
         self._plain = Predictor(fitted, Asked(fill=False))
         texts = design.expressions()
         self._moving = [t for t in texts if self.name in column_names(parse_expression(t))]
@@ -55,6 +60,10 @@ class Curve:
 
     def band(self, x: Vector) -> Matrix:
         """The lower and the upper edge; not finite where there is none."""
+        if self._counted is not None:
+            # The quantiles of a count cannot be found where its mean is all but unknown, or huge.
+            lower, upper = self._predict(self._counted, x).values[1:, -1]
+            x = np.where((lower > upper / _MOST_COUNT) & (upper < _MOST_COUNT), x, np.nan)
         values = self._predict(self._banded, x).values[:, -1]
         return values[1:] if len(values) > 1 else np.full((2, len(x)), np.nan)
 

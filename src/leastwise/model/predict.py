@@ -137,7 +137,8 @@ class Predictor:
             return None
         with np.errstate(all="ignore"):
             eta, outside = straight.sweep(array)
-        flags, causes = np.zeros(block.n_rows, np.uint8), Counter[Cause]()
+        flags = np.zeros(block.n_rows, np.uint8)
+        causes: Counter[Cause] = Counter()
         if len(outside):
             flags[outside] = Flag.EXTRAPOLATION
             cells = array[np.flatnonzero(flags)]

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import add
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +33,6 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.runners.runner import Loadable
 
 _FLAGS = pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES))
-_NO_FLAG = _FLAGS[:1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,12 +150,12 @@ class Tabulator:
                 for k, prefix in enumerate(prefixes)
                 for name, values in zip(COLUMNS, found[:, k], strict=True)
             ]
-        if flags.any():
+        if np.count_nonzero(flags):
             columns.append(_FLAGS.gather(flags))
             counts = np.bincount(flags[flags > 0]).tolist()
             causes += Counter(dict(zip(map(Cause, FLAG_NAMES), counts, strict=False)))
         else:
-            columns.append(_NO_FLAG if len(flags) == 1 else _FLAGS.new_from_index(0, len(flags)))
+            columns.append(_no_flags(len(flags)))
         if block.kept is None:
             return pl.DataFrame(columns), causes
         if clash := set(block.kept.columns) & {column.name for column in columns}:
@@ -188,6 +187,12 @@ class Tabulator:
         for k, triple in enumerate(names):
             columns += map(_numbers, triple, values[:, k])
         return columns
+
+
+@lru_cache(maxsize=2)
+def _no_flags(n_rows: int) -> pl.Series:
+    """Most blocks have the same length, and can share it."""
+    return _FLAGS.new_from_index(0, n_rows)
 
 
 def _prefixes(outputs: Sequence[str]) -> list[str]:

@@ -154,6 +154,7 @@ def varied_inputs(fitted: Fitted) -> list[Levels | Slope]:
     for text in dict.fromkeys(design.expressions()):
         for name in set(column_names(parse_expression(text))):
             readers[name].append(text)
+    factors = {factor for term in design.terms for factor in term.factors}
     found: dict[str, Levels | Slope] = {}
     for name, texts in readers.items():
         own = [each for each in levels if each.name == name and each.expression in texts]
@@ -167,7 +168,7 @@ def varied_inputs(fitted: Fitted) -> list[Levels | Slope]:
             found |= {s.name: s for s in _slope(fitted, name, free, tuple(held & set(texts)))}
         found |= {each.name: each for each in levels if each.expression in texts}
         for text in free:
-            if _is_switch(node := parse_expression(text)):
+            if _is_switch(node := parse_expression(text)) and {text, f"I({text})"} & factors:
                 found[label(node)] = Levels(label(node), text, ("false", "true"), (0.0, 1.0))
     return list(found.values())
 

@@ -8,9 +8,9 @@ import numpy as np
 from leastwise.numeric import Indices, Matrix, Vector
 
 # A run stays in the processor's cache between its comparisons and its product.
-_RUN_CELLS = 200_000
-# NumPy is slow over short rows, so several are compared as one of about this length.
-_LONG_ROW = 8_192
+_RUN_CELLS = 170_000
+# NumPy is slow over short rows, so this many are taken as one.
+_FOLD, _LONG_ROW = 64, 1_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,24 +25,23 @@ class Straight:
     def sweep(self, array: Any) -> tuple[Matrix, Indices]:
         """eta, and the rows that hold a value which is out of range or is not a number."""
         n_rows, width = array.shape
-        fold = max(_LONG_ROW // width, 1) if array.flags.c_contiguous else 1
-        size = max(_RUN_CELLS // (fold * width), 1) * fold
-        if n_rows <= fold:
+        if n_rows < _FOLD:
             within = (array >= self.low) & (array <= self.high)
-            return array @ self.slopes + self.constant, (~within.all(axis=1)).nonzero()[0]
-        eta, outside = np.empty((n_rows, len(self.constant))), [np.empty(0, np.intp)]
-        folded = np.tile(self.low, fold), np.tile(self.high, fold)
-        for start in range(0, n_rows, size):
-            run, out = (
-                array[start : start + size].astype(float, copy=False),
-                eta[start : start + size],
-            )
-            cells, (low, high) = run, (self.low, self.high)
-            if len(run) % fold == 0:
-                cells, (low, high) = run.reshape(-1, fold * width), folded
-            for within in (cells >= low, cells <= high):
-                if not within.all():
-                    outside.append(start + np.flatnonzero(~within) // width)
-            np.matmul(run, self.slopes, out=out)
-            out += self.constant
-        return eta, np.concatenate(outside)
+            return array @ self.slopes + self.constant, (~within).nonzero()[0]
+        fold = _FOLD if array.flags.c_contiguous and width < _LONG_ROW else 1
+        size, whole = max(_RUN_CELLS // (_FOLD * width), 1) * _FOLD, n_rows - n_rows % _FOLD
+        low, high = np.tile(self.low, fold), np.tile(self.high, fold)
+        eta, outside = np.empty((n_rows, len(self.constant))), []
+        for start in range(0, whole, size):
+            rows = slice(start, min(start + size, whole))
+            run = array[rows].astype(float, copy=False)
+            np.add(run @ self.slopes, self.constant, out=eta[rows])
+            cells = run.reshape(-1, fold * width)
+            within = (cells.min(axis=0) >= low) & (cells.max(axis=0) <= high)
+            if not within.all():
+                doubted = np.flatnonzero(~within)
+                own = cells[:, doubted]
+                i, j = np.nonzero(~((own >= low[doubted]) & (own <= high[doubted])))
+                outside.append(start + i * fold + doubted[j] // width)
+        eta[whole:], last = self.sweep(array[whole:])
+        return eta, np.concatenate([*outside, whole + last])
