@@ -44,7 +44,9 @@ class Server:
     def predict(self, data: Any, asked: Asked) -> tuple[pl.DataFrame, list[Note]] | None:
         """The table and its notes; or None if the rows need a reader."""
         fitted = self._fitted
-        if asked.residuals or (asked.interval == "prediction" and fitted.settings.weights):
+        # A new row's own spread may depend on other columns: its weight, or its time.
+        reads_more = fitted.settings.weights or fitted.selection
+        if asked.residuals or (reads_more and asked.interval not in (None, "confidence")):
             return None
         if (block := self._block(data)) is None:
             return None

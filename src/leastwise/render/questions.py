@@ -27,7 +27,10 @@ def tests_text(found: TestResults, width: int) -> str:
         heading = f"{output}: {kind}." if several else f"{kind}."
         lines += [*[""] * several, *wrap(heading, width), ""]
         header = ["term", "df", "sum sq", "estimate", "std error", "χ²" if df is None else "F", "p"]
-        lines += columns(_without_empty([header, *map(_test_cells, tests)], kept=2), width)
+        rows = [header, *map(_test_cells, tests)]
+        if any(test.estimate is None and "=" not in test.term for test in tests):
+            rows = [row[:3] + row[5:] for row in rows]  # a table of terms
+        lines += columns(_without_empty(rows, kept=2), width)
     return "\n".join(lines)
 
 
@@ -48,7 +51,7 @@ def effects_text(found: AverageEffects, width: int) -> str:
 
 
 def _test_cells(test: TestResult) -> list[str]:
-    figures = number(test.sum_sq, 6), number(test.estimate, 6), number(test.std_error, 3)
+    figures = number(test.sum_sq, 5), number(test.estimate, 6), number(test.std_error, 3)
     return [test.term, number(test.df, 3), *figures, number(test.statistic), p_value(test.p_value)]
 
 
