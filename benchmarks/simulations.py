@@ -1,6 +1,7 @@
-"""How often the verdict is right and how often ridge intervals cover, on simulated truths."""
+"""On simulated truths: how often verdicts and notes are right, and ridge intervals cover."""
 
 import numpy as np
+from doubts import CORRECT, FAULTS, note_rates
 from measure import table
 
 import leastwise as lw
@@ -83,7 +84,21 @@ def band_coverage(interval):
     return np.mean(hits)
 
 
+def note_tables():
+    sizes = (30, 100, 1_000)
+    header = [f"{size:,} rows" for size in sizes]
+
+    def rates(fit, code):
+        return [f"{note_rates(fit, size, 2 * len(SEEDS))[code]:.1%}" for size in sizes]
+
+    rows = ((name, *rates(fit, "any")) for name, fit in CORRECT.items())
+    table(["Any note from `fit`, on a correct model", *header], rows)
+    rows = ((name, f"`{code}`", *rates(fit, code)) for name, (fit, code) in FAULTS.items())
+    table(["Fault", "Note", *header], rows)
+
+
 def run():
+    note_tables()
     rows = ((name, case[2], share_right(*case)) for name, case in VERDICTS.items())
     table(["Truth", "Right verdict", "Given"], rows)
     shares = {

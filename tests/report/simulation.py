@@ -1,6 +1,5 @@
-"""How often each residual check speaks, on simulated tables. Run it for the table in the docs."""
+"""How often each residual check speaks, on simulated tables."""
 
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -45,22 +44,3 @@ def rates(fault, n, repeats):
             list(found(lw.fit(table, "y ~ a + b + c", firth=firth, threads=1), threads=1))
         )
     return {code: counts[code] / repeats for code in TITLES}
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", lw.LeastwiseWarning)
-    print("| Fault |", " | ".join(TITLES), "|")
-    for fault in (
-        "none",
-        "heavy tails",
-        "bend",
-        "funnel",
-        "typo",
-        "memory",
-        "logistic",
-        "logistic bend",
-    ):
-        sizes = (30, 100, 1000)
-        shares = [rates(fault, n, 400) for n in sizes]
-        cells = [" / ".join(f"{100 * share[code]:.0f}" for share in shares) for code in TITLES]
-        print(f"| {fault} |", " | ".join(cells), "|", flush=True)

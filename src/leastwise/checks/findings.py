@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from leastwise.checks.influence import MOST_NAMED, Suspect
+from leastwise.checks.influence import LARGE_SHIFT, Suspect
 from leastwise.checks.masked import Outliers
 from leastwise.checks.patterns import MOST_INPUTS, PREDICTION, Along, Patterns
 from leastwise.checks.sample import Sample
@@ -22,6 +22,7 @@ TITLES = {
     "serial-correlation": "Serial correlation",
     "negative-predictions": "Negative counts",
 }
+_MOST_MASKED = 8
 # Fewer predictions below 0 than this, and than this share of the rows, are no trouble.
 _FEWEST_NEGATIVE, _LEAST_NEGATIVE_SHARE = 2, 0.01
 
@@ -34,6 +35,8 @@ class Check:
     outcome: Literal["found", "clear", "skipped"]
     message: str
     columns: tuple[str, ...] = ()
+    # It follows from another finding, or has been allowed for, so `fit` does not mention it.
+    minor: bool = False
 
     @property
     def note(self) -> Note:
@@ -99,13 +102,11 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
         )
     if fitted.settings.classical_errors:
         remedy = f"Standard errors may be off too: add --se hc3. {remedy}"
-    if patterns.bend is not None:
-        remedy = f"The curvature alone can cause this: mend that first. {remedy}"
     message = (
         f"The errors' size changes with {_named(spread)}, by a factor of {_about(spread.size)}, so "
         f"prediction intervals are too wide for some rows and too narrow for others. {remedy}"
     )
-    return Check(code, "found", message, _columns(spread))
+    return Check(code, "found", message, _columns(spread), not fitted.settings.classical_errors)
 
 
 def single_rows(fitted: Fitted, count: int, suspects: list[Suspect], *, mixed: bool) -> Check:
@@ -119,7 +120,7 @@ def single_rows(fitted: Fitted, count: int, suspects: list[Suspect], *, mixed: b
         f"{subject} the fit{held}: {places}. Leaving {it} out moves an estimate by "
         f"{_about(suspects[0].shift)} standard errors. {_outlier_remedy(fitted)}"
     )
-    return Check("influential-rows", "found", message)
+    return Check("influential-rows", "found", message, minor=suspects[0].shift < LARGE_SHIFT)
 
 
 def masked_rows(fitted: Fitted, sample: Sample, outliers: Outliers) -> Check:
@@ -129,7 +130,7 @@ def masked_rows(fitted: Fitted, sample: Sample, outliers: Outliers) -> Check:
         # To find a line in a long file would take longer than the fit.
         found = f"About {100 * count / len(sample):.2g}% of the rows {far}."
     else:
-        places = [sample.places.locate(row) for row in outliers.rows[: MOST_NAMED + 3].tolist()]
+        places = [sample.places.locate(row) for row in sorted(outliers.rows[:_MOST_MASKED])]
         found = (
             f"{count:,} rows {far} together: {_listed(places, count)}. Leaving them out moves an "
             f"estimate by {_about(outliers.shift)} standard errors."
@@ -151,7 +152,7 @@ def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
         f"so the standard errors are probably too {'small' if patterns.serial > 0 else 'large'}. "
     )
     if patterns.bend is not None:
-        message += "In a sorted table the curvature alone can cause this: mend that first. "
+        message += "In a sorted table it can be mistaken for curvature, and curvature for it. "
     message += "For a series in time, add --se hac; for rows in groups, --cluster COLUMN."
     return Check(code, "found", message)
 

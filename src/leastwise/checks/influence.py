@@ -19,9 +19,11 @@ from leastwise.summary.excerpt import Places
 from leastwise.summary.moments import summary_moments
 from leastwise.summary.qr import QRSummary
 
-MOST_NAMED = 5
+_MOST_NAMED = 5
 # Normal errors give an outlier in this share of tables.
-_ALARM_RATE = 0.01
+_ALARM_RATE = 0.008
+# In standard errors: of an estimate, and of a residual.
+LARGE_SHIFT, _OFF_THE_FIT = 3.0, 3.3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,7 +46,7 @@ class Survey:
         return type(self)(
             [a + b for a, b in zip(self.counts, other.counts, strict=True)],
             [
-                sorted(a + b, key=lambda suspect: -suspect.shift)[:MOST_NAMED]
+                sorted(a + b, key=lambda suspect: -suspect.shift)[:_MOST_NAMED]
                 for a, b in zip(self.suspects, other.suspects, strict=True)
             ],
         )
@@ -112,16 +114,16 @@ def _survey(fitted: Fitted, root: Matrix, n_outputs: int, sample: Sample) -> Sur
     residuals, root_weights = pearson(fitted, sample)
     family = fitted.distribution
     if not (family.is_least_squares or family.models_classes):
-        # Deviance residuals are far nearer to normal than Pearson's.
+        # Pearson's residual overstates a row in the long tail, and the deviance one in the short.
         losses = np.maximum(family.derivatives(sample.eta, sample.y).losses, 0)
-        residuals = np.sqrt(2 * sample.weights * losses)[:, None]
+        residuals = np.minimum(np.abs(residuals), np.sqrt(2 * sample.weights * losses)[:, None])
     whitened = sample.x @ root
     leverages = np.einsum("ij,ij->i", whitened, whitened) * np.square(root_weights)
     found, places = Survey([], []), sample.places
     for k in range(n_outputs):
         shifts = _flagged_shifts(fitted, k, residuals[:, k], leverages)
         flagged = np.flatnonzero(shifts)
-        worst = flagged[np.argsort(-shifts[flagged], kind="stable")[:MOST_NAMED]]
+        worst = flagged[np.argsort(-shifts[flagged], kind="stable")[:_MOST_NAMED]]
         found.counts.append(len(flagged))
         found.suspects.append(
             [Suspect(float(shifts[i]), Places(places.numbers[[i]], places.origins)) for i in worst]
@@ -144,7 +146,9 @@ def _flagged_shifts(fitted: Fitted, k: int, residuals: Vector, leverages: Vector
     shifts, cooks = np.sqrt(squares / without * odds), squares / variance * odds / size
     outlying = critical_value(1 - _ALARM_RATE / fitted.rows.used, df - 1)
     wild = (squares / without > outlying**2) & (shifts > 1)
-    return np.where(wild | ((cooks > 1) & (shifts > 3)), shifts, 0)
+    # At the end of a spline every row has a large Cook's distance, so it must be off the fit too.
+    far = (squares / without > _OFF_THE_FIT**2) & (cooks > 1) & (shifts > LARGE_SHIFT)
+    return np.where(wild | far, shifts, 0)
 
 
 def _variance(fitted: Fitted, k: int) -> tuple[float, float]:

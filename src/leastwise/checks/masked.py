@@ -21,7 +21,7 @@ _ALARM_RATE = 0.01
 # In standard errors: how far the outliers together must move some estimate.
 _LEAST_SHIFT = 4.0
 # A distance this many times the next one down is no part of a long tail.
-_GAP = 2.5
+GAP = 2.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,7 +55,7 @@ def find_outliers(projection: Projection, response: Vector) -> Outliers | None:
     rows = order[~near[order]]
     if len(rows) > _MOST_SHARE * n_rows:
         return None
-    gaps = np.flatnonzero(distances[rows] > _GAP * distances[order[1 : len(rows) + 1]])
+    gaps = np.flatnonzero(distances[rows] > GAP * distances[order[1 : len(rows) + 1]])
     return _if_swaying(projection, rows, int(gaps.max(initial=-1)) + 1)
 
 

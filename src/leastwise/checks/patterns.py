@@ -41,7 +41,9 @@ class Patterns:
         residuals, root_weights = pearson(fitted, sample)
         self._fitted, self._rate, self._root_weights = fitted, rate, root_weights[rows]
         self._x = sample.x[rows] * self._root_weights[:, None]
-        self.projection = Projection(self._x, residuals[rows, k])
+        # Classes that are all but separated leave residuals that are tiny, and far from random.
+        least_variance = sample.weights.mean() if fitted.gives_probabilities else 0.0
+        self.projection = Projection(self._x, residuals[rows, k], least_variance)
         self._response = sample.y[rows, k if fitted.design.outputs else -1]
         self._places, self._whole = sample.places.numbers[rows], len(sample) >= fitted.rows.used
         inputs = {name: sample.columns[name][rows] for name in fitted.predictors[:MOST_INPUTS]}
@@ -90,14 +92,10 @@ class Patterns:
 
     @cached_property
     def skew(self) -> float | None:
-        """Positive if the long tail is the upper one. A curve that was missed does not count."""
+        """Positive if the long tail is the upper one."""
         if not self.has_symmetry:
             return None
-        projection = self.projection
-        if self.bend is not None:
-            curves = self._curves[list(self.numbers).index(self.bend.name)]
-            projection = Projection(np.hstack([self._x, curves.T]), projection.residuals)
-        found = projection.skew() if projection.df > 1 else Pattern()
+        found = self._straightened.skew()
         if found.p_value < self._rate / 4 and abs(found.size) >= _LEAST_SKEW:
             return found.size
         return None
@@ -107,7 +105,7 @@ class Patterns:
         """The size is the ratio of the largest typical error to the smallest."""
         if not self.has_spread:
             return None
-        projection = self.projection.about_median() if self.skew else self.projection
+        projection = self._straightened.about_median() if self.skew else self._straightened
         spreads = {
             name: projection.spread_along(self._ranks[j], _LEAST_RATIO)
             for j, name in enumerate(self.numbers)
@@ -131,6 +129,17 @@ class Patterns:
         apart = np.flatnonzero(np.diff(self.numbers[name][order]))
         return self._correlation(order[apart], order[apart + 1])
 
+    def with_curve(self, name: str) -> Projection:
+        """What is left once a curve along this input is allowed."""
+        curves = self._curves[list(self.numbers).index(name)]
+        curved = Projection(np.hstack([self._x, curves.T]), self.projection.residuals)
+        return curved if curved.df > 1 else self.projection
+
+    @cached_property
+    def _straightened(self) -> Projection:
+        """A missed curve would pass for skew, unequal spread and serial correlation."""
+        return self.projection if self.bend is None else self.with_curve(self.bend.name)
+
     @cached_property
     def _values(self) -> Matrix:
         return np.array(list(self.numbers.values()))
@@ -144,7 +153,7 @@ class Patterns:
         return curve_columns(self._values, self._ranks, self._root_weights)
 
     def _correlation(self, earlier: Indices, later: Indices) -> float | None:
-        found = self.projection.correlation(earlier, later)
+        found = self._straightened.correlation(earlier, later)
         if found.p_value < self._rate and abs(found.size) >= _LEAST_CORRELATION:
             return found.size
         return None

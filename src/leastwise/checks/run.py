@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
+import msgspec
 import numpy as np
 
 from leastwise.checks import findings
+from leastwise.checks.dropped import uneven_drop_notes
 from leastwise.checks.findings import Check
 from leastwise.checks.influence import Survey, survey_sample, survey_table
-from leastwise.checks.masked import Outliers, find_outliers, those_apart
+from leastwise.checks.masked import GAP, Outliers, find_outliers, those_apart
 from leastwise.checks.patterns import Patterns
 from leastwise.checks.sample import MOST_COLUMNS, Sample, draw_sample
 from leastwise.model.fitted import Fitted
@@ -26,6 +28,8 @@ MOST_OUTPUTS = 6
 ALARM_RATE = 0.008
 # A pattern this likely by chance may still be why some rows look like outliers.
 _LENIENT_RATE = 0.05
+# A curve that removes this share of the other rows' squared error may explain the outliers too.
+_PLAIN_BEND = 1 / 3
 _FEWEST_DF = 5
 # `fit` checks every row of a small table, and an excerpt of a larger one.
 _SMALL_CELLS, _EXCERPT_ROWS, _ROWS_PER_COLUMN, _MOST_FIT_COLUMNS = 30_000, 1_000, 8, 250
@@ -33,23 +37,26 @@ _TOO_FEW = "There are too few rows for the number of coefficients."
 
 
 def expect_checks(dataset: Dataset) -> None:
-    """Have the next pass set aside the rows for `residual_notes`."""
+    """Have the next pass set aside the rows for `checked`."""
     row_filter = dataset.reader.row_filter
     n_columns = len(row_filter.numeric) + len(row_filter.labelled)
     if n_columns <= _MOST_FIT_COLUMNS:
         dataset.keep_excerpt(max(_EXCERPT_ROWS, _ROWS_PER_COLUMN * n_columns))
 
 
-def residual_notes(fitted: Fitted, dataset: Dataset) -> list[Note]:
-    """What the checks find in a bounded number of the training rows."""
-    if fitted.design.width > _MOST_FIT_COLUMNS or obstacle(fitted):
-        return []
+def checked(fitted: Fitted, dataset: Dataset) -> Fitted:
+    """The model, with notes on what the checks find in its training rows."""
+    notes = (*uneven_drop_notes(fitted, dataset), *_residual_notes(fitted, dataset))
+    return msgspec.structs.replace(fitted, notes=(*fitted.notes, *notes)) if notes else fitted
+
+
+def _residual_notes(fitted: Fitted, dataset: Dataset) -> list[Note]:
     sample = training_sample(fitted, dataset)
+    if sample is None:
+        return []
     with np.errstate(all="ignore"):
         checks = _checks(fitted, sample, survey_sample(fitted, sample, _n_outputs(fitted)))
-    # Robust errors are the remedy for unequal spread, so their user needs no telling.
-    heeded = () if fitted.settings.classical_errors else ("unequal-spread",)
-    return [c.note for c in checks if c.outcome == "found" and c.code not in heeded]
+    return [check.note for check in checks if check.outcome == "found" and not check.minor]
 
 
 def run_checks(
@@ -83,8 +90,13 @@ def obstacle(fitted: Fitted) -> str | None:
     return None
 
 
-def training_sample(fitted: Fitted, dataset: Dataset) -> Sample:
-    """The dataset's excerpt if that holds enough usable rows, and else what a pass draws."""
+def training_sample(fitted: Fitted, dataset: Dataset) -> Sample | None:
+    """The dataset's excerpt if that holds enough usable rows, and else what a pass draws.
+
+    None if the model cannot be checked quickly.
+    """
+    if fitted.design.width > _MOST_FIT_COLUMNS or obstacle(fitted):
+        return None
     n_rows = dataset.counts.used
     is_small = n_rows <= _EXCERPT_ROWS or n_rows * fitted.design.width <= _SMALL_CELLS
     if dataset.excerpt.blocks:
@@ -118,45 +130,63 @@ def _of_output(
     if patterns.projection.df < _FEWEST_DF:
         yield Check("curvature", "skipped", _TOO_FEW)
         return
-    influence, rows = _influence(fitted, sample, k, patterns, survey, mixed)
+    masked = None if survey is None else _masked(fitted, sample, k, patterns, survey.counts[k])
+    if masked is not None:
+        influence, rows = findings.masked_rows(fitted, sample, masked), masked.rows
+    else:
+        influence, rows = _single_rows(fitted, sample, k, survey, mixed)
     # Outliers pass for curves and funnels, so those are judged without them.
     if 0 < len(rows) <= patterns.projection.df - _FEWEST_DF:
         patterns = _without(fitted, sample, k, rate, rows)
-    yield findings.curvature(fitted, patterns)
+    shapes = [findings.curvature(fitted, patterns)]
     if patterns.has_symmetry:
-        yield findings.skew(fitted, sample, k, patterns)
+        shapes.append(findings.skew(fitted, sample, k, patterns))
     if patterns.has_spread:
-        yield findings.unequal_spread(fitted, k, patterns)
-    yield influence
-    yield findings.serial_correlation(fitted, patterns)
-    if negative := findings.negative_counts(fitted, sample, k):
+        shapes.append(findings.unequal_spread(fitted, k, patterns))
+    if masked and patterns.bend is not None:
+        shapes[0] = Check("curvature", "skipped", "Outliers pass for a curve: settle them first.")
+    negative = findings.negative_counts(fitted, sample, k)
+    if negative is not None:
+        # The right family mends the rest.
         yield negative
+        shapes, influence = [replace(c, minor=True) for c in shapes], replace(influence, minor=True)
+    elif not patterns.has_shape:
+        influence = replace(influence, minor=False)
+    yield from (*shapes, influence, findings.serial_correlation(fitted, patterns))
 
 
-def _influence(
-    fitted: Fitted, sample: Sample, k: int, patterns: Patterns, survey: Survey | None, mixed: bool
+def _single_rows(
+    fitted: Fitted, sample: Sample, k: int, survey: Survey | None, mixed: bool
 ) -> tuple[Check, Indices]:
     """The check, and the rows of the sample that it names."""
     if survey is None:
         reason = "These are not the rows that the model was fitted to."
         return Check("influential-rows", "skipped", reason), np.empty(0, np.intp)
     count, suspects = survey.counts[k], survey.suspects[k]
-    whole = len(sample) >= fitted.rows.used
-    # Among many rows, outliers that matter show as some pattern, and the search can be spared.
-    if patterns.has_symmetry and (whole or (patterns.has_shape and not count)):
-        outliers = _masked(fitted, sample, k, patterns)
-        if outliers is not None and len(outliers.rows) > count:
-            return findings.masked_rows(fitted, sample, outliers), outliers.rows
     places = [suspect.place.numbers[0] for suspect in suspects]
     rows = np.flatnonzero(np.isin(sample.places.numbers, places))
     return findings.single_rows(fitted, count, suspects, mixed=mixed), rows
 
 
-def _masked(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Outliers | None:
+def _masked(
+    fitted: Fitted, sample: Sample, k: int, patterns: Patterns, n_single: int
+) -> Outliers | None:
+    """Outliers that no curve, funnel or long tail explains, beyond those that stand out singly."""
+    # Among many rows, outliers that matter show as some pattern, and the search can be spared.
+    worthwhile = len(sample) >= fitted.rows.used or (patterns.has_shape and not n_single)
+    if not (patterns.has_symmetry and worthwhile):
+        return None
     outliers = find_outliers(patterns.projection, sample.y[:, k])
-    if outliers is not None and _without(fitted, sample, k, _LENIENT_RATE, outliers.rows).has_shape:
-        return those_apart(patterns.projection, outliers)
-    return outliers
+    if outliers is None:
+        return None
+    rest = _without(fitted, sample, k, _LENIENT_RATE, outliers.rows)
+    if (bend := rest.bend) and bend.size > _PLAIN_BEND:
+        noises = [each.with_curve(bend.name).noise for each in (patterns, rest)]
+        if noises[0] < GAP * noises[1]:
+            return None
+    if rest.has_shape:
+        outliers = those_apart(patterns.projection, outliers)
+    return outliers if outliers and len(outliers.rows) > n_single else None
 
 
 def _without(fitted: Fitted, sample: Sample, k: int, rate: float, rows: Indices) -> Patterns:

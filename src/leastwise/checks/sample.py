@@ -44,7 +44,7 @@ class Sample:
     @classmethod
     def of(cls, predictor: Predictor, rows: Rows, *, with_columns: bool = True) -> Self:
         """All of these rows that the model can predict."""
-        fitted, rows = predictor.fitted, _known(predictor, rows)
+        fitted, rows = predictor.fitted, predictor.labelled(rows)
         x, names = predictor.predictors(rows), (*fitted.predictors, *fitted.responses)
         if not with_columns or len(names) > MOST_COLUMNS:
             names = ()
@@ -82,12 +82,6 @@ def draw_sample(fitted: Fitted, dataset: Dataset, n_rows: int, most: int = MOST_
     wanted = min(most, max(_MOST_CELLS // width, 2 * MOST_POINTS))
     step = partial(_sampled, Predictor(fitted, Asked()), wanted / n_rows)
     return Sample.joined(dataset.reduce(step, chunk_rows(width), "Sampling").parts[0])
-
-
-def _known(predictor: Predictor, rows: Rows) -> Rows:
-    """Without the rows whose level or class did not occur in training."""
-    classes, new = predictor.fitted.design.classes, predictor.unknown_levels(rows)
-    return rows.take(~(new if classes is None else new | (classes.codes(rows) < 0)))
 
 
 def _sampled(predictor: Predictor, share: float, rows: Rows) -> Sums:

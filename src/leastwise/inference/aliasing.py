@@ -1,16 +1,22 @@
 """Dependent columns in the user's terms: which equals what, and which solution to report."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
-from leastwise.design.design import INTERCEPT, Design
+from leastwise.design.categorical import Category
+from leastwise.design.design import INTERCEPT, Column, Design
 from leastwise.design.expansion import Expansion
+from leastwise.design.usage import categories_of, numeric_inputs
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix
 from leastwise.solvers.rank import Dependence
 
 _WORKED_OUT, _SPELLED_OUT = 100, 5
+_ROUNDING = 1e-12
 
 
 class Aliasing:
@@ -38,12 +44,41 @@ class Aliasing:
 
     def equations(self, design: Design) -> dict[str, str]:
         """What the first dependent columns equal, in terms of the kept ones."""
-        reduced = self.null @ np.linalg.inv(self.null[self._aliased])[:, :_WORKED_OUT]
-        reduced[self._aliased] = 0
-        pairs = zip(self._aliased, reduced.T, strict=False)
+        pairs = zip(self._aliased, self._reduced().T, strict=False)
         return {design.names[i]: _combination(-vector, design.names) for i, vector in pairs}
 
+    def notes(self, design: Design) -> list[Note]:
+        """On the dependent columns, and on any input whose effect a category's levels hide."""
+        return [self.note(design), *self._hidden_notes(design)]
+
+    def _reduced(self) -> Matrix:
+        """For the first dependent columns: minus their multiples of the kept ones."""
+        reduced: Matrix = self.null @ np.linalg.inv(self.null[self._aliased])[:, :_WORKED_OUT]
+        reduced[self._aliased] = 0
+        return reduced
+
+    def _hidden_notes(self, design: Design) -> Iterator[Note]:
+        """An indicator is dropped in place of such an input, which then looks well determined."""
+        hidden: dict[int, dict[str, None]] = {}
+        for dropped, vector in zip(self._aliased, self._reduced().T, strict=False):
+            sizes = np.abs(vector)
+            kept = np.flatnonzero(sizes > _ROUNDING * min(sizes.max(), 1)).tolist()
+            for number in categories_of(design, design.columns[dropped])[:1]:
+                names = _hidden_by(design, design.columns[dropped], kept)
+                hidden.setdefault(number, {}).update(dict.fromkeys(names))
+        for number, found in hidden.items():
+            if found and isinstance(category := design.pieces[number], Category):
+                name = ":".join(column_names(parse_expression(category.expression)))
+                message = (
+                    f"The effect of {listing(list(found))} cannot be told from that of "
+                    f"{name}, as happens when an input is constant within each level. So "
+                    "its coefficient, error and p-value are arbitrary, and depend on which level "
+                    f"was dropped. Leave one of them out, or write shrunk({name})."
+                )
+                yield Note("not-identified", message, tuple(found))
+
     def note(self, design: Design) -> Note:
+        """What the dependent columns equal."""
         names = [design.names[index] for index in self._aliased]
         equations = [f"{a} = {b}" for a, b in self.equations(design).items()][:_SPELLED_OUT]
         if len(names) > _SPELLED_OUT:
@@ -61,6 +96,24 @@ class Aliasing:
         return Note(
             "aliased", f"{subject} on earlier ones: {'; '.join(equations)}. {outcome}", tuple(names)
         )
+
+
+def _hidden_by(design: Design, dropped: Column, kept: list[int]) -> list[str]:
+    """Of the columns that an indicator equals: the numbers, or else the coarser categories."""
+    own = categories_of(design, dropped)
+    pieces = {n: piece for n, piece in enumerate(design.pieces) if isinstance(piece, Category)}
+    n_levels = len(pieces[own[0]].levels)
+    # A category of two levels is just a copy, which the equation shows well enough.
+    if n_levels < 3 or dropped.powers or len(dropped.parts) > 1:
+        return []
+    numbers, coarser = [], []
+    for index in kept:
+        coded = categories_of(design, design.columns[index])
+        if not coded:
+            numbers += sorted(numeric_inputs(design, design.columns[index]))
+        elif len(coded) == 1 and len(pieces[coded[0]].levels) < n_levels:
+            coarser.append(pieces[coded[0]].name)
+    return numbers or coarser
 
 
 def _is_number(text: str) -> bool:

@@ -33,12 +33,18 @@ class Pattern:
 class Projection:
     """What the model's columns leave unexplained, within some rows."""
 
-    def __init__(self, x: Matrix, residuals: Vector) -> None:
-        self.span = _span(x)
+    def __init__(self, x: Matrix, residuals: Vector, least_variance: float = 0.0) -> None:
+        """A curve must stand out from noise of `least_variance`, even if the residuals are less."""
+        self.span, self._least_variance = _span(x), least_variance
         self.leverages: Vector = np.einsum("ij,ij->i", self.span, self.span)
         # A penalty, or a fit to other rows, leaves some of the residuals within the span.
         self.residuals = self._outside(residuals)
         self.df = len(x) - self.span.shape[1]
+
+    @property
+    def noise(self) -> float:
+        """The residual standard deviation."""
+        return math.sqrt(self.residuals @ self.residuals / self.df)
 
     def bends(self, curves: Matrix, least: float) -> list[Pattern]:
         """Would each set of `curve_columns` help? The size is the share of squared error removed.
@@ -46,7 +52,7 @@ class Projection:
         A set that would remove less than about `least` is not tested.
         """
         total = float(self.residuals @ self.residuals)
-        within = curves @ self.span
+        within = (curves.reshape(-1, len(self.span)) @ self.span).reshape(*curves.shape[:2], -1)
         whole = curves @ curves.transpose(0, 2, 1)
         left = whole - within @ within.transpose(0, 2, 1)
         left += (1e-9 * whole.trace(axis1=1, axis2=2) + 1e-300)[:, None, None] * np.eye(1 + _WAVES)
@@ -142,7 +148,7 @@ class Projection:
         room = np.maximum(1 - self.leverages - np.square(added).sum(axis=1), 1e-8)
         scores = added * (left / room)[:, None]
         robust = gain @ np.linalg.solve(scores.T @ scores + 1e-9 * noise * np.eye(k), gain)
-        statistic = min(float(gain @ gain) / noise, float(robust)) / k
+        statistic = min(float(gain @ gain) / max(noise, self._least_variance), float(robust)) / k
         return Pattern(f_tail(statistic, k, df), 1 - noise / (total / self.df))
 
     def _ratio(self, groups: Indices) -> float:

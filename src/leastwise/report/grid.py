@@ -56,7 +56,7 @@ class Grid:
         seen = {} if sample is None else sample.columns
         self.axes = [_axis(fitted, name, seen.get(name)) for name in fitted.predictors]
         self.columns = columns_by_input(fitted.design)
-        estimated = np.isfinite(fitted.estimates).any(axis=1)
+        estimated = np.asarray(np.isfinite(fitted.estimates).any(axis=1))
         # Without the inputs that are only in an offset, and those whose columns were all dropped.
         self.effects = [a for a in self.axes if estimated[self.columns.get(a.name, [])].any()]
 

@@ -96,7 +96,7 @@ def _input_rows(fitted: Fitted) -> Iterator[list[str]]:
     levels = {
         p.expression: p.levels for p in (*design.pieces, design.classes) if isinstance(p, Category)
     }
-    roles = {settings.cluster or "": "clusters", settings.weights or "": "weights"}
+    roles = dict.fromkeys(settings.clusters, "clusters") | {settings.weights or "": "weights"}
     roles |= dict.fromkeys(fitted.predictors, "input") | dict.fromkeys(fitted.responses, "response")
     names = list(dict.fromkeys([*fitted.responses, *fitted.inputs]))
     for name in names[:_MOST_INPUTS]:

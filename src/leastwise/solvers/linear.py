@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
+from leastwise.design.usage import numeric_inputs
 from leastwise.errors import FitError
 from leastwise.notes import Note, listing
 from leastwise.numeric import EPSILON, Matrix, Vector
@@ -22,7 +24,8 @@ _ROUNDING = 2 * EPSILON
 # A coefficient is accurate enough within either: of its own size, or of its standard error.
 _OF_ESTIMATE, _OF_ERROR = 1e-11, 1e-9
 _OF_VARIANCES = 1e-10
-_NEARLY_DEPENDENT = 1e6
+# Variance inflations: by other inputs, and by terms of the same input, such as x and I(x^2).
+_NEARLY_DEPENDENT, _NEARLY_REPEATED = 5e6, 1e12
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -120,10 +123,36 @@ def total_squares(design: Design, summary: QRSummary) -> Vector:
 
 
 def conditioning_notes(linear: LinearFit) -> list[Note]:
-    """A note on the columns that all but depend on the others, if there are any."""
-    parts = linear.decomposition
-    inflation = np.linalg.norm(parts.root, axis=1) * parts.norms
-    names = [linear.design.names[j] for j in np.flatnonzero(inflation > _NEARLY_DEPENDENT)]
+    """A note on the columns that all but depend on the others, if there are any.
+
+    The columns of one basis may depend on each other, since only their sum is read.
+    """
+    design, parts = linear.design, linear.decomposition
+    inflations = np.square(np.linalg.norm(parts.root, axis=1) * parts.norms)
+    inflated = np.flatnonzero(inflations > _NEARLY_DEPENDENT).tolist()
+    if not inflated:
+        return []
+    inputs = [numeric_inputs(design, column) for column in design.columns]
+    # Without an intercept, indicators stand in for it, and a number far from 0 resembles their sum.
+    centred = design.intercept or not design.categories
+
+    @cache
+    def by_other_inputs(own: frozenset[str]) -> float:
+        """The most that they inflate the variance of any combination of these inputs' columns."""
+        columns = [j for j, names in enumerate(inputs) if names == own]
+        spread = triangle(linear.summary.r[design.intercept :, columns]) @ parts.root[columns]
+        return float(np.linalg.norm(spread, 2) ** 2)
+
+    repeated = inflations > _NEARLY_REPEATED
+    for term in design.terms:
+        if term.kind != "plain":
+            repeated[term.columns] = False
+    names = [
+        design.names[j]
+        for j in inflated
+        if inputs[j]
+        and (repeated[j] or (centred and by_other_inputs(inputs[j]) > _NEARLY_DEPENDENT))
+    ]
     if not names:
         return []
     message = (

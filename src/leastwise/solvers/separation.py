@@ -11,15 +11,13 @@ from typing import Self
 
 import numpy as np
 
-from leastwise.design.categorical import Category
-from leastwise.design.design import Design
+from leastwise.design.usage import columns_by_input
 from leastwise.errors import FitError
 from leastwise.families.family import Family
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
 from leastwise.notes import listing
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.solvers.problem import Problem
+from leastwise.solvers.separated_levels import one_sided_levels
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
@@ -37,16 +35,19 @@ def refuse_if_separated(problem: Problem) -> None:
     direction = separation.direction()
     if direction is None:
         return
-    names = []
+    names, where = [], ""
     if not problem.rough:
-        groups = _columns_by_input(problem.design)
-        direction = separation.fewest(direction, groups.values())
+        groups = columns_by_input(problem.design)
+        masks = (np.isin(np.arange(len(direction)), group) for group in groups.values())
+        direction = separation.fewest(direction, masks)
         names = [name for name, group in groups.items() if direction[group].any()]
+        where = one_sided_levels(problem, names)
     firth = " or --firth" if family.models_classes and problem.n_predictors == 1 else ""
+    merge = ", or merge rare levels" if where else ""
     raise FitError(
         f"{family.separated.format(listing(names or ['the intercept']))}, so the best "
-        f"coefficients are infinite.\nAdd --ridge 1{firth} for a finite fit. If a column gives "
-        "the answer away, leave it out."
+        f"coefficients are infinite.{where}\nAdd --ridge 1{firth} for a finite fit{merge}. If a "
+        "column gives the answer away, leave it out."
     )
 
 
@@ -150,14 +151,3 @@ def _worst(family: Family, direction: Matrix, batch: Batch) -> _Worst:
     rows, rivals, outcomes = rows[kept], rivals[kept], np.eye(held.shape[1])
     signs = (outcomes[lowest[rows]] - outcomes[rivals])[:, 1:]
     return _Worst(margins[rows, rivals], x[rows][:, :, None] * signs[:, None, :])
-
-
-def _columns_by_input(design: Design) -> dict[str, Mask]:
-    groups: dict[str, Mask] = {}
-    for index, column in enumerate(design.columns):
-        texts = [design.variables[number].expression for number, _ in column.powers]
-        for piece in (design.pieces[number] for number, _ in column.parts):
-            texts += [piece.expression] if isinstance(piece, Category) else piece.inputs
-        for name in (name for text in texts for name in column_names(parse_expression(text))):
-            groups.setdefault(name, np.zeros(len(design.columns), bool))[index] = True
-    return groups
