@@ -146,8 +146,9 @@ def test_a_late_cell_that_changes_a_columns_type(client, frame, tmp_path):
 def test_the_command_takes_an_address(client, csv, command):
     arguments = ["fit", csv, "y ~ x + g", "--json", "--block-rows", 200]
     done = command(*arguments, "--dask", client.scheduler.address)
-    assert json.loads(done.stdout) == lw.fit(csv, "y ~ x + g", block_rows=200).to_dict()
-    assert done.stderr == ""
+    here = lw.fit(csv, "y ~ x + g", block_rows=200)
+    assert json.loads(done.stdout) == here.to_dict()
+    assert done.stderr == "".join(f"note: {note.message}\n" for note in here.notes)
 
 
 def test_local_workers_are_silent_and_do_not_run_the_script_again(csv, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import leastwise as lw
+from leastwise.notes import ADVICE
 
 
 def grown(parts, formula, **options):
@@ -29,7 +30,7 @@ def assert_same(model, whole, rows):
             for key, value in theirs.items()
         }
     assert model.to_dict()["rows"] == whole.to_dict()["rows"]
-    assert codes(model) - {"levels-added", "basis-kept"} == codes(whole)
+    assert codes(model) - {"levels-added", "basis-kept"} == codes(whole) - ADVICE
     ours, theirs = (m.predict(rows, interval="confidence") for m in (model, whole))
     assert ours["flag"].equals(theirs["flag"])
     np.testing.assert_allclose(ours.drop("flag"), theirs.drop("flag"), rtol=1e-8, atol=1e-10)

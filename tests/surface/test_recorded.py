@@ -15,8 +15,10 @@ import pytest
 from surface.simulated import dense, scattered, table
 
 import leastwise as lw
+from leastwise import notes
 
 RECORD = Path(__file__).with_name("recorded.json")
+ADVICE = getattr(notes, "ADVICE", ())
 MOST_LISTED = 16  # of a longer list, this many are kept, evenly spaced
 MOST_CHARACTERS = 80  # of a formula
 # Relative tolerances. An iterative solver stops a step sooner or later on another processor.
@@ -271,7 +273,8 @@ def outcome(run):
         "formula": document["formula"][:MOST_CHARACTERS],
         **{key: document[key] for key in ("family", "ridge", "rows", "statistics")},
         "coefficients": by_column(document["coefficients"], "term estimate std_error"),
-        "notes": sorted(note["code"] for note in document["notes"]),
+        # The release gave advice only in a report.
+        "notes": sorted(n["code"] for n in document["notes"] if n["code"] not in ADVICE),
         "solver": {key: solver[key] for key in ("name", "converged")},
         "effort": {key: solver[key] for key in ("passes", "iterations")},
     }
@@ -327,6 +330,8 @@ def test_the_answer_is_that_of_the_release(name, record):
     run, tolerance = CASES[name]
     now, then = outcome(run), dict(record[name])
     effort = then.pop("effort", {})
+    if name == "squares/qr":  # the release overlooked its variance inflation of 10⁷
+        then["notes"] = ["near-collinear"]
     assert list(differences(now, then, tolerance)) == []
     for key, count in effort.items():
         if count > SHORT or then["solver"]["name"] in ("cg", "lbfgs", "sgd", "adam"):

@@ -72,7 +72,9 @@ def fit(
         table = TrainingTable(source_of(data), settings, runner, running.get("block_rows"))
         if by is not None:
             return _fit_groups(table, formula, by, markers_of(data))
-        fitted = with_level_order_notes(fitting.fit(table, table.formula(formula)), table.source)
+        fitted = with_level_order_notes(
+            fitting.fit(table, table.formula(formula), check=True), table.source
+        )
     warn(fitted.notes)
     return Model(msgspec.structs.replace(fitted, markers=markers_of(data)), table.source)
 

@@ -291,9 +291,7 @@ class Model:
 
         with self._plotted_rows(data, running) as rows:
             protect_inputs(rows.source.inputs if rows else (), path)
-            notes = write_report(self._fitted, rows, path, command)
-        warn(notes)
-        return notes
+            return write_report(self._fitted, rows, path, command)
 
     def _repr_html_(self) -> str:
         from leastwise.report import notebook_html

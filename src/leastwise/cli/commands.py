@@ -82,9 +82,9 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
     show(result, options)
     if options["report"] is not None:
         command = typed_command()
-        say_notes(
-            result.report(options["report"], command=command, **running_arguments(options)), options
-        )
+        found = result.report(options["report"], command=command, **running_arguments(options))
+        said = {note.code for note in result.notes}
+        say_notes([note for note in found if note.code not in said], options)
 
 
 @leastwise.command()

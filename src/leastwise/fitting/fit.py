@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from leastwise.checks.run import checked, expect_checks
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.infinite_effects import without_infinite_effects
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
@@ -13,14 +14,21 @@ from leastwise.solvers.choose import choose_solver, solve
 from leastwise.solvers.problem import Problem
 
 
-def fit(table: TrainingTable, formula: Formula) -> Fitted:
-    """The model that minimises the family's loss over the table's usable rows, plus any penalty."""
-    return table.open([formula], partial(fit_open, formula=formula))
+def fit(table: TrainingTable, formula: Formula, *, check: bool = False) -> Fitted:
+    """The model that minimises the family's loss over the table's usable rows, plus any penalty.
+
+    With `check`, its notes say what is wrong with the residuals.
+    """
+    return table.open([formula], partial(fit_open, formula=formula, check=check))
 
 
-def fit_open(data: OpenData, formula: Formula) -> Fitted:
+def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted:
     """As `fit`, for a table that is open already."""
-    return fit_prepared(without_infinite_effects(prepare(data, formula), formula), formula)
+    if check:
+        expect_checks(data.dataset)
+    data = without_infinite_effects(prepare(data, formula), formula)
+    fitted = fit_prepared(data, formula)
+    return checked(fitted, data.dataset) if check else fitted
 
 
 def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:

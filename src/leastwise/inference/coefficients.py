@@ -64,7 +64,7 @@ def infer(
         null = np.ascontiguousarray(dependence.null)
         tolerance = 1_000 * dependence.noise / math.sqrt(weight)
         constraints = Constraints(null, tolerance, aliasing.equations(design))
-        notes.append(aliasing.note(design))
+        notes += aliasing.notes(design)
     errors = np.full(coef.shape, np.nan)
     if uncertainty is not None:
         units = np.array([expansion.row_norms(root[listed]) for root in uncertainty.roots]).T

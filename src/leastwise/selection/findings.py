@@ -8,6 +8,7 @@ from functools import cache
 import msgspec
 
 from leastwise import limits
+from leastwise.checks.dropped import uneven_drop_notes
 from leastwise.data.source import Source
 from leastwise.design.plain import formula_text
 from leastwise.errors import DataError
@@ -29,6 +30,7 @@ from leastwise.selection.scores import CandidateScore
 from leastwise.selection.search import CrossValidation, Search
 from leastwise.selection.splits import Validation
 from leastwise.selection.suspicions import leak_notes, repeated_id_notes, validation_notes
+from leastwise.selection.time_order import time_columns, time_order_notes
 
 _MOST_CHECKED_COLUMNS = 2_000
 
@@ -53,12 +55,15 @@ def with_findings(
     search, folds, inputs = findings.search, validation.folds, findings.inputs
     cv, best = search.cv, findings.best
     notes = [*fitted.notes, *_search_notes(findings)]
+    times = time_columns(fitted, table.source)
+    notes += uneven_drop_notes(fitted, cv.plan.whole)
     if folds.column is None:
+        notes += time_order_notes(fitted, cv.data.dataset, times)
         notes += repeated_id_notes(table.source, table.runner, fitted.responses)
     if 1 < len(inputs) <= _MOST_CHECKED_COLUMNS:
         plain = cv.union([Formula(best.formula.outputs, tuple(zip(inputs)), True)])
         if plain.design.width <= _MOST_CHECKED_COLUMNS:
-            notes += leak_notes(cv.data.dataset, plain)
+            notes += leak_notes(cv.data.dataset, plain, times)
     rows, tested = fitted.rows, _test(table, cv, fitted, validation)
     if isinstance(validation.test, float):
         counts, row_filter = cv.plan.whole.counts, cv.plan.whole.reader.row_filter

@@ -1,8 +1,8 @@
 """Signs that a validation score flatters the model."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,10 +15,14 @@ from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
 from leastwise.selection.folds import Folds
+from leastwise.selection.time_order import name_words
 from leastwise.selection.union import UnionDesign
 from leastwise.solvers.ladder import summary_of
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _ID_WORDS = frozenset(
     [
@@ -49,6 +53,8 @@ _ID_WORDS = frozenset(
         "store",
     ]
 )
+_COUNT_WORDS = frozenset(["years", "yrs", "months", "weeks", "days", "n", "num", "per"])
+_LARGEST_COUNT = 100
 _RESTATES = 0.97
 # A leak shows in a sample of this many rows. The strides are primes, so they miss no phase.
 _ENOUGH_ROWS, _STRIDES = 10_000, (1, 7, 13, 31, 127, 509, 2_039)
@@ -77,8 +83,8 @@ def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) 
         yield Note("repeated-id", message, suspects)
 
 
-def leak_notes(dataset: Dataset, union: UnionDesign) -> Iterator[Note]:
-    """`union` holds each input as it is."""
+def leak_notes(dataset: Dataset, union: UnionDesign, times: Sequence[str]) -> Iterator[Note]:
+    """`union` holds each input as it is. `times` are known in advance, so they leak nothing."""
     design = union.design
     step = partial(summary_of, Gram.of, Encoder(design))
     stride = max(s for s in _STRIDES if s == 1 or dataset.counts.used // s >= _ENOUGH_ROWS)
@@ -87,6 +93,7 @@ def leak_notes(dataset: Dataset, union: UnionDesign) -> Iterator[Note]:
     varies = centred.diagonal() > 1e-9 * products.diagonal()
     spreads = np.sqrt(np.where(varies, centred.diagonal(), np.inf))
     shares = np.square(centred / spreads / spreads[:, None])[design.x, design.y].max(axis=1)
+    shares[[name in times for name in design.names]] = 0
     if names := [design.names[j] for j in np.argsort(-shares) if shares[j] >= _RESTATES]:
         message = (
             f"{listing(names)} all but restate{'s' * (len(names) == 1)} the target (R² "
@@ -117,14 +124,28 @@ def validation_notes(report: SelectionReport, fitted: Fitted, folds: Folds) -> I
 
 
 def _is_named_like_an_id(name: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    last = words[-1].lower() if words else ""
+    words = name_words(name)
+    last = words[-1] if words else ""
+    if last != "id" and _COUNT_WORDS.intersection(words[:-1]):
+        return False
     numbered = last in ("no", "nr", "number", "code", "name") and len(words) > 1
-    word = words[-2].lower() if numbered else last
+    word = words[-2] if numbered else last
     return word in _ID_WORDS or word.removesuffix("id") in _ID_WORDS
 
 
 def _distinct_values(part: Loadable[Block]) -> list[tuple[int, int]]:
     kept = part.load().kept
     assert kept is not None
-    return [(column.drop_nulls().n_unique(), column.count()) for column in kept.get_columns()]
+    columns = [column.drop_nulls() for column in kept.get_columns()]
+    return [(0 if _holds_counts(c) else c.n_unique(), len(c)) for c in columns]
+
+
+def _holds_counts(column: "pl.Series") -> bool:
+    """As years of "school" are: small numbers that pile up on one, and are not in runs."""
+    numbers = column.cast(str).cast(float, strict=False).to_numpy()
+    if len(name_words(column.name)) > 1 or column.name.lower().endswith("id"):
+        return False
+    if not (len(numbers) and (np.abs(numbers) <= _LARGEST_COUNT).all()):
+        return False
+    sizes = np.unique(numbers, return_counts=True)[1]
+    return bool(sizes.max() > 3 * sizes.mean() and np.count_nonzero(np.diff(numbers)) > len(sizes))

@@ -11,6 +11,7 @@ from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
+from leastwise.summary.excerpt import Excerpt, with_excerpt
 from leastwise.summary.sums import S, Sums, Together, merged
 
 # Labels or thins the usable rows of one block, in order. See `selection.assign`.
@@ -58,6 +59,7 @@ class Dataset:
         self._costly = costly
         self._counts: RowCounts | None = None
         self.passes = 0
+        self.excerpt, self._excerpt_rows = Excerpt(), 0
 
     @property
     def counts(self) -> RowCounts:
@@ -76,8 +78,17 @@ class Dataset:
         if self._costly:
             self.parts, self._costly = self.runner.hold(self.parts), False
 
+    def keep_excerpt(self, n_rows: int) -> None:
+        """Have the next pass set about so many rows aside, as `excerpt`."""
+        self._excerpt_rows = n_rows if self.reader.selector is None else 0
+
     def reduce(self, step: Callable[[Rows], S], size: int, label: str) -> S:
         """One pass: `step` on each chunk of `size` rows, merged in a fixed order."""
+        if self._excerpt_rows:
+            each, self._excerpt_rows = self._excerpt_rows / len(self.parts), 0
+            both = self.reduce(partial(with_excerpt, each, step), size, label)
+            self.excerpt = both.second
+            return both.first
         self.passes += 1
         if self._counts is not None:
             self.expect_more_passes()
