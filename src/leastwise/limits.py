@@ -28,6 +28,9 @@ BASIS_SIZE = Limit("columns in one basis", 4_096, "Use a smaller size.")
 COLUMNS = Limit("expanded columns", 2_000_000, "Use fewer terms or levels.")
 DENSE_COLUMNS = Limit("expanded columns in a direct solve", 10_000, "Use fewer terms or levels.")
 LEVELS = Limit("levels in a category", 2_000_000, "Leave the column out, or group its levels.")
+SHRUNK_CELLS = Limit(
+    "shrunk levels times other coefficients", 50_000_000, "Use fewer terms, or group the levels."
+)
 CLASSES = Limit("classes", 100, "Group the classes, or model a number with --family gaussian.")
 CANDIDATES = Limit("candidates", 10_000, "Search fewer sizes or penalties.")
 LAGS = Limit("lags", 100_000, "Cluster by period instead.")

@@ -1,5 +1,7 @@
 """What the search finds and says, on simulated tables whose truth is known."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -60,10 +62,10 @@ def test_auto_finds_curves_and_leaves_noise_out(classes):
         + rng.logistic(size=1_500)
     )
     found = lw.select(table | {"y": y > 0 if classes else y}, "y ~ auto(.)")
-    terms = found.best.formula.partition(" ~ ")[2].split(" + ")
-    assert terms[0].startswith("spline(curved")
-    assert len(terms) == 3
-    assert ("straight" in terms[1], terms[2]) == (True, "g")
+    assert re.search(r"(spline|smooth\(rank)\(curved", found.best.formula)
+    ranked = found.to_dict()["selection"]["importance"]
+    assert [entry["inputs"] for entry in ranked[:3]] == [["curved"], ["straight"], ["g"]]
+    assert sum(entry["share"] for entry in ranked[3:]) < 0.01
 
 
 def test_auto_within_an_interaction():

@@ -85,7 +85,7 @@ class Model:
         """Estimates, errors, tests and intervals, as in the JSON."""
         import polars as pl
 
-        return pl.DataFrame(document.coefficient_table(self._fitted), nan_to_null=True)
+        return pl.DataFrame(document.listed_coefficients(self._fitted), nan_to_null=True)
 
     @property
     def statistics(self) -> list[dict[str, Any]]:
@@ -133,8 +133,9 @@ class Model:
     ) -> Any:
         """One row for each row of `data`, in order.
 
-        `interval` is "prediction" or "confidence". `keep` names columns to copy. `residuals` adds
-        them, with each row's influence. The last column, `flag`, says what is doubtful about a row.
+        `interval` is "prediction", "confidence" or, after `select`, "validated". `keep` names
+        columns to copy. `residuals` adds them, with each row's influence. The last column, `flag`,
+        says what is doubtful about a row.
         The table is of Polars or, with `as_pandas`, of pandas and with the index of `data`.
         """
         asked = Asked(interval, level, original_scale, threshold, residuals=residuals)

@@ -22,6 +22,7 @@ from leastwise.formula.syntax import unparse
 from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport
 from leastwise.notes import Note, warn
 from leastwise.render.selection import selection_text
+from leastwise.render.smoothing import effect_scale
 from leastwise.selection import select as searching
 from leastwise.selection.folds import Folds
 from leastwise.selection.splits import Validation
@@ -95,8 +96,9 @@ class Selection:
         return self._model.report(path, command=command, **running)
 
     def __repr__(self) -> str:
-        weighted = self._model._fitted.settings.weights is not None
-        search = selection_text(self._report, shutil.get_terminal_size().columns, weighted)
+        fitted, width = self._model._fitted, shutil.get_terminal_size().columns
+        weighted = fitted.settings.weights is not None
+        search = selection_text(self._report, width, weighted, effect_scale(fitted))
         return f"{search}\n\n{self._model}"
 
     def _repr_html_(self) -> str:
@@ -131,6 +133,7 @@ def select(
 ) -> Selection:
     """Cross-validate candidates, refit the best on all the rows but the test's, and diagnose it.
 
+    A column's name in place of a formula asks for the automatic model of that column.
     A formula may hold sizes to try, `poly(x, 1..12)`, or `auto(x)`, which implies `ridge="auto"`.
     `test` is a fraction of the rows or another table. The rule "one-se" takes the simplest
     candidate within a standard error of the best. The other options are those of `fit`.
@@ -144,7 +147,9 @@ def select(
     if arrays and texts:
         raise OptionError("(X, y) takes no formula.\nLeave it out, or give a table.")
     if not texts and not arrays:
-        raise OptionError('there is no formula.\nGive at least one, such as "y ~ auto(.)".')
+        raise OptionError(
+            'there is no formula.\nName the column to predict, or give "y ~ auto(.)".'
+        )
     check_choice("rule", rule, ("best", "one-se"))
     defaults = {"ridge": 0 if ridge is None else ridge}
     settings = settings_of(locals() | defaults | named)

@@ -67,6 +67,7 @@ def select(data: str, formulas: tuple[str, ...], **options: Any) -> None:
     """Cross-validate candidates, refit the best and diagnose it.
 
     A FORMULA may hold sizes to try, "y ~ poly(x, 1..12)", or leave all open, "y ~ auto(.)".
+    The name of a column in its place asks for the automatic model of that column.
     """
     protect([data, options["test"] or ""], options["output"], options["report"])
     arguments = model_arguments(options) | flags.validation_arguments(options)
@@ -91,7 +92,11 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 @click.argument("model")
 @click.argument("data")
 @click.option("-o", "--output", metavar="FILE", help="In the format it names, or a DIR/.")
-@click.option("--interval", type=click.Choice(["prediction", "confidence"]), help="Add bounds.")
+@click.option(
+    "--interval",
+    type=click.Choice(["prediction", "confidence", "validated"]),
+    help="Add bounds. Validated ones come from the held-out errors of select.",
+)
 @_level
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")
 @click.option("--residuals", is_flag=True, help="Add them, with each row's influence.")

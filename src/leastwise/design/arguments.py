@@ -16,7 +16,9 @@ from leastwise.formula.syntax import (
     Number,
     Span,
     Text,
+    children,
     column_names,
+    is_call,
     unparse,
     with_children,
 )
@@ -38,6 +40,12 @@ class Arguments:
             self._settings[size] = nodes.pop()
         if not nodes or not all(any(column_names(node)) for node in nodes):
             self.fail("it must start with a column")
+        # smooth(rank(a), rank(b)) is a smooth of a and b, along their ranks.
+        self.ranked = call.function == "smooth" and any(is_call(node, "rank") for node in nodes)
+        if self.ranked:
+            if not all(is_call(node, "rank") and len(children(node)) == 1 for node in nodes):
+                self.fail("rank() takes one value, and must stand around every input or none")
+            nodes = [children(node)[0] for node in nodes]
         for node in nodes:
             expression.check(node)
         self.inputs = tuple(unparse(node) for node in nodes)

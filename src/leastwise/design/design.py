@@ -172,14 +172,17 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     @cached_property
     def row_entries(self) -> int:
-        """How many columns a row can fill: of a category's levels, only one."""
+        """How many columns a row can fill: of a category's levels one, and of a smooth a few."""
         if not self.pieces:
             return len(self.columns)
-        coded = [isinstance(piece, Category) for piece in self.pieces]
+        filled = [1 if isinstance(p, Category) else getattr(p, "support", 0) for p in self.pieces]
         # Those of a shrunk or absorbed term, which come last, need no look one by one.
         bulk = [term for term in self.listed_terms if term.kind in ("shrunk", "absorbed")]
         others = self.columns[: bulk[0].start] if bulk else self.columns
-        kinds = {(c.powers, *[(p, 0 if coded[p] else j) for p, j in c.parts]) for c in others}
+        kinds = {
+            (c.powers, *[(p, j % filled[p] if filled[p] else j) for p, j in c.parts])
+            for c in others
+        }
         return len(kinds) + len(bulk)
 
     @property

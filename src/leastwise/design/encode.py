@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import product
 from operator import mul
 from typing import Any
 
 import numpy as np
 
 from leastwise import limits
+from leastwise.design.bases.smooth import Smooth
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
 from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
@@ -24,7 +26,10 @@ _NEAR, _FAR = 0.6, 30
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Group:
-    """Columns that differ only in the levels of their categories. A row fills at most one."""
+    """Columns that differ only in the levels of their categories. A row fills at most one.
+
+    The columns of a smooth count as levels, of which a row fills a few.
+    """
 
     product: Column
     categories: tuple[int, ...]
@@ -185,12 +190,14 @@ class Encoder:
     def _sparse(self, rows: Rows) -> Any:
         from scipy.sparse import csr_array
 
-        shape = (rows.size, len(self._groups))
+        entries = list(self._entries(rows, _shifted))
+        shape = (len(entries), rows.size)
         columns, values = np.zeros(shape, np.int32), np.zeros(shape)
-        for slot, ((filled, targets), found) in enumerate(self._entries(rows, _shifted)):
-            columns[filled, slot], values[filled, slot] = targets, found
-        starts = np.arange(rows.size + 1, dtype=np.int32) * np.int32(shape[1])
-        parts = (values.ravel(), columns.ravel(), starts)
+        for slot, ((filled, targets), found) in enumerate(entries):
+            where = filled if isinstance(filled, slice) or len(filled) < rows.size else slice(None)
+            columns[slot, where], values[slot, where] = targets, found
+        starts = np.arange(rows.size + 1, dtype=np.int32) * np.int32(len(entries))
+        parts = (values.T.ravel(), columns.T.ravel(), starts)
         matrix = csr_array(parts, shape=(rows.size, len(self.design.columns)))
         matrix.eliminate_zeros()
         return matrix
@@ -205,11 +212,15 @@ class Encoder:
         self, rows: Rows, shifted: Callable[[Rows, Variable], Any]
     ) -> Iterator[tuple[tuple[Any, Any], Any]]:
         """(rows, columns) and the values there, in the arithmetic of `shifted`."""
+        every = np.arange(rows.size)
         for group, codes, values in self._products(rows, shifted):
             if not codes:
                 yield (slice(None), int(group.targets)), values
                 continue
-            targets = group.targets[codes]
+            targets = group.targets[codes] if codes[1:] else group.targets.take(codes[0])
+            if targets.min(initial=0) >= 0:
+                yield (every, targets), values
+                continue
             filled = np.flatnonzero(targets >= 0)
             yield (filled, targets[filled]), values if isinstance(values, float) else values[filled]
 
@@ -233,14 +244,17 @@ class Encoder:
         def evaluated(number: int) -> Any:
             piece = design.pieces[number]
             if isinstance(piece, Category):
-                return piece.codes(rows)
-            return piece.evaluate([held.values(text) for text in piece.inputs])
+                return [(piece.codes(rows), None)]
+            inputs = [held.values(text) for text in piece.inputs]
+            return piece.entries(inputs) if isinstance(piece, Smooth) else piece.evaluate(inputs)
 
         for group in self._groups:
             factors = [power(*pair) for pair in group.product.powers]
             factors += [evaluated(piece)[:, index] for piece, index in group.product.parts]
-            values: Any = reduce(mul, factors) if factors else 1.0
-            yield group, tuple(map(evaluated, group.categories)), values
+            for entries in product(*map(evaluated, group.categories)):
+                every = factors + [heights for _, heights in entries if heights is not None]
+                values: Any = reduce(mul, every) if every else 1.0
+                yield group, tuple(codes for codes, _ in entries), values
 
 
 def _averages(design: Design, group: _Group) -> Any:
@@ -248,11 +262,11 @@ def _averages(design: Design, group: _Group) -> Any:
     from scipy import sparse
 
     spreads: list[Any] = []
-    for category in (design.pieces[number] for number in group.categories):
-        assert isinstance(category, Category)
-        size = len(category.levels)
+    for number, slots in zip(group.categories, group.targets.shape, strict=True):
+        piece, size = design.pieces[number], slots - 1
+        shares = piece.shares if isinstance(piece, Category) else ()
         # The spare slot, which a new level takes, spreads over the known ones.
-        spare = sparse.csr_array([[*(category.shares or [0.0] * size), 0.0]])
+        spare = sparse.csr_array([[*(shares or [0.0] * size), 0.0]])
         spreads.append(sparse.vstack([sparse.eye(size, size + 1), spare]))
     targets = group.targets.ravel()
     cells = np.flatnonzero(targets >= 0)
@@ -279,20 +293,21 @@ def _exactly_shifted(rows: Rows, variable: Variable) -> Double:
 def _groups(design: Design) -> list[_Group]:
     groups: dict[tuple[Column, tuple[int, ...]], _Group] = {}
     sizes = {n: len(p.levels) for n, p in enumerate(design.pieces) if isinstance(p, Category)}
+    sizes |= {n: math.prod(p.shape) for n, p in enumerate(design.pieces) if isinstance(p, Smooth)}
     alone: dict[int, Indices] = {}  # the targets of plain indicators, which may be very many
     for index, column in enumerate(design.columns):
         if not column.powers and len(column.parts) == 1 and column.parts[0][0] in alone:
             alone[column.parts[0][0]][column.parts[0][1]] = index
             continue
         levels = [part for part in column.parts if part[0] in sizes]
-        product = Column(column.powers, tuple(p for p in column.parts if p[0] not in sizes))
+        rest = Column(column.powers, tuple(p for p in column.parts if p[0] not in sizes))
         categories = tuple(piece for piece, _ in levels)
-        if (product, categories) not in groups:
+        if (rest, categories) not in groups:
             # One spare slot at the end takes the code -1.
             shape = [sizes[piece] + 1 for piece in categories]
             limits.LEVELS.check(math.prod(shape) / 2, f"The interaction {design.names[index]}")
-            groups[product, categories] = _Group(product, categories, np.full(shape, -1))
-        groups[product, categories].targets[tuple(level for _, level in levels)] = index
-        if product == Column() and len(categories) == 1:
-            alone[categories[0]] = groups[product, categories].targets
+            groups[rest, categories] = _Group(rest, categories, np.full(shape, -1))
+        groups[rest, categories].targets[tuple(level for _, level in levels)] = index
+        if rest == Column() and len(categories) == 1:
+            alone[categories[0]] = groups[rest, categories].targets
     return list(groups.values())

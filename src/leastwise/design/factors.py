@@ -12,12 +12,14 @@ from leastwise.data.block import ColumnType, Kind
 from leastwise.design import expression
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases import BASES, AnyBasis
+from leastwise.design.bases.smooth import Smooth
 from leastwise.design.categorical import Level, Role
 from leastwise.design.conditions import typed
 from leastwise.design.profile import ProfileRequest
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import (
+    BY,
     Call,
     Chain,
     Name,
@@ -63,10 +65,12 @@ class Categorical:
 class Expanded:
     basis: type[AnyBasis]
     arguments: Arguments
+    by: Categorical | None = None  # each of its levels has a copy of the columns
 
     @property
     def needs(self) -> ProfileRequest:
-        return ProfileRequest(spreads=self.arguments.inputs, sampled=self.arguments.inputs)
+        levels = () if self.by is None else self.by.needs.levels
+        return ProfileRequest(self.arguments.inputs, levels, self.arguments.inputs)
 
 
 Factor: TypeAlias = Numeric | Categorical | Expanded
@@ -93,6 +97,10 @@ def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
             arguments = Arguments(node, "poly(x, 3) or poly(a, b, 2)", "degree", [])
             _check_kinds(node, types)
             return _polynomial(arguments)
+        case Call("smooth", (Name(name),)) if node.dotted and types[name].is_labels:
+            return Categorical(unparse(Name(name)))
+        case Call("smooth"):
+            return _smooth(node, types)
         case Call(function) if function in BASES:
             basis = BASES[function]
             arguments = Arguments(node, basis.usage, basis.size_name, basis.settings)
@@ -131,6 +139,19 @@ def _factor(call: Call, types: Mapping[str, ColumnType]) -> Categorical:
     return Categorical(
         arguments.inputs[0], arguments.number("ref") if word is None else word, order
     )
+
+
+def _smooth(call: Call, types: Mapping[str, ColumnType]) -> Expanded:
+    arguments = Arguments(call, Smooth.usage, Smooth.size_name, [BY])
+    for text in arguments.inputs:
+        _check_kinds(Call("smooth", (parse_expression(text),)), types)
+    by = dict(call.keywords).get(BY)
+    if by is None:
+        return Expanded(Smooth, arguments)
+    if not any(column_names(by)):
+        arguments.fail("by must name a column, without quotes")
+    # As with shrunk levels, a new one has no curve of its own.
+    return Expanded(Smooth, arguments, Categorical(_grouping(by, types), role="shrunk"))
 
 
 def _grouping(node: Node, types: Mapping[str, ColumnType]) -> str:

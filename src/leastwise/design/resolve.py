@@ -15,7 +15,15 @@ from leastwise.design.bases import BASES, AnyBasis
 from leastwise.design.bases.basis import BasisInput
 from leastwise.design.categorical import MISSING_LEVEL, Category, Level
 from leastwise.design.design import INTERCEPT, Column, Design, Layout, Variable
-from leastwise.design.factors import Categorical, Factor, Numeric, check_numeric, kind_of, multiply
+from leastwise.design.factors import (
+    Categorical,
+    Expanded,
+    Factor,
+    Numeric,
+    check_numeric,
+    kind_of,
+    multiply,
+)
 from leastwise.design.profile import Profile
 from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.design.terms import Term, TermKind
@@ -69,7 +77,8 @@ class Resolver:
         self._take_offsets(formula)
         named: dict[Monomial, str] = {Monomial(): INTERCEPT} if formula.intercept else {}
         grouping = sorted((t for t in formula.terms if _role(t) != "plain"), key=is_absorbed)
-        ordinary = replace(formula, terms=tuple(t for t in formula.terms if _role(t) == "plain"))
+        plain = [term for term in formula.terms if _role(term) == "plain"]
+        ordinary = replace(formula, terms=(*self._heights(formula), *plain))
         codings = list(self._codings(ordinary))
         total = sum(math.prod(map(len, coding)) for coding in codings)
         limits.COLUMNS.check(total, f"The formula, with {total:,} columns,")
@@ -80,7 +89,9 @@ class Resolver:
             for chosen in product(*coding[::-1]):
                 name, monomial = _product(chosen[::-1])
                 named.setdefault(monomial, name)
-            terms.append(term_of(factors, start, len(named)))
+            # smooth(.) leaves a category as it is.
+            shown = [self._as_coded(node) for node in factors]
+            terms.append(term_of(shown, start, len(named)))
             for name, monomial in self._gap_indicators(factors):
                 if monomial not in named:
                     terms.append(Term(name, (monomial.powers[0][0],), len(named), len(named) + 1))
@@ -90,6 +101,25 @@ class Resolver:
             terms.append(self._add_levels(layout, node))
         layout.terms = tuple(terms)
         return layout
+
+    def _heights(self, formula: Formula) -> list[tuple[Node]]:
+        """A term for each by= category that has none, for each level's curve averages 0."""
+        wanted: dict[str, Node] = {}
+        for node in formula.factors:
+            factor = self._factors[node]
+            if isinstance(factor, Expanded) and factor.by is not None:
+                by = parse_expression(factor.by.expression)
+                is_levels = isinstance(self._factors[by], Categorical)
+                wanted[factor.by.expression] = by if is_levels else Call("factor", (by,))
+        for node, *others in formula.terms if wanted else ():
+            if not others and isinstance(factor := self._factors[node], Categorical):
+                wanted.pop(factor.expression, None)
+        return list(zip(wanted.values()))
+
+    def _as_coded(self, node: Node) -> Node:
+        if is_call(node, "smooth") and isinstance(self._factors[node], Categorical):
+            return children(node)[0]
+        return node
 
     def _centred(self, named: Mapping[Monomial, str], products: bool) -> Layout:
         """The solver's columns, in which each input is shifted if that keeps the span."""
@@ -241,7 +271,13 @@ class Resolver:
                 piece = factor.basis.resolve(factor.arguments, [self._input(e) for e in inputs])
                 names = piece.names([label(parse_expression(text)) for text in inputs])
             number = self._pieces.setdefault(piece, len(self._pieces))
-            self._coded[node] = [(n, Monomial((), ((number, j),))) for j, n in enumerate(names)]
+            self._coded[node] = _parts(number, names)
+            if isinstance(factor, Expanded) and factor.by is not None:
+                by = self._piece(factor.by)
+                limits.DENSE_COLUMNS.check(len(by.levels) * len(names), label(node))
+                number = self._pieces.setdefault(by, len(self._pieces))
+                levels = _parts(number, [f"{by.name}[{level}]" for level in by.levels])
+                self._coded[node] = [_product((c, at)) for at in levels for c in self._coded[node]]
         return self._coded[node]
 
     def _spread(self, expression: str) -> tuple[float, float, float]:
@@ -270,6 +306,10 @@ def term_of(factors: Sequence[Node], start: int, stop: int) -> Term:
     elif any(is_call(node, "poly", *BASES) for node in factors):
         kind = "basis"
     return Term(":".join(map(label, factors)), tuple(map(unparse, factors)), start, stop, kind)
+
+
+def _parts(piece: int, names: Sequence[str]) -> list[Named]:
+    return [(name, Monomial((), ((piece, j),))) for j, name in enumerate(names)]
 
 
 def _role(term: Sequence[Node]) -> str:

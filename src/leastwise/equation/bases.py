@@ -1,7 +1,7 @@
 """A weighted sum of a basis's columns, as terms of plain arithmetic."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import assert_never
 
@@ -11,6 +11,7 @@ from leastwise.design.bases import AnyBasis
 from leastwise.design.bases.cosine import Cosine
 from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
+from leastwise.design.bases.smooth import Smooth, polynomials
 from leastwise.design.bases.spline import Spline
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.equation.reading import Reading
@@ -18,7 +19,9 @@ from leastwise.equation.tree import Summand, call, join, power, shifted, total
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, Node
 from leastwise.model.fitted import Input
+from leastwise.numeric import Matrix
 
+Knots = tuple[tuple[float, ...], ...]  # by input
 Weights = Mapping[int, float]  # by column of the basis
 
 
@@ -36,6 +39,11 @@ def weighted(
             return list(_fourier(basis, x, weights, low or 0.0))
         case Rbf():
             return list(_rbf(basis, xs, weights))
+        case Smooth():
+            heights = np.zeros(math.prod(basis.shape))
+            heights[list(weights)] = list(weights.values())
+            write = _ramps if basis.ranked else _cubic_pieces
+            return list(write(basis.knots, xs, heights.reshape(basis.shape)))
         case Spline():
             return list(_spline(basis, x, weights))
         case Wavelet():
@@ -69,14 +77,55 @@ def _rbf(basis: Rbf, xs: list[Node], weights: Weights) -> Iterator[Summand]:
 
 def _spline(basis: Spline, x: Node, weights: Weights) -> Iterator[Summand]:
     """A cubic for each piece. Truncated powers are shorter, but cancel where knots are close."""
-    knots = basis.knots
     cubics = np.array(list(weights.values())) @ basis.cubics()[:, list(weights)]
-    inner = [call("between", x, a, b) for a, b in pairwise(knots)]
-    pieces = [call("below", x, knots[0]), *inner, call("at_least", x, knots[-1])]
-    for inside, start, cubic in zip(pieces, (knots[0], *knots), cubics.T, strict=True):
-        t = join(shifted(x, start), "/", knots[-1] - knots[0])
+    for (inside, t), cubic in zip(_pieces(basis.knots, x), cubics.T, strict=True):
         if cubic.any():
             yield 1, (inside, total((c, (power(t, k),) if k else ()) for k, c in enumerate(cubic)))
+
+
+def _ramps(knots: Knots, xs: list[Node], heights: Matrix) -> Iterator[Summand]:
+    """The height at the first knot, then each piece's slope times the way gone along it."""
+    yield from _times(knots, xs, heights[0], (), _ramps)
+    for (a, b), rise in zip(pairwise(knots[0]), np.diff(heights, axis=0), strict=True):
+        way = shifted(call("clamp", xs[0], a, b), a)
+        yield from _times(knots, xs, rise / (b - a), (way,), _ramps)
+
+
+def _cubic_pieces(knots: Knots, xs: list[Node], heights: Matrix) -> Iterator[Summand]:
+    """A cubic between each two knots, and a line beyond either end."""
+    x, own = xs[0], knots[0]
+    for piece, (inside, t) in enumerate(_pieces(own, x)):
+        first = min(max(piece - 1, 0), len(own) - 2)
+        table = polynomials(own, 3)[:, :, piece]
+        cubic = np.tensordot(table, heights[first : first + len(table)], (0, 0))
+        terms = [
+            term
+            for k, coefficient in enumerate(cubic)
+            for term in _times(knots, xs, coefficient, (power(t, k),) if k else (), _cubic_pieces)
+        ]
+        yield 1, (inside, total(terms))
+
+
+def _times(
+    knots: Knots,
+    xs: list[Node],
+    coefficient: Matrix,
+    factors: tuple[Node, ...],
+    write: Callable[[Knots, list[Node], Matrix], Iterator[Summand]],
+) -> Iterator[Summand]:
+    """Factors of the first input, times a number or a smooth of the other inputs."""
+    if not coefficient.ndim:
+        yield float(coefficient), factors
+    elif coefficient.any():
+        yield 1, (*factors, total(write(knots[1:], xs[1:], coefficient)))
+
+
+def _pieces(knots: tuple[float, ...], x: Node) -> Iterator[tuple[Node, Node]]:
+    """Whether x lies in each piece, and its way from that piece's knot as a share of the range."""
+    inner = [call("between", x, a, b) for a, b in pairwise(knots)]
+    tests = [call("below", x, knots[0]), *inner, call("at_least", x, knots[-1])]
+    for inside, start in zip(tests, (knots[0], *knots), strict=True):
+        yield inside, join(shifted(x, start), "/", knots[-1] - knots[0])
 
 
 def _haar(basis: Wavelet, position: Node, weights: Weights) -> Iterator[Summand]:

@@ -23,6 +23,8 @@ from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Text
 from leastwise.model.fitted import Fitted, Input
 from leastwise.model.kept import kept_terms
 
+_LOWEST_LOG = -700.0  # whose exponential is still a float
+
 
 @dataclass(frozen=True, slots=True)
 class Line:
@@ -80,6 +82,9 @@ def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
     classes = fitted.design.classes
     scores = [(name, total(_terms(fitted, k))) for k, name in enumerate(fitted.outputs)]
     link = fitted.distribution.link
+    if fitted.ceiling is not None:
+        highest = math.log(fitted.ceiling)
+        scores = [(name, call("clamp", eta, _LOWEST_LOG, highest)) for name, eta in scores]
     if classes is None:
         scores = [(name, _mean(link, score)) for name, score in scores]
     if classes is None:

@@ -19,6 +19,7 @@ from leastwise.formula.terms import Formula
 from leastwise.inference.coefficients import infer, wald_f
 from leastwise.inference.covariance import choose_covariance
 from leastwise.inference.covariance.covariance import Uncertainty, classical_uncertainty
+from leastwise.inference.covariance.shrunk import WithShrinkage
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Memory, RowUsage
 from leastwise.notes import Note
@@ -95,11 +96,16 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
     uncertainty = classical = classical_uncertainty(solution, assessment.dispersion, counts.used)
     if classical is not None:
         covariance = choose_covariance(settings, provenance.clusters)
+        if solution.shrinkage is not None:
+            covariance = WithShrinkage(covariance, provenance.clusters)
         uncertainty, remarks = covariance.estimate(problem, solution, classical)
         notes += remarks
     if solution.within_deviance is not None:
         _add_within(statistics, design, solution, solution.within_deviance)
-    if uncertainty is not classical or solution.within_deviance is not None:
+    if solution.shrinkage is not None:
+        # The strengths were chosen to fit, so the F test does not hold.
+        _retest(statistics, design, solution, None)
+    elif uncertainty is not classical or solution.within_deviance is not None:
         _retest(statistics, design, solution, uncertainty)
     if settings.ridge.value and uncertainty is not None:
         message = (
@@ -128,6 +134,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         uncertainty=inference.uncertainty,
         constraints=inference.constraints,
         memory=memory,
+        smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,
     )
 
 

@@ -1,7 +1,7 @@
 """How to write here what R, patsy and other packages spell otherwise."""
 
 from leastwise.errors import FormulaError
-from leastwise.formula.syntax import Call, Node, children, unparse
+from leastwise.formula.syntax import Call, Node, children, is_call, unparse
 
 _COMPUTE = "leastwise has no such function. Compute it as a column of the table first."
 _SPLINE = "Write spline(x, 5) for a natural cubic spline, or smooth(x) to have its shape chosen."
@@ -62,6 +62,8 @@ def refuse_foreign(node: Node) -> None:
     if isinstance(node, Call):
         if advice := _advice(node):
             raise FormulaError(f"{unparse(node)} cannot be written so in leastwise.\n{advice}")
+        if node.function == "smooth":  # the one place for rank()
+            inner = tuple(c for n in inner for c in (children(n) if is_call(n, "rank") else [n]))
         inner += tuple(value for _, value in node.keywords)
     for child in inner:
         refuse_foreign(child)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 NAME_PATTERN = r"(?:[^\W\d]|\.[^\W\d])[\w.\u0300-\u036f\u0900-\u0dff\u0e00-\u0e7f]*"
@@ -47,6 +47,8 @@ class Call:
     function: str
     args: tuple["Node", ...]
     keywords: tuple[tuple[str, "Node"], ...] = ()
+    # Whether its column was written as ".", and so may be of any type.
+    dotted: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

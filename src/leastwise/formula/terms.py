@@ -240,7 +240,8 @@ class _Algebra:
                 return self._singles(Name(name) for name in self._others)
             case Call(function, (Dot(), *rest), keywords):
                 names = [name for name in self._others if name not in _by_columns(node)]
-                return self._singles(Call(function, (Name(n), *rest), keywords) for n in names)
+                calls = (Call(function, (Name(n), *rest), keywords, dotted=True) for n in names)
+                return self._singles(calls)
             case Name() | Call():
                 return self._singles([node])
             case Negative(operand):

@@ -69,6 +69,9 @@ def infer(
     if uncertainty is not None:
         units = np.array([expansion.row_norms(root[listed]) for root in uncertainty.roots]).T
         errors[listed] = units * (uncertainty.scales / scales)
+        if uncertainty.level_roots is not None:
+            own = np.array([uncertainty.own_variances(k) for k in range(len(scales))]).T
+            errors = np.hypot(errors, np.sqrt(own) / scales)
         uncertainty = msgspec.structs.replace(
             uncertainty, roots=np.ascontiguousarray(uncertainty.roots)
         )

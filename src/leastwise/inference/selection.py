@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from leastwise.inference.lasso_path import LassoPath
+from leastwise.inference.spread import Spread
 from leastwise.settings import share_defaults
 
 
@@ -19,6 +20,7 @@ class Candidate(msgspec.Struct, frozen=True, omit_defaults=True):
     size: int  # columns, with the intercept
     effective_df: float | None
     lasso: float = 0.0
+    link: str | None = None  # if the automatic model chose another
 
     def __post_init__(self) -> None:
         share_defaults(self)
@@ -35,6 +37,14 @@ class Diagnosis(msgspec.Struct, frozen=True):
     advice: str
 
 
+class Importance(msgspec.Struct, frozen=True):
+    """How much an input, or a pair beyond its inputs' own effects, moves the linear predictor."""
+
+    inputs: tuple[str, ...]
+    sd: float  # of its effect over the rows
+    share: float  # of the sum of all their variances
+
+
 class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     best: Candidate
     candidates: tuple[Candidate, ...]
@@ -48,3 +58,9 @@ class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     # A default from a factory is always written to the JSON.
     scores: dict[str, Any] | None = msgspec.field(default_factory=lambda: None)
     lasso_path: LassoPath | None = None
+    # After auto(): the inputs and pairs, those that matter most first.
+    importance: tuple[Importance, ...] = ()
+    # For the automatic model, which alone has it: the columns that it does not use, and why.
+    left_out: dict[str, str] | None = None
+    # By response, for validated intervals.
+    spreads: tuple[Spread, ...] = ()

@@ -1,6 +1,7 @@
 """A model as its JSON document."""
 
 import math
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -8,12 +9,13 @@ import numpy as np
 
 from leastwise.families.family import Statistics
 from leastwise.model.fitted import Fitted
+from leastwise.model.smoothing import is_unpenalised, smoothing
 from leastwise.numeric import Vector
 from leastwise.numeric.distributions import critical_value, f_tail, two_sided_p
 
 
 def document(fitted: Fitted) -> dict[str, Any]:
-    table, classes = coefficient_table(fitted), fitted.design.classes
+    table, classes = listed_coefficients(fitted), fitted.design.classes
     columns = [c if isinstance(c, list) else _with_nulls(c) for c in table.values()]
     result: dict[str, Any] = {
         "formula": fitted.formula,
@@ -34,8 +36,11 @@ def document(fitted: Fitted) -> dict[str, Any]:
         result["threshold"] = fitted.settings.threshold
     if absorbed := absorbed_levels(fitted):
         result["absorbed"] = absorbed
+    if fitted.smoothing:
+        result["smoothing"] = smoothing(fitted)
     if fitted.selection is not None:
         result["selection"] = selection = plain(fitted.selection)
+        selection.pop("spreads", None)
         for candidate in (selection["best"], *selection["candidates"]):
             candidate.setdefault("lasso", 0.0)
     return plain(result)
@@ -72,6 +77,17 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
         logs = np.array([estimates, estimates - reach, estimates + reach])
         table |= dict(zip(keys, np.exp(np.where(logs < 709, logs, np.nan)), strict=True))
     return table
+
+
+def listed_coefficients(fitted: Fitted) -> dict[str, list[str] | Vector]:
+    """As `coefficient_table`, without the columns of smooth and shrunk terms."""
+    table = coefficient_table(fitted)
+    if not fitted.smoothing:
+        return table
+    kept = np.tile(is_unpenalised(fitted.design), len(fitted.outputs))
+    return {
+        k: list(compress(c, kept)) if isinstance(c, list) else c[kept] for k, c in table.items()
+    }
 
 
 def ratio_keys(fitted: Fitted) -> tuple[str, ...]:

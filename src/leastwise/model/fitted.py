@@ -20,7 +20,7 @@ from leastwise.inference.selection import SelectionReport
 from leastwise.notes import Note
 from leastwise.numeric import Array
 from leastwise.settings import Settings
-from leastwise.solvers.solution import SolverReport
+from leastwise.solvers.solution import Smoothing, SolverReport
 
 
 class Input(msgspec.Struct, frozen=True):
@@ -96,6 +96,8 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     # Where it is not the family's usual one; and the family's own parameters.
     link: str | None = None
     parameters: dict[str, Any] = {}
+    smoothing: tuple[Smoothing, ...] = ()
+    ceiling: float | None = None  # of the predictions, if the automatic model chose the log link
 
     @cached_property
     def distribution(self) -> Family:

@@ -20,9 +20,11 @@ from leastwise.design.rows import Rows
 from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
+from leastwise.inference.spread import Spread
 from leastwise.model.class_intervals import class_intervals
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction_notes import DEPENDENCY, MOST_NAMED, Cause
+from leastwise.model.smoothing import level_spreads, new_level_variances
 from leastwise.model.straight import Straight
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.distributions import critical_value, two_sided_p
@@ -55,7 +57,7 @@ class Asked:
 
     def __post_init__(self) -> None:
         if self.interval is not None:
-            check_choice("interval", self.interval, ("prediction", "confidence"))
+            check_choice("interval", self.interval, ("prediction", "confidence", "validated"))
         for option, example in (("level", 0.95), ("threshold", 0.3)):
             if getattr(self, option) is not None:
                 check_fraction(option, getattr(self, option), example)
@@ -75,6 +77,7 @@ class Predictor:
     def __init__(self, fitted: Fitted, asked: Asked, weights: str | None = None) -> None:
         """`weights` names the column that gives a new row's precision, for prediction intervals."""
         _check_possible(fitted, asked)
+        self._spreads = validated_spreads(fitted, asked)
         self.fitted, self.asked, self._weights = fitted, asked, weights
         self.threshold = asked.threshold or fitted.settings.threshold
         self.encoder = Encoder(fitted.design)
@@ -89,9 +92,12 @@ class Predictor:
         self._far = self.encoder.far_columns(spans)
         wide, width = len(fitted.design.columns) > FEW_COLUMNS, fitted.design.width
         self._uncopied = not asked.interval and (wide or self._far is not None)
+        self._uncopied |= wide and bool(fitted.smoothing)
         self.chunk_rows = chunk_rows(width // 2 if self._uncopied else width)
         if wide and self._uncopied:
             self.chunk_rows = self.encoder.wide_rows
+            if asked.interval and fitted.uncertainty:
+                self.chunk_rows = chunk_rows(fitted.uncertainty.roots[:, 0].size)
         self._ranges[:, [name in levels for name in self._screen.numeric]] = -np.inf
         self._straight = self._as_straight()
         self._reach = 0.0
@@ -159,7 +165,8 @@ class Predictor:
         """The linear predictors, in the solver's units."""
         eta = (self.predictors(rows) if x is None else x) @ self.fitted.coef
         offset = self.encoder.offset(rows)
-        return eta if offset is None else eta + offset
+        eta = eta if offset is None else eta + offset
+        return eta if self.fitted.ceiling is None else np.minimum(eta, np.log(self.fitted.ceiling))
 
     def values(self, rows: Rows, x: DesignMatrix) -> Matrix:
         """By estimate or bound, output and row."""
@@ -167,10 +174,12 @@ class Predictor:
         if not self.asked.interval:
             return self._means(eta)[None]
         if self.fitted.gives_probabilities:
-            return np.array([self._means(eta), *self._probability_bounds(x, eta)])
+            return np.array([self._means(eta), *self._probability_bounds(rows, x, eta)])
+        if self._spreads:
+            return self._validated(rows, eta)
         bounds = [
             self._restored(
-                k, self._bounds(rows, eta[:, k] / y.scale + y.shift, self._errors(x, k), k)
+                k, self._bounds(rows, eta[:, k] / y.scale + y.shift, self._errors(rows, x, k), k)
             )
             for k, y in enumerate(self.fitted.design.output_variables)
         ]
@@ -274,12 +283,36 @@ class Predictor:
         classes, unknown = self.fitted.design.classes, self.unknown_levels(rows)
         return rows.take(~(unknown if classes is None else unknown | (classes.codes(rows) < 0)))
 
-    def _errors(self, x: DesignMatrix, output: int) -> Vector:
+    def _errors(self, rows: Rows, x: DesignMatrix, output: int) -> Vector:
         """The standard errors of a linear predictor."""
-        assert self.fitted.uncertainty is not None
-        spread = x @ self.fitted.uncertainty.root(output)
-        errors: Vector = np.sqrt(np.einsum("ij,ij->i", spread, spread))
-        return errors / self.fitted.design.output_variables[output].scale
+        fitted, uncertainty = self.fitted, self.fitted.uncertainty
+        assert uncertainty is not None
+        spread = x @ uncertainty.root(output)
+        variances = np.einsum("ij,ij->i", spread, spread)
+        if uncertainty.level_roots is not None:
+            variances += x @ uncertainty.own_variances(output)
+        errors: Vector = np.sqrt(variances) / fitted.design.output_variables[output].scale
+        if not fitted.smoothing:
+            return errors
+        return np.hypot(errors, np.sqrt(new_level_variances(fitted, rows)))
+
+    def _row_weights(self, rows: Rows) -> Vector:
+        weights: Vector = np.ones(rows.size)
+        if self._weights is not None:
+            weights = np.asarray(rows.block.numbers[self._weights][rows.positions], float)
+        return np.where(weights > 0, weights, np.nan) * self.asked.replicates
+
+    @np.errstate(all="ignore")
+    def _validated(self, rows: Rows, eta: Matrix) -> Matrix:
+        """As `values`, with bounds from held-out errors."""
+        fitted, family, found = self.fitted, self.fitted.distribution, []
+        level, weights = self.asked.level or fitted.settings.level, self._row_weights(rows)
+        for k, y in enumerate(fitted.design.output_variables):
+            means = family.mean(eta[:, k] / y.scale + y.shift)
+            bounds = self._spreads[k].bounds(rows, means, weights, level)
+            bounds = np.maximum(bounds, 0) if family.complaint(-1) else bounds
+            found.append(self._restored(k, np.vstack([means, bounds])))
+        return np.stack(found, axis=1)
 
     @np.errstate(all="ignore")
     def _bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
@@ -287,11 +320,7 @@ class Predictor:
         family, statistics = self.fitted.distribution, self.fitted.statistics[output]
         if self.asked.interval == "confidence":
             return family.link.interval(eta, self._reach * errors)
-        weights = np.ones(rows.size)
-        if self._weights is not None:
-            weights = np.asarray(rows.block.numbers[self._weights][rows.positions], float)
-            weights = np.where(weights > 0, weights, np.nan)
-        weights = weights * self.asked.replicates
+        weights = self._row_weights(rows)
         if "residual_sd" in statistics:
             noise = np.array(statistics["residual_sd"], float) / np.sqrt(weights)
             return family.link.interval(eta, self._reach * np.hypot(errors, noise))
@@ -301,14 +330,23 @@ class Predictor:
         dispersion = np.array(statistics.get("dispersion"), float) / weights
         return np.array([family.quantile(p, mean, errors, dispersion) for p in (tail, 1 - tail)])
 
-    def _probability_bounds(self, x: DesignMatrix, eta: Matrix) -> Matrix:
+    def _probability_bounds(self, rows: Rows, x: DesignMatrix, eta: Matrix) -> Matrix:
         """By end, class and row. They are symmetric in the link."""
         uncertainty, mean = self.fitted.uncertainty, self.fitted.distribution.mean
         assert uncertainty is not None
         if eta.shape[1] > 1:
-            return class_intervals(x, eta, uncertainty.roots, self._reach)
-        reach = self._reach * self._errors(x, 0)[:, None]
+            own = level_spreads(self.fitted, rows, x)
+            return class_intervals(x, eta, uncertainty.roots, own, self._reach)
+        reach = self._reach * self._errors(rows, x, 0)[:, None]
         return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
+
+
+def validated_spreads(fitted: Fitted, asked: Asked) -> tuple[Spread, ...]:
+    """By response, if the interval comes from them. The automatic model's prediction one does."""
+    report = fitted.selection
+    if report is None or asked.interval in (None, "confidence"):
+        return ()
+    return report.spreads if asked.interval == "validated" or report.left_out is not None else ()
 
 
 def check_threshold(design: Design, threshold: float | None) -> None:
@@ -320,10 +358,17 @@ def check_threshold(design: Design, threshold: float | None) -> None:
 def _check_possible(fitted: Fitted, asked: Asked) -> None:
     classes = fitted.design.classes
     check_threshold(fitted.design, asked.threshold)
-    if asked.interval == "prediction" and classes:
+    if asked.interval in ("prediction", "validated") and classes:
         raise OptionError(
             "a class has no prediction interval.\n"
             "Use --interval confidence for intervals on the probabilities."
+        )
+    if validated_spreads(fitted, asked):
+        return
+    if asked.interval == "validated":
+        raise OptionError(
+            "this model holds no held-out errors, which validated intervals come from.\n"
+            "Choose it with select, on 10 rows or more; or use --interval prediction."
         )
     if asked.interval and fitted.uncertainty is None:
         raise FitError(

@@ -23,7 +23,7 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.groups import GroupPredictor, Groups
 from leastwise.model.kept import kept_terms
 from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import FLAG_NAMES, Asked, Predictor
+from leastwise.model.predict import FLAG_NAMES, Asked, Predictor, validated_spreads
 from leastwise.model.prediction_file import Writer, file_writer, write_delimited
 from leastwise.model.prediction_folder import replacing_folder, write_part
 from leastwise.model.prediction_notes import Cause, flag_notes, scale_notes
@@ -96,7 +96,10 @@ class Predicting:
     def _run(self, work: Callable[["Tabulator", Scan], Counter[Cause]]) -> list[Note]:
         """`work` predicts, and counts the flags."""
         fitted, weights, notes = kept_terms(self.fitted, self.rows.source), None, []
-        if self.asked.interval == "prediction" and fitted.settings.weights is not None:
+        if (
+            self.asked.interval in ("prediction", "validated")
+            and fitted.settings.weights is not None
+        ):
             weights = self.rows.weights(fitted)
             if weights is None:
                 message = (
@@ -115,6 +118,7 @@ class Predicting:
             predictor = GroupPredictor(self.groups, self.asked, weights)
             columns = [*self.groups.predictors]
         columns += filter(None, [weights])
+        columns += [s.drift.column for s in validated_spreads(fitted, self.asked) if s.drift]
         residuals = None
         if self.asked.residuals:
             residuals, doubts = prepare_residuals(predictor, self.rows)

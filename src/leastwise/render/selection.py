@@ -5,6 +5,7 @@ from leastwise.formula.terms import read_formula
 from leastwise.inference.selection import Candidate, SelectionReport
 from leastwise.notes import counted
 from leastwise.render.scores import LOSSES, class_lines
+from leastwise.render.smoothing import ranking_lines
 from leastwise.render.text import columns, length, number, wrap
 
 _SHOWN = 6
@@ -24,7 +25,8 @@ def leaders(report: SelectionReport) -> list[Candidate]:
     return shown if report.best in shown else [*shown[:-1], report.best]
 
 
-def selection_text(report: SelectionReport, width: int, weighted: bool) -> str:
+def selection_text(report: SelectionReport, width: int, weighted: bool, scale: str = "") -> str:
+    """`scale` names what the effects of the inputs are measured on."""
     loss = "weighted " * weighted + LOSSES[report.loss]
     shown = leaders(report)
     names, legend = _short_names([candidate.formula for candidate in shown], width)
@@ -44,9 +46,21 @@ def selection_text(report: SelectionReport, width: int, weighted: bool) -> str:
     verdict = f"{_VERDICTS[report.diagnosis.verdict]}. {report.diagnosis.advice}"
     lines = [*wrap(heading, width), "", *columns(rows, width), *legend, ""]
     lines += [*wrap(" ".join(errors), width), *wrap(verdict, width)]
+    ranking = ranking_lines(report, scale, width)
+    if report.left_out is not None:
+        lines = [*wrap(_expectation(report, loss), width), "", *ranking, *lines]
+    elif ranking:
+        lines += ["", *ranking[:-1]]
     if report.scores is not None:
         lines += ["", "On the validation rows:", *class_lines(report.scores, width)]
     return "\n".join(lines)
+
+
+def _expectation(report: SelectionReport, loss: str) -> str:
+    expected = report.best.cv_loss if report.nested_loss is None else report.nested_loss
+    without = min((c.cv_loss for c in report.candidates if c.size == 1 and c.cv_loss), default=None)
+    against = "" if without is None else f", against {number(without)} with no inputs"
+    return f"Expected {loss} on new rows: {number(expected)}{against}."
 
 
 def _short_names(formulas: list[str], width: int) -> tuple[list[str], list[str]]:

@@ -61,7 +61,7 @@ def description(fitted: Fitted) -> Iterator[str]:
     if absorbed := absorbed_levels(fitted):
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
-    if fitted.solver.name not in ("direct", "newton", "absorb", "simplex", "mm", "lasso"):
+    if fitted.solver.name not in ("direct", "newton", "absorb", "simplex", "mm", "lasso", "reml"):
         steps = (
             f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
         )

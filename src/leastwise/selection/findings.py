@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import msgspec
+import numpy as np
 
 from leastwise import limits
 from leastwise.checks.dropped import uneven_drop_notes
@@ -14,17 +15,23 @@ from leastwise.design.plain import formula_text
 from leastwise.errors import DataError
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import edges
-from leastwise.formula.syntax import Node, column_names
+from leastwise.formula.syntax import Node, column_names, is_call, unparse
 from leastwise.formula.terms import Formula
 from leastwise.inference.data_notes import row_notes
-from leastwise.inference.selection import Candidate, CurvePoint, SelectionReport
+from leastwise.inference.selection import Candidate, CurvePoint, Importance, SelectionReport
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.new_rows import NewRows
 from leastwise.model.score import Scores, score, score_dataset
 from leastwise.notes import Note, listing
+from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection import review
+from leastwise.selection.automatic.candidates import AutomaticSearch
+from leastwise.selection.challenge import challenge
+from leastwise.selection.contest import Contest
 from leastwise.selection.diagnosis import diagnose
 from leastwise.selection.folds import Folds
+from leastwise.selection.held_out import HeldOut
+from leastwise.selection.importance import rank_inputs
 from leastwise.selection.lasso_report import lasso_path
 from leastwise.selection.scores import CandidateScore
 from leastwise.selection.search import CrossValidation, Search
@@ -32,20 +39,31 @@ from leastwise.selection.splits import Validation
 from leastwise.selection.suspicions import leak_notes, repeated_id_notes, validation_notes
 from leastwise.selection.time_order import time_columns, time_order_notes
 
-_MOST_CHECKED_COLUMNS = 2_000
+_MOST_CHECKED_COLUMNS, _MOST_CHECKED_LEVELS = 2_000, 12
+_RANKED_ROWS = 5_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Findings:
     """What a search found."""
 
-    search: Search
+    contest: Contest
     tried: Sequence[CandidateScore]
     best: CandidateScore
     nested: float | None
     # The formulas as the user gave them, with their text.
     written: Mapping[Formula, str]
     inputs: Sequence[Node]
+    left_out: Mapping[str, str] | None  # for the automatic model
+
+    @property
+    def search(self) -> Search:
+        return self.contest.search
+
+    def automatic(self, score: CandidateScore) -> AutomaticSearch | None:
+        """The search of penalised models, if the candidate is one of them."""
+        automatic = self.contest.automatic
+        return automatic if automatic is not None and automatic.has(score) else None
 
 
 def with_findings(
@@ -60,6 +78,10 @@ def with_findings(
     if folds.column is None:
         notes += time_order_notes(fitted, cv.data.dataset, times)
         notes += repeated_id_notes(table.source, table.runner, fitted.responses)
+    if findings.left_out is not None:
+        levels = cv.data.profile.levels
+        inputs = [n for n in inputs if len(levels.get(unparse(n), ())) <= _MOST_CHECKED_LEVELS]
+        inputs = [n for n in inputs if findings.left_out.keys().isdisjoint(column_names(n))]
     if 1 < len(inputs) <= _MOST_CHECKED_COLUMNS:
         plain = cv.union([Formula(best.formula.outputs, tuple(zip(inputs)), True)])
         if plain.design.width <= _MOST_CHECKED_COLUMNS:
@@ -77,6 +99,7 @@ def with_findings(
         if note.code != "weighted-scores":
             notes.append(Note(note.code, f"Test rows: {note.message}", note.columns))
     report = _report(findings, fitted, folds, tested)
+    notes += _left_out_notes(findings, report)
     notes += validation_notes(report, fitted, folds)
     return msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
 
@@ -106,27 +129,79 @@ def _report(
             score.strength,
             union.size(score.formula),
         )
+        link, known_df = None, score.formula not in union.wide or _is_penalised(score.formula)
+        if automatic := findings.automatic(score):
+            model = automatic.model(score)
+            size = 1 + sum(part.size for part in model.kept)
+            link = None if model.response.shift is None else model.response.family.link.name
         if score.failed:
             return Candidate(formula, ridge, None, None, None, size, None, lasso)
         error = score.error * unit / (2 * math.sqrt(score.loss) or 1) if as_root else score.error
         losses = shown(score.train), shown(score.loss), None if math.isnan(error) else error
-        df = None if score.formula in union.wide else score.effective_df
-        return Candidate(formula, ridge, *losses, size, df, lasso)
+        df = score.effective_df if known_df else None
+        return Candidate(formula, ridge, *losses, size, df, lasso, link)
 
-    challenge = review.challenge(search, best, findings.inputs)
-    curve = review.learning_curve(search, best)
+    held_out, scores = HeldOut.of(findings.contest, best), None
+    validation, automatic = cv.plan.description, findings.automatic(best)
+    if automatic is None:
+        curve = [(n, s.train, s.loss) for n, s in review.learning_curve(search, best)]
+        scores = None if cv.data.classes is None else review.held_out_scores(search, best)
+    else:
+        curve = automatic.learning_curve(best)
+        if held_out is not None and cv.data.classes is not None:
+            scores = held_out.class_scores(cv.family)
+        if automatic.is_sampled:
+            validation += f", with fits to a sample of {automatic.rows.size:,} rows"
+    richer = challenge(findings.contest, best, findings.tried, findings.inputs, held_out)
+    importance: tuple[Importance, ...] = ()
+    if held_out is not None and findings.contest.empty is not None:
+        stride = math.ceil(held_out.rows.size / _RANKED_ROWS)
+        importance = rank_inputs(fitted, held_out.rows.at(np.arange(0, held_out.rows.size, stride)))
     return SelectionReport(
         best=candidate(best),
         candidates=tuple(map(candidate, findings.tried)),
         nested_loss=None if nested is None else shown(nested),
         test_loss=None if tested is None else _pooled_loss(tested, loss),
-        learning_curve=tuple(CurvePoint(n, shown(s.train), shown(s.loss)) for n, s in curve),
-        diagnosis=diagnose(best, challenge, search.floor, as_root, folds, findings.tried),
+        learning_curve=tuple(CurvePoint(n, shown(train), shown(held)) for n, train, held in curve),
+        diagnosis=diagnose(best, richer, curve, search.floor, as_root, folds, findings.tried),
         loss=loss,
-        validation=cv.plan.description,
-        scores=None if cv.data.classes is None else review.held_out_scores(search, best),
+        validation=validation,
+        scores=scores,
         lasso_path=lasso_path(search, findings.tried, best, fitted.estimates, candidate),
+        importance=importance,
+        left_out=_left_out(findings, fitted),
+        spreads=() if held_out is None else held_out.spreads(findings.contest, fitted, folds.time),
     )
+
+
+def _is_penalised(formula: Formula) -> bool:
+    return any(is_call(factor, *PENALISED_KINDS) for factor in formula.factors)
+
+
+def _left_out(findings: Findings, fitted: Fitted) -> dict[str, str] | None:
+    if findings.left_out is None:
+        return None
+    offered = (name for node in findings.inputs for name in column_names(node))
+    useless = [name for name in offered if name not in fitted.predictors]
+    return {**findings.left_out} | {n: "no help" for n in useless if n not in findings.left_out}
+
+
+def _left_out_notes(findings: Findings, report: SelectionReport) -> Iterator[Note]:
+    if report.left_out:
+        named = [f"{name} ({reason})" for name, reason in report.left_out.items()]
+        yield Note("left-out", f"Left out {listing(named, 12)}.", tuple(report.left_out))
+    counts = findings.search.cv.plan.whole.counts
+    inputs = {name for node in findings.inputs for name in column_names(node)}
+    gaps = {name: count for name, count in counts.missing.most_common() if name in inputs}
+    if (
+        findings.contest.empty is not None
+        and 2 * min(sum(gaps.values()), counts.read - counts.used) > counts.read
+    ):
+        message = (
+            f"auto() saw only {counts.used:,} of {counts.read:,} rows, because it needs every "
+            f"column that it may choose: {listing(list(gaps))}. Add --missing fill to keep them."
+        )
+        yield Note("most-rows-dropped", message, tuple(gaps))
 
 
 def _test(
@@ -154,7 +229,7 @@ def _pooled_loss(scores: Scores, loss: str) -> float:
 
 def _search_notes(findings: Findings) -> Iterator[Note]:
     search, tried, best = findings.search, findings.tried, findings.best
-    if failed := [trial for trial in tried if trial.failed]:
+    if findings.left_out is None and (failed := [trial for trial in tried if trial.failed]):
         names = list(dict.fromkeys(str(t.formula).partition(" ~ ")[2][:60] for t in failed))
         message = (
             f"Passed over {len(failed):,} of {len(tried):,} candidates ({listing(names, 4)}): "
@@ -166,7 +241,7 @@ def _search_notes(findings: Findings) -> Iterator[Note]:
         values = sorted({getattr(strength, penalty) for strength in search.strengths})
         if values[1:] and value and best.effective_df > 1.01 and value in (values[0], values[-1]):
             ends.append(f"{penalty} {value:g}")
-    if ends and best.loss > search.floor:
+    if ends and best.loss > search.floor and findings.left_out is None:
         message = (
             f"The winner lies at the edge of what was tried: {listing(ends)}. Widen the search."
         )

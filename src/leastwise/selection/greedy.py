@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from leastwise import limits
+from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FormulaError
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Node
@@ -68,7 +69,7 @@ class Greedy:
         self._summaries = Summaries(plan, union.design, splits, Gram.of)
 
     def propose(self, splits: Sequence[Split]) -> list[Formula]:
-        """The best found, then the same columns straight, simpler and richer."""
+        """The best found; its columns straight, simpler and richer; and all columns straight."""
         best = _Descent(
             self._union, self._base, self._blocks, [self._summaries.of(s) for s in splits]
         ).run()
@@ -79,6 +80,12 @@ class Greedy:
             tuple(j if j < 2 else max(j - 2, 1) for j in best),
             tuple(j if j < 2 else min(j + 2, top) for j, top in zip(best, tops, strict=True)),
         ]
+        plain = tuple(min(top, 1) for top in tops)
+        size = len(
+            self._base.union(*(options[j] for options, j in zip(self._blocks, plain, strict=True)))
+        )
+        if size <= FEW_COLUMNS:
+            choices.append(plain)
         return [
             self._formula.substitute(
                 {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from leastwise.formula.terms import Formula
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.settings import Strength
 
 
@@ -29,7 +29,7 @@ class FoldLosses:
             return parts[0]
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
-    def of_splits(self, chosen: slice) -> "FoldLosses":
+    def of_splits(self, chosen: slice | Mask) -> "FoldLosses":
         return FoldLosses(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 

@@ -1,6 +1,5 @@
-"""Scores every candidate, chooses one, and repeats the whole search inside each outer split."""
+"""Scores every formula at every strength, and again inside each outer split."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -18,7 +17,7 @@ from leastwise.selection.leave_one_out import everything, leave_one_out
 from leastwise.selection.menu import menu
 from leastwise.selection.plan import Plan, Split
 from leastwise.selection.scorer import Scorer
-from leastwise.selection.scores import CandidateScore, FoldLosses, choose, failed_trials, trials
+from leastwise.selection.scores import CandidateScore, FoldLosses, failed_trials, trials
 from leastwise.selection.strengths import strengths_to_try
 from leastwise.selection.union import UnionDesign
 from leastwise.settings import Settings, Strength
@@ -111,6 +110,11 @@ class Search:
         # A mean loss that is only rounding.
         self.floor = _ROUNDING * null.train
 
+    @property
+    def n_rounds(self) -> int:
+        """1 if the search is not repeated within the outer splits."""
+        return len(self._rounds)
+
     def cross_validate(self, number: int = 0) -> list[CandidateScore]:
         """The score of each candidate of a round."""
         formulas, strengths = self._entrants[number], self.strengths
@@ -120,19 +124,6 @@ class Search:
         else:
             found = {f: trials(f, strengths, self._losses(f, number)) for f in usable}
         return [score for f in formulas for score in found.get(f) or failed_trials(f, strengths)]
-
-    def nested_loss(self, best: CandidateScore, rule: str) -> float | None:
-        """The mean loss on each outer split of what a search on its training side chose."""
-        if not self.has_choice:
-            return best.loss
-        total, weight = 0.0, 0.0
-        for number, outer in zip(range(1, len(self._rounds)), self.cv.plan.outer, strict=False):
-            chosen = choose(self.cross_validate(number), rule, self.floor)
-            if chosen is None:
-                return None
-            losses = self.scorer.losses(chosen.formula, [chosen.strength], [outer])
-            total, weight = total + float(losses.held[0, 0]), weight + float(losses.held_weight[0])
-        return total / weight if weight and math.isfinite(total) else None
 
     def _losses(self, formula: Formula, number: int) -> FoldLosses:
         splits = self._rounds[number]

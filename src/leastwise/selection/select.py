@@ -12,10 +12,13 @@ from leastwise.fitting.fit import fit_prepared
 from leastwise.fitting.prepare import OpenData
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import candidates, is_auto
+from leastwise.formula.syntax import Call, Name, column_names, is_call, quote
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
+from leastwise.selection.automatic.inputs import read_columns
+from leastwise.selection.contest import Contest
 from leastwise.selection.findings import Findings, why_failed, with_findings
-from leastwise.selection.scores import CandidateScore, choose
+from leastwise.selection.scores import CandidateScore
 from leastwise.selection.search import Search
 from leastwise.selection.splits import Validation, inputs_of, make_splits
 
@@ -29,9 +32,14 @@ def select(
 ) -> Fitted:
     """The candidate with the least held-out loss, refitted, with the report of the search.
 
-    `known` is what the one text stands for, where that need not be parsed.
+    `known` is what the one text stands for, where that need not be parsed. One text that is no
+    formula names the target of the automatic model.
     """
     table, validation = _with_plan_columns(table, validation)
+    is_automatic = known is None and len(texts) == 1 and _names_a_column(table, texts[0])
+    if is_automatic:
+        table = replace(table, settings=msgspec.structs.replace(table.settings, missing="fill"))
+        known = _automatic_formula(table, texts[0], validation.folds.time)
     read = [known or table.formula(text) for text in texts]
     if len({formula.outputs for formula in read}) > 1:
         raise FormulaError(
@@ -39,23 +47,43 @@ def select(
             "Select for one response at a time."
         )
     has_auto = any(is_auto(factor) for formula in read for factor in formula.factors)
-    if has_auto and not (ridge_given or table.settings.firth or table.settings.lasso):
+    if (has_auto or is_automatic) and not (
+        ridge_given or table.settings.firth or table.settings.lasso
+    ):
         ridge = msgspec.structs.replace(table.settings.ridge, strength="auto")
         table = replace(table, settings=msgspec.structs.replace(table.settings, ridge=ridge))
     written = dict(zip(read, texts, strict=True))
     given = [formula for open_formula in read for formula in candidates(open_formula)]
 
     def search_and_refit(data: OpenData) -> Fitted:
-        cv = make_splits(data, given, validation)
-        search = Search(cv, given)
-        tried = search.cross_validate()
-        best = choose(tried, validation.rule, search.floor) or _explain_failure(search, tried[0])
-        nested = search.nested_loss(best, validation.rule)
-        fitted = _refit(search, best)
-        findings = Findings(search, tried, best, nested, written, inputs_of(given))
+        formulas, unread = given, dict[str, str]()
+        if is_automatic:
+            nodes, unread = read_columns(data, list(given[0].inputs()))
+            formulas = [given[0].with_terms((Call("auto", (node,)),) for node in nodes)]
+        cv = make_splits(data, formulas, validation)
+        contest = Contest.of(cv, formulas, validation.rule, is_automatic)
+        tried = contest.candidates()
+        best = contest.choose(tried) or _explain_failure(contest.search, tried[0])
+        nested = contest.nested_loss(best)
+        fitted = _refit_winner(contest, best, is_automatic, validation.folds.time)
+        left_out = {**unread, **contest.left_out} if is_automatic else None
+        findings = Findings(contest, tried, best, nested, written, inputs_of(formulas), left_out)
         return with_findings(fitted, findings, table, validation)
 
     return table.open(given, search_and_refit)
+
+
+def _names_a_column(table: TrainingTable, text: str) -> bool:
+    return isinstance(text, str) and ("~" not in text or text in table.source.columns)
+
+
+def _automatic_formula(table: TrainingTable, target: str, time: str | None) -> Formula:
+    """The time that orders the folds is an input too, for trends and seasons."""
+    name = target.strip().strip("`") if not table.source.find(target) else target
+    formula = table.formula(f"{quote(table.source.resolve(name))} ~ 1 + auto(.)")
+    if time is None or Name(time) in formula.outputs:
+        return formula
+    return formula.with_terms([*formula.terms, (Call("auto", (Name(time),)),)])
 
 
 def _with_plan_columns(
@@ -68,6 +96,32 @@ def _with_plan_columns(
     want: Want = "infer" if folds.time else "category"
     columns = {folds.column: want} if folds.column else {}
     return replace(table, plan_columns=columns), replace(validation, folds=folds)
+
+
+def _refit_winner(
+    contest: Contest, best: CandidateScore, is_automatic: bool, time: str | None
+) -> Fitted:
+    data, automatic = contest.search.cv.data, contest.automatic
+    if automatic is not None and automatic.has(best):
+        return automatic.refit(best)
+    fitted = _refit(contest.search, best)
+    if contest.empty is None:
+        return fitted
+    # A polynomial that nobody asked for must not explode beyond the data, unless it is the law.
+    curved = [
+        f for f in best.formula.factors if is_call(f, "poly") and f not in contest.empty.factors
+    ]
+    held = (
+        {n for f in curved for n in column_names(f)} if best.loss > contest.search.floor else set()
+    )
+    if is_automatic:
+        held = fitted.design.inputs() - fitted.design.inputs_without_range()
+    ranges = data.dataset.reader.row_filter.ranges(data.dataset.counts)
+    # Folds forward in time have judged how the trend goes on.
+    bounds = {name: ends for name, ends in ranges.items() if name in held and name != time}
+    if not bounds:
+        return fitted
+    return msgspec.structs.replace(fitted, design=fitted.design.held_within(bounds), memory=None)
 
 
 def _refit(search: Search, chosen: CandidateScore) -> Fitted:

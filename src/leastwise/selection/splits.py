@@ -15,11 +15,12 @@ from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula
+from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized
 from leastwise.selection.plan import Planner
-from leastwise.selection.review import MOST_CURVED
+from leastwise.selection.rivals import MOST_CURVED
 from leastwise.selection.search import CrossValidation
 from leastwise.selection.union import for_validation
 from leastwise.settings import Strength
@@ -56,6 +57,7 @@ def make_splits(
     prepared = data.with_profile(found.first)
     resolver, settings = prepared.resolver(), data.settings
     closed_form = prepared.family.is_least_squares and not settings.lasso
+    closed_form &= not any(is_call(n, *PENALISED_KINDS) for f in given for n in f.factors)
     strata = None if data.classes is None else resolver.category(data.classes)
     levels = resolver.category(Categorical(column[0])) if column and not folds.time else None
     planner = Planner(folds, test, prepared.profile, levels, strata, closed_form)

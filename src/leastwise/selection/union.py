@@ -14,6 +14,7 @@ from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Mask
 from leastwise.penalties.ridge import unit_free
+from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.settings import Settings
 from leastwise.solvers.choose import choose_solver
 from leastwise.solvers.problem import Problem
@@ -55,6 +56,9 @@ class UnionDesign:
         """Those that are too wide for summaries."""
         n_outputs = len(self.design.output_names)
         large = [f for f in self._own if self.size(f) * n_outputs > FEW_COLUMNS]
+        large += [
+            f for f, own in self._own.items() if any(t.kind in PENALISED_KINDS for t in own.terms)
+        ]
         return frozenset(f for f in large if self.solver(f).is_wide)
 
     def narrow(self) -> "UnionDesign":

@@ -5,6 +5,7 @@ from dataclasses import replace
 from leastwise import limits
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FitError, OptionError
+from leastwise.penalties.terms import is_penalised
 from leastwise.solvers.absorb.solver import Absorb
 from leastwise.solvers.descent.identified import Undetermined
 from leastwise.solvers.descent.narrow import NarrowDescent
@@ -16,6 +17,7 @@ from leastwise.solvers.likelihood import Newton
 from leastwise.solvers.mm.solver import MM
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.quantile.solver import Simplex
+from leastwise.solvers.reml.solver import Reml
 from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver
 
@@ -45,6 +47,8 @@ def solve(solver: Solver, problem: Problem) -> Solution:
             raise
         solver = next(exact for exact in EXACT if exact.refusal(problem) is None)
         solution = solver.solve(problem)
+    if solver.fits_family:
+        return solution
     for _ in range(_MOST_REFITS):
         used = solution.family or problem.family
         family = used.refitted(problem.rows.at(solution.coef.hi))
@@ -64,6 +68,8 @@ def _offered(problem: Problem) -> tuple[Solver, ...]:
     if settings.lasso:
         wide = settings.solver == "auto" and size > FEW_COLUMNS and is_wide(problem)
         return (WideLasso(),) if wide else (Lasso(),)
+    if is_penalised(problem.design):
+        return (Reml(),)
     if settings.descent:
         narrow = len(problem.design.columns) <= FEW_COLUMNS and size <= 4 * FEW_COLUMNS
         return (NarrowDescent(),) if narrow else (Wide(),)

@@ -87,7 +87,7 @@ class Coordinates:
     def start(self, problem: Problem, given: Matrix | None) -> Matrix:
         """The given coefficients in these columns; without any, those of the null model."""
         if given is None:
-            given = np.outer(_constant(problem, self.linear), null_intercepts(problem))
+            given = np.outer(constant_coefficients(problem, self.linear), null_intercepts(problem))
         if self.basis is None:
             return given
         # The basis is triangular in the kept columns.
@@ -99,7 +99,7 @@ class Coordinates:
         return coef if self.basis is None else self.basis @ coef
 
 
-def _constant(problem: Problem, linear: LinearFit) -> Vector:
+def constant_coefficients(problem: Problem, linear: LinearFit) -> Vector:
     """Coefficients that give every row a linear predictor of about 1; or zeros, if 0 will do."""
     design, r, parts = linear.design, linear.summary.r, linear.decomposition
     if design.intercept or math.isfinite(problem.family.greatest_curvature):

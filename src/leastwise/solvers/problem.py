@@ -13,6 +13,7 @@ from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.rows import Rows
 from leastwise.families.family import Family, OverRows
 from leastwise.numeric import Matrix, Vector
+from leastwise.penalties import terms
 from leastwise.penalties.quadratic import Penalty, PenaltyBlock
 from leastwise.penalties.ridge import ridge_blocks
 from leastwise.settings import Settings, Strength
@@ -146,6 +147,7 @@ class Problem:
             "--lasso": settings.lasso,
             "--quantile": settings.quantile,
             "--robust": settings.robust,
+            terms.DEMAND: terms.is_penalised(self.design),
         }
         return frozenset(name for name, given in asked.items() if given)
 

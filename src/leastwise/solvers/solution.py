@@ -1,9 +1,11 @@
 """What every solver returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
 
+from leastwise.design.terms import Term
 from leastwise.families.family import Family
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
@@ -29,6 +31,27 @@ class SolverReport(msgspec.Struct, frozen=True, omit_defaults=True):
     path_steps: tuple[int, ...] = ()
 
 
+class Smoothing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What REML made of a smooth or a shrunk term. `sd` is that of the levels' effects."""
+
+    term: str
+    effective_df: float
+    sd: float | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shrinkage:
+    """What a solution with smooth or shrunk terms has besides."""
+
+    terms: tuple[Smoothing, ...]
+    # By term: its penalty's root times the solution's.
+    penalty_roots: Mapping[Term, Matrix]
+    # Where a term has very many levels: the column of the first, and for each level a root of the
+    # covariance of its own, which the solution's root leaves out.
+    first_level: int
+    level_roots: Matrix | None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Solution:
     """In the solver's own columns and units."""
@@ -52,3 +75,4 @@ class Solution:
     summary: QRSummary | None = None
     # The family, if its own parameters were fitted too.
     family: Family | None = None
+    shrinkage: Shrinkage | None = None

@@ -19,6 +19,8 @@ class Solver(ABC):
     handles: ClassVar[frozenset[str]] = frozenset()
     # Whether it forms nothing that is columns by columns.
     is_wide: ClassVar[bool] = False
+    # Whether it fits the family's own parameters itself.
+    fits_family: ClassVar[bool] = False
 
     def refusal(self, problem: Problem) -> str | None:
         """Why it cannot solve this problem, and on a second line what to do; None if it can."""

@@ -48,6 +48,13 @@ class Excerpt:
 
     blocks: tuple[Block, ...] = ()
 
+    @classmethod
+    def of(cls, block: Block, chosen: Indices) -> Self:
+        """Copies of some rows of a block."""
+        numbers = {name: values[chosen] for name, values in block.numbers.items()}
+        labels = {name: _taken(found, chosen) for name, found in block.labels.items()}
+        return cls((Block(block.index, len(chosen), Places.of(block, chosen), numbers, labels),))
+
     def merge(self, other: Self) -> Self:
         return type(self)(self.blocks + other.blocks) if other.blocks else self
 
@@ -69,12 +76,7 @@ def with_excerpt(wanted: float, step: Callable[[Rows], S], rows: Rows) -> Togeth
     rows.memo[Excerpt] = True
     block = rows.block
     chosen = spread_runs(block.n_rows, wanted, block.index)
-    if not len(chosen):
-        return Together(step(rows), Excerpt())
-    numbers = {name: values[chosen] for name, values in block.numbers.items()}
-    labels = {name: _taken(found, chosen) for name, found in block.labels.items()}
-    taken = Block(block.index, len(chosen), Places.of(block, chosen), numbers, labels)
-    return Together(step(rows), Excerpt((taken,)))
+    return Together(step(rows), Excerpt.of(block, chosen) if len(chosen) else Excerpt())
 
 
 def spread_runs(n_rows: int, wanted: float, seed: int) -> Indices:

@@ -5,9 +5,10 @@ from typing import TypeAlias, get_args
 from leastwise.design.bases.cosine import Cosine
 from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
+from leastwise.design.bases.smooth import Smooth
 from leastwise.design.bases.spline import Spline
 from leastwise.design.bases.wavelet import Wavelet
 
-AnyBasis: TypeAlias = Cosine | Fourier | Rbf | Spline | Wavelet
+AnyBasis: TypeAlias = Cosine | Fourier | Rbf | Smooth | Spline | Wavelet
 
 BASES: dict[str, type[AnyBasis]] = {kind.__name__.lower(): kind for kind in get_args(AnyBasis)}

@@ -69,7 +69,7 @@ class Clustered(Covariance):
         """Absorbed effects that lie within the clusters cost the clusters no freedom."""
         dataset, nested = problem.rows.dataset, 0
         for effect in (c for c in problem.design.categories if c.role == "absorbed"):
-            if any(_is_nested(dataset, effect, way) for way in self.ways):
+            if any(is_nested(dataset, effect, way) for way in self.ways):
                 # Of two that are, the coarser usually adds nothing to the finer.
                 nested = max(nested, len(effect.levels) - 1)
         return nested
@@ -135,7 +135,8 @@ class _Extents:
         return type(self)(np.minimum(self.ends, other.ends))
 
 
-def _is_nested(dataset: Dataset, effect: Category, way: Category) -> bool:
+def is_nested(dataset: Dataset, effect: Category, way: Category) -> bool:
+    """Whether each level of an effect lies within one cluster."""
     if effect.expression == way.expression or len(effect.levels) < len(way.levels):
         return effect.expression == way.expression
     size = max(chunk_rows(1), len(effect.levels))

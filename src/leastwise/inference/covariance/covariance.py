@@ -22,10 +22,22 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     scales: Array
     df: float | None  # of the t distribution; None for the normal
     lags: int | None = None  # of HAC errors
+    # Where a shrunk term has very many levels, from the column `first_level` on: by output and
+    # level, a root of the covariance that the level has of its own, beside R Rᵀ. It is not scaled.
+    level_roots: Array | None = None
+    first_level: int = 0
 
     def root(self, output: int) -> Array:
         root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]
         return root
+
+    def own_variances(self, output: int) -> Vector:
+        """By column: what `root` leaves out."""
+        variances = np.zeros(self.roots.shape[1])
+        if self.level_roots is not None:
+            own = np.square(self.level_roots[output]).sum(axis=1)
+            variances[self.first_level : self.first_level + len(own)] = own
+        return variances
 
 
 class Covariance(ABC):

@@ -42,6 +42,12 @@ def check_consistent(fitted: Fitted) -> None:
         count, size, _ = uncertainty.roots.shape
         _require(size == p and count in (q, q if family.models_classes else 1), "covariance")
         _require(uncertainty.scales.shape == (q,), "covariance")
+        uncertainty.own_variances(q - 1)
+    penalised = [t.name for t in design.listed_terms if t.size and t.kind in ("smooth", "shrunk")]
+    _require([found.term for found in fitted.smoothing] == penalised, "smooth terms")
+    _require(fitted.ceiling is None or fitted.ceiling > 0, "predictions")
+    spreads = () if fitted.selection is None else fitted.selection.spreads
+    _require(len(spreads) in (0, q) and all(s.is_whole for s in spreads), "validated intervals")
     if (constraints := fitted.constraints) is not None:
         _require(constraints.null.shape == (p, len(constraints.tolerance)), "dependencies")
         _require(constraints.tolerance.ndim == 1, "dependencies")

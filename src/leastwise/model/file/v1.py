@@ -166,7 +166,9 @@ class Diagnosis(Strict, frozen=True):
     advice: str
 
 
-class Selection(Strict, frozen=True):
+class Selection(msgspec.Struct, frozen=True):
+    """Further fields change no prediction, and the first release passes over them."""
+
     best: Candidate
     candidates: tuple[Candidate, ...]
     nested_loss: float | None
