@@ -1,18 +1,20 @@
 """Seeded samples of bounded size, in which the rows that matter most are sure to be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.solvers.linear import LinearFit
 from leastwise.solvers.problem import Problem
 from leastwise.summary.batches import Batch, Batches
 
 # Each step of these solvers costs columns² or more, on a sample with many rows for each column.
 MOST_COLUMNS = 1_000
 _KEPT_CELLS = 2_000_000
+_CACHED_CELLS, _FEWEST_CACHED = 40_000, 512
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,11 +31,9 @@ class Drawn:
     bar: float = 1.0
 
     @classmethod
-    def of(cls, batch: Batch, values: list[Vector], priorities: Vector, most: int) -> Self:
-        """The rows of a batch whose priority is above 1."""
-        rows = np.flatnonzero(priorities > 1)
-        kept = np.column_stack([column[rows] for column in values])
-        return cls(batch.x[rows].dense(), kept, priorities[rows], most)._trimmed()
+    def of(cls, x: Matrix, values: list[Vector], priorities: Vector, most: int) -> Self:
+        """Those of some rows whose priority is above 1."""
+        return cls(x, np.column_stack(values), priorities, most)._trimmed()
 
     def merge(self, other: Self) -> Self:
         pairs = (self.x, other.x), (self.values, other.values), (self.priorities, other.priorities)
@@ -86,6 +86,17 @@ def batches_of(problem: Problem) -> Batches:
     return Batches(rows.dataset, rows.encoder, "in place", keep=not problem.design.plain_inputs)
 
 
+def least_squares(problem: Problem) -> LinearFit:
+    """`Problem.linear`, without a copy of a long table's rows if that is accurate."""
+    rows, dataset = problem.rows, problem.rows.dataset
+    if not (problem.rough or rows.from_gram) and rows.n_rows * problem.design.width > _KEPT_CELLS:
+        row_filter, spans = dataset.reader.row_filter, -dataset.counts.extremes[:2].sum(axis=0)
+        near = rows.encoder.is_near(dict(zip(row_filter.numeric, spans.tolist(), strict=True)))
+        if near and not row_filter.sparse_entries:
+            rows.try_gram(problem.solve_linear, in_place=True)
+    return problem.linear
+
+
 def too_wide(option: str, problem: Problem) -> str | None:
     """The refusal of a model with too many columns, if this is one."""
     size = len(problem.design.columns)
@@ -107,13 +118,23 @@ def uniforms(batch: Batch, seed: int) -> Vector:
     return 1 - np.random.default_rng([seed, *batch.place]).random(len(batch.y))
 
 
+def few_rows(batch: Batch, rows: Indices) -> Matrix:
+    """Those of X, at a cost that follows their number whatever the layout."""
+    return replace(batch.x, body=batch.x.body[rows]).dense()
+
+
 def squared_lengths(rows: Matrix) -> Vector:
     """Of each row."""
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 def _by_leverage(root: Matrix, floor: float, per_column: float, most: int, batch: Batch) -> Drawn:
-    weights = weights_of(batch)
-    chances = np.maximum(per_column * weights * squared_lengths(batch.x @ root), floor)
+    weights, lengths = weights_of(batch), np.empty(len(batch.y))
+    size = max(_CACHED_CELLS // len(root), _FEWEST_CACHED)
+    for start in range(0, len(lengths), size):
+        lengths[start : start + size] = squared_lengths(batch.x[start : start + size] @ root)
+    chances = np.maximum(per_column * weights * lengths, floor)
     priorities = chances / uniforms(batch, 0)
-    return Drawn.of(batch, [batch.target[:, 0], weights, chances], priorities, most)
+    rows = np.flatnonzero(priorities > 1)
+    values = [batch.target[rows, 0], weights[rows], chances[rows]]
+    return Drawn.of(few_rows(batch, rows), values, priorities[rows], most)

@@ -11,10 +11,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from leastwise.numeric import Matrix, Vector
+from leastwise.design.matrix import DesignMatrix
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import square
 from leastwise.solvers.quantile.in_memory import rounding
-from leastwise.solvers.sample import Sample, squared_lengths
+from leastwise.solvers.sample import Sample, few_rows, squared_lengths, weights_of
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
@@ -62,29 +63,38 @@ class Density:
         least = float(np.abs(scaled[off]).min()) * len(counts) / n_rows / 2
         return cls(coef, spread, (logs.min(), logs.max()), height, window, least, tied)
 
-    def at(self, batch: Batch, leverages: Vector) -> Vector:
-        """Each row's density."""
-        spreads = np.exp(np.clip(batch.x @ self.spread, *self.limits))
-        if not self.window:
-            return np.asarray(self.height / spreads)
-        distances = np.abs(batch.target[:, 0] - batch.x @ self.coef) / spreads
-        inside = (distances > self.on_fit) & (distances < self.window / self.height / 2)
+    def spreads(self, x: Matrix | DesignMatrix) -> Vector:
+        """Each row's, relative to the others."""
+        return np.asarray(np.exp(np.clip(x @ self.spread, *self.limits)))
+
+    def inside(self, batch: Batch) -> Indices:
+        """The rows in the window."""
+        distances = np.abs(batch.target[:, 0] - batch.x @ self.coef) / self.spreads(batch.x)
+        reach = self.window / self.height / 2
+        return np.flatnonzero((distances > self.on_fit) & (distances < reach))
+
+    def products(self, x: Matrix, weights: Vector, root: Matrix, counts: Vector | None) -> Matrix:
+        """What rows in the window add to the Hessian; with `counts`, what the model adds."""
+        white = x @ root
         # About 1 / leverage rows are like a given one.
-        doubt = _MODEL_ROWS * leverages
-        return np.asarray(self.height / spreads * (inside + doubt) / (self.window + doubt))
+        doubt = _MODEL_ROWS * weights * squared_lengths(white) + np.finfo(float).tiny
+        shares = (1 if counts is None else counts * doubt) / (self.window + doubt)
+        return square(white * np.sqrt(weights * shares * self.height / self.spreads(x))[:, None])
 
 
-def hessians(batches: Batches, root: Matrix, densities: list[Density]) -> Matrix:
+def hessians(batches: Batches, sample: Sample, root: Matrix, densities: list[Density]) -> Matrix:
     """For each quantile, in the columns X @ root. One pass."""
-    found: Matrix = batches.reduce(partial(_products, root, densities), "Standard errors").parts[0]
-    return found
+    (counted,) = batches.reduce(partial(_in_windows, root, densities), "Standard errors").parts
+    modelled = [each.products(sample.x, sample.weights, root, sample.counts) for each in densities]
+    return np.asarray(counted + modelled)
 
 
-def _products(root: Matrix, densities: list[Density], batch: Batch) -> Sums:
-    white = batch.x @ root
-    leverages = batch.weighted(squared_lengths(white))
-    roots = (np.sqrt(batch.weighted(density.at(batch, leverages))) for density in densities)
-    return Sums((np.array([square(white * each[:, None]) for each in roots]),))
+def _in_windows(root: Matrix, densities: list[Density], batch: Batch) -> Sums:
+    found = []
+    for density in densities:
+        rows = density.inside(batch)
+        found.append(density.products(few_rows(batch, rows), weights_of(batch)[rows], root, None))
+    return Sums((np.array(found),))
 
 
 def _bandwidth(quantile: float, n_rows: int) -> float:
@@ -95,7 +105,7 @@ def _bandwidth(quantile: float, n_rows: int) -> float:
     return float(min(cube ** (1 / 3), 0.9 * min(quantile, 1 - quantile)))
 
 
-def _spread(white: Matrix, distances: Vector, off: np.ndarray, counts: Vector) -> Vector:
+def _spread(white: Matrix, distances: Vector, off: Mask, counts: Vector) -> Vector:
     """The regression of the log distances, shrunk to 0 as far as chance could explain it."""
     logs = np.log(
         np.clip(distances, *np.quantile(distances[off], [_CLIPPED / 10, 1 - _CLIPPED / 10]))

@@ -52,24 +52,25 @@ def fit_in_memory(
     size = jitter_size(x, target, coef)
     for _ in range(_MOST_REFITS):
         vertex = columns.minimise(white, target - x @ coef + size * noise, weights, slope, coef)
-        if not vertex.is_minimum:
-            raise not_converged(quantile)
         rows, pivots = vertex.rows, pivots + vertex.pivots
         edges = columns.root @ vertex.edges * weights[rows]
         coef = through(x[rows], target[rows], edges, coef + columns.root @ vertex.step)
         size, last = jitter_size(x, target, coef), size
-        if last < _POOR_START * size:
+        if vertex.is_minimum and last < _POOR_START * size:
             break
+    if not vertex.is_minimum:
+        raise not_converged(quantile)
     return QuantileFit(coef, len(rows), pivots)
 
 
 def through(x: Matrix, target: Vector, edges: Matrix, coef: Vector) -> Vector:
     """The coefficients, moved along the edges until the fit passes through these rows."""
+    reach = np.abs(x).max(axis=0, initial=0)
+    largest = np.abs(reach * coef).max()
     for _ in range(2):
         coef = coef + edges @ (target - x @ coef)
-    # A discrete response often has slopes of exactly 0.
-    effects = np.abs(x * coef).max(axis=0, initial=0)
-    return np.where((effects > 0) & (effects < EPSILON * effects.max()), 0, coef)
+    # A discrete response often has coefficients of exactly 0.
+    return np.where((reach > 0) & (np.abs(reach * coef) < EPSILON * largest), 0, coef)
 
 
 def rounding(x: Matrix, target: Vector, coef: Vector) -> Vector:

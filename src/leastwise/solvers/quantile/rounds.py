@@ -20,7 +20,7 @@ from leastwise.solvers.quantile.in_memory import (
     not_converged,
     through,
 )
-from leastwise.solvers.sample import Drawn, Sample, squared_lengths, uniforms, weights_of
+from leastwise.solvers.sample import Drawn, Sample, few_rows, squared_lengths, uniforms, weights_of
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums, Together
 
@@ -28,9 +28,12 @@ from leastwise.summary.sums import Sums, Together
 _THINNING = 8
 # So many times the rows that a round may keep would be kept, by the sum of their nearness.
 _SURPLUS = 6
+# This share of a round's rows is drawn from all alike, or many ties could crowd out the rest.
+_UNIFORM_SHARE = 0.2
 # The density at the fit is judged by about this many rows for each column.
 _NEIGHBOURS, _METRIC_STEPS = 10, 3
 _MOST_ROUNDS, _ROUNDS_BEFORE_GROWTH, _MOST_GROWTH = 100, 8, 4
+_MANY_CROSSED = 30
 _JITTER_SEED = 1
 _LENGTHS = 0.5 ** np.arange(30)
 _TINY, _MARGIN = 1e-300, 1 + 1e-9
@@ -46,6 +49,13 @@ class _Round:
     jitter: float
     # A row's nearness is its weight times |x @ metric|², over its distance from the fit.
     metric: Matrix
+    # The first of these is taken to be at most this, so most rows need not be looked at.
+    most_reach: float
+
+    def about(self, metric: Matrix, *seen: tuple[Matrix, Vector]) -> "_Round":
+        """With a new metric. `seen` holds rows and their weights, among them the most extreme."""
+        reach = max((weights * squared_lengths(x @ metric)).max() for x, weights in seen)
+        return replace(self, metric=metric, most_reach=float(reach))
 
     def residuals(self, batch: Batch) -> Vector:
         noise = self.jitter * (uniforms(batch, _JITTER_SEED) - 0.5)
@@ -53,8 +63,8 @@ class _Round:
         return np.asarray(from_base + noise - batch.x @ self.shift)
 
     @np.errstate(over="ignore")
-    def nearness(self, batch: Batch, residuals: Vector) -> Vector:
-        reach = batch.weighted(squared_lengths(batch.x @ self.metric))
+    def nearness(self, x: Matrix, weights: Vector, residuals: Vector) -> Vector:
+        reach = np.minimum(weights * squared_lengths(x @ self.metric), self.most_reach)
         return np.asarray(np.minimum(reach / (np.abs(residuals) + _TINY), 1 / _TINY**0.5))
 
 
@@ -62,40 +72,55 @@ def fit_in_rounds(
     batches: Batches, sample: Sample, quantile: float, columns: Columns, start: Vector, most: int
 ) -> QuantileFit:
     """The minimum over all the rows, holding about `most` at a time. It starts on the sample."""
-    weights = sample.weights * sample.counts
+    weights, n_rows = sample.weights * sample.counts, sample.counts.sum()
     first = fit_in_memory(sample.x, sample.target, weights, quantile, columns, start)
     jitter, pivots = jitter_size(sample.x, sample.target, first.coef), first.pivots
     residuals: Vector = sample.target - sample.x @ first.coef
     residuals += jitter * (np.random.default_rng(0).random(len(residuals)) - 0.5)
     metric = _metric(sample.x @ columns.root, residuals, weights, columns, most)
-    now = _Round(quantile, first.coef, np.zeros(len(start)), jitter, metric)
+    extremes = sample.x, sample.weights
+    now = _Round(quantile, first.coef, np.zeros(len(start)), jitter, metric, np.inf)
+    now = now.about(metric, extremes)
 
     for number in range(_MOST_ROUNDS):
         size = most * min(1 + number // _ROUNDS_BEFORE_GROWTH, _MOST_GROWTH)
-        found = batches.reduce(partial(_gather, now, size, _JITTER_SEED + 1 + number), "Fitting")
-        drawn, (gradient,) = found.first, found.second.parts
+        floor, seed = _UNIFORM_SHARE * size / n_rows, _JITTER_SEED + 1 + number
+        gathered = batches.reduce(partial(_gather, now, size, floor, seed), "Fitting")
+        drawn, (gradient,) = gathered.first, gathered.second.parts
         target, residuals, own_weights, nearness = drawn.values.T
         is_near = nearness > drawn.bar
-        weights = own_weights * np.where(is_near, 1, _THINNING * drawn.bar / nearness)
+        chances = np.where(is_near, 1, np.maximum(nearness / (_THINNING * drawn.bar), floor))
+        weights = own_weights / chances
         white, coef = drawn.x @ columns.root, now.base + now.shift
         # The kept rows bring their own part of the gradient.
         slope = gradient @ columns.root + np.where(residuals > 0, weights, 0) @ white
         vertex = columns.minimise(white, residuals, weights, slope, coef)
         step, rows, pivots = columns.root @ vertex.step, vertex.rows, pivots + vertex.pivots
 
-        strays, changes = batches.reduce(partial(_check, now, drawn.bar, step), "Checking").parts
-        if vertex.is_minimum and not strays and is_near[rows].all():
-            edges = columns.root @ vertex.edges * weights[rows]
-            coef = through(drawn.x[rows], target[rows], edges, coef + step)
-            return QuantileFit(coef, len(rows), pivots)
-        changes = changes + _LENGTHS * (gradient @ step)
-        if columns.penalty is not None:
-            pull = columns.penalty @ step
-            changes += _LENGTHS * (coef @ pull + _LENGTHS * (step @ pull) / 2)
-        step = step * _LENGTHS[changes.argmin()]
+        crossed = (residuals > 0) != (residuals > drawn.x @ step)
+        # A first step that takes many far rows across is surely not the last, nor a wild one.
+        if number or not vertex.is_minimum or np.count_nonzero(crossed & ~is_near) < _MANY_CROSSED:
+            found = batches.reduce(partial(_check, now, drawn.bar, step), "Checking")
+            strays, beyond = found.parts
+            if vertex.is_minimum and not strays and is_near[rows].all():
+                edges = columns.root @ vertex.edges * weights[rows]
+                coef = through(drawn.x[rows], target[rows], edges, coef + step)
+                return QuantileFit(coef, len(rows), pivots)
+            step = step * _best_length(columns, coef, step, gradient, beyond)
         metric = _metric(white, residuals - drawn.x @ step, weights, columns, size)
-        now = replace(now, shift=now.shift + step, metric=metric)
+        now = replace(now, shift=now.shift + step).about(metric, extremes, (drawn.x, own_weights))
     raise not_converged(quantile)
+
+
+def _best_length(
+    columns: Columns, coef: Vector, step: Vector, gradient: Vector, beyond: Vector
+) -> float:
+    """The one of `_LENGTHS` that lowers the whole loss most. `beyond` is from `_check`."""
+    changes = beyond + _LENGTHS * (gradient @ step)
+    if columns.penalty is not None:
+        pull = columns.penalty @ step
+        changes += _LENGTHS * (coef @ pull + _LENGTHS * (step @ pull) / 2)
+    return float(_LENGTHS[changes.argmin()])
 
 
 def _metric(
@@ -119,14 +144,18 @@ def _metric(
     return np.asarray(root @ inverse_root * np.sqrt(_SURPLUS * most / size))
 
 
-def _gather(now: _Round, most: int, seed: int, batch: Batch) -> Together[Drawn, Sums]:
+def _gather(now: _Round, most: int, floor: float, seed: int, batch: Batch) -> Together[Drawn, Sums]:
     """The rows to keep, and the gradient of all."""
-    residuals = now.residuals(batch)
-    nearness = now.nearness(batch, residuals)
-    priorities = nearness / np.minimum(_THINNING * uniforms(batch, seed), 1)
-    values = [batch.target[:, 0], residuals, weights_of(batch), nearness]
-    slopes = batch.weighted(np.where(residuals > 0, -now.quantile, 1 - now.quantile))
-    return Together(Drawn.of(batch, values, priorities, most), Sums((batch.x.T @ slopes,)))
+    residuals, luck = now.residuals(batch), uniforms(batch, seed)
+    gradient = batch.x.T @ batch.weighted((residuals <= 0) - now.quantile)
+    hurdles = np.where(luck < floor, 0, np.minimum(_THINNING * luck, 1))
+    rows = np.flatnonzero(np.abs(residuals) * hurdles < now.most_reach)
+    x, weights, residuals = few_rows(batch, rows), weights_of(batch)[rows], residuals[rows]
+    nearness = now.nearness(x, weights, residuals)
+    priorities = np.full(len(rows), np.inf)
+    np.divide(nearness, hurdles[rows], out=priorities, where=hurdles[rows] > 0)
+    values = [batch.target[rows, 0], residuals, weights, nearness]
+    return Together(Drawn.of(x, values, priorities, most), Sums((gradient,)))
 
 
 def _check(now: _Round, bar: float, step: Vector, batch: Batch) -> Sums:
@@ -136,7 +165,7 @@ def _check(now: _Round, bar: float, step: Vector, batch: Batch) -> Sums:
     """
     residuals, moves = now.residuals(batch), batch.x @ step
     rows = np.flatnonzero((residuals > 0) != (residuals > moves))
-    crossing, residuals = batch.take(rows), residuals[rows]
-    strays = np.count_nonzero(now.nearness(crossing, residuals) <= bar * _MARGIN)
+    x, weights, residuals = few_rows(batch, rows), weights_of(batch)[rows], residuals[rows]
+    strays = np.count_nonzero(now.nearness(x, weights, residuals) <= bar * _MARGIN)
     beyond = np.maximum(np.outer(_LENGTHS, np.abs(moves[rows])) - np.abs(residuals), 0)
-    return Sums((strays, beyond @ weights_of(crossing)))
+    return Sums((strays, beyond @ weights))

@@ -16,7 +16,7 @@ from leastwise.solvers.problem import Problem
 from leastwise.solvers.quantile.density import Density, hessians
 from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory
 from leastwise.solvers.quantile.rounds import fit_in_rounds
-from leastwise.solvers.sample import Sample, batches_of, too_wide
+from leastwise.solvers.sample import Sample, batches_of, least_squares, too_wide
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batches
@@ -42,11 +42,14 @@ class Simplex(Solver):
         return super().refusal(problem) or too_wide("--quantile", problem)
 
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
-        family, linear, batches = problem.family, problem.linear, batches_of(problem)
+        family, linear, batches = problem.family, least_squares(problem), batches_of(problem)
         assert isinstance(family, Pinball)
         parts = linear.decomposition
         columns = Columns(parts.root, linear.penalty.hessian if linear.penalty else None)
-        pairs = zip(family.quantiles, (linear.coef if start is None else start).T, strict=True)
+        if start is None:
+            # How far ridge shrinks a quantile depends on the response's unit, unlike a mean.
+            start = np.zeros_like(linear.coef) if linear.penalty else linear.coef
+        pairs = zip(family.quantiles, start.T, strict=True)
         most = _rows_to_hold(problem.rows.n_rows, len(problem.design.columns))
         if problem.rows.n_rows <= 2 * most or not parts.rank:
             sample = Sample.whole(batches)
@@ -105,7 +108,7 @@ def _with_curvature(
 
     penalty = 0 if columns.penalty is None else root.T @ columns.penalty @ root
     joint = np.zeros((count, len(root), count, solution.rank))
-    for k, hessian in enumerate(hessians(batches, root, densities)):
+    for k, hessian in enumerate(hessians(batches, sample, root, densities)):
         joint[k, :, k] = root @ inverse_root(hessian + penalty)
     return replace(
         solution,
