@@ -21,7 +21,9 @@ def main() -> None:
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # A file or a pipe gets UTF-8: a locale's encoding may lack a level that an equation names.
+    encoding = None if sys.stdout.isatty() else "utf-8"
+    sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     # Imports make many objects that last. Searching them for cycles, also at exit, is wasted.
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])
