@@ -1,20 +1,33 @@
 """The flags, in groups that commands share, and what the library calls them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 import leastwise as lw
+from leastwise.cli.command import HeadedOption, Heading
 
 Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 Options = dict[str, Any]
 
 
-def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def option(*names: str, **settings: Any) -> Callable[..., Decorator]:
+    """A flag that still needs its heading, which `under` gives it."""
+    return partial(click.option, *names, cls=HeadedOption, **settings)
+
+
+def under(heading: Heading, *options: Callable[..., Decorator]) -> Decorator:
+    """A decorator that gives a command these flags, listed under one heading of its help."""
+    return _together(*(option(heading=heading) for option in options))
+
+
+def _together(*decorators: Decorator) -> Decorator:
     def add(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
+        for decorator in reversed(decorators):
+            command = decorator(command)
         return command
 
     return add
@@ -33,21 +46,28 @@ def _folds(text: str) -> int | str:
     return text if text == "loo" else int(text)
 
 
-option, COUNT = click.option, click.IntRange(min=1)
+COUNT = click.IntRange(min=1)
 
-reading = _group(
+reading = under(
+    Heading.DATA,
     option("--na", multiple=True, metavar="TEXT", help="A value that means missing. Repeatable."),
-    option("--not-na", multiple=True, metavar="TEXT", help="One that does not, such as NA."),
+    option(
+        "--not-na",
+        multiple=True,
+        metavar="TEXT",
+        help="A value that does not mean missing, such as NA.",
+    ),
     option("--sheet", metavar="NAME", help="A workbook's sheet, if not the first."),
     option("--names", metavar="A,B,C", help="The columns of a file with no header row."),
     option("--sep", metavar="SIGN", help="The separator: a sign, tab or space."),
     option("--decimal", type=click.Choice([".", ","]), help="The decimal sign."),
-    option("--encoding", metavar="NAME", help="Such as cp1252."),
+    option("--encoding", metavar="NAME", help="Of a text file, such as cp1252."),
     option("--skip", type=click.IntRange(min=0), metavar="N", help="Lines above the header."),
-    option("--date-format", metavar="FORMAT", help="Such as %d/%m/%Y."),
+    option("--date-format", metavar="FORMAT", help="How dates are written, such as %d/%m/%Y."),
     option("--where", metavar="CONDITION", help="Keep only these rows: 'age >= 18 & g == \"a\"'."),
 )
-model = _group(
+_model = under(
+    Heading.MODEL,
     option(
         "--family",
         metavar="NAME",
@@ -61,13 +81,13 @@ model = _group(
         "--ridge",
         type=_penalties,
         metavar="L",
-        help="A penalty. select also takes L1,L2,... or auto.",
+        help="A penalty that shrinks coefficients. select also takes a list, 0.1,1,10, or auto.",
     ),
     option(
         "--lasso",
         type=_penalties,
         metavar="L",
-        help="A penalty that sets coefficients to 0. select also takes L1,L2,... or auto.",
+        help="A penalty that sets coefficients to 0. select also takes a list, or auto.",
     ),
     option("--robust", is_flag=True, help="An MM fit, which outliers do not sway."),
     option("--quantile", type=numbers, metavar="Q,...", help="Fit quantiles, such as 0.1,0.5,0.9."),
@@ -75,31 +95,36 @@ model = _group(
         "--missing",
         type=click.Choice(["drop", "fill"]),
         default="drop",
-        help="Drop the rows that lack an input, or fill their gaps.",
+        help="Drop the rows that lack an input (the default), or fill their gaps.",
     ),
     option("--no-standardize", is_flag=True, help="Work on the columns in their own units."),
     option("--penalize-intercept", is_flag=True, help="Let ridge shrink the intercept too."),
     option("--firth", is_flag=True, help="Firth's penalty, for two separated classes."),
     option("--positive", metavar="CLASS", help="The class whose probability is modelled."),
-    option("--threshold", type=float, metavar="P", help="From which it is predicted; 0.5."),
+    option(
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="The least probability that predicts that class; 0.5.",
+    ),
+)
+_errors = under(
+    Heading.ERRORS,
     option(
         "--se",
         type=click.Choice(["classical", "hc1", "hc3", "hac"], case_sensitive=False),
         default="classical",
-        help="The kind of standard errors.",
+        help="The kind of standard errors. hc1 and hc3 allow for unequal spread, "
+        "and hac for a series in time.",
     ),
     option("--lags", type=int, metavar="N", help="Of hac errors. By default they are chosen."),
     option(
         "--cluster", multiple=True, metavar="COL", help="Cluster the errors. Twice for two ways."
     ),
     option("--level", type=float, default=0.95, metavar="P", help="Of the intervals; 0.95."),
-    option(
-        "--seed",
-        type=click.IntRange(min=0),
-        default=0,
-        metavar="N",
-        help="For all that is random; 0.",
-    ),
+)
+_solving = under(
+    Heading.SOLVER,
     option(
         "--solver",
         default="auto",
@@ -114,19 +139,36 @@ model = _group(
     option("--batch-size", type=COUNT, metavar="N", help="Rows in a step of sgd or adam."),
     option("--start", type=numbers, metavar="A,B,...", help="Coefficients to descend from."),
 )
-running = _group(
+_seed = under(
+    Heading.RUNNING,
+    option(
+        "--seed",
+        type=click.IntRange(min=0),
+        default=0,
+        metavar="N",
+        help="For all that is random; 0.",
+    ),
+)
+model = _together(_model, _errors, _solving, _seed)
+running = under(
+    Heading.RUNNING,
     option("--threads", type=COUNT, metavar="N", help="One for each core unless given."),
     option("--block-rows", type=COUNT, metavar="N", help="How many rows are read at a time."),
     option("--dask", metavar="local|ADDRESS", help="Run the passes on Dask workers."),
 )
-quiet = option("--quiet", "-q", is_flag=True, help="No notes and no progress bar.")
-output = _group(option("--json", is_flag=True, help="Print one JSON document."), quiet)
-results = _group(
+_printing = (
+    option("--json", is_flag=True, help="Print one JSON document."),
+    option("--quiet", "-q", is_flag=True, help="No notes and no progress bar."),
+)
+output = under(Heading.OUTPUT, *_printing)
+results = under(
+    Heading.OUTPUT,
     option("-o", "--output", metavar="FILE", help="Save the model."),
     option("--report", metavar="FILE.html", help="Write a page with plots and checks."),
-    output,
+    *_printing,
 )
-validation = _group(
+validation = under(
+    Heading.VALIDATION,
     option(
         "--folds", type=_folds, metavar="K|loo", help="How many folds; 5. loo: one for each row."
     ),
@@ -142,7 +184,12 @@ validation = _group(
         help="one-se: the simplest candidate within a standard error of the best.",
     ),
 )
-threshold = option("--threshold", type=float, metavar="P", help="In place of the model's own.")
+threshold = click.option(
+    "--threshold",
+    type=float,
+    metavar="P",
+    help="The least probability that predicts the positive class; the model's by default.",
+)
 
 
 def pick(options: Options, *names: str) -> Options:
