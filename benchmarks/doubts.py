@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 import leastwise as lw
+from leastwise.notes import ADVICE, INFORMATIVE
 
 LINE = "y ~ a + b + c"
 
@@ -85,6 +86,9 @@ CORRECT = {
     "with a skewed, sorted input": skewed_input,
     "with a category and a spline": linear(formula="y ~ spline(a, 4) + b + c + g"),
     "with ridge and HC3": linear(ridge=3, se="hc3"),
+    "with a smooth and shrunk levels": linear(formula="y ~ smooth(a, k=8) + b + c + shrunk(g)"),
+    "with absorbed levels": linear(formula="y ~ a + b + c | g"),
+    "with the lasso": linear(lasso=2),
     "logistic": general(classes, firth=True),
     "binomial shares": general(
         lambda eta, rng: rng.binomial(20, 1 / (1 + np.exp(-eta))) / 20,
@@ -125,6 +129,6 @@ def note_rates(fit, n_rows, repeats):
     """The share of runs with each note, and under "any" with some note that is not mere fact."""
     found, rng = Counter(), np.random.default_rng(n_rows)
     for _ in range(repeats):
-        codes = {note.code for note in fit(n_rows, rng).notes} - {"penalised"}
+        codes = {note.code for note in fit(n_rows, rng).notes} - (INFORMATIVE - ADVICE)
         found.update([*codes, "any"] if codes else [])
     return Counter({code: count / repeats for code, count in found.items()})

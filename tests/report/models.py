@@ -56,3 +56,23 @@ KINDS = {
     "indicators": (fitted("g ~ a", family="gaussian"), "The data and the fit"),
     "wide arrays": (_arrays(40, 1_200, ridge=1), "Predicted against actual"),
 }
+
+
+def _gapped():
+    rows = table()
+    return rows | {"a": np.where(rows["w"] > 1.7, np.nan, rows["a"])}
+
+
+KINDS |= {
+    "quantiles": (fitted("y ~ a", quantile=[0.1, 0.5, 0.9]), "The data and the fit"),
+    "one quantile": (fitted("y ~ a + b + g", quantile=0.9), "What each input does"),
+    "robust": (fitted("z ~ a + g", robust=True), "The data and the fit"),
+    "lasso": (
+        lambda: lw.select(table(), "y ~ a + b + w + g", lasso="auto").model,
+        "Predicted against actual",
+    ),
+    "smooths": (fitted("z ~ smooth(a, b) + smooth(w) + shrunk(many)"), "Predicted against actual"),
+    "absorbed": (fitted("y ~ a + b | many", cluster="many"), "Predicted against actual"),
+    "filled": (lambda: lw.fit(_gapped(), "y ~ a", missing="fill"), "The data and the fit"),
+    "automatic": (lambda: lw.select({k: table()[k] for k in "abgy"}, "y").model, "What matters"),
+}

@@ -61,7 +61,7 @@ def test_the_command_writes_the_page_and_tells_its_notes(command, tmp_path, page
     )
     done = command("fit", "t.csv", "y ~ a", "--report", page.name)
     assert "curve along a" in done.stderr
-    assert "curve along a" in words(page).partition("The model")[0]
+    assert "curve along a" in words(page).partition("What the model says")[0]
     assert "leastwise fit t.csv 'y ~ a' --report page.html" in words(page)
 
 
@@ -132,6 +132,7 @@ for (const width of [320, 1200]) {
     found[width] = {
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       images: [...page.images].map(image => [image.naturalWidth, image.currentSrc.slice(0, 5)]),
+      cut: [...page.querySelectorAll(".scroll")].filter(e => e.scrollWidth > e.clientWidth).length,
       active: page.querySelectorAll("script, link, iframe, object, [href]").length,
       title: page.querySelector("h1").textContent,
       cells: [...page.querySelectorAll("th")].map(cell => cell.textContent),
@@ -165,7 +166,7 @@ def test_chromium_shows_the_page_on_a_phone_and_a_desktop(page, tmp_path):
     found = json.loads(html.unescape(re.search("<title>(.*)</title>", dom)[1]))
     assert set(found) == {"320", "1200"}
     for seen in found.values():
-        assert seen["overflow"] == seen["active"] == 0
+        assert seen["overflow"] == seen["cut"] == seen["active"] == 0
         assert len(seen["images"]) >= 8
         assert all(width > 0 and scheme == "data:" for width, scheme in seen["images"])
         assert HOSTILE in seen["title"]

@@ -52,6 +52,8 @@ def curvature(fitted: Fitted, patterns: Patterns) -> Check:
         return Check(code, "clear", "No clear bend is left in the residuals." + _scope(fitted))
     name = quote(bend.name)
     remedy = f"Write smooth({name}) for it, or let select choose a term with auto({name})."
+    if f"smooth({name}" in fitted.formula:
+        remedy = f"Let its curve bend more, as in smooth({name}, k=60)."
     if bend.name == PREDICTION and fitted.distribution.is_least_squares:
         remedy = "Add interactions (a * b), or transform the response."
     elif bend.name == PREDICTION:

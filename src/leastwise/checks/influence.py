@@ -61,6 +61,12 @@ def pearson(fitted: Fitted, sample: Sample) -> tuple[Matrix, Vector]:
     return residuals, np.sqrt(sample.weights * curvature)
 
 
+def has_leverage(fitted: Fitted) -> bool:
+    """Whether a survey is possible: ridge is the one penalty that can be built again."""
+    has_own = any(term.kind in ("smooth", "shrunk") for term in fitted.design.listed_terms)
+    return _known_root(fitted) is not None or not (has_own or fitted.settings.lasso)
+
+
 def survey_sample(fitted: Fitted, sample: Sample, n_outputs: int) -> Survey:
     """Among a sample of the training rows."""
     root = _known_root(fitted)

@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.checks import findings
 from leastwise.checks.dropped import uneven_drop_notes
 from leastwise.checks.findings import Check
-from leastwise.checks.influence import Survey, survey_sample, survey_table
+from leastwise.checks.influence import Survey, has_leverage, survey_sample, survey_table
 from leastwise.checks.masked import GAP, Outliers, find_outliers, those_apart
 from leastwise.checks.patterns import Patterns
 from leastwise.checks.sample import MOST_COLUMNS, Sample, draw_sample
@@ -55,7 +55,8 @@ def _residual_notes(fitted: Fitted, dataset: Dataset) -> list[Note]:
     if sample is None:
         return []
     with np.errstate(all="ignore"):
-        checks = _checks(fitted, sample, survey_sample(fitted, sample, _n_outputs(fitted)))
+        survey = survey_sample(fitted, sample, _n_outputs(fitted)) if has_leverage(fitted) else None
+        checks = _checks(fitted, sample, survey)
     return [check.note for check in checks if check.outcome == "found" and not check.minor]
 
 
@@ -66,7 +67,7 @@ def run_checks(
     if reason := obstacle(fitted):
         return (Check("curvature", "skipped", reason),)
     survey = None
-    if standing != "other":
+    if standing != "other" and has_leverage(fitted):
         survey = survey_table(fitted, dataset, _n_outputs(fitted), training=standing == "training")
     with np.errstate(all="ignore"):
         return _checks(fitted, sample, survey, mixed=standing == "mixed")
@@ -80,7 +81,7 @@ def obstacle(fitted: Fitted) -> str | None:
     if classes is not None and (len(classes.levels) > 2 or not fitted.gives_probabilities):
         return "The checks cover numeric responses, and probabilities of two classes."
     if settings.robust or settings.quantile:
-        return "The checks are for fits of the mean, and this fit resists what they look for."
+        return "The checks cover fits of the mean, not robust fits or quantiles."
     if fitted.design.width > MOST_COLUMNS or len(fitted.inputs) > MOST_COLUMNS:
         return f"The checks cover models of up to {MOST_COLUMNS:,} columns."
     if float(fitted.statistics[0].get("df_residual") or 0) < _FEWEST_DF:
@@ -161,6 +162,8 @@ def _single_rows(
     """The check, and the rows of the sample that it names."""
     if survey is None:
         reason = "These are not the rows that the model was fitted to."
+        if not has_leverage(fitted):
+            reason = "A row's leverage under this penalty is not known."
         return Check("influential-rows", "skipped", reason), np.empty(0, np.intp)
     count, suspects = survey.counts[k], survey.suspects[k]
     places = [suspect.place.numbers[0] for suspect in suspects]

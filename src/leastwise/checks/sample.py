@@ -72,8 +72,12 @@ class Sample:
     @property
     def points(self) -> Indices:
         """The rows to draw."""
+        return self.some(MOST_POINTS)
+
+    def some(self, count: int) -> Indices:
+        """At most so many of its rows, at random."""
         lots = scramble(self.places.numbers.astype(np.uint64))
-        return np.sort(np.argsort(lots)[:MOST_POINTS])
+        return np.sort(np.argsort(lots)[:count])
 
 
 def draw_sample(fitted: Fitted, dataset: Dataset, n_rows: int, most: int = MOST_ROWS) -> Sample:

@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from leastwise.atomic import PathLike
 from leastwise.model.fitted import Fitted
+from leastwise.model.groups import Groups
 from leastwise.model.new_rows import NewRows
 from leastwise.notes import Note, warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["notebook_html", "plot", "write_report"]
+__all__ = ["notebook_html", "plot", "plot_groups", "write_groups_report", "write_report"]
 
 
 def plot(fitted: Fitted, rows: NewRows | None, name: str) -> "Figure":
@@ -29,6 +30,20 @@ def write_report(
     notes = page.write(fitted, rows, path, command)
     warn(notes, quiet=("negative-predictions", "skewed"))
     return notes
+
+
+def plot_groups(groups: Groups, name: str) -> "Figure":
+    """As `plot`, for a model for each group."""
+    from leastwise.report.groups import named_figure
+
+    return named_figure(groups, name)
+
+
+def write_groups_report(groups: Groups, path: PathLike, command: str | None) -> None:
+    """As `write_report`, for a model for each group."""
+    from leastwise.report.groups import write
+
+    write(groups, path, command)
 
 
 def notebook_html(fitted: Fitted) -> str:

@@ -9,12 +9,13 @@ import numpy as np
 from leastwise.checks.findings import TITLES
 from leastwise.families.family import Statistics
 from leastwise.model.document import statistics
-from leastwise.model.fitted import Fitted
+from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import ADVICE, INFORMATIVE, Note, counted, listing
 from leastwise.numeric.distributions import critical_value
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
-from leastwise.report.tables import loss_name, verdict
+from leastwise.report.glossary import glossary
+from leastwise.report.tables import loss_name, readable_terms, verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,28 +26,38 @@ class Answer:
     doubts: list[str]
     steps: list[str]
 
+    @property
+    def words(self) -> list[tuple[str, str]]:
+        """The technical words that it uses, explained."""
+        return glossary(" ".join([*(what for _, what in self.figures), *self.good, *self.steps]))
+
 
 def answer(evidence: Evidence) -> Answer:
     fitted = evidence.fitted
     # The page's own checks see more rows than those of the fit, and so replace them.
     replaced = TITLES if evidence.standing in ("training", "mixed") else {}
-    doubts = [n.message for n in fitted.notes if casts_doubt(n, fitted) and n.code not in replaced]
+    doubts = [
+        n.message for n in fitted.notes if casts_doubt(n, fitted.rows) and n.code not in replaced
+    ]
     doubts += _overfitting(fitted)
-    doubts += [check.message for check in evidence.checks if check.outcome == "found"]
-    good = _regression(evidence) if evidence.outputs else _classifier(evidence)
-    return Answer(
-        [*_figures(evidence), (f"{fitted.rows.used:,}", "rows fitted")],
-        [*good, *_validated(fitted)],
-        list(_sureness(evidence, bool(doubts))),
-        doubts,
-        list(_steps(evidence)),
-    )
+    doubts += [c.message for c in evidence.checks if c.outcome == "found" and not c.minor]
+    rows, steps = (f"{fitted.rows.used:,}", "rows fitted"), list(_steps(evidence))
+    if not fitted.solver.converged:
+        good = "The solver stopped before it reached the best fit, so there is no model to judge."
+        sure = "Not at all: the coefficients below are only where it stopped."
+        return Answer([("Unfinished", "fit"), rows], [good], [sure], doubts, [])
+    figures = [*_figures(evidence), rows]
+    good_lines = _regression(evidence) if evidence.outputs else _classifier(evidence)
+    if fitted.settings.quantile:
+        figures, good_lines = [*_quantile_figures(fitted), rows], _quantiles(fitted)
+    sure_lines = list(_sureness(evidence, bool(doubts)))
+    return Answer(figures, [*good_lines, *_validated(fitted)], sure_lines, doubts, steps)
 
 
-def casts_doubt(note: Note, fitted: Fitted) -> bool:
+def casts_doubt(note: Note, rows: RowUsage) -> bool:
     """A few incomplete rows belong with how the data was read, not at the top."""
     if note.code == "rows-dropped":
-        return fitted.rows.used < 0.95 * (fitted.rows.read - fitted.rows.filtered)
+        return rows.used < 0.95 * (rows.read - rows.filtered)
     return note.code in ADVICE or note.code not in INFORMATIVE
 
 
@@ -104,12 +115,12 @@ def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
         if share is not None and fitted.design.intercept and fitted.predictors:
             whole = "the deviance" if "deviance" in entry else "the variation"
             yield _percent(share), f"of {whole if alone else entry['output']} explained"
-        if "residual_sd" not in entry:
-            if evidence.scores is not None:
-                yield number(evidence.scores.scores[0]["mae"], 3), "average error"
-        elif alone and loss is not None:
+        if alone and loss is not None and fitted.selection and fitted.selection.loss == "rmse":
             kind = "weighted" if fitted.settings.weights else "typical"
             yield number(loss, 3), f"{kind} error on {'test' if tested else 'new'} rows"
+        elif "residual_sd" not in entry:
+            if evidence.scores is not None:
+                yield number(evidence.scores.scores[0]["mae"], 3), "average error"
         elif alone and entry["residual_sd"] is not None:
             yield number(entry["residual_sd"], 3), "typical error" + _per_weight(fitted)
 
@@ -139,6 +150,10 @@ def _regression(evidence: Evidence) -> Iterator[str]:
             what = "deviance of" if "deviance" in entry else what
             subject = "It" if k else "On its training rows the model"
             yield f"{subject} explains {_percent(share)} of the {what} {name}."
+        if isinstance(within := entry.get("within_r_squared"), float):
+            yield f"Of what the absorbed effects leave, the inputs explain {_percent(within)}."
+        if isinstance(aside := entry.get("set_aside"), int):
+            yield f"The fit set aside {counted(aside, 'row')} as far from the others."
         if "residual_sd" not in entry and evidence.scores and evidence.standing != "other":
             yield f"On average it misses by {number(evidence.scores.scores[k]['mae'], 3)}."
         if noise is not None:
@@ -146,8 +161,26 @@ def _regression(evidence: Evidence) -> Iterator[str]:
         if evidence.standing == "other" and evidence.scores is not None:
             error = number(evidence.scores.scores[k]["rmse"], 3)
             yield f"On the rows of {evidence.table} its RMSE is {error}."
+    if fitted.settings.lasso:
+        slopes = fitted.estimates[int(fitted.design.intercept) :]
+        kept = np.count_nonzero(slopes.any(axis=1))
+        yield f"The lasso kept {kept:,} of {counted(len(slopes), 'term')}."
     if len(evidence.outputs) < len(fitted.outputs):
         yield f"Plots and checks cover {len(evidence.outputs)} of {len(fitted.outputs)} responses."
+
+
+def _quantile_figures(fitted: Fitted) -> Iterator[tuple[str, str]]:
+    ordered = sorted(fitted.statistics, key=lambda entry: float(entry["quantile"] or 0))
+    for entry in ordered if len(ordered) < 3 else (ordered[0], ordered[-1]):
+        share = _percent(float(entry["share_below"] or 0))
+        yield share, f"of the rows at or below the {entry['quantile']} quantile"
+
+
+def _quantiles(fitted: Fitted) -> Iterator[str]:
+    shares = listing([f"{100 * q:g}%" for q in sorted(fitted.settings.quantile)])
+    yield f"For any inputs, the model gives the {fitted.response} that {shares} of rows stay below."
+    loss = np.mean([float(entry["pinball_loss"] or 0) for entry in fitted.statistics])
+    yield f"On its training rows the pinball loss is {number(float(loss), 3)}."
 
 
 def _classifier(evidence: Evidence) -> Iterator[str]:
@@ -192,30 +225,37 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
         f"{fitted.settings.level * 100:g}%",
         critical_value(fitted.settings.level, uncertainty.df),
     )
-    first = int(fitted.design.intercept)
-    estimates, errors = fitted.estimates[first:], fitted.std_errors[first:]
+    terms = readable_terms(fitted)
+    estimates, errors = fitted.estimates[terms], fitted.std_errors[terms]
     clear, count = np.abs(estimates) > reach * errors, int(np.isfinite(errors).sum())
     p = statistics(fitted)[0].get("f_p_value") if len(fitted.outputs) == 1 else None
     if isinstance(p, float) and p > 1 - fitted.settings.level:
         yield f"Chance alone could explain this fit (p = {p:.2f} for all terms together)."
     elif isinstance(p, float) and fitted.selection is None:
         yield "The inputs together explain more than chance would."
-    # One coefficient of a basis means nothing by itself.
-    if count > (p is not None) and not any(map(fitted.design.is_unit_free, fitted.design.columns)):
-        names = [fitted.design.names[first + j] for j in np.flatnonzero(clear.any(axis=1))[:6]]
+    # A count of some coefficients would mislead where curves or levels do the rest of the work.
+    n_listed = len(fitted.design.without_absorbed().columns) - fitted.design.intercept
+    if count > (p is not None) and len(terms) == n_listed:
+        names = [fitted.design.names[j] for j in terms[clear.any(axis=1)][:6]]
         named = f": {listing(names)}" if 0 < clear.sum() < min(count, 6) else ""
         yield (
             f"At the {level} level, {clear.sum():,} of {counted(count, 'coefficient')} "
             f"{'differs' if clear.sum() == 1 else 'differ'} clearly from 0{named}."
         )
     noise = fitted.statistics[0].get("residual_sd")
-    if len(fitted.design.outputs) == 1 and isinstance(noise, float) and not fitted.settings.weights:
+    if fitted.selection is not None and fitted.selection.left_out is not None:
+        yield "Its prediction intervals come from its errors on held-out rows."
+    elif (
+        len(fitted.design.outputs) == 1 and isinstance(noise, float) and not fitted.settings.weights
+    ):
         # The average leverage is the number of coefficients over the number of rows.
         leverage = float(fitted.statistics[0]["effective_df"] or 0) / fitted.rows.used
         spread = number(reach * noise * (1 + leverage) ** 0.5, 3)
         yield f"A typical prediction's {level} interval is about ±{spread}."
+    if len(terms) < n_listed:
+        yield "The bands in the plots below show how sure each effect is."
     if fitted.selection is not None and len(fitted.selection.candidates) > 1:
-        yield "The same rows chose the model, so its intervals are somewhat too narrow."
+        yield "The same rows chose the model, so its confidence intervals are somewhat too narrow."
     if doubted:
         yield "The warnings below may undermine these figures."
 

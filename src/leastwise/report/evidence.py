@@ -1,11 +1,13 @@
 """What the plots and the page know: the model, and what a few passes over the rows gave."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leastwise.checks.findings import Check
 from leastwise.checks.run import MOST_OUTPUTS, Standing, run_checks
@@ -15,11 +17,11 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.model.score import Scores, score_dataset
 from leastwise.notes import Note
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.report.grid import Axis, Grid
 from leastwise.summary.dataset import Dataset, Reader
 
-_MOST_AXES = 200
+_MOST_AXES, _RANKED_ROWS = 200, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +35,10 @@ class Evidence:
     reading_notes: tuple[Note, ...] = ()
 
     @property
-    def outputs(self) -> range:
-        """The numeric responses that get plots and checks."""
+    def outputs(self) -> Sequence[int]:
+        """The numeric responses that get plots. Of several quantiles, the middle one leads."""
+        if quantiles := self.fitted.settings.quantile:
+            return [int(np.argmin(np.abs(np.subtract(quantiles, 0.5))))]
         return range(min(len(self.fitted.design.outputs), MOST_OUTPUTS))
 
     @cached_property
@@ -43,22 +47,44 @@ class Evidence:
 
     @cached_property
     def ranked_axes(self) -> list[Axis]:
-        """The inputs, those first that move the prediction most over their usual values."""
+        """The inputs, those first whose effect varies most over the rows."""
         grid = self.grid
         if grid is None:
             return []
 
-        def reach(axis: Axis) -> float:
+        def spread(axis: Axis) -> float:
             steps = axis.steps(40)
-            if self.sample is not None and not axis.levels:
-                steps = np.quantile(self.sample.columns[axis.name], np.linspace(0.05, 0.95, 40))
-            values = grid.predict({axis.name: steps})[0]
-            values = values[:, np.isfinite(values).all(axis=0)]
-            # Responses come in different units, so the first decides; classes share theirs.
-            spans = np.ptp(values, axis=1) if values.size else np.zeros(1)
-            return float(spans[0] if self.outputs else spans.max())
+            if self.sample is not None:
+                steps = self.sample.columns[axis.name][self.sample.some(_RANKED_ROWS)]
+            eta = grid.linear({axis.name: steps})[1]
+            spreads = eta.std(axis=0) if len(eta) else np.zeros(eta.shape[1])
+            # Responses come in different units, so one decides; classes share theirs.
+            return float(spreads[self.outputs[0]] if self.outputs else spreads.max())
 
-        return sorted(grid.effects, key=reach, reverse=True)
+        if self.fitted.selection is not None and self.fitted.selection.importance:
+            # The order must be that of the ranking, which is over all the other inputs' values.
+            ranked = [name for each in self.fitted.selection.importance for name in each.inputs]
+            order = {name: place for place, name in enumerate(dict.fromkeys(ranked))}
+            return sorted(grid.effects, key=lambda axis: order.get(axis.name, len(order)))
+        return sorted(grid.effects, key=spread, reverse=True)
+
+    @cached_property
+    def set_aside(self) -> Mask:
+        """The rows of the sample that a robust fit gave no weight."""
+        assert self.sample is not None
+        if not self.fitted.settings.robust:
+            return np.zeros(len(self.sample), bool)
+        y, eta = self.sample.y, self.sample.eta
+        pulls = self.fitted.distribution.for_weights(self.sample.weights).derivatives(eta, y)
+        return np.asarray((pulls.residuals == 0) & (y != eta))[:, 0]
+
+    def seen(self, name: str) -> NDArray[Any]:
+        """An input's values at the sample's points: NaN where a number was filled in."""
+        assert self.sample is not None
+        values, fitted = self.sample.columns[name][self.sample.points], self.fitted
+        if name in fitted.rows.filled and values.dtype != object:
+            return np.where(values == fitted.design.fills[name].value, np.nan, values)
+        return values
 
     @property
     def has_plain_residuals(self) -> bool:
@@ -134,7 +160,11 @@ def _standing(fitted: Fitted, dataset: Dataset, scores: Scores) -> Standing:
 def _same_error(fitted: Fitted, scores: Scores) -> bool:
     found, recorded = scores.scores[0], fitted.statistics[0]
     deviance, r_squared = recorded.get("deviance"), recorded.get("r_squared")
-    if isinstance(deviance, float) and fitted.settings.weights is None:
+    if (
+        isinstance(deviance, float)
+        and fitted.settings.weights is None
+        and not fitted.settings.robust
+    ):
         family = fitted.distribution
         mean = 2 / family.loss_factor * found[family.loss_name]
         return math.isclose(mean * fitted.rows.used, deviance, rel_tol=1e-4)

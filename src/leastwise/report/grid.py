@@ -1,6 +1,6 @@
 """The model's inputs as axes, and its predictions at made-up rows along them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 
 from leastwise.checks.sample import Columns, Sample
 from leastwise.data.block import Block, Kind, Labels
-from leastwise.design.categorical import spell
-from leastwise.design.rows import Rows
+from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, spell
+from leastwise.design.matrix import DesignMatrix
+from leastwise.design.terms import Term
 from leastwise.design.usage import columns_by_input
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, quote, texts_in
 from leastwise.model.fitted import Fitted
 from leastwise.model.predict import Asked, Predictor
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 MOST_LEVELS = 20
 
@@ -34,7 +35,13 @@ class Axis:
 
     @property
     def level_names(self) -> list[str]:
-        return [v if isinstance(v, str) else spell(v, self.kind) for v in self.levels]
+        return [self.spelled(level) for level in self.levels]
+
+    def spelled(self, value: Any) -> str:
+        """A value or a level, as the column shows it."""
+        if isinstance(value, str):
+            return value
+        return MISSING_LEVEL if value == MISSING_VALUE else spell(value, self.kind)
 
     def steps(self, count: int) -> NDArray[Any]:
         if self.levels:
@@ -56,23 +63,31 @@ class Grid:
         seen = {} if sample is None else sample.columns
         self.axes = [_axis(fitted, name, seen.get(name)) for name in fitted.predictors]
         self.columns = columns_by_input(fitted.design)
-        estimated = np.asarray(np.isfinite(fitted.estimates).any(axis=1))
-        # Without the inputs that are only in an offset, and those whose columns were all dropped.
-        self.effects = [a for a in self.axes if estimated[self.columns.get(a.name, [])].any()]
+        telling = _telling_columns(fitted)
+        hidden = {name for n in fitted.notes if n.code == "not-identified" for name in n.columns}
+        # The inputs that have an effect to show.
+        self.effects = [
+            axis
+            for axis in self.axes
+            if telling[self.columns.get(axis.name, [])].any() and axis.name not in hidden
+        ]
 
     def predict(self, varied: Columns, interval: str | None = None) -> Matrix:
         """By estimate or bound, output and row; NaN where the formula is undefined."""
+        return self._predictor(interval).block(self._block(varied)).values
+
+    def linear(self, varied: Columns) -> tuple[DesignMatrix, Matrix, Indices]:
+        """X and eta where the formula is defined, and which rows those are."""
+        block, predictor = self._block(varied), self._predictor(None)
+        row_filter = replace(self._fitted.row_filter(self._fitted.predictors), fills={})
+        rows = row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
+        x = predictor.predictors(rows)
+        return x, predictor.eta(rows, x), rows.indices
+
+    def _predictor(self, interval: str | None) -> Predictor:
         if interval not in self._predictors:
             self._predictors[interval] = Predictor(self._fitted, Asked(interval, fill=False))
-        return self._predictors[interval].block(self._block(varied)).values
-
-    def rows(self, varied: Columns) -> Rows:
-        """With the responses, if they are given."""
-        block = self._block(varied)
-        names = [
-            name for name in self._fitted.inputs if name in block.numbers or name in block.labels
-        ]
-        return next(self._fitted.row_filter(names).cut(block, block.n_rows))
+        return self._predictors[interval]
 
     def _block(self, varied: Columns) -> Block:
         size = len(next(iter(varied.values())))
@@ -98,6 +113,21 @@ class Grid:
 class _MadeUp:
     def locate(self, row: int) -> str:
         return "a point of the plot"
+
+
+def _telling_columns(fitted: Fitted) -> Mask:
+    """Not those that were dropped or left the model, nor levels, which have a plot of their own."""
+    telling = np.asarray((np.nan_to_num(fitted.estimates) != 0).any(axis=1))
+    for term in terms_of_levels(fitted):
+        telling[term.columns] = False
+    return telling
+
+
+def terms_of_levels(fitted: Fitted) -> list[Term]:
+    """The absorbed and shrunk terms. Those that a search shrank are inputs like any other."""
+    searched = fitted.selection is not None and fitted.selection.importance
+    kinds = ("absorbed",) if searched else ("absorbed", "shrunk")
+    return [term for term in fitted.design.listed_terms if term.kind in kinds]
 
 
 def _axis(fitted: Fitted, name: str, seen: NDArray[Any] | None) -> Axis:

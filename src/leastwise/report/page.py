@@ -1,17 +1,13 @@
 """The report: one HTML file, with its plots inside it."""
 
-import io
-import warnings
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import quote
-
-from matplotlib import style
 
 from leastwise.atomic import PathLike, replacing
 from leastwise.checks.findings import TITLES
-from leastwise.design.categorical import Category, spell
+from leastwise.design.categorical import MISSING_LEVEL, Category, spell
 from leastwise.formula import syntax
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
@@ -20,34 +16,32 @@ from leastwise.render.text import number
 from leastwise.report import tables
 from leastwise.report.answer import answer, casts_doubt
 from leastwise.report.evidence import Evidence, gather
-from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Panel, Plot, figure_of
+from leastwise.report.meaning import meaning
+from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Plot
 from leastwise.report.plots.catalogue import applicable, most_telling
+from leastwise.report.plots.svg import image
 
 _MOST_BYTES = 2_900_000
 # Crowds of points are bitmaps. If the page is too large, so are lines and bands, ever coarser.
-_RESOLUTIONS = (170, 150, 100, 50)
+RESOLUTIONS = (170, 150, 100, 50)
 _MOST_INPUTS = 100
 _SECTIONS = {
-    "model": ("curve", "effects", "surface", "boundary", "basis", "coefficients"),
+    "effects": ("importance", "curve", "effects", "pairs", "surface", "boundary", "levels"),
+    "model": ("coefficients", "basis"),
     "errors": ("predicted", "residuals", "qq", "order", "confusion", "roc", "calibration"),
-    "search": ("size", "ridge", "learning"),
+    "search": ("size", "ridge", "lasso", "path", "learning"),
     "solver": ("cost", "contours", "bowl"),
-}
-# Text stays text, so the browser finds a font for any script. The salt makes pages repeatable.
-_STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "leastwise",
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
 }
 
 
 def write(
     fitted: Fitted, rows: NewRows | None, path: PathLike, command: str | None
 ) -> tuple[Note, ...]:
+    """Write the page, and return what the checks found."""
     with replacing(path) as draft:
         evidence = gather(fitted, rows, check=True)
-        words = _words(evidence) | {"command": command and tables.shortened(command, 4_000)}
-        for dpi in _RESOLUTIONS:
+        words = _words(evidence) | signature(command)
+        for dpi in RESOLUTIONS:
             page = tables.render("page.html", **words, **_pictures(evidence, dpi)).encode()
             if len(page) < _MOST_BYTES:
                 break
@@ -55,13 +49,22 @@ def write(
     return tuple(check.note for check in evidence.checks if check.outcome == "found")
 
 
+def signature(command: str | None) -> dict[str, Any]:
+    """What made the page."""
+    return {
+        "command": command and tables.shortened(command, 4_000),
+        "version": version("leastwise"),
+    }
+
+
 def _words(evidence: Evidence) -> dict[str, Any]:
     fitted = evidence.fitted
-    notes = [note for note in fitted.notes if not casts_doubt(note, fitted)]
+    notes = [note for note in fitted.notes if not casts_doubt(note, fitted.rows)]
     if evidence.standing == "other" and evidence.scores is not None:
         notes += [*evidence.reading_notes, *evidence.scores.notes]
     inputs, design = listing(fitted.predictors, 4), fitted.design
     title = listing(design.output_names, 4) if design.outputs else fitted.response
+    title = f"quantiles of {fitted.response}" if fitted.settings.quantile else title
     title += f" from {inputs}" if inputs else ""
     return tables.model_context(fitted) | {
         "title": tables.shortened(f"Predicting {title}", 160),
@@ -71,9 +74,9 @@ def _words(evidence: Evidence) -> dict[str, Any]:
         # A table in memory has no name worth giving.
         "source": evidence.table * (evidence.standing != "other" and evidence.table[:4] != "the "),
         "rows": fitted.rows,
-        "inputs": [["column", "role", "read as", "values used"], *_input_rows(fitted)],
+        "inputs": input_table(fitted),
         "notes": list(dict.fromkeys(notes)),
-        "version": version("leastwise"),
+        "meaning": meaning(evidence),
     }
 
 
@@ -91,12 +94,20 @@ def _rows_shown(evidence: Evidence) -> str:
     return text + f" Points are a random {drawn:,} of them." * (drawn < used)
 
 
-def _input_rows(fitted: Fitted) -> Iterator[list[str]]:
+def input_table(fitted: Fitted, by: str = "") -> list[list[str]]:
+    """Each column with its role, its type and its values."""
+    return [["column", "role", "read as", "values used"], *_input_rows(fitted, by)]
+
+
+def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
     design, settings = fitted.design, fitted.settings
     levels = {
         p.expression: p.levels for p in (*design.pieces, design.classes) if isinstance(p, Category)
     }
-    roles = dict.fromkeys(settings.clusters, "clusters") | {settings.weights or "": "weights"}
+    roles = dict.fromkeys(settings.clusters, "clusters") | {
+        settings.weights or "": "weights",
+        by: "groups",
+    }
     roles |= dict.fromkeys(fitted.predictors, "input") | dict.fromkeys(fitted.responses, "response")
     names = list(dict.fromkeys([*fitted.responses, *fitted.inputs]))
     for name in names[:_MOST_INPUTS]:
@@ -109,6 +120,10 @@ def _input_rows(fitted: Fitted) -> Iterator[list[str]]:
         elif column.low is not None and column.high is not None:
             ends = (column.low, column.high)
             values = " to ".join(number(v, 6) if kind == "number" else spell(v, kind) for v in ends)
+        if count := fitted.rows.filled.get(name):
+            fill = MISSING_LEVEL if found else spell(design.fills[name].value, kind)
+            fill = number(design.fills[name].value) if kind == "number" and not found else fill
+            values += f"; {counted(count, 'gap')} filled with {fill}"
         spelling = column.type.date_format or column.type.unit
         yield [
             name,
@@ -116,6 +131,10 @@ def _input_rows(fitted: Fitted) -> Iterator[list[str]]:
             kind + f" ({spelling})" * bool(spelling),
             values,
         ]
+    left_out = fitted.selection.left_out if fitted.selection else None
+    for name, reason in list((left_out or {}).items())[:_MOST_INPUTS]:
+        if name not in names:
+            yield [name, f"left out: {reason}"]
     if len(names) > _MOST_INPUTS:
         yield ["…", f"and {len(names) - _MOST_INPUTS:,} more columns"]
 
@@ -128,37 +147,27 @@ def _pictures(evidence: Evidence, dpi: int) -> dict[str, Any]:
     lead = [plots.pop(name) for name in opening if name in plots]
     if len(evidence.fitted.predictors) == 1 and first == "curve":
         plots.pop("effects", None)  # the curve again
-    # The page must look the same whatever style the caller's own plots have.
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        return {
-            "lead": [_picture(p, dpi, wide=len(lead) == len(p.panels) == 1) for p in lead],
-            "plots": {
-                section: [_picture(plots[name], dpi) for name in names if name in plots]
-                for section, names in _SECTIONS.items()
-            },
-        }
-
-
-def _picture(plot: Plot, dpi: int, *, wide: bool = False) -> dict[str, Any]:
-    """Each panel is an image of its own, so that a phone can stack them."""
-    first = plot.panels[0]
+    if len(evidence.fitted.predictors) > 2:
+        plots.pop("surface", None)  # it adds nothing to the effects and the pairs
+    elif first in ("curve", "surface", "boundary"):
+        plots.pop("pairs", None)  # the same again
+    if len(tables.readable_terms(evidence.fitted)) < 2 or first == "importance":
+        plots.pop("coefficients", None)
     return {
-        "title": plot.title,
-        "caption": plot.caption,
-        "images": [_image(panel, (PANEL_SIZE[0], panel.height), dpi) for panel in plot.panels],
-        "wide": wide and _image(first, (WIDE_SIZE[0], max(WIDE_SIZE[1], first.height)), dpi),
+        "lead": [picture(p, dpi, wide=len(lead) == len(p.panels) == 1) for p in lead],
+        "plots": {
+            section: [picture(plots[name], dpi) for name in names if name in plots]
+            for section, names in _SECTIONS.items()
+        },
     }
 
 
-def _image(panel: Panel, size: tuple[float, float], dpi: int) -> str:
-    drawing = io.StringIO()
-    blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    figure = figure_of([panel], size)
-    if dpi < _RESOLUTIONS[0]:
-        for axes in figure.axes:
-            for mark in (*axes.lines, *axes.collections):
-                mark.set_rasterized(True)
-    figure.savefig(drawing, format="svg", dpi=dpi, metadata=blank)
-    svg = drawing.getvalue()
-    return "data:image/svg+xml," + quote(" ".join(svg[svg.index("<svg") :].split()), "/:=;+()")
+def picture(plot: Plot, dpi: int, *, wide: bool = False) -> dict[str, Any]:
+    """Each panel is an image of its own, so that a phone can stack them."""
+    first, draw = plot.panels[0], partial(image, dpi=dpi, coarse=dpi < RESOLUTIONS[0])
+    return {
+        "title": plot.title,
+        "caption": plot.caption,
+        "images": [draw(panel, (PANEL_SIZE[0], panel.height)) for panel in plot.panels],
+        "wide": wide and draw(first, (WIDE_SIZE[0], max(WIDE_SIZE[1], first.height))),
+    }

@@ -5,17 +5,20 @@ from functools import cache
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from leastwise.inference.selection import SelectionReport
 from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
+from leastwise.numeric import Indices
+from leastwise.render.bases import is_summarised
 from leastwise.render.selection import leaders
 from leastwise.render.summary import coefficient_rows, description, fit_lines
 from leastwise.render.text import harmless, number
 
 _LOSS_NAMES = {"rmse": "RMSE", "deviance": "mean deviance"}
 _MOST_TABLES = 12
-_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,20}(?: (?:COLUMN|hc\d)\b)?)")
+_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,20}(?: (?:COLUMN|hc\d|hac)\b)?)")
 
 
 def render(template: str, **context: Any) -> str:
@@ -31,7 +34,7 @@ def model_context(fitted: Fitted) -> dict[str, Any]:
     tables = [
         {
             "output": output if len(fitted.outputs) > 1 else "",
-            "rows": _filled(coefficient_rows(fitted, k)),
+            "rows": _with_one_interval(_filled(coefficient_rows(fitted, k))),
             # A classifier's figures are for all its classes, and follow the last.
             "lines": list(fit_lines(found[min(k, len(found) - 1)]))
             if not fitted.gives_probabilities or k == len(outputs) - 1
@@ -46,6 +49,17 @@ def model_context(fitted: Fitted) -> dict[str, Any]:
         "more_outputs": len(fitted.outputs) - len(outputs),
         "search": fitted.selection and _search(fitted.selection),
     }
+
+
+def readable_terms(fitted: Fitted) -> Indices:
+    """The coefficients that mean something alone: no intercept, basis function or shrunk level."""
+    design = fitted.design
+    readable = np.ones(len(design.names), bool)
+    readable[: int(design.intercept)] = False
+    for term in design.listed_terms:
+        if term.kind not in ("plain", "basis") or is_summarised(fitted, term):
+            readable[term.columns] = False
+    return np.flatnonzero(readable)
 
 
 def loss_name(loss: str) -> str:
@@ -68,13 +82,31 @@ def _filled(rows: list[list[str]]) -> list[list[str]]:
     return [[shortened(cell, 200) for j, cell in enumerate(row) if j in kept] for row in rows]
 
 
+def _with_one_interval(rows: list[list[str]]) -> list[list[str]]:
+    """With the two ends in one cell, so that no width of screen parts them."""
+    if "to" not in rows[0]:
+        return rows
+    end = rows[0].index("to")
+    joined = [
+        [*row[: end - 1], f"{row[end - 1]} to {row[end]}", *row[end + 1 :]] if row[2:] else row
+        for row in rows
+    ]
+    joined[0][end - 1] = rows[0][end - 1].replace("from", "interval")
+    return joined
+
+
 def _search(selection: SelectionReport) -> dict[str, Any]:
-    rows, shown = [["candidate", "validation", "±", "training", "ridge", "df"]], leaders(selection)
+    rows, shown = (
+        [["candidate", "validation", "±", "training", "ridge", "lasso", "df"]],
+        leaders(selection),
+    )
     room = 200 if len({c.formula for c in shown}) > 1 else 40
     for c in shown:
         name = shortened(c.formula.partition(" ~ ")[2], room) + " (chosen)" * (c == selection.best)
         losses = number(c.cv_loss), number(c.cv_se, 2), number(c.train_loss)
-        rows.append([name, *losses, number(c.ridge), number(c.effective_df, 3)])
+        rows.append(
+            [name, *losses, number(c.ridge), number(c.lasso or None), number(c.effective_df, 3)]
+        )
     count, loss = len(selection.candidates), loss_name(selection.loss)
     errors = {
         "Nested, allowing for the search": selection.nested_loss if count > 1 else None,
@@ -83,7 +115,7 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
     lead = f"The best of {count:,} candidates" if count > 1 else "One candidate"
     return {
         "heading": f"{lead}, by {loss} on {selection.validation}.",
-        "rows": rows,
+        "rows": _filled(rows),
         "chosen": shown.index(selection.best) + 1,
         "errors": [f"{name}: {loss} {number(v)}." for name, v in errors.items() if v is not None],
         "verdict": verdict(selection),

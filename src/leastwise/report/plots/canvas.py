@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from leastwise.design.categorical import spell
+from leastwise.model.fitted import Fitted
 from leastwise.numeric import Vector
 from leastwise.render.text import harmless, number
 from leastwise.report.grid import Axis
@@ -22,7 +23,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#2
 MARKERS = "o^sDvPX*"
 DASHES = ("-", "--", "-.", ":") * 2
 BLUE, RED = COLOURS[:2]
-GREY, FAINT = "#56606b", "#e4e7eb"
+INK, GREY, FAINT = "#1c232b", "#56606b", "#e4e7eb"
 PANEL_SIZE, WIDE_SIZE = (4.8, 3.5), (8.6, 4.4)
 
 
@@ -64,8 +65,16 @@ def figure_of(panels: Sequence[Panel], size: tuple[float, float] | None = None) 
             axes.set_axisbelow(True)
             axes.locator_params(nbins=6)
             # A factor such as 1e6 above the axis would run into the legend.
-            axes.ticklabel_format(useOffset=False, scilimits=(-6, 10))
+            axes.ticklabel_format(useOffset=False, useMathText=False, scilimits=(-6, 10))
         panel.draw(axes)
+    return figure
+
+
+def titled_figure(plot: Plot) -> Figure:
+    """All of a plot's panels, under its title."""
+    alone = (6.8, max(4.4, plot.panels[0].height)) if len(plot.panels) == 1 else None
+    figure = figure_of(plot.panels, alone)
+    figure.suptitle(plot.title, x=0.01, ha="left", fontweight="bold")
     return figure
 
 
@@ -81,6 +90,12 @@ def plain_names(names: Sequence[str], most: int) -> list[str]:
     """Cut at the end, which reads best, if they can still be told apart."""
     cut = [name if len(name) <= most else name[: most - 1].rstrip(" (") + "…" for name in names]
     return [plain(name, most) for name in (cut if len(set(cut)) == len(names) else names)]
+
+
+def on_link(fitted: Fitted, k: int) -> str:
+    """The name of linear predictor k: "y", "log of y", "log-odds of yes"."""
+    link, name = fitted.distribution.link.name, fitted.outputs[k]
+    return name if link == "identity" else f"{link.replace('logit', 'log-odds')} of {name}"
 
 
 def label(axes: Axes, x: str, y: str) -> None:

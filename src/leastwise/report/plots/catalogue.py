@@ -8,14 +8,25 @@ from leastwise.errors import OptionError
 from leastwise.model.fitted import Fitted
 from leastwise.model.new_rows import NewRows
 from leastwise.report.evidence import Evidence, gather
-from leastwise.report.plots import classes, coefficients, curves, descent, errors, planes, search
-from leastwise.report.plots.canvas import Plot, figure_of
+from leastwise.report.plots import (
+    classes,
+    coefficients,
+    curves,
+    descent,
+    errors,
+    levels,
+    planes,
+    search,
+)
+from leastwise.report.plots.canvas import Plot, titled_figure
 
 PLOTS: dict[str, Callable[[Evidence], Plot | None]] = {
     "curve": curves.curve,
     "surface": planes.surface,
     "boundary": planes.boundary,
     "effects": curves.effects,
+    "pairs": planes.pairs,
+    "levels": levels.levels,
     "basis": curves.basis,
     "coefficients": coefficients.coefficients,
     "predicted": errors.predicted,
@@ -25,14 +36,27 @@ PLOTS: dict[str, Callable[[Evidence], Plot | None]] = {
     "confusion": classes.confusion,
     "roc": classes.roc,
     "calibration": classes.calibration,
+    "importance": search.importance,
     "size": search.size,
     "ridge": search.ridge,
+    "lasso": search.lasso,
+    "path": search.path,
     "learning": search.learning,
     "cost": descent.cost,
     "contours": descent.contours,
     "bowl": descent.bowl,
 }
-_WITHOUT_ROWS = ("coefficients", "size", "ridge", "learning", "cost")
+_WITHOUT_ROWS = (
+    "coefficients",
+    "levels",
+    "importance",
+    "size",
+    "ridge",
+    "lasso",
+    "path",
+    "learning",
+    "cost",
+)
 
 
 def applicable(evidence: Evidence) -> dict[str, Plot]:
@@ -42,8 +66,12 @@ def applicable(evidence: Evidence) -> dict[str, Plot]:
 
 def most_telling(fitted: Fitted, plots: dict[str, Plot]) -> str:
     """One that shows the whole model if there is one; else its errors; else its parts."""
-    whole = ("curve", "boundary", "surface") if len(fitted.predictors) <= 2 else ()
-    wanted = (*whole, "predicted", "confusion", "effects", "coefficients")
+    whole: tuple[str, ...] = ("curve", "boundary", "surface") if len(fitted.predictors) <= 2 else ()
+    if fitted.settings.quantile:
+        whole = ("curve", "effects")
+    if fitted.selection is not None and fitted.selection.left_out is not None:
+        whole = ("importance", *whole)  # the automatic model opens with its ranking
+    wanted = (*whole, "importance", "predicted", "confusion", "effects", "coefficients")
     return next(name for name in wanted if name in plots)
 
 
@@ -58,7 +86,4 @@ def named_figure(fitted: Fitted, rows: NewRows | None, name: str) -> Figure:
         raise OptionError(
             f'the plot "{name}" {problem}.\nChoose among {", ".join(["fit", *plots])}.{more}'
         )
-    alone = (6.8, max(4.4, plot.panels[0].height)) if len(plot.panels) == 1 else None
-    figure = figure_of(plot.panels, alone)
-    figure.suptitle(plot.title, x=0.01, ha="left", fontweight="bold")
-    return figure
+    return titled_figure(plot)

@@ -70,7 +70,7 @@ def _draw_confusion(found: dict[str, Any], axes: Axes) -> None:
         axes.set_yticks(range(len(names)), canvas.plain_names(names, 18))
     for (i, j), count in np.ndenumerate(counts) if len(names) <= _MOST_COUNTED else ():
         text = number(int(count) if count % 1 == 0 else float(count), 3)
-        colour, size = "white" if shares[i, j] > 0.55 else "#222222", 11 if len(names) < 5 else 8
+        colour, size = "#ffffff" if shares[i, j] > 0.55 else "#222222", 11 if len(names) < 5 else 8
         axes.text(j, i, text, ha="center", va="center", color=colour, fontsize=size)
     numbered = " class, by number" * (len(names) > _MOST_NAMED)
     canvas.label(axes, f"predicted{numbered}", f"actual{numbered}")

@@ -12,6 +12,7 @@ from leastwise.numeric.distributions import critical_value
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, plain
+from leastwise.report.tables import readable_terms
 
 _MOST_TERMS = 25
 
@@ -24,19 +25,26 @@ def coefficients(evidence: Evidence) -> Plot:
     caption = "Each is in its own term's units, so a longer reach is not a stronger effect. "
     if fitted.uncertainty is not None:
         caption += f"Bars are {fitted.settings.level * 100:g}% intervals; hollow marks could be 0. "
-    if len(fitted.design.names) - fitted.design.intercept > _MOST_TERMS:
+    if (count := len(_candidates(fitted))) > _MOST_TERMS:
         which = "largest" if fitted.uncertainty is None else "clearest"
-        caption += f"These are the {_MOST_TERMS} {which} of {len(fitted.design.names):,}. "
+        caption += f"These are the {_MOST_TERMS} {which} of {count:,}. "
     if len(panels) < len(fitted.outputs):
         caption += f"The first {len(panels)} of {len(fitted.outputs)} outputs are shown."
     return Plot("Coefficients", caption, panels)
 
 
+def _candidates(fitted: Fitted) -> Indices:
+    """The coefficients that can be read alone or, if there is none, all that are listed."""
+    terms = readable_terms(fitted)
+    if fitted.settings.lasso:
+        terms = terms[(fitted.estimates[terms] != 0).any(axis=1)]
+    return terms if len(terms) else np.arange(len(fitted.design.names))[fitted.listed]
+
+
 def _shown_terms(fitted: Fitted, k: int) -> Indices:
     estimates, errors = fitted.estimates[:, k], fitted.std_errors[:, k]
-    terms = np.flatnonzero(np.isfinite(estimates))
-    if fitted.design.intercept and len(terms) > 1:
-        terms = terms[1:]
+    terms = _candidates(fitted)
+    terms = terms[np.isfinite(estimates[terms])]
     strength = np.abs(estimates / np.where(errors > 0, errors, 1))[terms]
     return np.sort(terms[np.argsort(-strength, kind="stable")[:_MOST_TERMS]])
 
@@ -53,6 +61,4 @@ def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
     axes.set_yticks(places, [plain(fitted.design.names[j], 26) for j in terms])
     axes.set_ylim(len(terms) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)
-    link = fitted.distribution.link.name
-    what = {"identity": "coefficient for", "logit": "log-odds of"}.get(link, f"{link} of")
-    axes.set_xlabel(f"{what} {canvas.plain_names(fitted.outputs, 20)[k]}")
+    axes.set_xlabel(plain(f"effect on {canvas.on_link(fitted, k)}", 36))

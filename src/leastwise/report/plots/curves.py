@@ -2,17 +2,19 @@
 
 from collections import Counter
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.checks.sample import Columns
-from leastwise.design.encode import Encoder
+from leastwise.design.usage import numeric_inputs
+from leastwise.notes import listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, MARKERS, Panel, Plot
+from leastwise.report.plots.errors import scatter_rows
 
 _MOST_PANELS, _MOST_FUNCTIONS = 12, 64
 _EVERY_ROW = Axis("", "text", "all rows", levels=("all rows",), n_levels=1)
@@ -29,7 +31,11 @@ def curve(evidence: Evidence) -> Plot | None:
     classes = evidence.fitted.design.classes
     if by and not (0 < by.n_levels <= len(COLOURS) and len(classes.levels if classes else "") < 3):
         return None
-    panels = [Panel(partial(_draw, evidence, along, by, k, False)) for k in _subjects(evidence)]
+    if by and len(evidence.fitted.settings.quantile) > 1:
+        return None
+    panels = [
+        Panel(partial(draw_curve, evidence, along, by, k, False)) for k in _subjects(evidence)
+    ]
     caption = _bands_caption(evidence, along, prediction=by is None)
     return Plot("The data and the fit" if evidence.sample else "The fit", caption, panels)
 
@@ -37,21 +43,23 @@ def curve(evidence: Evidence) -> Plot | None:
 def effects(evidence: Evidence) -> Plot | None:
     subjects = _subjects(evidence)
     shown = evidence.ranked_axes[: _MOST_PANELS // len(subjects)]
-    if not shown:
+    if not shown or evidence.grid is None:
         return None
     span = cache(partial(_span, evidence, shown))
 
     def draw(along: Axis, k: int, axes: Axes) -> None:
         if evidence.outputs:  # one scale for all inputs, so that a weak one looks weak
             axes.update_datalim([(0, end) for end in span(k)], updatex=False)
-        _draw(evidence, along, None, k, True, axes)
+        draw_curve(evidence, along, None, k, True, axes)
 
     panels = [Panel(partial(draw, along, k)) for k in subjects for along in shown]
     caption = "The prediction as one input varies and the others stay at typical values. "
     if len(shown) < len(evidence.ranked_axes):
         caption += f"These are the {len(shown)} strongest of {len(evidence.ranked_axes)} inputs. "
     if evidence.sample and evidence.outputs:
-        caption += "Each point is the fit plus one row's residual; they should scatter around it. "
+        caption += "Each point is a row, adjusted to those values. "
+    if unshown := [a.name for a in evidence.grid.axes if a not in evidence.grid.effects]:
+        caption += f"No effect is drawn for {listing(unshown)}. "
     if any(len(c.powers) + len(c.parts) > 1 for c in evidence.fitted.design.columns):
         caption += "Where inputs interact, other values of the rest give other shapes. "
     if evidence.fitted.constraints is not None:
@@ -68,8 +76,14 @@ def basis(evidence: Evidence) -> Plot | None:
     if not evidence.outputs or evidence.grid is None or design.width >= 5_000:
         return None
     uses = Counter(j for columns in evidence.grid.columns.values() for j in columns)
+    # Nobody chose a smooth's basis, and the indicator of a gap is no part of a curve.
+    uses.update(
+        j for t in design.listed_terms if t.kind == "smooth" for j in range(t.start, t.stop)
+    )
+    uses.update(j for j, name in enumerate(design.names) if name.endswith("[missing]"))
     for axis in evidence.ranked_axes:
-        columns = [j for j in evidence.grid.columns[axis.name] if uses[j] == 1]
+        own = [j for j in evidence.grid.columns[axis.name] if uses[j] == 1]
+        columns = [j for j in own if numeric_inputs(design, design.columns[j])]
         if len(columns) > 1 and not axis.levels and len(panels) < 4:
             panels.append(Panel(partial(_draw_basis, evidence, axis, columns)))
     caption = (
@@ -91,7 +105,8 @@ def _span(evidence: Evidence, inputs: list[Axis], k: int) -> list[float]:
     sample, grid = evidence.sample, evidence.grid
     assert grid is not None
     interval = "confidence" if _has_bands(evidence) else None
-    parts = [grid.predict({a.name: a.steps(40)}, interval)[:, k].ravel() for a in inputs]
+    drawn = slice(None) if evidence.fitted.settings.quantile else k
+    parts = [grid.predict({a.name: a.steps(40)}, interval)[:, drawn].ravel() for a in inputs]
     if sample is not None:
         parts += [_partial_residuals(evidence, along, k) for along in inputs]
     values = np.concatenate(parts)
@@ -115,16 +130,20 @@ def _partial_residuals(evidence: Evidence, along: Axis, k: int) -> Vector:
 
 
 def _has_bands(evidence: Evidence) -> bool:
-    classes = evidence.fitted.design.classes
-    return evidence.fitted.uncertainty is not None and (
-        classes is None or (evidence.fitted.gives_probabilities and len(classes.levels) <= 8)
-    )
+    fitted, classes = evidence.fitted, evidence.fitted.design.classes
+    if fitted.uncertainty is None or fitted.design.without_absorbed() is not fitted.design:
+        return False
+    if len(fitted.settings.quantile) > 1:
+        return False  # the fan is shaded instead
+    return classes is None or (fitted.gives_probabilities and len(classes.levels) <= len(COLOURS))
 
 
 def _has_row_bands(evidence: Evidence) -> bool:
     # With weights the band depends on the weight of the new row.
-    fitted = evidence.fitted
-    return _has_bands(evidence) and bool(evidence.outputs) and fitted.settings.weights is None
+    settings = evidence.fitted.settings
+    if settings.weights is not None or settings.quantile:
+        return False
+    return _has_bands(evidence) and bool(evidence.outputs)
 
 
 def _bands_caption(evidence: Evidence, along: Axis, *, prediction: bool) -> str:
@@ -137,12 +156,19 @@ def _bands_caption(evidence: Evidence, along: Axis, *, prediction: bool) -> str:
             f"The narrow {'bar' if along.levels else 'band'} is the {level} confidence interval "
             f"for the average; the wide one should hold {level} of new rows."
         )
+    if len(quantiles := evidence.fitted.settings.quantile) > 1:
+        share = 100 * (max(quantiles) - min(quantiles))
+        text = f"Each line is a quantile; {share:.3g}% of the rows should lie within the fan."
+    if evidence.sample and evidence.fitted.rows.filled:
+        text += " Rows whose number was filled in are not drawn."
     if classes is not None and len(classes.levels) > len(COLOURS):
         text += f" Only the first {len(COLOURS)} of {len(classes.levels)} classes are drawn."
     return text
 
 
-def _draw(evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, axes: Axes) -> None:
+def draw_curve(
+    evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, axes: Axes
+) -> None:
     """`held`: other inputs are held fixed, so points are partial residuals."""
     grid, design = evidence.grid, evidence.fitted.design
     assert grid is not None
@@ -158,6 +184,8 @@ def _draw(evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, 
     elif design.classes is not None and len(design.output_names) > 2:
         values = grid.predict({along.name: steps}, interval)
         lines = [(name, values[:, j]) for j, name in enumerate(design.output_names[: len(COLOURS)])]
+    elif len(evidence.fitted.settings.quantile) > 1:
+        _draw_fan(evidence, along, steps, grid.predict({along.name: steps})[0], axes)
     else:
         lines = [("" if held else "fit", grid.predict({along.name: steps}, interval)[:, k])]
     x = along.positions(steps)
@@ -174,17 +202,32 @@ def _draw(evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, 
     for j, (_, values) in enumerate(lines):
         shifted = x + _dodge(j, len(lines)) if along.levels else x
         _draw_line(axes, shifted, values, j, names[j], discrete=bool(along.levels))
-    canvas.label(axes, "", _quantity(evidence, k))
+    canvas.label(axes, "", quantity(evidence, k))
     canvas.mark_axis(axes, along)
     if evidence.fitted.gives_probabilities:
         axes.set_ylim(-0.06, 1.06)
     canvas.legend(axes, by.name if by else None)
 
 
-def _quantity(evidence: Evidence, k: int) -> str:
+def _draw_fan(evidence: Evidence, along: Axis, steps: Any, values: Matrix, axes: Axes) -> None:
+    """Shaded between each quantile and its mirror in the order, so darkest in the middle."""
+    quantiles, x = evidence.fitted.settings.quantile, along.positions(steps)
+    order = np.argsort(quantiles)
+    for low, high in zip(order[: len(order) // 2], order[::-1], strict=False):
+        if along.levels:
+            axes.vlines(x, values[low], values[high], color=BLUE, alpha=0.2, linewidth=9)
+        else:
+            axes.fill_between(x, values[low], values[high], color=BLUE, alpha=0.13, linewidth=0)
+    for place, k in enumerate(order[:: 1 + (len(order) - 1) // len(COLOURS)]):
+        name = f"{quantiles[k]:g}"
+        _draw_line(axes, x, values[k][None], place, name, discrete=bool(along.levels))
+
+
+def quantity(evidence: Evidence, k: int) -> str:
+    """What the predictions of output k are of."""
     fitted, names = evidence.fitted, evidence.fitted.design.output_names
     if evidence.outputs:
-        return names[k]
+        return names[k] if len(fitted.settings.quantile) < 2 else fitted.response
     what = "probability" if fitted.gives_probabilities else "score"
     return what if len(names) > 2 else f"{what} that {fitted.response} is {names[1]}"
 
@@ -209,10 +252,12 @@ def _draw_rows(
     evidence: Evidence, along: Axis, by: Axis | None, k: int, held: bool, axes: Axes
 ) -> None:
     sample = evidence.sample
-    if sample is None or (not evidence.outputs and (held or sample.y.shape[1] > 2)):
+    if sample is None or (held and by is not None):
+        return
+    if not evidence.outputs and (held or sample.y.shape[1] > 2):
         return
     points = sample.points
-    seen = sample.columns[along.name][points] if along.name else along.steps(0).repeat(len(points))
+    seen = evidence.seen(along.name) if along.name else along.steps(0).repeat(len(points))
     if not evidence.outputs:
         y = sample.y[points, 1] + canvas.jitter(len(points), 0.03)[::-1]
     elif held:
@@ -224,7 +269,7 @@ def _draw_rows(
     if along.levels:
         x = x + _dodge(groups, count) + canvas.jitter(len(x), 0.22 / count)
     if by is None:
-        canvas.scatter(axes, x, y, label="" if held else "rows")
+        scatter_rows(evidence, axes, x, y, "" if held else "rows")
         return
     for j in range(count):
         within = groups == j
@@ -235,11 +280,10 @@ def _draw_basis(evidence: Evidence, along: Axis, columns: list[int], axes: Axes)
     fitted, grid = evidence.fitted, evidence.grid
     assert grid is not None
     x = along.steps(400)
-    x = x[np.isfinite(grid.predict({along.name: x})[0, 0])]
-    if not len(x):
+    matrix, _, defined = grid.linear({along.name: x})
+    if not len(defined):
         return
-    varied: Columns = {along.name: x}
-    functions = Encoder(fitted.design).predictors(grid.rows(varied))[:, columns]
+    x, functions = x[defined], matrix.dense()[:, columns]
     weighted = functions * fitted.coef[columns, 0] / fitted.design.outputs[0].scale
     largest = np.sort(np.argsort(-np.abs(weighted).max(axis=0))[:_MOST_FUNCTIONS])
     for count, j in enumerate(largest):
@@ -253,8 +297,6 @@ def _draw_basis(evidence: Evidence, along: Axis, columns: list[int], axes: Axes)
             rasterized=len(largest) > 16,
         )
     axes.plot(x, weighted.sum(axis=1), color="#222222", linewidth=2.2, label="their sum")
-    link = fitted.distribution.link.name
-    whole = fitted.outputs[0] if link == "identity" else f"{link}({fitted.outputs[0]})"
-    canvas.label(axes, "", f"part of {whole}")
+    canvas.label(axes, "", f"part of {canvas.on_link(fitted, 0)}")
     canvas.mark_axis(axes, along)
     canvas.legend(axes)

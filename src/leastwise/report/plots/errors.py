@@ -17,6 +17,8 @@ _Draw = Callable[[Evidence, Sample, int, Axes], None]
 
 
 def predicted(evidence: Evidence) -> Plot | None:
+    if evidence.fitted.settings.quantile:
+        return None  # a quantile is not meant to be near each row
     caption = "The closer the rows lie to the diagonal, the better the predictions."
     return _plot(evidence, "Predicted against actual", caption, _draw_predicted)
 
@@ -26,10 +28,15 @@ def residuals(evidence: Evidence) -> Plot | None:
         f"{_meaning(evidence)} An even band around 0 is good; a bend means a missing term, and a "
         "funnel means unequal spread."
     )
+    if quantiles := evidence.fitted.settings.quantile:
+        share = quantiles[evidence.outputs[0]]
+        caption = f"Actual minus predicted. About {100 * share:g}% should lie below 0 all along."
     return _plot(evidence, "Residuals", caption, _draw_residuals)
 
 
 def qq(evidence: Evidence) -> Plot | None:
+    if evidence.fitted.settings.quantile:
+        return None  # it assumes nothing of the errors' shape
     errors = "Normal errors follow"
     if not evidence.has_plain_residuals:
         errors = f"If the {evidence.fitted.family} family is right, the points follow"
@@ -73,7 +80,8 @@ def _residuals(evidence: Evidence, sample: Sample, k: int) -> tuple[Vector, str]
 def _draw_predicted(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
     points = sample.points
     x, y = evidence.predicted(sample.eta[points], k), evidence.in_units(sample.y[points], k)
-    canvas.scatter(axes, x, y)
+    scatter_rows(evidence, axes, x, y)
+    canvas.legend(axes)
     ends = [min(x.min(), y.min()), max(x.max(), y.max())]
     axes.plot(ends, ends, color=BLUE, linewidth=1.6)
     name = evidence.fitted.outputs[k]
@@ -82,27 +90,41 @@ def _draw_predicted(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> N
 
 def _draw_residuals(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
     x, (y, name) = evidence.predicted(sample.eta, k), _residuals(evidence, sample, k)
-    _draw_band(axes, x, y, sample)
+    _draw_band(evidence, sample, axes, x, y)
     canvas.label(axes, f"predicted {evidence.fitted.outputs[k]}", name)
 
 
 def _draw_order(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
     assert evidence.scores is not None
     y, name = _residuals(evidence, sample, k)
-    _draw_band(axes, np.linspace(1, evidence.scores.rows.used, len(y)), y, sample)
+    _draw_band(evidence, sample, axes, np.linspace(1, evidence.scores.rows.used, len(y)), y)
     canvas.label(axes, "position among the rows used", name)
 
 
-def _draw_band(axes: Axes, x: Vector, y: Vector, sample: Sample) -> None:
-    canvas.scatter(axes, x[sample.points], y[sample.points])
+def scatter_rows(evidence: Evidence, axes: Axes, x: Vector, y: Vector, name: str = "") -> None:
+    """The sample's points, with a cross for each that a robust fit set aside."""
+    assert evidence.sample is not None
+    aside = evidence.set_aside[evidence.sample.points]
+    canvas.scatter(axes, x[~aside], y[~aside], label=name)
+    if aside.any():
+        canvas.scatter(axes, x[aside], y[aside], color=RED, marker="X", label="set aside")
+
+
+def _draw_band(evidence: Evidence, sample: Sample, axes: Axes, x: Vector, y: Vector) -> None:
+    scatter_rows(evidence, axes, x[sample.points], y[sample.points])
     axes.axhline(0, color=BLUE, linewidth=1.4)
+    x, y = x[~evidence.set_aside], y[~evidence.set_aside]
     # Equal values share a bin, lest their order in the file look like a trend.
     edges = np.quantile(x, np.linspace(0, 1, min(len(x) // 15, int(len(x) ** 0.4), 25) + 1)[1:-1])
     bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
     if bins.max() >= 2:
-        means = [np.bincount(bins, values) / np.bincount(bins) for values in (x, y)]
-        axes.plot(*means, "--", color=RED, linewidth=1.8, label="local average")
-        canvas.legend(axes)
+        across, up = (np.bincount(bins, values) / np.bincount(bins) for values in (x, y))
+        name = "local average"
+        if quantiles := evidence.fitted.settings.quantile:
+            share, name = quantiles[evidence.outputs[0]], "local quantile"
+            up = np.array([np.quantile(y[bins == j], share) for j in range(len(up))])
+        axes.plot(across, up, "--", color=RED, linewidth=1.8, label=name)
+    canvas.legend(axes)
 
 
 def _draw_qq(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
@@ -113,7 +135,8 @@ def _draw_qq(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
     kept = every[(np.minimum(every, n - 1 - every) < 80) | (every % (1 + n // 300) == 0)]
     normal = special.ndtri((kept + 0.625) / (n + 0.25))
     low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
-    spread = (high - low) / 1.349 if n >= 50 and high > low else values.std()
+    resistant = n >= 50 or evidence.fitted.settings.robust
+    spread = (high - low) / 1.349 if resistant and high > low else values.std()
     if not evidence.has_plain_residuals:
         middle, spread = 0.0, 1.0
     bounds = [special.ndtri(special.betaincinv(kept + 1, n - kept, q)) for q in (0.025, 0.975)]

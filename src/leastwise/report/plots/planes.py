@@ -1,6 +1,8 @@
 """Predictions over two inputs: the fitted surface, and a classifier's decision boundary."""
 
+from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,16 @@ from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import COLOURS, MARKERS, Panel, Plot, plain
+from leastwise.report.plots.curves import draw_curve, quantity
 
-_STEPS = 120
+_STEPS, _MOST_PAIRS = 120, 6
 
 
 def surface(evidence: Evidence) -> Plot | None:
     if not evidence.outputs or not (pair := _pair(evidence)):
         return None
     caption = "Colour is the prediction; trust it only near the rows. "
-    if len(evidence.ranked_axes) > 2:
+    if len(evidence.fitted.predictors) > 2:
         caption += "These are the two strongest numeric inputs; the others are at typical values."
     elif evidence.sample:
         caption += "Rows are coloured by their actual value, so those that stand out fit badly."
@@ -41,6 +44,35 @@ def boundary(evidence: Evidence) -> Plot | None:
     return Plot(
         "The decision boundary", caption, [Panel(partial(_draw_boundary, evidence, *pair), 4)]
     )
+
+
+def pairs(evidence: Evidence) -> Plot | None:
+    """For the inputs that share a term: a surface for two numbers, and else a curve by level."""
+    grid, fitted = evidence.grid, evidence.fitted
+    if grid is None or fitted.design.width > 5_000 or (not evidence.outputs and fitted.outputs[1:]):
+        return None
+    columns = {axis.name: set(grid.columns[axis.name]) for axis in evidence.ranked_axes}
+    moving = set(np.flatnonzero(np.nan_to_num(fitted.estimates).any(axis=1)).tolist())
+    found = [
+        (a, b)
+        for a, b in combinations(evidence.ranked_axes, 2)
+        if columns[a.name] & columns[b.name] & moving
+    ]
+    k, panels = (evidence.outputs or [1])[0], []
+    for pair in found[:_MOST_PAIRS]:
+        along, by = sorted(pair, key=lambda axis: -(axis.n_levels or np.inf))
+        if by.levels:
+            by = replace(by, levels=by.levels[: len(COLOURS)])
+            panels.append(Panel(partial(draw_curve, evidence, along, by, k, True)))
+        else:
+            panels.append(Panel(partial(_draw_surface, evidence, along, by, k)))
+    caption = (
+        "The prediction over two inputs whose effects depend on each other, with the rest at "
+        "typical values. Trust it only where there are rows."
+    )
+    if len(found) > _MOST_PAIRS:
+        caption += f" These are {_MOST_PAIRS} of {len(found):,} pairs, of the strongest inputs."
+    return Plot("Inputs that act together", caption, panels) if panels else None
 
 
 def _pair(evidence: Evidence) -> tuple[Axis, Axis] | None:
@@ -68,7 +100,7 @@ def _draw_surface(evidence: Evidence, across: Axis, up: Axis, k: int, axes: Axes
     if sample := evidence.sample:
         points = sample.points[:: 1 + len(sample.points) // 700]
         where = [sample.columns[axis.name][points] for axis in (across, up)]
-        if len(evidence.ranked_axes) > 2:
+        if len(evidence.fitted.predictors) > 2 or not evidence.outputs:
             canvas.scatter(axes, where[0], where[1], color="white")
         else:
             actual = evidence.in_units(sample.y[points], k)
@@ -80,7 +112,7 @@ def _draw_surface(evidence: Evidence, across: Axis, up: Axis, k: int, axes: Axes
                 "s": 16,
             }
             canvas.scatter(axes, where[0], where[1], c=actual, alpha=1, linewidths=0.4, **style)
-    axes.figure.colorbar(image, ax=axes, label=plain(evidence.fitted.outputs[k], 36))
+    axes.figure.colorbar(image, ax=axes, label=plain(quantity(evidence, k), 36))
 
 
 def _draw_boundary(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> None:

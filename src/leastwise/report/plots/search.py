@@ -7,13 +7,38 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from leastwise.inference.selection import Candidate, SelectionReport
+from leastwise.inference.lasso_path import LassoPath
+from leastwise.inference.selection import Candidate, Importance, SelectionReport
+from leastwise.notes import counted
 from leastwise.numeric import Vector
+from leastwise.render.smoothing import effect_scale
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
-from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot
+from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, GREY, INK, RED, Panel, Plot
 from leastwise.report.tables import loss_name
+
+_MOST_RANKED = 15
+# Of the validation error over the training error.
+_GAP = 1.1
+# A change within a standard error, or within this share of the loss, is none.
+_FLAT = 0.01
+
+
+def importance(evidence: Evidence) -> Plot | None:
+    """The ranking of inputs and pairs, after a search with auto()."""
+    selection = evidence.fitted.selection
+    if selection is None or len(selection.importance) < 2:
+        return None
+    shown = selection.importance[:_MOST_RANKED]
+    caption = (
+        f"Each bar is how much an input moves {effect_scale(evidence.fitted)} over the rows, as a "
+        "standard deviation. A pair counts only what it adds to its inputs."
+    )
+    if len(shown) < len(selection.importance):
+        caption += f" These are the first {len(shown)} of {len(selection.importance):,}."
+    height = max(1.1 + 0.24 * len(shown), 2)
+    return Plot("What matters", caption, [Panel(partial(_draw_importance, shown), height)])
 
 
 def size(evidence: Evidence) -> Plot | None:
@@ -25,9 +50,9 @@ def size(evidence: Evidence) -> Plot | None:
     by_size = {candidate.size: candidate for candidate in (*ranked, selection.best)}
     if len(by_size) < 2:
         return None
+    shape = _shape([(by_size[key].cv_loss, by_size[key].cv_se) for key in sorted(by_size)])
     caption = (
-        "Too small a model misses the pattern and too large a one learns the noise, so validation "
-        "error falls and then rises. Each size shows its best candidate, ± one standard error."
+        f"As the model grows, {shape} Each size shows its best candidate, ± one standard error."
     )
     draw = partial(_draw_size, selection, [by_size[key] for key in sorted(by_size)])
     return Plot("Error against size", caption, [Panel(draw)])
@@ -37,23 +62,101 @@ def ridge(evidence: Evidence) -> Plot | None:
     selection = evidence.fitted.selection
     if selection is None:
         return None
-    tried = {c.ridge: c for c in _scored(selection) if c.formula == selection.best.formula}
+    chosen = selection.best.formula, selection.best.lasso
+    tried = {c.ridge: c for c in _scored(selection) if (c.formula, c.lasso) == chosen}
     if len(tried) < 2:
         return None
-    caption = "For the chosen formula. A larger penalty gives a smoother, more cautious model."
+    shape = _shape([(tried[key].cv_loss, tried[key].cv_se) for key in sorted(tried)])
+    caption = f"A larger penalty makes the chosen formula more cautious. As it grows, {shape}"
     draw = partial(_draw_ridge, selection, [tried[key] for key in sorted(tried)])
     return Plot("Error against the penalty", caption, [Panel(draw)])
+
+
+def lasso(evidence: Evidence) -> Plot | None:
+    """The validation curve."""
+    selection = evidence.fitted.selection
+    found = selection and selection.lasso_path
+    if selection is None or not found or len(found.lassos) < 2:
+        return None
+    shape = _shape(list(zip(found.cv_loss, found.cv_se, strict=True))[::-1])
+    caption = f"A stronger lasso keeps fewer terms. As it grows, {shape}"
+    return Plot("Error against the lasso", caption, [Panel(partial(_draw_lasso, selection, found))])
+
+
+def path(evidence: Evidence) -> Plot | None:
+    """The lasso's coefficients at every strength."""
+    selection = evidence.fitted.selection
+    found = selection and selection.lasso_path
+    if selection is None or not found or len(found.lassos) < 2 or not found.terms:
+        return None
+    caption = "Each line is a term's coefficient, per standard deviation of the term. "
+    if len(found.terms) > len(COLOURS):
+        caption += f"The {len(COLOURS)} that last longest are named."
+    return Plot("The lasso's path", caption, [Panel(partial(_draw_path, selection, found), 4)])
 
 
 def learning(evidence: Evidence) -> Plot | None:
     selection = evidence.fitted.selection
     if selection is None or len(selection.learning_curve) < 2:
         return None
-    caption = (
-        "If a gap remains at the right, more rows will help. If the curves have met, only better "
-        "inputs or a more flexible model can."
-    )
+    last = selection.learning_curve[-1]
+    caption = "The two errors have all but met at the right, so more rows would not help much."
+    if last.cv_loss > _GAP * last.train_loss:
+        caption = "A gap between the two errors remains at the right. More rows may close it."
+        if "time" in selection.validation or "period" in selection.validation:
+            caption = "A gap remains at the right: later periods are harder than those fitted."
     return Plot("Learning curve", caption, [Panel(partial(_draw_learning, selection))])
+
+
+def _shape(points: Sequence[tuple[float | None, float | None]]) -> str:
+    """What a validation curve does from left to right, given its losses and their errors."""
+    known = [(loss, error or 0) for loss, error in points if loss is not None]
+    least, error = min(known, default=(0, 0))
+    ceiling = least + max(error, _FLAT * least)
+    falls, rises = (bool(known) and known[end][0] > ceiling for end in (0, -1))
+    if falls and rises:
+        return "the validation error falls and then rises."
+    if falls:
+        return "the validation error falls, and does not clearly rise again."
+    if rises:
+        return "the validation error gains nothing clear, and ends higher."
+    return "the validation error makes no clear gain or loss."
+
+
+def _draw_importance(ranked: Sequence[Importance], axes: Axes) -> None:
+    places, names = np.arange(len(ranked)), [" with ".join(each.inputs) for each in ranked]
+    colours = [COLOURS[5] if each.inputs[1:] else BLUE for each in ranked]
+    axes.barh(places, [each.sd for each in ranked], 0.65, color=colours)
+    axes.set_yticks(places, [canvas.plain(name, 28) for name in names])
+    axes.set_ylim(len(ranked) - 0.4, -0.6)
+    axes.yaxis.grid(False)
+    axes.locator_params(axis="x", nbins=4)
+    axes.set_xlabel("SD of the effect")
+
+
+def _draw_lasso(selection: SelectionReport, found: LassoPath, axes: Axes) -> None:
+    losses, errors = np.array([found.cv_loss, found.cv_se], float)
+    axes.fill_between(found.lassos, losses - errors, losses + errors, color=RED, alpha=0.15, lw=0)
+    axes.plot(found.lassos, losses, color=RED, label="validation")
+    axes.set_ylabel(loss_name(selection.loss))
+    kept = found.n_kept[int(np.argmin(np.abs(np.subtract(found.lassos, selection.best.lasso))))]
+    _mark_lasso(axes, selection, f"chosen: {counted(kept, 'term')}")
+
+
+def _draw_path(selection: SelectionReport, found: LassoPath, axes: Axes) -> None:
+    for j, name in enumerate(canvas.plain_names(found.terms[: len(COLOURS)], 18)):
+        axes.plot(found.lassos, found.coefficients[j], DASHES[j], color=COLOURS[j], label=name)
+    for line in found.coefficients[len(COLOURS) :]:
+        axes.plot(found.lassos, line, color=GREY, alpha=0.4, linewidth=0.8, zorder=1)
+    axes.set_ylabel("coefficient per SD")
+    _mark_lasso(axes, selection, "chosen")
+
+
+def _mark_lasso(axes: Axes, selection: SelectionReport, name: str) -> None:
+    axes.axvline(selection.best.lasso, color=INK, linewidth=1, label=name)
+    canvas.log_scale(axes, vertical=False)
+    axes.set_xlabel("lasso penalty")
+    canvas.legend(axes)
 
 
 def _scored(selection: SelectionReport) -> list[Candidate]:

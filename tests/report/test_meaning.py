@@ -1,0 +1,164 @@
+"""What the page says and draws of each kind of model, on simulated tables."""
+
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import matplotlib
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from report.models import table
+from report.reading import words
+
+import leastwise as lw
+from leastwise.report.answer import answer
+from leastwise.report.evidence import gather
+from leastwise.report.meaning import meaning
+from leastwise.report.plots import search
+
+
+def evidence(model):
+    with model._plotted_rows(None, {}) as rows:
+        return gather(model._fitted, rows, check=True)
+
+
+def figures(model, start):
+    """The estimate and its interval, from the sentence that starts so."""
+    (sentence,) = [s for s in meaning(evidence(model)).effects if s.startswith(start)]
+    found = re.search(r"goes with ([\d.]+) .*\((\S+) to (\S+)\)", sentence)
+    return sentence, [float(text) for text in found.groups()]
+
+
+def oracle(fit, term):
+    return np.array([fit.params[term], *fit.conf_int().loc[term]])
+
+
+def test_a_slope_is_a_sentence_with_its_interval():
+    model, peer = lw.fit(table(), "y ~ b + a"), smf.ols("y ~ b + a", table()).fit()
+    assert meaning(evidence(model)).lead.startswith("The input that matters most is a")
+    sentence, found = figures(model, "One more unit of a")
+    assert sentence.endswith("at the same b.")
+    assert_allclose(found, oracle(peer, "a"), atol=0.005)
+    sentence, found = figures(model, "One more unit of b")
+    assert " less y " in sentence
+    assert_allclose(found, -oracle(peer, "b")[[0, 2, 1]], atol=0.005)
+
+
+def test_odds_are_given_for_a_step_that_shows_them():
+    rows = table() | {"pay": 3e6 * table()["a"], "hit": table()["yes"] * 1}
+    sentence, found = figures(lw.fit(rows, "yes ~ pay"), "1,000,000 more units of pay")
+    assert 'times the odds that yes is "true"' in sentence
+    peer = smf.logit("hit ~ pay", rows).fit(disp=0)
+    assert_allclose(found, np.exp(1e6 * oracle(peer, "pay")), atol=0.005)
+
+
+def test_a_level_is_compared_with_the_reference_and_logs_become_ratios():
+    rows = table() | {
+        "size": np.exp(table()["b"] + (table()["g"] == "r")),
+        "x": np.exp(table()["z"]),
+    }
+    model, peer = (
+        lw.fit(rows, "log(size) ~ g + log(x)"),
+        smf.ols("np.log(size) ~ g + np.log(x)", rows),
+    )
+    sentence, found = figures(model, 'g "r", compared with "p",')
+    assert "times the size" in sentence
+    assert_allclose(found, np.exp(oracle(peer.fit(), "g[T.r]")), atol=0.05)
+    doubled = 2 ** oracle(peer.fit(), "np.log(x)")
+    assert_allclose(figures(model, "Twice the x")[1], doubled, atol=0.005)
+
+
+def test_a_short_equation_is_shown_and_a_long_one_is_not():
+    slope = smf.ols("y ~ a", table()).fit().params["a"]
+    assert f"{slope:.6g} * a" in meaning(evidence(lw.fit(table(), "y ~ a"))).equation
+    assert meaning(evidence(lw.fit(table(), "y ~ many"))).equation == ""
+
+
+def test_a_dropped_column_has_no_effect_drawn():
+    panels = lw.fit(table(), "y ~ a + b + total").plot("effects").axes
+    assert [axes.get_xlabel() for axes in panels] == ["a", "b"]
+
+
+def test_each_response_keeps_its_own_finding():
+    rows = table(400)
+    rows |= {"u": rows["y"] + rows["a"] ** 2, "v": rows["y"] + rows["b"] ** 2}
+    first, second = answer(evidence(lw.fit(rows, "u + v ~ a + b"))).doubts[:2]
+    assert first.startswith("For u: The residuals still curve along a")
+    assert second.startswith("For v: The residuals still curve along b")
+
+
+def test_an_unfinished_descent_has_no_headline(tmp_path):
+    model = lw.fit(
+        table(), "y ~ a", solver=lw.GradientDescent(max_iter=1, start=[0, 50], rate=0.01)
+    )
+    assert model.report(tmp_path / "page.html") == ()
+    top = words(tmp_path / "page.html").partition("What next")[0]
+    assert "Unfinished" in top
+    assert "%" not in top
+
+
+@pytest.mark.parametrize(
+    ("losses", "said"),
+    [
+        ([2, 1, 2], "falls and then rises"),
+        ([2, 1, 1.01], "does not clearly rise"),
+        ([1.02, 1, 2], "ends higher"),
+        ([1.02, 1, 1.03], "no clear gain or loss"),
+    ],
+)
+def test_a_caption_describes_its_curve(losses, said):
+    assert said in search._shape([(loss, 0.05) for loss in losses])
+
+
+def test_the_words_of_a_search_are_explained():
+    found = answer(evidence(lw.select(table(), "y ~ poly(a, 1..2)").model))
+    assert [word for word, _ in found.words] == ["RMSE", "Nested validation"]
+
+
+def test_the_fan_has_a_line_for_each_quantile():
+    axes = lw.fit(table(), "y ~ a", quantile=[0.9, 0.1]).plot().axes[0]
+    assert [line.get_label() for line in axes.lines] == ["0.1", "0.9"]
+    x, y = axes.lines[1].get_data()
+    assert_allclose(y, smf.quantreg("y ~ a", table()).fit(0.9).predict({"a": x}), atol=1e-3)
+
+
+def test_a_robust_fit_marks_the_rows_that_it_set_aside():
+    rows = table()
+    rows["y"][:3] += 50
+    marks = lw.fit(rows, "y ~ a + b", robust=True).plot("predicted").axes[0].collections[1]
+    assert_allclose(marks.get_offsets()[:, 1], rows["y"][:3])
+
+
+def test_absorbed_levels_are_drawn_in_order_about_their_mean():
+    axes = lw.fit(table(), "y ~ a | g").plot("levels").axes[0]
+    effects = smf.ols("y ~ 0 + g + a", table()).fit().params[:3].sort_values()
+    assert_allclose(axes.lines[1].get_xdata(), effects - effects.mean(), atol=1e-7)
+    assert [f"g[{tick.get_text()}]" for tick in axes.get_yticklabels()] == list(effects.index)
+
+
+def test_only_inputs_that_share_a_term_are_drawn_as_pairs():
+    axes = lw.fit(table(), "z ~ a * b + w").plot("pairs").axes[0]
+    assert {axes.get_xlabel(), axes.get_ylabel()} == {"a", "b"}
+    with pytest.raises(lw.OptionError, match="does not apply"):
+        lw.fit(table(), "z ~ a + b").plot("pairs")
+
+
+def test_reports_from_threads_never_touch_the_callers_settings(tmp_path):
+    model, done = lw.fit(table(), "y ~ a"), threading.Event()
+    model.report(tmp_path / "plain.html")
+    with matplotlib.rc_context({"text.color": "yellow"}), ThreadPoolExecutor(3) as pool:
+        before = dict(dict.items(matplotlib.rcParams))
+
+        def watch():
+            while not done.wait(0.01):
+                assert dict(dict.items(matplotlib.rcParams)) == before
+
+        watcher = pool.submit(watch)
+        try:
+            list(pool.map(model.report, [tmp_path / "0.html", tmp_path / "1.html"]))
+        finally:
+            done.set()
+        watcher.result()
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
