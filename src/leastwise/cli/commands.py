@@ -8,7 +8,7 @@ import click
 
 import leastwise as lw
 from leastwise.cli import options as flags
-from leastwise.cli.command import Command
+from leastwise.cli.command import Command, Heading
 from leastwise.cli.options import model_arguments, pick, running_arguments, table
 from leastwise.cli.output import protect, say_notes, show, typed_command
 
@@ -26,11 +26,12 @@ def leastwise() -> None:
     """Regression from a real table to a model that people can trust.
 
     \b
+    leastwise select people.csv height -o height.json
     leastwise fit people.csv "height ~ knee + sex" -o height.json
     leastwise predict height.json patients.csv --interval prediction
 
-    DATA is a text table, a workbook or Parquet; a folder or a quoted glob of them; or - for
-    standard input.
+    DATA is a text table, a workbook or Parquet; a folder or a quoted glob of them; a URL; or -
+    for standard input. MODEL is a file that -o saved.
     """
 
 
@@ -42,7 +43,10 @@ leastwise.command_class = Command
 @click.argument("formula")
 @flags.results
 @flags.model
-@click.option("--by", metavar="COL", help="Fit one model for each level of this column.")
+@flags.under(
+    Heading.MODEL,
+    flags.option("--by", metavar="COL", help="Fit one model for each level of this column."),
+)
 @flags.reading
 @flags.running
 def fit(data: str, formula: str, **options: Any) -> None:
@@ -57,17 +61,17 @@ def fit(data: str, formula: str, **options: Any) -> None:
 
 @leastwise.command()
 @click.argument("data")
-@click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
+@click.argument("formulas", metavar="TARGET|FORMULA...", nargs=-1, required=True)
 @flags.results
 @flags.validation
 @flags.model
 @flags.reading
 @flags.running
 def select(data: str, formulas: tuple[str, ...], **options: Any) -> None:
-    """Cross-validate candidates, refit the best and diagnose it.
+    """Find the model that predicts best, by cross-validation.
 
-    A FORMULA may hold sizes to try, "y ~ poly(x, 1..12)", or leave all open, "y ~ auto(.)".
-    The name of a column in its place asks for the automatic model of that column.
+    TARGET is the column to predict. Its automatic model may use all the others, and fills their
+    gaps. A FORMULA may hold sizes to try, "y ~ poly(x, 1..12)", or leave all open, "y ~ auto(.)".
     """
     protect([data, options["test"] or ""], options["output"], options["report"])
     arguments = model_arguments(options) | flags.validation_arguments(options)
@@ -91,7 +95,12 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 @leastwise.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("-o", "--output", metavar="FILE", help="In the format it names, or a DIR/.")
+@flags.under(
+    Heading.OUTPUT,
+    flags.option(
+        "-o", "--output", metavar="FILE", help="In the format that its name says, or a DIR/."
+    ),
+)
 @click.option(
     "--interval",
     type=click.Choice(["prediction", "confidence", "validated"]),
@@ -99,7 +108,7 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 )
 @_level
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")
-@click.option("--residuals", is_flag=True, help="Add them, with each row's influence.")
+@click.option("--residuals", is_flag=True, help="Add each row's residual and influence.")
 @_original_scale
 @flags.threshold
 @flags.output
@@ -142,7 +151,9 @@ def score(model: str, data: str, **options: Any) -> None:
 def run_tests(model: str, hypotheses: tuple[str, ...], **options: Any) -> None:
     """Test each term, or the hypotheses given.
 
-    A HYPOTHESIS is a term, "region", or linear equations, "a - 5 * b = 0" or "a = b, c = 0".
+    \b
+    A HYPOTHESIS is a term, such as "region", or linear equations:
+    "a - 5 * b = 0" or "a = b, c = 0".
     """
     show(lw.load(model).test(*hypotheses), options)
 
@@ -159,14 +170,19 @@ def run_tests(model: str, hypotheses: tuple[str, ...], **options: Any) -> None:
 @flags.reading
 @flags.running
 def effects(model: str, data: str, input: str | None, **options: Any) -> None:
-    """Average an input's effect over the rows: slopes and differences."""
+    """Give an input's average slope, or its levels' differences."""
     asked = pick(options, "by", "pairs", "means", "level") | running_arguments(options)
     show(lw.load(model).effects(table(data, options), input, **asked), options)
 
 
 @leastwise.command()
 @click.argument("models", metavar="MODEL MODEL...", nargs=-1, required=True)
-@click.option("--format", type=click.Choice(["text", "markdown", "latex"]), default="text")
+@click.option(
+    "--format",
+    type=click.Choice(["text", "markdown", "latex"]),
+    default="text",
+    help="Of the table; text.",
+)
 @flags.output
 def compare(models: tuple[str, ...], format: str, **options: Any) -> None:
     """Put models side by side, and test those that are nested."""
@@ -177,7 +193,11 @@ def compare(models: tuple[str, ...], format: str, **options: Any) -> None:
 
 @leastwise.command(name="show")
 @click.argument("model")
-@click.option("--equation", type=click.Choice(["text", "latex", "python", "excel", "sql"]))
+@click.option(
+    "--equation",
+    type=click.Choice(["text", "latex", "python", "excel", "sql"]),
+    help="Print the whole model in this notation.",
+)
 @flags.output
 def show_model(model: str, equation: str | None, **options: Any) -> None:
     """Print a saved model's table, or its equation."""
@@ -219,7 +239,10 @@ def invert(
 @leastwise.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("-o", "--output", required=True, metavar="FILE", help="Save the new model.")
+@flags.under(
+    Heading.OUTPUT,
+    flags.option("-o", "--output", required=True, metavar="FILE", help="Save the new model."),
+)
 @flags.output
 @flags.reading
 @flags.running
@@ -237,5 +260,5 @@ def update(model: str, data: str, output: str, **options: Any) -> None:
 @flags.reading
 @flags.running
 def inspect(data: str, **options: Any) -> None:
-    """Show how a table is read: its columns, their types and their gaps."""
+    """Show how a table is read: its columns, types and gaps."""
     show(lw.inspect(table(data, options), **running_arguments(options)), options)
