@@ -8,6 +8,7 @@ import pytest
 import statsmodels.formula.api as smf
 from families.cases import NEW, options, peer_family, simulate
 from numpy.testing import assert_allclose
+from scipy import sparse
 from statsmodels.stats.multitest import multipletests
 
 import leastwise as lw
@@ -192,3 +193,13 @@ def test_the_command(command, examples, tmp_path):
     assert (
         json.loads(printed.stdout) == model.effects(path, "sex", by="species", means=True).to_dict()
     )
+
+
+def test_too_many_effects_are_refused_at_once():
+    X = sparse.random(200, 10_001, density=0.002, format="csr", random_state=0)
+    model = lw.fit_arrays(X, np.arange(200.0), ridge=1)
+    with pytest.raises(lw.LeastwiseError, match="10,000 effects"):
+        model.effects(X)
+    column = int(X.indices[0])
+    found = model.effects(X, f"x{column + 1}").table["estimate"]
+    assert_allclose(found, [model.coef[column + 1]], rtol=1e-6)

@@ -233,3 +233,25 @@ def test_the_command(command, complete, tmp_path):
         json.loads(command("test", "m.json", "sex", "--json").stdout) == model.test("sex").to_dict()
     )
     assert "no term" in command("test", "m.json", "age", status=1).stderr
+
+
+def test_smooth_terms_are_tested_approximately():
+    data = simulate("gaussian", "identity")
+    found = lw.fit(data, "y ~ smooth(x) + smooth(w) + z + g").test()
+    assert codes(found) == {"approximate-test"}
+    # The curve of x is straight, and w has no effect.
+    line = smf.ols("y ~ x + z + g", data).fit().tvalues["x"] ** 2
+    assert figures(found)[0] == pytest.approx(line, rel=0.02)
+    assert figures(found, "p_value")[1] > 0.1
+
+
+def test_thousands_of_shrunk_levels_keep_their_own_variance():
+    rng = np.random.default_rng(0)
+    g = np.arange(6_000) // 2
+    model = lw.fit(
+        {"g": g, "y": rng.normal(size=3_000)[g] + rng.normal(size=6_000)}, "y ~ shrunk(g)"
+    )
+    found = model.test("shrunk(g)", "shrunk(g)[7]")
+    assert figures(found, "p_value")[0] < 1e-10
+    # With variances of 1 and two rows, a level's posterior variance is 1/3.
+    assert figures(found, "std_error")[1] == pytest.approx(3**-0.5, rel=0.05)

@@ -75,7 +75,7 @@ class Model:
 
     @property
     def covariance(self) -> Matrix:
-        """Of the rows of `coefficients`, in their units. NaN where it is unknown."""
+        """Of `coef`, in its units, one output after another. NaN where it is unknown."""
         from leastwise.model.covariance import covariance
 
         return covariance(self._fitted)

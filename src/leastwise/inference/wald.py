@@ -75,22 +75,40 @@ class Hypothesis:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Estimates:
-    """Coefficients with the covariance root @ root.T. The data say nothing along `null`."""
+    """Coefficients with the covariance root @ root.T + diag(own²).
+
+    The data say nothing along `null`.
+    """
 
     coef: Vector
     root: Matrix
     null: Matrix
-    classical: bool = True
+    classical: bool
+    own: Vector  # 0 but for the levels of a very large shrunk term
 
     @classmethod
-    def of(cls, coef: Vector, root: Matrix, null: Matrix, classical: bool) -> Self:
+    def of(cls, coef: Vector, root: Matrix, null: Matrix, classical: bool, own: Vector) -> Self:
         """With the entries of `null` that are only rounding set to 0."""
         errors = np.linalg.norm(root, axis=1, keepdims=True)
         sizes = np.abs(null) / np.where(errors > 0, errors, np.inf)
         # A dependent column's own entry is 1, and its error is only rounding.
         sizes[null == 1] = 0
         rounding = (sizes > 0) & (sizes < _CANCELLED * sizes.max(axis=0, initial=0))
-        return cls(coef, root, np.where(rounding, 0, null), classical)
+        return cls(coef, root, np.where(rounding, 0, null), classical, own)
+
+    def spread(self, rows: Matrix, positions: Indices) -> Matrix:
+        """A root of the covariance of some combinations."""
+        own = self.own[positions]
+        return np.hstack([rows @ self.root[positions], (rows * own)[:, own > 0]])
+
+    def chi_squared_of_levels(self, positions: Indices) -> float:
+        """Of coefficients that all have variance of their own, by Woodbury's identity."""
+        own = self.own[positions]
+        miss, shared = self.coef[positions] / own, self.root[positions] / own[:, None]
+        pull = shared.T @ miss
+        return float(
+            miss @ miss - pull @ np.linalg.solve(np.eye(len(pull)) + shared.T @ shared, pull)
+        )
 
     def is_estimable(self, rows: Matrix, positions: Indices | slice = slice(None)) -> Mask:
         """For each combination, whether all equally good fits agree on it."""
@@ -134,7 +152,7 @@ class Estimates:
 
     def _whitened(self, hypothesis: Hypothesis, shrunk: bool) -> tuple[Matrix, Vector] | None:
         """Where the covariance is the identity: a basis of the hypothesis, and the way to it."""
-        spread = hypothesis.rows @ self.root[hypothesis.positions]
+        spread = self.spread(hypothesis.rows, hypothesis.positions)
         miss = hypothesis.rows @ self.coef[hypothesis.positions] - hypothesis.values
         norms = np.linalg.norm(spread, axis=1)
         norms[norms == 0] = 1

@@ -184,7 +184,9 @@ def _tests(
     df = _size(large) - _size(small)
     for k, statistics in enumerate(large.statistics):
         output = str(statistics["output"])
-        gain = max(_misfit(small, k) - _misfit(large, k), 0)
+        # Squares are taken in the response's own unit, so that they cannot overflow.
+        unit = _figure(large, k, "residual_sd") or 1.0
+        gain = max(_misfit(small, k, unit) - _misfit(large, k, unit), 0)
         if widest.uncertainty is None or widest.uncertainty.df is None:
             yield NestedTest(
                 output, term, models, "likelihood-ratio", df, gain, chi_squared_tail(gain, df)
@@ -192,19 +194,21 @@ def _tests(
             continue
         least_squares, df_residual = large.distribution.is_least_squares, widest.uncertainty.df
         dispersion = (
-            _misfit(widest, k) / df_residual if least_squares else _figure(widest, k, "dispersion")
+            _misfit(widest, k, unit) / df_residual
+            if least_squares
+            else _figure(widest, k, "dispersion")
         )
         f = gain / df / dispersion if dispersion else math.nan
-        sum_sq = gain if least_squares else None
+        sum_sq = gain * unit * unit if least_squares else None
         yield NestedTest(
             output, term, models, "f", df, f, f_tail(f, df, df_residual), df_residual, sum_sq
         )
 
 
-def _misfit(fitted: Fitted, response: int) -> float:
+def _misfit(fitted: Fitted, response: int, unit: float) -> float:
     """The deviance; or -2 log-likelihood, where each model has a θ of its own."""
     if fitted.distribution.is_least_squares:
-        deviation = _figure(fitted, response, "residual_sd")
+        deviation = _figure(fitted, response, "residual_sd") / unit
         return deviation * deviation * _figure(fitted, response, "df_residual")
     if "theta" in fitted.parameters:
         return -2 * _figure(fitted, response, "log_likelihood")

@@ -22,12 +22,13 @@ def estimates_of(fitted: Fitted, outputs: Sequence[int]) -> Estimates:
     """In the solver's columns, one output after another. Without errors the root is empty."""
     coef = fitted.coef[:, list(outputs)].T.ravel()
     root: Matrix = np.zeros((len(coef), 0))
-    null = root
+    null, own = root, np.zeros(len(coef))
     if fitted.uncertainty is not None:
         root = np.vstack([fitted.uncertainty.root(output) for output in outputs])
+        own = np.sqrt(np.concatenate([fitted.uncertainty.own_variances(k) for k in outputs]))
     if fitted.constraints is not None:
         null = np.kron(np.eye(len(outputs)), fitted.constraints.null)
-    return Estimates.of(coef, root, null, fitted.settings.classical_errors)
+    return Estimates.of(coef, root, null, fitted.settings.classical_errors, own)
 
 
 def absorbed_columns(fitted: Fitted) -> Mask:
@@ -58,7 +59,7 @@ def require_errors(fitted: Fitted, wanted: str) -> None:
 
 
 def covariance(fitted: Fitted) -> Matrix:
-    """In the user's units, in the order of the listed coefficients. NaN where it is unknown."""
+    """In the user's units, for the listed coefficients of each output. NaN where it is unknown."""
     require_errors(fitted, "covariance")
     assert fitted.uncertainty is not None
     design, listed, count = fitted.design.without_absorbed(), fitted.listed, len(fitted.outputs)
@@ -73,6 +74,8 @@ def covariance(fitted: Fitted) -> Matrix:
         root = np.vstack([roots[k] for k in outputs])
         within = slice(outputs[0] * size, (outputs[-1] + 1) * size)
         result[within, within] = root @ root.T
+    if fitted.uncertainty.level_roots is not None:
+        np.fill_diagonal(result, np.square(fitted.std_errors[listed].T.ravel()))
     dropped = np.isnan(fitted.estimates[listed].T.ravel())
     result[dropped] = result[:, dropped] = np.nan
     return result

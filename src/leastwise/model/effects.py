@@ -85,6 +85,7 @@ def average_effects(fitted: Fitted, rows: NewRows, question: Question) -> Averag
     """Each row counts once. One pass."""
     inputs, table = _chosen(fitted, question), _Table(fitted, question)
     size = sum(len(table.contrasts(varied)) for varied in inputs)
+    limits.EFFECTS.check(size, "The table of effects")
     by = question.by and _model_spelling(fitted, rows.source.resolve(question.by))
     columns = list(dict.fromkeys([*fitted.predictors, *filter(None, [by])]))
     averager = Averager(fitted, inputs, by)
@@ -190,6 +191,7 @@ class _Table:
         if self._fitted.uncertainty is not None:
             listed = ~self._absorbed
             errors = np.hypot.reduce(gradients[:, listed] @ estimates.root[listed], axis=1)
+            errors = np.hypot(errors, np.hypot.reduce(gradients * estimates.own, axis=1))
             errors[gradients[:, self._absorbed].any(axis=1)] = np.nan
         return np.where(known, values, np.nan), np.where(known, errors, np.nan)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from leastwise import limits
 from leastwise.design.expansion import Expansion
 from leastwise.design.terms import Term
 from leastwise.errors import FitError, FormulaError, OptionError
@@ -125,13 +126,18 @@ class Tester:
 
     def _penalised(self, name: str, terms: Sequence[Term], columns: list[int]) -> TestResult:
         """With the posterior covariance, the statistic's mean by chance is the effective df."""
-        effective = {s.term: s.effective_df for s in getattr(self._fitted, "smoothing", ())}
+        effective = {s.term: s.effective_df for s in self._fitted.smoothing}
         count = len(self._outputs)
         share = count / len(self._fitted.outputs) if self._fitted.gives_probabilities else 1
         df = sum(
             effective[t.name] * share if t.name in effective else t.size * count for t in terms
         )
-        chi_squared = self._estimates.chi_squared(self._all_zero(columns), shrunk=True)
+        positions = np.add.outer(np.arange(count) * self._size, columns).ravel()
+        if self._estimates.own[positions].all():
+            chi_squared = self._estimates.chi_squared_of_levels(positions)
+        else:
+            limits.DENSE_COLUMNS.check(len(positions), f"The test of {name}")
+            chi_squared = self._estimates.chi_squared(self._all_zero(columns), shrunk=True)
         return msgspec.structs.replace(self._result(name, chi_squared, max(df, 1)), sum_sq=None)
 
     def _result(self, name: str, chi_squared: float, df: float) -> TestResult:
@@ -151,7 +157,9 @@ class Tester:
         combination = self._in_solver_columns(Equation(stated.multiples))
         multiples, coef = combination.multiples, self._estimates.coef
         value = sum(m * Fraction(coef[j]) for j, m in multiples.items()) - combination.value
-        spread = np.array(list(multiples.values()), float) @ self._estimates.root[list(multiples)]
+        spread = self._estimates.spread(
+            np.array([list(multiples.values())], float), np.array(list(multiples))
+        )[0]
         return msgspec.structs.replace(result, estimate=float(value), std_error=math.hypot(*spread))
 
     def _zeros(self, columns: Iterable[int]) -> list[Equation]:

@@ -147,6 +147,8 @@ def _obstacle(fitted: Fitted, saved: bool) -> str | None:
     if settings.robust or settings.quantile or settings.lasso:
         kind = "the lasso" if settings.lasso else "a robust or quantile fit"
         return f"leverage and Cook's distance are not defined for {kind}"
+    if fitted.uncertainty and fitted.uncertainty.level_roots is not None:
+        return "a shrunk term has too many levels for leverage to be kept"
     if saved:
         return None
     if kinds & {"smooth", "shrunk"}:

@@ -175,6 +175,12 @@ def varied_inputs(fitted: Fitted) -> list[Levels | Slope]:
 
 def changed_columns(design: Design, varied: Levels | Slope) -> list[int]:
     """The columns of X that follow an input."""
+    if design.plain_inputs:
+        return [
+            design.intercept + j
+            for j, name in enumerate(design.plain_inputs)
+            if name == varied.name
+        ]
     variables = [varied.changes(variable.expression) for variable in design.variables]
     pieces = [any(map(varied.changes, _read_by(piece))) for piece in design.pieces]
     return [
