@@ -58,6 +58,11 @@ KINDS = {
 }
 
 
+def _curved():
+    rows = table()
+    return {name: rows[name] for name in "abg"} | {"y": rows["y"] + 2 * rows["a"] ** 2}
+
+
 def _gapped():
     rows = table()
     return rows | {"a": np.where(rows["w"] > 1.7, np.nan, rows["a"])}
@@ -74,5 +79,5 @@ KINDS |= {
     "smooths": (fitted("z ~ smooth(a, b) + smooth(w) + shrunk(many)"), "Predicted against actual"),
     "absorbed": (fitted("y ~ a + b | many", cluster="many"), "Predicted against actual"),
     "filled": (lambda: lw.fit(_gapped(), "y ~ a", missing="fill"), "The data and the fit"),
-    "automatic": (lambda: lw.select({k: table()[k] for k in "abgy"}, "y").model, "What matters"),
+    "automatic": (lambda: lw.select(_curved(), "y").model, "What matters"),
 }

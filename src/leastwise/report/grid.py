@@ -19,6 +19,7 @@ from leastwise.model.predict import Asked, Predictor
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 MOST_LEVELS = 20
+_LEAST_DF = 0.02
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -118,9 +119,15 @@ class _MadeUp:
 def _telling_columns(fitted: Fitted) -> Mask:
     """Not those that were dropped or left the model, nor levels, which have a plot of their own."""
     telling = np.asarray((np.nan_to_num(fitted.estimates) != 0).any(axis=1))
-    for term in terms_of_levels(fitted):
+    vanished = [term for term in fitted.design.listed_terms if term.name in vanished_terms(fitted)]
+    for term in (*terms_of_levels(fitted), *vanished):
         telling[term.columns] = False
     return telling
+
+
+def vanished_terms(fitted: Fitted) -> set[str]:
+    """The names of the smooth and shrunk terms that their penalty has reduced to nothing."""
+    return {each.term for each in fitted.smoothing if each.effective_df < _LEAST_DF}
 
 
 def terms_of_levels(fitted: Fitted) -> list[Term]:

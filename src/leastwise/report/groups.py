@@ -21,7 +21,7 @@ from leastwise.report.plots.canvas import Plot, titled_figure
 from leastwise.report.plots.levels import levels_panel
 
 _MOST_TERMS, _MOST_GROUPS = 6, 30
-_ENDLESS_DF, _CHANCE = 1e9, 0.05
+_ENDLESS_DF, _FEWEST_DF, _CHANCE = 1e9, 6, 0.01
 
 
 def write(groups: Groups, path: PathLike, command: str | None) -> None:
@@ -101,25 +101,27 @@ def _plot(groups: Groups) -> Plot:
 
 
 def _sentences(groups: Groups) -> Iterator[str]:
-    levels = _names(groups)
+    levels, example = _names(groups), groups.example
+    df_error = groups.grouping.rows.used / len(levels) - len(example.design.columns)
     for name, estimates, errors in _shown(groups):
         if np.isfinite(estimates).sum() < 2:
             continue
         low, high = int(np.nanargmin(estimates)), int(np.nanargmax(estimates))
         yield (
             f'The coefficient of {name} runs from {number(estimates[low], 3)} in "{levels[low]}" '
-            f'to {number(estimates[high], 3)} in "{levels[high]}".{_agreement(estimates, errors)}'
+            f'to {number(estimates[high], 3)} in "{levels[high]}".'
+            + _agreement(estimates, errors, df_error)
         )
 
 
-def _agreement(estimates: Vector, errors: Vector) -> str:
-    """Cochran's Q. It takes the errors as known, so it is wrong for groups of a few rows."""
+def _agreement(estimates: Vector, errors: Vector, df_error: float) -> str:
+    """By Cochran's Q, allowing for errors that are estimated on about `df_error` rows each."""
     known = errors > 0
-    if known.sum() < 2:
+    if known.sum() < 2 or df_error < _FEWEST_DF:
         return ""
     weights, df = errors[known] ** -2.0, int(known.sum()) - 1
     q = weights @ np.square(estimates[known] - np.average(estimates[known], weights=weights))
-    if f_tail(q / df, df, _ENDLESS_DF) < _CHANCE:
+    if f_tail(q / df * (1 - 2 / df_error), df, _ENDLESS_DF) < _CHANCE:
         return " The groups differ by more than their standard errors explain."
     return " Chance alone could explain that."
 

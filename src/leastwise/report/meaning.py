@@ -21,7 +21,7 @@ from leastwise.numeric.distributions import critical_value
 from leastwise.render.smoothing import effect_scale
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
-from leastwise.report.grid import Axis, Grid, terms_of_levels
+from leastwise.report.grid import Axis, Grid, terms_of_levels, vanished_terms
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_RESPONSES = 4, 2, 3
 _LONGEST_EQUATION, _MOST_EQUATION_TERMS = 400, 12
@@ -120,7 +120,10 @@ def _changes(evidence: Evidence, grid: Grid, axis: Axis, k: int) -> Iterator[_Ch
         for v, power in column.powers
         if name in design.variables[v].expression
     }
-    if any(len(c.parts) > len(categories_of(design, c)) for c in columns):
+    link = evidence.fitted.distribution.link
+    # Under other links the effect of a step depends on where it starts.
+    is_steady = link.name == "identity" or link.ratio is not None
+    if not is_steady or any(len(c.parts) > len(categories_of(design, c)) for c in columns):
         forms = set()
     forms.discard(f"missing({quote(name)})")
     if forms == {quote(name)}:
@@ -154,7 +157,7 @@ def _along_curve(grid: Grid, axis: Axis, steps: Vector, k: int) -> Iterator[_Cha
     if len(eta) and np.ptp(eta[:, k]):
         start, end = sorted(steps[defined[[eta[:, k].argmin(), eta[:, k].argmax()]]].tolist())
         span = f"{axis.spelled(start)} to {axis.spelled(end)}"
-        yield _Change(f"Along its curve, moving {axis.name} from {span}", start, end)
+        yield _Change(f"Moving {axis.name} from {span}", start, end)
 
 
 def _outcome(
@@ -230,6 +233,8 @@ def _of_levels(fitted: Fitted, term: Term) -> str:
     levels = f"Each of the {counted(len(category.levels), 'level')} of {category.name}"
     if term.kind == "absorbed":
         return f"{levels} has its own baseline, so the other effects compare rows within a level."
+    if term.name in vanished_terms(fitted):
+        return f"The levels of {category.name} do not differ by more than chance."
     sd = next((each.sd for each in fitted.smoothing if each.term == term.name), None)
     spread = f", typically {number(sd, 3)} from the average in {effect_scale(fitted)}" if sd else ""
     return f"{levels} has its own baseline{spread}."
