@@ -104,6 +104,9 @@ class Reweighting:
     def _scale_change(self, point: Point, step: Vector) -> float:
         """Newton's step in log(scale), towards the sum of rho that defines the scale."""
         excess = point.rho - BREAKDOWN * self.residual_df
+        # A penalty pulls against the loss, so the step changes that sum to first order.
+        against = float(point.coef @ self.penalty @ self.root @ step)
+        excess -= 6 * against / (RESISTANT * point.scale) ** 2
         change = excess / max(point.growth, abs(excess) / _MOST_SCALE_CHANGE, np.finfo(float).tiny)
         return float(change)
 

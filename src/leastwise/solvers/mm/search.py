@@ -9,8 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.design.categorical import Category
-from leastwise.design.design import Design
 from leastwise.families import bisquare
 from leastwise.families.bisquare import BREAKDOWN, RESISTANT
 from leastwise.numeric import Mask, Matrix, Vector
@@ -33,10 +31,9 @@ class Effort:
     finalists: int
 
 
-def indicator_columns(design: Design) -> Mask:
-    """Those made of categories alone, and the intercept."""
-    coded = [isinstance(piece, Category) for piece in design.pieces]
-    return np.array([not c.powers and all(coded[p] for p, _ in c.parts) for c in design.columns])
+def indicator_columns(x: Matrix) -> Mask:
+    """Those with at most two values: the intercept, levels, and numbers that are 0 or 1."""
+    return np.asarray(((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0))
 
 
 def promising_starts(
@@ -58,7 +55,7 @@ def promising_starts(
         # One start rarely suits every level, and each level's median does.
         levelled = starts.copy()
         for coef in levelled:
-            coef[indicators] += _median_fit(x[:, indicators], y - x @ coef)
+            coef[indicators] += median_fit(x[:, indicators], y - x @ coef)
         starts = np.vstack([levelled, starts])
     scales = _Candidates(x, y, least_scale).scales(np.abs(y - starts @ x.T))
     return list(zip(starts, scales.tolist(), strict=True))
@@ -116,7 +113,8 @@ def _whitening(x: Matrix) -> Matrix:
     return np.asarray(vectors[kept].T / values[kept] / norms[:, None])
 
 
-def _median_fit(x: Matrix, y: Vector) -> Vector:
+def median_fit(x: Matrix, y: Vector) -> Vector:
+    """The coefficients with the least sum of absolute residuals."""
     start = np.zeros(x.shape[1])
     return fit_in_memory(x, y, np.ones(len(x)), 0.5, Columns(_whitening(x)), start).coef
 
@@ -127,7 +125,7 @@ def _median_fits(x: Matrix, y: Vector, indicators: Mask) -> Matrix:
     typical = np.median(distances, axis=0)
     extremity = (distances / np.where(typical > 0, typical, np.inf)).max(axis=1, initial=0)
     central = np.flatnonzero(extremity <= np.median(extremity))
-    return np.array([_median_fit(x, y), _median_fit(x[central], y[central])])
+    return np.array([median_fit(x, y), median_fit(x[central], y[central])])
 
 
 def _through_subsets(
@@ -139,9 +137,9 @@ def _through_subsets(
     base, free = np.zeros(size), np.eye(size)
     if np.count_nonzero(indicators) > 1:
         levels = x[:, indicators]
-        base[indicators] = _median_fit(levels, y)
+        base[indicators] = median_fit(levels, y)
         for column in np.flatnonzero(~indicators):
-            free[indicators, column] = -_median_fit(levels, x[:, column])
+            free[indicators, column] = -median_fit(levels, x[:, column])
         free = free[:, ~indicators]
     free = free @ _whitening(x @ free)
     white, residuals, width = x @ free, y - x @ base, free.shape[1]

@@ -15,7 +15,7 @@ from leastwise.numeric.double import Double
 from leastwise.settings import Strength
 from leastwise.solvers.linear import conditioning_notes
 from leastwise.solvers.mm.reweight import Point, Reweighting
-from leastwise.solvers.mm.search import Effort, indicator_columns, promising_starts
+from leastwise.solvers.mm.search import Effort, indicator_columns, median_fit, promising_starts
 from leastwise.solvers.mm.set_aside import set_aside_notes
 from leastwise.solvers.newton import inverse_root
 from leastwise.solvers.problem import Problem
@@ -28,7 +28,7 @@ _SAMPLE_ROWS, _SAMPLE_PER_COLUMN, _ROWS_PER_LEVEL = 4_000, 20, 20
 _THOROUGH, _QUICK = Effort(500, 25, 5), Effort(50, 5, 1)
 # Each is the size of the last step, after which Newton's method has about its square.
 _COMPARED, _ROUGH, _EXACT = 1e-3, 1e-3, 1e-7
-_ROUNDING = 2_000 * EPSILON
+_ROUNDING, _NO_WEIGHT = 2_000 * EPSILON, 1e-12
 # The resistant loss curves about this share as much as the efficient one, and so must its penalty.
 _RESISTANT_CURVATURE = 0.25
 
@@ -61,6 +61,7 @@ class MM(Solver):
         return super().refusal(problem) or too_wide("--robust", problem)
 
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
+        """The loss has many minima, so no `start` is trusted."""
         return _finish(problem, _search(problem))
 
     def path(self, problem: Problem, strengths: Sequence[Strength]) -> Iterator[Solution]:
@@ -91,7 +92,7 @@ def _search(problem: Problem) -> _Start:
     least_scale = _ROUNDING * (float(np.median(sizes)) if len(sizes) else 1.0)
 
     kept = np.delete(np.arange(x.shape[1]), parts.dependence.aliased)
-    indicators, effort = indicator_columns(problem.design), _QUICK if problem.rough else _THOROUGH
+    indicators, effort = indicator_columns(sample.x), _QUICK if problem.rough else _THOROUGH
     batch, no_penalty = Batch(DesignMatrix(x), y[:, None]), np.zeros((x.shape[1],) * 2)
     root = parts.root * np.sqrt(n_rows / len(x))
     rows = Reweighting(
@@ -103,7 +104,12 @@ def _search(problem: Problem) -> _Start:
         coef[kept] = found
         ends.append(rows.s_estimate(coef, scale, _COMPARED))
     best = min(ends, key=lambda end: end.scale)
-    return _Start(best.coef, best.scale, least_scale)
+    # A level whose rows are all set aside could never come back, so it moves to their median.
+    values, vectors = np.linalg.eigh(best.reweighted)
+    lost, coef = root @ vectors[:, values < _NO_WEIGHT], best.coef
+    if lost.size:
+        coef = coef + lost @ median_fit(x @ lost, y - x @ coef)
+    return _Start(coef, best.scale, least_scale)
 
 
 def _finish(problem: Problem, start: _Start) -> MMSolution:
@@ -122,7 +128,7 @@ def _finish(problem: Problem, start: _Start) -> MMSolution:
 
     root, effective_df, notes = None, linear.effective_df, conditioning_notes(linear)
     if not problem.rough:
-        last = rows.at(last.coef, last.scale, EFFICIENT) if last.steps else last
+        last = rows.at(last.coef, last.scale, EFFICIENT)
         notes += set_aside_notes(problem.rows, last.coef, last.scale)
         root, remarks = _root(rows, last)
         notes += remarks
