@@ -1,24 +1,28 @@
 """The training side of each split, as solvers see it. One pass summarises all of them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
+from leastwise.data.block import Block
 from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
 from leastwise.families.family import Family
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.runners.store import MEMORY_BUDGET
 from leastwise.selection.carry import Carry
 from leastwise.selection.fold_points import MOST_SHARING_FOLDS, FoldPoints, SidePoints
 from leastwise.selection.plan import DEFAULT_FOLDS, Plan, Split
 from leastwise.selection.summaries import FEW_CELLS, Summaries
 from leastwise.selection.union import UnionDesign
-from leastwise.solvers.ladder import check_narrow
+from leastwise.solvers.ladder import check_narrow, is_small
 from leastwise.solvers.linear import LinearFit
 from leastwise.solvers.problem import TrainingRows
-from leastwise.summary.batches import Batches
+from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.dataset import Dataset
 from leastwise.summary.gram import Gram, square_root
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary, triangle
@@ -27,6 +31,8 @@ from leastwise.summary.qr import QRSummary, triangle
 _QR_BUDGET = 2e9
 # The digits that a reported loss must have, and those that a plotted or compared one needs.
 REPORTED, ROUGH = 8, 4
+# Below this share of the rows, a chunk has too few to hide its overhead.
+_THIN = 0.3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -135,6 +141,22 @@ def _root(products: Matrix) -> Matrix:
         return triangle(square_root(products))
 
 
+class _Sample(Batches):
+    """Of a small share of the rows, which are kept as one batch for each block."""
+
+    def __init__(self, dataset: Dataset, encoder: Encoder) -> None:
+        super().__init__(dataset, encoder, keep=False)
+        self._parts = dataset.runner.hold(self._parts, partial(_joined, self._open))
+        self._open = iter
+
+
+def _joined(build: Callable[[Block], Iterator[Batch]], block: Block) -> list[Batch]:
+    parts = list(build(block))
+    cells = np.concatenate([np.asarray(part.cells) for part in parts])
+    whole = replace(Batch.joined(parts), cells=cells, place=parts[0].place)
+    return [whole.take(np.argsort(cells, kind="stable"))]
+
+
 class WholeRows(TrainingRows):
     """The rows of all the splits, each labelled with its cell."""
 
@@ -145,6 +167,15 @@ class WholeRows(TrainingRows):
         self.cells, self._n_folds = cells, plan.n_folds
         self._shares = in_order and plan.n_folds <= MOST_SHARING_FOLDS
         self._points: dict[int, FoldPoints] = {}
+        tiers = np.diff(plan.assigner.tier_ends, prepend=0)
+        self._share = float((cells[:-1].reshape(plan.n_folds, -1) @ tiers).mean())
+
+    @cached_property
+    def batches(self) -> Batches:
+        size = 8 * self._share * self.n_rows * self.design.width
+        if self._share < _THIN and size < MEMORY_BUDGET and not is_small(self.dataset, self.design):
+            return _Sample(self.dataset, self.encoder)
+        return Batches(self.dataset, self.encoder)
 
     def shared_points(self, family: Family, split: Split) -> SidePoints | None:
         """Those of a split's training side."""
@@ -188,6 +219,12 @@ class FoldRows(TrainingRows):
             self._summary = None
             return self.linear_fit(solve)
         return linear
+
+    def known_summary(self) -> QRSummary:
+        """For a solver that needs no more than a Gram matrix's digits, nor a triangle."""
+        formula, splits, k = self._place
+        sides, place = self._factors.place(splits, k)
+        return QRSummary(sides.train[place][:, self._factors.union.layout(formula)], self._n_rows)
 
     def shared_points(self, family: Family) -> SidePoints | None:
         """For a solver that can use the passes of other splits."""

@@ -170,7 +170,12 @@ class Scorer:
         coef = np.full((*shape, self._union.size(formula), n_outputs), np.nan)
         effective_df = np.full(shape, np.nan)
         order = sorted(range(len(strengths)), key=strengths.__getitem__, reverse=True)
-        for k in range(len(splits)):
+        firsts: dict[tuple[tuple[int, ...], int], int] = {}
+        for k, split in enumerate(splits):
+            # Nested validation meets each training side twice.
+            if (first := firsts.setdefault((split.train, split.tiers), k)) < k:
+                coef[k], effective_df[k] = coef[first], effective_df[first]
+                continue
             path = self.path(formula, [strengths[j] for j in order], splits, k)
             for j, solution in zip(order, path, strict=False):
                 coef[k, j], effective_df[k, j] = solution.coef.hi, solution.effective_df
@@ -238,8 +243,8 @@ class Scorer:
     def solver(self, formula: Formula) -> Solver:
         """The one that fits a formula on every split."""
         # Whether a formula is wide was settled under the user's own settings.
-        if formula in self._union.wide:
-            return self._union.solver(formula)
+        if formula not in self._solvers and formula in self._union.wide:
+            self._solvers[formula] = self._union.solver(formula)
         if formula not in self._solvers:
             exact = msgspec.structs.replace(for_validation(self._settings), solver="direct")
             self._solvers[formula] = choose_solver(self._union.problem(formula, exact))

@@ -138,6 +138,17 @@ def _summarise(
 
 
 def _in_order(encoder: Encoder, rows: Rows, order: Indices) -> Matrix:
-    """The weighted [X | Y]. Sorting the few inputs is cheaper than sorting what they expand to."""
+    """The weighted [X | Y], with its rows in this order."""
+    if encoder.design.plain_inputs and _lies_by_rows(rows):
+        # Rows that lie end to end are copied whole.
+        return weighted(encoder.matrix(rows), rows.weights).take(order, axis=0)
+    # Sorting the few inputs is cheaper than sorting what they expand to.
     rows = rows.at(order)
     return weighted(encoder.matrix(rows), rows.weights)
+
+
+def _lies_by_rows(rows: Rows) -> bool:
+    return any(
+        isinstance(p, np.ndarray) and p.shape[1] > 1 and p.flags.c_contiguous
+        for p in rows.panels[:1]
+    )

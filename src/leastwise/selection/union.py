@@ -40,6 +40,8 @@ class UnionDesign:
         self.design = data.with_response(resolver, columns, all(f.intercept for f in formulas))
         self._positions = {column: index for index, column in enumerate(columns)}
         self._data = data
+        self._designs: dict[Formula, Design] = {}
+        self._placed: dict[Formula, Indices] = {}
 
     def problem(self, formula: Formula, settings: Settings | None = None) -> Problem:
         """A formula's problem on all the rows."""
@@ -70,13 +72,18 @@ class UnionDesign:
 
     def positions(self, formula: Formula) -> Indices:
         """Of a formula's columns in the design."""
-        return np.array([self._positions[column] for column in self._own[formula]], np.intp)
+        if formula not in self._placed:
+            own = self._own[formula]
+            self._placed[formula] = np.array([self._positions[c] for c in own], np.intp)
+        return self._placed[formula]
 
     def size(self, formula: Formula) -> int:
         return len(self._own.get(formula, ()))
 
     def design_of(self, formula: Formula) -> Design:
-        return self.design.with_layout(self._own[formula])
+        if formula not in self._designs:
+            self._designs[formula] = self.design.with_layout(self._own[formula])
+        return self._designs[formula]
 
     def layout(self, formula: Formula) -> Indices:
         """Where the columns of `design_of(formula)`'s whole matrix lie in this one."""

@@ -160,7 +160,10 @@ class ActiveSet:
         mirror = root[position] / np.linalg.norm(root[position])
         mirror[-1] += np.copysign(1, mirror[-1])
         root[position] = root[-1]
-        root[:-1] -= (root[:-1] @ mirror)[:, None] * (mirror / abs(mirror[-1]))
+        # The row of one that has just entered is 0 but for its last few columns.
+        first = int((mirror != 0).argmax())
+        rest, mirror = root[:-1, first:], mirror[first:]
+        rest -= (rest @ mirror)[:, None] * (mirror / abs(mirror[-1]))
         active = self._active.copy()
         active[position] = active[-1]
         self._active = active[:-1]

@@ -52,6 +52,9 @@ _NO_ERRORS = Note(
 class Overlapping(Protocol):
     """Training rows that may share their passes with others."""
 
+    def known_summary(self) -> QRSummary:
+        """With the digits of a Gram matrix or more. It need not be triangular."""
+
     def shared_points(self, family: Family) -> SharedPoints | None:
         """None where sharing would not pay."""
 
@@ -157,6 +160,8 @@ class _Setup:
 
     @cached_property
     def _summary(self) -> QRSummary:
+        if isinstance(rows := self._problem.rows, Overlapping):
+            return rows.known_summary()
         return self._problem.at(Strength()).linear.summary
 
     @cached_property
@@ -221,12 +226,14 @@ class _Setup:
 
     def _solution(self, minima: Sequence[Minimum]) -> Solution:
         problem = self._problem
-        coef = self._columns.to_design(np.concatenate([minimum.coef for minimum in minima]))
+        standardised = np.concatenate([minimum.coef for minimum in minima])
+        coef = self._columns.to_design(standardised)
         if not self._is_linear:
             coef = self._losses[0].contrasts @ coef
         steps = max(minimum.steps for minimum in minima)
         # An intercept that happens to be 0 was estimated all the same.
-        idle = sum(not minimum.coef[:, 0].any() for minimum in minima) * problem.design.intercept
+        intercepts = np.count_nonzero(standardised[:, 0])
+        idle = max(len(coef) - int(intercepts), 0) if problem.design.intercept else 0
         degrees_of_freedom = idle + sum(minimum.degrees_of_freedom for minimum in minima)
         return Solution(
             # Adding 0 turns -0 into 0.
