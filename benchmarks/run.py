@@ -17,6 +17,7 @@ NAMES = [
     "formulas",
     "logistic",
     "selection",
+    "lasso",
     "wide",
     "cluster",
     "simulations",

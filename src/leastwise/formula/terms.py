@@ -50,6 +50,10 @@ class Formula:
     intercept: bool
     offsets: tuple[Node, ...] = ()  # what stands within each offset()
 
+    def __hash__(self) -> int:
+        # A search looks formulas up again and again, and one may have thousands of terms.
+        return hash((self.outputs, len(self.terms), self.terms[:12], self.terms[-12:]))
+
     def __str__(self) -> str:
         terms = [":".join(map(unparse, term)) for term in self.terms if not is_absorbed(term)]
         terms += [f"offset({unparse(offset)})" for offset in self.offsets]

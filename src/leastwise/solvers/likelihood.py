@@ -112,6 +112,8 @@ def _run_newton(problem: Problem, frame: Coordinates, start: Matrix) -> Optimize
     rows, firth = problem.rows, problem.settings.firth
     if frame.basis is None:
         batches = rows.batches
+    elif problem.rough and rows.batches.are_kept:
+        batches = rows.batches.times(frame.basis)
     else:
         batches = Batches(rows.dataset, rows.encoder, basis=frame.basis)
     likelihood = Likelihood(batches, problem.family, frame.penalty)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -124,6 +124,13 @@ class Batches:
         chosen._parts, chosen._open = self._dataset.runner.hold(self._parts, pick), iter
         return chosen
 
+    def times(self, basis: Matrix) -> "Batches":
+        """With a dense X multiplied by `basis`, once for many passes."""
+        changed = copy(self)
+        multiply = partial(_multiplied, self._open, basis)
+        changed._parts, changed._open = self._dataset.runner.hold(self._parts, multiply), iter
+        return changed
+
     def gathered(self) -> list[Batch]:
         """All the rows at once, for a table with few."""
         found: list[Batch] = self.reduce(_alone, "Gathering").parts[0]
@@ -140,6 +147,10 @@ def _at(values: Any, rows: Indices | slice) -> Any:
 
 def _picked(batches: Callable[[Any], Iterator[Batch]], cells: Mask, part: Any) -> list[Batch]:
     return [batch.take(np.flatnonzero(cells[batch.cells])) for batch in batches(part)]
+
+
+def _multiplied(batches: Callable[[Any], Iterator[Batch]], basis: Matrix, part: Any) -> list[Batch]:
+    return [replace(batch, x=DesignMatrix(batch.x @ basis)) for batch in batches(part)]
 
 
 def _alone(batch: Batch) -> Sums:
