@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.errors import FitError
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
+
+_ONE = Fraction(1)
 
 
 class Expansion:
@@ -32,13 +35,15 @@ class Expansion:
             self._columns = np.concatenate([np.arange(size), shifted])
             self._values = np.concatenate([np.ones(size), self._offsets[shifted]])
             return
-        span, one = ColumnSpan(design.pieces), Fraction(1)
-        for index, column in enumerate(design.columns):
+        # Shrunk levels come last, may be very many, and are as the user would have them.
+        bulk = next((term.start for term in design.listed_terms if term.kind == "shrunk"), size)
+        span = ColumnSpan(design.pieces)
+        for index, column in enumerate(design.columns[:bulk]):
             variables = [(design.variables[v], k) for v, k in column.powers]
             monomial = Monomial(tuple((v.expression, k) for v, k in variables), column.parts)
             span.add(monomial, index)
             if not variables:
-                self._entries.append((index, index, one))
+                self._entries.append((index, index, _ONE))
                 continue
             for exponents, lower in monomial.lowered(
                 [v.expression for v, _ in variables if v.shift]
@@ -55,9 +60,10 @@ class Expansion:
                     (row, index, Fraction(multiple * top, bottom))
                     for row, multiple in (span.express(lower) or {}).items()
                 ]
+        self._entries += zip(range(bulk, size), range(bulk, size), repeat(_ONE))
         self._rows = np.array([row for row, _, _ in self._entries], np.intp)
         self._columns = np.array([column for _, column, _ in self._entries], np.intp)
-        self._values = np.array([_rounded(value) for _, _, value in self._entries])
+        self._values = np.array([1.0 if v is _ONE else _rounded(v) for _, _, v in self._entries])
 
     def coefficients(self, internal: Double) -> Matrix:
         """The user's coefficients, one column per output, from the solver's."""
@@ -71,7 +77,7 @@ class Expansion:
             result[0] = [math.fsum([*part, output.shift]) for part, output in pairs]
             return result
         # Most columns of a large category need no arithmetic.
-        changed = {r for r, c, value in self._entries if r != c or value != 1} | {0}
+        changed = {r for r, c, v in self._entries if v is not _ONE and (r != c or v != 1)} | {0}
         entries = [entry for entry in self._entries if entry[0] in changed]
         for k, output in enumerate(outputs):
             hi, lo = internal.hi[:, k].tolist(), internal.lo[:, k].tolist()

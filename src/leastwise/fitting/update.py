@@ -51,6 +51,8 @@ def _memory(fitted: Fitted) -> Memory:
     if not fitted.distribution.is_least_squares:
         kind = fitted.distribution.title.lower()
         reason = f"a {kind} weighs every row by the coefficients, which new rows change"
+    elif fitted.smoothing:
+        reason = "the knots, levels and strengths of its terms were chosen on all the rows"
     elif fitted.listed.start:
         reason = "it keeps no sums by level for its absorbed effects"
     elif not settings.classical_errors:

@@ -20,14 +20,17 @@ class Drift(msgspec.Struct, frozen=True):
     last: float
     reach: float
     power: float
-    origins: int  # how many forecasts that is known from
+    df: int  # one less than the forecasts that this is known from
+    lasting: (
+        float  # the share of the squared error that all the rows of one forecast have in common
+    )
     relative: bool  # whether errors are in proportion to the prediction
 
     def factors(self, times: Vector, predictions: Vector, level: float) -> Vector:
-        """The growth is known from few forecasts, so it counts as in a t interval."""
-        doubt = critical_value(level, self.origins) / critical_value(level, None)
+        """What lasts or grows is known from few forecasts, so it counts as in a t interval."""
+        doubt = critical_value(level, self.df) / critical_value(level, None)
         growth = (np.maximum(times - self.last, 0) / self.reach) ** self.power
-        factors: Vector = np.sqrt(1 + doubt**2 * growth)
+        factors: Vector = np.sqrt(1 - self.lasting + doubt**2 * (self.lasting + growth))
         return factors * np.abs(predictions) if self.relative else factors
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from leastwise.families.family import Statistics
 from leastwise.model.fitted import Fitted
-from leastwise.model.smoothing import is_unpenalised, smoothing
+from leastwise.model.smoothing import smoothing
 from leastwise.numeric import Vector
 from leastwise.numeric.distributions import critical_value, f_tail, two_sided_p
+from leastwise.penalties.terms import is_unpenalised
 
 
 def document(fitted: Fitted) -> dict[str, Any]:
@@ -62,6 +63,10 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
     names, df = fitted.design.names[listed], fitted.uncertainty.df if fitted.uncertainty else None
     estimates, errors = fitted.estimates[listed].T.ravel(), fitted.std_errors[listed].T.ravel()
     statistic = estimates / np.where(errors > 0, errors, np.nan)
+    # The columns of a penalised term get no tests of their own, and may be very many.
+    tested = np.tile(is_unpenalised(fitted.design)[listed], len(fitted.outputs))
+    p_values = np.full(len(statistic), np.nan)
+    p_values[tested] = two_sided_p(statistic[tested], df)
     reach = critical_value(fitted.settings.level, df) * errors
     table: dict[str, list[str] | Vector] = {
         "output": [output for output in fitted.outputs for _ in names],
@@ -69,7 +74,7 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
         "estimate": estimates,
         "std_error": errors,
         "statistic": statistic,
-        "p_value": two_sided_p(statistic, df),
+        "p_value": p_values,
         "lower": estimates - reach,
         "upper": estimates + reach,
     }

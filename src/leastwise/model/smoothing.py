@@ -5,20 +5,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from leastwise.design.design import Design
 from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
-from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.penalties.terms import PENALISED_KINDS
-
-
-def is_unpenalised(design: Design) -> Mask:
-    """Which columns belong to no smooth or shrunk term."""
-    found = np.ones(len(design.columns), bool)
-    for term in design.listed_terms:
-        found[term.columns] = term.kind not in PENALISED_KINDS
-    return found
+from leastwise.numeric import Matrix, Vector
+from leastwise.penalties.terms import is_unpenalised as is_unpenalised
 
 
 def smoothing(fitted: Fitted) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from leastwise.design.bases.smooth import Smooth
 from leastwise.design.design import Column, Design
 from leastwise.design.terms import Term
 from leastwise.errors import FormulaError
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.penalties.smoothness import roughness
 
 PENALISED_KINDS = ("smooth", "shrunk")
@@ -51,6 +51,14 @@ class TermPenalty:
 def is_penalised(design: Design) -> bool:
     """Whether it has a smooth or a shrunk term."""
     return any(term.kind in PENALISED_KINDS for term in design.listed_terms)
+
+
+def is_unpenalised(design: Design) -> Mask:
+    """Which columns belong to no smooth or shrunk term."""
+    found = np.ones(len(design.names), bool)
+    for term in design.listed_terms:
+        found[term.columns] = term.kind not in PENALISED_KINDS
+    return found
 
 
 def term_penalties(design: Design, *, pooled: bool | None = None) -> list[TermPenalty]:

@@ -12,10 +12,10 @@ from leastwise.selection.automatic.candidates import (
     ADDITIVE,
     PAIRS,
     AutomaticSearch,
-    Layout,
     row_losses,
 )
 from leastwise.selection.automatic.inputs import usable_inputs
+from leastwise.selection.automatic.scope import Scope
 from leastwise.selection.contest import Contest, takes_penalised_terms
 from leastwise.selection.diagnosis import Challenge
 from leastwise.selection.held_out import HeldOut
@@ -26,7 +26,7 @@ from leastwise.settings import Strength
 
 _CURVES_AND_PAIRS = "curves and pairs of inputs"
 # So few that the verdict costs little beside the search.
-_MOST_INPUTS, _KNOTS, _MOST_ROWS = 24, 10, 3_000
+_MOST_INPUTS, _KNOTS, _MOST_ROWS, _MOST_SPLITS = 24, 10, 2_500, 3
 _PAIR_GAIN = 0.05  # the share of the loss that pairs must save to be named
 # A ridge is too strong if this much less of it gains so large a share of what the rival does.
 _WEAKER, _RIDGE_SHARE = 1e-3, 0.8
@@ -60,13 +60,14 @@ def _by_automatic_model(
     cv, base = search.cv, replace(best.formula, terms=())
     if not takes_penalised_terms(cv, best.formula) or best.loss <= search.floor:
         return None
-    layout = Layout.of(cv, usable_inputs(cv.data, inputs)[0])
-    if layout is None:
+    scope = Scope.of(cv, usable_inputs(cv.data, inputs)[0])
+    if scope is None:
         return None
     chosen = np.arange(0, held_out.rows.size, -(-held_out.rows.size // _MOST_ROWS))
-    rows, layout = held_out.rows.at(chosen), replace(layout, knots=min(layout.knots, _KNOTS))
+    rows = held_out.rows.at(chosen)
+    scope = replace(scope, knots=min(scope.knots, _KNOTS), rounds=1, most_splits=_MOST_SPLITS)
     try:
-        automatic = AutomaticSearch(cv, base, layout, rows, chooses_link=False)
+        automatic = AutomaticSearch(cv, base, scope, rows, chooses_link=False)
     except FitError:
         return None
     additive, paired = (automatic.fold_losses(stage) for stage in (ADDITIVE, PAIRS))

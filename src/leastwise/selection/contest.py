@@ -12,8 +12,9 @@ from leastwise.errors import FitError
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, children, column_names
 from leastwise.formula.terms import Formula
-from leastwise.selection.automatic.candidates import AutomaticSearch, Layout
+from leastwise.selection.automatic.candidates import AutomaticSearch
 from leastwise.selection.automatic.inputs import Input, usable_inputs
+from leastwise.selection.automatic.scope import Scope
 from leastwise.selection.sample import draw_sample
 from leastwise.selection.scores import CandidateScore, choose
 from leastwise.selection.search import CrossValidation, Search
@@ -55,19 +56,19 @@ class Contest:
         if not (all_open and takes_penalised_terms(cv, formula)):
             return cls(Search(cv, given), rule, None, empty)
         inputs, left_out = usable_inputs(cv.data, (children(auto)[0] for auto in autos))
-        automatic, layout = None, Layout.of(cv, inputs)
-        if layout is not None:
-            settings, inputs = cv.data.settings, layout.inputs
+        automatic, scope = None, Scope.of(cv, inputs)
+        if scope is not None:
+            settings, inputs = cv.data.settings, scope.inputs
             chooses_link = is_automatic and settings.family is None and settings.link is None
             try:
                 rows = _searched_rows(cv)
-                automatic = AutomaticSearch(cv, empty, layout, rows, chooses_link=chooses_link)
+                automatic = AutomaticSearch(cv, empty, scope, rows, chooses_link=chooses_link)
                 inputs, left_out = automatic.inputs, left_out | automatic.repeats
                 automatic.scores()
             except FitError:  # the other candidates will say what is wrong with the folds
                 automatic = None
             left_out |= {
-                n: "too many levels" for i in layout.crowded_out for n in column_names(i.node)
+                n: "too many levels" for i in scope.crowded_out for n in column_names(i.node)
             }
         if not is_automatic:
             return cls(Search(cv, [formula, empty]), rule, automatic, empty)

@@ -62,10 +62,18 @@ def forecast_spread(
 
     reaches = (_REACHES * distances.max()).tolist()
     best = min(product(range(len(scales)), reaches, _POWERS), key=misfit)
+    shapes, forecast = (
+        errors / typical / sizes_under(best),
+        np.unique(origins, return_inverse=True)[1],
+    )
+    counts, squares = np.bincount(forecast), np.square(shapes) + _LEAST_SIZE**4
+    lasting = float((np.square(np.bincount(forecast, shapes)) / counts).sum() / squares.sum())
+    # Errors often grow as a model is asked to span more time, so the last forecast is a floor.
+    recent = max(float(squares[forecast == len(counts) - 1].mean() / squares.mean()), 1) ** 0.5
+    drift = Drift(time, last, best[1], best[2], max(len(counts) - 1, 1), lasting, best[0] == 1)
     # A few forecasts tend to err to one side, which says little about the next.
-    shapes = errors / typical / sizes_under(best)
-    drift = Drift(time, last, best[1], best[2], len(np.unique(origins)), best[0] == 1)
-    return Spread(float(np.log(typical)), (), (), *_quantiles(np.append(shapes, -shapes)), drift)
+    both_sides = _quantiles(np.append(shapes, -shapes))
+    return Spread(float(np.log(typical * recent)), (), (), *both_sides, drift)
 
 
 def _weighted(rows: Rows, errors: Vector) -> tuple[Vector, float]:

@@ -7,7 +7,7 @@ import numpy as np
 from leastwise.design.factors import Categorical, check_numeric, interpret
 from leastwise.errors import FormulaError
 from leastwise.fitting.prepare import OpenData, PreparedData
-from leastwise.formula.syntax import Call, Name, Node, Number, unparse
+from leastwise.formula.syntax import Call, Name, Node, Number, children, unparse
 
 # In order of need: where there are many columns, each gets only the first few.
 _BASES = (
@@ -59,8 +59,13 @@ def menu(auto: Node, data: PreparedData, n_autos: int) -> list[Node | None]:
         if size < distinct and size <= n_rows / 5 and cost <= room:
             chosen.append((size, basis))
             room -= cost
-    plain = inner if isinstance(inner, Name | Call) else Call("I", (inner,))
-    return [None, plain, *(sized(basis, inner, size) for size, basis in sorted(chosen))]
+    return [None, straight(auto), *(sized(basis, inner, size) for size, basis in sorted(chosen))]
+
+
+def straight(auto: Node) -> Node:
+    """What `auto` holds, as a term by itself."""
+    (inner,) = children(auto)
+    return inner if isinstance(inner, Name | Call) else Call("I", (inner,))
 
 
 def sized(basis: str, inner: Node, size: int) -> Call:

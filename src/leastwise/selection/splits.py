@@ -18,7 +18,7 @@ from leastwise.formula.terms import ABSORBED, Formula
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
-from leastwise.selection.menu import probe, sized
+from leastwise.selection.menu import probe, sized, straight
 from leastwise.selection.plan import Planner
 from leastwise.selection.rivals import MOST_CURVED
 from leastwise.selection.search import CrossValidation
@@ -82,6 +82,7 @@ def inputs_of(given: Sequence[Formula]) -> list[Node]:
 
 def _request(data: OpenData, given: Sequence[Formula]) -> ProfileRequest:
     factors = [probe(f, data) if is_auto(f) else f for formula in given for f in formula.factors]
+    factors += [straight(f) for formula in given for f in formula.factors if is_auto(f)]
     inputs = inputs_of(given)
     numeric = [node for node in inputs if not isinstance(data.factors[node], Categorical)]
     # The diagnosis tries curves, which need a sample of each column, only where there are few.

@@ -148,7 +148,7 @@ def _no_usable_rows(counts: RowCounts) -> DataError:
         causes.append(f"the weight is 0 in {counts.zero_weights:,}")
     return DataError(
         f"no usable rows are left of {counts.read:,}: {listing(causes)}.\n"
-        "Leave the emptiest column out of the model."
+        "Leave the emptiest column out of the model, or add --missing fill."
     )
 
 

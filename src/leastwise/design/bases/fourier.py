@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from leastwise import limits
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases.basis import Basis, BasisInput
 from leastwise.numeric import Matrix, Vector
@@ -36,6 +37,7 @@ class Fourier(Basis, frozen=True):
             period = high - low
         if not period or period < 0:
             arguments.fail("its period must be above 0")
+        limits.BASIS_SIZE.check(2 * arguments.size(), arguments.text)  # a sine and a cosine each
         return cls(arguments.inputs, arguments.size(), period)
 
     def names(self, labels: list[str]) -> list[str]:

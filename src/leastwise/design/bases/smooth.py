@@ -16,6 +16,9 @@ from leastwise.numeric import Indices, Matrix, Vector
 _SIZES = {1: 20, 2: 8, 3: 5}
 _RANKED_SIZES = {1: 24, 2: 6, 3: 4}
 _CUBIC, _STRAIGHT = 3, 1
+_MOST_COMPARED = 64  # up to so many knots, comparing with each beats a binary search
+# More than a few knots along ranks go this share of the way to Chebyshev's, which crowd the ends.
+_FEW_KNOTS, _CROWDING = 8, 2 / 3
 
 
 class Smooth(Basis, frozen=True, omit_defaults=True):
@@ -96,16 +99,28 @@ def knots_along_ranks(values: Vector, counts: Vector, size: int) -> tuple[float,
     distinct, which = np.unique(values, return_inverse=True)
     if len(distinct) > size:
         mass = np.sqrt(np.maximum(np.bincount(which, counts), 1))
-        ranks = np.cumsum(mass) - mass / 2
-        distinct = np.unique(
-            distinct[np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], size))]
-        )
+        ranks, shares = np.cumsum(mass) - mass / 2, np.linspace(0, 1, size)
+        if size > _FEW_KNOTS:
+            # The tails are where values lie far apart, and effects are large.
+            shares += _CROWDING * ((1 - np.cos(np.pi * shares)) / 2 - shares)
+        places = np.searchsorted(ranks[:-1], ranks[0] + shares * (ranks[-1] - ranks[0]))
+        distinct = np.unique(distinct[places])
     return tuple(distinct.tolist())
+
+
+def _pieces(knots: Vector, x: Vector) -> Indices:
+    """How many knots lie at or below each value."""
+    if len(knots) > _MOST_COMPARED or len(x) < _MOST_COMPARED**2:
+        return np.searchsorted(knots, x, side="right")
+    counts, x = np.zeros(len(x), np.uint8), np.ascontiguousarray(x)
+    for knot in knots:
+        counts += (x >= knot).view(np.uint8)
+    return counts.astype(np.intp)
 
 
 def _entries(knots: tuple[float, ...], degree: int, x: Vector) -> Iterator[tuple[Indices, Vector]]:
     at = np.array(knots)
-    piece = np.searchsorted(at, x, side="right")
+    piece = _pieces(at, x)
     t = (x - np.append(at[0], at).take(piece)) / (at[-1] - at[0])
     first = np.clip(piece - 1, 0, len(at) - 2)
     for offset, polynomial in enumerate(polynomials(knots, degree)):

@@ -16,6 +16,7 @@ from leastwise.inference.covariance.covariance import Covariance, Uncertainty
 from leastwise.inference.covariance.sandwich import Sandwich, residual_df, sandwiched
 from leastwise.notes import Note, listing
 from leastwise.numeric import Indices, Matrix
+from leastwise.penalties.terms import is_unpenalised
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
 from leastwise.summary.dataset import Dataset, chunk_rows
@@ -151,7 +152,7 @@ def _degenerate_notes(
     design = problem.design.without_absorbed()
     expansion, listed = Expansion(design), design.x
     errors, usual = (expansion.row_norms(u.root(0)[listed]) for u in (found, classical))
-    suspects = np.flatnonzero(errors < _SUSPICIOUS * usual)
+    suspects = np.flatnonzero((errors < _SUSPICIOUS * usual) & is_unpenalised(design))
     suspects = suspects[suspects >= design.intercept][: _CHUNK_CELLS // len(way.levels) + 1]
     if not len(suspects):
         return

@@ -22,59 +22,20 @@ from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.assign import TIERS, ByTime
 from leastwise.selection.automatic.grow import Grower, Grown, Response
-from leastwise.selection.automatic.inputs import KNOTS, Input
+from leastwise.selection.automatic.inputs import Input
 from leastwise.selection.automatic.parts import Effects, Part, Parts
+from leastwise.selection.automatic.scope import LEAST_ROWS, Scope
 from leastwise.selection.plan import Split
 from leastwise.selection.scores import CandidateScore, FoldLosses, trials
 from leastwise.selection.search import CrossValidation
 from leastwise.settings import Strength
 from leastwise.summary.sums import Sums
 
-# The variance that goes with the log link is the mean to this power.
-LOG_POWER = 1.5
+# With the log link, the variance is the mean to this power. Near 1 it serves the squared error.
+LOG_POWER = 1.1
 ADDITIVE, PAIRS = 0, 1  # the stages of the search
-# Curves get fewer knots to stay near the first count of coefficients. Past the second, categories
-# are left out, the largest first; and if that is not enough there is no search.
-_USUAL_COEFFICIENTS, _MOST_COEFFICIENTS = 600, 2_000
-_ROWS_PER_KNOT, _LEAST_KNOTS = 4, 4
-_MANY_LEVELS = 100
-_MOST_SPLITS = 10
-_CURVE_POINTS, _LEAST_ROWS = 4, 15
+_CURVE_POINTS = 4
 _CHUNK_ROWS = 32_768
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Layout:
-    """The inputs that there is room for, and how many knots a curve gets."""
-
-    inputs: list[Input]
-    knots: int
-    crowded_out: list[Input]
-
-    @classmethod
-    def of(cls, cv: CrossValidation, inputs: Sequence[Input]) -> "Layout | None":
-        """None if there is no room, or too little to go by."""
-        classes, n_rows = cv.data.class_levels, cv.data.dataset.counts.used
-        n_predictors = 1 if classes is None else len(classes.levels) - 1
-        if not inputs or n_rows < _LEAST_ROWS:
-            return None
-        n_curves = sum(not found.levels for found in inputs)
-        # The largest category costs little, for its levels are eliminated.
-        dense = sorted((i for i in inputs if i.levels), key=lambda found: found.size)[:-1]
-        crowded_out = []
-        while (2 * n_curves + sum(i.size for i in dense)) * n_predictors > _MOST_COEFFICIENTS:
-            if not dense or dense[-1].size < _MANY_LEVELS:
-                return None
-            crowded_out.append(dense.pop())
-        room = _USUAL_COEFFICIENTS // n_predictors - sum(found.size for found in dense)
-        least = min(
-            _LEAST_KNOTS, max(_MOST_COEFFICIENTS // 2 // n_predictors // (n_curves or 1), 2)
-        )
-        sizes = np.array([found.size for found in inputs if not found.levels])
-        knots = min(KNOTS, max(n_rows // _ROWS_PER_KNOT, least))
-        while knots > least and np.minimum(sizes, knots).sum() > room:
-            knots -= 1
-        return cls([i for i in inputs if i not in crowded_out], knots, crowded_out)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -86,7 +47,7 @@ class AutomaticSearch:
     """The penalised additive model and the model with pairs, on a bounded sample of the rows."""
 
     def __init__(
-        self, cv: CrossValidation, base: Formula, layout: Layout, rows: Rows, *, chooses_link: bool
+        self, cv: CrossValidation, base: Formula, scope: Scope, rows: Rows, *, chooses_link: bool
     ) -> None:
         """`base` has the response and any offset, and `rows` are a sample with their cells."""
         self._cv, self._base, self.rows, plan = cv, base, rows, cv.plan
@@ -94,11 +55,12 @@ class AutomaticSearch:
         self._encoder = Encoder(self.design)
         self._y = self._encoder.responses(rows)
         parts = Parts(cv.data, rows)
-        own, self.repeats = _distinct([parts.own(found, layout.knots) for found in layout.inputs])
+        own, self.repeats = _distinct([parts.own(found, scope.knots) for found in scope.inputs])
         self.inputs = [part.inputs[0] for part in own]
-        self._grower = Grower(parts, own, self._responses(chooses_link))
+        self._grower = Grower(parts, own, self._responses(chooses_link), scope.rounds)
         self._weights = parts.weights
-        self.splits = plan.splits if len(plan.splits) <= _MOST_SPLITS else plan.outer
+        splits = plan.splits if len(plan.outer) == 1 else plan.outer
+        self.splits = splits[-(scope.most_splits or len(splits)) :]
         self._by_side = {
             train: self._grower.grow(self._side(split, 0))
             for train, split in {split.train: split for split in self.splits}.items()
@@ -186,7 +148,7 @@ class AutomaticSearch:
         points: dict[int, tuple[float, float]] = {}
         for tiers in range(TIERS, TIERS - _CURVE_POINTS, -1):
             rows = self._side(replace(split, tiers=tiers), 0)
-            if tiers < TIERS and (len(rows) < _LEAST_ROWS or len(rows) in points):
+            if tiers < TIERS and (len(rows) < LEAST_ROWS or len(rows) in points):
                 continue
             try:
                 fewer = model if tiers == TIERS else self._grower.refit(model, rows)

@@ -20,10 +20,10 @@ from leastwise.solvers.reml.iterate import ROUGH, PenalisedFit, PenalisedLikelih
 from leastwise.solvers.reml.strengths import estimate
 from leastwise.summary.batches import Batch
 
-_ROUNDS, _PAIRS_PER_ROUND = 2, 12
+_PAIRS_PER_ROUND = 8
 _MOST_PAIRED_INPUTS, _MOST_PAIRED_LEVELS = 32, 30
 # Pairs are added up to this many coefficients, or so many more than the inputs' own.
-_MOST_COEFFICIENTS, _LEAST_ROOM = 800, 200
+_MOST_COEFFICIENTS, _LEAST_ROOM = 900, 200
 _LOG_ADVANTAGE = 0.005  # the share of the squared error that the log link must save
 _JUDGED_ROWS, _LEAST_ROWS = 4_000, 3
 _GONE = 1e15  # a factor on a strength that leaves nothing of its term
@@ -66,9 +66,12 @@ class Grown:
 class Grower:
     """Grows models on any rows of one sample."""
 
-    def __init__(self, parts: Parts, own: Sequence[Part], responses: Sequence[Response]) -> None:
+    def __init__(
+        self, parts: Parts, own: Sequence[Part], responses: Sequence[Response], rounds: int
+    ) -> None:
         """A second response is the first under the log link."""
         self._parts, self._own, self._responses = parts, tuple(own), responses
+        self._rounds = rounds
         self._additive = side_by_side(own, parts.rows.size)
         # Only the start of Newton's method is carried from one side to the next, not its end.
         self._starts: dict[Response, Matrix] = {}
@@ -88,7 +91,7 @@ class Grower:
                 model = other
         additive, known = model, set[Pair]()
         margins = {i: self._parts.margin(i)[:, rows] for i in self._paired(model)}
-        for _ in range(_ROUNDS if len(margins) > 1 else 0):
+        for _ in range(self._rounds if len(margins) > 1 else 0):
             added = self._new_pairs(model, margins, rows, known)
             if not added:
                 break

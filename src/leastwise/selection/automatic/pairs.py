@@ -11,7 +11,7 @@ Pair = tuple[Input, Input]
 
 # The variances that a pair's effect may have, as shares of what one row leaves unknown.
 _VARIANCES = 10.0 ** np.arange(-5, 0.6, 0.5)
-_SHORTLIST = 24
+_SHORTLIST = 20
 _LEAST_GAIN = 2.5  # in log-likelihood
 MOST_COLUMNS = 200
 

@@ -8,7 +8,7 @@ from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.solvers.reml.strengths import Estimate
 
 # The logarithm of the Bayes factor that a term needs, against leaving it out.
-_LEAST_EVIDENCE = 0.0
+_LEAST_EVIDENCE = -0.25
 
 
 def needless(found: Estimate, groups: Sequence[Sequence[int]], kept: set[int]) -> set[int]:

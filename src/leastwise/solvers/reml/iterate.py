@@ -46,6 +46,7 @@ class Precision:
 
 
 EXACT = Precision(1e-5, 1e-9, 200, laplace=True)
+VALIDATED = Precision(0.01, 1e-3, 50, reuses=3)  # enough for a held-out loss
 # Pooled strengths are a compromise, whose last digits mean nothing.
 POOLED = Precision(0.1, 1e-3, 30, reuses=6)
 ROUGH = Precision(0.4, 0.3, 8, reuses=4)
@@ -158,8 +159,9 @@ class PenalisedLikelihood:
         found, steps = maximise(loss, estimate(self.frame, loss, strengths), tolerance, most_steps)
         assert found.squared_error is not None
         if (found.squared_error < _SAFE_SHARE * visit.pearson).any():
+            rounding = _ROUNDING**2 * visit.pearson
             visit = replace(self._visit(found.point, curvature=False), curvature=visit.curvature)
-            loss = self._quadratic(visit)
+            loss = replace(self._quadratic(visit), least_dispersion=rounding)
             found = estimate(self.frame, loss, found.strengths)
             found, _ = maximise(loss, found, tolerance, most_steps)
         assert found.squared_error is not None

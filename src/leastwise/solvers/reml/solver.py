@@ -22,7 +22,14 @@ from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.solvers.rank import Dependence
 from leastwise.solvers.reml import sums
 from leastwise.solvers.reml.frame import Frame, FreeColumns, level_columns, standardised
-from leastwise.solvers.reml.iterate import EXACT, POOLED, PenalisedFit, PenalisedLikelihood
+from leastwise.solvers.reml.iterate import (
+    EXACT,
+    POOLED,
+    VALIDATED,
+    PenalisedFit,
+    PenalisedLikelihood,
+    has_dispersion,
+)
 from leastwise.solvers.separation import refuse_if_separated
 from leastwise.solvers.solution import Shrinkage, Smoothing, Solution, SolverReport
 from leastwise.solvers.solver import Solver
@@ -56,6 +63,7 @@ class Reml(Solver):
         rows, family, penalties = problem.rows, problem.family, term_penalties(problem.design)
         levels, n_joint = level_columns(penalties), _n_joint(problem)
         _check_size(problem.design, levels, n_joint)
+        _check_repeats(problem, penalties)
         unpenalised = _Unpenalised(problem, penalties)
         if family.is_least_squares and not problem.rough:
             batches = Batches(rows.dataset, rows.encoder, "wide", keep=False)
@@ -66,7 +74,9 @@ class Reml(Solver):
         penalties = standardised(penalties, products, totals, weight)
         frame = Frame(unpenalised.free, penalties, family.coupling(n_joint))
 
-        precision = POOLED if any(penalty.pool for penalty in penalties) else EXACT
+        precision = VALIDATED if problem.rough else EXACT
+        if any(penalty.pool for penalty in penalties):
+            precision = POOLED
         passes = partial(batches.reduce, label="Fitting")
         loss = PenalisedLikelihood(passes, rows.n_rows, family, frame, precision)
         if family.is_least_squares:
@@ -167,6 +177,17 @@ def _check_size(design: Design, levels: slice, n_joint: int) -> None:
     limits.DENSE_COLUMNS.check(n_dense, f"The model, with {n_dense:,} coefficients,")
     what = f"The model, with {n_levels:,} shrunk effects and {n_dense:,} other coefficients,"
     limits.SHRUNK_CELLS.check(n_levels * n_dense, what)
+
+
+def _check_repeats(problem: Problem, penalties: Sequence[TermPenalty]) -> None:
+    if problem.rough or not has_dispersion(problem.family):
+        return
+    for term in (p.term for p in penalties if p.term.kind == "shrunk" and not p.pool):
+        if term.size >= problem.rows.n_rows:
+            raise FitError(
+                f"{term.name} has a level for every row, so its effects cannot be told from the "
+                "noise.\nLeave it out, or group the rows more coarsely."
+            )
 
 
 def _survey(family: Family, levels: slice, n_predictors: int, batch: Batch) -> Sums:

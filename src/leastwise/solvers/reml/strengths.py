@@ -14,6 +14,7 @@ from leastwise.solvers.reml.posterior import Posterior
 
 # In a pool, each term counts as if it had this many more degrees of freedom at the pool's strength.
 _POOL_WEIGHT = 1.0
+_LEAST_POOLED = 1e-3  # a strength that expects effects of about 30 on the scale of the link
 _LONGEST_STEP = 4.0  # of a strength's logarithm
 _MOST_STRETCH, _STRETCH_GROWTH = 1_000.0, 2.0
 _NEGLIGIBLE = 1e-9  # degrees of freedom
@@ -31,6 +32,8 @@ class Quadratic:
     n_rows: int
     # The gradient of the Hessian's log-determinant, where the curvature depends on the point.
     tilt: Matrix | None = None
+    # Noise below this is rounding, which no term should follow.
+    least_dispersion: Vector | float = 0.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,6 +79,7 @@ def estimate(frame: Frame, loss: Quadratic, strengths: Vector) -> Estimate:
         saved = (step * (loss.descent + posterior.penalised(point))).sum(axis=(0, 1))
         error = np.maximum(loss.pearson - saved, _LEAST_ERROR * loss.pearson)
         dispersion = error / max(loss.n_rows - by_coordinate.sum(), _NEGLIGIBLE)
+        dispersion = np.maximum(dispersion, loss.least_dispersion)
     squares = np.square(point).sum(axis=1) / np.where(dispersion > 0, dispersion, np.inf)
     allowed, spent = held, strengths * frame.by_strength(squares.mean(axis=1))
     if loss.tilt is not None:
@@ -85,6 +89,11 @@ def estimate(frame: Frame, loss: Quadratic, strengths: Vector) -> Estimate:
     typical = np.exp(np.bincount(pools, np.log(strengths)) / np.bincount(pools))[pools]
     lent = np.where(names[pools] == "", 0, _POOL_WEIGHT)
     allowed, spent = allowed + lent, spent + lent * strengths / typical
+    if loss.pearson is None:
+        # Where classes are separated REML has no maximum. A pool stops short of infinite effects.
+        allowed = np.where(
+            lent > 0, np.maximum(allowed, spent * _LEAST_POOLED / strengths), allowed
+        )
     return Estimate(point, posterior, by_coordinate, error, dispersion, allowed, spent, held)
 
 

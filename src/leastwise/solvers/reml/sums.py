@@ -87,22 +87,18 @@ def _grams(x: Any, weights: Matrix) -> Matrix:
         return np.array([(left @ x).toarray() for left in weighted])
     grams = np.zeros((weights.shape[1], width, width))
     size = max(_CELLS_IN_CACHE // max(width, 1), _LEAST_ROWS)
+    counts, cells = np.diff(x.indptr), np.empty((min(size, n_rows), width))
+    # Where each entry goes among the cells of its chunk of rows.
+    places = np.repeat(np.arange(n_rows) % size * width, counts) + x.indices
     for gram, roots in zip(grams, np.sqrt(weights.T), strict=True):
-        scaled = x
-        if (roots != 1).any():
-            scaled = with_values(x, x.data * np.repeat(roots, np.diff(x.indptr)))
+        values = x.data * np.repeat(roots, counts) if (roots != 1).any() else x.data
         for start in range(0, n_rows, size):
-            gram += square(_dense_rows(scaled, start, min(start + size, n_rows)))
+            stop = min(start + size, n_rows)
+            entries = slice(x.indptr[start], x.indptr[stop])
+            cells.fill(0)
+            cells.ravel()[places[entries]] = values[entries]
+            gram += square(cells[: stop - start])
     return grams
-
-
-def _dense_rows(x: Any, start: int, stop: int) -> Matrix:
-    """As x[start:stop].toarray(), without first copying the entries."""
-    starts = x.indptr[start : stop + 1]
-    entries = slice(starts[0], starts[-1])
-    parts = x.data[entries], x.indices[entries], starts - starts[0]
-    cells: Matrix = type(x)(parts, shape=(stop - start, x.shape[1])).toarray()
-    return cells
 
 
 def variances(x: Any, root: Matrix, own: Vector) -> Vector:
