@@ -34,7 +34,9 @@ SHRUNK_CELLS = Limit(
 CLASSES = Limit("classes", 100, "Group the classes, or model a number with --family gaussian.")
 CANDIDATES = Limit("candidates", 10_000, "Search fewer sizes or penalties.")
 LAGS = Limit("lags", 100_000, "Cluster by period instead.")
-FOLDS = Limit("folds", 200, "Use fewer, or --folds loo.")
+FOLDS = Limit(
+    "folds", 200, "Use fewer. Only least squares on ordinary terms has a --folds loo of any size."
+)
 FOLD_BYTES = Limit("bytes in the summaries of the folds", 2**33, "Use fewer folds or terms.")
 LINE_BYTES = Limit("bytes in a line", 16 * 2**20, "Check the file's line ends and quotes.")
 WORKBOOK_BYTES = Limit("bytes in a workbook, unpacked", 2**30, "Save the sheet as CSV.")

@@ -28,6 +28,7 @@ ADVICE = frozenset(
         "influential-rows",
         "negative-predictions",
         "serial-correlation",
+        "shares-as-classes",
         "skewed",
         "time-ordered",
         "unequal-spread",

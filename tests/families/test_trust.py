@@ -146,3 +146,21 @@ def test_with_many_rows_a_prediction_interval_is_the_family_s_own(name):
         "shares": lambda p: stats.binom(trials, mean).ppf(p) / trials,
     }[name]([0.1, 0.9])
     assert_allclose(ends, expected, rtol=0.01, atol=0.01)
+
+
+def test_shares_with_two_values():
+    table = {"s": [0, 0.1, 0, 0.1, 0, 0, 0.1, 0], "n": [10] * 8}
+    as_classes = lw.fit(table, "s ~ 1", family="binomial", weights="n")
+    assert [note.code for note in as_classes.notes] == ["shares-as-classes"]
+    as_shares = lw.fit(table, "s ~ 1", link="logit", weights="n")
+    assert as_shares.coef.ravel() == pytest.approx([np.log(3 / 77)])
+
+    table = {"s": [0, 0.1, 0.1, 0.1, 0.2, 0.3], "n": [10] * 6, "g": list("aaabbb")}
+    groups = lw.fit(table, "s ~ 1", family="binomial", weights="n", by="g")
+    assert groups["a"].coef.ravel() == pytest.approx([np.log(2 / 28)])
+
+
+def test_a_mean_below_zero_is_flagged():
+    table = {"a": [0, 1, 0, 1, 0.5], "b": [0, 0, 1, 0, 0.5], "y": [10, 2, 2, 2, 2]}
+    model = lw.fit(table, "y ~ a + b", family="poisson", link="identity")
+    assert list(model.predict({"a": [0, 1], "b": [0, 1]})["flag"]) == ["", "extrapolation"]

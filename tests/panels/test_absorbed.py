@@ -155,3 +155,49 @@ def test_it_is_saved_selected_and_refused_by_name(tmp_path):
     for asked, message in (({"se": "hc3"}, "HC3"), ({"solver": "gd"}, "absorbed effects")):
         with pytest.raises(lw.OptionError, match=message):
             lw.fit(rows, "y ~ x | firm", **asked)
+
+
+def test_predictions_that_the_data_does_not_determine_are_flagged():
+    table = panel()
+    early = table.firm.isin(["f0", "f1", "f2"])
+    islands = table[early == (table.year < 2004)]
+    model = lw.fit(islands, "y ~ x | firm + year")
+    assert set(model.predict(islands)["flag"]) == {""}
+    new = {"x": [0.0, 0.0], "firm": ["f0", "f0"], "year": [2001, 2006]}
+    assert list(model.predict(new)["flag"]) == ["", "extrapolation"]
+
+    with pytest.warns(lw.LeastwiseWarning, match="No estimate for industry"):
+        model = lw.fit(table, "y ~ x + industry | firm")
+    new = {"x": [0.0, 0.0], "firm": ["f1", "f1"], "industry": [1, 2]}
+    assert list(model.predict(new)["flag"]) == ["", "extrapolation"]
+
+
+def test_select_scores_ridge_as_it_does_with_one_strength_at_a_time():
+    table, formula = panel(), "y ~ x + z | shift + year"
+    together = lw.select(table, formula, ridge=[0, 30], folds=4).table.sort("ridge")
+    alone = [lw.select(table, formula, ridge=r, folds=4).table["cv_loss"][0] for r in (0, 30)]
+    assert_allclose(together["cv_loss"], alone)
+    indicators = lw.select(table, "y ~ x + z + factor(shift) + factor(year)", folds=4)
+    assert_allclose(alone[0], indicators.table["cv_loss"][0])
+
+
+def test_select_sets_aside_levels_of_zeros_and_refuses_folds_of_new_levels():
+    table = panel()
+    table.loc[table.year == 2000, "count"] = 0
+    chosen = lw.select(table, "count ~ x | year", family="poisson", folds=3).model
+    assert_allclose(chosen.coef, lw.fit(table, "count ~ x | year", family="poisson").coef)
+    with pytest.raises(lw.OptionError, match=r"shrunk\(year\)"):
+        lw.select(table, "y ~ x | year", folds=lw.Folds(group="year"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_two_way_errors_are_exact_where_the_covariance_is_indefinite():
+    table, rng = panel(), np.random.default_rng(1)
+    table["a"], table["b"] = rng.integers(0, 6, (2, len(table)))
+    model = lw.fit(table, "y ~ x + z + factor(year)", cluster=["a", "b"])
+    assert "indefinite-errors" in [note.code for note in model.notes]
+    peer = smf.ols("y ~ x + z + C(year)", table).fit(
+        cov_type="cluster", cov_kwds={"groups": table[["a", "b"]].to_numpy()}
+    )
+    order = [0, 8, 9, *range(1, 8)]
+    assert_allclose(model.std_errors.ravel(), peer.bse.to_numpy()[order])

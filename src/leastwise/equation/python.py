@@ -39,6 +39,7 @@ _READ = """\
 def _read(value, convert):
     word = str(value).strip()
     gap = word in MISSING or (convert is not _text and word.lower() in ("nan", "nat", "<na>"))
+    gap = gap or (not isinstance(value, str) and word in ("nan", "NaT", "<NA>"))
     return None if value is None or gap else convert(value)"""
 _DAUBECHIES = '''\
 @functools.lru_cache(maxsize=None)

@@ -125,7 +125,7 @@ class Shares(ExponentialFamily):
         # The mean's own error widens the spread about it.
         spread = np.maximum(self.variance(mean) / trials, np.finfo(float).tiny)
         widened = mean + (plain - mean) * np.sqrt(1 + np.square(error) / spread)
-        return np.clip(np.round(widened * trials) / trials, 0, 1)
+        return np.round(np.clip(widened, 0, 1) * trials) / trials
 
 
 def _negative_entropy(share: Vector) -> Vector:

@@ -14,6 +14,7 @@ from leastwise.design.plain import formula_text
 from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.families.family import Assessment, FitTotals, Statistics
 from leastwise.fitting.prepare import OpenData, PreparedData
+from leastwise.fitting.response import class_notes
 from leastwise.formula.syntax import label
 from leastwise.formula.terms import Formula
 from leastwise.inference.coefficients import infer, wald_f
@@ -57,8 +58,7 @@ class Provenance:
         notes, usage = list(rows.notes), None
         if (aside := data.set_aside) is not None:
             notes += [*row_notes(aside.whole, rows.row_filter), aside.note]
-            n_aside = aside.whole.used - rows.counts.used
-            usage = RowUsage.of(aside.whole, rows.row_filter).less(aside.reason, n_aside)
+            usage = RowUsage.of(aside.whole, rows.row_filter).less(aside.reason, aside.n_rows)
         factors = () if data.factors.plain_names(formula) else formula.factors
         categories = [
             f for f in map(data.factors.__getitem__, factors) if isinstance(f, Categorical)
@@ -69,6 +69,7 @@ class Provenance:
             if text not in data.clusters and text not in groupings:
                 notes += level_notes(text, data.profile.levels[text])
         classes = data.class_levels
+        notes += class_notes(classes, data.settings) if classes else ()
         response = " + ".join(map(label, formula.outputs)) if classes is None else classes.name
         clusters = [data.resolver().category(Categorical(text)) for text in data.clusters]
         text = formula_text(formula)

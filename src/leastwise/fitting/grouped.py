@@ -117,9 +117,9 @@ def _one_by_one(
     scan, local = Scan(data.types, data.dataset.parts), Threads(1)
     for k, source, is_here in partition(scan, groups, sizes, wanted, table.runner):
         try:
-            models[k] = fit(
-                TrainingTable(source, data.settings, local if is_here else table.runner), formula
-            )
+            runner = local if is_here else table.runner
+            group = TrainingTable(source, data.settings, runner, holds_numbers=data.classes is None)
+            models[k] = fit(group, formula)
         except OptionError:
             raise
         except LeastwiseError as error:

@@ -50,15 +50,16 @@ def without_infinite_effects(data: PreparedData, formula: Formula) -> PreparedDa
     if dataset is data.dataset:
         return data
     rest, whole = replace(data, dataset=dataset).profiled(data.profile.needs), data.dataset.counts
+    n_rows = whole.used - dataset.counts.used
     lost = {c.name: int((~finite).sum()) for c, finite in kept if not finite.all()}
     levels = listing([f"{counted(n, 'level')} of {name}" for name, n in lost.items()])
     message = (
-        f"Left out {counted(whole.used - dataset.counts.used, 'row')}, of {levels}, in which the "
+        f"Left out {counted(n_rows, 'row')}, of {levels}, in which the "
         "response never leaves the end of its range. Their effects would be infinite, and they "
         "say nothing about the other coefficients."
     )
     note = Note("infinite-effects", message, tuple(lost))
-    return replace(rest, set_aside=SetAside(whole, "(infinite effect)", note))
+    return replace(rest, set_aside=SetAside(whole, n_rows, "(infinite effect)", note))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

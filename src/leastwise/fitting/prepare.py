@@ -124,6 +124,7 @@ class SetAside:
     """Why some usable rows are not fitted."""
 
     whole: RowCounts  # with them
+    n_rows: int
     reason: str  # their key among the dropped rows
     note: Note
 

@@ -1,6 +1,6 @@
 """What the left side of a formula is: numbers or classes, and of which family."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -17,7 +17,7 @@ from leastwise.families import FAMILIES, make_family
 from leastwise.families.family import Family
 from leastwise.fitting.losses import choose_loss
 from leastwise.formula.syntax import Call, Name, Node, unparse
-from leastwise.notes import listing
+from leastwise.notes import Note, listing
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.summary.dataset import Dataset, chunk_rows
@@ -81,6 +81,19 @@ def in_order(classes: Category, settings: Settings) -> Category:
     return classes.starting_at(1 - classes.position(positive))
 
 
+def class_notes(classes: Category, settings: Settings) -> Iterator[Note]:
+    """Rare events can leave shares with just two values, which are then taken for classes."""
+    values = classes.values or ()
+    if settings.weights is None or settings.positive is not None or len(values) != 2:
+        return
+    if min(values) >= 0 and max(values) <= 1 and set(values) != {0, 1}:
+        message = (
+            f"{classes.name} has just two values, {listing(classes.levels)}, so they were taken "
+            "for two classes. If they are shares of trials, add --link logit."
+        )
+        yield Note("shares-as-classes", message, (classes.name,))
+
+
 def choose_family(settings: Settings, classes: Category | None, n_outputs: int) -> Family:
     """The family that was asked for, or else the one that suits the response."""
     if settings.quantile or settings.robust:
@@ -118,7 +131,10 @@ class _FewValues:
 
 
 def _holds_shares(expression: str, settings: Settings, dataset: Dataset) -> bool:
-    """Whether a binomial response has trials, and more than two values."""
+    """Whether a binomial response has trials, and more than two values.
+
+    If a link is named, a value between 0 and 1 is enough.
+    """
     if settings.weights is None or settings.firth or settings.positive is not None:
         return False
     if settings.family != "binomial" and (settings.family or not settings.link):
@@ -128,4 +144,5 @@ def _holds_shares(expression: str, settings: Settings, dataset: Dataset) -> bool
     found, whole = dataset.glance(step, chunk_rows(1))
     if len(found.values) < 3 and not whole:
         found = dataset.reduce(step, chunk_rows(1), "Checking")
-    return len(found.values) > 2
+    between = ((found.values > 0) & (found.values < 1)).any()
+    return len(found.values) > 2 or bool(settings.link and between)

@@ -34,6 +34,8 @@ class TrainingTable:
     block_rows: int | None = None
     # Columns that a validation plan needs, and how to read them.
     plan_columns: Mapping[str, Want] = field(default_factory=dict)
+    # A part of a table whose response holds numbers does too, however few values it has.
+    holds_numbers: bool = False
 
     def formula(self, text: str) -> Formula:
         """The formula over this table, where "." stands for the columns that play no other part."""
@@ -58,7 +60,9 @@ class TrainingTable:
             dataset = Dataset(self.runner, scan.parts, reader, scan.costly)
             if settings.missing == "fill":
                 dataset = _filled(dataset, self._fillable(formulas, settings))
-            classes = find_classes(outputs, scan.types, settings, dataset)
+            classes = None
+            if not self.holds_numbers:
+                classes = find_classes(outputs, scan.types, settings, dataset)
             factors = Factors(scan.types, formulas[0], names)
             return work(OpenData(dataset, settings, factors, outputs, classes, scan.notes))
 

@@ -47,11 +47,15 @@ def infer(
     scales = np.array([y.scale for y in design.output_variables[-coef.shape[1] :]])
     # Absorbed effects need no expansion, and get no errors.
     design = design.without_absorbed()
+    absorbs = len(design.columns) < len(coef)
     expansion, listed, estimates = Expansion(design), design.x, coef / scales
     estimates[listed] = expansion.coefficients(solution.coef[listed])
     constraints, notes = None, []
     # A wide fit drops only constant columns, and keeps no null vectors.
     if dependence.null.shape[1]:
+        tolerance = 1_000 * dependence.noise / math.sqrt(weight)
+        constraints = Constraints(np.ascontiguousarray(dependence.null), tolerance, {})
+    if constraints is not None and not absorbs:
         aliasing = Aliasing(expansion, dependence, least_norm=least_norm)
         excess = aliasing.excess(estimates)
         estimates = estimates - aliasing.null @ excess
@@ -61,13 +65,14 @@ def infer(
                 r - dependence.null @ aliasing.excess(expansion.times(r)) for r in uncertainty.roots
             ]
             uncertainty = msgspec.structs.replace(uncertainty, roots=np.array(roots))
-        null = np.ascontiguousarray(dependence.null)
-        tolerance = 1_000 * dependence.noise / math.sqrt(weight)
-        constraints = Constraints(null, tolerance, aliasing.equations(design))
+        constraints = msgspec.structs.replace(constraints, equations=aliasing.equations(design))
         notes += aliasing.notes(design)
     errors = np.full(coef.shape, np.nan)
     if uncertainty is not None:
         units = np.array([expansion.row_norms(root[listed]) for root in uncertainty.roots]).T
+        if uncertainty.surplus is not None:
+            less = np.array([expansion.row_norms(root[listed]) for root in uncertainty.surplus]).T
+            units = np.sqrt(np.where(units > less, (units - less) * (units + less), np.nan))
         errors[listed] = units * (uncertainty.scales / scales)
         if uncertainty.level_roots is not None:
             own = np.array([uncertainty.own_variances(k) for k in range(len(scales))]).T

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 from leastwise import limits
 from leastwise.design.expansion import Expansion
 from leastwise.errors import FitError
+from leastwise.inference.covariance.covariance import Uncertainty
 from leastwise.inference.wald import Estimates
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Mask, Matrix
@@ -62,11 +64,22 @@ def covariance(fitted: Fitted) -> Matrix:
     """In the user's units, for the listed coefficients of each output. NaN where it is unknown."""
     require_errors(fitted, "covariance")
     assert fitted.uncertainty is not None
+    result = _products(fitted, fitted.uncertainty)
+    if (surplus := fitted.uncertainty.surplus) is not None:
+        result -= _products(fitted, msgspec.structs.replace(fitted.uncertainty, roots=surplus))
+    if fitted.uncertainty.level_roots is not None:
+        np.fill_diagonal(result, np.square(fitted.std_errors[fitted.listed].T.ravel()))
+    dropped = np.isnan(fitted.estimates[fitted.listed].T.ravel())
+    result[dropped] = result[:, dropped] = np.nan
+    return result
+
+
+def _products(fitted: Fitted, uncertainty: Uncertainty) -> Matrix:
     design, listed, count = fitted.design.without_absorbed(), fitted.listed, len(fitted.outputs)
     size, expansion = len(design.names[listed]), Expansion(design)
     limits.DENSE_COLUMNS.check(size * count, "The covariance")
     roots = [
-        expansion.times(fitted.uncertainty.root(k)[design.x])[listed] / output.scale
+        expansion.times(uncertainty.root(k)[design.x])[listed] / output.scale
         for k, output in enumerate(design.output_variables[-count:])
     ]
     result = np.full((size * count,) * 2, np.nan)
@@ -74,8 +87,4 @@ def covariance(fitted: Fitted) -> Matrix:
         root = np.vstack([roots[k] for k in outputs])
         within = slice(outputs[0] * size, (outputs[-1] + 1) * size)
         result[within, within] = root @ root.T
-    if fitted.uncertainty.level_roots is not None:
-        np.fill_diagonal(result, np.square(fitted.std_errors[listed].T.ravel()))
-    dropped = np.isnan(fitted.estimates[listed].T.ravel())
-    result[dropped] = result[:, dropped] = np.nan
     return result

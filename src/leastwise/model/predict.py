@@ -23,7 +23,7 @@ from leastwise.formula.syntax import column_names
 from leastwise.inference.spread import Spread
 from leastwise.model.class_intervals import class_intervals
 from leastwise.model.fitted import Fitted
-from leastwise.model.prediction_notes import DEPENDENCY, MOST_NAMED, Cause
+from leastwise.model.prediction_notes import DEPENDENCY, MOST_NAMED, NEGATIVE, Cause
 from leastwise.model.smoothing import level_spreads, new_level_variances
 from leastwise.model.straight import Straight
 from leastwise.numeric import Mask, Matrix, Vector
@@ -106,6 +106,7 @@ class Predictor:
                 asked.level or fitted.settings.level, fitted.uncertainty.df
             )
 
+    @np.errstate(all="ignore")
     def block(self, block: Block) -> Predictions:
         if swept := self._swept(block):
             return swept
@@ -122,7 +123,15 @@ class Predictor:
                 values[:, :, rows.indices[self.unknown_levels(rows)]] = np.nan
         if flags.max(initial=0) >= Flag.MISSING:
             values[:, :, flags == Flag.MISSING] = np.nan
-        return Predictions(values, flags, causes)
+        return self._with_negatives_flagged(Predictions(values, flags, causes))
+
+    def _with_negatives_flagged(self, found: Predictions) -> Predictions:
+        """The identity and inverse links can give a count or an amount a mean below 0."""
+        if self.fitted.link and self.fitted.distribution.complaint(-1):
+            negative = (found.values[0] < 0).any(axis=0)
+            found.flags[negative & (found.flags == Flag.NONE)] = Flag.EXTRAPOLATION
+            found.causes[NEGATIVE] += int(negative.sum())
+        return found
 
     def _as_straight(self) -> Straight | None:
         """If the model is just a multiple of each column, and no more than that is asked."""
@@ -141,8 +150,7 @@ class Predictor:
         straight, array = self._straight, block.matrix
         if straight is None or not isinstance(array, np.ndarray):
             return None
-        with np.errstate(all="ignore"):
-            eta, outside = straight.sweep(array)
+        eta, outside = straight.sweep(array)
         flags = np.zeros(block.n_rows, np.uint8)
         causes: Counter[Cause] = Counter()
         if len(outside):
@@ -153,7 +161,7 @@ class Predictor:
             counts = ((cells < straight.low) | (cells > straight.high)).sum(axis=0)
             for j in np.flatnonzero(counts):
                 causes[Cause("extrapolation", self._screen.numeric[j])] = int(counts[j])
-        return Predictions(self._means(eta)[None], flags, causes)
+        return self._with_negatives_flagged(Predictions(self._means(eta)[None], flags, causes))
 
     def predictors(self, rows: Rows) -> DesignMatrix:
         """X, without a copy where that is possible."""

@@ -32,6 +32,7 @@ class Cause(NamedTuple):
 
 
 DEPENDENCY = Cause("extrapolation", None, "dependency")
+NEGATIVE = Cause("extrapolation", None, "negative")
 
 
 def flag_notes(fitted: Fitted, causes: Counter[Cause]) -> Iterator[Note]:
@@ -47,6 +48,9 @@ def flag_notes(fitted: Fitted, causes: Counter[Cause]) -> Iterator[Note]:
         if flag == DEPENDENCY.flag and causes[DEPENDENCY]:
             rows = counted(causes[DEPENDENCY], "row")
             details.append(f"A dependency that all training rows obeyed is broken in {rows}.")
+        if flag == NEGATIVE.flag and causes[NEGATIVE]:
+            rows = counted(causes[NEGATIVE], "row")
+            details.append(f"The mean is below 0, which cannot be, in {rows}: use the log link.")
         message = f"Flagged {counted(causes[Cause(flag)], 'row')} as {flag}: {meaning}."
         yield Note(flag, " ".join([message, *details]), tuple(columns))
 

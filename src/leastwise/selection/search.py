@@ -10,7 +10,7 @@ from leastwise.families.family import Family
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Node
-from leastwise.formula.terms import Formula
+from leastwise.formula.terms import Formula, is_absorbed
 from leastwise.selection.fold_rows import REPORTED
 from leastwise.selection.greedy import Greedy
 from leastwise.selection.leave_one_out import everything, leave_one_out
@@ -25,6 +25,8 @@ from leastwise.solvers.effort import pass_cost
 
 # The cost of one pass for each wide candidate, past which the search is not repeated in each fold.
 _MOST_NESTED_EFFORT = 1e9
+# Candidates with absorbed effects take passes of their own in every split.
+_MOST_NESTED_ABSORBING = 8
 _SMALL = 2_000_000  # cells in the factors of all the splits
 _ROUNDING = 1e-20  # as a share of the loss without inputs
 
@@ -85,8 +87,7 @@ class Search:
             cv.data, cv.family, self.union, self.scorer, self._entrants[0], everything(plan)
         )
         limits.CANDIDATES.check(len(self._entrants[0]) * len(self.strengths), "The search")
-        effort = sum(pass_cost(self.union.problem(formula)) for formula in self.union.wide)
-        if effort * len(self.strengths) > _MOST_NESTED_EFFORT:
+        if not self._can_afford_nesting():
             self._rounds, self._entrants = self._rounds[:1], self._entrants[:1]
         if self.union.wide and plan.closed_form:
             raise OptionError(
@@ -109,6 +110,14 @@ class Search:
         )
         # A mean loss that is only rounding.
         self.floor = _ROUNDING * null.train
+
+    def _can_afford_nesting(self) -> bool:
+        effort = sum(pass_cost(self.union.problem(formula)) for formula in self.union.wide)
+        absorbing = [f for f in self._entrants[0] if any(map(is_absorbed, f.terms))]
+        return (
+            effort * len(self.strengths) <= _MOST_NESTED_EFFORT
+            and len(absorbing) * len(self.strengths) <= _MOST_NESTED_ABSORBING
+        )
 
     @property
     def n_rounds(self) -> int:

@@ -8,9 +8,10 @@ from leastwise.data.source import Source
 from leastwise.design.factors import Categorical
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
-from leastwise.errors import DataError
+from leastwise.errors import DataError, OptionError
 from leastwise.families.family import Family
 from leastwise.fitting.fit import build_problem
+from leastwise.fitting.infinite_effects import without_infinite_effects
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, Name, Node, column_names, is_call, quote
@@ -47,6 +48,18 @@ def make_splits(
             f'--time needs numbers or dates, but "{folds.time}" holds text.\n'
             "Check it with leastwise inspect."
         )
+    factors = [factor for formula in given for factor in formula.factors]
+    absorbed = list(dict.fromkeys(factor for factor in factors if is_call(factor, ABSORBED)))
+    if any(folds.column in column_names(node) for node in absorbed) and not folds.fold_column:
+        raise OptionError(
+            f"the folds hold out whole levels of {folds.column}, and an absorbed effect predicts "
+            f"no new level.\nWrite shrunk({quote(str(folds.column))}), or choose other folds."
+        )
+    set_aside = None
+    if absorbed:
+        effects = given[0].with_terms(zip(absorbed))
+        finite = without_infinite_effects(data.profiled(data.request_for(effects)), effects)
+        data, set_aside = replace(data, dataset=finite.dataset), finite.set_aside
     request, column = _request(data, given), () if folds.column is None else (quote(folds.column),)
     of_plan = ProfileRequest(sampled=column) if folds.time else ProfileRequest(levels=column)
     wider = ProfileRequest.of_all([request, of_plan])
@@ -57,7 +70,7 @@ def make_splits(
     prepared = data.with_profile(found.first)
     resolver, settings = prepared.resolver(), data.settings
     closed_form = prepared.family.is_least_squares and not settings.lasso
-    closed_form &= not any(is_call(n, *PENALISED_KINDS) for f in given for n in f.factors)
+    closed_form &= not any(is_call(n, *PENALISED_KINDS, ABSORBED) for n in factors)
     strata = None if data.classes is None else resolver.category(data.classes)
     levels = resolver.category(Categorical(column[0])) if column and not folds.time else None
     planner = Planner(folds, test, prepared.profile, levels, strata, closed_form)
@@ -65,6 +78,7 @@ def make_splits(
     if test:
         training = data.dataset.selecting(plan.assigner.only(plan.cells(range(plan.n_folds))))
         prepared = replace(data, dataset=training).profiled(request)
+    prepared = replace(prepared, set_aside=set_aside)
     return CrossValidation(prepared, plan, _common_family(prepared, given))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from leastwise.design.categorical import Category
@@ -59,9 +60,16 @@ class Clustered(Covariance):
         meat = sum(each[1:], each[0])
         if len(each) > 1:
             meat = meat - _meat(sandwich, rows.dataset, self.ways)
-            notes += _indefinite_notes(meat, self.ways)
         df = residual_df(problem, solution, classical) + self._nested_df(problem)
         found = sandwiched(classical, meat, (rows.n_rows - 1) / df, classical.df and count - 1)
+        if len(each) > 1 and _is_indefinite(meat):
+            found = _with_surplus(found, classical, meat)
+            message = (
+                "Two-way clustering gave some combinations of the coefficients a negative "
+                "variance. A coefficient that has one gets no error; tests of terms and intervals "
+                "of predictions take it as 0. Compare the errors with those of each way alone."
+            )
+            notes.append(Note("indefinite-errors", message, tuple(w.name for w in self.ways)))
         for way in self.ways:
             notes += _degenerate_notes(problem, sandwich, classical, found, way)
         return found, notes
@@ -180,11 +188,15 @@ def _influences(sandwich: Sandwich, way: Category, directions: Matrix, rows: Row
     return GroupSums.of(way.codes(rows), weights * np.square(x @ directions), len(way.levels))
 
 
-def _indefinite_notes(meat: Matrix, ways: Sequence[Category]) -> Iterator[Note]:
+def _is_indefinite(meat: Matrix) -> bool:
     values = np.linalg.eigvalsh(meat)
-    if (values < -_MATERIAL * values.max(initial=0)).any():
-        message = (
-            "Two-way clustering gave some combinations of the coefficients a negative variance, "
-            "which was taken as 0. Compare the errors with those of each way alone."
-        )
-        yield Note("indefinite-errors", message, tuple(way.name for way in ways))
+    return bool((values < -_MATERIAL * values.max(initial=0)).any())
+
+
+def _with_surplus(found: Uncertainty, classical: Uncertainty, meat: Matrix) -> Uncertainty:
+    values, vectors = np.linalg.eigh(meat)
+    positive, negative = (vectors * np.sqrt(np.maximum(v, 0))[:, None] for v in (values, -values))
+    negative = negative[:, :, (values < 0).any(axis=0)]
+    return msgspec.structs.replace(
+        found, roots=classical.roots @ positive, surplus=classical.roots @ negative
+    )

@@ -26,6 +26,9 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     # level, a root of the covariance that the level has of its own, beside R Rᵀ. It is not scaled.
     level_roots: Array | None = None
     first_level: int = 0
+    # Two-way clustering can give some directions a negative variance, which R takes as 0. These
+    # are roots of what that adds. The coefficients' own errors and covariance take it off again.
+    surplus: Array | None = None
 
     def root(self, output: int) -> Array:
         root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]

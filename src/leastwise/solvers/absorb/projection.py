@@ -6,6 +6,7 @@ Conjugate gradients solve for the others, with no pass over the rows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any, Self
 
@@ -72,10 +73,23 @@ class Projection:
         first, *others = self._totals
         if not others:
             return [first * self._inverse]
-        rest = self._solve(np.vstack(others) - self._cross.T @ (first * self._inverse))
+        right = np.vstack(others) - self._cross.T @ (first * self._inverse)
+        return self._by_category(first, self._solve(right, self._squares))
+
+    def idle_effects(self) -> list[Matrix]:
+        """By category: random effects that cancel in every row. Where levels fall into islands,
+        they do not cancel in a row that joins two, so the data does not determine its prediction.
+        """
+        rest = np.random.default_rng(0).normal(size=(sum(self._sizes[1:]), 1))
+        rest -= self._solve(self._reduced(rest), self._rest.diagonal() @ np.square(rest))
+        return self._by_category(np.zeros((self._sizes[0], 1)), rest)
+
+    def _by_category(self, first: Matrix, rest: Matrix) -> list[Matrix]:
+        """From the first category's totals, and the others' effects."""
         parts = np.split(rest, np.cumsum(self._sizes[1:-1]))
         return [(first - self._cross @ rest) * self._inverse, *parts]
 
+    @cached_property
     def rank(self) -> int:
         """Of the indicators. With over two large categories it may be a little too high."""
         used = [int(np.count_nonzero(totals[:, 0])) for totals in self._totals]
@@ -100,20 +114,18 @@ class Projection:
         empty = sum(int((self._totals[c][:, 0] == 0).sum()) for c in (a, b))
         return int(connected_components(graph, directed=False)[0]) - empty
 
-    def _solve(self, right: Matrix) -> Matrix:
+    def _solve(self, right: Matrix, squares: Vector) -> Matrix:
         """The equations that are left when the first category is eliminated, column by column."""
         scale = _reciprocal(self._rest.diagonal())[:, None]
         solution, direction = np.zeros(right.shape), np.zeros(right.shape)
         residual, last = right.copy(), np.ones(right.shape[1])
         for _ in range(2 * len(right) + _SPARE_STEPS):
             size = np.einsum("ij,ij->j", residual, scale * residual)
-            active = size > _TOLERANCE**2 * self._squares
+            active = size > _TOLERANCE**2 * squares
             if not active.any():
                 return solution
             direction = (scale * residual + size * _reciprocal(last) * direction) * active
-            product = self._rest @ direction - self._cross.T @ (
-                self._inverse * (self._cross @ direction)
-            )
+            product = self._reduced(direction)
             length, last = size * _reciprocal(np.einsum("ij,ij->j", direction, product)), size
             solution += length * direction
             residual -= length * product
@@ -121,6 +133,10 @@ class Projection:
             "the absorbed effects did not converge: their levels are linked by too few rows.\n"
             "Absorb fewer categories, or leave out the rare levels."
         )
+
+    def _reduced(self, rest: Matrix) -> Matrix:
+        product: Matrix = self._rest @ rest - self._cross.T @ (self._inverse * (self._cross @ rest))
+        return product
 
     def _table(self, a: int, b: int, cells: GroupSums) -> Any:
         shape = (self._sizes[a], self._sizes[b])

@@ -5,7 +5,7 @@ Least squares needs one step. Other families repeat it with their working weight
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,12 +23,11 @@ from leastwise.notes import Note, listing
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import Penalty
-from leastwise.settings import Ridge
+from leastwise.settings import Ridge, Strength
 from leastwise.solvers.ladder import check_narrow, qr_rows
 from leastwise.solvers.linear import LinearFit, conditioning_notes, solve_linear
 from leastwise.solvers.null import link_unit, null_intercepts
 from leastwise.solvers.problem import Problem, TrainingRows
-from leastwise.solvers.rank import Dependence
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.solvers.solver import Solver
 from leastwise.summary.dataset import chunk_rows
@@ -67,7 +66,7 @@ class Absorb(Solver):
 
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
         fit = _Fit.first(problem)
-        penalty = _penalty(problem, fit)
+        penalty = _penalty(_listed(problem, fit))
         if problem.family.is_least_squares:
             step = _step(problem, fit, penalty)
             return _solution(problem, fit.moved(step, 1.0), step, step.linear.squared_error, 0)
@@ -80,6 +79,18 @@ class Absorb(Solver):
             fit, loss = _line_search(problem, fit, loss, step, penalty)
         raise _no_convergence()
 
+    def path(self, problem: Problem, strengths: Sequence[Strength]) -> Iterator[Solution]:
+        if not problem.family.is_least_squares:
+            yield from super().path(problem, strengths)
+            return
+        # The projection owes nothing to the penalty, so one serves every strength.
+        fit = _Fit.first(problem)
+        plain = _step(problem, fit, Penalty(len(fit.coef)))
+        listed = _listed(problem, fit)
+        for strength in strengths:
+            step = plain.under(_penalty(listed.at(strength)))
+            yield _solution(problem, fit.moved(step, 1.0), step, step.linear.squared_error, 0)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Step:
@@ -89,7 +100,14 @@ class _Step:
     projection: "Projection"
     effects: list[Matrix]  # by category and level: on each listed column, then on each response
     total_squares: Vector  # of the working responses about their mean
+    noise: Vector  # in the projected columns
     size: float  # the largest change of an effect, or the typical one that the slopes make
+
+    def under(self, penalty: Penalty) -> "_Step":
+        design, summary = self.linear.design, self.linear.summary
+        return replace(
+            self, linear=solve_linear(design, summary, Ridge(), penalty.blocks, self.noise)
+        )
 
     def absorbed(self, coef: Matrix) -> list[Matrix]:
         """The effects that go with these coefficients of the listed columns."""
@@ -165,12 +183,15 @@ class _Fit:
         return sum((e[own] for e, own in zip(self.effects, codes, strict=True)), eta)
 
 
-def _penalty(problem: Problem, fit: _Fit) -> Penalty:
+def _listed(problem: Problem, fit: _Fit) -> Problem:
+    rows = TrainingRows(problem.rows.dataset, fit.encoder.design, problem.rows.weight)
+    return replace(problem, rows=rows)
+
+
+def _penalty(listed: Problem) -> Penalty:
     """On the listed columns, scaled by their own deviations and not by what the effects leave."""
-    design = fit.encoder.design
-    if not problem.settings.ridge.value:
-        return Penalty(len(design.columns))
-    listed = replace(problem, rows=TrainingRows(problem.rows.dataset, design, problem.rows.weight))
+    if not listed.settings.ridge.value:
+        return Penalty(len(listed.design.columns))
     return listed.penalty(listed.rows.wide_moments)
 
 
@@ -194,7 +215,7 @@ def _step(problem: Problem, fit: _Fit, penalty: Penalty) -> _Step:
     linear = solve_linear(design, summary, Ridge(), penalty.blocks, noise)
     totals = sums.totals[0].sums.sum(axis=0)
     spread = sums.squares[size:] - np.square(totals[size:]) / totals[0]
-    step = _Step(linear, projection, effects, spread, 0.0)
+    step = _Step(linear, projection, effects, spread, noise, 0.0)
     moved = fit.moved(step, 1.0)
     by_slopes = np.linalg.norm(summary.r[:, :size] @ (moved.coef - fit.coef)) / norms[0]
     by_effects = max(np.abs(a - b).max() for a, b in zip(moved.effects, fit.effects, strict=True))
@@ -223,18 +244,22 @@ def _line_search(
 
 def _no_convergence() -> FitError:
     return FitError(
-        "the fit did not converge: an input, with the absorbed effects, separates some rows, so "
-        "its best coefficient is infinite.\nLeave that input out, or add --ridge 1."
+        "the fit did not converge: an input or an absorbed effect separates some rows, so its best "
+        "coefficient is infinite.\nLeave that input out, add --ridge 1, or write the category as "
+        "shrunk()."
     )
 
 
 def _solution(problem: Problem, fit: _Fit, step: _Step, deviance: Vector, n_steps: int) -> Solution:
     design, linear = problem.design, step.linear
-    parts, size, n_effects = linear.decomposition, len(fit.coef), step.projection.rank()
-    # With these rows of the root, X @ root is the projected columns, whitened.
-    slopes = parts.root[:, 1:].copy()
-    slopes[0] = 0
-    root = _in_columns(problem, fit, slopes, [-e[:, :size] @ slopes for e in step.effects])
+    parts, size, n_effects = linear.decomposition, len(fit.coef), step.projection.rank
+    root = _projected(problem, fit, step, parts.root[:, 1:])
+    null, noise = _projected(problem, fit, step, parts.dependence.null), parts.dependence.noise
+    has_islands = n_effects <= sum(len(category.levels) - 1 for category in fit.categories)
+    if has_islands and not problem.rough:
+        idle = _in_columns(problem, fit, np.zeros((size, 1)), step.projection.idle_effects())
+        null = np.hstack([null, idle])
+        noise = np.append(noise, _PROJECTION_NOISE * math.sqrt(problem.rows.weight))
     names = tuple(design.names[j] for j in parts.dependence.aliased)
     notes = conditioning_notes(linear)
     if names:
@@ -252,12 +277,20 @@ def _solution(problem: Problem, fit: _Fit, step: _Step, deviance: Vector, n_step
         deviance=deviance,
         rank=parts.rank - 1 + n_effects,
         effective_df=linear.effective_df - 1 + n_effects,
-        dependence=replace(Dependence.none(len(design.columns)), aliased=parts.dependence.aliased),
+        dependence=replace(parts.dependence, null=null, noise=noise),
         report=SolverReport("absorb", problem.rows.dataset.passes, n_steps),
         notes=tuple(notes),
         null_deviance=step.total_squares if quadratic else None,
         within_deviance=within if quadratic else None,
     )
+
+
+def _projected(problem: Problem, fit: _Fit, step: _Step, combinations: Matrix) -> Matrix:
+    """X times the result is these combinations of the projected columns."""
+    slopes = combinations.copy()
+    slopes[0] = 0
+    effects = [-by_level[:, : len(slopes)] @ slopes for by_level in step.effects]
+    return _in_columns(problem, fit, slopes, effects)
 
 
 def _in_columns(problem: Problem, fit: _Fit, listed: Matrix, effects: Sequence[Matrix]) -> Matrix:
