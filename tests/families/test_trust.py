@@ -157,7 +157,7 @@ def test_shares_with_two_values():
 
     table = {"s": [0, 0.1, 0.1, 0.1, 0.2, 0.3], "n": [10] * 6, "g": list("aaabbb")}
     groups = lw.fit(table, "s ~ 1", family="binomial", weights="n", by="g")
-    assert groups["a"].coef.ravel() == pytest.approx([np.log(2 / 28)])
+    assert groups.group("a").coef.ravel() == pytest.approx([np.log(2 / 28)])
 
 
 def test_a_mean_below_zero_is_flagged():

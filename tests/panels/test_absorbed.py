@@ -174,11 +174,11 @@ def test_predictions_that_the_data_does_not_determine_are_flagged():
 
 def test_select_scores_ridge_as_it_does_with_one_strength_at_a_time():
     table, formula = panel(), "y ~ x + z | shift + year"
-    together = lw.select(table, formula, ridge=[0, 30], folds=4).table.sort("ridge")
-    alone = [lw.select(table, formula, ridge=r, folds=4).table["cv_loss"][0] for r in (0, 30)]
+    together = lw.select(table, formula, ridge=[0, 30], folds=4).candidates.sort("ridge")
+    alone = [lw.select(table, formula, ridge=r, folds=4).candidates["cv_loss"][0] for r in (0, 30)]
     assert_allclose(together["cv_loss"], alone)
     indicators = lw.select(table, "y ~ x + z + factor(shift) + factor(year)", folds=4)
-    assert_allclose(alone[0], indicators.table["cv_loss"][0])
+    assert_allclose(alone[0], indicators.candidates["cv_loss"][0])
 
 
 def test_select_sets_aside_levels_of_zeros_and_refuses_folds_of_new_levels():

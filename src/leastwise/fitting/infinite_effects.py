@@ -46,7 +46,7 @@ def without_infinite_effects(data: PreparedData, formula: Formula) -> PreparedDa
             if (finite & ~has_both).any():
                 finite &= has_both
                 selector = _Within([(c, mask.copy()) for c, mask in kept])
-                dataset, changed = data.dataset.selecting(selector), len(kept) > 1
+                dataset, changed = data.dataset.recounted_subset(selector), len(kept) > 1
     if dataset is data.dataset:
         return data
     rest, whole = replace(data, dataset=dataset).profiled(data.profile.needs), data.dataset.counts

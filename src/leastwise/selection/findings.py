@@ -215,7 +215,7 @@ def _test(
     if plan.whole.counts.used == fitted.rows.used:
         raise DataError(f"--test {validation.test:g} holds out no row.\nUse a larger fraction.")
     return score_dataset(
-        fitted, plan.whole.selecting(plan.assigner.only(~plan.cells(range(plan.n_folds))))
+        fitted, plan.whole.recounted_subset(plan.assigner.only(~plan.cells(range(plan.n_folds))))
     )
 
 

@@ -76,7 +76,9 @@ def make_splits(
     planner = Planner(folds, test, prepared.profile, levels, strata, closed_form)
     plan = planner.plan(data.dataset, found.second.starts(strata))
     if test:
-        training = data.dataset.selecting(plan.assigner.only(plan.cells(range(plan.n_folds))))
+        training = data.dataset.recounted_subset(
+            plan.assigner.only(plan.cells(range(plan.n_folds)))
+        )
         prepared = replace(data, dataset=training).profiled(request)
     prepared = replace(prepared, set_aside=set_aside)
     return CrossValidation(prepared, plan, _common_family(prepared, given))

@@ -35,6 +35,12 @@ class Reader:
     selector: Selector | None = None
     stride: int = 1
 
+    def narrowed(self, selector: Selector) -> "Reader":
+        """One for those of its rows that `selector` keeps."""
+        if self.selector is not None:
+            selector = partial(_in_turn, self.selector, selector)
+        return replace(self, selector=selector)
+
     def chunks(self, block: Block, size: int) -> Iterator[Rows]:
         # A selector counts rows, so it must see them all before any are skipped.
         chunks = self.row_filter.cut(block, size, self.stride if self.selector is None else 1)
@@ -117,7 +123,7 @@ class Dataset:
 
     def subset(self, selector: Selector) -> "Dataset":
         """Some of the rows. The account stays that of all the rows."""
-        return self._view(replace(self.reader, selector=selector))
+        return self._view(self.reader.narrowed(selector))
 
     def _view(self, reader: Reader) -> "Dataset":
         self.expect_more_passes()
@@ -125,10 +131,14 @@ class Dataset:
         view._counts = self.counts
         return view
 
-    def selecting(self, selector: Selector) -> "Dataset":
-        """Some of the same rows, with an account of their own."""
+    def recounted_subset(self, selector: Selector) -> "Dataset":
+        """Some of the rows, with an account of their own."""
         self.expect_more_passes()
-        return Dataset(self.runner, self.parts, replace(self.reader, selector=selector))
+        return Dataset(self.runner, self.parts, self.reader.narrowed(selector))
+
+
+def _in_turn(first: Selector, second: Selector, chunks: Iterator[Rows]) -> Iterator[Rows]:
+    return second(first(chunks))
 
 
 def _nothing(rows: Rows) -> Sums:
