@@ -71,11 +71,14 @@ def test_auto_starts_where_the_last_term_leaves():
     found = lw.select(data, "y ~ . - c - fold", lasso="auto")
     path = found.to_dict()["selection"]["lasso_path"]
     top = np.abs((X / X.std(axis=0)).T @ (data["y"] - data["y"].mean())).max()
-    assert len(path["lassos"]) == 100 and top <= path["lassos"][0] <= 1.01 * top
-    assert path["n_kept"][:2] == [0, 1] and path["terms"][:2] == ["x0", "x1"]
+    assert len(path["lassos"]) == 100
+    assert top <= path["lassos"][0] <= 1.01 * top
+    assert path["n_kept"][:2] == [0, 1]
+    assert path["terms"][:2] == ["x0", "x1"]
     at = path["lassos"].index(found.best.lasso)
     assert path["coefficients"][0][at] == pytest.approx(estimates(found.model)[1] * X[:, 0].std())
-    assert found.nested_loss > 0 and "5 of 5" in repr(found)
+    assert found.nested_loss > 0
+    assert "5 of 5" in repr(found)
 
     simpler = lw.select(data, "y ~ . - c - fold", lasso="auto", rule="one-se")
     within = found.candidates.filter(found.candidates["cv_loss"] ** 2 <= limit(found.best))
@@ -91,7 +94,8 @@ def limit(best):
 )
 def test_every_kind_of_folds_finds_the_true_terms(folds):
     found = lw.select(table(40)[1], "y ~ x0 + x1 + x2", lasso=[0, 1, 5, 200], folds=folds, test=0.1)
-    assert found.best.lasso < 200 and estimates(found.model)[1:3].all()
+    assert found.best.lasso < 200
+    assert estimates(found.model)[1:3].all()
 
 
 def test_terms_that_left_are_not_printed_or_needed(tmp_path):
@@ -103,7 +107,8 @@ def test_terms_that_left_are_not_printed_or_needed(tmp_path):
     assert np.flatnonzero(coef).tolist() == [0, 1, 2]
     needed = {name: data[name] for name in ("x0", "x1")}
     np.testing.assert_allclose(model.predict(needed)["prediction"], coef[0] + X[:, :2] @ coef[1:3])
-    assert "8 terms left" in str(model) and "g[b]" not in str(model)
+    assert "8 terms left" in str(model)
+    assert "g[b]" not in str(model)
     assert "x2" not in model.equation("python").partition("def ")[2]
     assert "no-standard-errors" in [note.code for note in model.notes]
 

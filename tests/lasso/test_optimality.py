@@ -159,6 +159,7 @@ def test_it_acts_on_products_and_powers_as_printed(intercept):
     columns = {"g[u]": g == "u", "g[v]": g == "v", "a": a, "a^2": a * a, "b": b, "b:a": a * b}
     constant = found.pop("(Intercept)", 0.0)
     X, slopes = np.array([columns[name] for name in found], float).T, np.array([*found.values()])
-    assert found["b:a"] != 0 and (slopes == 0).any()
+    assert found["b:a"] != 0
+    assert (slopes == 0).any()
     residuals = y - exposure * np.exp(constant + X @ slopes)
     assert_optimal(X, residuals, slopes, 15, intercept=intercept)

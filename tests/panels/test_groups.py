@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.design import partition
+from leastwise.design.filters import partition
 
 
 def table(n_groups, seed=0):

@@ -5,7 +5,7 @@ import numpy as np
 from leastwise.data.arrays import Arrays, Beside
 from leastwise.data.source import Request
 from leastwise.design.design import Column, Design, Variable, plain_columns
-from leastwise.design.row_filter import RowFilter
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.families import make_family
 from leastwise.runners.threads import Threads
 from leastwise.settings import Settings

@@ -11,10 +11,10 @@ from leastwise.settings import Strength
 from leastwise.solvers.choose import choose_solver
 from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.wide import Wide
-from leastwise.solvers.direct import Direct
-from leastwise.solvers.likelihood import Newton
-from leastwise.solvers.newton import NewtonSteps
-from leastwise.solvers.objective import Point
+from leastwise.solvers.direct.solver import Direct
+from leastwise.solvers.newton.likelihood import Point
+from leastwise.solvers.newton.solver import Newton
+from leastwise.solvers.newton.steps import NewtonSteps
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 4)) * [1, 10, 0.1, 1]

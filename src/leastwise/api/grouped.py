@@ -16,9 +16,9 @@ from leastwise.data.source import Source
 from leastwise.errors import FitError, OptionError
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import Groups, score_groups
-from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import Asked
-from leastwise.model.score import Scores
+from leastwise.model.prediction.new_rows import NewRows
+from leastwise.model.prediction.predict import Asked
+from leastwise.model.prediction.score import Scores
 from leastwise.notes import Note
 from leastwise.numeric import Matrix
 from leastwise.render.groups import groups_text
@@ -26,7 +26,7 @@ from leastwise.render.groups import groups_text
 if TYPE_CHECKING:
     import polars as pl
 
-    from leastwise.model.prediction_table import Predicting
+    from leastwise.model.prediction.table import Predicting
 
 
 class GroupedModel(Model):
@@ -126,7 +126,7 @@ class GroupedModel(Model):
         )
 
     def _predicting(self, rows: NewRows, asked: Asked, keep: Sequence[str]) -> "Predicting":
-        from leastwise.model.prediction_table import Predicting
+        from leastwise.model.prediction.table import Predicting
 
         return Predicting(self._groups.example, rows, asked, keep, groups=self._groups)
 

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from leastwise.errors import OptionError
+from leastwise.model.calibration.invert import Inverted
 from leastwise.model.document import plain
-from leastwise.model.invert import Inverted
 from leastwise.notes import Note
 from leastwise.render.inversion import inversion_text
 

@@ -15,7 +15,7 @@ from leastwise.data.source import Request, Source
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design, Variable
 from leastwise.design.encode import Encoder
-from leastwise.design.row_filter import RowFilter
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FormulaError
 from leastwise.fitting.prepare import OpenData
@@ -23,7 +23,7 @@ from leastwise.fitting.table import TrainingTable
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import Chain, Name, quote, unparse
 from leastwise.model.fitted import Fitted, Input
-from leastwise.model.predict import Asked, Predictor
+from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Matrix
 from leastwise.runners.runner import Loadable
 from leastwise.settings import Settings

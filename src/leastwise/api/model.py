@@ -17,9 +17,9 @@ from leastwise.data.source import Source
 from leastwise.errors import OptionError
 from leastwise.model import document
 from leastwise.model.fitted import Fitted
-from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import Asked, check_threshold
-from leastwise.model.score import Scores, score
+from leastwise.model.prediction.new_rows import NewRows
+from leastwise.model.prediction.predict import Asked, check_threshold
+from leastwise.model.prediction.score import Scores, score
 from leastwise.notes import Note, warn
 from leastwise.numeric import Matrix
 from leastwise.render.scores import scores_text
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from leastwise.api.inversion import Inversion
     from leastwise.api.questions import Effects, Tests
     from leastwise.api.serving import Server
-    from leastwise.model.prediction_table import Predicting
+    from leastwise.model.prediction.table import Predicting
 
 
 class Model:
@@ -76,7 +76,7 @@ class Model:
     @property
     def covariance(self) -> Matrix:
         """Of `coef`, in its units, one output after another. NaN where it is unknown."""
-        from leastwise.model.covariance import covariance
+        from leastwise.model.questions.covariance import covariance
 
         return covariance(self._fitted)
 
@@ -187,7 +187,7 @@ class Model:
         With none, the type II test of each term. They use the model's own kind of errors.
         """
         from leastwise.api.questions import Tests
-        from leastwise.model.hypotheses import run_tests
+        from leastwise.model.questions.hypotheses import run_tests
 
         found = run_tests(self._fitted, hypotheses)
         warn(found.notes)
@@ -210,7 +210,7 @@ class Model:
         `pairs`, or its adjusted `means`. `by` names a column within whose levels to average.
         """
         from leastwise.api.questions import Effects
-        from leastwise.model.effects import Question, average_effects
+        from leastwise.model.questions.effects import Question, average_effects
 
         question = Question(input, by, pairs, means, level)
         with self._new_rows(data, running) as rows:
@@ -244,8 +244,8 @@ class Model:
         With `original_scale`, numbers are of the column itself and not of, say, its logarithm.
         """
         from leastwise.api.inversion import Inversion, as_numbers
-        from leastwise.model.invert import Request, invert, output_name
-        from leastwise.model.readings import listed_readings, table_readings
+        from leastwise.model.calibration.invert import Request, invert, output_name
+        from leastwise.model.calibration.readings import listed_readings, table_readings
 
         fitted, numbers = self._fitted, as_numbers(y)
         output_name(fitted)
@@ -315,7 +315,7 @@ class Model:
         self.__init__(file.loads(content, "in the pickle"))  # type: ignore[misc]
 
     def _predicting(self, rows: NewRows, asked: Asked, keep: Sequence[str]) -> "Predicting":
-        from leastwise.model.prediction_table import Predicting
+        from leastwise.model.prediction.table import Predicting
 
         return Predicting(self._fitted, rows, asked, keep)
 

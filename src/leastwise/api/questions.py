@@ -7,10 +7,10 @@ import msgspec
 
 from leastwise.api.model import Model
 from leastwise.errors import OptionError
-from leastwise.model import compare as comparing
 from leastwise.model.document import document, plain
-from leastwise.model.effects import AverageEffects, Effect
-from leastwise.model.hypotheses import TestResult, TestResults
+from leastwise.model.questions import compare as comparing
+from leastwise.model.questions.effects import AverageEffects, Effect
+from leastwise.model.questions.hypotheses import TestResult, TestResults
 from leastwise.notes import Note, warn
 from leastwise.render.comparison import FORMATS, comparison_text
 from leastwise.render.questions import effects_text, tests_text

@@ -12,8 +12,8 @@ from leastwise.data.block import Block, Labels
 from leastwise.data.raw import RowOrigin
 from leastwise.errors import DataError
 from leastwise.model.fitted import Fitted
-from leastwise.model.predict import Asked, Predictor
-from leastwise.model.prediction_table import Tabulator
+from leastwise.model.prediction.predict import Asked, Predictor
+from leastwise.model.prediction.table import Tabulator
 from leastwise.notes import Note
 
 # So few that BLAS starts no threads, which would change the rounding.

@@ -10,7 +10,7 @@ from leastwise.api.running import Running, runner_for
 from leastwise.data.open import open_table
 from leastwise.data.options import ReadOptions
 from leastwise.data.source import Source
-from leastwise.design.where import FilteredSource
+from leastwise.design.filters.where import FilteredSource
 from leastwise.errors import OptionError
 from leastwise.model.document import plain
 from leastwise.model.fitted import Markers

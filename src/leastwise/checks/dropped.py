@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.data.block import Block
 from leastwise.design.categorical import Category
-from leastwise.design.row_filter import RowFilter
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing

@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.checks.sample import Sample
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
-from leastwise.model.predict import Asked, Predictor
+from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
 from leastwise.penalties.quadratic import Penalty

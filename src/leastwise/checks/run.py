@@ -15,7 +15,7 @@ from leastwise.checks.masked import GAP, Outliers, find_outliers, those_apart
 from leastwise.checks.patterns import Patterns
 from leastwise.checks.sample import MOST_COLUMNS, Sample, draw_sample
 from leastwise.model.fitted import Fitted
-from leastwise.model.predict import Asked, Predictor
+from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.notes import Note
 from leastwise.numeric import Indices
 from leastwise.summary.dataset import Dataset

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from leastwise.design.categorical import MISSING_LEVEL
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
-from leastwise.model.predict import Asked, Predictor
+from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.hashing import scramble
 from leastwise.summary.dataset import Dataset, chunk_rows

@@ -121,7 +121,7 @@ def predict(model: str, data: str, output: str | None, **options: Any) -> None:
     asked |= running_arguments(options)
     fitted, rows = lw.load(model), table(data, options)
     if options["json"] and output is None:
-        from leastwise.model.prediction_table import JsonStream
+        from leastwise.model.prediction.table import JsonStream
 
         document: Any = JsonStream(sys.stdout.buffer)
         say_notes(fitted.write_predictions(rows, document, **asked), options)

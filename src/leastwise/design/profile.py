@@ -8,8 +8,8 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.fill import Fills
+from leastwise.design.filters.row_filter import column_extremes
 from leastwise.design.level_counts import add_counts
-from leastwise.design.row_filter import column_extremes
 from leastwise.design.rows import Rows
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.hashing import Words, scramble

@@ -10,8 +10,8 @@ from leastwise.data.block import ColumnType
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.factors import Categorical
+from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.plain import formula_text
-from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.families.family import Assessment, FitTotals, Statistics
 from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.fitting.response import class_notes

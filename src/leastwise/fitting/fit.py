@@ -9,7 +9,7 @@ from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
-from leastwise.model.predict import check_threshold
+from leastwise.model.prediction.predict import check_threshold
 from leastwise.solvers.choose import choose_solver, solve
 from leastwise.solvers.problem import Problem
 

@@ -12,9 +12,9 @@ from leastwise.data.source import Scan
 from leastwise.design.categorical import Category
 from leastwise.design.expansion import Expansion
 from leastwise.design.factors import Categorical
-from leastwise.design.partition import partition
+from leastwise.design.filters.partition import partition
+from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.profile import Profile, ProfileRequest
-from leastwise.design.row_filter import RowCounts, RowFilter
 from leastwise.errors import FitError, FormulaError, LeastwiseError, OptionError
 from leastwise.fitting.assemble import Provenance, assemble, inputs_of
 from leastwise.fitting.fit import fit
@@ -28,10 +28,10 @@ from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Indices, Mask, Matrix
 from leastwise.runners.runner import Loadable
 from leastwise.runners.threads import Threads
-from leastwise.solvers.direct import linear_solution
+from leastwise.solvers.direct.solver import linear_solution
+from leastwise.solvers.direct.stacked import StackedFits, StackedSums, solve_stacked
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.solvers.solution import SolverReport
-from leastwise.solvers.stacked import StackedFits, StackedSums, solve_stacked
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 from leastwise.summary.qr import QRSummary
 

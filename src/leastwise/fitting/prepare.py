@@ -13,10 +13,10 @@ from leastwise.design import plain
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
 from leastwise.design.factors import Categorical, Factor, interpret
+from leastwise.design.filters.row_filter import RowCounts
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.resolve import Resolver
-from leastwise.design.row_filter import RowCounts
 from leastwise.design.rows import Rows
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
@@ -26,7 +26,7 @@ from leastwise.formula.terms import Formula
 from leastwise.notes import Note
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
-from leastwise.solvers.ladder import SMALL_CELLS
+from leastwise.solvers.direct.ladder import SMALL_CELLS
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.sums import Sums

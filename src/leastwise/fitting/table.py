@@ -11,7 +11,7 @@ from leastwise.data.arrays import Arrays
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
 from leastwise.design.fill import Fills, GapSummary, placeholders
-from leastwise.design.row_filter import RowFilter
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import FormulaError, OptionError
 from leastwise.fitting.prepare import Factors, OpenData
 from leastwise.fitting.response import asks_for_classes, find_classes

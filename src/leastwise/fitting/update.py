@@ -12,7 +12,7 @@ from leastwise.data.source import Scan
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
-from leastwise.design.row_filter import RowCounts, RowFilter
+from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError
 from leastwise.fitting.assemble import Provenance, assemble
@@ -21,10 +21,10 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Memory
-from leastwise.model.new_rows import NewRows
+from leastwise.model.prediction.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
-from leastwise.solvers import ladder
-from leastwise.solvers.direct import linear_solution
+from leastwise.solvers.direct import ladder
+from leastwise.solvers.direct.solver import linear_solution
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.solvers.solution import SolverReport
 from leastwise.summary.dataset import Dataset, Reader

@@ -13,7 +13,7 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix
-from leastwise.solvers.rank import Dependence
+from leastwise.solvers.direct.rank import Dependence
 
 _WORKED_OUT, _SPELLED_OUT = 100, 5
 _ROUNDING = 1e-12

@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.data.block import ColumnType
 from leastwise.design.categorical import LevelCounts
-from leastwise.design.row_filter import SENTINELS, RowCounts, RowFilter
+from leastwise.design.filters.row_filter import SENTINELS, RowCounts, RowFilter
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import label, number_text
 from leastwise.notes import Note, counted, listing

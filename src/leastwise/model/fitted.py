@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from leastwise.data.block import ColumnType
-from leastwise.design import row_filter as filtering
 from leastwise.design.design import Design
-from leastwise.design.row_filter import RowFilter
+from leastwise.design.filters import row_filter as filtering
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.families import make_family
 from leastwise.families.family import Family, Statistics
 from leastwise.formula.parse import parse_expression

@@ -13,15 +13,15 @@ import numpy as np
 from leastwise.data.block import Block
 from leastwise.data.source import Scan
 from leastwise.design.categorical import Category
-from leastwise.design.partition import level_codes, partition, rows_by_level, rows_of
-from leastwise.design.row_filter import RowFilter
+from leastwise.design.filters.partition import level_codes, partition, rows_by_level, rows_of
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import DataError, FitError
 from leastwise.model import document
 from leastwise.model.fitted import Fitted, Input, Markers, RowUsage
-from leastwise.model.new_rows import NewRows
-from leastwise.model.predict import Asked, Flag, Predictions, Predictor
-from leastwise.model.prediction_notes import Cause
-from leastwise.model.score import Scores, score
+from leastwise.model.prediction.new_rows import NewRows
+from leastwise.model.prediction.notes import Cause
+from leastwise.model.prediction.predict import Asked, Flag, Predictions, Predictor
+from leastwise.model.prediction.score import Scores, score
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix
 from leastwise.runners.threads import Threads

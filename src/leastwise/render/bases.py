@@ -4,7 +4,7 @@ import math
 
 from leastwise.design.terms import Term
 from leastwise.model.fitted import Fitted
-from leastwise.model.hypotheses import Tester
+from leastwise.model.questions.hypotheses import Tester
 from leastwise.notes import counted
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.render.smoothing import smoothing_text

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from leastwise.model.compare import Compared, NestedTest
-from leastwise.model.covariance import absorbed_columns
 from leastwise.model.fitted import Fitted
+from leastwise.model.questions.compare import Compared, NestedTest
+from leastwise.model.questions.covariance import absorbed_columns
 from leastwise.render.bases import is_summarised
 from leastwise.render.summary import description
 from leastwise.render.text import columns, harmless, number, p_value, wrap

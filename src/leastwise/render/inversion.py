@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 
 from leastwise.design.categorical import spell
-from leastwise.model.invert import Crossing, Inverted
+from leastwise.model.calibration.invert import Crossing, Inverted
 from leastwise.notes import counted, listing
 from leastwise.render.text import columns, number, wrap
 

@@ -3,8 +3,8 @@
 import math
 from itertools import groupby
 
-from leastwise.model.effects import AverageEffects, Effect
-from leastwise.model.hypotheses import TestResult, TestResults
+from leastwise.model.questions.effects import AverageEffects, Effect
+from leastwise.model.questions.hypotheses import TestResult, TestResults
 from leastwise.render.summary import rows_text
 from leastwise.render.text import columns, number, p_value, wrap
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from leastwise.model.score import Scores
+from leastwise.model.prediction.score import Scores
 from leastwise.render.summary import rows_text
 from leastwise.render.text import columns, number, wrap
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from leastwise.atomic import PathLike
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import Groups
-from leastwise.model.new_rows import NewRows
+from leastwise.model.prediction.new_rows import NewRows
 from leastwise.notes import Note, warn
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from leastwise.checks.run import MOST_OUTPUTS, Standing, run_checks
 from leastwise.checks.sample import Sample, draw_sample
 from leastwise.data.source import Scan
 from leastwise.model.fitted import Fitted
-from leastwise.model.new_rows import NewRows
-from leastwise.model.score import Scores, score_dataset
+from leastwise.model.prediction.new_rows import NewRows
+from leastwise.model.prediction.score import Scores, score_dataset
 from leastwise.notes import Note
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.report.grid import Axis, Grid

@@ -15,7 +15,7 @@ from leastwise.design.usage import columns_by_input
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, quote, texts_in
 from leastwise.model.fitted import Fitted
-from leastwise.model.predict import Asked, Predictor
+from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 MOST_LEVELS = 20

@@ -10,7 +10,7 @@ from leastwise.checks.findings import TITLES
 from leastwise.design.categorical import MISSING_LEVEL, Category, spell
 from leastwise.formula import syntax
 from leastwise.model.fitted import Fitted
-from leastwise.model.new_rows import NewRows
+from leastwise.model.prediction.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
 from leastwise.render.text import number
 from leastwise.report import tables

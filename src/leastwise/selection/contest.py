@@ -16,7 +16,7 @@ from leastwise.selection.automatic.candidates import AutomaticSearch
 from leastwise.selection.automatic.inputs import Input, usable_inputs
 from leastwise.selection.automatic.scope import Scope
 from leastwise.selection.sample import draw_sample
-from leastwise.selection.scores import CandidateScore, choose
+from leastwise.selection.scoring.scores import CandidateScore, choose
 from leastwise.selection.search import CrossValidation, Search
 from leastwise.settings import Ridge, Settings
 from leastwise.solvers.problem import Problem

@@ -17,8 +17,8 @@ from leastwise.formula.syntax import Node
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Matrix
 from leastwise.selection.plan import Plan, Split
-from leastwise.selection.summaries import Summaries
-from leastwise.selection.union import UnionDesign
+from leastwise.selection.scoring.summaries import Summaries
+from leastwise.selection.scoring.union import UnionDesign
 from leastwise.summary.gram import Gram
 
 # Penalties, as shares of the rows' weight.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.design.row_filter import RowFilter
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.numeric import Mask
 from leastwise.numeric.hashing import scramble

@@ -11,15 +11,15 @@ from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Node
 from leastwise.formula.terms import Formula, is_absorbed
-from leastwise.selection.fold_rows import REPORTED
 from leastwise.selection.greedy import Greedy
-from leastwise.selection.leave_one_out import everything, leave_one_out
 from leastwise.selection.menu import menu
 from leastwise.selection.plan import Plan, Split
-from leastwise.selection.scorer import Scorer
-from leastwise.selection.scores import CandidateScore, FoldLosses, failed_trials, trials
+from leastwise.selection.scoring.fold_rows import REPORTED
+from leastwise.selection.scoring.leave_one_out import everything, leave_one_out
+from leastwise.selection.scoring.scorer import Scorer
+from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, failed_trials, trials
+from leastwise.selection.scoring.union import UnionDesign
 from leastwise.selection.strengths import strengths_to_try
-from leastwise.selection.union import UnionDesign
 from leastwise.settings import Settings, Strength
 from leastwise.solvers.effort import pass_cost
 

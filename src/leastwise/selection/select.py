@@ -15,10 +15,10 @@ from leastwise.formula.candidates import candidates, is_auto
 from leastwise.formula.syntax import Call, Name, column_names, is_call, quote
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
+from leastwise.selection.account.findings import Findings, why_failed, with_findings
 from leastwise.selection.automatic.inputs import read_columns
 from leastwise.selection.contest import Contest
-from leastwise.selection.findings import Findings, why_failed, with_findings
-from leastwise.selection.scores import CandidateScore
+from leastwise.selection.scoring.scores import CandidateScore
 from leastwise.selection.search import Search
 from leastwise.selection.splits import Validation, inputs_of, make_splits
 

@@ -17,13 +17,13 @@ from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula
 from leastwise.penalties.terms import PENALISED_KINDS
+from leastwise.selection.account.rivals import MOST_CURVED
 from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized, straight
 from leastwise.selection.plan import Planner
-from leastwise.selection.rivals import MOST_CURVED
+from leastwise.selection.scoring.union import for_validation
 from leastwise.selection.search import CrossValidation
-from leastwise.selection.union import for_validation
 from leastwise.settings import Strength
 from leastwise.solvers.choose import choose_solver, solve
 from leastwise.summary.sums import Together

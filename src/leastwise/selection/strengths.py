@@ -11,8 +11,8 @@ from leastwise.families.family import Family
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.terms import Formula
 from leastwise.selection.plan import Split
-from leastwise.selection.scorer import Scorer
-from leastwise.selection.union import UnionDesign
+from leastwise.selection.scoring.scorer import Scorer
+from leastwise.selection.scoring.union import UnionDesign
 from leastwise.settings import Strength
 from leastwise.solvers.choose import choose_solver
 from leastwise.solvers.lasso.solver import Lasso

@@ -10,11 +10,11 @@ from leastwise.solvers.absorb.solver import Absorb
 from leastwise.solvers.descent.identified import Undetermined
 from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.wide import Wide
-from leastwise.solvers.direct import Direct
+from leastwise.solvers.direct.solver import Direct
 from leastwise.solvers.effort import is_wide, n_coefficients
 from leastwise.solvers.lasso.solver import Lasso, WideLasso
-from leastwise.solvers.likelihood import Newton
 from leastwise.solvers.mm.solver import MM
+from leastwise.solvers.newton.solver import Newton
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.quantile.solver import Simplex
 from leastwise.solvers.reml.solver import Reml

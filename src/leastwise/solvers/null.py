@@ -9,8 +9,8 @@ from leastwise.design.rows import Rows
 from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.numeric import Matrix, Vector
-from leastwise.solvers.newton import NewtonSteps
-from leastwise.solvers.objective import Point
+from leastwise.solvers.newton.likelihood import Point
+from leastwise.solvers.newton.steps import NewtonSteps
 from leastwise.solvers.problem import Problem
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums

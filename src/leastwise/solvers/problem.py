@@ -17,8 +17,8 @@ from leastwise.penalties import terms
 from leastwise.penalties.quadratic import Penalty, PenaltyBlock
 from leastwise.penalties.ridge import ridge_blocks
 from leastwise.settings import Settings, Strength
-from leastwise.solvers import ladder
-from leastwise.solvers.linear import LinearFit, solve_linear
+from leastwise.solvers.direct import ladder
+from leastwise.solvers.direct.linear import LinearFit, solve_linear
 from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.moments import Moments, wide_moments

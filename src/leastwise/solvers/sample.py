@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.solvers.linear import LinearFit
+from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.problem import Problem
 from leastwise.summary.batches import Batch, Batches
 

@@ -10,7 +10,7 @@ from leastwise.families.family import Family
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
-from leastwise.solvers.rank import Dependence
+from leastwise.solvers.direct.rank import Dependence
 from leastwise.summary.qr import QRSummary
 
 

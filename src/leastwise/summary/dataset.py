@@ -6,7 +6,7 @@ from functools import partial
 
 from leastwise.data.block import Block
 from leastwise.design.design import Design
-from leastwise.design.row_filter import RowCounts, RowFilter
+from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing

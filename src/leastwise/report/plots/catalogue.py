@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from leastwise.errors import OptionError
 from leastwise.model.fitted import Fitted
-from leastwise.model.new_rows import NewRows
+from leastwise.model.prediction.new_rows import NewRows
 from leastwise.report.evidence import Evidence, gather
 from leastwise.report.plots import (
     classes,

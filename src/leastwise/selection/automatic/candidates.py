@@ -26,7 +26,7 @@ from leastwise.selection.automatic.inputs import Input
 from leastwise.selection.automatic.parts import Effects, Part, Parts
 from leastwise.selection.automatic.scope import LEAST_ROWS, Scope
 from leastwise.selection.plan import Split
-from leastwise.selection.scores import CandidateScore, FoldLosses, trials
+from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, trials
 from leastwise.selection.search import CrossValidation
 from leastwise.settings import Strength
 from leastwise.summary.sums import Sums

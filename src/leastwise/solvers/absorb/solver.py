@@ -24,8 +24,8 @@ from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import Penalty
 from leastwise.settings import Ridge, Strength
-from leastwise.solvers.ladder import check_narrow, qr_rows
-from leastwise.solvers.linear import LinearFit, conditioning_notes, solve_linear
+from leastwise.solvers.direct.ladder import check_narrow, qr_rows
+from leastwise.solvers.direct.linear import LinearFit, conditioning_notes, solve_linear
 from leastwise.solvers.null import link_unit, null_intercepts
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.solvers.solution import Solution, SolverReport

@@ -10,8 +10,8 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.numeric import Matrix, Vector
 from leastwise.solvers.descent.scaling import Centred, Scaling
+from leastwise.solvers.newton.likelihood import Objective, Point
 from leastwise.solvers.null import link_unit, null_intercepts
-from leastwise.solvers.objective import Objective, Point
 from leastwise.solvers.problem import Problem
 from leastwise.summary.moments import Moments
 

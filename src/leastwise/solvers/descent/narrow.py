@@ -10,9 +10,9 @@ from leastwise.numeric.double import Double
 from leastwise.solvers.descent.cost import Cost, Squares, step_curvature
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import NearMinimum
-from leastwise.solvers.direct import Direct, least_squares_only
-from leastwise.solvers.likelihood import Newton
-from leastwise.solvers.objective import Likelihood, Objective
+from leastwise.solvers.direct.solver import Direct, least_squares_only
+from leastwise.solvers.newton.likelihood import Likelihood, Objective
+from leastwise.solvers.newton.solver import Newton
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver

@@ -17,7 +17,7 @@ from leastwise.solvers.descent.methods import INERTIA, conjugate_gradients, grad
 from leastwise.solvers.descent.scaling import Printed, Scaling
 from leastwise.solvers.descent.stochastic import Adam, MiniBatches
 from leastwise.solvers.descent.trace import Method, Trace, follow
-from leastwise.solvers.objective import Likelihood, Point
+from leastwise.solvers.newton.likelihood import Likelihood, Point
 from leastwise.solvers.solution import SolverReport
 
 _MOST_STEPS = {"gd": 20_000, "momentum": 20_000, "sgd": 2_000, "adam": 2_000}

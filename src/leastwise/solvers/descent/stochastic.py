@@ -14,7 +14,7 @@ import numpy as np
 from leastwise.numeric import Matrix
 from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.descent.scaling import Scaling
-from leastwise.solvers.objective import Likelihood, Point
+from leastwise.solvers.newton.likelihood import Likelihood, Point
 from leastwise.summary.batches import Batch
 
 _STEPS_PER_EPOCH = 512

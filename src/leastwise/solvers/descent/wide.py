@@ -20,10 +20,10 @@ from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import SmallGradient
 from leastwise.solvers.descent.trace import Trace
+from leastwise.solvers.direct.rank import Dependence
 from leastwise.solvers.effort import dual_is_cheaper, steps_before_dual
-from leastwise.solvers.objective import Likelihood
+from leastwise.solvers.newton.likelihood import Likelihood
 from leastwise.solvers.problem import Problem
-from leastwise.solvers.rank import Dependence
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.summary.batches import Batch
 from leastwise.summary.sums import Sums

@@ -15,7 +15,7 @@ from leastwise.families.family import Family
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.penalties.l1 import Standardised
 from leastwise.penalties.quadratic import Penalty
-from leastwise.solvers.objective import Likelihood, Point
+from leastwise.solvers.newton.likelihood import Likelihood, Point
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import S, Sums
 

@@ -16,13 +16,13 @@ from leastwise.numeric.double import Double
 from leastwise.penalties.l1 import Standardised
 from leastwise.settings import Strength
 from leastwise.solvers.descent.wide import Wide
-from leastwise.solvers.direct import Direct
+from leastwise.solvers.direct.rank import Dependence
+from leastwise.solvers.direct.solver import Direct
 from leastwise.solvers.lasso.losses import Loss, RowsLoss, SharedPoints, SummaryLoss
 from leastwise.solvers.lasso.path import Minimum, Objective, follow
-from leastwise.solvers.likelihood import Newton
+from leastwise.solvers.newton.solver import Newton
 from leastwise.solvers.null import link_unit, null_intercepts
 from leastwise.solvers.problem import Problem
-from leastwise.solvers.rank import Dependence
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batches

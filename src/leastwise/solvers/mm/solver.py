@@ -13,11 +13,11 @@ from leastwise.notes import Note, counted
 from leastwise.numeric import EPSILON, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.settings import Strength
-from leastwise.solvers.linear import conditioning_notes
+from leastwise.solvers.direct.linear import conditioning_notes
 from leastwise.solvers.mm.reweight import Point, Reweighting
 from leastwise.solvers.mm.search import Effort, indicator_columns, median_fit, promising_starts
 from leastwise.solvers.mm.set_aside import set_aside_notes
-from leastwise.solvers.newton import inverse_root
+from leastwise.solvers.newton.steps import inverse_root
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.sample import Sample, batches_of, too_wide
 from leastwise.solvers.solution import Solution, SolverReport

@@ -10,8 +10,8 @@ from leastwise.families.pinball import Pinball
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
-from leastwise.solvers.linear import conditioning_notes
-from leastwise.solvers.newton import inverse_root
+from leastwise.solvers.direct.linear import conditioning_notes
+from leastwise.solvers.newton.steps import inverse_root
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.quantile.density import Density, hessians
 from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory

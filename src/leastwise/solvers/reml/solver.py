@@ -15,11 +15,12 @@ from leastwise.families.family import Family
 from leastwise.numeric import Indices, Matrix
 from leastwise.numeric.double import Double
 from leastwise.penalties.terms import DEMAND, PENALISED_KINDS, TermPenalty, term_penalties
-from leastwise.solvers.likelihood import constant_coefficients
-from leastwise.solvers.linear import conditioning_notes
+from leastwise.solvers.direct.linear import conditioning_notes
+from leastwise.solvers.direct.rank import Dependence
+from leastwise.solvers.newton.separation import refuse_if_separated
+from leastwise.solvers.newton.solver import constant_coefficients
 from leastwise.solvers.null import null_intercepts
 from leastwise.solvers.problem import Problem, TrainingRows
-from leastwise.solvers.rank import Dependence
 from leastwise.solvers.reml import sums
 from leastwise.solvers.reml.frame import Frame, FreeColumns, level_columns, standardised
 from leastwise.solvers.reml.iterate import (
@@ -30,7 +31,6 @@ from leastwise.solvers.reml.iterate import (
     PenalisedLikelihood,
     has_dispersion,
 )
-from leastwise.solvers.separation import refuse_if_separated
 from leastwise.solvers.solution import Shrinkage, Smoothing, Solution, SolverReport
 from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batch, Batches

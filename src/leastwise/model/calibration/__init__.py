@@ -1,0 +1,1 @@
+"""From a reading back to the input that gives it."""

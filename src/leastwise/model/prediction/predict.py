@@ -1,0 +1,390 @@
+"""Predictions, their intervals and their flags, a block at a time."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.data.block import Block
+from leastwise.design.categorical import Category, spell
+from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
+from leastwise.design.expression import undo
+from leastwise.design.factors import kind_of
+from leastwise.design.filters.row_filter import RowCounts
+from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, rows_of
+from leastwise.design.rows import Rows
+from leastwise.errors import FitError, OptionError
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.inference.spread import Spread
+from leastwise.model.fitted import Fitted
+from leastwise.model.prediction.class_intervals import class_intervals
+from leastwise.model.prediction.notes import DEPENDENCY, MOST_NAMED, NEGATIVE, Cause
+from leastwise.model.prediction.straight import Straight
+from leastwise.model.smoothing import level_spreads, new_level_variances
+from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric.distributions import critical_value, two_sided_p
+from leastwise.settings import check_choice, check_fraction
+from leastwise.summary.dataset import chunk_rows
+
+
+class Flag(IntEnum):
+    NONE = 0
+    EXTRAPOLATION = 1
+    NEW_LEVEL = 2
+    MISSING = 3
+    FILLED = 4
+
+
+FLAG_NAMES = ("", "extrapolation", "new-level", "missing", "filled")
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """What to give for each row."""
+
+    interval: str | None = None
+    level: float | None = None
+    original_scale: bool = False
+    threshold: float | None = None
+    fill: bool = True  # if the model does. Made-up rows use a gap to ask for no prediction.
+    residuals: bool = False
+    replicates: int = 1  # a prediction interval is for the mean of so many new rows
+
+    def __post_init__(self) -> None:
+        if self.interval is not None:
+            check_choice("interval", self.interval, ("prediction", "confidence", "validated"))
+        for option, example in (("level", 0.95), ("threshold", 0.3)):
+            if getattr(self, option) is not None:
+                check_fraction(option, getattr(self, option), example)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Predictions:
+    """For every row of a block; NaN where there is none."""
+
+    # By output (for a classifier, by class): the estimates, then any lower and upper bounds.
+    values: Matrix
+    flags: NDArray[np.uint8]
+    causes: Counter[Cause] = field(default_factory=Counter)  # flagged rows, by what is at fault
+
+
+class Predictor:
+    def __init__(self, fitted: Fitted, asked: Asked, weights: str | None = None) -> None:
+        """`weights` names the column that gives a new row's precision, for prediction intervals."""
+        _check_possible(fitted, asked)
+        self._spreads = validated_spreads(fitted, asked)
+        self.fitted, self.asked, self._weights = fitted, asked, weights
+        self.threshold = asked.threshold or fitted.settings.threshold
+        self.encoder = Encoder(fitted.design)
+        self._screen = fitted.row_filter(fitted.predictors)
+        if not asked.fill:
+            self._screen = replace(self._screen, fills={})
+        self._categories = fitted.design.categories
+        levels = fitted.design.inputs_without_range()
+        ranges = [fitted.inputs[name] for name in self._screen.numeric]
+        self._ranges = np.array([[r.low for r in ranges], [-(r.high or 0) for r in ranges]], float)
+        spans = dict(zip(self._screen.numeric, -self._ranges.sum(axis=0), strict=True))
+        self._far = self.encoder.far_columns(spans)
+        wide, width = len(fitted.design.columns) > FEW_COLUMNS, fitted.design.width
+        self._uncopied = not asked.interval and (wide or self._far is not None)
+        self._uncopied |= wide and bool(fitted.smoothing)
+        self.chunk_rows = chunk_rows(width // 2 if self._uncopied else width)
+        if wide and self._uncopied:
+            self.chunk_rows = self.encoder.wide_rows
+            if asked.interval and fitted.uncertainty:
+                self.chunk_rows = chunk_rows(fitted.uncertainty.roots[:, 0].size)
+        self._ranges[:, [name in levels for name in self._screen.numeric]] = -np.inf
+        self._straight = self._as_straight()
+        self._reach = 0.0
+        if asked.interval and fitted.uncertainty:
+            self._reach = critical_value(
+                asked.level or fitted.settings.level, fitted.uncertainty.df
+            )
+
+    @np.errstate(all="ignore")
+    def block(self, block: Block) -> Predictions:
+        if swept := self._swept(block):
+            return swept
+        design, causes = self.fitted.design, Counter[Cause]()
+        shape = (3 if self.asked.interval else 1, len(design.output_names), block.n_rows)
+        values = np.empty(shape)
+        flags = np.full(block.n_rows, Flag.MISSING, np.uint8)
+        for chunk in self._screen.cut(block, self.chunk_rows):
+            rows, counts = self._screen.usable(chunk)
+            x = self.predictors(rows)
+            values[:, :, rows.positions] = self.values(rows, x)
+            flags[rows.positions] = self._flags(rows, counts, x, causes)
+            if self._categories:
+                values[:, :, rows.indices[self.unknown_levels(rows)]] = np.nan
+        if flags.max(initial=0) >= Flag.MISSING:
+            values[:, :, flags == Flag.MISSING] = np.nan
+        return self._with_negatives_flagged(Predictions(values, flags, causes))
+
+    def _with_negatives_flagged(self, found: Predictions) -> Predictions:
+        """The identity and inverse links can give a count or an amount a mean below 0."""
+        if self.fitted.link and self.fitted.distribution.complaint(-1):
+            negative = (found.values[0] < 0).any(axis=0)
+            found.flags[negative & (found.flags == Flag.NONE)] = Flag.EXTRAPOLATION
+            found.causes[NEGATIVE] += int(negative.sum())
+        return found
+
+    def _as_straight(self) -> Straight | None:
+        """If the model is just a multiple of each column, and no more than that is asked."""
+        fitted, design = self.fitted, self.fitted.design
+        if self._far is None or self._far.any() or design.plain_inputs != self._screen.numeric:
+            return None
+        if self.asked.interval or design.offsets or fitted.constraints:
+            return None
+        scales = np.array([[variable.scale] for variable in design.variables])
+        slopes = fitted.coef[int(design.intercept) :] * scales
+        constant = (fitted.coef[0] if design.intercept else 0) - self.encoder.shifts @ slopes
+        return Straight(constant, slopes, self._ranges[0], -self._ranges[1])
+
+    def _swept(self, block: Block) -> Predictions | None:
+        """The short way, for a dense array without gaps."""
+        straight, array = self._straight, block.matrix
+        if straight is None or not isinstance(array, np.ndarray):
+            return None
+        eta, outside = straight.sweep(array)
+        flags = np.zeros(block.n_rows, np.uint8)
+        causes: Counter[Cause] = Counter()
+        if len(outside):
+            flags[outside] = Flag.EXTRAPOLATION
+            cells = array[np.flatnonzero(flags)]
+            if not np.isfinite(cells).all():
+                return None
+            counts = ((cells < straight.low) | (cells > straight.high)).sum(axis=0)
+            for j in np.flatnonzero(counts):
+                causes[Cause("extrapolation", self._screen.numeric[j])] = int(counts[j])
+        return self._with_negatives_flagged(Predictions(self._means(eta)[None], flags, causes))
+
+    def predictors(self, rows: Rows) -> DesignMatrix:
+        """X, without a copy where that is possible."""
+        if self._uncopied:
+            return self.encoder.wide_predictors(rows, self._far)
+        return DesignMatrix(self.encoder.predictors(rows))
+
+    def eta(self, rows: Rows, x: DesignMatrix | None = None) -> Matrix:
+        """The linear predictors, in the solver's units."""
+        eta = (self.predictors(rows) if x is None else x) @ self.fitted.coef
+        offset = self.encoder.offset(rows)
+        eta = eta if offset is None else eta + offset
+        return eta if self.fitted.ceiling is None else np.minimum(eta, np.log(self.fitted.ceiling))
+
+    def values(self, rows: Rows, x: DesignMatrix) -> Matrix:
+        """By estimate or bound, output and row."""
+        eta = self.eta(rows, x)
+        if not self.asked.interval:
+            return self._means(eta)[None]
+        if self.fitted.gives_probabilities:
+            return np.array([self._means(eta), *self._probability_bounds(rows, x, eta)])
+        if self._spreads:
+            return self._validated(rows, eta)
+        bounds = [
+            self._restored(
+                k, self._bounds(rows, eta[:, k] / y.scale + y.shift, self._errors(rows, x, k), k)
+            )
+            for k, y in enumerate(self.fitted.design.output_variables)
+        ]
+        return np.concatenate([self._means(eta)[None], np.stack(bounds, axis=1)])
+
+    def _means(self, eta: Matrix) -> Matrix:
+        """The predictions, by output and row. They take the place of `eta`."""
+        fitted = self.fitted
+        if fitted.gives_probabilities:
+            return fitted.distribution.mean(eta).T
+        means = np.ascontiguousarray(eta.T)
+        for k, output in enumerate(fitted.design.output_variables):
+            row = means[k]
+            if output.scale != 1:
+                row /= output.scale
+            row += output.shift
+            if not fitted.distribution.is_least_squares:
+                with np.errstate(all="ignore"):
+                    row[:] = fitted.distribution.mean(row)
+            if self.asked.original_scale:
+                row[:] = self._restored(k, row)
+        return means
+
+    def in_users_units(self, values: Matrix) -> Matrix:
+        """Responses or means by row and output, from the solver's units to the scale asked for."""
+        each = enumerate(self.fitted.design.output_variables)
+        return np.array([self._restored(k, values[:, k] / y.scale + y.shift) for k, y in each]).T
+
+    def _restored(self, output: int, values: Matrix) -> Matrix:
+        """On the scale that was asked for."""
+        outputs = self.fitted.design.outputs
+        if not (self.asked.original_scale and outputs):
+            return values
+        return undo(parse_expression(outputs[output].expression), values)
+
+    def _flags(
+        self, rows: Rows, counts: RowCounts, x: DesignMatrix, causes: Counter[Cause]
+    ) -> NDArray[np.uint8]:
+        """Each row's flag. The columns at fault are added to `causes`."""
+        flags = np.zeros(rows.size, np.uint8)
+        beyond: Mask = np.logical_or(*(counts.extremes[:2] < self._ranges))
+        if rows.panels and is_sparse(rows.panels[0]):
+            panel: Any = rows.panels[0]
+            lows, negated_highs = self._ranges[:, panel.indices]
+            outside = np.flatnonzero((panel.data < lows) | (panel.data > -negated_highs))
+            flags[rows_of(panel, outside)] = Flag.EXTRAPOLATION
+            # What is left are the columns in which a 0 would be new.
+            beyond[: panel.shape[1]] &= (self._ranges[:, : panel.shape[1]] > 0).any(axis=0)
+            for index, count in Counter(panel.indices[outside].tolist()).items():
+                if not beyond[index]:
+                    causes[Cause("extrapolation", self._screen.numeric[index])] += count
+        for index in np.flatnonzero(beyond):
+            name, (low, negated_high) = self._screen.numeric[index], self._ranges[:, index]
+            outside = np.flatnonzero(
+                (rows.column(name) < low) | (rows.column(name) > -negated_high)
+            )
+            flags[outside] = Flag.EXTRAPOLATION
+            causes[Cause("extrapolation", name)] += len(outside)
+        if (constraints := self.fitted.constraints) is not None:
+            # No training row broke these, so the model does not know what breaking them does.
+            broken = (np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)
+            flags[broken] = Flag.EXTRAPOLATION
+            causes[DEPENDENCY] += int(broken.sum())
+        if counts.filled:
+            flags[rows.filled(counts.filled)] = Flag.FILLED
+        for flag, columns in (("missing", counts.missing), ("filled", counts.filled)):
+            for name, count in columns.items():
+                causes[Cause(flag, name)] += count
+        for category in {c.expression: c for c in self._categories}.values():
+            if (new := category.codes(rows) < 0).any():
+                # A gap where training had none is no new level, though it is treated as one.
+                new &= ~rows.filled(column_names(parse_expression(category.expression)))
+                flags[new] = Flag.NEW_LEVEL
+                causes += self._new_levels(category, rows.take(new))
+        return flags
+
+    def _new_levels(self, category: Category, rows: Rows) -> Counter[Cause]:
+        """The count of these rows, and one more of their levels than a note will name."""
+        found = Counter({Cause("new-level", category.name): rows.size})
+        if category.margins:
+            return found
+        if category.values is None:
+            labels = rows.labels(category.name)
+            levels = [labels.levels[k] for k in np.unique(labels.codes)[: MOST_NAMED + 1]]
+        else:
+            types = {name: column.type for name, column in self.fitted.inputs.items()}
+            values = np.unique(rows.values(category.expression))[: MOST_NAMED + 1].tolist()
+            levels = [spell(value, kind_of(category.expression, types)) for value in values]
+        return found + Counter(Cause("new-level", category.name, level) for level in levels)
+
+    def unknown_levels(self, rows: Rows) -> Mask:
+        """The rows with a new level that leaves them without a prediction."""
+        new = np.zeros(rows.size, bool)
+        for category in self._categories:
+            if not category.takes_new_levels:
+                new |= category.codes(rows) < 0
+        return new
+
+    def labelled(self, rows: Rows) -> Rows:
+        """Those that can be judged: without a new class, or a level that has no prediction."""
+        classes, unknown = self.fitted.design.classes, self.unknown_levels(rows)
+        return rows.take(~(unknown if classes is None else unknown | (classes.codes(rows) < 0)))
+
+    def _errors(self, rows: Rows, x: DesignMatrix, output: int) -> Vector:
+        """The standard errors of a linear predictor."""
+        fitted, uncertainty = self.fitted, self.fitted.uncertainty
+        assert uncertainty is not None
+        spread = x @ uncertainty.root(output)
+        variances = np.einsum("ij,ij->i", spread, spread)
+        if uncertainty.level_roots is not None:
+            variances += x @ uncertainty.own_variances(output)
+        errors: Vector = np.sqrt(variances) / fitted.design.output_variables[output].scale
+        if not fitted.smoothing:
+            return errors
+        return np.hypot(errors, np.sqrt(new_level_variances(fitted, rows)))
+
+    def _row_weights(self, rows: Rows) -> Vector:
+        weights: Vector = np.ones(rows.size)
+        if self._weights is not None:
+            weights = np.asarray(rows.block.numbers[self._weights][rows.positions], float)
+        return np.where(weights > 0, weights, np.nan) * self.asked.replicates
+
+    @np.errstate(all="ignore")
+    def _validated(self, rows: Rows, eta: Matrix) -> Matrix:
+        """As `values`, with bounds from held-out errors."""
+        fitted, family, found = self.fitted, self.fitted.distribution, []
+        level, weights = self.asked.level or fitted.settings.level, self._row_weights(rows)
+        for k, y in enumerate(fitted.design.output_variables):
+            means = family.mean(eta[:, k] / y.scale + y.shift)
+            bounds = self._spreads[k].bounds(rows, means, weights, level)
+            bounds = np.maximum(bounds, 0) if family.complaint(-1) else bounds
+            found.append(self._restored(k, np.vstack([means, bounds])))
+        return np.stack(found, axis=1)
+
+    @np.errstate(all="ignore")
+    def _bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
+        """The lower and the upper end of each row's interval."""
+        family, statistics = self.fitted.distribution, self.fitted.statistics[output]
+        if self.asked.interval == "confidence":
+            return family.link.interval(eta, self._reach * errors)
+        weights = self._row_weights(rows)
+        if "residual_sd" in statistics:
+            noise = np.array(statistics["residual_sd"], float) / np.sqrt(weights)
+            return family.link.interval(eta, self._reach * np.hypot(errors, noise))
+        # The normal tail beyond t's critical value allows for a dispersion that is estimated.
+        tail, mean = float(two_sided_p(np.array(self._reach), None)) / 2, family.mean(eta)
+        errors = errors * np.abs(family.link.slope(eta, mean))
+        dispersion = np.array(statistics.get("dispersion"), float) / weights
+        return np.array([family.quantile(p, mean, errors, dispersion) for p in (tail, 1 - tail)])
+
+    def _probability_bounds(self, rows: Rows, x: DesignMatrix, eta: Matrix) -> Matrix:
+        """By end, class and row. They are symmetric in the link."""
+        uncertainty, mean = self.fitted.uncertainty, self.fitted.distribution.mean
+        assert uncertainty is not None
+        if eta.shape[1] > 1:
+            own = level_spreads(self.fitted, rows, x)
+            return class_intervals(x, eta, uncertainty.roots, own, self._reach)
+        reach = self._reach * self._errors(rows, x, 0)[:, None]
+        return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
+
+
+def validated_spreads(fitted: Fitted, asked: Asked) -> tuple[Spread, ...]:
+    """By response, if the interval comes from them. The automatic model's prediction one does."""
+    report = fitted.selection
+    if report is None or asked.interval in (None, "confidence"):
+        return ()
+    return report.spreads if asked.interval == "validated" or report.left_out is not None else ()
+
+
+def check_threshold(design: Design, threshold: float | None) -> None:
+    """Raise an OptionError if there is a threshold, and not two classes for it to part."""
+    if threshold is not None and (design.classes is None or len(design.classes.levels) != 2):
+        raise OptionError("--threshold needs a model of two classes.\nLeave it out.")
+
+
+def _check_possible(fitted: Fitted, asked: Asked) -> None:
+    classes = fitted.design.classes
+    check_threshold(fitted.design, asked.threshold)
+    if asked.interval in ("prediction", "validated") and classes:
+        raise OptionError(
+            "a class has no prediction interval.\n"
+            "Use --interval confidence for intervals on the probabilities."
+        )
+    if validated_spreads(fitted, asked):
+        return
+    if asked.interval == "validated":
+        raise OptionError(
+            "this model holds no held-out errors, which validated intervals come from.\n"
+            "Choose it with select, on 10 rows or more; or use --interval prediction."
+        )
+    if asked.interval and fitted.uncertainty is None:
+        raise FitError(
+            "this model has no standard errors, so it gives no intervals; its notes say why.\n"
+            "Predict without --interval."
+        )
+    if asked.interval and fitted.listed.start:
+        raise FitError(
+            "absorbed effects have no standard errors, so this model gives no intervals.\n"
+            "Predict without --interval, or write the category as factor() or shrunk()."
+        )

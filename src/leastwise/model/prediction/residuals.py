@@ -1,0 +1,255 @@
+"""Each row's residual, leverage and influence, as R's rstudent, hatvalues and cooks.distance."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leastwise.data.block import Block
+from leastwise.data.source import Scan
+from leastwise.design.filters.row_filter import RowCounts, RowFilter
+from leastwise.design.matrix import DesignMatrix
+from leastwise.design.rows import Rows
+from leastwise.errors import DataError
+from leastwise.families.family import Derivatives, check_response
+from leastwise.model.fitted import Fitted
+from leastwise.model.prediction.new_rows import NewRows
+from leastwise.model.prediction.predict import Predictor
+from leastwise.notes import Note, counted
+from leastwise.numeric import Matrix, Vector
+from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.ridge import ridge_blocks
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.moments import summary_moments
+from leastwise.summary.qr import QRSummary
+from leastwise.summary.sums import Sums, Together
+
+COLUMNS = ("residual", "studentized", "leverage", "cooks_distance")
+# The most coefficients for which the Hessian is worked out again from the rows.
+_MOST_REFACTORED = 2_000
+_LEAST_ROOM = 1e-10  # below a leverage of 1
+_SAME_DEVIANCE = 1e-6
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Residuals:
+    """Works out `COLUMNS` for each row that has its inputs and its response."""
+
+    predictor: Predictor
+    row_filter: RowFilter
+    # By linear predictor of a joint model: a root of the inverse Hessian. None if it is unknown.
+    roots: Matrix | None
+
+    def block(self, block: Block) -> Matrix:
+        """By column, response and row; NaN where there is none."""
+        fitted = self.predictor.fitted
+        found = np.full((len(COLUMNS), len(fitted.statistics), block.n_rows), np.nan)
+        width = 0 if self.roots is None else len(self.roots) * self.roots.shape[2]
+        for chunk in self.row_filter.cut(block, chunk_rows(fitted.design.row_entries + width)):
+            rows = self.predictor.labelled(self.row_filter.usable(chunk)[0])
+            x = self.predictor.predictors(rows)
+            eta, y = self.predictor.eta(rows, x), self.predictor.encoder.responses(rows)
+            found[0][:, rows.positions] = self._plain(eta, y).T
+            if self.roots is not None:
+                derivatives = fitted.distribution.derivatives(eta, y)
+                found[1:, :, rows.positions] = self._influence(x, derivatives, _weights(rows))
+        return found
+
+    def _plain(self, eta: Matrix, y: Matrix) -> Matrix:
+        """Observed less predicted. Of several classes: 1 less the chance of the true one."""
+        fitted = self.predictor.fitted
+        mean = fitted.distribution.mean(eta)
+        if fitted.gives_probabilities:
+            missed: Matrix = (y * (1 - mean)).sum(axis=1, keepdims=True)
+            return (y - mean)[:, 1:] if y.shape[1] == 2 else missed
+        if self.predictor.asked.original_scale:
+            return self.predictor.in_users_units(y) - self.predictor.in_users_units(mean)
+        scales: Vector = np.array([output.scale for output in fitted.design.output_variables])
+        return (y - mean) / scales
+
+    @np.errstate(all="ignore")
+    def _influence(self, x: DesignMatrix, found: Derivatives, weights: Vector) -> Matrix:
+        """The last three columns, from one Newton step towards the fit without each row."""
+        assert self.roots is not None
+        fitted = self.predictor.fitted
+        white = np.stack([x @ root for root in self.roots], axis=1)
+        spread = white @ white.swapaxes(1, 2)
+        hat = weights[:, None, None] * _curvatures(found, len(self.roots)) @ spread
+        leverage, free = np.trace(hat, axis1=1, axis2=2), np.eye(len(self.roots)) - hat
+        # The fit passes through a row of leverage 1, whatever its value.
+        pinned = ~(np.linalg.det(free) > _LEAST_ROOM)
+        free[pinned] = np.eye(len(self.roots))
+        result = np.empty((3, len(fitted.statistics), len(weights)))
+        for k, statistics in enumerate(fitted.statistics):
+            own = found.residuals if fitted.gives_probabilities else found.residuals[:, k : k + 1]
+            pull = (own * weights[:, None])[:, :, None]
+            step = np.linalg.solve(free, pull)
+            moved, deviance = spread @ step, weights * _deviances(fitted, found)[:, k]
+            total, dispersion = _deviance(fitted, k), _dispersion(fitted, k)
+            without = 1.0
+            if fitted.uncertainty is None or fitted.uncertainty.df is not None:
+                df = float(statistics["df_residual"] or math.nan) - 1
+                without = (total - deviance / (1 - leverage)) / df if df > 0 else math.nan
+            signs = np.sign(own[:, 0]) if own.shape[1] == 1 else 1
+            if fitted.distribution.link.name == "inverse":  # eta falls as the mean rises
+                signs = -signs
+            studentized = signs * np.sqrt((deviance + (pull * moved).sum(axis=(1, 2))) / without)
+            cooks = (
+                (step * moved).sum(axis=(1, 2))
+                / dispersion
+                / float(statistics["effective_df"] or math.nan)
+            )
+            result[:, k] = studentized, leverage, cooks
+        result[::2, :, pinned] = np.nan
+        return np.where(np.isfinite(result), result, np.nan)
+
+
+def prepare_residuals(predictor: Predictor, rows: NewRows) -> tuple[Residuals, list[Note]]:
+    """A first pass checks that the rows are the training rows. Robust errors need a second."""
+    fitted, weights = predictor.fitted, rows.weights(predictor.fitted)
+    for name in fitted.responses:
+        if not rows.source.find(name):
+            raise DataError(
+                f'--residuals needs the response, but {rows.source.name} has no column "{name}".\n'
+                "Predict without --residuals."
+            )
+    needed = dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])
+    # Training also dropped the rows that lack a cluster, or a column of another candidate.
+    columns = [name for name in fitted.inputs if name in needed or rows.source.find(name)]
+
+    own, roots = fitted.row_filter(needed, weights), _saved_roots(fitted)
+    if obstacle := _obstacle(fitted, roots is not None):
+        note = Note("no-leverage", f"Only the plain residuals are given: {obstacle}.")
+        return Residuals(predictor, own, None), [note]
+
+    def work(scan: Scan) -> tuple[Residuals, list[Note]]:
+        row_filter = fitted.row_filter(columns, weights)
+        dataset = Dataset(rows.runner, scan.parts, Reader(row_filter), scan.costly)
+        step = partial(_total_deviance, predictor)
+        (deviances,) = dataset.reduce(step, predictor.chunk_rows, "Checking").parts
+        if not (difference := _difference(fitted, row_filter, dataset.counts, deviances)):
+            found = _refactored_roots(predictor, dataset) if roots is None else roots
+            return Residuals(predictor, own, found), []
+        message = (
+            f"This is not the training table: {difference}. The residuals hold, but the "
+            "studentized ones, leverage and Cook's distance belong to the training rows"
+            + (", and are left empty." if roots is None else ", and mean little for these.")
+        )
+        return Residuals(predictor, own, roots), [Note("other-rows", message)]
+
+    return rows.run(fitted, columns, work)
+
+
+def _obstacle(fitted: Fitted, saved: bool) -> str | None:
+    """Why the model has no leverage."""
+    settings, kinds = fitted.settings, {term.kind for term in fitted.design.terms}
+    if settings.robust or settings.quantile or settings.lasso:
+        kind = "the lasso" if settings.lasso else "a robust or quantile fit"
+        return f"leverage and Cook's distance are not defined for {kind}"
+    if fitted.uncertainty and fitted.uncertainty.level_roots is not None:
+        return "a shrunk term has too many levels for leverage to be kept"
+    if saved:
+        return None
+    if kinds & {"smooth", "shrunk"}:
+        return "with smooth or shrunk terms, leverage needs a model with classical errors"
+    if fitted.coef.size > _MOST_REFACTORED:
+        return f"leverage is worked out for up to {_MOST_REFACTORED:,} coefficients"
+    return None
+
+
+def _saved_roots(fitted: Fitted) -> Matrix | None:
+    if fitted.uncertainty and fitted.settings.classical_errors and not fitted.listed.start:
+        return (
+            fitted.uncertainty.roots if fitted.gives_probabilities else fitted.uncertainty.roots[:1]
+        )
+    return None
+
+
+def _refactored_roots(predictor: Predictor, dataset: Dataset) -> Matrix:
+    fitted, design = predictor.fitted, predictor.fitted.design
+    count = len(fitted.outputs) if fitted.gives_probabilities else 1
+    step = partial(_factors, predictor, count)
+    found = dataset.reduce(step, chunk_rows(design.width * count**2), "Leverage")
+    blocks = ridge_blocks(fitted.settings.ridge, design, summary_moments(design, found.second))
+    coupling = np.linalg.cholesky(fitted.distribution.coupling(count)).T
+    r = np.vstack([found.first.r, np.kron(coupling, Penalty(len(design.columns), blocks).root)])
+    norms = np.linalg.norm(r, axis=0)
+    norms[norms == 0] = 1
+    root: Matrix = np.linalg.pinv(r / norms, rcond=1e-11) / norms[:, None]
+    return root.reshape(count, len(design.columns), -1)
+
+
+def _factors(predictor: Predictor, count: int, rows: Rows) -> Together[QRSummary, QRSummary]:
+    """Of the Hessian; and of the weighted rows, by which ridge is scaled."""
+    fitted, encoder = predictor.fitted, predictor.encoder
+    matrix = encoder.matrix(rows) * np.sqrt(_weights(rows))[:, None]
+    found = fitted.distribution.derivatives(predictor.eta(rows), encoder.responses(rows))
+    values, vectors = np.linalg.eigh(_curvatures(found, count))
+    roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None]).swapaxes(1, 2)
+    stacked = roots[:, :, :, None] * matrix[:, None, None, fitted.design.x]
+    hessian = QRSummary.of(stacked.reshape(-1, count * len(fitted.design.columns)))
+    return Together(hessian, QRSummary.of(matrix if fitted.settings.ridge.value else matrix[:1]))
+
+
+def _curvatures(found: Derivatives, count: int) -> Matrix:
+    """Each row's second derivatives by `count` linear predictors."""
+    if count == 1:
+        return found.curvature[:, :1, None]
+    shares = found.curvature[:, 1:, None]
+    return shares * np.eye(count) - shares * shares.swapaxes(1, 2)
+
+
+def _weights(rows: Rows) -> Vector:
+    return np.ones(rows.size) if rows.weights is None else rows.weights
+
+
+def _deviances(fitted: Fitted, found: Derivatives) -> Matrix:
+    """By row and response."""
+    if fitted.distribution.is_least_squares:
+        return np.square(found.residuals)
+    return np.maximum(2 * found.losses[:, None], 0)
+
+
+def _deviance(fitted: Fitted, response: int) -> float:
+    """Of the fit, in the solver's units."""
+    statistics = fitted.statistics[response]
+    if fitted.distribution.is_least_squares:
+        return _dispersion(fitted, response) * float(statistics["df_residual"] or math.nan)
+    return float(statistics.get("deviance") or math.nan)
+
+
+def _dispersion(fitted: Fitted, response: int) -> float:
+    statistics = fitted.statistics[response]
+    if not fitted.distribution.is_least_squares:
+        return float(statistics.get("dispersion") or 1)
+    scale = fitted.design.output_variables[response].scale
+    return (float(statistics["residual_sd"] or math.nan) * scale) ** 2
+
+
+def _total_deviance(predictor: Predictor, rows: Rows) -> Sums:
+    fitted, rows = predictor.fitted, predictor.labelled(rows)
+    if fitted.design.outputs:
+        check_response(fitted.distribution, fitted.design.outputs[0].expression, rows)
+    found = fitted.distribution.derivatives(predictor.eta(rows), predictor.encoder.responses(rows))
+    return Sums((_weights(rows) @ _deviances(fitted, found),))
+
+
+def _difference(fitted: Fitted, row_filter: RowFilter, counts: RowCounts, deviances: Vector) -> str:
+    """The first sign that these are other rows than the model was fitted to; or nothing."""
+    if counts.used != fitted.rows.used:
+        return (
+            f"it has {counted(counts.used, 'usable row')}, and the model had {fitted.rows.used:,}"
+        )
+    if fitted.settings.weights != row_filter.weights:
+        return f'it lacks the weights, "{fitted.settings.weights}"'
+    for name, ends in row_filter.ranges(counts).items():
+        trained = np.array([fitted.inputs[name].low, fitted.inputs[name].high], float)
+        if not np.allclose(ends, trained, rtol=1e-12, atol=0):
+            return f"{name} has another range"
+    if any(note.code == "exact-fit" for note in fitted.notes):
+        return ""  # its error is only rounding
+    for k, deviance in enumerate(deviances.tolist()):
+        if abs(deviance - _deviance(fitted, k)) > _SAME_DEVIANCE * deviance:
+            return "the model's error on it is not its training error"
+    return ""

@@ -1,0 +1,1 @@
+"""Tests, effects and comparisons of fitted models."""

@@ -1,0 +1,220 @@
+"""Models side by side: whether their criteria can be compared, and tests between nested ones."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
+
+import msgspec
+import numpy as np
+
+from leastwise.inference.wald import chi_squared_tail
+from leastwise.model.fitted import Fitted
+from leastwise.model.questions.covariance import absorbed_columns, is_penalised, joint_outputs
+from leastwise.model.questions.hypotheses import Tester, lasting_doubts
+from leastwise.model.questions.nesting import is_nested, shares_columns
+from leastwise.notes import Note
+from leastwise.numeric import Vector
+from leastwise.numeric.distributions import f_tail
+from leastwise.summary.qr import QRSummary
+
+_SAME = 1e-8
+
+
+class NestedTest(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`models` are the smaller and the larger, counted from 1. F has a `df_residual`; χ² none."""
+
+    output: str
+    term: str  # what the larger one adds
+    models: tuple[int, int]
+    method: str  # "f", "likelihood-ratio" or "wald"
+    df: float
+    statistic: float
+    p_value: float
+    df_residual: float | None = None
+    sum_sq: float | None = None
+
+
+class Compared(msgspec.Struct, frozen=True):
+    models: Sequence[Fitted]
+    comparable: bool  # whether their likelihoods are of the same data
+    tests: list[NestedTest]
+    notes: tuple[Note, ...]
+
+
+def compare(models: Sequence[Fitted]) -> Compared:
+    """Each model is tested against the one before it."""
+    for (i, a), (j, b) in combinations(enumerate(models, 1), 2):
+        if difference := _difference(a, b):
+            message = (
+                f"There are no tests, AICs or BICs, because models {i} and {j} {difference}. "
+                "These compare only models of the same response, on the same rows."
+            )
+            return Compared(models, False, [], (Note("not-comparable", message),))
+    pairs = [sorted(pair, key=lambda k: _size(models[k])) for pair in pairwise(range(len(models)))]
+    obstacles = [_obstacle(models[small], models[large]) for small, large in pairs]
+    # As in R's anova, a chain of nested models takes its dispersion from the largest.
+    chain = not any(obstacles) and len({small < large for small, large in pairs}) == 1
+    tests: list[NestedTest] = []
+    notes: list[Note] = []
+    for (small, large), obstacle in zip(pairs, obstacles, strict=True):
+        if obstacle:
+            first = min(small, large) + 1
+            notes.append(
+                Note("no-test", f"Models {first} and {first + 1} have no test: {obstacle}.")
+            )
+            continue
+        widest = max(models, key=_size) if chain else models[large]
+        tests += _tests(models[small], models[large], widest, (small + 1, large + 1))
+        notes += [note for note in lasting_doubts(models[large]) if note not in notes]
+    return Compared(models, True, tests, tuple(notes))
+
+
+def _size(fitted: Fitted) -> float:
+    return float(fitted.statistics[0].get("effective_df") or fitted.coef.size)
+
+
+def _difference(a: Fitted, b: Fitted) -> str | None:
+    """How their data differ, as far as the models' summaries tell."""
+    if a.response != b.response or set(a.design.output_names) != set(b.design.output_names):
+        if a.response == b.response:
+            return f"do not take {a.response} for the same classes or quantity"
+        return f"have different responses, {a.response} and {b.response}"
+    if a.rows.used != b.rows.used:
+        return f"used different rows, {a.rows.used:,} and {b.rows.used:,} of them"
+    if a.settings.weights != b.settings.weights:
+        return "weigh their rows differently"
+    for name in a.inputs.keys() & b.inputs.keys():
+        ranges = [np.array([m.inputs[name].low, m.inputs[name].high], float) for m in (a, b)]
+        if not np.allclose(ranges[0], ranges[1], rtol=1e-12, atol=0, equal_nan=True):
+            return f"used different rows: {name} has another range in each"
+    summaries = _response_summaries(a, b)
+    if summaries and not np.allclose(summaries[0], summaries[1], rtol=_SAME, atol=0):
+        return f"used different rows: {a.response} has another mean or spread in each"
+    # The counts of a few classes can agree by chance.
+    if (not summaries or a.design.classes) and not _dropped_alike(a, b):
+        return "dropped rows for gaps in different columns"
+    return None
+
+
+def _response_summaries(a: Fitted, b: Fitted) -> list[Vector]:
+    """Figures that depend on the response alone, if both models have the same kind."""
+    if a.design.offsets != b.design.offsets:
+        return []
+    if a.memory and b.memory:
+        return [_moments(a), _moments(b)]
+    nulls = [[_null_deviance(m, k) for k in range(len(m.statistics))] for m in (a, b)]
+    alike = (a.family, a.parameters, a.design.intercept) == (
+        b.family,
+        b.parameters,
+        b.design.intercept,
+    )
+    return list(np.array(nulls)) if alike and np.isfinite(nulls).all() else []
+
+
+def _moments(fitted: Fitted) -> Vector:
+    assert fitted.memory is not None
+    design = fitted.design
+    _, means, deviations = QRSummary(fitted.memory.factor, 0).moments(design.ones)
+    shifts, scales = np.array([(y.shift, y.scale) for y in design.output_variables]).T
+    means, deviations = means[design.y] / scales + shifts, deviations[design.y] / scales
+    # A mean near 0 has no digits of its own to compare.
+    return np.concatenate([deviations, np.abs(means) + deviations])
+
+
+def _null_deviance(fitted: Fitted, response: int) -> float:
+    return float(fitted.statistics[response].get("null_deviance") or math.nan)
+
+
+def _dropped_alike(a: Fitted, b: Fitted) -> bool:
+    """Whether one model's dropped rows are among the other's, and so are the same."""
+    if a.rows.read != b.rows.read:
+        return True  # other tables, about which the gaps say nothing
+    lost = a.rows.read - a.rows.filtered - a.rows.used
+    common = dict(a.rows.dropped.items() & b.rows.dropped.items())
+    return common in (a.rows.dropped, b.rows.dropped) or lost in common.values()
+
+
+def _obstacle(small: Fitted, large: Fitted) -> str | None:
+    """Why no test between them is valid."""
+    kinds = [(m.family, m.link, m.parameters.get("power")) for m in (small, large)]
+    if kinds[0] != kinds[1]:
+        return "they differ in family or link"
+    for model in (small, large):
+        if is_penalised(model) or model.settings.firth:
+            return "a penalty shrinks one of them. Compare them with select"
+        if not model.solver.converged:
+            return "one of them has not converged"
+    if not is_nested(small, large):
+        return "neither is a special case of the other"
+    if _size(small) == _size(large):
+        return "they are the same model"
+    if large.uncertainty is None:
+        return "the larger has no standard errors"
+    if _needs_wald(large):
+        added = [name not in small.design.names for name in large.design.names]
+        if not shares_columns(small, large) or absorbed_columns(large)[added].any():
+            return (
+                "with the larger one's kind of errors, the smaller must be it less some listed "
+                "coefficients. Use test on the larger"
+            )
+    return None
+
+
+def _needs_wald(fitted: Fitted) -> bool:
+    """Whether the likelihood is not what the model's errors rest on."""
+    settings = fitted.settings
+    return not settings.classical_errors or settings.robust or bool(settings.quantile)
+
+
+def _tests(
+    small: Fitted, large: Fitted, widest: Fitted, models: tuple[int, int]
+) -> Iterator[NestedTest]:
+    known = {frozenset(term.factors) for term in small.design.terms}
+    term = " + ".join(t.name for t in large.design.terms if frozenset(t.factors) not in known)
+    term = term or "(Intercept)"
+    if _needs_wald(large):
+        kept = set(small.design.names)
+        added = [j for j, name in enumerate(large.design.names) if name not in kept]
+        for outputs in joint_outputs(large):
+            t = Tester(large, outputs).columns(term, added)
+            yield NestedTest(
+                t.output, term, models, "wald", t.df, t.statistic, t.p_value, t.df_residual
+            )
+        return
+    df = _size(large) - _size(small)
+    for k, statistics in enumerate(large.statistics):
+        output = str(statistics["output"])
+        # Squares are taken in the response's own unit, so that they cannot overflow.
+        unit = _figure(large, k, "residual_sd") or 1.0
+        gain = max(_misfit(small, k, unit) - _misfit(large, k, unit), 0)
+        if widest.uncertainty is None or widest.uncertainty.df is None:
+            yield NestedTest(
+                output, term, models, "likelihood-ratio", df, gain, chi_squared_tail(gain, df)
+            )
+            continue
+        least_squares, df_residual = large.distribution.is_least_squares, widest.uncertainty.df
+        dispersion = (
+            _misfit(widest, k, unit) / df_residual
+            if least_squares
+            else _figure(widest, k, "dispersion")
+        )
+        f = gain / df / dispersion if dispersion else math.nan
+        sum_sq = gain * unit * unit if least_squares else None
+        yield NestedTest(
+            output, term, models, "f", df, f, f_tail(f, df, df_residual), df_residual, sum_sq
+        )
+
+
+def _misfit(fitted: Fitted, response: int, unit: float) -> float:
+    """The deviance; or -2 log-likelihood, where each model has a θ of its own."""
+    if fitted.distribution.is_least_squares:
+        deviation = _figure(fitted, response, "residual_sd") / unit
+        return deviation * deviation * _figure(fitted, response, "df_residual")
+    if "theta" in fitted.parameters:
+        return -2 * _figure(fitted, response, "log_likelihood")
+    return _figure(fitted, response, "deviance")
+
+
+def _figure(fitted: Fitted, response: int, key: str) -> float:
+    value = fitted.statistics[response].get(key)
+    return math.nan if value is None else float(value)

@@ -1,0 +1,324 @@
+"""Average slopes, differences between levels and adjusted means, with delta-method errors."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import msgspec
+import numpy as np
+
+from leastwise import limits
+from leastwise.data.source import Scan, folded
+from leastwise.design.categorical import spell
+from leastwise.design.filters.row_filter import RowFilter
+from leastwise.errors import DataError, FitError, OptionError
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.inference.data_notes import UNITS, row_notes
+from leastwise.inference.hypothesis_text import squeezed
+from leastwise.inference.multiplicity import holm, tukey
+from leastwise.model.fitted import Fitted, RowUsage
+from leastwise.model.prediction.new_rows import NewRows
+from leastwise.model.questions.averages import Averager
+from leastwise.model.questions.covariance import (
+    absorbed_columns,
+    estimates_of,
+    is_penalised,
+    joint_outputs,
+)
+from leastwise.model.questions.hypotheses import lasting_doubts
+from leastwise.model.questions.scenarios import Levels, Slope, varied_inputs
+from leastwise.notes import Note, counted, listing
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.distributions import critical_value, two_sided_p
+from leastwise.settings import check_fraction
+from leastwise.summary.dataset import Dataset, Reader
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Which effects to give."""
+
+    input: str | None = None
+    by: str | None = None
+    pairs: bool = False
+    means: bool = False
+    level: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.pairs and self.means:
+            raise OptionError("--pairs and --means ask for two tables.\nChoose one.")
+        if self.level is not None:
+            check_fraction("level", self.level, 0.95)
+        for option, name in (("input", self.input), ("by", self.by)):
+            if not isinstance(name, str | None):
+                raise OptionError(f"{option} cannot be {name!r}.\nGive one column's name.")
+
+
+class Effect(msgspec.Struct, frozen=True):
+    """A slope has no `level`, and a mean no `versus`. What is undefined is NaN."""
+
+    output: str
+    input: str
+    level: str | None
+    versus: str | None
+    by: str | None
+    estimate: float
+    std_error: float
+    lower: float
+    upper: float
+    p_value: float
+
+
+class AverageEffects(msgspec.Struct, frozen=True):
+    scale: str  # what the effects are effects on
+    by: str | None
+    level: float
+    adjustment: str | None  # of pairs: "tukey" or "holm"
+    rows: RowUsage
+    effects: list[Effect]
+    notes: tuple[Note, ...]
+
+
+def average_effects(fitted: Fitted, rows: NewRows, question: Question) -> AverageEffects:
+    """Each row counts once. One pass."""
+    inputs, table = _chosen(fitted, question), _Table(fitted, question)
+    size = sum(len(table.contrasts(varied)) for varied in inputs)
+    limits.EFFECTS.check(size, "The table of effects")
+    by = question.by and _model_spelling(fitted, rows.source.resolve(question.by))
+    columns = list(dict.fromkeys([*fitted.predictors, *filter(None, [by])]))
+    averager = Averager(fitted, inputs, by)
+
+    def work(scan: Scan) -> AverageEffects:
+        types = {name: scan.types[name] for name in columns}
+        row_filter = RowFilter.of(types, None, fills=fitted.design.fills)
+        dataset = Dataset(rows.runner, scan.parts, Reader(row_filter))
+        totals = dataset.reduce(averager, averager.chunk_rows, "Averaging")
+        if not totals.groups:
+            raise DataError(
+                "every row has a level that did not occur in training.\n"
+                "Check that the table spells them as the training table did."
+            )
+        limits.EFFECTS.check(size * len(totals.groups), "The table of effects")
+        kind = scan.types[by].kind if by else "text"
+        effects = [
+            effect
+            for index, varied in enumerate(inputs)
+            for key, sums in sorted(totals.groups.items(), key=lambda group: group[0])
+            for effect in table.effects(
+                varied,
+                by and (key if isinstance(key, str) else spell(key, kind)),
+                sums.parts[index],
+            )
+        ]
+        usage = RowUsage.of(dataset.counts, row_filter)
+        if totals.new_levels:
+            usage = usage.less("(new level)", totals.new_levels)
+        averaged = [
+            sum(s.parts[j][0, 0, 0] for s in totals.groups.values()) for j in range(len(inputs))
+        ]
+        notes = [
+            *row_notes(dataset.counts, row_filter),
+            *_row_notes(totals.new_levels, usage.used, inputs, averaged),
+            *_range_notes(fitted, row_filter.ranges(dataset.counts)),
+            *_notes(fitted, inputs, effects),
+        ]
+        return AverageEffects(
+            _scale(fitted), by, table.level, table.adjustment, usage, effects, tuple(notes)
+        )
+
+    return rows.run(fitted, columns, work)
+
+
+class _Table:
+    """Turns the totals of a pass into effects."""
+
+    def __init__(self, fitted: Fitted, question: Question) -> None:
+        self._fitted, self._question = fitted, question
+        self.level = question.level or fitted.settings.level
+        self._df = fitted.uncertainty.df if fitted.uncertainty else None
+        self._estimates = [estimates_of(fitted, outputs) for outputs in joint_outputs(fitted)]
+        self._absorbed = np.tile(absorbed_columns(fitted), len(joint_outputs(fitted)[0]))
+        self.adjustment = None
+        if question.pairs:
+            exact = fitted.distribution.is_least_squares and fitted.settings.classical_errors
+            self.adjustment = "tukey" if exact and self._df and not is_penalised(fitted) else "holm"
+
+    def contrasts(self, varied: Levels | Slope) -> list[tuple[int, int | None]]:
+        """Each effect's level, and the one that is taken from it."""
+        if isinstance(varied, Slope):
+            return [(0, None)]
+        count = len(varied.levels)
+        size = math.comb(count, 2) if self._question.pairs else count
+        limits.EFFECTS.check(size, f"The table of effects, with {varied.name},")
+        if self._question.means:
+            return [(level, None) for level in range(count)]
+        if self._question.pairs:
+            return [(later, earlier) for earlier, later in combinations(range(count), 2)]
+        return [(level, 0) for level in range(1, count)]
+
+    def effects(
+        self, varied: Levels | Slope, group: str | None, totals: Matrix
+    ) -> Iterator[Effect]:
+        """`totals` are by level, output and entry, as in `GroupTotals`."""
+        contrasts, count = self.contrasts(varied), totals.shape[1]
+        names = varied.levels if isinstance(varied, Levels) else (None,)
+        averages = totals[:, :, 1:] / np.where(totals[:, :, :1] > 0, totals[:, :, :1], np.nan)
+        design = self._fitted.design
+        each = zip(design.output_names[-count:], design.output_variables[-count:], strict=True)
+        for k, (output, unit) in enumerate(each if contrasts else ()):
+            entries = [averages[a, k] - (0 if b is None else averages[b, k]) for a, b in contrasts]
+            estimates, errors = self._with_errors(np.array(entries) / unit.scale, k)
+            p_values, critical = self._tests(
+                estimates / np.where(errors > 0, errors, np.nan), len(names)
+            )
+            if self._question.means:
+                estimates, p_values = estimates + unit.shift, np.full(len(errors), np.nan)
+            ends = estimates + np.outer([-critical, critical], errors)
+            figures = np.array([estimates, errors, *ends, p_values]).T.tolist()
+            for (a, b), values in zip(contrasts, figures, strict=True):
+                versus = None if b is None else names[b]
+                yield Effect(output, varied.name, names[a], versus, group, *values)
+
+    def _with_errors(self, entries: Matrix, output: int) -> tuple[Vector, Vector]:
+        values, gradients = entries[:, 0], entries[:, 1:]
+        errors = np.full(len(values), np.nan)
+        if not gradients.size:
+            return values, errors
+        estimates = self._estimates[min(output, len(self._estimates) - 1)]
+        known = estimates.is_estimable(gradients)
+        if self._fitted.uncertainty is not None:
+            listed = ~self._absorbed
+            errors = np.hypot.reduce(gradients[:, listed] @ estimates.root[listed], axis=1)
+            errors = np.hypot(errors, np.hypot.reduce(gradients * estimates.own, axis=1))
+            errors[gradients[:, self._absorbed].any(axis=1)] = np.nan
+        return np.where(known, values, np.nan), np.where(known, errors, np.nan)
+
+    def _tests(self, statistics: Vector, n_levels: int) -> tuple[Vector, float]:
+        if self.adjustment == "tukey" and self._df:
+            return tukey(statistics, n_levels, self._df, self.level)
+        if self.adjustment == "holm":
+            return holm(statistics, self._df, self.level)
+        return two_sided_p(statistics, self._df), critical_value(self.level, self._df)
+
+
+def _chosen(fitted: Fitted, question: Question) -> list[Levels | Slope]:
+    every, name = varied_inputs(fitted), question.input
+    if name is None:
+        chosen = [varied for varied in every if varied.role == "plain"]
+    else:
+        chosen = _named(fitted, every, name)
+    if any(varied.role == "absorbed" for varied in chosen):
+        raise FitError(
+            f"{name} is absorbed, so its effects have no covariance.\n"
+            f"Fit it as an ordinary term: factor({name})."
+        )
+    if not chosen:
+        raise FitError(
+            "the model has no input with an effect to average.\nName one, if it is shrunk."
+        )
+    if not (question.pairs or question.means):
+        return chosen
+    if not any(isinstance(varied, Levels) for varied in chosen):
+        flag = "--pairs" if question.pairs else "--means"
+        raise FitError(
+            f"{flag} is for the levels of a category, and {name or 'every input'} is a number.\n"
+            f"Leave {flag} out for the average slope, or fit factor({chosen[0].name})."
+        )
+    return [varied for varied in chosen if isinstance(varied, Levels)]
+
+
+def _named(fitted: Fitted, every: Sequence[Levels | Slope], name: str) -> list[Levels | Slope]:
+    """A column stands for all that is made from it, such as month(d)."""
+    column = _model_spelling(fitted, name)
+    chosen = [
+        varied
+        for varied in every
+        if varied.name == column
+        or squeezed(name)
+        in (squeezed(form.format(varied.name)) for form in ("{}", "I({})", "factor({})"))
+        or (
+            isinstance(varied, Levels)
+            and column in column_names(parse_expression(varied.expression))
+        )
+    ]
+    if chosen:
+        return chosen
+    fault = (
+        "moves the prediction only in steps"
+        if column in fitted.predictors
+        else "is not an input of the model"
+    )
+    raise FitError(
+        f'"{name}" {fault}.\nChoose among {listing([v.name for v in every], 12) or "none"}.'
+    )
+
+
+def _model_spelling(fitted: Fitted, name: str) -> str:
+    alike = [column for column in fitted.predictors if folded(column) == folded(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
+def _scale(fitted: Fitted) -> str:
+    if fitted.gives_probabilities and len(fitted.outputs) == 1:
+        return f"P({fitted.response} = {fitted.outputs[0]})"
+    return (
+        f"the probability of each {fitted.response}"
+        if fitted.gives_probabilities
+        else fitted.response
+    )
+
+
+def _row_notes(
+    new: int, used: int, inputs: Sequence[Levels | Slope], averaged: Sequence[float]
+) -> Iterator[Note]:
+    if new:
+        yield Note("new-level", f"Left out {counted(new, 'row')} with a level that is new.")
+    for varied, count in zip(inputs, averaged, strict=True):
+        if count < used:
+            message = (
+                f"The slope of {varied.name} leaves out {counted(used - int(count), 'row')}, in "
+                "which it is missing or lies at the edge of a transform's domain."
+            )
+            yield Note("no-slope", message, (varied.name,))
+
+
+def _range_notes(fitted: Fitted, ranges: dict[str, tuple[float, float]]) -> Iterator[Note]:
+    ranged = set(fitted.predictors) - fitted.design.inputs_without_range()
+    beyond = [
+        name
+        for name, (low, high) in ranges.items()
+        if name in ranged
+        and (low < (fitted.inputs[name].low or 0) or high > (fitted.inputs[name].high or 0))
+    ]
+    if beyond:
+        message = f"The averages include rows with {listing(beyond)} beyond the training range."
+        yield Note("extrapolation", message, tuple(beyond))
+
+
+def _notes(
+    fitted: Fitted, inputs: Sequence[Levels | Slope], effects: Sequence[Effect]
+) -> Iterator[Note]:
+    for name in (varied.name for varied in inputs if isinstance(varied, Slope)):
+        if unit := UNITS.get(fitted.inputs[name].type.kind):
+            yield Note("date-unit", f"{name} is counted in {unit}.", (name,))
+    if unknown := list(dict.fromkeys(e.input for e in effects if math.isnan(e.estimate))):
+        message = (
+            f"Some effects of {listing(unknown)} cannot be estimated: they rest on a combination "
+            "of levels that no training row had, or on columns that depend on each other."
+        )
+        yield Note("not-estimable", message, tuple(unknown))
+    if fitted.uncertainty is None:
+        yield Note(
+            "no-standard-errors", "The model has no standard errors, so nor have its effects."
+        )
+    elif fitted.listed.start and any(math.isnan(e.std_error) for e in effects):
+        message = (
+            "Averages that depend on the absorbed effects have no errors, for those have none."
+        )
+        yield Note("no-standard-errors", message)
+    elif is_penalised(fitted):
+        message = "A penalty shrinks these effects, so their errors and p-values are approximate."
+        yield Note("approximate-test", message)
+    yield from lasting_doubts(fitted)

@@ -1,0 +1,99 @@
+"""Whether one model is a special case of another, however their formulas spell it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.block import Block, Labels
+from leastwise.design.encode import Encoder
+from leastwise.design.filters.row_filter import RowFilter
+from leastwise.design.rows import Rows
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Node, Text, children
+from leastwise.model.fitted import Fitted
+
+_MOST_COLUMNS = 1_000
+_ROWS_PER_COLUMN, _SPARE_ROWS = 8, 1_000
+_UNEXPLAINED = 1e-8
+
+
+def shares_columns(small: Fitted, large: Fitted) -> bool:
+    """Whether the large model lists every coefficient of the small one, with the same meaning."""
+    inner, outer = small.design, large.design
+    return (
+        set(inner.names) <= set(outer.names)
+        and set(inner.pieces) <= set(outer.pieces)
+        and set(inner.offsets) == set(outer.offsets)
+        and inner.bounds.items() <= outer.bounds.items()
+    )
+
+
+def is_nested(small: Fitted, large: Fitted) -> bool:
+    """Whether the large model can make every linear predictor that the small one can.
+
+    So x is nested in spline(x, 4) and in factor(x), and I(a + b) in a + b. That is tried on
+    made-up rows.
+    """
+    if shares_columns(small, large):
+        return True
+    size = len(large.design.columns)
+    if size > _MOST_COLUMNS or not set(small.predictors) <= set(large.predictors):
+        return False
+    rng, count = np.random.default_rng(0), _ROWS_PER_COLUMN * size + _SPARE_ROWS
+    rows = _made_up_rows(small, large, count, rng)
+    if rows.size < count / 4:
+        return False
+    inner, x = (Encoder(model.design).predictors(rows) for model in (small, large))
+    offsets = [sum(map(rows.values, m.design.offsets), np.zeros(rows.size)) for m in (small, large)]
+    wanted = np.column_stack([inner, offsets[0] - offsets[1]])
+    wanted, x = (m / np.maximum(np.linalg.norm(m, axis=0), 1e-300) for m in (wanted, x))
+    left = wanted - x @ np.linalg.lstsq(x, wanted)[0]
+    return bool(np.linalg.norm(left, axis=0).max() < _UNEXPLAINED)
+
+
+def _made_up_rows(small: Fitted, large: Fitted, count: int, rng: np.random.Generator) -> Rows:
+    """Within the training ranges and levels, where every transform is defined."""
+    designs = (small.design, large.design)
+    categories = {m.name: m for d in designs for c in d.categories for m in c.margins or [c]}
+    nodes = [parse_expression(text) for design in designs for text in design.expressions()]
+    quoted = tuple({"true", "false", *(text for node in nodes for text in _texts(node))})
+    numbers: dict[str, Any] = {}
+    labels: dict[str, Labels] = {}
+    for name in large.predictors:
+        column, category = large.inputs[name], categories.get(name)
+        if column.type.is_labels:
+            levels = category.levels if category else tuple(sorted(quoted))
+            labels[name] = Labels(rng.integers(len(levels), size=count, dtype=np.int32), levels)
+        elif category and category.values:
+            numbers[name] = rng.choice(
+                [v for v in category.values if v <= (column.high or 0)], count
+            )
+        else:
+            # Whole numbers and the ends too, for conditions such as x == 0.
+            values = rng.uniform(column.low or 0, column.high or 0, count)
+            values = np.where(rng.random(count) < 0.5, values, np.round(values))
+            numbers[name] = np.clip(values, column.low, column.high)
+    row_filter = RowFilter.of({name: large.inputs[name].type for name in large.predictors}, None)
+    rows = next(row_filter.cut(Block(0, count, _MadeUp(), numbers, labels), count))
+    defined = np.ones(count, bool)
+    for design in designs:
+        for text in set(design.expressions()) - {
+            m.expression for m in categories.values() if m.values is None
+        }:
+            defined &= np.isfinite(rows.evaluate(parse_expression(text)))
+    rows = rows.take(defined)
+    known = [category.codes(rows) >= 0 for design in designs for category in design.categories]
+    return rows.take(np.all([np.ones(rows.size, bool), *known], axis=0))
+
+
+def _texts(node: Node) -> Iterator[str]:
+    if isinstance(node, Text):
+        yield node.value
+    for child in children(node):
+        yield from _texts(child)
+
+
+class _MadeUp:
+    def locate(self, row: int) -> str:
+        return "a made-up row"

@@ -1,0 +1,1 @@
+"""What is said of a winner: its diagnosis, its intervals and its notes."""

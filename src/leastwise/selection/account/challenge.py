@@ -1,0 +1,104 @@
+"""Whether a richer model, or a weaker penalty, does better than the winner of a search."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.design.encode import Encoder
+from leastwise.errors import FitError
+from leastwise.formula.syntax import Node, unparse
+from leastwise.selection.account.diagnosis import Challenge
+from leastwise.selection.account.held_out import HeldOut
+from leastwise.selection.account.rivals import by_fixed_terms
+from leastwise.selection.automatic.candidates import (
+    ADDITIVE,
+    PAIRS,
+    AutomaticSearch,
+    row_losses,
+)
+from leastwise.selection.automatic.inputs import usable_inputs
+from leastwise.selection.automatic.scope import Scope
+from leastwise.selection.contest import Contest, takes_penalised_terms
+from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, trials
+from leastwise.selection.search import Search
+from leastwise.settings import Strength
+
+_CURVES_AND_PAIRS = "curves and pairs of inputs"
+# So few that the verdict costs little beside the search.
+_MOST_INPUTS, _KNOTS, _MOST_ROWS, _MOST_SPLITS = 24, 10, 2_500, 3
+_PAIR_GAIN = 0.05  # the share of the loss that pairs must save to be named
+# A ridge is too strong if this much less of it gains so large a share of what the rival does.
+_WEAKER, _RIDGE_SHARE = 1e-3, 0.8
+
+
+def challenge(
+    contest: Contest,
+    best: CandidateScore,
+    tried: Sequence[CandidateScore],
+    inputs: Sequence[Node],
+    held_out: HeldOut | None,
+) -> Challenge | None:
+    """The best richer model beside the winner; None if none could be tried."""
+    search, automatic = contest.search, contest.automatic
+    if automatic is not None:
+        # They have competed already.
+        kinds = _CURVES_AND_PAIRS if len(automatic.inputs) > 1 else "curves"
+        return Challenge("", kinds, True, best, best)
+    found = None
+    if held_out is not None and 1 < len(inputs) <= _MOST_INPUTS:
+        found = _by_automatic_model(search, best, inputs, held_out)
+    found = found or by_fixed_terms(search, best, inputs)
+    if found is not None and found.gain > 0 and _has_too_much_ridge(search, best, tried, found):
+        return replace(found, remedy=f"Lower the ridge penalty from {best.strength.ridge:g}.")
+    return found
+
+
+def _by_automatic_model(
+    search: Search, best: CandidateScore, inputs: Sequence[Node], held_out: HeldOut
+) -> Challenge | None:
+    cv, base = search.cv, replace(best.formula, terms=())
+    if not takes_penalised_terms(cv, best.formula) or best.loss <= search.floor:
+        return None
+    scope = Scope.of(cv, usable_inputs(cv.data, inputs)[0])
+    if scope is None:
+        return None
+    chosen = np.arange(0, held_out.rows.size, -(-held_out.rows.size // _MOST_ROWS))
+    rows = held_out.rows.at(chosen)
+    scope = replace(scope, knots=min(scope.knots, _KNOTS), rounds=1, most_splits=_MOST_SPLITS)
+    try:
+        automatic = AutomaticSearch(cv, base, scope, rows, chooses_link=False)
+    except FitError:
+        return None
+    additive, paired = (automatic.fold_losses(stage) for stage in (ADDITIVE, PAIRS))
+    y = Encoder(held_out.design).responses(rows)
+    losses = row_losses(cv.family, np.nan_to_num(held_out.eta[chosen]), y)
+    losses = losses if rows.weights is None else losses * rows.weights
+    held = [losses[cv.plan.sides(split)[1][rows.cells]].sum() for split in automatic.splits]
+    winner = _score(best, replace(additive, held=np.array(held)[:, None]))
+    winner = replace(winner, train=best.train * winner.loss / best.loss)
+
+    richer, pairs = _score(best, additive), automatic.pairs()
+    change = "curves, as with auto(.)"
+    if pairs and _score(best, paired).loss < (1 - _PAIR_GAIN) * min(richer.loss, winner.loss):
+        first, second = (unparse(found.node) for found in pairs[0])
+        change = f"interactions, as with {first} * {second}"
+    richer = min(richer, _score(best, paired), key=lambda score: score.loss)
+    remedy = f"Add {change}. The automatic model, select DATA TARGET, finds them for you."
+    return Challenge(remedy, _CURVES_AND_PAIRS, True, richer, winner)
+
+
+def _score(best: CandidateScore, losses: FoldLosses) -> CandidateScore:
+    return trials(best.formula, [Strength()], losses)[0]
+
+
+def _has_too_much_ridge(
+    search: Search, best: CandidateScore, tried: Sequence[CandidateScore], found: Challenge
+) -> bool:
+    ridge = best.strength.ridge
+    if not ridge or any(t.formula == best.formula and t.strength.ridge < ridge for t in tried):
+        return False
+    weaker = [best.strength._replace(ridge=ridge * _WEAKER)]
+    losses = search.scorer.losses(best.formula, weaker, search.cv.plan.splits)
+    saved = 1 - trials(best.formula, weaker, losses)[0].loss / best.loss
+    return saved >= _RIDGE_SHARE * (1 - found.richer.loss / found.winner.loss)

@@ -1,0 +1,1 @@
+"""Fits candidates on each split, and adds up their held-out losses."""

@@ -1,0 +1,1 @@
+"""Maximum likelihood by Newton's method, and the separation that prevents it."""
