@@ -2,40 +2,45 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from leastwise import limits
 from leastwise.atomic import PathLike, replacing
 from leastwise.design.recover import recover_terms
 from leastwise.errors import LeastwiseError, ModelFileError
-from leastwise.model.file import v1
+from leastwise.model.file import packed, v1, v2
 from leastwise.model.file.consistency import check_consistent
+from leastwise.model.file.packed import Packed
+from leastwise.model.file.v2 import Envelope, SavedGroups
 from leastwise.model.fitted import Fitted
-from leastwise.model.groups import Grouping, Groups
+from leastwise.model.groups import Groups
 
 FORMAT = "leastwise-model"
 VERSION = 2
+# Numbers in large arrays. Version 1 spells each out, and to read it takes about 100 bytes.
+_MOST_IN_VERSION_1 = 1_000_000
 _REMEDY = "Save one with: leastwise fit DATA FORMULA -o model.json"
+_DAMAGE = (
+    LeastwiseError,
+    msgspec.MsgspecError,
+    ArithmeticError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
-class _SavedGroups(msgspec.Struct):
-    grouping: Grouping
-    models: list[Fitted]  # of the levels that have one, in order
+class _Header(msgspec.Struct):
+    """What every version has, and will have."""
 
-
-class _Envelope(msgspec.Struct, omit_defaults=True):
     format: str
     version: int
-    checksum: str = ""
-    # The order of the model's inputs, which a database or `jq -S` would lose from an object.
-    columns: tuple[str, ...] = ()
-    model: msgspec.Raw = msgspec.Raw(b"null")
-    grouped: bool = False
 
 
 def save(fitted: Fitted | Groups, path: PathLike) -> None:
@@ -45,67 +50,137 @@ def save(fitted: Fitted | Groups, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Fitted | Groups:
-    try:
-        file = Path(path).expanduser()
-        limits.MODEL_BYTES.check(file.stat().st_size, str(path))
-        content = file.read_bytes()
-    except OSError as error:
-        raise ModelFileError(
-            f"cannot read the model {path}: {error.strerror}.\n{_REMEDY}"
-        ) from error
-    return loads(content, str(path))
+    # Unlike `loads`, this lets go of the content before the arrays are unpacked.
+    return _opened(_envelope(_content(path), str(path)), str(path))
 
 
 def dumps(fitted: Fitted | Groups) -> bytes:
     """The file's content, in the oldest version that can hold the model."""
+    version = VERSION
     if isinstance(fitted, Groups):
-        saved = _SavedGroups(fitted.grouping, list(fitted.models.values()))
-        version, body, columns = VERSION, _encoded(saved), tuple(fitted.grouping.inputs)
+        columns = tuple(fitted.grouping.inputs)
+        body, arrays = packed.encode(SavedGroups(fitted.grouping, list(fitted.models.values())))
     else:
-        # Version 1 stores no terms: they are worked out again on loading.
-        bare = msgspec.structs.replace(fitted.design, listed_terms=())
-        version, body = 1, _encoded(msgspec.structs.replace(fitted, design=bare))
-        if not v1.can_hold(body):
-            version, body = VERSION, _encoded(fitted)
         columns = tuple(fitted.inputs)
-    limits.MODEL_BYTES.check(len(body), "The model")
-    envelope = _Envelope(
-        FORMAT,
-        version,
-        checksum(columns, body),
-        columns,
-        msgspec.Raw(body),
-        isinstance(fitted, Groups),
-    )
-    return msgspec.json.encode(envelope) + b"\n"
+        body, arrays = packed.encode(fitted)
+        is_small = sum(math.prod(array.shape) for array in arrays.values()) <= _MOST_IN_VERSION_1
+        if is_small and v1.can_hold(plain := _as_version_1(fitted)):
+            version, body, arrays = 1, plain, {}
+    digest, grouped = checksum(columns, body, arrays), isinstance(fitted, Groups)
+    envelope = Envelope(FORMAT, version, digest, columns, msgspec.Raw(body), grouped, arrays)
+    content = msgspec.json.Encoder().encode_lines([envelope])
+    limits.MODEL_BYTES.check(len(content), "The model")
+    return content
 
 
 def loads(content: bytes, name: str) -> Fitted | Groups:
     """The model in a file's content. `name` is for messages."""
-    envelope = _envelope(content, name)
+    return _opened(_envelope(content, name), name)
+
+
+def checksum(
+    columns: Sequence[str], body: bytes, arrays: Mapping[str, Packed] | None = None
+) -> str:
+    """Of the values, so that indenting, sorting keys or respelling numbers does no harm."""
+    return _digest(columns, _values(body), arrays or {})
+
+
+def _values(body: bytes) -> Any:
+    return json.loads(body, parse_int=float)
+
+
+def _digest(columns: Sequence[str], model: Any, arrays: Mapping[str, Packed]) -> str:
+    text = json.dumps([columns, model], separators=(",", ":"), sort_keys=True)
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(arrays):
+        array = arrays[name]
+        for part in (msgspec.json.encode([name, array.shape]), array.nonzero, array.values):
+            digest.update(part)
+    return digest.hexdigest()
+
+
+def _as_version_1(fitted: Fitted) -> bytes:
+    # It stores no terms: they are worked out again on loading.
+    design = msgspec.structs.replace(fitted.design, listed_terms=())
+    bare = msgspec.structs.replace(fitted, design=design)
+    return msgspec.json.encode(bare, enc_hook=lambda array: array.tolist())
+
+
+def _content(path: PathLike) -> bytes:
     try:
-        if checksum(envelope.columns, bytes(envelope.model)) != envelope.checksum:
-            raise ValueError("its contents do not match its checksum")
-        return _groups(envelope) if envelope.grouped else _model(envelope)
-    except (
-        LeastwiseError,
-        msgspec.MsgspecError,
-        ArithmeticError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+        file = Path(path).expanduser()
+        limits.MODEL_BYTES.check(file.stat().st_size, str(path))
+        return file.read_bytes()
+    except OSError as error:
         raise ModelFileError(
-            f"the model {name} is damaged: {str(error).splitlines()[0]}.\n"
-            "Restore it from a copy, or fit it again."
+            f"cannot read the model {path}: {error.strerror}.\n{_REMEDY}"
         ) from error
 
 
-def _model(envelope: _Envelope) -> Fitted:
+def _envelope(content: bytes, name: str) -> Envelope:
+    try:
+        # An editor may have saved it again with a byte-order mark, or as UTF-16.
+        if (encoding := json.detect_encoding(content)) != "utf-8":
+            content = content.decode(encoding).encode()
+        header = msgspec.json.decode(content, type=_Header)
+        _check_header(header, name)
+        if header.version > 1:
+            _refuse_unknown(v2.unknown_in_envelope(content), name)
+        envelope = msgspec.json.decode(content, type=Envelope)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise ModelFileError(
+            f"{name} is not a leastwise model, or is damaged: {error}.\n{_REMEDY}"
+        ) from error
+    # A view would keep all of the content in memory.
+    return msgspec.structs.replace(envelope, model=envelope.model.copy())
+
+
+def _check_header(header: _Header, name: str) -> None:
+    if header.format != FORMAT or header.version < 1:
+        raise ModelFileError(f"{name} is not a leastwise model.\n{_REMEDY}")
+    if header.version > VERSION:
+        raise ModelFileError(
+            f"{name} is a model of format version {header.version}, from a newer leastwise; "
+            f"this one reads up to version {VERSION}.\nUpgrade leastwise."
+        )
+
+
+def _refuse_unknown(fields: Iterator[str], name: str) -> None:
+    """A field that was passed over could have changed the predictions."""
+    if (field := next(fields, None)) is not None:
+        raise ModelFileError(
+            f"the model {name} has the unknown field {field!r}; a newer leastwise may have "
+            "written it.\nUpgrade leastwise, or restore the file from a copy if it was edited."
+        )
+
+
+def _opened(envelope: Envelope, name: str) -> Fitted | Groups:
+    try:
+        _verify(envelope, name)
+        saved = packed.decode(envelope.model, envelope.arrays, envelope.kind)
+        return _groups(saved, envelope) if envelope.grouped else _model(saved, envelope)
+    except ModelFileError:
+        raise
+    except _DAMAGE as error:
+        raise ModelFileError(
+            f"the model {name} is damaged: {str(error).splitlines()[0]}.\n"
+            "Restore it from a copy, or fit it again. If a newer leastwise wrote it, upgrade."
+        ) from error
+
+
+def _verify(envelope: Envelope, name: str) -> None:
+    """That it holds only what its version has, and what was written."""
+    model = _values(bytes(envelope.model))
+    if envelope.version > 1:
+        _refuse_unknown(v2.unknown_in_model(model, envelope.kind), name)
+    if _digest(envelope.columns, model, envelope.arrays) != envelope.checksum:
+        raise ValueError("its contents do not match its checksum")
     if envelope.version == 1:
         msgspec.json.decode(envelope.model, type=v1.Model)
-    fitted = _checked(msgspec.json.decode(envelope.model, type=Fitted, dec_hook=_array), envelope)
+
+
+def _model(saved: Fitted, envelope: Envelope) -> Fitted:
+    fitted = _checked(saved, envelope)
     if envelope.version > 1:
         return fitted
     types = {name: found.type for name, found in fitted.inputs.items()}
@@ -113,8 +188,7 @@ def _model(envelope: _Envelope) -> Fitted:
     return msgspec.structs.replace(fitted, design=design)
 
 
-def _groups(envelope: _Envelope) -> Groups:
-    saved = msgspec.json.decode(envelope.model, type=_SavedGroups, dec_hook=_array)
+def _groups(saved: SavedGroups, envelope: Envelope) -> Groups:
     inputs = {name: saved.grouping.inputs[name] for name in envelope.columns}
     grouping = msgspec.structs.replace(saved.grouping, inputs=inputs)
     levels = [k for k, level in enumerate(grouping.by.levels) if level not in grouping.failed]
@@ -124,45 +198,9 @@ def _groups(envelope: _Envelope) -> Groups:
     return Groups(grouping, dict(zip(levels, models, strict=True)).__getitem__)
 
 
-def _checked(fitted: Fitted, envelope: _Envelope) -> Fitted:
+def _checked(fitted: Fitted, envelope: Envelope) -> Fitted:
     """With its inputs in their order."""
     inputs = {name: fitted.inputs[name] for name in envelope.columns if name in fitted.inputs}
     fitted = msgspec.structs.replace(fitted, inputs=inputs)
     check_consistent(fitted)
     return fitted
-
-
-def _envelope(content: bytes, name: str) -> _Envelope:
-    try:
-        # An editor may have saved it again with a byte-order mark, or as UTF-16.
-        envelope = msgspec.json.decode(
-            content.decode(json.detect_encoding(content)), type=_Envelope
-        )
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise ModelFileError(
-            f"{name} is not a leastwise model, or is damaged: {error}.\n{_REMEDY}"
-        ) from error
-    if envelope.format != FORMAT or envelope.version < 1:
-        raise ModelFileError(f"{name} is not a leastwise model.\n{_REMEDY}")
-    if envelope.version > VERSION:
-        raise ModelFileError(
-            f"{name} is a model of format version {envelope.version}, from a newer leastwise; "
-            f"this one reads up to version {VERSION}.\nUpgrade leastwise."
-        )
-    return envelope
-
-
-def _encoded(fitted: msgspec.Struct) -> bytes:
-    return msgspec.json.encode(fitted, enc_hook=lambda array: array.tolist())
-
-
-def checksum(columns: Sequence[str], body: bytes) -> str:
-    """Of the values, so that indenting, sorting keys or respelling numbers does no harm."""
-    values = [columns, json.loads(body, parse_int=float)]
-    text = json.dumps(values, separators=(",", ":"), sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _array(_: type, nested: Any) -> Any:
-    # JSON has no NaN, so it was written as null.
-    return np.array(nested, dtype=float)

@@ -43,6 +43,8 @@ def check_consistent(fitted: Fitted) -> None:
         _require(size == p and count in (q, q if family.models_classes else 1), "covariance")
         _require(uncertainty.scales.shape == (q,), "covariance")
         uncertainty.own_variances(q - 1)
+        if uncertainty.surplus is not None:
+            _require(uncertainty.surplus.shape[:-1] == (count, size), "covariance")
     penalised = [t.name for t in design.listed_terms if t.size and t.kind in ("smooth", "shrunk")]
     _require([found.term for found in fitted.smoothing] == penalised, "smooth terms")
     _require(fitted.ceiling is None or fitted.ceiling > 0, "predictions")
@@ -81,8 +83,6 @@ def _check_design(design: Design, fitted: Fitted) -> None:
             _require(0 < exponent <= limits.FORMULA_LENGTH.most, "powers")
         for number, index in column.parts:
             _require(0 <= number < len(design.pieces) and 0 <= index < sizes[number], "terms")
-    for text in design.offsets:
-        check_numeric(parse_expression(text), types)
     for term in design.listed_terms:
         _require(0 <= term.start <= term.stop <= len(design.columns), "terms")
     _require(types.keys() >= {*design.fills, *design.bounds}, "inputs")

@@ -11,7 +11,7 @@ _FUNCTIONS = frozenset(
     | {"cosine", "fourier", "rbf", "spline", "wavelet"}
 )
 _QUOTED = r"`[^`]*`|\"(?:[^\"\\]|\\.)*\""
-_LATER_NOTATION = r"[<>!&|]|==|\blevels=|\bpi\b"
+_LATER_NOTATION = r"[<>!&|]|==|\blevels=\["
 
 
 class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -227,6 +227,10 @@ def can_hold(body: bytes) -> bool:
         return False
     if model.family != "gaussian" and model.design.classes is None:
         return False
+    if any("%q" in (column.type.date_format or "") for column in model.inputs.values()):
+        return False
     formula = re.sub(_QUOTED, "", model.formula)
+    if "pi" not in model.inputs and re.search(r"\bpi\b", formula):
+        return False
     functions = re.findall(r"(\w+)\(", formula)
     return _FUNCTIONS.issuperset(functions) and not re.search(_LATER_NOTATION, formula)

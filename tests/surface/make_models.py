@@ -1,0 +1,124 @@
+"""Pins the newest format version: its schema, and models of simulated data with their answers.
+
+Run it only while that version is unreleased: python -m tests.surface.make_models
+"""
+
+import json
+import warnings
+from datetime import date
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+import leastwise as lw
+from leastwise.model.file import VERSION, v2
+
+from .simulated import table
+
+FOLDER = Path(__file__).parent / "models" / f"v{VERSION}"
+
+
+def schema():
+    """By struct: its fields with their types, and the defaults that a file may leave out."""
+    kinds = [v2.Envelope, v2.SavedGroups]
+    _, structs = msgspec.json.schema_components(
+        kinds, schema_hook=lambda kind: {"type": "array"}, ref_template="{name}"
+    )
+    for struct in structs.values():
+        del struct["title"]
+        struct.pop("description", None)
+    return json.loads(json.dumps(structs))
+
+
+def simulated(n, seed=0):
+    """`table`, with counts, amounts, shares and a second group."""
+    rows, rng = table(n, seed), np.random.RandomState(seed + 100)
+    mean = np.exp(0.2 * rows["x"] - 0.4 * rows["z"]).to_numpy()
+    trials = rng.randint(5, 30, n)
+    return rows.with_columns(
+        count=rng.poisson(mean * rows["w"].to_numpy()),
+        visits=rng.poisson(mean * rng.gamma(2, 0.5, n)),
+        cost=mean * rng.gamma(4, 0.25, n),
+        claim=rng.gamma(rng.poisson(mean / 3) * 2.0, 1.5),
+        trials=trials,
+        share=rng.binomial(trials, mean / (3 + mean)) / trials,
+        year=rng.randint(2011, 2019, n),
+        level=pl.col("y") + pl.col("site").str.slice(1).cast(int).sin(),
+    )
+
+
+def new_rows():
+    """With a later day, a number beyond the range, a missing one and a new level."""
+    rows = simulated(6, seed=1).with_columns(pl.col(pl.Float64).round(3))
+    rows[3, "x"], rows[4, "x"], rows[5, "site"] = 12.0, None, "new"
+    rows[2, "day"] = date(2021, 2, 1)
+    return rows
+
+
+def fitted():
+    """The name of each model, the kind of interval to keep, and the model."""
+    rows = simulated(300)
+    fits = {
+        "poisson": ("count ~ x + z + offset(log(w))", {"family": "poisson"}),
+        "negative-binomial": ("visits ~ x + z", {"family": "negative-binomial"}),
+        "gamma": ("cost ~ x + z", {"family": "gamma"}),
+        "inverse": ("cost ~ z", {"family": "gamma", "link": "inverse"}),
+        "log-link": ("cost ~ x + z", {"link": "log"}),
+        "tweedie": ("claim ~ x + z", {"family": "tweedie", "power": 1.4}),
+        "shares": ("share ~ x + z", {"family": "binomial", "weights": "trials"}),
+        "probit": ("sick ~ x + z", {"link": "probit"}),
+        "cloglog": ("sick ~ x + z", {"link": "cloglog"}),
+        "threshold": ("sick ~ x + z", {"threshold": 0.1}),
+        "lasso": ("y ~ x + z + w + kind", {"lasso": 30.0, "ridge": 1.0}),
+        "robust": ("y ~ x + z", {"robust": True}),
+        "quantile": ("y ~ x + z", {"quantile": [0.25, 0.9]}),
+        "absorbed": ("level ~ x + z | site + year", {"cluster": "site"}),
+        "two-way": ("y ~ x + z + u + w", {"cluster": ["kind", "year"]}),
+        "hac": ("y ~ x + z", {"se": "hac", "lags": 4}),
+        "shrunk": ("level ~ x + z + shrunk(site)", {}),
+        "shrunk-cells": ("level ~ x + z + shrunk(kind:year)", {}),
+        "smooth": ("y ~ smooth(x) + z", {}),
+        "smooth-surface": ("y2 ~ smooth(x, z, k=4)", {}),
+        "smooth-by": ("y ~ kind + smooth(x, by=kind, k=5)", {}),
+        "smooth-classes": ("grade ~ smooth(x, k=5) + z", {}),
+        "by": ("y ~ x + z", {"by": "kind"}),
+        "notation": ('y ~ I(x >= 5) + weekday(day) + factor(kind, levels=["c", "a", "b"])', {}),
+        "packed": ("y ~ I(x > 5) + site + factor(year)", {}),
+    }
+    for name, (formula, options) in fits.items():
+        interval = None if name in ("lasso", "absorbed") else "confidence"
+        yield name, interval, lw.fit(rows, formula, **options)
+    yield "where", "prediction", lw.fit(lw.read(rows, where="x > 3"), "y ~ x + z")
+    many = simulated(1_000).with_columns(site=pl.format("s{}", pl.int_range(1_000) % 310))
+    many = many.with_columns(level=pl.col("y") + pl.col("site").str.slice(1).cast(int).sin())
+    yield "shrunk-many", "prediction", lw.fit(many, "level ~ x + shrunk(site)")
+    gaps = rows.with_columns(x=pl.when(pl.col("w") > 0.6).then("x"))
+    yield "filled", "prediction", lw.fit(gaps, "y ~ x + site", missing="fill")
+    yield "lasso-path", "validated", lw.select(rows, "y ~ x + z + w", lasso=[1, 10, 100]).model
+    yield "automatic", "validated", lw.select(gaps["x", "z", "kind", "y"], "y").model
+    yield "automatic-log", "validated", lw.select(rows["x", "z", "cost"], "cost").model
+    forecast = lw.select(rows, "y ~ month(day) + x", folds=lw.Folds(time="day"))
+    yield "forecast", "validated", forecast.model
+
+
+def write(name, text):
+    (FOLDER / name).write_text(text + "\n", "utf-8")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", lw.LeastwiseWarning)
+    FOLDER.mkdir(exist_ok=True)
+    lines = [f'"{name}": {json.dumps(struct)}' for name, struct in sorted(schema().items())]
+    write("schema.json", "{\n" + ",\n".join(lines) + "\n}")
+    new_rows().write_csv(FOLDER / "rows.csv")
+    for name, interval, model in fitted():
+        model.save(FOLDER / f"{name}.model.json")
+        predictions = model.predict(FOLDER / "rows.csv", interval=interval)
+        said = {
+            "document": model.to_dict(),
+            "interval": interval,
+            "predictions": predictions.to_dict(as_series=False),
+        }
+        write(f"{name}.json", json.dumps(said))
