@@ -1,6 +1,6 @@
 """Pins the newest format version: its schema, and models of simulated data with their answers.
 
-Run it only while that version is unreleased: python -m tests.surface.make_models
+Run it only while that version is unreleased: cd tests && python -m surface.make_models
 """
 
 import json
