@@ -15,6 +15,7 @@ from leastwise.cli.commands import leastwise
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SIMULATE = ROOT / "examples" / "simulate.py"
 
 
 def blocks(page, language):
@@ -63,11 +64,20 @@ def as_pattern(shown):
     return re.sub(r"(\\\.\d{8})\d+", r"\1\\d*", "".join(lines))
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "script", sorted({*(ROOT / "examples").glob("*.py")} - {SIMULATE}), ids=lambda p: p.name
+)
 def test_examples_save_their_picture(script, checkout):
     done = python(script)
     assert done.returncode == 0, done.stdout
     assert Path(script.stem + ".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_simulated_tables_come_from_their_script(checkout):
+    done = python(SIMULATE)
+    assert done.returncode == 0, done.stdout
+    for name in ("houses.csv", "firms.csv"):
+        assert Path(name).read_text() == Path("examples", name).read_text()
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
