@@ -91,6 +91,12 @@ def fitted():
         interval = None if name in ("lasso", "absorbed") else "confidence"
         yield name, interval, lw.fit(rows, formula, **options)
     yield "where", "prediction", lw.fit(lw.read(rows, where="x > 3"), "y ~ x + z")
+    typed = rows.select(
+        "y",
+        day=pl.col("day").dt.strftime("%d.%m.%Y"),
+        u=pl.format("{} kg", pl.col("u").round(2).cast(str).str.replace(".", ",", literal=True)),
+    )
+    yield "typed", "confidence", lw.fit(lw.read(typed, decimal=","), "y ~ day + u", se="hac")
     many = simulated(1_000).with_columns(site=pl.format("s{}", pl.int_range(1_000) % 310))
     many = many.with_columns(level=pl.col("y") + pl.col("site").str.slice(1).cast(int).sin())
     yield "shrunk-many", "prediction", lw.fit(many, "level ~ x + shrunk(site)")

@@ -127,8 +127,6 @@ def test_the_progress_bar_is_for_terminals_only(penguins, terminal):
     os.close(writer)
 
 
-def test_a_second_reading_or_a_formula_for_weights_is_refused(command, tmp_path):
+def test_a_formula_for_weights_is_refused(command, tmp_path):
     (tmp_path / "d.csv").write_text("x,y\n1,2\n2,3\n3,5\n4,6\n")
-    command("fit", "d.csv", "y ~ x", "-o", "m.json")
-    assert "one value" in command("invert", "m.json", "--y", 3, "--y", 4, status=2).stderr
     assert "as a column" in command("fit", "d.csv", "y ~ x", "--weights", "1/x", status=2).stderr

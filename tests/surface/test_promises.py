@@ -18,6 +18,7 @@ from leastwise.model.file import VERSION
 HERE = Path(__file__).parent
 PENGUINS = HERE.parents[1] / "examples" / "penguins.csv"
 MODELS = sorted(HERE.glob("models/*/*.model.json"))
+BY_COLUMN = ("dropped.", "filled.", "absorbed.", "left_out.")
 
 
 def signature(function):
@@ -45,7 +46,7 @@ def describe(thing):
 def keys(value, path=""):
     if isinstance(value, list):
         return {key for item in value for key in keys(item, path)}
-    if not isinstance(value, dict) or path.endswith("dropped."):
+    if not isinstance(value, dict) or path.endswith(BY_COLUMN):
         return set()
     return {k for name, item in value.items() for k in {path + name, *keys(item, f"{path}{name}.")}}
 
@@ -53,6 +54,8 @@ def keys(value, path=""):
 def documents():
     line = lw.fit(PENGUINS, "body_mass_g ~ flipper_length_mm", solver="gd")
     classes = lw.select(PENGUINS, "sex ~ poly(body_mass_g, 1..2)")
+    mass = "body_mass_g ~ flipper_length_mm"
+    richer = lw.fit(PENGUINS, f"{mass} + species")
     return {
         "fit": line,
         "select": classes,
@@ -60,6 +63,12 @@ def documents():
         "score of a classifier": classes.model.score(PENGUINS),
         "invert": line.invert(4000),
         "inspect": lw.inspect(PENGUINS),
+        "test": richer.test("species", "flipper_length_mm = 40"),
+        "effects": richer.effects(PENGUINS),
+        "compare": lw.compare(lw.fit(PENGUINS, mass), richer),
+        "fit by groups": lw.fit(PENGUINS, mass, by="species", se="hac"),
+        "fit of counts": lw.fit(PENGUINS, f"{mass} | species", family="negative-binomial"),
+        "the automatic model": lw.select(PENGUINS, "body_mass_g"),
     }
 
 

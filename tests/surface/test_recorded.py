@@ -245,6 +245,9 @@ WIDE_SEARCHES = {
     "binomial": select((), partial(scattered, 500, 600, 20, 2), ridge=[30, 300], folds=3),
 }
 
+# `auto` has more candidates than the release had. It must still choose the same.
+WIDER_SEARCHES = {"select/auto/several", "select classes/binomial/auto"}
+
 CASES = {
     f"{group}/{name}": (run, tolerance)
     for group, cases, tolerance in (
@@ -332,6 +335,9 @@ def test_the_answer_is_that_of_the_release(name, record):
     effort = then.pop("effort", {})
     if name == "squares/qr":  # the release overlooked its variance inflation of 10⁷
         then["notes"] = ["near-collinear"]
+    if name in WIDER_SEARCHES:
+        kept = ("best", "learning_curve", "verdict")
+        then["selection"] = {key: then["selection"][key] for key in kept}
     assert list(differences(now, then, tolerance)) == []
     for key, count in effort.items():
         if count > SHORT or then["solver"]["name"] in ("cg", "lbfgs", "sgd", "adam"):
