@@ -88,3 +88,18 @@ def test_ordinary_columns_get_none(column):
 )
 def test_a_response_of_zeros_and_ones_suggests_logistic_regression(y, noted):
     assert ("binary-response" in codes(lw.fit({"x": X, "y": y}, "y ~ x"))) == noted
+
+
+def test_a_weight_that_swamps_the_others_is_named():
+    with pytest.raises(lw.FitError, match='weights in "w" range from 1 to 1e.300'):
+        lw.fit({"x": X, "y": Y, "w": [1, 1, 1e300, 1, 1, 1]}, "y ~ x", weights="w")
+
+
+def test_tiny_weights_do_not_make_a_fit_exact():
+    assert not codes(lw.fit({"x": X, "y": Y, "w": [1e-300] * 6}, "y ~ x", weights="w"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_score_that_overflows_is_null():
+    scores = lw.fit({"x": X, "y": Y}, "y ~ x").score({"x": [1e300, 1], "y": [1, 2]})
+    assert scores.to_dict()["scores"][0]["rmse"] is None

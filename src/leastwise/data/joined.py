@@ -268,10 +268,10 @@ def _guess(question: Question, sample: Sequence[FormTally]) -> Verdict | None:
     """A verdict on the first rows, if the rest cannot overturn it unnoticed."""
     with suppress(DataError):
         verdict = question.settle(sample)
-        families = {form.family for tally in sample for form in tally.present}
-        if verdict.type != TEXT or families <= {"word", "boolean"}:
+        broad_kinds = {form.broad_kind for tally in sample for form in tally.present}
+        if verdict.type != TEXT or broad_kinds <= {"word", "boolean"}:
             return verdict
-        if question.want == "category" and "word" in families:
+        if question.want == "category" and "word" in broad_kinds:
             return verdict
     return None
 

@@ -70,7 +70,7 @@ class Shares(ExponentialFamily):
     link: ProbabilityLink
 
     name, title, links = "binomial", "Binomial regression", _LINKS
-    canonical_link, n_extra = "logit", 0
+    canonical_link, n_extra, predicts_readings = "logit", 0, False
     separated = "the shares are separated by {}: they can be fitted as exactly 0 or 1 in some rows"
     overdispersion_remedy = "Add --se hc1, or --cluster if the rows come in groups."
 

@@ -37,6 +37,10 @@ class ExponentialFamily(Family):
     # Parameters that are estimated beside the coefficients, which the AIC counts.
     n_extra: ClassVar[int] = 1
 
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.overdispersion_remedy is None
+
     @abstractmethod
     def variance(self, mean: Matrix) -> Matrix:
         """V(μ): the variance of a row of weight 1, over the dispersion."""

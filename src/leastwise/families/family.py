@@ -83,6 +83,10 @@ class Family(ABC):
     is_least_squares: ClassVar[bool] = False
     # Whether Y is indicators of classes, whose probabilities are the mean.
     models_classes: ClassVar[bool] = False
+    # Whether Y holds whole numbers, so that its quantiles rise in steps.
+    models_counts: ClassVar[bool] = False
+    # Whether the prediction is a reading that could be repeated: no probability and no quantile.
+    predicts_readings: ClassVar[bool] = True
     # What it means that no finite fit exists. It takes the names of the inputs at fault.
     separated: ClassVar[str] = ""
 
@@ -109,6 +113,11 @@ class Family(ABC):
     def row_scores(self, eta: Matrix, y: Matrix) -> Matrix:
         """What `score` averages: the loss and then each of `score_names`, by row and output."""
         return self.loss_factor * self.derivatives(eta, y).losses[None, :, None]
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        """Whether the size of the noise is a parameter, and not fixed by the mean."""
+        return False
 
     @property
     def output_suffixes(self) -> tuple[str, ...]:

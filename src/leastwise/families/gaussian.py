@@ -105,7 +105,7 @@ def _notes(fit: FitTotals) -> Iterator[Note]:
     )
     for name, output, error, total in each:
         # The response's own rounding, which shifting hid.
-        rounding = 1e-30 * (total + n * (output.shift * output.scale) ** 2)
+        rounding = 1e-30 * (total + fit.weight * (output.shift * output.scale) ** 2)
         if not total:
             message = f"{name} is constant, so there is nothing to explain and R² is undefined."
             yield Note("constant-response", message, (name,))

@@ -22,6 +22,7 @@ class Multinomial(Family):
     name, title = "multinomial", "Multinomial regression"
     links: ClassVar[tuple[str, ...]] = ("logit",)
     loss_name, loss_factor, greatest_curvature, models_classes = "log_loss", 1.0, 0.5, True
+    predicts_readings = False
     separated = "the classes are separated by {}: some rows can be classed without any error"
 
     def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:

@@ -25,6 +25,7 @@ class Pinball(Family):
 
     name, title, links = "quantile", "Quantile regression", ("identity",)
     loss_name, loss_factor, score_names = "pinball_loss", 1.0, ("share_below",)
+    predicts_readings = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quantiles", tuple(self.quantiles))

@@ -19,7 +19,7 @@ class Poisson(ExponentialFamily):
 
     name, title, links = "poisson", "Poisson regression", ("log", "identity")
     canonical_link: ClassVar[str | None] = "log"
-    n_extra = 0
+    n_extra, models_counts = 0, True
     separated = "the response is all 0 in the rows that {} picks out"
     overdispersion_remedy = "Use --family negative-binomial, or add --se hc1."
 

@@ -12,6 +12,7 @@ from leastwise.design.design import Design
 from leastwise.design.factors import Categorical
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.plain import formula_text
+from leastwise.errors import FitError
 from leastwise.families.family import Assessment, FitTotals, Statistics
 from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.fitting.response import class_notes
@@ -83,6 +84,8 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
     problem = replace(problem, family=solution.family) if solution.family else problem
     design, family, settings = problem.design, problem.family, problem.settings
     counts, memory = provenance.counts, None
+    if len(solution.dependence.aliased):
+        _check_weights(provenance, problem.rows.weight)
     if solution.summary is not None:
         memory = Memory(solution.summary.r, counts.log_weights, counts.zero_weights)
 
@@ -124,7 +127,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         response=provenance.response,
         settings=settings,
         rows=provenance.usage or RowUsage.of(counts, provenance.row_filter),
-        inputs=inputs_of(provenance),
+        inputs=describe_inputs(provenance),
         design=design,
         estimates=inference.estimates,
         std_errors=inference.std_errors,
@@ -137,6 +140,19 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         memory=memory,
         smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,
     )
+
+
+def _check_weights(provenance: Provenance, total: float) -> None:
+    """Beside a far heavier row the others are lost to rounding, and columns seem dependent."""
+    name = provenance.row_filter.weights
+    if name is None:
+        return
+    lightest, heaviest = provenance.row_filter.ranges(provenance.counts)[name]
+    if lightest < heaviest and math.isclose(heaviest, total, rel_tol=1e-14):
+        raise FitError(
+            f'the weights in "{name}" range from {lightest:.3g} to {heaviest:.3g}, too far for the '
+            "lighter rows to count.\nCheck the largest weight, or cap it."
+        )
 
 
 def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Assessment:
@@ -156,7 +172,7 @@ def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Ass
     return problem.family.assess(totals)
 
 
-def inputs_of(provenance: Provenance) -> dict[str, Input]:
+def describe_inputs(provenance: Provenance) -> dict[str, Input]:
     """Each column's type, and its range in the rows used."""
     numeric, (low, negated_high) = provenance.row_filter.numeric, provenance.counts.extremes[:2]
     kinds = map(provenance.types.__getitem__, numeric)

@@ -16,7 +16,7 @@ from leastwise.design.filters.partition import partition
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.errors import FitError, FormulaError, LeastwiseError, OptionError
-from leastwise.fitting.assemble import Provenance, assemble, inputs_of
+from leastwise.fitting.assemble import Provenance, assemble, describe_inputs
 from leastwise.fitting.fit import fit
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, is_linear
 from leastwise.fitting.table import TrainingTable
@@ -73,7 +73,7 @@ def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData)
     n_used += 0 if stack is None else int(stack.sums.sizes[~alone].sum())
     if n_used < usage.used:
         usage = usage.less("(no model)", usage.used - n_used)
-    grouping = Grouping(groups, usage, inputs_of(whole), tuple(notes), failed)
+    grouping = Grouping(groups, usage, describe_inputs(whole), tuple(notes), failed)
     if stack is None:
         return Groups(grouping, models.__getitem__)
     return Groups(grouping, cache(lambda k: models.get(k) or stack.model(k)), stack.table(models))

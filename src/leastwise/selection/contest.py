@@ -100,8 +100,8 @@ class Contest:
         if not search.has_choice:
             return best.loss
         total, weight = 0.0, 0.0
-        for number, outer in enumerate(search.cv.plan.outer, 1):
-            tried = search.cross_validate(number) if number < search.n_rounds else []
+        for index, outer in enumerate(search.cv.plan.outer):
+            tried = search.cross_validate_within(index)
             rivals = automatic.scores_within(outer) if automatic else []
             if automatic and not rivals:
                 # No split lies within this one to tell them apart by.

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 
 from leastwise import limits
 from leastwise.errors import OptionError
@@ -58,88 +59,103 @@ class CrossValidation:
 
 
 class Search:
-    """Candidates in rounds: round 0 is the search itself, and each other its repeat on the
-    training side of an outer split.
-    """
+    """The candidates, and their scores: on the splits, and again within each outer split."""
 
     def __init__(self, cv: CrossValidation, given: Sequence[Formula]) -> None:
-        plan, settings = cv.plan, cv.data.settings
-        self.cv = cv
-        self.has_choice = len(given) > 1 or any(map(is_auto, given[0].factors))
-        self.has_choice |= not all(
-            type(s) is float for s in (settings.ridge.strength, settings.lasso)
-        )
-        inner = [plan.inner(outer) for outer in plan.outer] if self.has_choice else []
-        self._rounds = [plan.splits, *(inner if all(inner) else [])]
-        splits = [*(s for splits in self._rounds for s in splits), *plan.outer, everything(plan)]
+        plan = cv.plan
+        self.cv, self.has_choice = cv, _has_choice(given, cv.data.settings)
+        # The first is the search itself. Each other repeats it on one outer split's training side.
+        self._split_sets = [plan.splits, *(_inner_splits(plan) if self.has_choice else [])]
+        splits = [*self._all_splits(), *plan.outer, everything(plan)]
 
         proposers = [_proposer(cv, formula, splits) for formula in given]
-        self._entrants = [
-            list(dict.fromkeys(f for propose in proposers for f in propose(splits)))
-            for splits in self._rounds
+        self._proposed = [
+            list(dict.fromkeys(f for propose in proposers for f in propose(split_set)))
+            for split_set in self._split_sets
         ]
-        self._constant = Formula(given[0].outputs, (), True, given[0].offsets)
-        self.union = cv.union(
-            [*(f for formulas in self._entrants for f in formulas), self._constant]
-        )
+        constant = Formula(given[0].outputs, (), True, given[0].offsets)
+        self.union = cv.union([*chain.from_iterable(self._proposed), constant])
         self.scorer = cv.scorer(self.union, splits, REPORTED)
         self.strengths = strengths_to_try(
-            cv.data, cv.family, self.union, self.scorer, self._entrants[0], everything(plan)
+            cv.data, cv.family, self.union, self.scorer, self._proposed[0], everything(plan)
         )
-        limits.CANDIDATES.check(len(self._entrants[0]) * len(self.strengths), "The search")
+        self._check_size()
         if not self._can_afford_nesting():
-            self._rounds, self._entrants = self._rounds[:1], self._entrants[:1]
-        if self.union.wide and plan.closed_form:
+            del self._split_sets[1:], self._proposed[1:]
+        self._on_all_splits = self._scorer_of_all_splits()
+        # A mean loss that is only rounding.
+        self.floor = _ROUNDING * self._training_loss(constant)
+
+    def cross_validate(self) -> list[CandidateScore]:
+        """The score of each candidate."""
+        return self._scores(0)
+
+    def cross_validate_within(self, outer: int) -> list[CandidateScore]:
+        """The same on the training side of that outer split; nothing if it is not repeated."""
+        return self._scores(1 + outer) if len(self._split_sets) > 1 else []
+
+    def _scores(self, index: int) -> list[CandidateScore]:
+        formulas, strengths = self._proposed[index], self.strengths
+        usable = [formula for formula in formulas if self.union.size(formula)]
+        if index == 0 and self.cv.plan.closed_form and usable:
+            found = leave_one_out(self.cv.plan, self.union, self.scorer, usable, strengths)
+        else:
+            found = {f: trials(f, strengths, self._losses(f, index)) for f in usable}
+        return [score for f in formulas for score in found.get(f) or failed_trials(f, strengths)]
+
+    def _losses(self, formula: Formula, index: int) -> FoldLosses:
+        splits = self._split_sets[index]
+        if self._on_all_splits is None:
+            return self.scorer.losses(formula, self.strengths, splits)
+        start = sum(map(len, self._split_sets[:index]))
+        return self._on_all_splits(formula).of_splits(slice(start, start + len(splits)))
+
+    def _all_splits(self) -> list[Split]:
+        return list(chain.from_iterable(self._split_sets))
+
+    def _scorer_of_all_splits(self) -> Callable[[Formula], FoldLosses] | None:
+        """For small models, where the overhead of a call is most of its cost."""
+        splits = self._all_splits()
+        if (
+            self.cv.family.is_least_squares
+            and len(splits) * self.union.design.width**2 < _SMALL
+            and not (self.cv.plan.closed_form or self.union.wide)
+            and all(formulas == self._proposed[0] for formulas in self._proposed)
+        ):
+            return cache(partial(self.scorer.losses, strengths=self.strengths, splits=splits))
+        return None
+
+    def _training_loss(self, formula: Formula) -> float:
+        unpenalised = [Strength()]
+        losses = self.scorer.losses(formula, unpenalised, self.cv.plan.splits)
+        return trials(formula, unpenalised, losses)[0].train
+
+    def _check_size(self) -> None:
+        limits.CANDIDATES.check(len(self._proposed[0]) * len(self.strengths), "The search")
+        if self.union.wide and self.cv.plan.closed_form:
             raise OptionError(
                 "--folds loo needs a direct solve, and the model is too wide for a cheap one.\n"
                 "Use --folds 10, or for up to 10,000 columns --solver direct."
             )
 
-        every = [split for splits in self._rounds for split in splits]
-        self._on_every = cache(lambda formula: self.scorer.losses(formula, self.strengths, every))
-        # For small models the overhead of a call is most of its cost, so one serves all the rounds.
-        self._at_once = (
-            cv.family.is_least_squares
-            and len(every) * self.union.design.width**2 < _SMALL
-            and not (plan.closed_form or self.union.wide)
-            and all(formulas == self._entrants[0] for formulas in self._entrants)
-        )
-        nothing = [Strength()]
-        (null,) = trials(
-            self._constant, nothing, self.scorer.losses(self._constant, nothing, plan.splits)
-        )
-        # A mean loss that is only rounding.
-        self.floor = _ROUNDING * null.train
-
     def _can_afford_nesting(self) -> bool:
         effort = sum(pass_cost(self.union.problem(formula)) for formula in self.union.wide)
-        absorbing = [f for f in self._entrants[0] if any(map(is_absorbed, f.terms))]
+        absorbing = [f for f in self._proposed[0] if any(map(is_absorbed, f.terms))]
         return (
             effort * len(self.strengths) <= _MOST_NESTED_EFFORT
             and len(absorbing) * len(self.strengths) <= _MOST_NESTED_ABSORBING
         )
 
-    @property
-    def n_rounds(self) -> int:
-        """1 if the search is not repeated within the outer splits."""
-        return len(self._rounds)
 
-    def cross_validate(self, number: int = 0) -> list[CandidateScore]:
-        """The score of each candidate of a round."""
-        formulas, strengths = self._entrants[number], self.strengths
-        usable = [formula for formula in formulas if self.union.size(formula)]
-        if number == 0 and self.cv.plan.closed_form and usable:
-            found = leave_one_out(self.cv.plan, self.union, self.scorer, usable, strengths)
-        else:
-            found = {f: trials(f, strengths, self._losses(f, number)) for f in usable}
-        return [score for f in formulas for score in found.get(f) or failed_trials(f, strengths)]
+def _has_choice(given: Sequence[Formula], settings: Settings) -> bool:
+    is_fixed = all(type(s) is float for s in (settings.ridge.strength, settings.lasso))
+    return len(given) > 1 or any(map(is_auto, given[0].factors)) or not is_fixed
 
-    def _losses(self, formula: Formula, number: int) -> FoldLosses:
-        splits = self._rounds[number]
-        if not self._at_once:
-            return self.scorer.losses(formula, self.strengths, splits)
-        start = sum(map(len, self._rounds[:number]))
-        return self._on_every(formula).of_splits(slice(start, start + len(splits)))
+
+def _inner_splits(plan: Plan) -> list[Sequence[Split]]:
+    """Those within each outer split, if every one has some."""
+    inner: list[Sequence[Split]] = [plan.inner(outer) for outer in plan.outer]
+    return inner if all(inner) else []
 
 
 def _proposer(

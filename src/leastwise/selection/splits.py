@@ -50,7 +50,7 @@ def make_splits(
         )
     factors = [factor for formula in given for factor in formula.factors]
     absorbed = list(dict.fromkeys(factor for factor in factors if is_call(factor, ABSORBED)))
-    if any(folds.column in column_names(node) for node in absorbed) and not folds.fold_column:
+    if any(folds.column in {*column_names(node)} for node in absorbed) and not folds.fold_column:
         raise OptionError(
             f"the folds hold out whole levels of {folds.column}, and an absorbed effect predicts "
             f"no new level.\nWrite shrunk({quote(str(folds.column))}), or choose other folds."

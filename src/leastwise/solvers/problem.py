@@ -14,7 +14,7 @@ from leastwise.design.rows import Rows
 from leastwise.families.family import Family, OverRows
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties import terms
-from leastwise.penalties.quadratic import Penalty, PenaltyBlock
+from leastwise.penalties.quadratic import Penalty
 from leastwise.penalties.ridge import ridge_blocks
 from leastwise.settings import Settings, Strength
 from leastwise.solvers.direct import ladder
@@ -123,8 +123,6 @@ class Problem:
     rows: TrainingRows
     family: Family
     settings: Settings
-    # Quadratic penalties beside ridge.
-    blocks: tuple[PenaltyBlock, ...] = ()
     # Only held-out losses are wanted: a few digits will do, and nothing needs explaining.
     rough: bool = False
 
@@ -158,11 +156,11 @@ class Problem:
 
     def solve_linear(self, summary: QRSummary) -> LinearFit:
         """As `linear`, from some summary."""
-        return solve_linear(self.design, summary, self.settings.ridge, self.blocks)
+        return solve_linear(self.design, summary, self.settings.ridge)
 
     def penalty(self, moments: Moments) -> Penalty:
         """The quadratic penalty, for columns with these moments."""
-        blocks = (*ridge_blocks(self.settings.ridge, self.design, moments), *self.blocks)
+        blocks = tuple(ridge_blocks(self.settings.ridge, self.design, moments))
         return Penalty(len(self.design.columns), blocks)
 
     def at(self, strength: Strength) -> Self:

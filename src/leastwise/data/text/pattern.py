@@ -41,7 +41,7 @@ class RowPattern:
         if len(row) != self.width or not self.is_full(row):
             return False
         forms = self.forms(row)
-        return any(map(is_value, forms)) and all(form.family != "word" for form in forms)
+        return any(map(is_value, forms)) and all(form.broad_kind != "word" for form in forms)
 
     def is_wordy(self, row: Row) -> bool:
         """Whether a row has words, and only words, where the others have numbers."""
@@ -86,7 +86,7 @@ def second_table(place: str) -> DataError:
 
 
 def is_value(form: Form) -> bool:
-    return not form.is_missing and form.family != "word"
+    return not form.is_missing and form.broad_kind != "word"
 
 
 def n_filled(row: Row) -> int:

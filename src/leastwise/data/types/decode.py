@@ -11,7 +11,7 @@ from leastwise.data.raw import Ask
 from leastwise.data.source import SchemaMismatch, Want
 from leastwise.data.types.classify import Rules, classify
 from leastwise.data.types.form import Form
-from leastwise.data.types.settle import PLURAL, Way, family_of, remedy_for
+from leastwise.data.types.settle import PLURAL, Way, broad_kind_of, remedy_for
 from leastwise.data.types.tally import Sighting, is_long, value_forms
 from leastwise.errors import DataError
 from leastwise.numeric import Mask, Vector
@@ -91,8 +91,8 @@ class Reading:
         return by_level[text.codes]
 
     def _is_of_type(self, form: Form) -> bool:
-        family = "time" if self.way.name == "hms" and "hms" in form.ways else form.family
-        return family == family_of(self.type.kind)
+        broad_kind = "time" if self.way.name == "hms" and "hms" in form.ways else form.broad_kind
+        return broad_kind == broad_kind_of(self.type.kind)
 
     def _confirm(self, form: Form) -> None:
         """Raise SchemaMismatch if the verdict might have been another, had this form been seen."""
@@ -114,12 +114,12 @@ class Reading:
             raise SchemaMismatch
         row = int(rows.argmax())
         cell = Sighting(1, cells.spell(row).strip(), origin, row)
-        family = family_of(self.type.kind)
+        broad_kind = broad_kind_of(self.type.kind)
         why = "its other cells are" if isinstance(self.want, str) else "the model was fitted to"
         mark = " with a decimal comma" if self.way.name == "," else ""
         raise DataError(
-            f"{cell.describe(self.column)}, but {why} {PLURAL[family]}{mark}.\n"
-            + remedy_for(cell.text, family)
+            f"{cell.describe(self.column)}, but {why} {PLURAL[broad_kind]}{mark}.\n"
+            + remedy_for(cell.text, broad_kind)
         )
 
     def _confirm_words(self, cells: Cells) -> None:
@@ -128,7 +128,7 @@ class Reading:
         if cells.values is not None and not np.isnan(cells.values).all():
             raise SchemaMismatch
         for group in classify(cells.text.levels if cells.text else (), self.rules):
-            if not group.form.is_missing and group.form.family not in ("word", "boolean"):
+            if not group.form.is_missing and group.form.broad_kind not in ("word", "boolean"):
                 raise SchemaMismatch
 
     def _labels(self, cells: Cells) -> Labels:

@@ -40,8 +40,8 @@ class Form(NamedTuple):
         return self.kind in ("missing", "placeholder")
 
     @property
-    def family(self) -> str:
-        """Forms of one family can share a column."""
+    def broad_kind(self) -> str:
+        """Forms that agree in this can share a column."""
         return {"datetime": "date", "bound": "word"}.get(self.kind, self.kind)
 
 

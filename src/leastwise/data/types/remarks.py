@@ -58,7 +58,7 @@ def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[st
         cell = quoted(sighting.text)
         remarks = {}
         if kind == "text":
-            if form.family not in ("word", "boolean") and len(tally.present) > 1:
+            if form.broad_kind not in ("word", "boolean") and len(tally.present) > 1:
                 remarks["mixed"] = f"it is read as categories, {cell} among them"
             if period := _PERIOD.fullmatch(sighting.text):
                 remarks["period"] = (

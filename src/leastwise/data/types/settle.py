@@ -62,12 +62,14 @@ class Question:
         """The verdict on one tally per file."""
         whole = reduce(FormTally.merge, tally)
         try:
-            family = family_of(self.trained.kind) if self.trained else self._family(whole)
-            if family == "word":
+            broad_kind = (
+                broad_kind_of(self.trained.kind) if self.trained else self._broad_kind(whole)
+            )
+            if broad_kind == "word":
                 return self.as_text
-            unit = self._unit(whole) if family == "number" else None
+            unit = self._unit(whole) if broad_kind == "number" else None
             ways = [
-                self._way(family, own, whole, custom)
+                self._way(broad_kind, own, whole, custom)
                 for own, custom in zip(tally, self.customs, strict=True)
             ]
         except DataError:
@@ -76,7 +78,7 @@ class Question:
             raise
         if self.want == "category" and (whole.long or unit or any(f.ledger for f in whole.present)):
             return self.as_text
-        return Verdict(self.trained or self._type(family, whole, ways, unit), ways)
+        return Verdict(self.trained or self._type(broad_kind, whole, ways, unit), ways)
 
     def presumed_mark(self, custom: Custom) -> str:
         """The decimal mark for a column whose own cells do not say, or "" for none."""
@@ -84,24 +86,24 @@ class Question:
         proven = min(custom.marks) if len(custom.marks) == 1 else None
         return self.options.decimal or proven or saved or ""
 
-    def _family(self, whole: FormTally) -> str:
+    def _broad_kind(self, whole: FormTally) -> str:
         counts: Counter[str] = Counter()
         for form, sighting in whole.present.items():
-            counts[form.family] += sighting.count
+            counts[form.broad_kind] += sighting.count
         if len(counts) <= 1:
             return next(iter(counts), "number")
-        family = max((name for name in counts if name != "word"), key=counts.__getitem__)
+        broad_kind = max((name for name in counts if name != "word"), key=counts.__getitem__)
         # Codes such as A, B and 7 are text. Measurements are not, however many words they hold.
         measured = whole.fractional or Form("bound") in whole.present
         mostly_words = 2 * counts["word"] > counts.total()
         if set(counts) == {"word", "boolean"} or (mostly_words and not measured):
             return "word"
-        odd = next(seen for form, seen in whole.present.items() if form.family != family)
-        others = "its other cells" if 2 * counts[family] >= counts.total() else "other cells"
+        odd = next(seen for form, seen in whole.present.items() if form.broad_kind != broad_kind)
+        others = "its other cells" if 2 * counts[broad_kind] >= counts.total() else "other cells"
         name = self.column if self.column.isidentifier() else f"`{self.column}`"
         raise DataError(
-            f"{odd.describe(self.column)}, but {others} are {PLURAL[family]}.\n"
-            f"{remedy_for(odd.text, family)} "
+            f"{odd.describe(self.column)}, but {others} are {PLURAL[broad_kind]}.\n"
+            f"{remedy_for(odd.text, broad_kind)} "
             f"To treat the column as categories, write factor({name})."
         )
 
@@ -129,9 +131,9 @@ class Question:
             )
         return unit or None
 
-    def _way(self, family: str, own: FormTally, whole: FormTally, custom: Custom) -> Way:
-        cells = {form: seen for form, seen in own.present.items() if _has_ways(form, family)}
-        is_number = family == "number"
+    def _way(self, broad_kind: str, own: FormTally, whole: FormTally, custom: Custom) -> Way:
+        cells = {form: seen for form, seen in own.present.items() if _has_ways(form, broad_kind)}
+        is_number = broad_kind == "number"
         flagged = self.options.decimal if is_number else way_of_format(self.options.date_format)
         if common_ways(cells) == {"hms"}:
             flagged = None  # the flag is for the dates beside these times
@@ -151,7 +153,7 @@ class Question:
         possible = self._agreed(cells, is_number)
         if len(possible) == 1:
             return Way(min(possible), proven=True)
-        in_all_files = common_ways(form for form in whole.present if _has_ways(form, family))
+        in_all_files = common_ways(form for form in whole.present if _has_ways(form, broad_kind))
         hints: list[str | None] = [min(in_all_files) if len(in_all_files) == 1 else None]
         if is_number:
             points = all(form.sign == "." for form in cells) and not custom.semicolons
@@ -195,20 +197,22 @@ class Question:
             remedy = "Add " + " or ".join(f'--date-format "{f}"' for f in formats) + "."
         return DataError(f"{sighting.describe(self.column)}, and no cell shows {doubt}.\n{remedy}")
 
-    def _type(self, family: str, whole: FormTally, ways: list[Way], unit: str | None) -> ColumnType:
+    def _type(
+        self, broad_kind: str, whole: FormTally, ways: list[Way], unit: str | None
+    ) -> ColumnType:
         named = {way.name for way in ways if way.name}
         way = named.pop() if len(named) == 1 and any(f.ways for f in whole.present) else None
-        if family == "number":
+        if broad_kind == "number":
             return ColumnType("number", decimal=way, unit=unit)
-        if family == "boolean":
+        if broad_kind == "boolean":
             return ColumnType("boolean")
         kind: Kind = "datetime" if any(f.kind == "datetime" for f in whole.present) else "date"
-        if family == "time" or way == "hms":
+        if broad_kind == "time" or way == "hms":
             kind = "time"
         return ColumnType(kind, self.options.date_format or FORMAT_OF_WAY.get(way or ""))
 
 
-def family_of(kind: Kind) -> str:
+def broad_kind_of(kind: Kind) -> str:
     return {"text": "word", "datetime": "date"}.get(kind, kind)
 
 
@@ -217,13 +221,13 @@ def common_ways(forms: Iterable[Form]) -> frozenset[str]:
     return frozenset.intersection(*ways) if ways else frozenset()
 
 
-def remedy_for(text: str, family: str) -> str:
+def remedy_for(text: str, broad_kind: str) -> str:
     missing = f"To treat it as missing, add --na {quoted(text, 200)}."
-    if family in ("date", "time"):
+    if broad_kind in ("date", "time"):
         return f"{missing} To name another spelling, add --date-format."
     return missing
 
 
-def _has_ways(form: Form, family: str) -> bool:
+def _has_ways(form: Form, broad_kind: str) -> bool:
     # 18.00.00 has the form of a date until its way is known.
-    return bool(form.ways) and form.family == ("date" if family == "time" else family)
+    return bool(form.ways) and form.broad_kind == ("date" if broad_kind == "time" else broad_kind)

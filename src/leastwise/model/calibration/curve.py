@@ -36,8 +36,7 @@ class Curve:
         column = fitted.inputs[self.name]
         self.kind, self.low, self.high = column.type.kind, column.low or 0.0, column.high or 0.0
         self._row = _read_row(fitted, self.at)
-        # A probability or a quantile is no reading, and has no noise of its own.
-        is_noisy = not (design.classes or fitted.family == "binomial" or fitted.settings.quantile)
+        is_noisy = fitted.distribution.predicts_readings and not design.classes
         if replicates > 1 and not is_noisy:
             raise OptionError("a probability or a quantile has no replicates.\nLeave them out.")
         band = "prediction" if is_noisy else "confidence"
@@ -48,7 +47,7 @@ class Curve:
             weights if weights in self.at or weights == self.name else None,
         )
         self._counted = None
-        if self.has_band and fitted.family in ("poisson", "negative-binomial"):
+        if self.has_band and fitted.distribution.models_counts:
             self._counted = Predictor(fitted, Asked("confidence", level, fill=False))
         self._plain = Predictor(fitted, Asked(fill=False))
         texts = design.expressions()

@@ -95,6 +95,7 @@ def class_totals(
     )
 
 
+@np.errstate(all="ignore")  # a score that overflows is null
 def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
     """With the number of rows left out, and the family's own loss."""
     design, family = predictor.fitted.design, predictor.fitted.distribution

@@ -31,7 +31,7 @@ def lasso_path(
     assert isinstance(solver, Lasso)
     design, first = problem.design, int(problem.design.intercept)
     outputs = design.output_variables[-estimates.shape[1] :]
-    units = solver.deviations(problem)[first:, None] / [output.scale for output in outputs]
+    units: Matrix = solver.deviations(problem)[first:, None] / np.array([y.scale for y in outputs])
 
     # Only the coefficients that are not 0 are held, since there may be millions of the others.
     n_kept, points, entered = [], [], dict[int, None]()

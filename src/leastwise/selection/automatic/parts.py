@@ -73,7 +73,7 @@ class Parts:
     def _part(self, node: Node, inputs: tuple[Input, ...]) -> Part:
         data = self._data
         if unseen := set(data.factors[node].needs.levels) - data.profile.levels.keys():
-            levels = data.profile.levels | {text: count_levels(self.rows, text) for text in unseen}
+            levels = {**data.profile.levels, **{t: count_levels(self.rows, t) for t in unseen}}
             data = replace(data, profile=replace(data.profile, levels=levels))
         design = data.design(Formula(data.outputs, ((node,),), True))
         penalties = term_penalties(design, pooled=True)[: 1 if inputs[1:] else None]

@@ -100,9 +100,9 @@ def _search(problem: Problem) -> _Start:
     )
     ends = []
     for found, scale in promising_starts(x[:, kept], y, indicators[kept], effort, least_scale):
-        coef = np.zeros(x.shape[1])
-        coef[kept] = found
-        ends.append(rows.s_estimate(coef, scale, _COMPARED))
+        start = np.zeros(x.shape[1])
+        start[kept] = found
+        ends.append(rows.s_estimate(start, scale, _COMPARED))
     best = min(ends, key=lambda end: end.scale)
     # A level whose rows are all set aside could never come back, so it moves to their median.
     values, vectors = np.linalg.eigh(best.reweighted)

@@ -126,7 +126,7 @@ def _run_newton(problem: Problem, frame: Coordinates, start: Matrix) -> Optimize
         return min(tried, key=lambda end: end.point.value if end.converged else math.inf)
     if result.converged:
         return result
-    if not problem.settings.ridge.value and not problem.blocks:
+    if not problem.settings.ridge.value:
         refuse_if_separated(problem)
     last = newton.minimise(likelihood, result.coef, _MOST_STEPS)
     return replace(last, iterations=result.iterations + last.iterations)

@@ -104,8 +104,8 @@ def fit_in_rounds(
             strays, beyond = found.parts
             if vertex.is_minimum and not strays and is_near[rows].all():
                 edges = columns.root @ vertex.edges * weights[rows]
-                coef = through(drawn.x[rows], target[rows], edges, coef + step)
-                return QuantileFit(coef, len(rows), pivots)
+                exact = through(drawn.x[rows], target[rows], edges, coef + step)
+                return QuantileFit(exact, len(rows), pivots)
             step = step * _best_length(columns, coef, step, gradient, beyond)
         metric = _metric(white, residuals - drawn.x @ step, weights, columns, size)
         now = replace(now, shift=now.shift + step).about(metric, extremes, (drawn.x, own_weights))

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from leastwise.errors import FitError
-from leastwise.families.exponential import ExponentialFamily
 from leastwise.families.family import Family
 from leastwise.numeric import Matrix, Vector
 from leastwise.solvers.reml import sums
@@ -201,7 +200,7 @@ class PenalisedLikelihood:
 
     def _quadratic(self, visit: _Visit) -> Quadratic:
         assert visit.curvature is not None
-        pearson = visit.pearson if has_dispersion(self.family) else None
+        pearson = visit.pearson if self.family.estimates_dispersion else None
         return Quadratic(visit.point, visit.descent, visit.curvature, pearson, self.n_rows)
 
     def _visit(self, point: Matrix, curvature: bool) -> _Visit:
@@ -213,8 +212,3 @@ class PenalisedLikelihood:
         loss, pearson, descent, *products = found.parts
         curvature = self.frame.curvature(*products) if products and math.isfinite(loss) else None
         return _Visit(point, loss, pearson, self.frame.gradient(descent), curvature)
-
-
-def has_dispersion(family: Family) -> bool:
-    """Whether the size of the noise is estimated, and not fixed by the mean."""
-    return isinstance(family, ExponentialFamily) and family.overdispersion_remedy is None

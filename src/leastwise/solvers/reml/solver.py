@@ -29,7 +29,6 @@ from leastwise.solvers.reml.iterate import (
     VALIDATED,
     PenalisedFit,
     PenalisedLikelihood,
-    has_dispersion,
 )
 from leastwise.solvers.solution import Shrinkage, Smoothing, Solution, SolverReport
 from leastwise.solvers.solver import Solver
@@ -180,7 +179,7 @@ def _check_size(design: Design, levels: slice, n_joint: int) -> None:
 
 
 def _check_repeats(problem: Problem, penalties: Sequence[TermPenalty]) -> None:
-    if problem.rough or not has_dispersion(problem.family):
+    if problem.rough or not problem.family.estimates_dispersion:
         return
     for term in (p.term for p in penalties if p.term.kind == "shrunk" and not p.pool):
         if term.size >= problem.rows.n_rows:
