@@ -107,6 +107,23 @@ def predictions():
     return "predict, 2,000,000 × 20", seconds(times["leastwise"]), "", against(times)
 
 
+def one_row():
+    X, y = simulate(1_000, 20)
+    model, peer, row = lw.fit_arrays(X, y), LinearRegression().fit(X, y), X[:1]
+    named = dict(zip(model.terms[1:], row[0].tolist(), strict=True))
+    times, answers = race(
+        {
+            "leastwise": lambda: [model.predict(row) for _ in range(1_000)][-1]["prediction"],
+            "from a dict": lambda: [model.predict(named) for _ in range(1_000)][-1]["prediction"],
+            "scikit-learn": lambda: [peer.predict(row) for _ in range(1_000)][-1],
+        }
+    )
+    agree({name: [answer] for name, answer in answers.items()}, 10)
+    times = {name: taken / 1_000 for name, taken in times.items()}
+    ours = f"{seconds(times['leastwise'])}; from a dict {seconds(times.pop('from a dict'))}"
+    return "predict, one row of 20", ours, "", against(times)
+
+
 def run():
-    cases = (lambda: large(2_000_000, 20), lambda: large(500_000, 100), small, predictions)
+    cases = [lambda: large(2_000_000, 20), lambda: large(500_000, 100), small, predictions, one_row]
     table(["Arrays", "leastwise", "Times a bare XᵀX", "Peers"], (case() for case in cases))

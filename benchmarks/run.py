@@ -11,18 +11,26 @@ from importlib.metadata import version
 import leastwise as lw
 
 NAMES = [
+    "league",
     "nist",
     "arrays",
     "files",
     "formulas",
     "logistic",
+    "families",
+    "robust",
+    "smooths",
+    "panels",
     "selection",
     "lasso",
     "wide",
     "cluster",
     "simulations",
 ]
-PACKAGES = "numpy scipy polars polars-ds scikit-learn statsmodels glum pyfixest pygam pandas dask"
+PACKAGES = (
+    "numpy scipy polars polars-ds scikit-learn statsmodels glum pyfixest pygam lightgbm "
+    "interpret-core skglm pandas dask dask-ml"
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

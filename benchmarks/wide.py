@@ -11,14 +11,22 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import leastwise as lw
 
-PENALTY = 1.0
+PENALTY = 1.0  # scikit-learn's default
 
 
-def words(n_rows, n_columns, entries=20):
-    """Counts of words whose frequencies follow Zipf's law, and a noisy score for each row."""
-    rng = np.random.default_rng(0)
+def zipf(uniform, n_columns):
     ends = np.cumsum(1 / np.arange(1, n_columns + 1))
-    columns = np.searchsorted(ends, ends[-1] * rng.random(n_rows * entries)).astype(np.int32)
+    return np.searchsorted(ends, ends[-1] * uniform)
+
+
+def cubic(uniform, n_columns):
+    return np.floor(n_columns * uniform**3)
+
+
+def words(n_rows, n_columns, law=zipf, entries=20):
+    """Counts of words whose frequencies follow some law, and a noisy score for each row."""
+    rng = np.random.default_rng(0)
+    columns = law(rng.random(n_rows * entries), n_columns).astype(np.int32)
     starts = np.arange(n_rows + 1, dtype=np.int32) * np.int32(entries)
     X = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(n_rows, n_columns))
     X.sum_duplicates()
@@ -41,7 +49,7 @@ def ours(X, y, solver="auto"):
 def with_scikit_learn(solver, tolerance, X, y):
     options = {"solver": solver, "tol": tolerance, "max_iter": 5_000}
     is_class = y.dtype == bool
-    model = LogisticRegression(C=1 / PENALTY, **options) if is_class else Ridge(PENALTY, **options)
+    model = LogisticRegression(**options) if is_class else Ridge(PENALTY, **options)
     model.fit(X, y)
     return np.append(model.intercept_, model.coef_)
 
@@ -76,7 +84,9 @@ def compare(name, X, y, peers):
 
 def goals(share):
     X, y = words(int(500_000 * share), int(100_000 * share))
-    yield compare("Sparse ridge", X, y, {"sparse_cg": 1e-9, "lsqr": 1e-10})
+    yield compare("Sparse ridge, Zipf's law", X, y, {"sparse_cg": 1e-9, "lsqr": 1e-10})
+    X, y = words(*X.shape, cubic)
+    yield compare("Sparse ridge, column = ⌊p·u³⌋", X, y, {"sparse_cg": 1e-8, "lsqr": 1e-9})
     # Of the other solvers, liblinear penalises the intercept and lbfgs is far slower.
     X, y = words(int(200_000 * share), int(50_000 * share))
     yield compare("Sparse logistic", X, y > 0, {"newton-cg": 1e-9})

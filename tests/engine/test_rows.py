@@ -91,7 +91,7 @@ def test_a_response_of_zeros_and_ones_suggests_logistic_regression(y, noted):
 
 
 def test_a_weight_that_swamps_the_others_is_named():
-    with pytest.raises(lw.FitError, match='weights in "w" range from 1 to 1e.300'):
+    with pytest.raises(lw.FitError, match=r'weights in "w" range from 1 to 1e\+300'):
         lw.fit({"x": X, "y": Y, "w": [1, 1, 1e300, 1, 1, 1]}, "y ~ x", weights="w")
 
 

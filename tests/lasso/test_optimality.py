@@ -120,9 +120,12 @@ def test_many_classes_match_scikit_learn(n_columns):
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     y = (X[:, :3] + rng.gumbel(size=(150, 3))).argmax(axis=1)
     found = estimates(lw.fit_arrays(X, y, family="multinomial", lasso=6, ridge=2)).reshape(2, -1)
-    peer = LogisticRegression(C=1 / 8, l1_ratio=0.75, solver="saga", tol=1e-11, max_iter=20_000)
+    # The peer's two strengths add up to 1, so it gets columns of a size s with 6s + 2s² = 1.
+    s = (11**0.5 - 3) / 2
+    peer = LogisticRegression(l1_ratio=6 * s, solver="saga", tol=1e-11, max_iter=20_000)
+    expected = peer.fit(s * X, y).predict_proba(s * X)
     eta = np.column_stack([np.zeros(150), found[:, 0] + X @ found[:, 1:].T])
-    np.testing.assert_allclose(softmax(eta, axis=1), peer.fit(X, y).predict_proba(X), atol=1e-6)
+    np.testing.assert_allclose(softmax(eta, axis=1), expected, atol=1e-6)
     np.testing.assert_array_equal(found[:, 1:] == 0, peer.coef_[1:] == peer.coef_[0])
 
 

@@ -46,3 +46,9 @@ def test_outliers_do_not_sway_select():
     found = lw.select(simulate(120), ["y ~ g", "y ~ x + g"], robust=True, folds=3)
     assert found.best.formula == "y ~ x + g"
     assert abs(found.model.coef[1] - 2) < 0.3
+
+
+def test_the_scale_settles_under_ridge():
+    for ridge in (0.3, 1, 10):
+        model = lw.fit(simulate(120), "y ~ x + g", robust=True, ridge=ridge)
+        assert 0 < model.coef[1] < 2

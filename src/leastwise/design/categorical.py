@@ -164,6 +164,7 @@ class Category(
         near = np.minimum(np.searchsorted(levels, single), len(levels) - 1)
         was_single = (single == keys[missed]) | (levels[near] == ordered[near])
         is_level = (levels[near] == single) & was_single & (levels[near] != np.floor(levels[near]))
+        is_level &= np.searchsorted(levels, single, "right") == near + 1  # and is no other
         codes[missed[is_level]] = order[near[is_level]]
         return codes
 

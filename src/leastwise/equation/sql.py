@@ -174,7 +174,7 @@ class Sql(Writer):
         return f"ABS({self.column(name)}) <= {self.number(sys.float_info.max)}"
 
     def _is_unmarked(self, x: Node, gaps: list[Node]) -> str:
-        reals = [real for gap in gaps if (real := _as_real(gap))]
+        reals = [real for gap in gaps if (real := _other_precision(gap))]
         return f"{self.write(x)} NOT IN ({self.listed(gaps + reals)})"
 
     def _among(self, x: Node, levels: list[Node]) -> str:
@@ -190,7 +190,7 @@ class Sql(Writer):
 
 def _distinct_reals(levels: list[Node]) -> dict[Node, Node]:
     """Each level as a REAL, unless that could be taken for another level or another id."""
-    reals = {level: real for level in levels if (real := _as_real(level))}
+    reals = {level: real for level in levels if (real := _other_precision(level))}
     uses = Counter([*levels, *reals.values()])
     return {
         level: real
@@ -199,12 +199,13 @@ def _distinct_reals(levels: list[Node]) -> dict[Node, Node]:
     }
 
 
-def _as_real(node: Node) -> Node | None:
-    """A number in single precision, if that changes it and has room for it."""
+def _other_precision(node: Node) -> Node | None:
+    """A number in single precision or, if it is already, as it was written. None if the same."""
     value = constant_value(node)
     if value is None or abs(value) > float(np.finfo(np.float32).max):
         return None
-    real = float(np.float32(value))
+    single = np.float32(value)
+    real = float(str(single)) if float(single) == value else float(single)
     return None if real in (value, 0) else constant(real)
 
 

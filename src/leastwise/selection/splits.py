@@ -1,6 +1,7 @@
 """From open data to cross-validation: one pass profiles the rows and plans their folds."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +9,7 @@ from leastwise.data.source import Source
 from leastwise.design.factors import Categorical
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
-from leastwise.errors import DataError, OptionError
+from leastwise.errors import DataError, FitError, OptionError
 from leastwise.families.family import Family
 from leastwise.fitting.fit import build_problem
 from leastwise.fitting.infinite_effects import without_infinite_effects
@@ -27,6 +28,8 @@ from leastwise.selection.search import CrossValidation
 from leastwise.settings import Strength
 from leastwise.solvers.choose import choose_solver, solve
 from leastwise.summary.sums import Together
+
+_ROWS_PER_COLUMN = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,10 +114,18 @@ def _survey(request: ProfileRequest, classes: str | None, rows: Rows) -> Togethe
 
 
 def _common_family(data: PreparedData, given: Sequence[Formula]) -> Family:
-    """With the parameters it has in the plain model of all the inputs, under a little ridge."""
+    """With the parameters it has in the plain model of all the inputs."""
     if not data.family.parameters:
         return data.family
     plain = replace(given[0], terms=tuple(zip(inputs_of(given))), intercept=True)
-    settings = for_validation(data.settings.at(Strength(ridge=1.0)))
-    problem = replace(build_problem(data, plain), settings=settings)
-    return solve(choose_solver(problem), problem).family or data.family
+    problem = replace(build_problem(data, plain), settings=for_validation(data.settings))
+
+    def under(ridge: float) -> Family:
+        penalised = problem.at(Strength(ridge=ridge))
+        return solve(choose_solver(penalised), penalised).family or data.family
+
+    # Ridge only where it is needed: outliers in a column inflate its SD, and so its penalty.
+    if problem.rows.n_rows >= _ROWS_PER_COLUMN * len(problem.design.columns):
+        with suppress(FitError):
+            return under(0.0)
+    return under(1.0)

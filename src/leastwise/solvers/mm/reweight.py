@@ -18,6 +18,8 @@ from leastwise.summary.sums import Sums
 Pass = Callable[[Callable[[Batch], Sums]], Sums]
 
 _MOST_STEPS = 500
+# Under a penalty the fit and the scale can chase each other. Later steps move the scale less.
+_BOLD_STEPS, _CAUTION = 30, 0.25
 # Newton takes over once reweighting moves the fit by less than this many scales, if the loss
 # curves at least this share as much as reweighting takes it to.
 _NEAR, _CONVEX = 0.02, 0.01
@@ -75,6 +77,7 @@ class Reweighting:
         for steps in range(1, _MOST_STEPS):
             step, is_newton = self._step(point, may_leap)
             change = self._scale_change(point, step) if rescale else 0.0
+            change *= _CAUTION ** min(steps // _BOLD_STEPS, 2)
             scale = max(point.scale * math.exp(change), self.least_scale)
             move = float(np.linalg.norm(step)) / math.sqrt(self.n_rows)
             allowed = max(tolerance * scale, self.least_scale / 100)
