@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-import polars as pl
+import pandas as pd
 from measure import SHARED, against, race, seconds, table
 from pygam import LinearGAM
 from sklearn.linear_model import Ridge, RidgeCV
@@ -65,7 +65,9 @@ def with_pygam(X, y, new):
 
 def auto(name, repeats):
     path = SHARED / "real" / name
-    values = (pl.read_csv if name.endswith("csv") else pl.read_excel)(path).to_numpy()
+    values = (
+        pd.read_csv(path) if path.suffix == ".csv" else pd.read_excel(path, engine="calamine")
+    ).to_numpy()
     X, y = values[:, :-1], values[:, -1]
     methods = {"leastwise": with_auto, "pyGAM": with_pygam}
     errors, times = dict.fromkeys(methods, 0.0), dict.fromkeys(methods, 0.0)

@@ -82,6 +82,17 @@ def compare(name, X, y, peers):
     )
 
 
+def as_accurate(X, y):
+    """The loosest tolerance at which sparse_cg is within half a digit of leastwise's accuracy."""
+    exact = with_scikit_learn("cholesky", 0, X, y)
+    allowed = 10**0.5 * np.abs(ours(X, y) - exact).max()
+    return next(
+        tolerance
+        for tolerance in 10.0 ** -np.arange(6, 16)
+        if np.abs(with_scikit_learn("sparse_cg", tolerance, X, y) - exact).max() <= allowed
+    )
+
+
 def goals(share):
     X, y = words(int(500_000 * share), int(100_000 * share))
     yield compare("Sparse ridge, Zipf's law", X, y, {"sparse_cg": 1e-9, "lsqr": 1e-10})
@@ -92,6 +103,7 @@ def goals(share):
     yield compare("Sparse logistic", X, y > 0, {"newton-cg": 1e-9})
     X, y = dense(int(2_000 * share), int(20_000 * share))
     yield compare("Dense ridge", X, y, {"cholesky": 0, "sparse_cg": 1e-6, "lsqr": 1e-8})
+    yield compare("The same at equal accuracy", X, y, {"sparse_cg": as_accurate(X, y)})
 
 
 def crossover(name, X, y):

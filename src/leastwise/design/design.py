@@ -22,7 +22,7 @@ from leastwise.formula.syntax import Name, column_names, label
 INTERCEPT = "(Intercept)"
 
 
-class Variable(msgspec.Struct, frozen=True, omit_defaults=True):
+class Variable(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """(expression - shift) * scale, where the scale is a power of two and so is exact."""
 
     expression: str
@@ -142,7 +142,7 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             self, bounds={n: r for n, r in ranges.items() if n in inputs}
         )
 
-    @property
+    @cached_property
     def intercept(self) -> bool:
         return self.columns[:1] == (Column(),)
 
@@ -185,11 +185,11 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         }
         return len(kinds) + len(bulk)
 
-    @property
+    @cached_property
     def x(self) -> slice:
         return slice(0, len(self.columns))
 
-    @property
+    @cached_property
     def y(self) -> slice:
         return slice(len(self.columns), len(self.columns) + len(self.output_names))
 
@@ -197,7 +197,7 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def ones(self) -> int:
         return 0 if self.intercept else int(self.y.stop)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return int(self.y.stop) + (not self.intercept)
 

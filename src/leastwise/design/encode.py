@@ -88,7 +88,8 @@ class Encoder:
             return np.equal.outer(classes.values, rows.values(classes.expression)).T.astype(float)
         if classes is not None:
             return np.equal.outer(range(len(classes.levels)), classes.codes(rows)).T.astype(float)
-        return np.array([_shifted(rows, output) for output in self.design.outputs]).T
+        columns = [_shifted(rows, output) for output in self.design.outputs]
+        return columns[0][:, None] if len(columns) == 1 else np.array(columns).T
 
     def offset(self, rows: Rows) -> Matrix | None:
         """What the formula adds to the linear predictor of each output, in the solver's units."""
@@ -145,7 +146,7 @@ class Encoder:
             first = int(design.intercept)
             rest = Double.sum(_dense(self._inputs(rows)), -self._shifts).lo
             lo[:, first : design.x.stop] = rest if self._scales is None else rest * self._scales
-        for where, values in self._entries(rows, _exactly_shifted):
+        for where, values in () if self._plain else self._entries(rows, _exactly_shifted):
             if isinstance(values, Double):
                 hi[where], lo[where] = values.hi, values.lo
         for index, output in enumerate(design.outputs, design.y.start):

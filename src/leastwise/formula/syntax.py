@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import msgspec
+
 NAME_PATTERN = r"(?:[^\W\d]|\.[^\W\d])[\w.\u0300-\u036f\u0900-\u0dff\u0e00-\u0e7f]*"
 
 
-@dataclass(frozen=True, slots=True)
-class Name:
+# The leaves are structs, which are quicker to make and to hash: a table may have 100,000 names.
+class Name(msgspec.Struct, frozen=True, gc=False):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Number:
+class Number(msgspec.Struct, frozen=True, gc=False):
     value: float
 
 
-@dataclass(frozen=True, slots=True)
-class Text:
+class Text(msgspec.Struct, frozen=True, gc=False):
     value: str
 
 

@@ -23,7 +23,7 @@ from leastwise.settings import Settings
 from leastwise.solvers.solution import Smoothing, SolverReport
 
 
-class Input(msgspec.Struct, frozen=True):
+class Input(msgspec.Struct, frozen=True, gc=False):
     """A column of the training table, with the range of its numbers in the rows used."""
 
     type: ColumnType

@@ -6,7 +6,8 @@ Cell number = fold · TIERS + tier; the test rows are in cell -1.
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Protocol, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from leastwise.numeric.hashing import shuffled
 
 TIERS = 8
 TEST = -1
+_MOST_REMEMBERED = 2_000_000  # rows
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -108,6 +110,8 @@ class Assigner:
     starts: Indices
     tier_ends: Vector
     seed: int
+    # By block, for a table that is short enough: its cells, once a pass has seen them all.
+    _known: dict[int, Indices] = field(default_factory=dict, init=False)
 
     def only(
         self, wanted: Mask, *, in_order: bool = False
@@ -119,14 +123,24 @@ class Assigner:
         return _Only(self, wanted, in_order)
 
     def label(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
-        seen = None
-        for rows in chunks:
-            seen = self.starts[rows.block.index].copy() if seen is None else seen
-            folds, shares = self.scheme.place(rows, self._draw(rows, seen))
-            cells = folds * TIERS
-            for end in self.tier_ends[:-1]:
-                cells += shares > end
-            yield replace(rows, cells=np.where(folds == TEST, TEST, cells))
+        """The usable rows of one block, with their cells."""
+        first = next(chunks)
+        index, start, found = first.block.index, 0, []
+        known, seen = self._known.get(index), self.starts[index].copy()
+        for rows in chain([first], chunks):
+            cells = self._cells(rows, seen) if known is None else known[start : start + rows.size]
+            found.append(cells)
+            start += rows.size
+            yield replace(rows, cells=cells)
+        if known is None and self.starts[-1].sum() <= _MOST_REMEMBERED:
+            self._known[index] = np.concatenate(found)
+
+    def _cells(self, rows: Rows, seen: Indices) -> Indices:
+        folds, shares = self.scheme.place(rows, self._draw(rows, seen))
+        cells = folds * TIERS
+        for end in self.tier_ends[:-1]:
+            cells += shares > end
+        return np.where(folds == TEST, TEST, cells)
 
     def _draw(self, rows: Rows, seen: Indices) -> Draw:
         totals = self.starts[-1]

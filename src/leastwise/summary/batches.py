@@ -16,7 +16,7 @@ from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import MEMORY_BUDGET, InMemory
 from leastwise.runners.threads import Threads
-from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows, in_place_rows
 from leastwise.summary.sums import S, Sums, merged
 
 
@@ -86,7 +86,7 @@ class Batches:
             spans = (-dataset.counts.extremes[:2].sum(axis=0)).tolist()
             far = encoder.far_columns(dict(zip(reader.row_filter.numeric, spans, strict=True)))
             predictors = partial(encoder.wide_predictors, far=far)
-            size = encoder.wide_rows if wide else chunk_rows(width // 2)
+            size = encoder.wide_rows if wide else in_place_rows(width)
         build = partial(_build, reader, encoder, predictors, size)
 
         self._parts: Sequence[Loadable[Any]] = dataset.parts

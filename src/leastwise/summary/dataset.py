@@ -11,6 +11,7 @@ from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
+from leastwise.runners.threads import Threads
 from leastwise.summary.excerpt import Excerpt, with_excerpt
 from leastwise.summary.sums import S, Sums, Together, merged
 
@@ -26,6 +27,11 @@ def chunk_rows(width: int) -> int:
     return min(wanted, 32_768) // 64 * 64
 
 
+def in_place_rows(width: int) -> int:
+    """As `chunk_rows`, where X is the user's own array and no copy shares the cache with it."""
+    return 2 * chunk_rows(width // 2)
+
+
 @dataclass(frozen=True, slots=True)
 class Reader:
     """What travels with every task of a pass."""
@@ -34,6 +40,11 @@ class Reader:
     complete: bool = False  # an earlier pass dropped no row, so none needs checking
     selector: Selector | None = None
     stride: int = 1
+
+    @property
+    def takes_all(self) -> bool:
+        """Whether it skips no usable row."""
+        return self.selector is None and self.stride == 1
 
     def narrowed(self, selector: Selector) -> "Reader":
         """One for those of its rows that `selector` keeps."""
@@ -64,6 +75,8 @@ class Dataset:
         self.reader = reader
         self._costly = costly
         self._counts: RowCounts | None = None
+        # A table of one chunk, once that has been cut and checked in this process.
+        self._only_chunk: tuple[Rows, RowCounts] | None = None
         self.passes = 0
         self.excerpt, self._excerpt_rows = Excerpt(), 0
 
@@ -96,23 +109,36 @@ class Dataset:
             self.excerpt = both.second
             return both.first
         self.passes += 1
+        if self._only_chunk is not None and self._only_chunk[1].read <= size:
+            rows, counts = self._only_chunk
+            self._keep_counts(counts)
+            rows.memo.clear()
+            return step(rows)
         if self._counts is not None:
             self.expect_more_passes()
             work = partial(_summarise, self.reader, step, size)
             return self.runner.reduce(work, merged, self.parts, label)
         counting = partial(_summarise_and_count, self.reader, step, size)
         result = self.runner.reduce(counting, merged, self.parts, label)
-        self._counts = counts = result.second
-        if self.reader.selector is None:
+        self._keep_counts(result.second)
+        return result.first
+
+    def _keep_counts(self, counts: RowCounts) -> None:
+        if self._counts is None and self.reader.selector is None:
             self.reader = replace(self.reader, complete=counts.used == counts.read)
+        self._counts = counts
         if not counts.used:
             raise _no_usable_rows(counts)
-        return result.first
 
     def glance(self, step: Callable[[Rows], S], size: int) -> tuple[S, bool]:
         """`step` on the table's first rows, which need not be typical, and whether they are all."""
         if len(self.parts) == 1:
             self.expect_more_passes()
+            if isinstance(self.runner, Threads) and self.reader.takes_all:
+                block, row_filter = self.parts[0].load(), self.reader.row_filter
+                if block.n_rows <= size:
+                    self._only_chunk = row_filter.usable(next(row_filter.cut(block, size)))
+                    return step(self._only_chunk[0]), True
         work = partial(_glance, self.reader, step, size)
         ((summary, whole_block),) = self.runner.map(work, self.parts[:1], "Reading")
         return summary, whole_block and len(self.parts) == 1

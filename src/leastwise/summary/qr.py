@@ -8,6 +8,8 @@ import numpy as np
 from leastwise.numeric import Matrix, Vector
 from leastwise.summary.gram import Gram, square_root
 
+_UPPER = ~np.tri(64, k=-1, dtype=bool)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class QRSummary:
@@ -52,4 +54,11 @@ class QRSummary:
 
 
 def triangle(matrix: Matrix) -> Matrix:
-    return np.asarray(np.linalg.qr(matrix, mode="r")) if len(matrix) else matrix
+    """The R of a QR decomposition."""
+    if not len(matrix):
+        return matrix
+    if matrix.shape[1] > len(_UPPER):
+        return np.asarray(np.linalg.qr(matrix, mode="r"))
+    # For a small factor, NumPy takes longer to clear the lower half than to compute it.
+    top = np.linalg.qr(matrix, mode="raw")[0].T[: matrix.shape[1]]
+    return np.where(_UPPER[: len(top), : top.shape[1]], top, 0.0).copy("C")

@@ -69,7 +69,8 @@ def classical_uncertainty(
     if solution.root is None:
         return None
     n_columns, n_predictors = solution.coef.hi.shape
-    roots = np.array(np.split(solution.root, len(solution.root) // n_columns))
+    size, rank = solution.root.shape
+    roots = solution.root.reshape(size // n_columns, n_columns, rank).copy()
     if dispersion is None:
         return Uncertainty(roots, np.ones(n_predictors), None)
     df = n_rows - solution.effective_df

@@ -11,7 +11,7 @@ from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.numeric import Matrix
 from leastwise.solvers.direct.linear import LinearFit
-from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.dataset import Dataset, chunk_rows, in_place_rows
 from leastwise.summary.gram import Gram, weighted
 from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import S
@@ -34,7 +34,7 @@ def by_gram(
     check_narrow(len(design.columns))
     encoder = Encoder(design)
     if in_place:
-        step, size = partial(_gram_in_place, encoder), chunk_rows(design.width // 2)
+        step, size = partial(_gram_in_place, encoder), in_place_rows(design.width)
     else:
         step, size = partial(summary_of, Gram.of, encoder), chunk_rows(design.width)
     gram = dataset.reduce(step, size, "Fitting")

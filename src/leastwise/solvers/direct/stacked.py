@@ -1,7 +1,6 @@
 """Least squares for many groups at once, each from its own Gram matrix."""
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
@@ -19,30 +18,37 @@ _MOST_MAGNIFIED = 1e-10 / (2 * EPSILON)
 class StackedSums:
     """The last axis of each array is the group."""
 
-    products: Matrix  # of the weighted [X | Y], in the upper triangle
+    products: Matrix  # of the weighted [X | Y]
     sizes: Indices
     log_weights: Vector
     extremes: Matrix  # the lows and negated highs of the table's numeric columns
 
     @classmethod
     def of(cls, encoder: Encoder, groups: Category, rows: Rows) -> Self:
-        codes, n_groups = groups.codes(rows), len(groups.levels)
-        columns, log_weights = np.ascontiguousarray(encoder.matrix(rows).T), np.zeros(n_groups)
-        weighted = columns
+        from scipy.sparse import csc_array
+
+        codes, n_groups, matrix = groups.codes(rows), len(groups.levels), encoder.matrix(rows)
+        by_rows, log_weights = np.ascontiguousarray(matrix), np.zeros(n_groups)
         if rows.weights is not None:
-            weighted = columns * rows.weights
-            np.add.at(log_weights, codes, np.log(rows.weights))
-        products, product = np.zeros((len(columns), len(columns), n_groups)), np.empty(rows.size)
-        for i, j in combinations_with_replacement(range(len(columns)), 2):
-            # The first column is all ones.
-            values = weighted[j] if i == 0 else np.multiply(columns[i], weighted[j], out=product)
-            products[i, j] = np.bincount(codes, values, n_groups)
+            matrix = matrix * rows.weights[:, None]
+            log_weights = np.bincount(codes, np.log(rows.weights), n_groups)
+        # With a column's values as its entries, this sums their products with a row by group.
+        places = codes.astype(np.int32), np.arange(rows.size + 1, dtype=np.int32)
+        summing = csc_array((np.ones(rows.size), *places), shape=(n_groups, rows.size))
+        products = np.empty((matrix.shape[1], n_groups, matrix.shape[1]))
+        for i, column in enumerate(matrix.T[1:], 1):
+            summing.data = np.ascontiguousarray(column)
+            products[i] = summing @ by_rows
+        sizes = np.bincount(codes, minlength=n_groups)
+        # The first column is all ones.
+        products[0] = products[:, :, 0].T
+        products[0, :, 0] = np.bincount(codes, rows.weights, n_groups)
         numeric = [column for panel in rows.panels for column in panel.T]
-        extremes = np.full((2, len(numeric), n_groups), np.inf)
-        for j, column in enumerate(numeric):
-            np.minimum.at(extremes[0, j], codes, column)
-            np.minimum.at(extremes[1, j], codes, np.negative(column, out=product))
-        return cls(products, np.bincount(codes, minlength=n_groups), log_weights, extremes)
+        lows, highs = np.full((2, len(numeric), n_groups), [[[np.inf]], [[-np.inf]]])
+        for low, high, column in zip(lows, highs, numeric, strict=True):
+            np.minimum.at(low, codes, column)
+            np.maximum.at(high, codes, column)
+        return cls(products.swapaxes(1, 2), sizes, log_weights, np.array([lows, -highs]))
 
     def merge(self, other: Self) -> Self:
         return type(self)(
@@ -67,7 +73,7 @@ class StackedFits:
 @np.errstate(all="ignore")  # a group that fails is not accurate
 def solve_stacked(sums: StackedSums, n_columns: int) -> StackedFits:
     """Cholesky's method and back-substitution, a row at a time for all the groups together."""
-    products, p = sums.products, n_columns
+    products, p = np.ascontiguousarray(sums.products), n_columns
     r = np.zeros_like(products)
     for i in range(len(r)):
         left = products[i, i:] - np.einsum("kg,kjg->jg", r[:i, i], r[:i, i:])
