@@ -110,12 +110,12 @@ def costs(client, paths, taken):
     request = Request(dict.fromkeys([*INPUTS, "y"], "infer"))
     times, found = race(
         {
-            "opening": lambda: source_of(paths).scan(request, runner),
+            "opening": lambda: source_of(paths, runner=runner).scan(request, runner),
             "tasks": lambda: list(runner.map(abs, list(range(n_tasks)), "")),
         },
         rounds=2,
     )
-    yield "Opening a file, in the calling process", seconds(times["opening"] / FILES)
+    yield "Opening a file, of many", seconds(times["opening"] / FILES)
     yield "A task that does nothing, sent and fetched", seconds(times["tasks"] / n_tasks)
     yield "Rows in a block; a task takes up to 16", f"{ROWS // len(found['opening'].parts):,}"
     # By the difference, start-up drops out.

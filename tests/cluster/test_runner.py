@@ -1,6 +1,7 @@
 """Dask gives what threads give, to the bit."""
 
 import gc
+import gzip
 import json
 import os
 import subprocess
@@ -16,6 +17,7 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 import leastwise as lw
+from leastwise.data import open as data_open
 from leastwise.runners.dask import Dask
 from leastwise.runners.runner import merge_in_order
 
@@ -90,6 +92,20 @@ def test_fits(client, csv, formula, options):
     here = lw.fit(csv, formula, block_rows=600, **options)
     there = lw.fit(csv, formula, block_rows=600, dask=client, **options)
     assert there.to_dict() == here.to_dict()
+
+
+def test_many_files_are_opened_by_the_workers(client, frame, tmp_path, monkeypatch):
+    for number, part in enumerate(frame.iter_slices(125)):
+        write = part.write_parquet if number % 2 else part.write_csv
+        write(tmp_path / f"{number:02}")
+    packed = tmp_path / "06"
+    packed.write_bytes(gzip.compress(packed.read_bytes()))
+    files = sorted(tmp_path.iterdir())
+    expected, here, real = lw.fit(files, "y ~ x + g"), [], data_open.open_file
+    monkeypatch.setattr(data_open, "open_file", lambda f, o: here.append(f.name) or real(f, o))
+    assert lw.fit(files, "y ~ x + g", dask=client).to_dict() == expected.to_dict()
+    assert here == [str(files[0]), str(packed)]
+    np.testing.assert_allclose(expected.coef, lw.fit(frame, "y ~ x + g").coef, rtol=1e-10)
 
 
 LAYOUTS = {

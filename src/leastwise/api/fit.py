@@ -69,7 +69,9 @@ def fit(
     check_order("fit", data, formula)
     settings = settings_of(locals())
     with runner_for(running) as runner:
-        table = TrainingTable(source_of(data), settings, runner, running.get("block_rows"))
+        table = TrainingTable(
+            source_of(data, runner=runner), settings, runner, running.get("block_rows")
+        )
         if by is not None:
             return _fit_groups(table, formula, by, markers_of(data))
         fitted = with_level_order_notes(

@@ -136,5 +136,5 @@ class GroupedModel(Model):
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:
         with runner_for(running) as runner:
-            source = source_of(data, self._groups.grouping.markers)
+            source = source_of(data, self._groups.grouping.markers, runner)
             yield NewRows(source, runner, running.get("block_rows"))

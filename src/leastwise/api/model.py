@@ -347,7 +347,7 @@ class Model:
             source = (
                 new_arrays(data, fitted.predictors)
                 if is_matrix(data)
-                else source_of(data, fitted.markers)
+                else source_of(data, fitted.markers, runner)
             )
             yield NewRows(source, runner, running.get("block_rows"))
 

@@ -168,7 +168,7 @@ def select(
             source, formula = training_arrays(data[0], data[1], others, True, runner)
             texts = [f"{' + '.join(map(unparse, formula.outputs))} ~ ."]
         else:
-            source = source_of(data)
+            source = source_of(data, runner=runner)
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
         fitted = searching.select(table, texts, validation, ridge is not None, formula)
     fitted = with_level_order_notes(fitted, source)

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 from leastwise.api.running import Running, runner_for
@@ -14,6 +13,7 @@ from leastwise.design.filters.where import FilteredSource
 from leastwise.errors import OptionError
 from leastwise.model.document import plain
 from leastwise.model.fitted import Markers
+from leastwise.runners.runner import Runner
 
 if TYPE_CHECKING:
     from leastwise.data.inspect import Inspection as Facts
@@ -28,18 +28,20 @@ class Table:
                 f'where must be text, such as "age >= 18", not {type(where).__name__}.'
             )
         self._data, self._options, self._where = data, options, where
+        self._opened: Source | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self._source.columns
+        return self._source().columns
 
     def __repr__(self) -> str:
-        return repr(self._source)
+        return repr(self._source())
 
-    @cached_property
-    def _source(self) -> Source:
-        source = open_table(self._data, self._options)
-        return source if self._where is None else FilteredSource(source, self._where)
+    def _source(self, runner: Runner | None = None) -> Source:
+        if self._opened is None:
+            source = open_table(self._data, self._options, runner)
+            self._opened = source if self._where is None else FilteredSource(source, self._where)
+        return self._opened
 
 
 def read(
@@ -70,16 +72,16 @@ def read(
     )
 
 
-def source_of(data: Any, markers: Markers | None = None) -> Source:
+def source_of(data: Any, markers: Markers | None = None, runner: Runner | None = None) -> Source:
     """With a model's `markers` added to the table's own, which win where they disagree."""
     table = data if isinstance(data, Table) else read(data)
     if markers is None or markers == Markers():
-        return table._source
+        return table._source(runner)
     options = table._options
     na = [marker for marker in markers.na if marker not in options.not_na]
     not_na = [marker for marker in markers.not_na if marker not in options.na]
     merged = replace(options, na=(*options.na, *na), not_na=(*options.not_na, *not_na))
-    return Table(table._data, merged, table._where)._source
+    return Table(table._data, merged, table._where)._source(runner)
 
 
 def markers_of(data: Any) -> Markers:
@@ -108,4 +110,4 @@ def inspect(data: Any, **running: Unpack[Running]) -> Inspection:
     from leastwise.data.inspect import inspect_table
 
     with runner_for(running) as runner:
-        return Inspection(inspect_table(source_of(data), runner))
+        return Inspection(inspect_table(source_of(data, runner=runner), runner))

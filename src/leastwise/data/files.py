@@ -23,10 +23,10 @@ class File:
     Once opened it must not change: the offsets and types that were found would no longer hold.
     """
 
-    is_remote = False
+    is_remote = is_copy = False
 
     def __init__(self, path: str, name: str, *, is_copy: bool = False) -> None:
-        self._path, self.name, self._is_copy = path, name, is_copy
+        self._path, self.name, self.is_copy = path, name, is_copy
         self._home = _THIS_PROCESS
         self._stamp: tuple[int, int] | None = None
 
@@ -65,7 +65,7 @@ class File:
                 raise
             if self._home == _THIS_PROCESS:
                 fault, remedy = f"cannot read {self.name}", "Check its path and its permissions."
-            elif self._is_copy:
+            elif self.is_copy:
                 fault = f"a Dask worker cannot use {self._path}, the working copy of {self.name}"
                 remedy = "Set TMPDIR to a folder with room that every worker has at the same path."
             else:

@@ -93,7 +93,7 @@ def _scan_what_can_be(
             problems[name] = str(error)
     while True:
         try:
-            tallies, complete = source.sample(questions)
+            tallies, complete = source.sample(questions, runner)
             if not complete:
                 tallies = source.survey(questions, tallies, runner, exact=True)
             break

@@ -19,7 +19,7 @@ from leastwise.data.types.settle import TEXT, Question, Verdict, common_ways
 from leastwise.data.types.tally import EMPTY, FormTally, gather
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
-from leastwise.runners.runner import Runner
+from leastwise.runners.runner import Runner, each_result
 
 # For each column, one tally per table.
 Tallies = dict[str, list[FormTally]]
@@ -117,7 +117,7 @@ class JoinedTables(Source):
 
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         questions = {name: self.question(name, want) for name, want in request.wanted.items()}
-        tallies, complete = self.sample(questions, request.keep)
+        tallies, complete = self.sample(questions, runner, request.keep)
         verdicts, guessed, unsettled = {}, set(), {}
         for name, question in questions.items():
             if self.is_text_anyway(question):
@@ -152,19 +152,17 @@ class JoinedTables(Source):
         )
 
     def sample(
-        self, questions: Mapping[str, Question], keep: Sequence[str] = ()
+        self, questions: Mapping[str, Question], runner: Runner, keep: Sequence[str] = ()
     ) -> tuple[Tallies, bool]:
         """Tallies of each table's first rows, and whether those are all its rows."""
-        tallies: Tallies = {name: [] for name in questions}
-        complete = True
+        looks, complete = [], True
         for index, table in enumerate(self.tables):
             rules = {self._own(index, name): q.rules for name, q in questions.items()}
             part, is_all = table.sample(self._needed(index, [*questions, *keep]))
             complete &= is_all
-            found = _Look(part, dict.fromkeys(rules, Ask()), rules).run()
-            for name, tally in zip(questions, found, strict=True):
-                tallies[name].append(tally)
-        return tallies, complete
+            looks.append(_Look(part, dict.fromkeys(rules, Ask()), rules))
+        found = each_result(runner, _Look.run, looks, "Opening")
+        return {name: [each[j] for each in found] for j, name in enumerate(questions)}, complete
 
     def survey(
         self,

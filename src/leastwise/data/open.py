@@ -2,6 +2,7 @@
 
 import io
 import os
+from functools import partial
 from typing import IO, Any, cast
 
 from leastwise.data.files import File, chunks_of, temporary
@@ -15,17 +16,25 @@ from leastwise.data.readers.partition import Partition
 from leastwise.data.series import ColumnOrRow
 from leastwise.data.source import Source
 from leastwise.errors import DataError
+from leastwise.runners.runner import Runner, each_result
 
 
-def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008
-    """Open a path, address, folder, glob, list of those, "-", frame, Arrow table, dict or array."""
+def open_table(
+    data: Any,
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+    runner: Runner | None = None,
+) -> Source:
+    """Open a path, address, folder, glob, list of those, "-", frame, Arrow table, dict or array.
+
+    Many files are opened by the `runner`.
+    """
     if isinstance(data, Source):
         return data
     if library_of(data) == "pandas" and getattr(data, "ndim", 2) == 1 and _has_labels(data):
         return ColumnOrRow(data, options)
     given = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(path, str | os.PathLike) for path in given):
-        source = _open_paths(list(map(os.fspath, given)), options)
+        source = _open_paths(list(map(os.fspath, given)), options, runner)
     elif isinstance(data, io.IOBase):
         table = open_file(temporary("the stream", chunks_of(cast(IO[Any], data))), options)
         source = JoinedTables(table.name, [table], options)
@@ -40,19 +49,33 @@ def _has_labels(series: Any) -> bool:
     return hasattr(series, "index") and series.index.inferred_type == "string"
 
 
-def _open_paths(paths: list[str], options: ReadOptions) -> Source:
+def _open_paths(paths: list[str], options: ReadOptions, runner: Runner | None) -> Source:
     files = [file for path in paths for file in _find(path)]
     if not files:
         raise DataError("the list of files is empty.\nName at least one.")
     shown = list(map(without_secrets, paths))
-    tables = []
-    for file, values in zip(files, partition_values([f.name for f in files], shown), strict=True):
-        table = open_file(file, options)
-        tables.append(Partition(table, values) if values else table)
+    values = partition_values([file.name for file in files], shown)
+    pairs = zip(_open_files(files, options, runner), values, strict=True)
+    tables = [Partition(table, own) if own else table for table, own in pairs]
     name = tables[0].name
     if len(tables) > 1:
         name = shown[0] if len(paths) == 1 else f"{name} (with {len(tables) - 1} more)"
     return JoinedTables(name, tables, options)
+
+
+def _open_files(files: list[File], options: ReadOptions, runner: Runner | None) -> list[RawTable]:
+    first, others = open_file(files[0], options), files[1:]
+    found: list[RawTable | None] = [None] * len(others)
+    if runner is not None and first.in_place:
+        found = each_result(runner, partial(_open_in_place, options), others, "Opening")
+    pairs = zip(found, others, strict=True)
+    return [first, *(table or open_file(file, options) for table, file in pairs)]
+
+
+def _open_in_place(options: ReadOptions, file: File) -> RawTable | None:
+    """None if it needs a working copy, which would not outlive a worker's task."""
+    table = open_file(file, options)
+    return table if table.in_place else None
 
 
 def _find(path: str) -> list[File]:

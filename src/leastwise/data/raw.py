@@ -74,6 +74,8 @@ class RawTable(ABC):
     typed: bool = True
     # Whether people may have laid it out by hand, so that its parts may have findings.
     free_form: bool = False
+    # Whether it reads its file as it lies, so that a Dask worker can open it for the caller.
+    in_place: bool = False
     # What to try if it lacks a column.
     advice: str = ""
 

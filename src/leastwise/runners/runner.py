@@ -1,10 +1,13 @@
 """What the engine asks of whatever runs its passes."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_FEW_ITEMS = 8
 Loaded_co = TypeVar("Loaded_co", covariant=True)
 
 # Told what a pass is for, how many of its tasks are done, and how many there are.
@@ -33,6 +36,17 @@ class Runner(Protocol):
 
         What they hold is released when they are no longer referred to.
         """
+
+
+def each_result(runner: Runner, work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
+    """For quick work with small results: done here for a few items, and in bundles for many."""
+    if len(items) <= _FEW_ITEMS:
+        return [work(item) for item in items]
+    return runner.reduce(partial(_listed, work), operator.add, items, label)
+
+
+def _listed(work: Callable[[T], R], item: T) -> list[R]:
+    return [work(item)]
 
 
 def merge_in_order(merge: Callable[[R, R], R], results: Iterable[R]) -> R:

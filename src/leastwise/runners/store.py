@@ -1,16 +1,19 @@
 """Keeps decoded blocks between passes, so that no text is parsed twice."""
 
+import mmap
 import pickle
 import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import IO, Any
 
 from leastwise.errors import LeastwiseError
 from leastwise.runners.runner import Loadable
 
 MEMORY_BUDGET = 96 * 2**20
+_ALIGNMENT, _LEAST_MAPPED = 64, 4 * 2**20  # bytes
 
 
 class Store:
@@ -41,8 +44,11 @@ class Store:
                 return InMemory(value)
             try:
                 self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-                start = self._file.seek(0, 2)
-                self._file.writelines([outline, *(buffer.raw() for buffer in buffers)])
+                end = self._file.seek(0, 2)
+                start = self._file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
+                for part in (memoryview(outline), *(buffer.raw() for buffer in buffers)):
+                    self._file.writelines([part, bytes(-len(part) % _ALIGNMENT)])
+                self._file.flush()
             except OSError as error:
                 raise LeastwiseError(
                     f"cannot keep the decoded rows in {tempfile.gettempdir()}: {error.strerror}.\n"
@@ -51,11 +57,19 @@ class Store:
         return _OnDisk(self, start, sizes)
 
     def read(self, start: int, sizes: list[int]) -> Any:
+        *starts, length = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+        view = memoryview(self._bytes(start, length))
+        outline, *buffers = (view[at : at + size] for at, size in zip(starts, sizes, strict=True))
+        return pickle.loads(outline, buffers=buffers)
+
+    def _bytes(self, start: int, length: int) -> bytes | mmap.mmap:
+        """A map saves a copy, but holds a file descriptor for as long as its arrays live."""
         assert self._file is not None
+        if length >= _LEAST_MAPPED:
+            return mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
         with self._lock:
             self._file.seek(start)
-            outline, *buffers = (self._file.read(size) for size in sizes)
-        return pickle.loads(outline, buffers=buffers)
+            return self._file.read(length)
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,7 +46,7 @@ class Delimited(RawTable):
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.name, self._options = file.name, options
         self._file, encoding = as_utf8(file, options.encoding)
-        size = self._file.size
+        size, self.in_place = self._file.size, not self._file.is_copy
         # A remote file is left to those who read its parts.
         self._quotes_end = size if self._file.is_remote else _quotes_end(self._file)
         offset, skipped, lines = self._read_head()

@@ -70,7 +70,7 @@ class Parquet(LabelledTable):
             index = stored_index(pl.read_parquet_metadata(readable.path).get("pandas"))
         self._labels, self._dtypes = schema.names(), schema.dtypes()
         super().__init__(file.name, self._labels, options, [i for i in index if i in schema])
-        self._file, self._intervals = file, footer.intervals
+        self._file, self._intervals, self.in_place = file, footer.intervals, not file.is_copy
         self._starts = list(accumulate((group.n_rows for group in self._groups), initial=0))
         self.facts = {"format": "Parquet", "row groups": f"{len(self._groups):,}"}
 

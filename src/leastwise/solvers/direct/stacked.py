@@ -28,10 +28,11 @@ class StackedSums:
         from scipy.sparse import csc_array
 
         codes, n_groups, matrix = groups.codes(rows), len(groups.levels), encoder.matrix(rows)
-        by_rows, log_weights = np.ascontiguousarray(matrix), np.zeros(n_groups)
+        by_rows = np.ascontiguousarray(matrix)
+        log_weights: Vector = np.zeros(n_groups)
         if rows.weights is not None:
             matrix = matrix * rows.weights[:, None]
-            log_weights = np.bincount(codes, np.log(rows.weights), n_groups)
+            log_weights = np.bincount(codes, np.log(rows.weights), n_groups).astype(float)
         # With a column's values as its entries, this sums their products with a row by group.
         places = codes.astype(np.int32), np.arange(rows.size + 1, dtype=np.int32)
         summing = csc_array((np.ones(rows.size), *places), shape=(n_groups, rows.size))
