@@ -1,5 +1,6 @@
 """What `fit` and `select` say of a doubtful model, on simulated tables."""
 
+import re
 import subprocess
 import sys
 import warnings
@@ -186,3 +187,21 @@ assert "line 2." in lw.fit("t.csv", "y ~ a + b + c").notes[0].message
 assert not {"scipy", "matplotlib", "polars"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ x", {}), ("y ~ x", {"lasso": 1.0}), ("y ~ x | g", {}), ("y ~ x + shrunk(g)", {})],
+)
+def test_the_remedies_combine_with_the_model(formula, options, rng):
+    x, g = rng.uniform(-2, 2, 900), rng.integers(0, 20, 900)
+    rows = {"x": x, "g": g, "y": x**2 + rng.normal(size=900) * np.exp(x / 2) / 3}
+    curve = re.search(
+        r"Write (.*?) for", notes(lw.fit(rows, formula, **options))["curvature"].message
+    )
+    formula = formula.replace("x", curve[1])
+    spread = notes(lw.fit(rows, formula, **options))["unequal-spread"].message
+    errors = re.findall(r"--se (\w+)", spread)
+    assert len(errors) == ("lasso" not in options)
+    for se in errors:
+        assert "unequal-spread" not in notes(lw.fit(rows, formula, **options, se=se))

@@ -48,7 +48,7 @@ def test_a_slope_is_a_sentence_with_its_interval():
 
 def test_odds_are_given_for_a_step_that_shows_them():
     rows = table() | {"pay": 3e6 * table()["a"], "hit": table()["yes"] * 1}
-    sentence, found = figures(lw.fit(rows, "yes ~ pay"), "1,000,000 more units of pay")
+    sentence, found = figures(lw.fit(rows, "yes ~ pay"), "A rise of 1,000,000 units in pay")
     assert 'times the odds that yes is "true"' in sentence
     peer = smf.logit("hit ~ pay", rows).fit(disp=0)
     assert_allclose(found, np.exp(1e6 * oracle(peer, "pay")), atol=0.005)

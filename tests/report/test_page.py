@@ -173,3 +173,18 @@ def test_chromium_shows_the_page_on_a_phone_and_a_desktop(page, tmp_path):
         assert "h[_$x^$]" in seen["cells"]
     # The first plot is drawn once for each width.
     assert found["320"]["images"][0][0] < found["1200"]["images"][0][0]
+
+
+@pytest.mark.parametrize("by", ["h", "many"])
+def test_groups_have_a_page(by, page):
+    rows = table(600)
+    model = lw.fit(rows, "y ~ a", by=by)
+    model.report(page)
+    slopes = [
+        np.polyfit(*(rows[n][rows[by] == g] for n in "ay"), 1)[0] for g in np.unique(rows[by])
+    ]
+    text = page.read_text("utf-8")
+    ends = re.search(r"runs from (\S+) in .*? to (\S+) in", text).groups()
+    np.testing.assert_allclose(list(map(float, ends)), [min(slopes), max(slopes)], rtol=5e-3)
+    assert "<img" not in text.replace('<img src="data:', "")
+    assert model.plot().axes

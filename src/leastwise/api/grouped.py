@@ -4,7 +4,7 @@ import html
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
@@ -25,6 +25,7 @@ from leastwise.render.groups import groups_text
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
     from leastwise.model.prediction.table import Predicting
 
@@ -105,6 +106,27 @@ class GroupedModel(Model):
         from leastwise.equation import equation
 
         return equation(self._groups, format)
+
+    def plot(self, name: str = "fit", data: Any = None, **running: Unpack[Running]) -> "Figure":
+        from leastwise.report import plot_groups
+
+        return plot_groups(self._groups, name)
+
+    def report(
+        self,
+        path: PathLike,
+        data: Any = None,
+        *,
+        command: str | None = None,
+        **running: Unpack[Running],
+    ) -> tuple[Note, ...]:
+        """A page that compares the groups. It reads no rows, and so checks no residuals."""
+        from leastwise.report import write_groups_report
+
+        with self._plotted_rows(data, running) as rows:
+            protect_inputs(rows.source.inputs if rows else (), path)
+        write_groups_report(self._groups, path, command)
+        return ()
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"

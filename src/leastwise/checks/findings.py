@@ -51,7 +51,10 @@ def curvature(fitted: Fitted, patterns: Patterns) -> Check:
     if bend is None:
         return Check(code, "clear", "No clear bend is left in the residuals." + _scope(fitted))
     name = quote(bend.name)
-    remedy = f"Write smooth({name}) for it, or let select choose a term with auto({name})."
+    curve = (
+        f"spline({name}, 5)" if _own_solvers(fitted) - {"smooth", "shrunk"} else f"smooth({name})"
+    )
+    remedy = f"Write {curve} for it, or let select choose a term with auto({name})."
     if f"smooth({name}" in fitted.formula:
         remedy = f"Let its curve bend more, as in smooth({name}, k=60)."
     if bend.name == PREDICTION and fitted.distribution.is_least_squares:
@@ -74,9 +77,11 @@ def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
         f"The errors are skewed: most rows lie a little {short} the fit and a few far {long} it, "
         "so prediction intervals are misplaced. "
     )
-    if patterns.spread is not None and fitted.settings.classical_errors:
-        message += f"Their size also changes with {_named(patterns.spread)}: add --se hc3. "
+    if patterns.spread is not None and (errors := _better_errors(fitted)):
+        message += f"Their size also changes with {_named(patterns.spread)}: add {errors}. "
     low, remedy = _lowest_response(fitted, k), "To fit the typical row, use --quantile 0.5."
+    if _own_solvers(fitted):
+        remedy = "After select, --interval validated allows for that."
     if patterns.skew > 0 and low > 0:
         remedy = "Use --family gamma, or fit the log of the response."
     elif patterns.skew > 0 and low == 0 and _are_counts(fitted, sample, k):
@@ -102,8 +107,8 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
         remedy = (
             "To even it out, give --weights, use --family gamma, or fit the log of the response."
         )
-    if fitted.settings.classical_errors:
-        remedy = f"Standard errors may be off too: add --se hc3. {remedy}"
+    if errors := _better_errors(fitted):
+        remedy = f"Standard errors may be off too: add {errors}. {remedy}"
     message = (
         f"The errors' size changes with {_named(spread)}, by a factor of {_about(spread.size)}, so "
         f"prediction intervals are too wide for some rows and too narrow for others. {remedy}"
@@ -145,6 +150,8 @@ def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
     code = "serial-correlation"
     if fitted.settings.cluster is not None or fitted.settings.se == "hac":
         return Check(code, "skipped", "The standard errors already allow for related rows.")
+    if fitted.settings.lasso:
+        return Check(code, "skipped", "The lasso has no standard errors for it to spoil.")
     if patterns.is_sorted:
         return Check(code, "skipped", "The rows are sorted by the response, which mimics it.")
     if patterns.serial is None:
@@ -191,9 +198,25 @@ def _are_counts(fitted: Fitted, sample: Sample, k: int) -> bool:
     return bool(values.max() > 1 and (values == np.round(values)).all())
 
 
+def _own_solvers(fitted: Fitted) -> set[str]:
+    """What the model has that rules out some remedies, for no two of these combine."""
+    settings, kinds = fitted.settings, {term.kind for term in fitted.design.listed_terms}
+    options = {"lasso": settings.lasso, "firth": settings.firth, "descent": settings.descent}
+    return {name for name, given in options.items() if given} | (
+        kinds & {"smooth", "shrunk", "absorbed"}
+    )
+
+
+def _better_errors(fitted: Fitted) -> str | None:
+    """The option for errors that allow for unequal spread, if the model needs and takes one."""
+    if fitted.settings.lasso or not fitted.settings.classical_errors:
+        return None
+    return "--se hc1" if _own_solvers(fitted) & {"absorbed", "shrunk"} else "--se hc3"
+
+
 def _outlier_remedy(fitted: Fitted) -> str:
     remedy = "compare the fits with and without"
-    if fitted.distribution.is_least_squares and len(fitted.outputs) == 1:
+    if fitted.distribution.is_least_squares and not (fitted.outputs[1:] or _own_solvers(fitted)):
         remedy = "compare with --robust, which resists such rows"
     return f"Check for a mistake in the data; if there is none, {remedy}."
 

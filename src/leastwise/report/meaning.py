@@ -25,7 +25,7 @@ from leastwise.report.grid import Axis, Grid, terms_of_levels, vanished_terms
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_RESPONSES = 4, 2, 3
 _LONGEST_EQUATION, _MOST_EQUATION_TERMS = 400, 12
-_LONG_NUMBER, _FAR_FROM_ZERO = re.compile(r"(?<= |-)\d+\.\d{8,}(e[+-]?\d+)?"), 10
+_LONG_NUMBER, _FAR_FROM_ZERO = re.compile(r"(?<=[ (-])\d+\.\d{8,}(e[+-]?\d+)?"), 10
 _DAY = 86_400
 _PERIODS = {"year": 365.25 * _DAY, "week": 7 * _DAY, "day": _DAY, "hour": 3_600, "minute": 60}
 
@@ -144,7 +144,7 @@ def _step(axis: Axis, width: float, unit: str | None) -> tuple[float, str]:
     step = 1.0 if 1 <= width < 200 else 10.0 ** math.floor(math.log10(width / 2))
     if step == 1:
         return step, f"One more {unit or 'unit'} of {axis.name}"
-    return step, f"{number(step)} more {unit or 'units'} of {axis.name}"
+    return step, f"A rise of {number(step)} {unit or 'units'} in {axis.name}"
 
 
 def _along_curve(grid: Grid, axis: Axis, steps: Vector, k: int) -> Iterator[_Change]:

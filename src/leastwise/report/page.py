@@ -109,7 +109,8 @@ def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
         by: "groups",
     }
     roles |= dict.fromkeys(fitted.predictors, "input") | dict.fromkeys(fitted.responses, "response")
-    names = list(dict.fromkeys([*fitted.responses, *fitted.inputs]))
+    left_out = (fitted.selection.left_out if fitted.selection else None) or {}
+    names = [n for n in dict.fromkeys([*fitted.responses, *fitted.inputs]) if n not in left_out]
     for name in names[:_MOST_INPUTS]:
         column, values = fitted.inputs[name], ""
         kind = column.type.kind
@@ -131,10 +132,8 @@ def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
             kind + f" ({spelling})" * bool(spelling),
             values,
         ]
-    left_out = fitted.selection.left_out if fitted.selection else None
-    for name, reason in list((left_out or {}).items())[:_MOST_INPUTS]:
-        if name not in names:
-            yield [name, f"left out: {reason}"]
+    for name, reason in list(left_out.items())[:_MOST_INPUTS]:
+        yield [name, f"left out: {reason}"]
     if len(names) > _MOST_INPUTS:
         yield ["…", f"and {len(names) - _MOST_INPUTS:,} more columns"]
 

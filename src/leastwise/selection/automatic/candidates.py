@@ -142,7 +142,10 @@ class AutomaticSearch:
         return eta
 
     def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
-        """Rows, training loss and held-out loss, as the last split's terms get more of its rows."""
+        """Rows, training loss and held-out loss, as the last split's terms get more of its rows.
+
+        One split gives the curves their shape, and all the splits their height.
+        """
         split = self.splits[-1]
         model, held = self._by_side[split.train][self._stages[score.formula]], self._side(split, 1)
         points: dict[int, tuple[float, float]] = {}
@@ -158,7 +161,9 @@ class AutomaticSearch:
             error = self._loss(held, self._held_eta(fewer, split, held))
             weights = [float(self._weights[side].sum()) for side in (rows, held)]
             points[len(rows)] = train / weights[0], error / weights[1]
-        return [(n, *losses) for n, losses in sorted(points.items())]
+        train, error = points[max(points)]
+        by_train, by_held = score.train / (train or 1), score.loss / (error or 1)
+        return [(n, a * by_train, b * by_held) for n, (a, b) in sorted(points.items())]
 
     def _responses(self, chooses_link: bool) -> list[Response]:
         family, outputs = self._cv.family, self.design.outputs
