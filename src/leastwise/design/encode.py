@@ -132,6 +132,23 @@ class Encoder:
             body = with_values(body, body.data * scales[body.indices]) if sparse else body * scales
         return DesignMatrix(body, self.design.intercept, offsets)
 
+    def product(self, rows: Rows, matrix: Matrix) -> Matrix:
+        """X times a matrix, which has a last row of zeros to spare. Indicators only look up rows.
+
+        The rows must have no new level.
+        """
+        found = list(self._products(rows, _shifted))
+        full = [(int(group.targets), values) for group, codes, values in found if not codes]
+        columns = np.empty((len(full), rows.size))
+        for column, (_, values) in zip(columns, full, strict=True):
+            column[:] = values
+        result: Matrix = columns.T @ matrix[[target for target, _ in full]]
+        for group, codes, values in found:
+            if codes:
+                looked_up = matrix.take(group.targets[codes], axis=0)
+                result += looked_up if isinstance(values, float) else looked_up * values[:, None]
+        return result
+
     @property
     def wide_rows(self) -> int:
         """How many rows to take at a time for `wide_predictors`. Plain columns cost no room."""

@@ -33,7 +33,8 @@ class GroupSums:
         return cls(listed, sum_by(groups, values, len(listed)), n_groups)
 
     def merge(self, other: Self) -> Self:
-        if np.array_equal(self.groups, other.groups):
+        are_whole = len(self.groups) == len(other.groups) == self.n_groups
+        if are_whole or np.array_equal(self.groups, other.groups):
             return type(self)(self.groups, self.sums + other.sums, self.n_groups)
         groups = np.concatenate([self.groups, other.groups])
         return self.of(groups, stack([self.sums, other.sums]), self.n_groups)

@@ -124,6 +124,8 @@ def value_forms(cells: Cells, markers: Markers) -> Iterator[tuple[Form, Mask]]:
 
 
 def is_long(numbers: NDArray[Any]) -> bool:
+    if numbers.min(initial=0) > -LONG_INTEGER and numbers.max(initial=0) < LONG_INTEGER:
+        return False
     return bool((np.isfinite(numbers) & (np.abs(numbers) >= LONG_INTEGER)).any())
 
 

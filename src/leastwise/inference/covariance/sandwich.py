@@ -5,6 +5,7 @@ Working there squares no condition number.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ _LEVERAGE_OF_ONE = 1 - 1e-10
 _SPARSE_FROM, _SPARSE_RATIO = 24, 3
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Sandwich:
     """A solution, as a pass needs it."""
 
@@ -52,10 +53,14 @@ class Sandwich:
 
         With `leave_out` each is that of a fit without the row; all NaN if one has leverage 1.
         """
-        x, residuals, curvature = self.linearised(rows)
-        roots = np.split(self.root, len(self.root) // len(self.coef))
+        size, n_roots = self.coef.shape[1], len(self.root) // len(self.coef)
+        if self.is_sparse:
+            products = np.ascontiguousarray(self.encoder.product(rows, self._beside).T)
+        else:
+            products = self._beside[:-1].T @ self.encoder.predictors(rows).T
+        residuals, curvature = self._residuals(rows, products[:size].T)
         # By linear predictor of a joint model, row, and whitened direction.
-        white = np.array([(x @ r).T if self.is_sparse else r.T @ x.T for r in roots]).swapaxes(1, 2)
+        white = products[size:].reshape(n_roots, self.root.shape[1], rows.size).swapaxes(1, 2)
         if leave_out:
             weights = np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None]
             residuals = _left_out(residuals, curvature, weights, white)
@@ -64,14 +69,24 @@ class Sandwich:
 
     def linearised(self, rows: Rows) -> tuple[Any, Matrix, Matrix]:
         """X, sparse if `is_sparse`; the weighted residuals; and the family's curvature."""
-        encoder, offset = self.encoder, self.encoder.offset(rows)
+        encoder = self.encoder
         x = encoder.wide_predictors(rows).body if self.is_sparse else encoder.predictors(rows)
-        eta = x @ self.coef if offset is None else x @ self.coef + offset
-        found = self.family.for_weights(rows.weights).derivatives(eta, encoder.responses(rows))
+        return x, *self._residuals(rows, x @ self.coef)
+
+    @cached_property
+    def _beside(self) -> Matrix:
+        """The coefficients, then each linear predictor's root, for one product with X."""
+        roots = np.split(self.root, len(self.root) // len(self.coef))
+        return np.pad(np.hstack([self.coef, *roots]), ((0, 1), (0, 0)))
+
+    def _residuals(self, rows: Rows, fitted: Matrix) -> tuple[Matrix, Matrix]:
+        offset = self.encoder.offset(rows)
+        eta, y = fitted if offset is None else fitted + offset, self.encoder.responses(rows)
+        found = self.family.for_weights(rows.weights).derivatives(eta, y)
         weighted = (
             found.residuals if rows.weights is None else found.residuals * rows.weights[:, None]
         )
-        return x, weighted, found.curvature
+        return weighted, found.curvature
 
 
 def sandwiched(
