@@ -1,7 +1,9 @@
 """Least squares in memory, with standard errors. The data is simulated."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_limits
 
 import leastwise as lw
+from leastwise.checks.run import checked
 
 
 def simulate(n_rows, n_columns):
@@ -124,6 +127,24 @@ def one_row():
     return "predict, one row of 20", ours, "", against(times)
 
 
+def checks():
+    """The residual checks of `fit`, timed within the same fits."""
+    X, y = simulate(5_000_000, 20)
+    frame, taken = pl.DataFrame(X).with_columns(y=y), []
+
+    def timed(*given):
+        started = time.perf_counter()
+        fitted = checked(*given)
+        taken.append(time.perf_counter() - started)
+        return fitted
+
+    with patch("leastwise.fitting.fit.checked", timed):
+        whole = race({"fit": lambda: lw.fit(frame, "y ~ .")}, rounds=7)[0]["fit"]
+    share = f"{min(taken) / whole:.1%} of the fit"
+    return "The residual checks, 5,000,000 × 20", seconds(min(taken)), "", share
+
+
 def run():
-    cases = [lambda: large(2_000_000, 20), lambda: large(500_000, 100), small, predictions, one_row]
+    cases = [lambda: large(2_000_000, 20), lambda: large(500_000, 100), small, predictions]
+    cases += [one_row, checks]
     table(["Arrays", "leastwise", "Times a bare XᵀX", "Peers"], (case() for case in cases))
