@@ -1,7 +1,8 @@
 """How many blocks go into one task on a cluster."""
 
-# Tasks for each worker thread: enough to even out the load, and to hide the round trips.
-TASKS_EACH = 4
+# For each worker thread: the tasks submitted ahead, which hide the round trips; and the fewest
+# in a pass, which even out the load.
+TASKS_EACH, _FEWEST_EACH = 4, 2
 # The most blocks in a task. So many make Dask's few milliseconds a task negligible.
 _MOST_ITEMS = 16
 # Blocks that prove quick are bundled further, until a task takes about this long.
@@ -23,7 +24,7 @@ class Bundling:
 
     def size(self, label: str, n_items: int) -> int:
         """A power of two: such runs are whole branches of the merge tree, so its shape stays."""
-        size = min(max(n_items // (TASKS_EACH * self._threads), 1), _MOST_ITEMS)
+        size = min(max(n_items // (_FEWEST_EACH * self._threads), 1), _MOST_ITEMS)
         # A larger bundle moves blocks to a worker that must decode them again, which can take as
         # long as the slowest pass. That pays only once as much has been lost in waiting.
         if self._waited > self._slowest and (busy := self._busy.get((label, n_items))):
