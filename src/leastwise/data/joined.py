@@ -203,6 +203,7 @@ class JoinedTables(Source):
     ) -> Scan:
         """The parts that read the wanted columns by these verdicts."""
         parts: list[TypedPart] = []
+        rules = {name: self.question(name, want).rules for name, want in request.wanted.items()}
         for index, table in enumerate(self.tables):
             readings = {}
             for name, want in request.wanted.items():
@@ -216,7 +217,7 @@ class JoinedTables(Source):
                     want,
                     verdict.type,
                     way,
-                    self.question(name, want).rules,
+                    rules[name],
                     Ask(way.name, _is_clean(tally)) if is_number else Ask(),
                     forms if name in guessed else None,
                 )
