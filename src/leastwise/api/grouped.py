@@ -112,22 +112,6 @@ class GroupedModel(Model):
 
         return plot_groups(self._groups, name)
 
-    def report(
-        self,
-        path: PathLike,
-        data: Any = None,
-        *,
-        command: str | None = None,
-        **running: Unpack[Running],
-    ) -> tuple[Note, ...]:
-        """A page that compares the groups. It reads no rows, and so checks no residuals."""
-        from leastwise.report import write_groups_report
-
-        with self._plotted_rows(data, running) as rows:
-            protect_inputs(rows.source.inputs if rows else (), path)
-        write_groups_report(self._groups, path, command)
-        return ()
-
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
@@ -154,6 +138,15 @@ class GroupedModel(Model):
 
     def _scored(self, rows: NewRows, *asked: Any) -> Scores:
         return score_groups(self._groups, rows, *asked)
+
+    def _reported(
+        self, rows: NewRows | None, path: PathLike, command: str | None
+    ) -> tuple[Note, ...]:
+        """The page compares the groups. It reads no rows, and so checks no residuals."""
+        from leastwise.report import write_groups_report
+
+        write_groups_report(self._groups, path, command)
+        return ()
 
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:

@@ -288,11 +288,16 @@ class Model:
 
         A loaded model needs `data` for those checks. `command` is shown as the page's source.
         """
-        from leastwise.report import write_report
-
         with self._plotted_rows(data, running) as rows:
             protect_inputs(rows.source.inputs if rows else (), path)
-            return write_report(self._fitted, rows, path, command)
+            return self._reported(rows, path, command)
+
+    def _reported(
+        self, rows: NewRows | None, path: PathLike, command: str | None
+    ) -> tuple[Note, ...]:
+        from leastwise.report import write_report
+
+        return write_report(self._fitted, rows, path, command)
 
     def _repr_html_(self) -> str:
         from leastwise.report import notebook_html

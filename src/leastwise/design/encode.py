@@ -163,9 +163,10 @@ class Encoder:
             first = int(design.intercept)
             rest = Double.sum(_dense(self._inputs(rows)), -self._shifts).lo
             lo[:, first : design.x.stop] = rest if self._scales is None else rest * self._scales
-        for where, values in () if self._plain else self._entries(rows, _exactly_shifted):
-            if isinstance(values, Double):
-                hi[where], lo[where] = values.hi, values.lo
+        else:
+            for where, values in self._entries(rows, _exactly_shifted):
+                if isinstance(values, Double):
+                    hi[where], lo[where] = values.hi, values.lo
         for index, output in enumerate(design.outputs, design.y.start):
             lo[:, index] = _exactly_shifted(rows, output).lo
         if (offset := self.offset(rows)) is not None:

@@ -86,7 +86,7 @@ class ExponentialFamily(Family):
         log_likelihood = self.log_likelihood(fit, constant)
         statistics = deviance_statistics(fit, log_likelihood, n_extra=self.n_extra)
         statistics |= self.parameters
-        if self.overdispersion_remedy is None:
+        if self.estimates_dispersion:
             return Assessment([statistics | {"dispersion": dispersion}], np.array([dispersion]))
         notes = tuple(self._overdispersion(fit.response, df, *spread))
         return Assessment([statistics | {"dispersion": 1.0}], None, notes)
@@ -117,7 +117,7 @@ def _totals(family: ExponentialFamily, eta: Matrix, y: Matrix, weights: Vector) 
     mean = family.mean(eta)[:, 0]
     squares, variance = weights * np.square(y[:, 0] - mean), family.variance(mean)
     totals = [(squares / np.maximum(variance, TINY)).sum(), family.constant_term(y[:, 0], weights)]
-    if family.overdispersion_remedy is not None:
+    if not family.estimates_dispersion:
         inverse = 1 / np.maximum(variance * weights, _LEAST_VARIANCE)
         totals += [
             (squares * weights) @ inverse,

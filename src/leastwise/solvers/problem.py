@@ -160,7 +160,7 @@ class Problem:
 
     def penalty(self, moments: Moments) -> Penalty:
         """The quadratic penalty, for columns with these moments."""
-        blocks = tuple(ridge_blocks(self.settings.ridge, self.design, moments))
+        blocks = ridge_blocks(self.settings.ridge, self.design, moments)
         return Penalty(len(self.design.columns), blocks)
 
     def at(self, strength: Strength) -> Self:

@@ -135,13 +135,18 @@ class Dataset:
         if len(self.parts) == 1:
             self.expect_more_passes()
             if isinstance(self.runner, Threads) and self.reader.takes_all:
-                block, row_filter = self.parts[0].load(), self.reader.row_filter
-                if block.n_rows <= size:
-                    self._only_chunk = row_filter.usable(next(row_filter.cut(block, size)))
-                    return step(self._only_chunk[0]), True
+                return self._glance_here(step, size)
         work = partial(_glance, self.reader, step, size)
         ((summary, whole_block),) = self.runner.map(work, self.parts[:1], "Reading")
         return summary, whole_block and len(self.parts) == 1
+
+    def _glance_here(self, step: Callable[[Rows], S], size: int) -> tuple[S, bool]:
+        """For a table of one block. If that is one chunk, later passes find it ready."""
+        block, row_filter = self.parts[0].load(), self.reader.row_filter
+        if block.n_rows > size:
+            return step(next(self.reader.chunks(block, size))), False
+        self._only_chunk = row_filter.usable(next(row_filter.cut(block, size)))
+        return step(self._only_chunk[0]), True
 
     def sample(self, stride: int) -> "Dataset":
         """Every `stride`-th row. The account stays that of all the rows."""
