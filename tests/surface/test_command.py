@@ -127,6 +127,14 @@ def test_the_progress_bar_is_for_terminals_only(penguins, terminal):
     os.close(writer)
 
 
+def test_a_second_reading_is_inverted_too(command, tmp_path):
+    (tmp_path / "d.csv").write_text("x,y\n1,2\n2,3\n3,5\n4,6\n")
+    command("fit", "d.csv", "y ~ x", "-o", "m.json")
+    found = json.loads(command("invert", "m.json", "--y", 3, "--y", 4, "--json").stdout)
+    # The line is y = 0.5 + 1.4 x.
+    assert [each["x"] for each in found["solutions"]] == pytest.approx([2.5 / 1.4, 3.5 / 1.4])
+
+
 def test_a_formula_for_weights_is_refused(command, tmp_path):
     (tmp_path / "d.csv").write_text("x,y\n1,2\n2,3\n3,5\n4,6\n")
     assert "as a column" in command("fit", "d.csv", "y ~ x", "--weights", "1/x", status=2).stderr

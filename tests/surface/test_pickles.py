@@ -96,7 +96,11 @@ def test_a_pickle_opens_whole(path, tmp_path):
     if isinstance(thing, Features):
         return
     model = getattr(thing, "model_", thing)
-    assert model.formula.split()[0] in str(model)
+    basis = path.stem.partition("-")[2]
+    if basis in BASES.keys() - {"poly"}:  # the table has one row for all its columns
+        assert "\n" + BASES[basis].partition(" + ")[0] in str(model).partition("(Intercept)")[2]
+    else:
+        assert model.terms[1] in str(model)
     model.save(tmp_path / "model.json")
     saved = lw.load(tmp_path / "model.json")
     assert saved.to_dict() == model.to_dict()
