@@ -55,13 +55,34 @@ def test_commands_print_what_is_shown(page, checkout):
     for block in blocks(page, "console"):
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M):
             printed = python("-m", *shlex.split(command)).stdout
-            assert re.fullmatch(as_pattern(shown), printed), f"{command}\n{printed}"
+            assert agrees(shown, printed), f"{command}\n{printed}"
 
 
-def as_pattern(shown):
-    """A line "..." stands for any lines. Digits past the eighth depend on the processor."""
-    lines = [r"(.*\n)*" if line == "..." else re.escape(line + "\n") for line in shown.splitlines()]
-    return re.sub(r"(\\\.\d{8})\d+", r"\1\\d*", "".join(lines))
+def agrees(shown, printed):
+    """A line "..." stands for any lines. A long number's last digits depend on the processor."""
+    long_number = r"(\d+\.\d{8,})"
+    lines = [
+        r"(?:.*\n)*"
+        if line == "..."
+        else long_number.join(map(re.escape, re.split(long_number, line + "\n")[::2]))
+        for line in shown.splitlines()
+    ]
+    found = re.fullmatch("".join(lines), printed)
+    expected = pytest.approx([float(number) for number in re.findall(long_number, shown)], rel=1e-9)
+    return found is not None and [float(number) for number in found.groups()] == expected
+
+
+@pytest.mark.parametrize(
+    ("printed", "same"),
+    [
+        ("any\nlines\nid 1.5,602521.3285659397\n", True),
+        ("id 1.5,602521.3385659407\n", False),
+        ("id 1.5,-602521.3285659407\n", False),
+        ("id 1.6,602521.3285659407\n", False),
+    ],
+)
+def test_only_the_last_digits_of_a_long_number_may_differ(printed, same):
+    assert agrees("...\nid 1.5,602521.3285659407\n", printed) is same
 
 
 @pytest.mark.parametrize(
