@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 import leastwise as lw
-from leastwise.notes import ADVICE, INFORMATIVE
+from leastwise.notes import INFORMATIVE
 
 LINE = "y ~ a + b + c"
 
@@ -129,6 +129,6 @@ def note_rates(fit, n_rows, repeats):
     """The share of runs with each note, and under "any" with some note that is not mere fact."""
     found, rng = Counter(), np.random.default_rng(n_rows)
     for _ in range(repeats):
-        codes = {note.code for note in fit(n_rows, rng).notes} - (INFORMATIVE - ADVICE)
+        codes = {note.code for note in fit(n_rows, rng).notes} - INFORMATIVE
         found.update([*codes, "any"] if codes else [])
     return Counter({code: count / repeats for code, count in found.items()})

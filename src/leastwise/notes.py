@@ -20,22 +20,8 @@ class Note(msgspec.Struct, frozen=True):
     columns: tuple[str, ...] = ()
 
 
-# These put the answer in doubt, but sound data gets them now and then, so they raise no warning.
-ADVICE = frozenset(
-    {
-        "curvature",
-        "dropped-unevenly",
-        "influential-rows",
-        "negative-predictions",
-        "serial-correlation",
-        "shares-as-classes",
-        "skewed",
-        "time-ordered",
-        "unequal-spread",
-    }
-)
 # Notes with any other code are also raised as warnings.
-INFORMATIVE = ADVICE | frozenset(
+INFORMATIVE = frozenset(
     {
         "approximate-test",
         "date-unit",

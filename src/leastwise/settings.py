@@ -14,7 +14,8 @@ from leastwise.families import FAMILIES
 from leastwise.families.links import LINKS
 
 MISSING = ("drop", "fill")
-STANDARD_ERRORS = ("classical", "hc1", "hc3", "hac")
+STANDARD_ERRORS = ("auto", "classical", "hc1", "hc2", "hc3", "hac")
+WEIGHT_KINDS = ("precision", "frequency", "sampling")
 SOLVERS = ("auto", "direct", "pinv", *METHODS)
 
 # One strength of a penalty, or for `select` several.
@@ -92,6 +93,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     threshold: float | None = None  # from which the positive class is predicted
     missing: str = "drop"
     lags: int | None = None
+    weight_kind: str | None = None  # None if it was not said
+    time: str | None = None  # the clock of a series
+    group: str | None = None  # the units of a panel
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.family is not None:
@@ -99,6 +105,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.link is not None:
             check_choice("link", self.link, LINKS)
         check_choice("se", self.se, STANDARD_ERRORS)
+        if self.weight_kind is not None:
+            check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
+            if self.weights is None:
+                raise OptionError("--weight-kind needs --weights.\nAdd that, or leave it out.")
         check_choice("missing", self.missing, MISSING)
         check_choice("solver", self.solver, SOLVERS)
         check_fraction("level", self.level, 0.95)
@@ -109,7 +119,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             check_fraction("quantile", quantile, 0.5)
         if self.descent is None and self.solver in METHODS:
             msgspec.structs.force_setattr(self, "descent", GradientDescent(self.solver))
-        for option, column in (("weights", self.weights), *(("cluster", c) for c in self.clusters)):
+        named = [("weights", self.weights), ("time", self.time), ("group", self.group)]
+        for option, column in (*named, *(("cluster", c) for c in self.clusters)):
             if not isinstance(column, str | None):
                 raise OptionError(
                     f"{option} must be a column's name.\nAdd the values to the table."

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
+from surface.simulated import RESIDUAL_NOTES
 
 import leastwise as lw
-from leastwise.notes import ADVICE
 
 
 def grown(parts, formula, **options):
@@ -30,7 +30,7 @@ def assert_same(model, whole, rows):
             for key, value in theirs.items()
         }
     assert model.to_dict()["rows"] == whole.to_dict()["rows"]
-    assert codes(model) - {"levels-added", "basis-kept"} == codes(whole) - ADVICE
+    assert codes(model) - {"levels-added", "basis-kept"} == codes(whole) - RESIDUAL_NOTES
     ours, theirs = (m.predict(rows, interval="confidence") for m in (model, whole))
     assert ours["flag"].equals(theirs["flag"])
     np.testing.assert_allclose(ours.drop("flag"), theirs.drop("flag"), rtol=1e-8, atol=1e-10)

@@ -58,7 +58,7 @@ def test_an_editor_may_save_it_again(saved, tmp_path, encoding):
     [
         (lambda text: text[:-200], "damaged"),
         (lambda text: text.replace('"used":60', '"used":61'), "checksum"),
-        (lambda text: text.replace('"version":1', '"version":99'), "newer"),
+        (lambda text: text.replace('"version":3', '"version":99'), "newer"),
         (lambda text: "x,y\n1,2\n", "not a leastwise model"),
         (lambda text: "[" * 100_000, "not a leastwise model"),
     ],

@@ -6,7 +6,6 @@ import struct
 
 import msgspec
 import numpy as np
-import polars as pl
 import pytest
 from surface.make_models import FOLDER
 from surface.simulated import dense, table
@@ -91,54 +90,13 @@ def test_packed_arrays_may_be_indented_and_sorted(tmp_path):
     assert model.to_dict() == lw.load(FOLDER / "packed.model.json").to_dict()
 
 
-@pytest.mark.parametrize(("n_columns", "version"), [(40, 1), (720, 2)])
-def test_only_a_large_plain_model_is_packed(n_columns, version, tmp_path):
-    X, y = dense(800, n_columns)
+def test_a_large_model_takes_the_room_of_two_triangles(tmp_path):
+    X, y = dense(800, 720)
     model, path = lw.fit_arrays(X, y), tmp_path / "m.json"
     model.save(path)
-    document = json.loads(path.read_text())
-    assert (document["version"], "arrays" in document) == (version, version == 2)
     asked = {"interval": "prediction"}
     assert lw.load(path).predict(X, **asked).equals(model.predict(X, **asked))
-    if version == 2:
-        two_triangles_in_base64 = n_columns**2 * 8 * 4 / 3
-        assert path.stat().st_size < 1.15 * two_triangles_in_base64
-
-
-@pytest.mark.parametrize(
-    ("version", "formula", "reading", "options"),
-    [
-        (1, "y ~ poly(x, 2) * kind + `a|b`", {}, {"lasso": 0, "missing": "drop"}),
-        (1, "y ~ wavelet(x, levels=2)", {}, {"cluster": ["site"]}),
-        (1, "y ~ log(pi)", {}, {}),
-        (1, "y ~ x", {"where": "x > 0"}, {}),
-        (2, "y ~ x", {"where": "x > 3"}, {}),
-        (2, "y ~ quarter", {"date_format": "%YQ%q"}, {}),
-        (2, "y ~ I(x > 5)", {}, {}),
-        (2, "y ~ month(day)", {}, {}),
-        (2, 'y ~ factor(kind, levels=["c", "b", "a"])', {}, {}),
-        (2, "y ~ x + offset(z)", {}, {}),
-        (2, "y ~ x", {}, {"missing": "fill"}),
-        (2, "sick ~ x", {}, {"threshold": 0.3}),
-    ],
-)
-def test_the_oldest_version_that_can_hold_a_model_is_written(
-    version, formula, reading, options, tmp_path
-):
-    quarter = pl.format("{}Q{}", 2000 + pl.int_range(120) // 4, 1 + pl.int_range(120) % 4)
-    rows = table(120).with_columns(pl.col("u").alias("a|b"), pi="u", quarter=quarter)
-    rows.write_csv(tmp_path / "rows.csv")
-    model, path = (
-        lw.fit(lw.read(tmp_path / "rows.csv", **reading), formula, **options),
-        tmp_path / "m.json",
-    )
-    model.save(path)
-    assert json.loads(path.read_text())["version"] == version
-    assert lw.load(path).predict(tmp_path / "rows.csv").equals(model.predict(tmp_path / "rows.csv"))
-
-
-def test_the_constant_pi_needs_version_2():
-    assert b'"version":2' in pickle.dumps(lw.fit(table(50), "y ~ sin(pi * x)"))
+    assert path.stat().st_size < 1.15 * 720**2 * 8 * 4 / 3
 
 
 def test_a_search_over_many_classes_keeps_its_scores(tmp_path):
@@ -163,6 +121,6 @@ def test_a_pickle_holds_the_model_file_and_names_only_public_classes(make):
     new = rows if isinstance(thing, lw.Model) else rows["x", "z"]
     before = np.asarray(thing.predict(new))
     content = pickle.dumps(thing)
-    assert b'{"format":"leastwise-model","version":2' in content
+    assert b'{"format":"leastwise-model","version":3' in content
     assert set(re.findall(rb"leastwise\.[a-z_.]+", content)) <= {b"leastwise.sklearn"}
     np.testing.assert_array_equal(np.asarray(pickle.loads(content).predict(new)), before)

@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 import leastwise as lw
-from leastwise.model.file import VERSION, v2
+from leastwise.model.file import VERSION
+from leastwise.model.file.schema import Envelope, SavedGroups
 
 from .simulated import table
 
@@ -22,7 +23,7 @@ FOLDER = Path(__file__).parent / "models" / f"v{VERSION}"
 
 def schema():
     """By struct: its fields with their types, and the defaults that a file may leave out."""
-    kinds = [v2.Envelope, v2.SavedGroups]
+    kinds = [Envelope, SavedGroups]
     _, structs = msgspec.json.schema_components(
         kinds, schema_hook=lambda kind: {"type": "array"}, ref_template="{name}"
     )

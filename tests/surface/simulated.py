@@ -4,6 +4,19 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+# The notes that come from a look at the residuals, which only `fit` on a table takes.
+RESIDUAL_NOTES = {
+    "curvature",
+    "dropped-unevenly",
+    "influential-rows",
+    "negative-predictions",
+    "serial-correlation",
+    "shares-as-classes",
+    "skewed",
+    "time-ordered",
+    "unequal-spread",
+}
+
 
 def table(n=400, seed=0):
     """Numbers, a category, groups, dates and weights, with a response of each kind."""

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from surface import make_models
 from surface.simulated import dense, scattered, table
 from surface.test_promises import assert_holds
 
@@ -57,9 +58,21 @@ def fitted():
     solver = lw.GradientDescent("lbfgs")
     yield "classifier-arrays", Classifier(solver=solver).fit(*dense(120, 3, classes=3))
     yield "features-arrays", Features("poly(x1, 2) + x3").fit(X)
+    for name, _, model in make_models.fitted():
+        if name not in ("packed", "shrunk-many", "typed"):  # large, or for other rows
+            yield f"kind-{name}", model
+    X, y = rows[INPUTS], rows["y"]
+    yield "regressor-smooth", Regressor("smooth(x) + shrunk(kind)").fit(X, y)
+    yield "regressor-lasso", Regressor("x + z + u", lasso=5.0).fit(X, y)
+    yield "regressor-robust", Regressor("x + z", robust=True).fit(X, y)
+    yield "regressor-quantile", Regressor("x + z", quantile=[0.2, 0.8]).fit(X, y)
+    yield "regressor-gamma", Regressor("x + z", family="gamma").fit(X, rows["w"])
+    yield "classifier-smooth", Classifier("smooth(x) + z", link="probit").fit(X, rows["sick"])
 
 
 def new_rows(name):
+    if name.startswith("kind"):
+        return make_models.simulated(4, seed=1)
     if "arrays" not in name:
         return table(4, seed=1)[INPUTS]
     return dense(4, WIDE if "wide" in name else 3)[0]
@@ -76,15 +89,18 @@ def answers(thing, rows):
             found["probabilities"] = thing.predict_proba(rows).tolist()
         return found | {"repr": repr(thing), "model": answers(thing.model_, rows)}
     document = thing.to_dict()
-    document["coefficients"] = document["coefficients"][:SHOWN_TERMS]
-    interval = None if np.isnan(thing.std_errors).all() else "confidence"
+    interval = None
+    if not isinstance(thing, lw.GroupedModel):
+        document["coefficients"] = document["coefficients"][:SHOWN_TERMS]
+        if not np.isnan(thing.std_errors).all() and "|" not in thing.formula:
+            interval = "confidence"
     predictions = thing.predict(rows, interval=interval).to_dict(as_series=False)
     return {"document": document, "predictions": predictions}
 
 
 def test_there_are_pickles_of_every_class():
     kinds = {type(pickle.loads(path.read_bytes())) for path in PICKLES}
-    assert kinds == {lw.Model, Regressor, Classifier, Features}
+    assert kinds == {lw.Model, lw.GroupedModel, Regressor, Classifier, Features}
 
 
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -99,6 +115,8 @@ def test_a_pickle_opens_whole(path, tmp_path):
     basis = path.stem.partition("-")[2]
     if basis in BASES.keys() - {"poly"}:  # the table has one row for all its columns
         assert "\n" + BASES[basis].partition(" + ")[0] in str(model).partition("(Intercept)")[2]
+    elif path.stem.startswith("kind") or basis in ("smooth", "lasso"):
+        assert model.formula.split()[0] in str(model)
     else:
         assert model.terms[1] in str(model)
     model.save(tmp_path / "model.json")

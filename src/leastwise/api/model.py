@@ -314,9 +314,10 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         from leastwise.model import file
+        from leastwise.model.file.upgrade import with_terms
 
         # The first release pickled the model's parts themselves.
-        content = state.get("file") or file.dumps(state["_fitted"])
+        content = state.get("file") or file.dumps(with_terms(state["_fitted"]))
         self.__init__(file.loads(content, "in the pickle"))  # type: ignore[misc]
 
     def _predicting(self, rows: NewRows, asked: Asked, keep: Sequence[str]) -> "Predicting":

@@ -117,6 +117,7 @@ def select(
     link: str | None = None,
     power: float | None = None,
     weights: Any = None,
+    weight_kind: str | None = None,
     lasso: float | Sequence[float] | Literal["auto"] = 0.0,
     robust: bool = False,
     quantile: float | Sequence[float] | None = None,

@@ -47,6 +47,11 @@ leastwise.command_class = Command
     Heading.MODEL,
     flags.option("--by", metavar="COL", help="Fit one model for each level of this column."),
 )
+@flags.under(
+    Heading.ERRORS,
+    flags.option("--time", metavar="COL", help="The clock of a series."),
+    flags.option("--group", metavar="COL", help="The units of a panel, each with its own series."),
+)
 @flags.reading
 @flags.running
 def fit(data: str, formula: str, **options: Any) -> None:
@@ -56,7 +61,8 @@ def fit(data: str, formula: str, **options: Any) -> None:
     """
     protect([data], options["output"], options["report"])
     arguments = model_arguments(options) | running_arguments(options)
-    _deliver(lw.fit(table(data, options), formula, by=options["by"], **arguments), options)
+    arguments |= pick(options, "by", "time", "group")
+    _deliver(lw.fit(table(data, options), formula, **arguments), options)
 
 
 @leastwise.command()

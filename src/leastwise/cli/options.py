@@ -64,7 +64,23 @@ reading = under(
     option("--encoding", metavar="NAME", help="Of a text file, such as cp1252."),
     option("--skip", type=click.IntRange(min=0), metavar="N", help="Lines above the header."),
     option("--date-format", metavar="FORMAT", help="How dates are written, such as %d/%m/%Y."),
-    option("--where", metavar="CONDITION", help="Keep only these rows: 'age >= 18 & g == \"a\"'."),
+    option("--last-year", type=int, metavar="YEAR", help="The latest that two digits can mean."),
+    option(
+        "--totals",
+        type=click.Choice(["drop", "keep"]),
+        help="What to do with rows that add up others, where no label says so.",
+    ),
+    option(
+        "--spellings",
+        type=click.Choice(["merge", "keep"]),
+        help="Whether levels such as m and M, or 1.1 and 1.10, are the same.",
+    ),
+    option(
+        "--where",
+        multiple=True,
+        metavar="CONDITION",
+        help="Keep only these rows: 'age >= 18 & g == \"a\"'. Repeatable.",
+    ),
 )
 _model = under(
     Heading.MODEL,
@@ -76,7 +92,12 @@ _model = under(
     ),
     option("--link", metavar="NAME", help="identity, log, inverse, logit, probit or cloglog."),
     option("--power", type=float, metavar="P", help="Of the Tweedie family; 1.5."),
-    option("--weights", metavar="COL", help="A column of precision weights."),
+    option("--weights", metavar="COL", help="A column of weights."),
+    option(
+        "--weight-kind",
+        type=click.Choice(["precision", "frequency", "sampling"]),
+        help="What they are: inverse variances (the default), counts of like rows, or a survey's.",
+    ),
     option(
         "--ridge",
         type=_penalties,
@@ -112,7 +133,7 @@ _errors = under(
     Heading.ERRORS,
     option(
         "--se",
-        type=click.Choice(["classical", "hc1", "hc3", "hac"], case_sensitive=False),
+        type=click.Choice(["auto", "classical", "hc1", "hc2", "hc3", "hac"], case_sensitive=False),
         default="classical",
         help="The kind of standard errors. hc1 and hc3 allow for unequal spread, "
         "and hac for a series in time.",
@@ -198,7 +219,10 @@ def pick(options: Options, *names: str) -> Options:
 
 def table(data: str, options: Options) -> "lw.Table":
     names = ("na", "not_na", "sheet", "names", "sep", "decimal", "encoding", "skip", "date_format")
-    return lw.read(data, **pick(options, "where", *names))
+    given = pick(options, "where", "last_year", "totals", "spellings")
+    if len(given["where"]) == 1:
+        given["where"] = given["where"][0]
+    return lw.read(data, **pick(options, *names), **{k: v for k, v in given.items() if v})
 
 
 def model_arguments(options: Options) -> Options:
@@ -208,7 +232,9 @@ def model_arguments(options: Options) -> Options:
     names = ("family", "link", "power", "weights", "firth", "positive", "se", "lags", "level")
     given = {"ridge": ridge, "lasso": options["lasso"] or 0, "solver": _solver(options)}
     given["cluster"] = list(options["cluster"])
-    return given | pick(options, "robust", "quantile", "missing", "threshold", *names)
+    return given | pick(
+        options, "weight_kind", "robust", "quantile", "missing", "threshold", *names
+    )
 
 
 def _solver(options: Options) -> "str | lw.GradientDescent":

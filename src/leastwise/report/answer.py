@@ -10,7 +10,7 @@ from leastwise.checks.findings import TITLES
 from leastwise.families.family import Statistics
 from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted, RowUsage
-from leastwise.notes import ADVICE, INFORMATIVE, Note, counted, listing
+from leastwise.notes import INFORMATIVE, Note, counted, listing
 from leastwise.numeric.distributions import critical_value
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
@@ -58,7 +58,7 @@ def casts_doubt(note: Note, rows: RowUsage) -> bool:
     """A few incomplete rows belong with how the data was read, not at the top."""
     if note.code == "rows-dropped":
         return rows.used < 0.95 * (rows.read - rows.filtered)
-    return note.code in ADVICE or note.code not in INFORMATIVE
+    return note.code not in INFORMATIVE
 
 
 def _overfitting(fitted: Fitted) -> Iterator[str]:

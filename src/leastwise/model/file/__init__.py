@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,16 @@ import msgspec
 
 from leastwise import limits
 from leastwise.atomic import PathLike, replacing
-from leastwise.design.recover import recover_terms
 from leastwise.errors import LeastwiseError, ModelFileError
-from leastwise.model.file import packed, v1, v2
+from leastwise.model.file import packed, schema, upgrade
 from leastwise.model.file.consistency import check_consistent
 from leastwise.model.file.packed import Packed
-from leastwise.model.file.v2 import Envelope, SavedGroups
+from leastwise.model.file.schema import Envelope, SavedGroups
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import Groups
 
 FORMAT = "leastwise-model"
-VERSION = 2
-# Numbers in large arrays. Version 1 spells each out, and to read it takes about 100 bytes.
-_MOST_IN_VERSION_1 = 1_000_000
+VERSION = 3
 _REMEDY = "Save one with: leastwise fit DATA FORMULA -o model.json"
 _DAMAGE = (
     LeastwiseError,
@@ -55,19 +51,15 @@ def load(path: PathLike) -> Fitted | Groups:
 
 
 def dumps(fitted: Fitted | Groups) -> bytes:
-    """The file's content, in the oldest version that can hold the model."""
-    version = VERSION
+    """The file's content."""
     if isinstance(fitted, Groups):
         columns = tuple(fitted.grouping.inputs)
         body, arrays = packed.encode(SavedGroups(fitted.grouping, list(fitted.models.values())))
     else:
         columns = tuple(fitted.inputs)
         body, arrays = packed.encode(fitted)
-        is_small = sum(math.prod(array.shape) for array in arrays.values()) <= _MOST_IN_VERSION_1
-        if is_small and v1.can_hold(plain := _as_version_1(fitted)):
-            version, body, arrays = 1, plain, {}
     digest, grouped = checksum(columns, body, arrays), isinstance(fitted, Groups)
-    envelope = Envelope(FORMAT, version, digest, columns, msgspec.Raw(body), grouped, arrays)
+    envelope = Envelope(FORMAT, VERSION, digest, columns, msgspec.Raw(body), grouped, arrays)
     content = msgspec.json.Encoder().encode_lines([envelope])
     limits.MODEL_BYTES.check(len(content), "The model")
     return content
@@ -99,13 +91,6 @@ def _digest(columns: Sequence[str], model: Any, arrays: Mapping[str, Packed]) ->
     return digest.hexdigest()
 
 
-def _as_version_1(fitted: Fitted) -> bytes:
-    # It stores no terms: they are worked out again on loading.
-    design = msgspec.structs.replace(fitted.design, listed_terms=())
-    bare = msgspec.structs.replace(fitted, design=design)
-    return msgspec.json.encode(bare, enc_hook=lambda array: array.tolist())
-
-
 def _content(path: PathLike) -> bytes:
     try:
         file = Path(path).expanduser()
@@ -124,8 +109,7 @@ def _envelope(content: bytes, name: str) -> Envelope:
             content = content.decode(encoding).encode()
         header = msgspec.json.decode(content, type=_Header)
         _check_header(header, name)
-        if header.version > 1:
-            _refuse_unknown(v2.unknown_in_envelope(content), name)
+        _refuse_unknown(schema.unknown_in_envelope(content), name)
         envelope = msgspec.json.decode(content, type=Envelope)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise ModelFileError(
@@ -157,7 +141,10 @@ def _refuse_unknown(fields: Iterator[str], name: str) -> None:
 def _opened(envelope: Envelope, name: str) -> Fitted | Groups:
     try:
         _verify(envelope, name)
-        saved = packed.decode(envelope.model, envelope.arrays, envelope.kind)
+        body = envelope.model
+        if envelope.version < VERSION:
+            body = upgrade.upgraded(body, envelope.grouped)
+        saved = packed.decode(body, envelope.arrays, envelope.kind)
         return _groups(saved, envelope) if envelope.grouped else _model(saved, envelope)
     except ModelFileError:
         raise
@@ -169,23 +156,16 @@ def _opened(envelope: Envelope, name: str) -> Fitted | Groups:
 
 
 def _verify(envelope: Envelope, name: str) -> None:
-    """That it holds only what its version has, and what was written."""
+    """That it holds only known fields, and what was written."""
     model = _values(bytes(envelope.model))
-    if envelope.version > 1:
-        _refuse_unknown(v2.unknown_in_model(model, envelope.kind), name)
+    _refuse_unknown(schema.unknown_in_model(model, envelope.kind), name)
     if _digest(envelope.columns, model, envelope.arrays) != envelope.checksum:
         raise ValueError("its contents do not match its checksum")
-    if envelope.version == 1:
-        msgspec.json.decode(envelope.model, type=v1.Model)
 
 
 def _model(saved: Fitted, envelope: Envelope) -> Fitted:
     fitted = _checked(saved, envelope)
-    if envelope.version > 1:
-        return fitted
-    types = {name: found.type for name, found in fitted.inputs.items()}
-    design = recover_terms(fitted.design, fitted.formula, types)
-    return msgspec.structs.replace(fitted, design=design)
+    return upgrade.with_terms(fitted) if envelope.version == 1 else fitted
 
 
 def _groups(saved: SavedGroups, envelope: Envelope) -> Groups:

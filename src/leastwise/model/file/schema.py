@@ -1,7 +1,6 @@
-"""Format version 2: these structs, and the live ones that they lead to.
+"""The present format version: these structs, and the live ones that they lead to.
 
-A test holds them all to the schema in tests/surface/models/v2. Before one of them changes, its
-present form must be copied here, and the change made a new version.
+A test holds them all to a pinned schema. Once that is released, a change needs a new version.
 """
 
 from collections.abc import Iterator
