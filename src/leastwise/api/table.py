@@ -11,6 +11,7 @@ from leastwise.data.options import ReadOptions
 from leastwise.data.source import Source
 from leastwise.design.filters.where import FilteredSource
 from leastwise.errors import OptionError
+from leastwise.formula.parse import parse_condition
 from leastwise.model.document import plain
 from leastwise.model.fitted import Markers
 from leastwise.runners.runner import Runner
@@ -23,10 +24,6 @@ class Table:
     """Data, with the options to read it by. It is opened when it is first used."""
 
     def __init__(self, data: Any, options: ReadOptions, where: str | None = None) -> None:
-        if not isinstance(where, str | None):
-            raise OptionError(
-                f'where must be text, such as "age >= 18", not {type(where).__name__}.'
-            )
         self._data, self._options, self._where = data, options, where
         self._opened: Source | None = None
 
@@ -56,20 +53,38 @@ def read(
     encoding: str | None = None,
     skip: int | None = None,
     date_format: str | None = None,
-    where: str | None = None,
+    totals: str | None = None,
+    spellings: str | None = None,
+    last_year: int | None = None,
+    where: str | Sequence[str] | None = None,
 ) -> Table:
     """Say what a table cannot say itself. Pass the result wherever data is expected.
 
     `data` is a path, a folder, a glob, a list of paths, "-" for standard input, a pandas, Polars
     or Arrow table, or a dict of columns. `na` lists further values that mean missing (a number
     matches by value), `not_na` those that do not, and `names` the columns of a file with no header.
-    `where` keeps only the rows in which a condition is true, as in 'age >= 18 & sex == "f"'.
+    `totals` ("drop" or "keep") settles rows that add up to others, `spellings` ("merge" or "keep")
+    levels such as m and M, and `last_year` the century of two-digit years.
+    `where` keeps only the rows in which a condition is true, as in 'age >= 18 & sex == "f"', or
+    in which each of a list of conditions is.
     """
-    return Table(
-        data,
-        ReadOptions(na, not_na, sheet, names, sep, decimal, encoding, skip, date_format),
-        where,
-    )
+    layout = sheet, names, sep, decimal, encoding, skip
+    options = ReadOptions(na, not_na, *layout, date_format, totals, spellings, last_year)
+    return Table(data, options, _all_of(where))
+
+
+def _all_of(where: object) -> str | None:
+    """One condition that is true where all of those given are."""
+    conditions = where if isinstance(where, list | tuple) else [] if where is None else [where]
+    for condition in conditions:
+        if not isinstance(condition, str):
+            raise OptionError(
+                f'where must be text, such as "age >= 18", not {type(condition).__name__}.'
+            )
+        parse_condition(condition)  # alone, so that an error shows it as it was typed
+    if len(conditions) > 1:
+        return " & ".join(f"({condition})" for condition in conditions)
+    return next(iter(conditions), None)
 
 
 def source_of(data: Any, markers: Markers | None = None, runner: Runner | None = None) -> Source:

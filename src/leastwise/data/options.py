@@ -37,6 +37,9 @@ class ReadOptions:
     encoding: str | None = None
     skip: int | None = None
     date_format: str | None = None
+    totals: str | None = None  # "drop" or "keep"
+    spellings: str | None = None  # "merge" or "keep"
+    last_year: int | None = None  # the latest that a two-digit year can mean
 
     def __post_init__(self) -> None:
         tidy = {
@@ -56,6 +59,12 @@ class ReadOptions:
             raise OptionError(f"--skip must be a number of lines, 0 or more, not {self.skip!r}.")
         if not isinstance(self.sheet, str | int | None):
             raise OptionError(f"--sheet must be a name or a position, not {self.sheet!r}.")
+        if self.totals not in (None, "drop", "keep"):
+            raise OptionError(f"--totals must be drop or keep, not {self.totals!r}.")
+        if self.spellings not in (None, "merge", "keep"):
+            raise OptionError(f"--spellings must be merge or keep, not {self.spellings!r}.")
+        if self.last_year is not None and self.last_year not in range(1000, 10_000):
+            raise OptionError(f"--last-year must be a year such as 2025, not {self.last_year!r}.")
         if self.encoding is not None:
             _check_encoding(self.encoding)
 

@@ -12,7 +12,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from leastwise.data.files import CHUNK_BYTES, File
 from leastwise.errors import DataError
@@ -50,11 +56,15 @@ def load_sheet(file: File, wanted: str | int | None) -> SheetCells:
         for name in _candidates(book, wanted, file.name):
             if archive is not None:
                 _check_xlsx(archive, name, file.name)
-            sheet = book.get_sheet_by_name(name)
+            try:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+                merges = sheet.merged_cell_ranges
+            except MergedCellsNotSupported:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                merges = ods_merges.get(name, [])
             cells = np.array(sheet.to_python(), dtype=object, ndmin=2)
             if wanted is not None or (cells != "").any():
                 others = [other for other in book.sheet_names if other != name]
-                merges = sheet.merged_cell_ranges or ods_merges.get(name, [])
                 return SheetCells(name, others, cells, sheet.start or (0, 0), merges)
     raise DataError(f"{file.name} is empty.\nIt needs a header and rows of data.")
 
