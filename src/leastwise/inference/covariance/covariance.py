@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import msgspec
 import numpy as np
 
+from leastwise.inference.departures import Departures
 from leastwise.notes import Note
 from leastwise.numeric import Array, Vector
 from leastwise.solvers.problem import Problem
@@ -29,6 +30,7 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     # Two-way clustering can give some directions a negative variance, which R takes as 0. These
     # are roots of what that adds. The coefficients' own errors and covariance take it off again.
     surplus: Array | None = None
+    departures: Departures = Departures()
 
     def root(self, output: int) -> Array:
         root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]
