@@ -43,6 +43,7 @@ INFORMATIVE = frozenset(
         "post-selection",
         "read-as",
         "set-aside",
+        "singletons",
         "uncentred-r-squared",
         "weighted-scores",
         "zero-weights",

@@ -161,6 +161,7 @@ def test_predictions_that_the_data_does_not_determine_are_flagged():
     table = panel()
     early = table.firm.isin(["f0", "f1", "f2"])
     islands = table[early == (table.year < 2004)]
+    islands = islands[islands.duplicated("firm", keep=False)]
     model = lw.fit(islands, "y ~ x | firm + year")
     assert set(model.predict(islands)["flag"]) == {""}
     new = {"x": [0.0, 0.0], "firm": ["f0", "f0"], "year": [2001, 2006]}

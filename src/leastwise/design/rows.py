@@ -38,6 +38,17 @@ class Rows:
     fills: Fills = field(default_factory=dict)
     # How many rows --where took from the block. Its first run carries the count.
     filtered: int = 0
+    weight_kind: str | None = None
+
+    @property
+    def frequencies(self) -> Vector | None:
+        """How many observations each row stands for, if the weights say that."""
+        return self.weights if self.weight_kind == "frequency" else None
+
+    @property
+    def precisions(self) -> Vector | None:
+        """What divides each row's variance, if the weights say that."""
+        return self.weights if self.weight_kind in (None, "precision") else None
 
     @property
     def indices(self) -> Indices:

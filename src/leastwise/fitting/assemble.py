@@ -58,8 +58,10 @@ class Provenance:
         rows = cls.of_rows(data)
         notes, usage = list(rows.notes), None
         if (aside := data.set_aside) is not None:
-            notes += [*row_notes(aside.whole, rows.row_filter), aside.note]
-            usage = RowUsage.of(aside.whole, rows.row_filter).less(aside.reason, aside.n_rows)
+            notes += [*row_notes(aside.whole, rows.row_filter), *aside.notes]
+            usage = RowUsage.of(aside.whole, rows.row_filter)
+            for reason, n_rows in aside.dropped.items():
+                usage = usage.less(reason, n_rows)
         factors = () if data.factors.plain_names(formula) else formula.factors
         categories = [
             f for f in map(data.factors.__getitem__, factors) if isinstance(f, Categorical)
@@ -97,7 +99,9 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         notes = [note for note in notes if note.code != "overdispersed"]
     notes += _binary_notes(problem, solution, provenance)
 
-    uncertainty = classical = classical_uncertainty(solution, assessment.dispersion, counts.used)
+    uncertainty = classical = classical_uncertainty(
+        solution, assessment.dispersion, counts.observations
+    )
     if classical is not None:
         covariance = choose_covariance(settings, provenance.clusters)
         if solution.shrinkage is not None:
@@ -160,7 +164,7 @@ def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Ass
     totals = FitTotals(
         design=problem.design,
         response=provenance.response,
-        n_rows=provenance.counts.used,
+        n_rows=provenance.counts.observations,
         weight=problem.rows.weight,
         log_weights=provenance.counts.log_weights,
         deviance=solution.deviance,

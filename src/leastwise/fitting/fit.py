@@ -3,8 +3,8 @@
 from functools import partial
 
 from leastwise.checks.run import checked, expect_checks
+from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
-from leastwise.fitting.infinite_effects import without_infinite_effects
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
@@ -26,7 +26,7 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
     """As `fit`, for a table that is open already."""
     if check:
         expect_checks(data.dataset)
-    data = without_infinite_effects(prepare(data, formula), formula)
+    data = without_uninformative_levels(prepare(data, formula), formula)
     fitted = fit_prepared(data, formula)
     return checked(fitted, data.dataset) if check else fitted
 

@@ -23,12 +23,12 @@ from leastwise.families.family import Family, check_response
 from leastwise.fitting.response import choose_family, in_order
 from leastwise.formula.syntax import Node, quote, unparse
 from leastwise.formula.terms import Formula
-from leastwise.notes import Note
+from leastwise.notes import Note, counted
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.solvers.direct.ladder import SMALL_CELLS
 from leastwise.solvers.problem import Problem, TrainingRows
-from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.dataset import Dataset, Selector, chunk_rows
 from leastwise.summary.sums import Sums
 
 _PROFILED_CELLS = 4_000_000
@@ -124,9 +124,19 @@ class SetAside:
     """Why some usable rows are not fitted."""
 
     whole: RowCounts  # with them
-    n_rows: int
-    reason: str  # their key among the dropped rows
-    note: Note
+    # By their key among the dropped rows: how many they are, and why they are left out.
+    reasons: Mapping[str, tuple[int, Note]]
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        return {key: n_rows for key, (n_rows, _) in self.reasons.items()}
+
+    @property
+    def notes(self) -> list[Note]:
+        return [
+            Note(why.code, f"Left out {counted(n_rows, 'row')}. {why.message}", why.columns)
+            for n_rows, why in self.reasons.values()
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +176,15 @@ class PreparedData(OpenData):
         sizes = self.profile.levels[classes.expression]
         totals = np.array([sizes[level] for level in classes.values or classes.levels], float)
         return np.asarray(totals / sizes.total())
+
+    def only(self, selector: Selector, key: str, why: Note) -> "PreparedData":
+        """The rows that `selector` keeps, profiled anew. The others are counted under `key`."""
+        dataset = self.dataset.recounted_subset(selector)
+        rest = replace(self, dataset=dataset).profiled(self.profile.needs)
+        earlier = self.set_aside or SetAside(self.dataset.counts, {})
+        n_rows = earlier.dropped.get(key, 0) + self.dataset.counts.used - dataset.counts.used
+        aside = SetAside(earlier.whole, {**earlier.reasons, key: (n_rows, why)})
+        return replace(rest, set_aside=aside)
 
     def resolver(self) -> Resolver:
         """A new one. Formulas that share it share their variables and pieces."""

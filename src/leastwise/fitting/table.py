@@ -56,8 +56,8 @@ class TrainingTable:
         entries = self.source.sparse_entries if isinstance(self.source, Arrays) else None
 
         def opened(scan: Scan) -> R:
-            reader = Reader(RowFilter.of(scan.types, settings.weights, entries))
-            dataset = Dataset(self.runner, scan.parts, reader, scan.costly)
+            usable = RowFilter.of(scan.types, settings.weights, entries, None, settings.weight_kind)
+            dataset = Dataset(self.runner, scan.parts, Reader(usable), scan.costly)
             if settings.missing == "fill":
                 dataset = _filled(dataset, self._fillable(formulas, settings))
             classes = None

@@ -11,8 +11,8 @@ from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.families.family import Family
+from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.fit import build_problem
-from leastwise.fitting.infinite_effects import without_infinite_effects
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, Name, Node, column_names, is_call, quote
@@ -61,7 +61,7 @@ def make_splits(
     set_aside = None
     if absorbed:
         effects = given[0].with_terms(zip(absorbed))
-        finite = without_infinite_effects(data.profiled(data.request_for(effects)), effects)
+        finite = without_uninformative_levels(data.profiled(data.request_for(effects)), effects)
         data, set_aside = replace(data, dataset=finite.dataset), finite.set_aside
     request, column = _request(data, given), () if folds.column is None else (quote(folds.column),)
     of_plan = ProfileRequest(sampled=column) if folds.time else ProfileRequest(levels=column)

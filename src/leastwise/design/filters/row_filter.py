@@ -55,6 +55,12 @@ class RowCounts:
     extremes: Matrix
     filled: Counter[str] = field(default_factory=Counter)  # among the rows used
     filtered: int = 0  # by --where; they are not among those read
+    repeats: int = 0  # how many more observations than rows the frequency weights stand for
+
+    @property
+    def observations(self) -> int:
+        """The n of every statistic: the rows used, each counted as often as its frequency says."""
+        return self.used + self.repeats
 
     def merge(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(
@@ -66,6 +72,7 @@ class RowCounts:
             np.minimum(self.extremes, other.extremes),
             self.filled + other.filled if other.filled else self.filled,
             self.filtered + other.filtered,
+            self.repeats + other.repeats,
         )
 
 
@@ -80,6 +87,7 @@ class RowFilter:
     sparse_entries: float | None = None
     kinds: Kinds = field(default_factory=dict)
     fills: Fills = field(default_factory=dict)
+    weight_kind: str | None = None
 
     @classmethod
     def of(
@@ -88,6 +96,7 @@ class RowFilter:
         weights: str | None,
         sparse_entries: float | None = None,
         fills: Fills | None = None,
+        weight_kind: str | None = None,
     ) -> "RowFilter":
         if weights is not None and types[weights].kind != "number":
             raise DataError(
@@ -98,7 +107,7 @@ class RowFilter:
         labelled = dict.fromkeys([name for name in kinds if types[name].is_labels])
         numeric = tuple([name for name in types if name not in labelled] if labelled else types)
         fills = {name: fill for name, fill in (fills or {}).items() if name in types}
-        return cls(numeric, tuple(labelled), weights, sparse_entries, kinds, fills)
+        return cls(numeric, tuple(labelled), weights, sparse_entries, kinds, fills, weight_kind)
 
     def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
         """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
@@ -132,6 +141,7 @@ class RowFilter:
                 kinds=self.kinds,
                 fills=self.fills,
                 filtered=filtered,
+                weight_kind=self.weight_kind,
             )
             filtered = 0
 
@@ -154,13 +164,17 @@ class RowFilter:
             extremes = column_extremes(rows.panels)
         if extremes.min(initial=0) == -np.inf:
             self._refuse_infinite(rows)
-        log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
+        log_weights = 0.0 if rows.precisions is None else float(np.log(rows.precisions).sum())
         extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
         rows = replace(rows, extremes=extremes[:2])
         filled = +Counter({name: int(rows.gaps(name).sum()) for name in self.fills})
-        return rows, RowCounts(
+        counts = RowCounts(
             read, rows.size, missing, zero_weights, log_weights, extremes, filled, rows.filtered
         )
+        if rows.frequencies is not None:
+            self._refuse_fractions(rows, rows.frequencies)
+            counts = replace(counts, repeats=int(rows.frequencies.sum()) - rows.size)
+        return rows, counts
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any."""
@@ -229,6 +243,14 @@ class RowFilter:
             raise DataError(
                 f'{rows.locate(row)}: the weight in column "{self.weights}" is negative, {value}.\n'
                 f"Weights must be 0 or more. If it stands for missing, add --na {value}."
+            )
+
+    def _refuse_fractions(self, rows: Rows, frequencies: Vector) -> None:
+        if len(fractions := np.flatnonzero(frequencies % 1)):
+            raise DataError(
+                f'{rows.locate(fractions[0])}: the weight in column "{self.weights}" is '
+                f"{number_text(frequencies[fractions[0]])}, but a frequency is a whole number.\n"
+                "For the weights of a survey, use --weight-kind sampling."
             )
 
     def _refuse_infinite(self, rows: Rows) -> None:

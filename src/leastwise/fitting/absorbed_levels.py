@@ -1,0 +1,140 @@
+"""Leaves out the absorbed levels whose effect fits their rows exactly, whatever the slopes.
+
+Those are levels of a single row, and levels whose effect would be infinite, such as a firm of only
+zeros. They say nothing about the slopes, but would count as rows and as clusters.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leastwise.design.categorical import Category
+from leastwise.design.encode import Encoder
+from leastwise.design.factors import Categorical
+from leastwise.design.rows import Rows
+from leastwise.errors import FitError
+from leastwise.families.family import Family
+from leastwise.fitting.prepare import SAMPLED_ROWS, PreparedData
+from leastwise.formula.terms import Formula
+from leastwise.notes import Note, listing
+from leastwise.numeric import Mask, Matrix
+from leastwise.summary.grouped import GroupSums
+
+
+def without_uninformative_levels(data: PreparedData, formula: Formula) -> PreparedData:
+    """The data without those levels' rows. Leaving some out can make others such in turn."""
+    if data.factors.plain_names(formula):
+        return data
+    factors = [data.factors[node] for node in formula.factors]
+    absorbed = [f for f in factors if isinstance(f, Categorical) and f.role == "absorbed"]
+    if not absorbed or (data.class_levels and len(data.class_levels.levels) > 2):
+        return data
+    if not data.family.separated:
+        return _without_singletons(data, absorbed)
+    encoder = Encoder(data.design(Formula(formula.outputs, (), True)))
+    while True:
+        finite = _without_infinite(data, encoder, absorbed)
+        if (data := _without_singletons(finite, absorbed)) is finite:
+            return data
+
+
+def _without_infinite(
+    data: PreparedData, encoder: Encoder, absorbed: Sequence[Categorical]
+) -> PreparedData:
+    kept = [(c, np.ones(len(c.levels), bool)) for c in map(data.resolver().category, absorbed)]
+    dataset, changed = data.dataset, True
+    while changed:
+        changed = False
+        for category, finite in kept:
+            step = partial(_outcomes_by_level, data.family, encoder, category)
+            has_both = dataset.reduce(step, SAMPLED_ROWS, "Checking").dense().all(axis=1)
+            if not has_both.any():
+                raise FitError(
+                    f"{data.family.separated.format(category.name)}, in every level.\n"
+                    "Leave it out of the absorbed effects."
+                )
+            if (finite & ~has_both).any():
+                finite &= has_both
+                selector = _Within([(c, mask.copy()) for c, mask in kept])
+                dataset, changed = data.dataset.recounted_subset(selector), len(kept) > 1
+    if dataset is data.dataset:
+        return data
+    names = tuple(category.name for category, finite in kept if not finite.all())
+    message = (
+        f"In some levels of {listing(names)} the response never leaves the end of its range. Their "
+        "effects would be infinite, and they say nothing about the other coefficients."
+    )
+    return data.only(_Within(kept), "(infinite effect)", Note("infinite-effects", message, names))
+
+
+def _without_singletons(data: PreparedData, absorbed: Sequence[Categorical]) -> PreparedData:
+    if not any(1 in data.profile.levels[factor.expression].values() for factor in absorbed):
+        return data
+    categories = list(map(data.resolver().category, absorbed))
+    step = partial(_codes_by_level, categories)
+    totals = data.dataset.reduce(step, SAMPLED_ROWS, "Checking").dense()
+    names = tuple(c.name for c, own in _by_category(categories, totals) if (own[:, 0] == 1).any())
+    if not names:
+        return data
+    _remove_singletons(totals)
+    if not totals.any():
+        raise FitError(
+            f"the effects of {listing(names)} fit every row exactly, so no row is left to estimate "
+            "the slopes from.\nAbsorb a category whose levels have several rows each."
+        )
+    kept = [(category, own[:, 0] > 0) for category, own in _by_category(categories, totals)]
+    message = (
+        f"A row that is alone in its level of {listing(names)} is fitted exactly by that level's "
+        "effect, and says nothing about the other coefficients."
+    )
+    return data.only(_Within(kept), "(alone in a level)", Note("singletons", message, names))
+
+
+def _remove_singletons(totals: Matrix) -> None:
+    """Takes lone rows off the totals until none is left, with no further pass.
+
+    The totals of a level with one row are that row's own, so they tell its other levels.
+    """
+    alone = np.flatnonzero(totals[:, 0] == 1)
+    while len(alone):
+        lone_rows = np.unique(totals[alone], axis=0)
+        levels = lone_rows[:, 1:].astype(np.intp)
+        np.subtract.at(totals, levels, lone_rows[:, None])
+        alone = levels[totals[levels, 0] == 1]
+
+
+def _codes_by_level(categories: Sequence[Category], rows: Rows) -> GroupSums:
+    """For the levels of all the categories, numbered in one run: their rows' count and codes."""
+    starts = np.cumsum([0, *(len(category.levels) for category in categories)])
+    codes = np.array([category.codes(rows) for category in categories]) + starts[:-1, None]
+    values = np.vstack([np.ones(rows.size), codes])
+    if rows.frequencies is not None:
+        values *= rows.frequencies
+    return GroupSums.of(codes.ravel(), np.tile(values, len(codes)).T, int(starts[-1]))
+
+
+def _by_category(
+    categories: Sequence[Category], totals: Matrix
+) -> Iterator[tuple[Category, Matrix]]:
+    ends = np.cumsum([len(category.levels) for category in categories])
+    return zip(categories, np.split(totals, ends[:-1]), strict=True)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Within:
+    """A Selector of the rows in some levels of each category."""
+
+    kept: Sequence[tuple[Category, Mask]]
+
+    def __call__(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
+        for rows in chunks:
+            yield rows.take(np.all([mask[c.codes(rows)] for c, mask in self.kept], axis=0))
+
+
+def _outcomes_by_level(
+    family: Family, encoder: Encoder, category: Category, rows: Rows
+) -> GroupSums:
+    held = family.outcomes(encoder.responses(rows))
+    return GroupSums.of(category.codes(rows), held, len(category.levels))
