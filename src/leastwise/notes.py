@@ -29,7 +29,6 @@ INFORMATIVE = frozenset(
         "infinite-effects",
         "grouped-rows",
         "left-out",
-        "level-order",
         "median",
         "most-rows-dropped",
         "no-leverage",

@@ -188,3 +188,26 @@ def test_the_command_keeps_the_old_file_unless_it_succeeds(tmp_path, command):
     command("update", path, "new.csv", "-o", path)
     assert lw.load(path).coef == pytest.approx([0.9, 1.9])
     assert lw.load(path).predict({"x": [-9]})["flag"][0] == "missing"
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * z + g", "y ~ 0 + g", "y + z ~ spline(x, 3)", "g ~ x"])
+def test_rows_that_the_model_has_are_refused(frame, tmp_path, formula):
+    first, second, third = frame[:40], frame[40:50], frame[50:]
+    lw.fit(first, formula, family="gaussian").update(second).update(third).save(tmp_path / "m.json")
+    second.write_csv(tmp_path / "second.csv")
+    for rows in first.reverse(), tmp_path / "second.csv", third, frame:
+        with pytest.raises(lw.DataError, match=r"^these [\d,]+ rows are in the model already"):
+            lw.load(tmp_path / "m.json").update(rows)
+
+
+def test_a_file_that_has_grown_is_refused(frame):
+    rows = frame.drop_nulls()
+    with pytest.raises(lw.DataError, match="the first 30 of these rows are in the model already"):
+        lw.fit(rows[:30], "y ~ x + g").update(rows, block_rows=7)
+
+
+def test_rows_that_are_alike_by_chance_are_added():
+    counts = {"x": [0, 0, 1, 1], "y": [0, 1, 1, 1]}
+    assert grown([counts] * 3, "y ~ x").to_dict()["rows"]["used"] == 12
+    ranks = [{"g": list(teams) * 5, "y": range(15)} for teams in ("abc", "bca", "cab")]
+    assert grown(ranks, "y ~ g").coef == pytest.approx([7, 0, 0], abs=1e-12)

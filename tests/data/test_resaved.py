@@ -83,9 +83,3 @@ def test_score_and_update_read_with_the_types_of_training(write):
     )
     both = smf.ols("y ~ code + x", pd.concat([first, rows])).fit()
     assert_allclose(model.update(new).coef, both.params, rtol=1e-9)
-
-
-def test_levels_alike_but_for_case_or_spaces_get_a_note(write):
-    path = write("site,y\nNew York,1\nnew  york,2\nOslo,3\nOslo ,5\nNew York,4\nOslo,2\n")
-    with pytest.warns(lw.LeastwiseWarning, match="differ only by case, spaces"):
-        assert len(lw.fit(path, "y ~ site").coef) == 3

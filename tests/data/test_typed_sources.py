@@ -15,7 +15,6 @@ import pytest
 from data.reading import read
 
 import leastwise as lw
-from leastwise.data.open import open_table
 from leastwise.errors import DataError
 
 FRAME = pd.DataFrame({"x": [1.0, 2, 4, 3, 7], "y": [3.0, 5, 9, 7, 15], "t": [5, 1, 2, 9, 4]})
@@ -57,16 +56,6 @@ def test_a_series_is_a_row_or_a_column():
     for row in FRAME.iloc[2], named.loc["c"], named.assign(g="word").loc["c"]:
         assert model.predict(row)["prediction"].to_list() == pytest.approx([9])
     assert model.predict(named["x"])["prediction"].to_list() == pytest.approx([*FRAME.y])
-
-
-def test_the_order_of_categories_is_known():
-    order = ("low", "mid", "high")
-    for table in (
-        pd.DataFrame({"g": pd.Categorical(["mid"], order), "x": 1}),
-        pl.DataFrame({"g": pl.Series(["mid"], dtype=pl.Enum(order)), "x": 1}),
-    ):
-        source = open_table(table)
-        assert (source.declared_levels("g"), source.declared_levels("x")) == (order, ())
 
 
 @pytest.mark.parametrize("frequency", ["Y", "Y-JUN", "Q", "Q-MAR", "M", "W", "W-WED", "D", "h"])
@@ -129,7 +118,7 @@ def test_value_labels_and_missing_codes(tmp_path):
     sav, dta = tmp_path / "t.sav", tmp_path / "t.dta"
     pyreadstat.write_sav(SURVEY, sav, variable_value_labels=LABELS, missing_ranges={"AGE": [99]})
     assert read(sav).columns == PLAIN | {"SEX": SEXES, "AGE": [30, None, 41, 52]}
-    assert open_table(sav).declared_levels("SEX") == ("male", "female")
+    assert read(sav).scan.types["SEX"].levels == ("male", "female")
 
     survey = SURVEY.assign(Y=[1.5, 2.0, "a", 4.0])
     pyreadstat.write_dta(

@@ -119,7 +119,8 @@ def test_where_keeps_the_rows_in_which_it_is_true(condition, kept, suffix, tmp_p
 def test_where_counts_in_a_search_and_an_update():
     table, filtered = lw.read(WHOLE, where="h == 'p'"), (WHOLE.h != "p").sum()
     assert lw.select(table, "y ~ poly(x, 1..2)", test=0.2).to_dict()["rows"]["filtered"] == filtered
-    rows = lw.fit(table, "y ~ x").update(table).to_dict()["rows"]
+    more = lw.read(WHOLE.assign(y=WHOLE.y + 1), where="h == 'p'")
+    rows = lw.fit(table, "y ~ x").update(more).to_dict()["rows"]
     assert (rows["read"], rows["filtered"]) == (2 * N, 2 * filtered)
 
 

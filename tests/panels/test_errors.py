@@ -82,6 +82,6 @@ def test_what_is_refused(asked, message):
         lw.fit(panel(), "y ~ x", **asked)
 
 
-def test_a_repeated_flag_says_which_value_counts(command, examples):
+def test_a_repeated_flag_is_refused(command, examples):
     asked = ("fit", examples / "sine.csv", "y ~ x", "--ridge", "1", "--ridge=2", "--quiet")
-    assert "--ridge is given 2 times, and only the last counts: 2" in command(*asked).stderr
+    assert "--ridge is given 2 times" in command(*asked, status=2).stderr

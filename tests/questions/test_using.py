@@ -5,8 +5,6 @@ import tracemalloc
 import warnings
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
@@ -38,19 +36,6 @@ def test_swapped_arguments_are_told(function, penguins, examples):
     for data in (penguins, examples / "penguins.csv", str(examples / "penguins.csv")):
         with pytest.raises(lw.OptionError, match="swapped"):
             function("body_mass_g ~ sex", data)
-
-
-def test_a_declared_order_gets_a_note_and_no_warning(complete):
-    order = ["Gentoo", "Adelie", "Chinstrap"]
-    frame = complete.assign(species=pd.Categorical(complete.species, order))
-    enum = pl.DataFrame(complete.to_dict("list")).cast({"species": pl.Enum(order)})
-    with warnings.catch_warnings(action="error"):
-        models = [lw.fit(rows, "year ~ species") for rows in (frame, enum)]
-    for model in models:
-        assert model.terms[1:] == ("species[Chinstrap]", "species[Gentoo]")
-        assert any('factor(species, ref="Gentoo")' in note.message for note in model.notes)
-    chosen = lw.fit(frame, 'year ~ factor(species, ref="Chinstrap")')
-    assert "level-order" not in {note.code for note in chosen.notes}
 
 
 def test_notes_name_the_column_and_a_near_spelling(complete):

@@ -51,6 +51,7 @@ def make_table(n, seed, reach=1.0):
 
 
 TRAINING, NEW = make_table(300, 0), make_table(12, 1, reach=1.4)
+TABLE = lw.read(TRAINING, spellings="keep")  # a and A are two levels
 
 
 def run_python(model, table):
@@ -140,23 +141,25 @@ def assert_agrees(run, model, table):
     ],
 )
 def test_agrees_with_predict_within_and_beyond_the_range(run, formula):
-    assert_agrees(run, lw.fit(TRAINING, formula), NEW)
+    assert_agrees(run, lw.fit(TABLE, formula), NEW)
 
 
 @RUNNERS
 def test_scores_of_classes_and_ridge(run):
-    assert_agrees(run, lw.fit(TRAINING, "three ~ x + z", family="gaussian", ridge=3), NEW)
+    assert_agrees(run, lw.fit(TABLE, "three ~ x + z", family="gaussian", ridge=3), NEW)
 
 
 @RUNNERS
 @pytest.mark.parametrize("response", ["two", "three"])
 def test_huge_log_odds_do_not_overflow(run, response):
-    assert_agrees(run, lw.fit(TRAINING, f"{response} ~ z"), pl.DataFrame({"z": [-1e6, 1e6]}))
+    assert_agrees(run, lw.fit(TABLE, f"{response} ~ z"), pl.DataFrame({"z": [-1e6, 1e6]}))
 
 
 @RUNNERS
 def test_gaps_markers_and_unknown_levels_give_nothing(run):
-    model = lw.fit(lw.read(TRAINING, na=[-999]), "y ~ spline(x, 3) + g + factor(k) + flag")
+    model = lw.fit(
+        lw.read(TRAINING, na=[-999], spellings="keep"), "y ~ spline(x, 3) + g + factor(k) + flag"
+    )
     good = {"x": 2.0, "g": "a", "k": 1, "flag": False}
     changes = [{"x": None}, {"x": -999.0}, {"g": None}, {"g": "B"}, {"k": 7}, {"flag": None}]
     table = pl.DataFrame([good, *(good | change for change in changes)])
@@ -168,7 +171,7 @@ def test_gaps_markers_and_unknown_levels_give_nothing(run):
 @DATABASES
 @pytest.mark.parametrize("formula", ["y ~ log(x)", "two ~ x", "three ~ spline(x, 3)"])
 def test_what_is_no_finite_number_gives_null(run, formula):
-    model = lw.fit(lw.read(TRAINING, na=[-999]), formula)
+    model = lw.fit(lw.read(TRAINING, na=[-999], spellings="keep"), formula)
     table = pl.DataFrame({"x": [np.nan, np.inf, -np.inf, None, -999]})
     assert {value for row in run(model, table) for value in row} == {None}
 
@@ -200,7 +203,7 @@ def test_spaces_are_dropped_only_around_a_level(run, monkeypatch):
     trim = wrap_ufunc(lambda text: " ".join(text.split()), input_parser=lambda *a: a)
     monkeypatch.setitem(formulas.get_functions(), "TRIM", trim)
     levels = ["a", "a b", "a  b", "c d"]
-    model = lw.fit({"g": levels * 2, "y": np.arange(8.0)}, "y ~ g")
+    model = lw.fit(lw.read({"g": levels * 2, "y": np.arange(8.0)}, spellings="keep"), "y ~ g")
     table = pl.DataFrame({"g": [" a", "a b  ", "  a  b ", "c d", "c  d", "a   b", " "]})
     assert model.predict(table)["prediction"].null_count() == 3
     assert_agrees(run, model, table)
@@ -209,7 +212,7 @@ def test_spaces_are_dropped_only_around_a_level(run, monkeypatch):
 @DATABASES
 def test_tabs_and_line_ends_are_dropped_around_a_level(run):
     table = pl.DataFrame({"g": ["\tb", "b\r\n", " \tA\t ", "a\N{NO-BREAK SPACE}", "a\tb"]})
-    assert_agrees(run, lw.fit(TRAINING, "y ~ g"), table)
+    assert_agrees(run, lw.fit(TABLE, "y ~ g"), table)
 
 
 @DATABASES
@@ -230,7 +233,7 @@ def test_tabs_and_line_ends_are_dropped_around_a_level(run):
 def test_what_is_too_small_for_a_double_counts_as_zero(run, formula):
     values = [5e-324, 1e-310, 1e-200, 1e-100, 1e-15, 0.0, 2.0, 2_000.0]
     table = pl.DataFrame({"x": values, "z": values, "k": 1e-90})
-    assert_agrees(run, lw.fit(TRAINING, formula), table)
+    assert_agrees(run, lw.fit(TABLE, formula), table)
 
 
 @DATABASES
@@ -255,7 +258,7 @@ def test_nested_powers_give_sql_of_a_modest_length():
     nested = "x"
     for _ in range(14):
         nested = f"sin({nested})^2 + 1"
-    assert len(lw.fit(TRAINING, f"y ~ I({nested})").equation("sql")) < 10_000
+    assert len(lw.fit(TABLE, f"y ~ I({nested})").equation("sql")) < 10_000
 
 
 def test_excel_dates_may_count_from_1904(monkeypatch):
@@ -263,7 +266,7 @@ def test_excel_dates_may_count_from_1904(monkeypatch):
         return (dt.datetime.fromisoformat(str(moment)) - dt.datetime(1904, 1, 1)) / dt.timedelta(1)
 
     monkeypatch.setitem(formulas.get_functions(), "DATE", lambda *date: days(dt.date(*date)))
-    model = lw.fit(TRAINING, "y ~ day + fourier(stamp, 1, period='1w')")
+    model = lw.fit(TABLE, "y ~ day + fourier(stamp, 1, period='1w')")
     cells = pl.DataFrame({name: list(map(days, NEW[name])) for name in ("day", "stamp")})
     assert_agrees(lambda *_: run_excel(model, cells), model, NEW)
 
@@ -295,7 +298,7 @@ def test_latex_escapes_every_special_character(odd):
 
 @pytest.mark.parametrize("kind", ["db2", "db5"])
 def test_daubechies_runs_in_python_and_is_refused_elsewhere(kind):
-    model = lw.fit(TRAINING, f"y ~ wavelet(x, 3, kind='{kind}')")
+    model = lw.fit(TABLE, f"y ~ wavelet(x, 3, kind='{kind}')")
     assert_agrees(run_python, model, NEW)
     assert f"{kind}(t, j, k)" in model.equation("text")
     for format in ("sql", "excel"):
@@ -315,7 +318,7 @@ def test_a_long_model_runs_in_python_and_sql_but_is_too_long_for_excel(run):
 
 
 def test_python_reads_text_cells_and_needs_only_the_standard_library():
-    model = lw.fit(TRAINING, "y ~ x + g + flag + day + stamp + clock")
+    model = lw.fit(TABLE, "y ~ x + g + flag + day + stamp + clock")
     as_text = NEW.select(pl.all().cast(pl.String))
     np.testing.assert_allclose(run_python(model, as_text), run_python(model, NEW))
     nodes = ast.walk(ast.parse(model.equation("python")))
@@ -343,7 +346,7 @@ def test_a_line_reads_as_in_the_table():
 
 
 def test_the_command_prints_the_equation_of_a_saved_model(command, tmp_path):
-    model = lw.fit(TRAINING, "y ~ spline(x, 3) + g")
+    model = lw.fit(TABLE, "y ~ spline(x, 3) + g")
     model.save(tmp_path / "m.json")
     assert command("show", "m.json", "--equation", "sql").stdout == model.equation("sql") + "\n"
 
@@ -371,7 +374,7 @@ STRANGE = with_gaps(
     ],
 )
 def test_new_terms_agree_with_predict(run, formula):
-    model = lw.fit(TRAINING, formula)
+    model = lw.fit(TABLE, formula)
     assert_agrees(run, model, pl.concat([NEW, STRANGE]))
 
 
@@ -382,7 +385,9 @@ def test_new_terms_agree_with_predict(run, formula):
     ["y ~ log(x) * g + z + factor(k)", "y ~ spline(x, 2) + flag + weekday(day) + I(g == 'b')"],
 )
 def test_fills_agree_with_predict(run, formula):
-    model = lw.fit(with_gaps(TRAINING, ["x", "k", "flag"]), formula, missing="fill")
+    model = lw.fit(
+        lw.read(with_gaps(TRAINING, ["x", "k", "flag"]), spellings="keep"), formula, missing="fill"
+    )
     assert model.predict(STRANGE)["prediction"].null_count() == 0
     assert_agrees(run, model, STRANGE)
     assert "filled(x, " in model.equation("text")
@@ -393,7 +398,7 @@ def test_fills_agree_with_predict(run, formula):
 @RUNNERS
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ spline(x, 3) + poly(z, 2) + g"])
 def test_bounds_hold_effects_flat(run, formula):
-    free = lw.fit(TRAINING, formula)
+    free = lw.fit(TABLE, formula)
     design = free._fitted.design.held_within({"x": (3, 6), "z": (-0.5, 0.5)})
     held = lw.Model(msgspec.structs.replace(free._fitted, design=design))
     clipped = NEW.with_columns(pl.col("x").clip(3, 6), pl.col("z").clip(-0.5, 0.5))
@@ -407,3 +412,17 @@ def test_families_and_links(run, name, link):
     model = lw.fit(simulate(name, link), "y ~ g + x + offset(z / 50)", **options(name, link))
     new = pl.from_pandas(simulate(name, link, 8, seed=1)[["g", "x", "z"]])
     assert_agrees(run, model, new.with_columns(x=pl.col("x") * 2))
+
+
+@RUNNERS
+@pytest.mark.parametrize("by", [None, "k"])
+def test_other_spellings_of_a_level(run, by):
+    def table(levels, n):
+        return TRAINING[:n].with_columns(g=pl.Series(np.resize(levels, n)), k=pl.lit("one"))
+
+    training = table(["Male", "Female", "m", "Zürich", "unknown"], 60)
+    model = lw.fit(lw.read(training, na="Unknown"), 'y ~ g + x:I(g == "male")', by=by)
+    new = table(["MALE", "male.", "Female", "m", "zürich", "M", "Unknown"], 7)
+    expected = model.predict(new)["prediction"].to_list()
+    assert [value is None for value in expected] == [False] * 5 + [True] * 2
+    assert [row[0] for row in run(model, new)] == pytest.approx(expected)

@@ -18,7 +18,6 @@ from leastwise.atomic import PathLike
 from leastwise.descent_options import GradientDescent
 from leastwise.errors import OptionError
 from leastwise.fitting import fit as fitting
-from leastwise.fitting.level_order import with_level_order_notes
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Markers
@@ -77,9 +76,7 @@ def fit(
         )
         if by is not None:
             return _fit_groups(table, formula, by, markers_of(data))
-        fitted = with_level_order_notes(
-            fitting.fit(table, table.formula(formula), check=True), table.source
-        )
+        fitted = fitting.fit(table, table.formula(formula), check=True)
     warn(fitted.notes)
     return Model(msgspec.structs.replace(fitted, markers=markers_of(data)), table.source)
 

@@ -62,7 +62,7 @@ def with_labels(fitted: Fitted, labels: Any) -> Fitted:
     named = Category(coded.expression, tuple(str(x).lower() if kind else str(x) for x in labels))
     if kind == "number":
         column = Input(ColumnType("number"), float(labels[0]), float(labels[-1]))
-        named = Category.of(coded.expression, map(float, labels), "number")
+        named = Category.of(coded.expression, map(float, labels), ColumnType("number"))
     design = msgspec.structs.replace(fitted.design, classes=named)
     return msgspec.structs.replace(
         fitted, design=design, inputs=fitted.inputs | {coded.name: column}

@@ -16,7 +16,6 @@ from leastwise.api.table import markers_of, source_of
 from leastwise.atomic import PathLike
 from leastwise.data.source import Source
 from leastwise.errors import OptionError
-from leastwise.fitting.level_order import with_level_order_notes
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import unparse
 from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport
@@ -172,7 +171,6 @@ def select(
             source = source_of(data, runner=runner)
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
         fitted = searching.select(table, texts, validation, ridge is not None, formula)
-    fitted = with_level_order_notes(fitted, source)
     warn(fitted.notes)
     return Selection(Model(msgspec.structs.replace(fitted, markers=markers), source))
 

@@ -35,11 +35,7 @@ class Server:
         kinds = {name: fitted.inputs[name].type.kind for name in self._names}
         self._numeric = [name for name, kind in kinds.items() if kind == "number"]
         self._others = {name: kind for name, kind in kinds.items() if kind != "number"}
-        self._levels = {
-            margin.name: frozenset(margin.levels)
-            for category in fitted.design.categories
-            for margin in category.margins or [category]
-        }
+        self._levels = {name: frozenset(known) for name, known in fitted.design.levels.items()}
 
     def predict(self, data: Any, asked: Asked) -> tuple[pl.DataFrame, list[Note]] | None:
         """The table and its notes; or None if the rows need a reader."""

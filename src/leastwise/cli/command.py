@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from leastwise.cli.output import say
-
 # A longer flag has its help on the next line.
 NAMES_WIDTH = 22
 
@@ -48,10 +46,10 @@ class Command(click.Command):
                     formatter.write_dl(rows, col_max=NAMES_WIDTH)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Say so when a flag that takes one value is given several."""
-        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        """Refuse a flag that takes one value, and is given several times."""
+        given = self.make_parser(ctx).parse_args(list(args))[2]
         for flag, times in Counter(given).items():
             if times > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
-                name, last = max(flag.opts, key=len), values[str(flag.name)]
-                say("note", f"{name} is given {times} times, and only the last counts: {last}.")
+                name = max(flag.opts, key=len)
+                raise click.UsageError(f"{name} is given {times} times. Give it once.", ctx)
         return super().parse_args(ctx, args)

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from leastwise.data.block import Block, ColumnType, Labels
 from leastwise.data.open import open_table
 from leastwise.data.source import Request, Scan, Source
+from leastwise.data.spellings import alike_labels, merges
 from leastwise.errors import DataError
 from leastwise.numeric import Matrix, Vector
 from leastwise.runners.runner import Runner
@@ -34,7 +36,11 @@ class Beside:
         request = Request({name: "category"}, block_rows=max(len(values), 1))
         scan = open_table({name: values}).scan(request, runner, survey=True)
         (block,) = (part.load() for part in scan.parts)
-        return cls(scan.types[name], block.labels.get(name) or block.numbers[name])
+        column, labels = scan.types[name], block.labels.get(name)
+        # No option goes with arrays, and a program that tells a from A means it.
+        if labels and not all(merges(key, "words") for key in alike_labels(labels.levels)):
+            column = msgspec.structs.replace(column, spellings="keep")
+        return cls(column, labels or block.numbers[name])
 
     def __len__(self) -> int:
         return len(self.values.codes if isinstance(self.values, Labels) else self.values)

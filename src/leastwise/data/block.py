@@ -1,6 +1,6 @@
 """Rows, decoded into NumPy arrays. Nothing after this layer knows about files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.data.spellings import SpellingRule
 from leastwise.numeric import Matrix, Vector
 
 if TYPE_CHECKING:
@@ -28,10 +29,20 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     decimal: str | None = None
     # The sign or unit that its numbers carried ("%", "kg"), so that another one is noticed.
     unit: str | None = None
+    spellings: SpellingRule = "keep"
+    # Its levels in the order that the table declares, unless that is the sorted one.
+    levels: tuple[str, ...] = ()
+    # Whether a condition reads it, so that a 32-bit float is the decimal that it was written as.
+    compared: bool = False
 
     @property
     def is_labels(self) -> bool:
         return self.kind in ("text", "boolean")
+
+    def with_only(self, levels: Iterable[str]) -> "ColumnType":
+        """Without the declared levels that are not among these."""
+        kept = set(levels) if self.levels else ()
+        return msgspec.structs.replace(self, levels=tuple(v for v in self.levels if v in kept))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -78,3 +78,26 @@ def recode(codes: NDArray[Any], levels: Sequence[str | None]) -> Labels:
     # The last entry serves the code -1.
     new_codes = np.array([*map(position.__getitem__, levels), -1], np.int32)
     return Labels(new_codes[codes], distinct)
+
+
+def declared_order(orders: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """The levels in the order of several tables, the fullest first; none if each is sorted."""
+    if all(list(order) == sorted(order) for order in orders):
+        return ()
+    fullest_first = sorted(orders, key=len, reverse=True)
+    return tuple(dict.fromkeys(level for order in fullest_first for level in order))
+
+
+def as_written(singles: NDArray[np.float32]) -> NDArray[np.float64]:
+    """32-bit floats as the shortest decimals that round to them: 0.3, and not 0.30000001."""
+    numbers = singles.astype(np.float64)
+    with np.errstate(all="ignore"):
+        rows = np.flatnonzero(numbers != np.rint(numbers))
+        places = -np.floor(np.log10(np.abs(numbers[rows]))) - 1
+        for digits in range(6, 10):
+            scale = 10.0 ** (places + digits)
+            decimals = np.rint(numbers[rows] * scale) / scale
+            found = decimals.astype(np.float32) == singles[rows]
+            numbers[rows[found]] = decimals[found]
+            rows, places = rows[~found], places[~found]
+    return numbers

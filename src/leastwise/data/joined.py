@@ -6,7 +6,10 @@ from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 
-from leastwise.data.block import Block, Labels
+import msgspec
+
+from leastwise.data.block import Block, ColumnType, Labels
+from leastwise.data.cells import declared_order
 from leastwise.data.findings import WithFindings
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import Ask, Custom, Finding, RawBlock, RawPart, RawTable
@@ -106,10 +109,6 @@ class JoinedTables(Source):
         is_free_form = any(table.free_form for table in self.tables)
         return super().run(request, runner, WithFindings(work) if is_free_form else work)
 
-    def declared_levels(self, column: str) -> tuple[str, ...]:
-        levels = self.tables[0].categories(self._own(0, column)) or ()
-        return tuple(dict.fromkeys(map(tidy_level, levels)))
-
     def with_empty_rows(self) -> Source:
         source = copy(self)
         source.tables = [table.with_empty_rows() for table in self.tables]
@@ -204,6 +203,7 @@ class JoinedTables(Source):
         """The parts that read the wanted columns by these verdicts."""
         parts: list[TypedPart] = []
         rules = {name: self.question(name, want).rules for name, want in request.wanted.items()}
+        types = {name: self._declared(name, verdicts[name].type, request) for name in rules}
         for index, table in enumerate(self.tables):
             readings = {}
             for name, want in request.wanted.items():
@@ -215,7 +215,7 @@ class JoinedTables(Source):
                 readings[self._own(index, name)] = Reading(
                     name,
                     want,
-                    verdict.type,
+                    types[name],
                     way,
                     rules[name],
                     Ask(way.name, _is_clean(tally)) if is_number else Ask(),
@@ -230,8 +230,18 @@ class JoinedTables(Source):
             whole = reduce(FormTally.merge, tallies[name])
             from_text = whole.written and all(table.typed for table in self.tables)
             notes += column_notes(name, verdicts[name], whole, from_text)
-        types = {name: verdicts[name].type for name in request.wanted}
         return Scan(types, parts, tuple(notes), any(table.costly for table in self.tables))
+
+    def _declared(self, column: str, found: ColumnType, request: Request) -> ColumnType:
+        """A type, with what the tables, the options and the request add to what its cells show."""
+        if found.kind != "text":
+            is_compared = found.kind == "number" and column in request.compared
+            return msgspec.structs.replace(found, compared=True) if is_compared else found
+        want = request.wanted[column]
+        rule = self.options.spellings or ("words" if isinstance(want, str) else want.spellings)
+        orders = [table.categories(self._own(i, column)) for i, table in enumerate(self.tables)]
+        levels = declared_order([list(map(tidy_level, order or ())) for order in orders])
+        return msgspec.structs.replace(found, spellings=rule, levels=levels)
 
     def _file_notes(self, used: set[str]) -> list[Note]:
         files: dict[Note, list[str]] = {}

@@ -25,9 +25,6 @@ class ColumnOrRow(JoinedTables):
             return super().scan(request, runner, survey=survey)
         return self._row.scan(request, runner, survey=survey)
 
-    def declared_levels(self, column: str) -> tuple[str, ...]:
-        return super().declared_levels(column) if column in self._column_set else ()
-
     @cached_property
     def _row(self) -> JoinedTables:
         row = {label: [cell] for label, cell in self._series.items()}

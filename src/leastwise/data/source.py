@@ -28,6 +28,7 @@ class Request:
     wanted: Mapping[str, Want]
     keep: tuple[str, ...] = ()
     block_rows: int | None = None
+    compared: frozenset[str] = frozenset()  # the columns that a condition reads
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +70,6 @@ class Source(ABC):
         except SchemaMismatch:
             pass
         return work(self.scan(request, runner, survey=True))
-
-    def declared_levels(self, column: str) -> tuple[str, ...]:
-        """A column's levels in the table's own order, as a Categorical or an Enum has; or none."""
-        return ()
 
     def with_empty_rows(self) -> "Source":
         """The table with its rows of empty cells, for output that must match it row for row."""

@@ -13,7 +13,8 @@ from typing import Any, Literal, TypeAlias, TypeGuard
 import msgspec
 import numpy as np
 
-from leastwise.data.block import Kind
+from leastwise.data.block import ColumnType, Kind
+from leastwise.data.spellings import spelling_key
 from leastwise.design.conditions import CALENDAR_NAMES
 from leastwise.design.level_counts import NumberCounts, close_whole_numbers
 from leastwise.design.rows import Rows
@@ -60,25 +61,27 @@ class Category(
     cells: tuple[int, ...] = ()
 
     @classmethod
-    def of(
-        cls, expression: str, found: Iterable[Level], kind: Kind, reference: Level | None = None
-    ) -> "Category":
-        present = set(found)
+    def of(cls, expression: str, found: Iterable[Level], column: ColumnType) -> "Category":
+        """With the levels that occur: in the column's declared order, or else sorted."""
+        present, kind = set(found), column.kind
         ordered: list[Any] = sorted(present - {MISSING_VALUE})
+        if column.levels:
+            ordered = list(dict.fromkeys([*filter(present.__contains__, column.levels), *ordered]))
         numeric = kind not in ("text", "boolean") and not (ordered and isinstance(ordered[0], str))
         names = _spelled(expression, ordered, kind) if numeric else list(ordered)
         if MISSING_VALUE in present and MISSING_LEVEL not in present:
             names.append(MISSING_LEVEL)
             ordered.append(MISSING_VALUE)
-        category = cls(expression, tuple(names), tuple(ordered) if numeric else None)
-        return category if reference is None else category.starting_at(category.position(reference))
+        return cls(expression, tuple(names), tuple(ordered) if numeric else None)
 
     @classmethod
-    def crossing(cls, expression: str, found: LevelCounts, kinds: Sequence[Kind]) -> "Category":
+    def crossing(
+        cls, expression: str, found: LevelCounts, types: Sequence[ColumnType]
+    ) -> "Category":
         """With a level for each combination that occurs."""
         texts = map(unparse, crossed(parse_expression(expression)))
-        each = zip(texts, zip(*found, strict=True), kinds, strict=True)
-        margins = tuple(cls.of(text, levels, kind) for text, levels, kind in each)
+        each = zip(texts, zip(*found, strict=True), types, strict=True)
+        margins = tuple(cls.of(text, levels, column) for text, levels, column in each)
         shape = [len(margin.levels) for margin in margins]
         if math.prod(shape) >= 2**62:
             raise FormulaError(f"{expression} crosses too many levels.\nCross fewer columns.")
@@ -117,11 +120,13 @@ class Category(
         return self.role == "shrunk" or bool(self.shares)
 
     def position(self, level: Level) -> int:
-        """Of a level as a user typed it: in another case, or 1.0 for 1."""
+        """Of a level as a user typed it: in another spelling, or 1.0 for 1."""
         text = level if isinstance(level, str) else number_text(level)
-        alike = [j for j, name in enumerate(self.levels) if name.casefold() == text.casefold()]
-        if text in self.levels or len(alike) == 1:
-            return self.levels.index(text) if text in self.levels else alike[0]
+        if text in self.levels:
+            return self.levels.index(text)
+        key = spelling_key(text)
+        if len(alike := [j for j, v in enumerate(self.levels) if spelling_key(v) == key]) == 1:
+            return alike[0]
         with suppress(ValueError):
             return (self.values or ()).index(float(text))
         raise FormulaError(
@@ -191,6 +196,12 @@ class Category(
         keys = np.array(self.cells or self.values)
         order = np.argsort(keys)
         return keys[order], order
+
+
+def levels_by_column(categories: Iterable[Category | None]) -> dict[str, tuple[str, ...]]:
+    """The levels that these categories, or their margins, give each column of labels."""
+    margins = (m for whole in filter(None, categories) for m in whole.margins or [whole])
+    return {margin.name: margin.levels for margin in margins if margin.values is None}
 
 
 def count_levels(rows: Rows, expression: str) -> LevelCounts:

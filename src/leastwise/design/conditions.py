@@ -9,7 +9,7 @@ month(x, n), weekday(x, n), hour(x, n), year(x, n)                   where n uni
 
 import math
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, time
 
@@ -59,6 +59,13 @@ Kinds = Mapping[str, Kind]
 def typed(node: Node, kinds: Kinds) -> Node:
     """The expression as plain arithmetic. What does not suit the columns' kinds is refused."""
     return _Typing(node, kinds).number(node)
+
+
+def compared_columns(node: Node) -> Iterator[str]:
+    """The columns that the conditions in an expression read."""
+    if is_condition(node):
+        return column_names(node)
+    return (name for child in children(node) for name in compared_columns(child))
 
 
 def calendar_part(part: str, values: Vector, per_day: float) -> Vector:

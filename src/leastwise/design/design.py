@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from leastwise.design.bases import AnyBasis
-from leastwise.design.categorical import Category
+from leastwise.design.categorical import Category, levels_by_column
 from leastwise.design.fill import Fill
 from leastwise.design.terms import Term
 from leastwise.formula.parse import parse_expression
@@ -118,6 +118,11 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         ranged = {name for text in others for name in column_names(parse_expression(text))}
         bare = {node.name for node in map(parse_expression, levels) if isinstance(node, Name)}
         return bare | (self.inputs() - ranged)
+
+    @cached_property
+    def levels(self) -> dict[str, tuple[str, ...]]:
+        """Those of each column of labels, on either side of the formula."""
+        return levels_by_column([*self.categories, self.classes])
 
     def without_absorbed(self) -> "Design":
         """The columns before the absorbed effects, which come last."""

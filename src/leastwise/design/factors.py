@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 from typing import TypeAlias
 
 from leastwise import limits
-from leastwise.data.block import ColumnType, Kind
+from leastwise.data.block import ColumnType
 from leastwise.design import expression
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases import BASES, AnyBasis
@@ -117,9 +117,9 @@ def check_numeric(node: Node, types: Mapping[str, ColumnType]) -> None:
     _check_kinds(node, types)
 
 
-def kind_of(text: str, types: Mapping[str, ColumnType]) -> Kind:
+def type_of(text: str, types: Mapping[str, ColumnType]) -> ColumnType:
     node = parse_expression(text)
-    return types[node.name].kind if isinstance(node, Name) else "number"
+    return types[node.name] if isinstance(node, Name) else ColumnType("number")
 
 
 def _check_kinds(node: Node, types: Mapping[str, ColumnType]) -> None:

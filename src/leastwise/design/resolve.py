@@ -21,8 +21,8 @@ from leastwise.design.factors import (
     Factor,
     Numeric,
     check_numeric,
-    kind_of,
     multiply,
+    type_of,
 )
 from leastwise.design.profile import Profile
 from leastwise.design.span import ColumnSpan, Monomial
@@ -209,10 +209,10 @@ class Resolver:
 
     def category(self, factor: Categorical) -> Category:
         text, found = factor.expression, self._profile.levels[factor.expression]
-        kinds = [kind_of(unparse(node), self._types) for node in crossed(parse_expression(text))]
-        if len(kinds) > 1:
-            return Category.crossing(text, found, kinds)
-        category = Category.of(text, found, kinds[0])
+        types = [type_of(unparse(node), self._types) for node in crossed(parse_expression(text))]
+        if len(types) > 1:
+            return Category.crossing(text, found, types)
+        category = Category.of(text, found, types[0])
         if factor.order:
             category = _in_given_order(category, factor.order)
         if factor.reference is not None:
@@ -294,7 +294,7 @@ class Resolver:
     def _input(self, expression: str) -> BasisInput:
         low, _, high = self._spread(expression)
         return BasisInput(
-            kind_of(expression, self._types), low, high, *self._profile.sampled(expression)
+            type_of(expression, self._types).kind, low, high, *self._profile.sampled(expression)
         )
 
 

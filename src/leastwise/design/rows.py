@@ -1,6 +1,6 @@
 """A few thousand usable rows of a block: small enough to stay in the processor's cache."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.block import Block, Labels
+from leastwise.data.spellings import SpellingRule, merges, spelling_key
+from leastwise.data.types.tally import quoted
 from leastwise.design.conditions import Kinds, typed
 from leastwise.design.expression import evaluate
 from leastwise.design.fill import Fills
@@ -39,6 +41,7 @@ class Rows:
     # How many rows --where took from the block. Its first run carries the count.
     filtered: int = 0
     weight_kind: str | None = None
+    spellings: Mapping[str, SpellingRule] = field(default_factory=dict)  # by labelled column
 
     @property
     def frequencies(self) -> Vector | None:
@@ -127,14 +130,29 @@ class Rows:
         gaps = np.logical_or.reduce([self.gaps(name) for name in names])
         if call.function == "missing":
             return np.asarray(gaps, float)
-        labels, other = self.labels(names[0]), call.args[1]
-        if isinstance(other, Text):
-            wanted: Any = labels.levels.index(other.value) if other.value in labels.levels else -1
-        else:
-            theirs, codes = self.labels(names[1]), {v: j for j, v in enumerate(labels.levels)}
-            wanted = np.array([*(codes.get(v, -1) for v in theirs.levels), -1])[theirs.codes]
-        at_gaps = 0.0 if self.fills.keys() >= set(names) else np.nan
-        return np.where(gaps, at_gaps, labels.codes == wanted)
+        other = call.args[1]
+        theirs = (
+            Labels(np.zeros(self.size, np.int32), (other.value,))
+            if isinstance(other, Text)
+            else self.labels(names[1])
+        )
+        same = self._same_level(names[0], theirs)
+        return np.where(gaps, 0.0 if self.fills.keys() >= set(names) else np.nan, same)
+
+    def _same_level(self, name: str, theirs: Labels) -> Mask:
+        """Where a column holds these labels, or other spellings that count as the same."""
+        ours, rule = self.labels(name), self.spellings.get(name, "keep")
+        if (memo := (name, ours.levels, theirs.levels)) not in self.memo:
+            self.memo[memo] = _numbered([ours.levels, theirs.levels], rule)
+        (our_levels, our_keys), (their_levels, their_keys) = self.memo[memo]
+        same: Mask = our_levels[ours.codes] == their_levels[theirs.codes]
+        if rule == "words":
+            unclear = (our_keys[ours.codes] == their_keys[theirs.codes]) & ~same
+            if unclear.any():
+                row = int(unclear.argmax())
+                cell, other = ours.levels[ours.codes[row]], theirs.levels[theirs.codes[row]]
+                raise two_spellings(self.locate(row), name, cell, other)
+        return same
 
     def leads_with(self, names: tuple[str, ...]) -> bool:
         """Whether these are the first columns of the first panel, in order."""
@@ -159,3 +177,26 @@ class Rows:
             "Correct the value, mark it as missing with --na, or use another transform, "
             "such as log1p(x) for a column with zeros."
         )
+
+
+def _numbered(sides: Iterable[Sequence[str]], rule: SpellingRule) -> list[Indices]:
+    """For each side, a number for each label's level and one for its key; last, -1 for a gap."""
+    numbers: dict[tuple[str, str], int] = {}
+    numbered = []
+    for labels in sides:
+        pairs = []
+        for text in labels:
+            key = text if rule == "keep" else spelling_key(text)
+            level = key, "" if merges(key, rule) else text
+            pairs.append([numbers.setdefault(item, len(numbers)) for item in (level, (key, ""))])
+        numbered.append(np.array([*pairs, [-1, -1]]).T)
+    return numbered
+
+
+def two_spellings(place: str, column: str, cell: str, other: str) -> DataError:
+    """The error for a short label that may or may not be another spelling of a level."""
+    return DataError(
+        f'{place}: column "{column}" holds {quoted(cell)}, which may be another spelling of '
+        f"{quoted(other)}.\nIf they are the same, add --spellings merge. If they differ, add "
+        "--spellings keep."
+    )

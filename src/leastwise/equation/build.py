@@ -14,6 +14,7 @@ from leastwise.data.types.missing import Markers
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design
+from leastwise.design.spellings import Spellings
 from leastwise.equation.bases import weighted
 from leastwise.equation.reading import NEW_LEVEL, Reading
 from leastwise.equation.tree import Summand, call, constant, join, power, shifted, total
@@ -48,6 +49,8 @@ class Equation:
     daubechies: list[Wavelet]
     steps: list[Line]
     results: list[Line]
+    # By column: the texts that also stand for their other spellings.
+    spellings: dict[str, Spellings]
 
 
 def build(fitted: Fitted) -> Equation:
@@ -62,9 +65,12 @@ def build(fitted: Fitted) -> Equation:
     marked = {name: by_kind.get(column.type.kind, []) for name, column in inputs.items()}
     fills = {name: marked.pop(name) for name in inputs if name in fitted.design.fills}
     closed = [category for category in fitted.design.categories if not category.takes_new_levels]
-    # Text that must be among some levels needs no other test.
-    levelled = {c.name for c in closed if c.values is None}
     reading = Reading(fitted)
+    # Text that must be among some levels needs no other test, unless a marker spells one.
+    levelled = {c.name for c in closed if c.values is None}
+    levelled -= {
+        n for n, own in reading.spellings.items() for t in markers.texts if own.right(t) != t
+    }
     return Equation(
         fitted.formula,
         inputs,
@@ -75,6 +81,7 @@ def build(fitted: Fitted) -> Equation:
         tuple(sorted(markers.texts)),
         [p for p in pieces if isinstance(p, Wavelet) and p.mother.startswith("db")],
         *_lines(fitted),
+        reading.spellings,
     )
 
 

@@ -1,5 +1,6 @@
 """The equation as spreadsheet formulas over row 2, ready to fill down."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar
@@ -113,6 +114,12 @@ class Excel(Writer):
         cell, level = self.write(x), self.write(value)
         if not isinstance(value, Text):
             return f"{cell} = {level}"
+        if self.is_loose(x, value):
+            word = value.value.lower()
+            if "  " in word or not re.fullmatch(f"[ -~]{{1,{_LONGEST_TEXT}}}", word):
+                return f"EXACT(LOWER(TRIM({cell})), LOWER(TRIM({level})))"
+            spellings = dict.fromkeys([word, word.rstrip("."), word.rstrip(".") + "."])
+            return f"OR(LOWER(TRIM({cell}))={{{','.join(map(_quoted, spellings))}}})"
         if " " not in value.value:
             return f"EXACT(TRIM({cell}), {level})"  # "=" would ignore case
         # TRIM also shortens runs of spaces between words, where they tell levels apart.

@@ -36,6 +36,7 @@ def build_groups(groups: Groups) -> Equation:
         inputs={name: grouping.inputs[name] for name in groups.predictors},
         categories=[*first.categories, grouping.by],
         levels=[*first.levels, (subject, [levels[k] for k in groups.fitted_levels])],
+        spellings=reading.spellings,
         steps=list(map(joined, zip(*(own.steps for own in each), strict=True))),
         results=list(map(joined, zip(*(own.results for own in each), strict=True))),
     )

@@ -1,8 +1,10 @@
 """The equation as a Python module that needs only the standard library."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import ClassVar
 
+from leastwise.data.spellings import FINAL_STOPS, IGNORED
 from leastwise.equation.writer import Writer
 from leastwise.formula.syntax import Node, Number, Text
 from leastwise.render.text import harmless
@@ -41,6 +43,12 @@ def _read(value, convert):
     gap = word in MISSING or (convert is not _text and word.lower() in ("nan", "nat", "<na>"))
     gap = gap or (not isinstance(value, str) and word in ("nan", "NaT", "<NA>"))
     return None if value is None or gap else convert(value)"""
+_SPELLED = f'''\
+def _spelled(text, levels):
+    """The level that a text spells in another case or form, or with a final stop; else the text."""
+    key = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text or "").casefold())
+    key = re.sub({IGNORED!a}, "", key)
+    return levels.get(key.rstrip({FINAL_STOPS!r}) or key, text)'''
 _DAUBECHIES = '''\
 @functools.lru_cache(maxsize=None)
 def _mother(order):
@@ -96,6 +104,10 @@ class Python(Writer):
         helpers = [_READ, *(code for kind, code in _READERS.items() if kind in {*kinds, "text"})]
         modules = ["datetime"] * bool(kinds & {"datetime", "time"}) + ["math", "unicodedata"]
         constants = [f"MISSING = {equation.missing!a}"]
+        if self._levels:
+            constants.append(f"LEVELS = {self._levels!a}")
+            helpers.append(_SPELLED)
+            modules.append("re")
         if equation.daubechies:
             import pywt
 
@@ -114,6 +126,10 @@ class Python(Writer):
         ]
         return "\n\n\n".join(["\n\n".join(head), self._predict(), *helpers])
 
+    @cached_property
+    def _levels(self) -> dict[str, dict[str, str]]:
+        return {name: own.by_key for name, own in self.equation.spellings.items() if own.by_key}
+
     def _predict(self) -> str:
         equation, results = self.equation, self.equation.results
         body = ['"""From a dict of the inputs. None if one is missing, or a level is unknown."""']
@@ -123,6 +139,8 @@ class Python(Writer):
             for name, column in equation.inputs.items()
         ]
         body += ["}"]
+        if self._levels:
+            body += ["x.update({name: _spelled(x[name], LEVELS[name]) for name in LEVELS})"]
         tests = ["None in x.values()"]
         if equation.fills:
             body[0] = '"""From a dict of the inputs. A gap is None."""'

@@ -1,9 +1,14 @@
 """A design's expressions and levels as arithmetic on the inputs, with their fills and bounds."""
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
 
+from leastwise.data.spellings import spelling_key
 from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, Category
 from leastwise.design.conditions import typed
+from leastwise.design.spellings import Spellings
 from leastwise.equation.tree import call, constant, join, total
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, Name, Node, Text, children, column_names, with_children
@@ -17,6 +22,22 @@ class Reading:
     def __init__(self, fitted: Fitted) -> None:
         self._design = fitted.design
         self._kinds = {name: found.type.kind for name, found in fitted.inputs.items()}
+        self._fitted = fitted
+
+    @cached_property
+    def spellings(self) -> dict[str, Spellings]:
+        """By column of text: its levels, and the other texts that a condition compares it with."""
+        fitted, found = self._fitted, {}
+        nodes = map(parse_expression, self._design.expressions())
+        computed = [typed(node, self._kinds) for node in nodes if not isinstance(node, Name)]
+        tests = [test for node in computed for test in _matches(node)]
+        for name in fitted.predictors:
+            if (rule := fitted.inputs[name].type.spellings) != "keep":
+                known = Spellings(fitted.levels.get(name, ()), rule)
+                texts = {spelling_key(text): text for column, text in tests if column == name}
+                others = [text for key, text in texts.items() if key not in known.by_key]
+                found[name] = Spellings(tuple(dict.fromkeys([*known.levels, *others])), rule)
+        return found
 
     def value(self, expression: str, *, held: bool = True) -> Node:
         """With `held`, each input stays within its bounds, if it has any."""
@@ -80,6 +101,8 @@ class Reading:
                 return node
             case Call("matches", (_, Name())):
                 return call("I", total([(1, (node, *self._present(node)))]))
+            case Call("matches", (Name(name) as column, Text(text))) if name in self.spellings:
+                return call("matches", column, Text(self.spellings[name].right(text)))
             case Call("missing" | "matches"):
                 return node
         match node := with_children(node, lambda child: self._rewritten(child, held)):
@@ -88,3 +111,12 @@ class Reading:
             case Call("any", tests):
                 return join(1, "-", total([(1, tuple(join(1, "-", test) for test in tests))]))
         return node
+
+
+def _matches(node: Node) -> Iterator[tuple[str, str]]:
+    """Each column that is compared with a text, and that text."""
+    match node:
+        case Call("matches", (Name(name), Text(text))):
+            yield name, text
+    for child in children(node):
+        yield from _matches(child)

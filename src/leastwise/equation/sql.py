@@ -10,10 +10,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from leastwise.data.spellings import FINAL_STOPS
 from leastwise.equation.tree import constant
 from leastwise.equation.underflow import SMALLEST, constant_value, without_underflow
 from leastwise.equation.writer import Writer, literal_parts
-from leastwise.formula.syntax import Call, Name, Node, number_text
+from leastwise.formula.syntax import Call, Name, Node, Text, number_text
 from leastwise.render.text import harmless
 
 _TESTS = {
@@ -35,6 +36,8 @@ _READINGS = {
     "datetime": _SECONDS,
     "time": _SECONDS,
 }
+# Without case and final stops. A level goes through it too, as databases differ beyond ASCII.
+_FOLDED = f"RTRIM(LOWER({{}}), '{FINAL_STOPS}')"
 # A share of an input's range that no result can feel.
 _NEGLIGIBLE = 1e-30
 _LEAST_LOG = math.ceil(math.log(SMALLEST))
@@ -114,7 +117,7 @@ class Sql(Writer):
 
     def write(self, node: Node, newline: str = " ") -> str:
         match node:
-            case Call("equals", (x, level)):
+            case Call("equals", (x, level)) | Call("matches", (x, Text() as level)):
                 return f"CASE WHEN {self._among(x, [level])} THEN 1e0 ELSE 0e0 END"
         return super().write(node, newline)
 
@@ -179,8 +182,12 @@ class Sql(Writer):
 
     def _among(self, x: Node, levels: list[Node]) -> str:
         reals = self._real_levels.get(x, {})
-        spellings = levels + [reals[level] for level in levels if level in reals]
-        return f"{self.write(x)} IN ({self.listed(spellings)})"
+        exact = [level for level in levels if not self.is_loose(x, level)]
+        exact += [reals[level] for level in levels if level in reals]
+        tests = [f"{self.write(x)} IN ({self.listed(exact)})"] if exact else []
+        if loose := [_FOLDED.format(self.write(v)) for v in levels if self.is_loose(x, v)]:
+            tests.append(f"{_FOLDED.format(self.write(x))} IN ({', '.join(loose)})")
+        return tests[0] if len(tests) == 1 else f"({' OR '.join(tests)})"
 
     @cached_property
     def _real_levels(self) -> dict[Node, dict[Node, Node]]:

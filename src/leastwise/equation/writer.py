@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 from typing import ClassVar
 
+from leastwise.data.spellings import spelling_key
 from leastwise.design.categorical import spell
 from leastwise.equation.build import Equation
 from leastwise.errors import FormulaError
@@ -92,6 +93,13 @@ class Writer:
         loose = isinstance(node, Chain) and BINDING[node.operators[0]] <= BINDING[operator]
         loose |= isinstance(node, Negative) and operator == "^"
         return self.brackets.format(self.write(node)) if loose else self.write(node)
+
+    def is_loose(self, x: Node, level: Node) -> bool:
+        """Whether a column has this level also where it spells it another way."""
+        known = self.equation.spellings.get(x.name) if isinstance(x, Name) else None
+        if known is None or not isinstance(level, Text):
+            return False
+        return known.by_key.get(spelling_key(level.value)) == level.value
 
     def listed(self, nodes: list[Node]) -> str:
         return ", ".join(map(self.write, nodes))

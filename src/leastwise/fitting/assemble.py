@@ -131,7 +131,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         response=provenance.response,
         settings=settings,
         rows=provenance.usage or RowUsage.of(counts, provenance.row_filter),
-        inputs=describe_inputs(provenance),
+        inputs=describe_inputs(provenance, design.levels),
         design=design,
         estimates=inference.estimates,
         std_errors=inference.std_errors,
@@ -176,15 +176,18 @@ def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Ass
     return problem.family.assess(totals)
 
 
-def describe_inputs(provenance: Provenance) -> dict[str, Input]:
-    """Each column's type, and its range in the rows used."""
+def describe_inputs(
+    provenance: Provenance, levels: Mapping[str, Sequence[str]]
+) -> dict[str, Input]:
+    """Each column's type and its range in the rows used. Only these declared levels are kept."""
     numeric, (low, negated_high) = provenance.row_filter.numeric, provenance.counts.extremes[:2]
     kinds = map(provenance.types.__getitem__, numeric)
     ranged = map(Input, kinds, low.tolist(), (-negated_high).tolist())
     inputs = dict(zip(numeric, ranged, strict=True))
     if not provenance.row_filter.labelled:
         return inputs
-    return {name: inputs.get(name) or Input(kind) for name, kind in provenance.types.items()}
+    types = provenance.types.items()
+    return {n: inputs.get(n) or Input(kind.with_only(levels.get(n, ()))) for n, kind in types}
 
 
 def _blanked(entry: Statistics, converged: bool) -> Statistics:

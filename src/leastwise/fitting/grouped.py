@@ -73,7 +73,7 @@ def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData)
     n_used += 0 if stack is None else int(stack.sums.sizes[~alone].sum())
     if n_used < usage.used:
         usage = usage.less("(no model)", usage.used - n_used)
-    grouping = Grouping(groups, usage, describe_inputs(whole), tuple(notes), failed)
+    grouping = Grouping(groups, usage, describe_inputs(whole, {}), tuple(notes), failed)
     if stack is None:
         return Groups(grouping, models.__getitem__)
     return Groups(grouping, cache(lambda k: models.get(k) or stack.model(k)), stack.table(models))
@@ -88,7 +88,9 @@ def _census(data: OpenData, by: str) -> tuple[Category, Indices]:
         list(map(_ByName, dataset.parts)),
         Reader(RowFilter.of({by: data.types[by]}, None)),
     )
-    request = ProfileRequest(levels=(quote(by),))
+    # With the other labels, so that a level has one spelling in all the groups.
+    labelled = dict.fromkeys([by, *dataset.reader.row_filter.labelled])
+    request = ProfileRequest(levels=tuple(map(quote, labelled)))
     profile = rows.reduce(partial(Profile.of, request), SAMPLED_ROWS, "Counting")
     groups = data.with_profile(profile).resolver().category(Categorical(quote(by)))
     return groups, groups.sizes(profile.levels[quote(by)]).astype(np.intp)

@@ -18,6 +18,7 @@ from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.resolve import Resolver
 from leastwise.design.rows import Rows
+from leastwise.design.spellings import check_spellings
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
 from leastwise.fitting.response import choose_family, in_order
@@ -115,6 +116,7 @@ class OpenData:
 
     def with_profile(self, profile: Profile) -> "PreparedData":
         """With a profile that was made elsewhere."""
+        check_spellings(profile.levels, self.types)
         known = self.dataset, self.settings, self.factors, self.outputs, self.classes
         return PreparedData(*known, self.reading_notes, profile)
 

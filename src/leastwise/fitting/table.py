@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -10,8 +11,10 @@ import msgspec
 from leastwise.data.arrays import Arrays
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
+from leastwise.design.conditions import compared_columns
 from leastwise.design.fill import Fills, GapSummary, placeholders
 from leastwise.design.filters.row_filter import RowFilter
+from leastwise.design.spellings import with_one_spelling
 from leastwise.errors import FormulaError, OptionError
 from leastwise.fitting.prepare import Factors, OpenData
 from leastwise.fitting.response import asks_for_classes, find_classes
@@ -66,8 +69,11 @@ class TrainingTable:
             factors = Factors(scan.types, formulas[0], names)
             return work(OpenData(dataset, settings, factors, outputs, classes, scan.notes))
 
-        request = Request(self._wanted(formulas, names, settings), block_rows=self.block_rows)
-        return self.source.run(request, self.runner, opened)
+        nodes = (*outputs, *(() if names else (n for f in formulas for n in f.factors)))
+        compared = frozenset(name for node in nodes for name in compared_columns(node))
+        request = Request(self._wanted(formulas, names, settings), (), self.block_rows, compared)
+        work_on_scan = partial(with_one_spelling, opened, self.runner)
+        return self.source.run(request, self.runner, work_on_scan)
 
     def _wanted(
         self, formulas: Sequence[Formula], names: tuple[str, ...], settings: Settings

@@ -14,13 +14,15 @@ from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
+from leastwise.design.spellings import check_spellings, with_one_spelling
 from leastwise.errors import DataError, FitError
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.extend_design import carried, grown_design
+from leastwise.fitting.repeats import Signature, first_rows, is_among, is_telling, signature
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
-from leastwise.model.fitted import Fitted, Memory
+from leastwise.model.fitted import Fitted, Input, Memory
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
 from leastwise.solvers.direct import ladder
@@ -41,9 +43,19 @@ def update(fitted: Fitted, rows: NewRows) -> Fitted:
     def work(scan: Scan) -> Fitted:
         reader = Reader(fitted.row_filter(columns, weights))
         dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
-        return _grown(fitted, memory, dataset, list(scan.notes))
+        return _grown(_with_declared_levels(fitted, scan), memory, dataset, scan)
 
-    return rows.run(fitted, columns, work)
+    return rows.run(fitted, columns, partial(with_one_spelling, work, rows.runner))
+
+
+def _with_declared_levels(fitted: Fitted, scan: Scan) -> Fitted:
+    """With the new table's order of levels, where that agrees with the model's and adds to it."""
+    inputs = dict(fitted.inputs)
+    for name, new in scan.types.items():
+        old = inputs[name].type
+        if old.levels and new.with_only(old.levels).levels == old.levels:
+            inputs[name] = Input(msgspec.structs.replace(old, levels=new.levels))
+    return msgspec.structs.replace(fitted, inputs=inputs)
 
 
 def _memory(fitted: Fitted) -> Memory:
@@ -70,16 +82,19 @@ def _memory(fitted: Fitted) -> Memory:
     raise FitError(f"the model cannot be updated exactly: {reason}.\nFit it again on all the rows.")
 
 
-def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) -> Fitted:
+def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitted:
     design, settings, row_filter = fitted.design, fitted.settings, dataset.reader.row_filter
-    old = QRSummary(memory.factor, fitted.rows.used)
+    old, notes = QRSummary(memory.factor, fitted.rows.used), list(scan.notes)
     if design.pieces or (design.variables and not design.plain_inputs):
         design, profile = grown_design(fitted, old.moments(design.ones)[0], dataset)
+        check_spellings(profile.levels, scan.types)
         ladder.check_narrow(len(design.columns))
         old = replace(old, r=carried(old.r, fitted.design, design))
         notes += [n for text, sizes in profile.levels.items() for n in level_notes(text, sizes)]
     size = ladder.qr_rows(design)
-    factor = old.merge(dataset.reduce(partial(_factor, Encoder(design)), size, "Factoring"))
+    added = dataset.reduce(partial(_factor, Encoder(design)), size, "Factoring")
+    additions = _additions(memory, design, old, added, dataset)
+    factor = old.merge(added)
     rows = TrainingRows(dataset, design, factor.moments(design.ones)[0])
     problem = Problem(rows, fitted.distribution, settings)
     report = SolverReport(fitted.solver.name, dataset.passes)
@@ -101,8 +116,38 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, notes: list[Note]) 
         read=grown.rows.read + sum(held_out.values()),
         dropped=grown.rows.dropped | held_out,
     )
-    inputs = fitted.inputs | {name: grown.inputs[name] for name in row_filter.numeric}
-    return msgspec.structs.replace(grown, rows=usage, inputs=inputs, markers=fitted.markers)
+    changed = (*row_filter.numeric, *row_filter.labelled)
+    return msgspec.structs.replace(
+        grown,
+        rows=usage,
+        inputs=fitted.inputs | {name: grown.inputs[name] for name in changed},
+        markers=fitted.markers,
+        memory=grown.memory and msgspec.structs.replace(grown.memory, additions=additions),
+    )
+
+
+def _additions(
+    memory: Memory, design: Design, old: QRSummary, added: QRSummary, dataset: Dataset
+) -> tuple[Signature, ...]:
+    """The signatures of the sets of rows in the grown model. One that it has had is refused."""
+    whole, new = signature(design, old), signature(design, added)
+    known = memory.additions or (whole,)
+    if not is_telling(dataset.counts):
+        return known
+    if is_among(new, (*known, whole)):
+        raise DataError(
+            f"these {added.n_rows:,} rows are in the model already, and would count twice.\n"
+            "Give only new rows. If they truly occurred again, fit again on all the rows."
+        )
+    # A file that has grown at its end.
+    if 1 < old.n_rows < added.n_rows and is_among(
+        signature(design, first_rows(dataset, design, old.n_rows)), [whole]
+    ):
+        raise DataError(
+            f"the first {old.n_rows:,} of these rows are in the model already, and would count "
+            "twice.\nGive only the new rows, or fit again on all the rows."
+        )
+    return (*known, new)
 
 
 def _factor(encoder: Encoder, rows: Rows) -> QRSummary:
@@ -146,7 +191,7 @@ def _change_notes(
             if new := sorted(set(after.levels) - set(before.levels)):
                 message = f"{after.name} has {counted(len(new), 'new level')}: {listing(new)}."
                 if after.levels[0] != before.levels[0]:
-                    message += f' The reference is now "{after.levels[0]}", which sorts first.'
+                    message += f' The reference is now "{after.levels[0]}", which comes first.'
                 yield Note("levels-added", message, (after.name,))
         elif not isinstance(before, Category):
             for name in (n for e in before.inputs for n in column_names(parse_expression(e))):

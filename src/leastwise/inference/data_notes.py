@@ -1,6 +1,5 @@
 """What the user should know of the rows and columns that went into a model."""
 
-import unicodedata
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -72,16 +71,3 @@ def level_notes(expression: str, counts: LevelCounts) -> Iterator[Note]:
             "If it is an id, leave it out: it fits the rows and predicts nothing."
         )
         yield Note("many-levels", message, (name,))
-    alike: dict[str, list[str]] = {}
-    for level in counts:
-        if isinstance(level, str):
-            folded = "".join(unicodedata.normalize("NFKC", level).casefold().split())
-            alike.setdefault(folded.rstrip(".,;") or folded, []).append(level)
-    twins = [" / ".join(f'"{t}"' for t in sorted(group)) for group in alike.values() if group[1:]]
-    if twins:
-        message = (
-            f"{name} has levels that differ only by case, spaces or a final stop: "
-            f"{listing(sorted(twins))}. "
-            "They count as different; correct them in the table if they are the same."
-        )
-        yield Note("similar-levels", message, (name,))

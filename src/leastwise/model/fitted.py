@@ -70,6 +70,8 @@ class Memory(msgspec.Struct, frozen=True, eq=False):
     factor: Array
     log_weights: float
     zero_weights: int  # rows, which `RowUsage` lumps with those that lack a weight
+    # Once rows have been added: a few moments of each set of rows, by which a repeat is known.
+    additions: tuple[tuple[float, ...], ...] = ()
 
 
 class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omit_defaults=True):
@@ -134,6 +136,15 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         return self._columns_in(
             [classes.expression] if classes else [y.expression for y in outputs]
         )
+
+    @cached_property
+    def levels(self) -> dict[str, tuple[str, ...]]:
+        """By column of labels. The example of several groups declares those of them all."""
+        declared = {name: c.type.levels for name, c in self.inputs.items() if c.type.levels}
+        own = self.design.levels
+        return own | {
+            n: tuple(dict.fromkeys(known + own.get(n, ()))) for n, known in declared.items()
+        }
 
     def row_filter(self, columns: Iterable[str], weights: str | None = None) -> RowFilter:
         types = {name: self.inputs[name].type for name in columns}

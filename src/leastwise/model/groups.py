@@ -12,7 +12,7 @@ import numpy as np
 
 from leastwise.data.block import Block
 from leastwise.data.source import Scan
-from leastwise.design.categorical import Category
+from leastwise.design.categorical import Category, levels_by_column
 from leastwise.design.filters.partition import level_codes, partition, rows_by_level, rows_of
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import DataError, FitError
@@ -63,7 +63,13 @@ class Groups:
     def example(self) -> Fitted:
         """The first model, reading new rows as all do. It tells what they have in common."""
         first, grouping = self.model(self.fitted_levels[0]), self.grouping
-        return msgspec.structs.replace(first, inputs=grouping.inputs, markers=grouping.markers)
+        each = [levels_by_column([grouping.by])]
+        each += [] if self.stacked else [model.levels for model in self.models.values()]
+        inputs = dict(grouping.inputs)
+        for name in {name for levels in each for name in levels}:
+            known = tuple(dict.fromkeys(level for own in each for level in own.get(name, ())))
+            inputs[name] = Input(msgspec.structs.replace(inputs[name].type, levels=known))
+        return msgspec.structs.replace(first, inputs=inputs, markers=grouping.markers)
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:

@@ -54,6 +54,7 @@ class StatisticsFile(Query):
             )
             for name, position in self._positions.items()
         }
+        self._singles = [n for n, kind in about.readstat_variable_types.items() if kind == "float"]
         self._values: dict[str, set[float]] = {}  # in use: those with a label, and a few without
         self.facts = {"format": kind}
 
@@ -78,7 +79,9 @@ class StatisticsFile(Query):
         size, files = max(PART_CELLS // len(names), 1), list[File]()
         while True:
             read = self._read(usecols=list(stored), row_offset=len(files) * size, row_limit=size)
-            rows = read[0].rename(stored)
+            # As they are stored, so that --na 99.9 finds them.
+            singles = {name: pl.Float32 for name in self._singles if name in stored}
+            rows = read[0].cast(singles).rename(stored)
             for name, seen in values.items():
                 distinct, labelled = (
                     set(rows[name].drop_nulls().unique()),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.data.block import ColumnType, Labels, Origin
-from leastwise.data.cells import DAY, Cells, recode
+from leastwise.data.cells import DAY, Cells, as_written, recode
 from leastwise.data.raw import Ask
 from leastwise.data.source import SchemaMismatch, Want
 from leastwise.data.types.classify import Rules, classify
@@ -57,7 +57,8 @@ class Reading:
                     if not self._is_of_type(form):
                         self._refuse(rows, cells, origin)
                     self._confirm(form)
-            numbers = np.asarray(cells.values, np.float64)
+            is_rounded = self.type.compared and cells.values.dtype == np.float32
+            numbers = as_written(cells.values) if is_rounded else np.asarray(cells.values, float)
             if cells.kind == "number":
                 for _, rows in self.rules.markers.matches(cells.values):
                     numbers = np.where(rows, np.nan, numbers) if rows.any() else numbers

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.block import Block, ColumnType, Origin
+from leastwise.data.spellings import SpellingRule
 from leastwise.design.conditions import Kinds
 from leastwise.design.fill import Fills
 from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, with_values
@@ -88,6 +89,7 @@ class RowFilter:
     kinds: Kinds = field(default_factory=dict)
     fills: Fills = field(default_factory=dict)
     weight_kind: str | None = None
+    spellings: Mapping[str, SpellingRule] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -107,7 +109,10 @@ class RowFilter:
         labelled = dict.fromkeys([name for name in kinds if types[name].is_labels])
         numeric = tuple([name for name in types if name not in labelled] if labelled else types)
         fills = {name: fill for name, fill in (fills or {}).items() if name in types}
-        return cls(numeric, tuple(labelled), weights, sparse_entries, kinds, fills, weight_kind)
+        spellings = {name: types[name].spellings for name in labelled}
+        return cls(
+            numeric, tuple(labelled), weights, sparse_entries, kinds, fills, weight_kind, spellings
+        )
 
     def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
         """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
@@ -142,6 +147,7 @@ class RowFilter:
                 fills=self.fills,
                 filtered=filtered,
                 weight_kind=self.weight_kind,
+                spellings=self.spellings,
             )
             filtered = 0
 

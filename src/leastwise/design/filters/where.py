@@ -43,9 +43,6 @@ class FilteredSource(Source):
     def __repr__(self) -> str:
         return f"{self._source!r} where {unparse(self._condition)}"
 
-    def declared_levels(self, column: str) -> tuple[str, ...]:
-        return self._source.declared_levels(column)
-
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         return self._filtered(
             self._source.scan(self._widened(request), runner, survey=survey), request
@@ -61,7 +58,8 @@ class FilteredSource(Source):
         wanted: dict[str, Want] = dict(request.wanted)
         for name, as_levels in column_uses(self._condition):
             wanted.setdefault(name, "category" if as_levels else "infer")
-        return replace(request, wanted=wanted)
+        compared = request.compared.union(column_names(self._condition))
+        return replace(request, wanted=wanted, compared=compared)
 
     def _filtered(self, scan: Scan, request: Request) -> Scan:
         condition, read = self._condition, dict.fromkeys(column_names(self._condition))

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from leastwise.data.block import Block
 from leastwise.data.source import Request, Scan, Source, Want
+from leastwise.design.spellings import respelled
 from leastwise.model.fitted import Fitted
 from leastwise.runners.runner import Loadable, Runner
 
@@ -25,7 +26,7 @@ class NewRows:
         work: Callable[[Scan], R],
         keep: Sequence[str] = (),
     ) -> R:
-        """`work` sees the columns under the model's names, however the table spells them."""
+        """`work` sees the model's names for columns and levels, however the table spells them."""
         found = {name: self.source.resolve(name) for name in columns}
         wanted: dict[str, Want] = {
             found[name]: fitted.inputs[name].type if name in fitted.inputs else "category"
@@ -34,10 +35,10 @@ class NewRows:
         kept = tuple(dict.fromkeys(map(self.source.resolve, keep)))
 
         def renamed(scan: Scan) -> R:
-            if list(found) == list(found.values()):
-                return work(scan)
-            types = {name: scan.types[spelled] for name, spelled in found.items()}
-            return work(replace(scan, types=types, parts=[_Renamed(p, found) for p in scan.parts]))
+            if list(found) != list(found.values()):
+                types = {name: scan.types[spelled] for name, spelled in found.items()}
+                scan = replace(scan, types=types, parts=[_Renamed(p, found) for p in scan.parts])
+            return work(respelled(scan, fitted.levels))
 
         return self.source.run(Request(wanted, kept, self.block_rows), self.runner, renamed)
 

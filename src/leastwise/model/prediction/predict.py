@@ -13,7 +13,7 @@ from leastwise.design.categorical import Category, spell
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.expression import undo
-from leastwise.design.factors import kind_of
+from leastwise.design.factors import type_of
 from leastwise.design.filters.row_filter import RowCounts
 from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, rows_of
 from leastwise.design.rows import Rows
@@ -275,7 +275,7 @@ class Predictor:
         else:
             types = {name: column.type for name, column in self.fitted.inputs.items()}
             values = np.unique(rows.values(category.expression))[: MOST_NAMED + 1].tolist()
-            levels = [spell(value, kind_of(category.expression, types)) for value in values]
+            levels = [spell(value, type_of(category.expression, types).kind) for value in values]
         return found + Counter(Cause("new-level", category.name, level) for level in levels)
 
     def unknown_levels(self, rows: Rows) -> Mask:
