@@ -106,9 +106,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             check_choice("link", self.link, LINKS)
         check_choice("se", self.se, STANDARD_ERRORS)
         if self.weight_kind is not None:
-            check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
-            if self.weights is None:
-                raise OptionError("--weight-kind needs --weights.\nAdd that, or leave it out.")
+            self._check_weight_kind()
         check_choice("missing", self.missing, MISSING)
         check_choice("solver", self.solver, SOLVERS)
         check_fraction("level", self.level, 0.95)
@@ -136,6 +134,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.firth and self.ridge.strength:
             raise OptionError("--firth and --ridge are two remedies for one thing.\nChoose one.")
 
+    def _check_weight_kind(self) -> None:
+        kind = self.weight_kind
+        check_choice("weight_kind", kind, WEIGHT_KINDS)
+        if self.weights is None:
+            raise OptionError("--weight-kind needs --weights.\nAdd that, or leave it out.")
+        if kind == "frequency" and (self.se == "hac" or self.time is not None):
+            raise OptionError(
+                "a row of a series cannot stand for several.\n"
+                "If each is a mean of so many, use --weight-kind precision."
+            )
+        if kind != "precision" and self.robust:
+            raise OptionError(
+                f"--robust takes precision weights, and not {kind} weights.\n"
+                "For a fit that resists outliers in the response, use --quantile 0.5."
+            )
+
     def _check_errors(self) -> None:
         if self.clusters and self.se in ("hc3", "hac"):
             raise OptionError(
@@ -159,6 +173,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.cluster is None:
             return ()
         return self.cluster if isinstance(self.cluster, tuple) else (self.cluster,)
+
+    @property
+    def precisions(self) -> str | None:
+        """The column of weights, if they divide each row's variance. Trials and exposures do."""
+        return self.weights if self.weight_kind in (None, "precision") else None
+
+    @property
+    def takes_no_exposure(self) -> bool:
+        """Whether an offset of minus infinity gives the mean 0, which the response can be."""
+        kind = FAMILIES[self.family or "gaussian"]
+        return bool(kind.separated) and (self.link or kind.links[0]) == "log"
 
     @property
     def strength(self) -> Strength:

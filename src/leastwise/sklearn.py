@@ -21,7 +21,13 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.settings import Ridge
 
 try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+    from sklearn.base import (
+        BaseEstimator,
+        ClassifierMixin,
+        RegressorMixin,
+        TransformerMixin,
+        is_classifier,
+    )
     from sklearn.utils import check_array, multiclass, validation
     from sklearn.utils.validation import validate_data
 except ImportError as error:
@@ -105,6 +111,8 @@ class _Linear(_Estimator):
         validation.check_consistent_length(X, y)
         if weights is not None:
             weights = _checked_weights(weights, len(y))
+            if is_classifier(self):
+                options["weight_kind"] = "precision"
         ridge = Ridge(self.ridge, standardize=self.standardize)
         options |= {"ridge": ridge, "lasso": self.lasso, "link": self.link, "solver": self.solver}
         options["missing"] = self.missing
@@ -174,7 +182,7 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         options = {name: getattr(self, name) for name in ("family", "power", "robust", "quantile")}
         fitted = self._fit(X, y.astype(float), sample_weight, **options)
         if fitted.design.classes is not None:
-            raise FitError("y holds classes, and not shares with their trials.\nUse Classifier.")
+            raise FitError("y holds classes, and not shares.\nUse Classifier.")
         self._flat = y.ndim == 1 and len(fitted.outputs) == 1
         self.model_ = Model(fitted)
         return self

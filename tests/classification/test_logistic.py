@@ -62,7 +62,9 @@ def test_multinomial_hc3_is_the_one_step_jackknife():
 def test_weighted_ridge_agrees_with_scipy(n_classes):
     X, y = simulate(200, n_classes)
     weights, labels = np.linspace(0.5, 2, 200), np.array(list("abcd"))[y]
-    model = lw.fit_arrays(X, labels, weights=weights, ridge=lw.Ridge(5, standardize=False))
+    model = lw.fit_arrays(
+        X, labels, weights=weights, weight_kind="precision", ridge=lw.Ridge(5, standardize=False)
+    )
     expected = class_probabilities(X, logistic_ridge(X, y, 5, weights))
     found = model.predict(X)
     assert_allclose(found.drop("prediction", "flag").to_numpy(), expected, rtol=1e-7)
@@ -201,7 +203,7 @@ def test_a_misleading_sample_changes_nothing(kind):
         weights = rng.lognormal(0, 2.5, len(X))
     y = X @ [0.3, 25 if kind == "steep" else 1, -1] + rng.logistic(size=len(X)) > 1
     X += 100 * (kind == "far")
-    model = lw.fit_arrays(X, y, weights=weights)
+    model = lw.fit_arrays(X, y, weights=weights, weight_kind="precision")
     peer = sm.GLM(y, sm.add_constant(X), sm.families.Binomial(), var_weights=weights)
     peer = peer.fit(tol=1e-13, atol=1e-11, tol_criterion="params")
     assert_allclose(model.coef, peer.params, rtol=1e-9)

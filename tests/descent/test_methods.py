@@ -74,7 +74,8 @@ def test_by_default_the_steps_are_on_standardised_columns():
 def test_each_method_reaches_each_minimum(method, family, ridge, weighted):
     X, y, weights = narrow(family)
     weights = weights if weighted else None
-    model = lw.fit_arrays(X, y, family=family, ridge=ridge, weights=weights, solver=method)
+    given = {"weights": weights, "weight_kind": "precision"} if weighted else {}
+    model = lw.fit_arrays(X, y, family=family, ridge=ridge, **given, solver=method)
     assert_allclose(model.coef, minimum(X, y, family, ridge, weights), rtol=digits(method))
     report = solver(model)
     assert (report["name"], report["converged"]) == (method, True)

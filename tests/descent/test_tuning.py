@@ -39,7 +39,12 @@ def held_loss(X, table, family, ridge, standardize, train, held):
 def test_the_losses_are_those_of_a_loop(family, standardize):
     table, X = users(family)
     ridges = (300, 30, 3e3) if standardize else (3, 0.5, 60)
-    options = {"family": family, "weights": "w", "ridge": lw.Ridge(ridges, standardize)}
+    options = {
+        "family": family,
+        "weights": "w",
+        "weight_kind": "precision",
+        "ridge": lw.Ridge(ridges, standardize),
+    }
     found = lw.select(table, "y ~ x + factor(a) + factor(b)", folds=BY_FOLD, **options)
     folds, power = [table["fold"] == k for k in range(3)], 1 if CLASSES[family] else 0.5
 
@@ -86,7 +91,7 @@ def test_the_verdict_sees_a_missing_curve_and_overfitting():
 @pytest.mark.parametrize(("family", "standardize"), [("gaussian", True), ("binomial", False)])
 def test_arrays_with_an_automatic_grid(family, standardize):
     X, y, weights = words(family, n=500)
-    options = {"family": family, "weights": weights}
+    options = {"family": family, "weights": weights, "weight_kind": "precision"}
     found = lw.select((X, y), ridge=lw.Ridge("auto", standardize), folds=3, **options)
     assert "edge-of-range" not in codes(found)
     again = lw.fit_arrays(X, y, ridge=lw.Ridge(found.best.ridge, standardize), **options)

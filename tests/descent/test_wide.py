@@ -37,7 +37,9 @@ def flat(n=60, p=700, seed=0):
 def test_each_method_on_sparse_rows(method, family):
     X, y, weights = words(family)
     asked = lw.GradientDescent(method, batch_size=128 if method in ("sgd", "adam") else None)
-    model = lw.fit_arrays(X, y, family=family, ridge=200, weights=weights, solver=asked)
+    model = lw.fit_arrays(
+        X, y, family=family, ridge=200, weights=weights, weight_kind="precision", solver=asked
+    )
     assert solver(model)["converged"]
     assert "path" not in solver(model)
     limit = 1e-2 if asked.batch_size else 2e-6

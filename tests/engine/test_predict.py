@@ -52,7 +52,7 @@ def test_the_original_scale_undoes_a_transform():
     x = np.arange(1.0, 9)
     model = lw.fit({"x": x, "y": np.exp(x / 3 + np.sin(x) / 9) - 1}, "log(y + 1) ~ x")
     logs, raw = (
-        model.predict({"x": x}, interval="prediction", original_scale=o).drop("flag")
+        model.predict({"x": x}, interval="prediction", original_scale=o, median=o).drop("flag")
         for o in (False, True)
     )
     assert_allclose(raw.to_numpy(), np.exp(logs.to_numpy()) - 1)

@@ -46,7 +46,7 @@ TERMS = {
     "shrunk": (" + shrunk(site)", {}),
     "fill": (" + gappy", {"missing": "fill"}),
     "by": ("", {"by": "half"}),
-    "weights": ("", {"weights": "w"}),
+    "weights": ("", {"weights": "w", "weight_kind": "precision"}),
     "hc3": ("", {"se": "hc3"}),
     "cluster": ("", {"cluster": "site"}),
     "hac": ("", {"se": "hac", "lags": 2}),
@@ -261,7 +261,8 @@ def the_effect_of_x_is_the_mean_slope(case):
     up, down = (
         means(case.model, case.rows.with_columns(pl.col("x") + step)) for step in (1e-5, -1e-5)
     )
-    expected = ((up - down) / 2e-5).mean(axis=0)
+    has_trials = case.family in ("binomial", "multinomial", "shares")
+    expected = np.average((up - down) / 2e-5, 0, case.weights if has_trials else None)
     assert_allclose(found, expected[-len(found) :], atol=1e-6)
 
 
@@ -281,6 +282,7 @@ def scikit_learn_predicts_the_same(case):
     if case.has("by", "hc3", "cluster", "hac"):
         return
     options, formula = {"ridge": 0.0} | case.options, case.formula.removeprefix("y ~ ")
+    options.pop("weight_kind", None)
     weights = case.weights if options.pop("weights", None) else None
     X, y = case.rows.drop("y"), case.rows["y"].to_numpy()
     if case.model.classes:

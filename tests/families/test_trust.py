@@ -71,7 +71,6 @@ def test_a_response_out_of_range_is_refused_with_its_line(asked, value, remedy, 
         ("g ~ x", {"family": "gamma"}, "holds classes"),
         ("y + w ~ x", {"family": "poisson"}, "one response"),
         ("g ~ x + offset(z)", {}, "offset"),
-        ("I(y / 99) ~ x", {"family": "binomial"}, "--weights"),
         ("I(0 * y) ~ x", {"family": "poisson"}, "mean of the response is 0"),
     ],
 )
@@ -150,8 +149,6 @@ def test_with_many_rows_a_prediction_interval_is_the_family_s_own(name):
 
 def test_shares_with_two_values():
     table = {"s": [0, 0.1, 0, 0.1, 0, 0, 0.1, 0], "n": [10] * 8}
-    as_classes = lw.fit(table, "s ~ 1", family="binomial", weights="n")
-    assert [note.code for note in as_classes.notes] == ["shares-as-classes"]
     as_shares = lw.fit(table, "s ~ 1", link="logit", weights="n")
     assert as_shares.coef.ravel() == pytest.approx([np.log(3 / 77)])
 

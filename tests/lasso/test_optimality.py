@@ -98,6 +98,7 @@ def test_each_family_is_optimal(name, shape):
     rng = np.random.default_rng(shape[1])
     X, signal = awkward(rng, *shape)
     y, weights = draw(rng, signal), rng.integers(1, 4, len(X)).astype(float)
+    options = options | {"weight_kind": "precision"}
     for lasso, ridge in [(0.1 * len(X), 0.0), (0.01 * len(X), 0.0), (0.03 * len(X), 3.0)]:
         found = estimates(lw.fit_arrays(X, y, lasso=lasso, ridge=ridge, weights=weights, **options))
         assert_optimal(X, residuals(y, found[0] + X @ found[1:]), found[1:], lasso, ridge, weights)

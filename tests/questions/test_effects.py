@@ -34,9 +34,8 @@ def test_every_family_by_the_delta_method(name, link):
     def average(**changes):
         rows = smf.glm(formula, pd.concat([data.assign(**changes), data])).exog[: len(data)]
         eta = rows @ peer.params.to_numpy()
-        return np.r_[
-            family.link.inverse(eta).mean(), family.link.inverse_deriv(eta) @ rows / len(eta)
-        ]
+        slopes = family.link.inverse_deriv(eta)[:, None] * rows
+        return np.average(np.c_[family.link.inverse(eta), slopes], 0, weights)
 
     expected = np.array(
         [average(g=level) - average(g="a") for level in "bc"]

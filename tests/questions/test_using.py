@@ -53,11 +53,9 @@ def test_notes_name_the_column_and_a_near_spelling(complete):
     assert "outside 172 to 231" in found["extrapolation"].message
 
 
-def test_the_median_is_named_without_a_warning(complete):
+def test_the_original_scale_is_scored_and_needs_no_note(complete):
     model = lw.fit(complete, "log(body_mass_g) ~ sex")
-    with warnings.catch_warnings(action="error"):
-        assert "--family gamma" in notes(model, complete, original_scale=True)["median"].message
-    assert not notes(model, complete)
+    assert not notes(model, complete, original_scale=True)
     assert not notes(lw.fit(complete, "I(body_mass_g / 1000) ~ sex"), complete, original_scale=True)
     predicted = model.predict(complete, original_scale=True)["prediction"]
     score = model.score(complete, original_scale=True)

@@ -165,10 +165,14 @@ AT = {"g": "b", "t": 21, "day": "2024-01-20"}
 @pytest.mark.parametrize("weight", [{}, {"w": 4}])
 def test_other_inputs_and_the_weight_are_fixed(lab, weight):
     found = lab.invert(9, at=AT | weight)
+    if not weight:
+        assert codes(found) == {"no-interval"}
+        assert found.solutions[0]["lower"] is None
+        return
     rows = [AT | weight | {"x": x} for x in table(found)[0]]
     band = lab.predict(rows, interval="prediction")
     assert [band["prediction"][0], band["upper"][1], band["lower"][2]] == pytest.approx([9] * 3)
-    assert codes(found) == (set() if weight else {"unit-weights"})
+    assert codes(found) == set()
     assert "extrapolation" in codes(lab.invert(9, at=AT | {"t": 90}))
 
 

@@ -136,8 +136,8 @@ class GroupedModel(Model):
 
         return Predicting(self._groups.example, rows, asked, keep, groups=self._groups)
 
-    def _scored(self, rows: NewRows, *asked: Any) -> Scores:
-        return score_groups(self._groups, rows, *asked)
+    def _scored(self, rows: NewRows, asked: Asked) -> Scores:
+        return score_groups(self._groups, rows, asked)
 
     def _reported(
         self, rows: NewRows | None, path: PathLike, command: str | None

@@ -126,6 +126,7 @@ class Model:
         level: float | None = None,
         keep: str | Sequence[str] = (),
         original_scale: bool = False,
+        median: bool = False,
         threshold: float | None = None,
         residuals: bool = False,
         as_pandas: bool = False,
@@ -135,10 +136,13 @@ class Model:
 
         `interval` is "prediction", "confidence" or, after `select`, "validated". `keep` names
         columns to copy. `residuals` adds them, with each row's influence. The last column, `flag`,
-        says what is doubtful about a row.
+        says what is doubtful about a row. After a left side such as log(y), `original_scale` gives
+        the mean of y or, with `median`, its median.
         The table is of Polars or, with `as_pandas`, of pandas and with the index of `data`.
         """
-        asked = Asked(interval, level, original_scale, threshold, residuals=residuals)
+        asked = Asked(
+            interval, level, original_scale, threshold, residuals=residuals, median=median
+        )
         table, notes = self._predicted(data, asked, _listed(keep), running)
         warn(notes)
         if not as_pandas:
@@ -156,12 +160,15 @@ class Model:
         level: float | None = None,
         keep: str | Sequence[str] = (),
         original_scale: bool = False,
+        median: bool = False,
         threshold: float | None = None,
         residuals: bool = False,
         **running: Unpack[Running],
     ) -> tuple[Note, ...]:
         """As `predict`, streamed in flat memory in the format that the name says."""
-        asked = Asked(interval, level, original_scale, threshold, residuals=residuals)
+        asked = Asked(
+            interval, level, original_scale, threshold, residuals=residuals, median=median
+        )
         with self._new_rows(data, running) as rows:
             notes = self._predicting(rows, asked, _listed(keep)).write(target)
         warn(notes)
@@ -173,11 +180,13 @@ class Model:
         *,
         threshold: float | None = None,
         original_scale: bool = False,
+        median: bool = False,
         **running: Unpack[Running],
     ) -> "Score":
         """The error on labelled rows, which should be new ones."""
+        asked = Asked(original_scale=original_scale, threshold=threshold, median=median)
         with self._new_rows(data, running) as rows:
-            scores = self._scored(rows, threshold, original_scale)
+            scores = self._scored(rows, asked)
         warn(scores.notes)
         return Score(scores)
 
@@ -325,8 +334,8 @@ class Model:
 
         return Predicting(self._fitted, rows, asked, keep)
 
-    def _scored(self, rows: NewRows, *asked: Any) -> Scores:
-        return score(self._fitted, rows, *asked)
+    def _scored(self, rows: NewRows, asked: Asked) -> Scores:
+        return score(self._fitted, rows, asked)
 
     def _predicted(
         self, data: Any, asked: Asked, keep: Sequence[str], running: Running

@@ -13,8 +13,9 @@ from leastwise.cli.options import model_arguments, pick, running_arguments, tabl
 from leastwise.cli.output import protect, say_notes, show, typed_command
 
 _original_scale = click.option(
-    "--original-scale", is_flag=True, help="Undo a transform such as log(y)."
+    "--original-scale", is_flag=True, help="After log(y) or the like, give the mean of y."
 )
+_median = click.option("--median", is_flag=True, help="With --original-scale: the median instead.")
 _level = click.option(
     "--level", type=float, metavar="P", help="Of the intervals; the model's by default."
 )
@@ -116,6 +117,7 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")
 @click.option("--residuals", is_flag=True, help="Add each row's residual and influence.")
 @_original_scale
+@_median
 @flags.threshold
 @flags.output
 @flags.reading
@@ -124,7 +126,7 @@ def predict(model: str, data: str, output: str | None, **options: Any) -> None:
     """Write one prediction for each row, in order."""
     protect([model, data], output)
     asked = pick(options, "interval", "level", "keep", "original_scale", "threshold", "residuals")
-    asked |= running_arguments(options)
+    asked |= pick(options, "median") | running_arguments(options)
     fitted, rows = lw.load(model), table(data, options)
     if options["json"] and output is None:
         from leastwise.model.prediction.table import JsonStream
@@ -140,13 +142,14 @@ def predict(model: str, data: str, output: str | None, **options: Any) -> None:
 @click.argument("model")
 @click.argument("data")
 @_original_scale
+@_median
 @flags.threshold
 @flags.output
 @flags.reading
 @flags.running
 def score(model: str, data: str, **options: Any) -> None:
     """Measure a model's error on new labelled rows."""
-    asked = pick(options, "threshold", "original_scale") | running_arguments(options)
+    asked = pick(options, "threshold", "original_scale", "median") | running_arguments(options)
     show(lw.load(model).score(table(data, options), **asked), options)
 
 

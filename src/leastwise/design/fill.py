@@ -34,7 +34,7 @@ def placeholders(columns: Iterable[str]) -> dict[str, Fill]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class GapSummary:
-    """How many values each fillable column has, and their mean. Rows count alike."""
+    """How many values each fillable column has, and their mean. Only frequencies weigh."""
 
     columns: tuple[str, ...]
     n_rows: int
@@ -44,14 +44,16 @@ class GapSummary:
     @classmethod
     def of(cls, rows: "Rows") -> "GapSummary":
         present, mean = np.zeros((2, len(rows.fills)))
+        repeats = np.ones(rows.size) if rows.frequencies is None else rows.frequencies
         for j, name in enumerate(rows.fills):
             known = ~rows.gaps(name)
-            present[j] = known.sum()
+            present[j] = repeats[known].sum()
             if present[j] and rows.kinds.get(name) != "text":
                 values = rows.column(name)[known]
                 # Rounding must not carry the mean of a constant column off it.
-                mean[j] = np.clip((values / present[j]).sum(), values.min(), values.max())
-        return cls(tuple(rows.fills), rows.size, present, mean)
+                parts = values / present[j] * repeats[known]
+                mean[j] = np.clip(parts.sum(), values.min(), values.max())
+        return cls(tuple(rows.fills), int(repeats.sum()), present, mean)
 
     def merge(self, other: "GapSummary") -> "GapSummary":
         present = self.present + other.present

@@ -47,7 +47,7 @@ class DistinctSample:
     values: Matrix
 
     @classmethod
-    def of(cls, columns: Sequence[Vector]) -> "DistinctSample":
+    def of(cls, columns: Sequence[Vector], counts: Vector | None = None) -> "DistinctSample":
         hashes = np.zeros(len(columns[0]), np.uint64)
         for column in columns:
             hashes = scramble(hashes ^ (column + 0.0).view(np.uint64))
@@ -55,7 +55,9 @@ class DistinctSample:
         distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
         kept = np.flatnonzero(hashes <= distinct[:SAMPLE_ROWS].max(initial=0))
         values = np.column_stack([column[kept] for column in columns])
-        return cls._tidy(hashes[kept], np.ones(len(kept)), values)
+        return cls._tidy(
+            hashes[kept], np.ones(len(kept)) if counts is None else counts[kept], values
+        )
 
     def merge(self, other: "DistinctSample") -> "DistinctSample":
         return self._tidy(
@@ -104,6 +106,7 @@ class Profile:
             ends = column_extremes([panel]) if rows.extremes is None else rows.extremes[:, :whole]
             mean = np.concatenate([cross(panel, shares), mean])
             low, high = np.concatenate([ends[0], low]), np.concatenate([-ends[1], high])
+        sampled = [rows.values(expression) for expression in needs.sampled]
         return cls(
             needs,
             weight,
@@ -111,7 +114,7 @@ class Profile:
             low,
             high,
             {expression: count_levels(rows, expression) for expression in needs.levels},
-            DistinctSample.of([rows.values(e) for e in needs.sampled]) if needs.sampled else None,
+            DistinctSample.of(sampled, rows.frequencies) if sampled else None,
             rows.fills,
         )
 

@@ -1,7 +1,7 @@
 """From a formula and a profile of its columns to a Design, with categories coded as R does."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -79,7 +79,7 @@ class Resolver:
         grouping = sorted((t for t in formula.terms if _role(t) != "plain"), key=is_absorbed)
         plain = [term for term in formula.terms if _role(term) == "plain"]
         ordinary = replace(formula, terms=(*self._heights(formula), *plain))
-        codings = list(self._codings(ordinary))
+        codings = list(self._codings(ordinary, [t for t in grouping if is_absorbed(t)]))
         total = sum(math.prod(map(len, coding)) for coding in codings)
         limits.COLUMNS.check(total, f"The formula, with {total:,} columns,")
         terms = []
@@ -98,7 +98,9 @@ class Resolver:
                     named[monomial] = name
         layout = self._centred(named, products)
         for (node,) in grouping:
-            terms.append(self._add_levels(layout, node))
+            # One level has no variance to estimate, and cannot be told from the intercept.
+            if not (formula.intercept and is_call(node, "shrunk") and self._has_one_level(node)):
+                terms.append(self._add_levels(layout, node))
         layout.terms = tuple(terms)
         return layout
 
@@ -156,6 +158,9 @@ class Resolver:
         layout.update(zip(columns, [f"{name}[{v}]" for v in category.levels[first:]], strict=True))
         margins = tuple(margin.expression for margin in category.margins or [category])
         return Term(name, margins, start, len(layout), factor.role)
+
+    def _has_one_level(self, node: Node) -> bool:
+        return len(self._profile.levels[str(self._levels_of(node))]) == 1
 
     def _take_offsets(self, formula: Formula) -> None:
         for offset in formula.offsets:
@@ -236,23 +241,33 @@ class Resolver:
                     f"Leave it out of the formula, as in y ~ . - {quote(name)}."
                 )
 
-    def _codings(self, formula: Formula) -> Iterator[list[list[Named]]]:
-        """For each term, the columns of each of its factors."""
+    def _codings(
+        self, formula: Formula, absorbed: Iterable[Sequence[Node]]
+    ) -> Iterator[list[list[Named]]]:
+        """For each term, the columns of each of its factors. Absorbed effects are margins too."""
+        effects = {self._levels_of(node) for (node,) in absorbed}
         lacks_constant = not formula.intercept
         earlier: dict[Node, list[frozenset[Node]]] = {}
         for term in formula.terms:
             coding = []
             for node in term:
-                columns = self._columns_of(node)
-                if isinstance(self._factors[node], Categorical) and _has_margin(
-                    term, node, earlier
-                ):
-                    # Without an intercept, the first category keeps all its levels.
-                    columns, lacks_constant = columns[not lacks_constant :], False
+                columns, factor = self._columns_of(node), self._factors[node]
+                if isinstance(factor, Categorical):
+                    rest = [self._levels_of(other) for other in term if other != node]
+                    if _has_margin(term, node, earlier):
+                        # Without an intercept, the first category keeps all its levels.
+                        columns, lacks_constant = columns[not lacks_constant :], False
+                    elif factor.reference is not None or (len(rest) == 1 and rest[0] in effects):
+                        columns = columns[1:]
                 coding.append(columns)
             yield coding
             for node in term:
                 earlier.setdefault(node, []).append(frozenset(term))
+
+    def _levels_of(self, node: Node) -> str | None:
+        """The expression whose levels a factor has, if it is a category."""
+        factor = self._factors[node]
+        return factor.expression if isinstance(factor, Categorical) else None
 
     def _columns_of(self, node: Node) -> list[Named]:
         if node not in self._coded:

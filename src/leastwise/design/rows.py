@@ -174,8 +174,8 @@ class Rows:
         what = "undefined" if np.isnan(values[row]) else "infinite"
         raise DataError(
             f"{self.locate(row)}: {label(node)} is {what}, because {cells}.\n"
-            "Correct the value, mark it as missing with --na, or use another transform, "
-            "such as log1p(x) for a column with zeros."
+            "Correct the value, or leave such rows out with --where. For a response with zeros, "
+            "fit the column itself with --family poisson or tweedie; for an input, use sqrt(x)."
         )
 
 

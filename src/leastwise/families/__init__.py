@@ -3,7 +3,7 @@
 from typing import Any
 
 from leastwise.errors import OptionError
-from leastwise.families.binomial import Binary, Logistic, Shares
+from leastwise.families.binomial import Binary, Fractions, Logistic, Shares
 from leastwise.families.bisquare import Bisquare
 from leastwise.families.family import Family
 from leastwise.families.gamma import Gamma
@@ -27,13 +27,21 @@ _SPECIAL = {(Gaussian, "identity"): LeastSquares, (Binary, "logit"): Logistic}
 
 
 def make_family(
-    name: str, link: str | None = None, *, classes: bool = True, **parameters: Any
+    name: str,
+    link: str | None = None,
+    *,
+    classes: bool = True,
+    trials: bool = True,
+    **parameters: Any,
 ) -> Family:
-    """The family of this name. Without `classes`, a binomial response is a share."""
+    """The family of this name. Without `classes`, a binomial response is a share.
+
+    With `trials`, each share's weight is the number of trials behind it.
+    """
     kind = (FAMILIES | _LOSSES)[name]
     link = link or kind.links[0]
     if link not in kind.links:
         raise OptionError(f"the {name} family has no {link} link.\nIt takes {listing(kind.links)}.")
     if kind is Binary and not classes:
-        kind = Shares
+        kind = Shares if trials else Fractions
     return _SPECIAL.get((kind, link), kind)(LINKS[link], **parameters)

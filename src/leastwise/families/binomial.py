@@ -1,6 +1,7 @@
 """Successes and failures: two classes, or a share of successes with its trials as the weight."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class Shares(ExponentialFamily):
     name, title, links = "binomial", "Binomial regression", _LINKS
     canonical_link, n_extra, predicts_readings = "logit", 0, False
     separated = "the shares are separated by {}: they can be fitted as exactly 0 or 1 in some rows"
-    overdispersion_remedy = "Add --se hc1, or --cluster if the rows come in groups."
+    overdispersion_remedy: ClassVar[str | None] = "Add --se hc1, or --cluster for grouped rows."
 
     def complaint(self, value: float) -> str | None:
         if 0 <= value <= 1:
@@ -109,7 +110,7 @@ class Shares(ExponentialFamily):
         ways = -np.log1p(weights) - betaln(successes + 1, weights - successes + 1)
         return float(ways.sum() + weights @ _negative_entropy(y))
 
-    def log_likelihood(self, fit: FitTotals, constant: float) -> float:
+    def log_likelihood(self, fit: FitTotals, constant: float) -> float | None:
         return constant - float(fit.deviance[0]) / 2
 
     def outcomes(self, y: Matrix) -> Matrix:
@@ -126,6 +127,25 @@ class Shares(ExponentialFamily):
         spread = np.maximum(self.variance(mean) / trials, np.finfo(float).tiny)
         widened = mean + (plain - mean) * np.sqrt(1 + np.square(error) / spread)
         return np.round(np.clip(widened, 0, 1) * trials) / trials
+
+
+@dataclass(frozen=True)
+class Fractions(Shares):
+    """Shares without trials, whose dispersion is estimated, as in R's quasibinomial."""
+
+    title, overdispersion_remedy = "Fractional regression", None
+
+    def log_likelihood(self, fit: FitTotals, constant: float) -> None:
+        return None
+
+    def quantile(
+        self, probability: float, mean: Vector, error: Vector, dispersion: Vector
+    ) -> Vector:
+        from scipy.special import betaincinv
+
+        # Of the Beta distribution with this mean and variance. No share varies more than a coin.
+        size = 1 / np.minimum(dispersion + np.square(error) / self.variance(mean), 0.999) - 1
+        return np.asarray(betaincinv(mean * size, (1 - mean) * size, probability))
 
 
 def _negative_entropy(share: Vector) -> Vector:

@@ -43,10 +43,16 @@ class NegativeBinomial(Poisson):
     def constant_term(self, y: Vector, weights: Vector) -> float:
         from scipy.special import betaln
 
-        (counts, totals), theta = tallied(y, weights), self.theta
-        ways = -np.log(counts + theta) - betaln(counts + 1, theta)
-        best = x_log_ratio(counts, counts + theta) - theta * np.log1p(counts / theta)
-        return float(totals @ (ways + best))
+        counts, exposures, repeats = self.counted(y, weights)
+        sizes = exposures * self.theta
+        ways = -np.log(counts + sizes) - betaln(counts + 1, sizes)
+        best = x_log_ratio(counts, counts + sizes) - sizes * np.log1p(counts / sizes)
+        return float(repeats @ (ways + best))
+
+    def counted(self, y: Vector, weights: Vector) -> tuple[Vector, Vector | float, Vector]:
+        """The counts behind these rows, the exposure of each, and how often each occurs."""
+        counts, repeats = tallied(y, weights)
+        return counts, 1.0, repeats
 
     def quantile(
         self, probability: float, mean: Vector, error: Vector, dispersion: Vector
@@ -77,6 +83,20 @@ class NegativeBinomial(Poisson):
         yield from ()
 
 
+@dataclass(frozen=True)
+class NegativeBinomialRates(NegativeBinomial):
+    """A row is a count over its weight w, so the count has the mean wμ and the shape wθ."""
+
+    def counted(self, y: Vector, weights: Vector) -> tuple[Vector, Vector | float, Vector]:
+        return y * weights, weights, np.ones(len(y))
+
+    def constant_term(self, y: Vector, weights: Vector) -> float:
+        # On the footing of the Poisson fit of the same rates, so that their AICs compare.
+        poisson = Poisson(self.link).constant_term
+        footing = poisson(y, weights) - poisson(y * weights, np.ones(len(y)))
+        return super().constant_term(y, weights) + footing
+
+
 def _theta_terms(
     family: NegativeBinomial, theta: float, eta: Matrix, y: Matrix, weights: Vector
 ) -> Vector:
@@ -84,11 +104,12 @@ def _theta_terms(
     from scipy.special import digamma, polygamma
 
     mean, observed = family.mean(eta)[:, 0], y[:, 0]
-    counts, totals = tallied(observed, weights)
+    counts, exposures, repeats = family.counted(observed, weights)
+    sizes = exposures * theta
     inverse = 1 / (mean + theta)
     excess = (observed - mean) * inverse
-    slope = totals @ (digamma(counts + theta) - digamma(theta))
+    slope = repeats @ (exposures * (digamma(counts + sizes) - digamma(sizes)))
     slope -= weights @ (np.log1p(mean / theta) + excess)
-    curvature = totals @ (polygamma(1, counts + theta) - polygamma(1, theta))
+    curvature = repeats @ (exposures**2 * (polygamma(1, counts + sizes) - polygamma(1, sizes)))
     curvature += weights @ ((mean / theta + excess) * inverse)
-    return np.array([slope, curvature, totals.sum(), totals @ counts])
+    return np.array([slope, curvature, weights.sum(), repeats @ counts])

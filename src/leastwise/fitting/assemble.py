@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
 from leastwise.data.block import ColumnType
@@ -15,7 +16,6 @@ from leastwise.design.plain import formula_text
 from leastwise.errors import FitError
 from leastwise.families.family import Assessment, FitTotals, Statistics
 from leastwise.fitting.prepare import OpenData, PreparedData
-from leastwise.fitting.response import class_notes
 from leastwise.formula.syntax import label
 from leastwise.formula.terms import Formula
 from leastwise.inference.coefficients import infer, wald_f
@@ -62,6 +62,8 @@ class Provenance:
             usage = RowUsage.of(aside.whole, rows.row_filter)
             for reason, n_rows in aside.dropped.items():
                 usage = usage.less(reason, n_rows)
+            observations = RowUsage.of(rows.counts, rows.row_filter).observations
+            usage = msgspec.structs.replace(usage, observations=observations)
         factors = () if data.factors.plain_names(formula) else formula.factors
         categories = [
             f for f in map(data.factors.__getitem__, factors) if isinstance(f, Categorical)
@@ -69,10 +71,10 @@ class Provenance:
         # Many levels are what absorbed and shrunk terms are for.
         groupings = [factor.expression for factor in categories if factor.role != "plain"]
         for text in data.request(factors).levels:
-            if text not in data.clusters and text not in groupings:
+            is_grouping = text in groupings and len(data.profile.levels[text]) > 1
+            if text not in data.clusters and not is_grouping:
                 notes += level_notes(text, data.profile.levels[text])
         classes = data.class_levels
-        notes += class_notes(classes, data.settings) if classes else ()
         response = " + ".join(map(label, formula.outputs)) if classes is None else classes.name
         clusters = [data.resolver().category(Categorical(text)) for text in data.clusters]
         text = formula_text(formula)

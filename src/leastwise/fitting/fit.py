@@ -3,14 +3,18 @@
 from functools import partial
 
 from leastwise.checks.run import checked, expect_checks
+from leastwise.errors import FitError
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
+from leastwise.fitting.separated_rows import USUAL_STEPS, without_separated_rows
+from leastwise.fitting.smearing import with_smearing
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import check_threshold
 from leastwise.solvers.choose import choose_solver, solve
+from leastwise.solvers.descent.run import refuse_unconverged
 from leastwise.solvers.problem import Problem
 
 
@@ -27,8 +31,23 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
     if check:
         expect_checks(data.dataset)
     data = without_uninformative_levels(prepare(data, formula), formula)
-    fitted = fit_prepared(data, formula)
+    fitted, data = _fit_unseparated(data, formula)
+    fitted = with_smearing(fitted, data.dataset)
     return checked(fitted, data.dataset) if check else fitted
+
+
+def _fit_unseparated(data: PreparedData, formula: Formula) -> tuple[Fitted, PreparedData]:
+    """The model and its rows. Only a fit that fails, or that drags on, can have separated ones."""
+    try:
+        fitted = fit_prepared(data, formula)
+    except FitError:
+        if (rest := without_separated_rows(data, build_problem(data, formula))) is None:
+            raise
+    else:
+        is_slow = fitted.listed.start and fitted.solver.iterations > USUAL_STEPS
+        if not (is_slow and (rest := without_separated_rows(data, build_problem(data, formula)))):
+            return fitted, data
+    return _fit_unseparated(without_uninformative_levels(rest, formula), formula)
 
 
 def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:
@@ -36,6 +55,7 @@ def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:
     problem = build_problem(data, formula)
     solver = choose_solver(problem)
     solution = solve(solver, problem)
+    refuse_unconverged(solution, data.settings.descent)
     return assemble(problem, solution, Provenance.of(data, formula))
 
 

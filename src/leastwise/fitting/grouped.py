@@ -10,20 +10,24 @@ import numpy as np
 from leastwise.data.block import Block
 from leastwise.data.source import Scan
 from leastwise.design.categorical import Category
+from leastwise.design.encode import Encoder
 from leastwise.design.expansion import Expansion
 from leastwise.design.factors import Categorical
 from leastwise.design.filters.partition import partition
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.profile import Profile, ProfileRequest
+from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError, LeastwiseError, OptionError
 from leastwise.fitting.assemble import Provenance, assemble, describe_inputs
 from leastwise.fitting.fit import fit
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, is_linear
+from leastwise.fitting.smearing import smeared, smearing_terms
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import column_names, quote
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.groups import Grouping, Groups
+from leastwise.model.prediction.original_scale import bends_of
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Indices, Mask, Matrix
 from leastwise.runners.runner import Loadable
@@ -33,6 +37,7 @@ from leastwise.solvers.direct.stacked import StackedFits, StackedSums, solve_sta
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.solvers.solution import SolverReport
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.grouped import GroupSums
 from leastwise.summary.qr import QRSummary
 
 # Fewer groups than this are as quick one by one.
@@ -169,6 +174,7 @@ class _Stack:
     n_read: Indices
     sums: StackedSums
     fits: StackedFits
+    smearing: Matrix | None  # by group, the totals of `smearing_terms`
 
     @classmethod
     def of(
@@ -179,6 +185,8 @@ class _Stack:
         if len(sizes) < _STACKED_FROM or request.levels or request.sampled or not formula.intercept:
             return None
         if settings.ridge.strength or settings.solver != "auto" or settings.missing == "fill":
+            return None
+        if settings.weights != settings.precisions:
             return None
         profile, _ = data.dataset.glance(
             partial(Profile.of, request), chunk_rows(len(request.spreads))
@@ -197,7 +205,11 @@ class _Stack:
         size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), SAMPLED_ROWS)
         sums = data.dataset.reduce(step, size, "Fitting")
         provenance = replace(Provenance.of(first, formula), notes=())
-        return cls(problem, provenance, sizes, sums, solve_stacked(sums, len(design.columns)))
+        fits, smearing = solve_stacked(sums, len(design.columns)), None
+        if bends_of(design.outputs):
+            by_group = partial(_smearing_by_group, problem.rows.encoder, groups, fits.coef)
+            smearing = data.dataset.reduce(by_group, size, "Smearing").dense()
+        return cls(problem, provenance, sizes, sums, fits, smearing)
 
     def table(self, others: Mapping[int, Fitted]) -> tuple[Matrix, Matrix]:
         """The estimates and their errors by group, with those that were fitted alone."""
@@ -225,4 +237,13 @@ class _Stack:
         counts = RowCounts(
             int(self.n_read[k]), n_used, Counter(), 0, float(sums.log_weights[k]), extremes
         )
-        return assemble(problem, solution, replace(self.provenance, counts=counts))
+        fitted = assemble(problem, solution, replace(self.provenance, counts=counts))
+        return fitted if self.smearing is None else smeared(fitted, self.smearing[k])
+
+
+def _smearing_by_group(encoder: Encoder, groups: Category, coef: Matrix, rows: Rows) -> GroupSums:
+    codes, outputs = groups.codes(rows), encoder.design.outputs
+    explained = np.einsum("ij,ijk->ik", encoder.predictors(rows), coef[codes])
+    residuals = (encoder.targets(rows) - explained) / [output.scale for output in outputs]
+    terms = smearing_terms(bends_of(outputs), rows, residuals)
+    return GroupSums.of(codes, terms, len(groups.levels))

@@ -21,8 +21,8 @@ from leastwise.design.rows import Rows
 from leastwise.design.spellings import check_spellings
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
-from leastwise.fitting.response import choose_family, in_order
-from leastwise.formula.syntax import Node, quote, unparse
+from leastwise.fitting.response import choose_family, for_rates, in_order
+from leastwise.formula.syntax import Call, Node, quote, unparse
 from leastwise.formula.terms import Formula
 from leastwise.notes import Note, counted
 from leastwise.numeric import Vector
@@ -155,7 +155,7 @@ class PreparedData(OpenData):
         """The classes, the reference first."""
         if self.classes is None:
             return None
-        return in_order(self.resolver().category(self.classes), self.settings)
+        return in_order(self.resolver().category(self.classes), self.settings, self.outputs[0])
 
     @cached_property
     def family(self) -> Family:
@@ -165,6 +165,7 @@ class PreparedData(OpenData):
             low, _, high = self._spread(response)
             if family.complaint(low) or family.complaint(high):
                 self.dataset.reduce(partial(_check, family, response), chunk_rows(1), "Checking")
+            family = for_rates(family, self.settings, response, self.dataset)
         return family
 
     @cached_property
@@ -263,7 +264,8 @@ def _from_first_rows(
         return None
     if not choose_family(settings, None, len(data.outputs)).is_least_squares:
         return None
-    if settings.se != "classical" or settings.descent:
+    is_transformed = any(isinstance(node, Call) for node in data.outputs)
+    if settings.se != "classical" or settings.descent or is_transformed:
         dataset.expect_more_passes()
     size = SMALL_CELLS // (len(request.spreads) + 1) + 1
     profile, are_all = dataset.glance(partial(Profile.of, request), size)

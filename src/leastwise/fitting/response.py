@@ -1,9 +1,8 @@
 """What the left side of a formula is: numbers or classes, and of which family."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Self
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,18 @@ from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError, OptionError
 from leastwise.families import FAMILIES, make_family
 from leastwise.families.family import Family
+from leastwise.families.negative_binomial import NegativeBinomial, NegativeBinomialRates
 from leastwise.fitting.losses import choose_loss
 from leastwise.formula.syntax import Call, Name, Node, unparse
-from leastwise.notes import Note, listing
+from leastwise.notes import listing
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.sums import Sums
+
+
+class HoldsShares(Exception):
+    """A response whose first rows were all 0 or 1 is no set of classes. The work starts again."""
 
 
 def asks_for_classes(settings: Settings) -> bool:
@@ -42,7 +47,9 @@ def find_classes(
             found = Categorical(unparse(node))
         else:
             check_numeric(node, types)
-            if not asks_for_classes(settings) or _holds_shares(unparse(node), settings, dataset):
+            if not asks_for_classes(settings) or _begins_with_shares(
+                unparse(node), settings, dataset
+            ):
                 continue
             found = Categorical(unparse(node))
         if len(outputs) > 1:
@@ -55,22 +62,29 @@ def find_classes(
     return None
 
 
-def in_order(classes: Category, settings: Settings) -> Category:
+def in_order(classes: Category, settings: Settings, node: Node) -> Category:
     """The classes with the reference first, if there are neither too few nor too many."""
     name, levels, positive = classes.name, classes.levels, settings.positive
+    declared = isinstance(node, Call) and node.function == "factor"
+    if _takes_shares(settings) and not declared and _are_shares(np.array(classes.values or ())):
+        raise HoldsShares
     if len(levels) < 2:
         raise FitError(
             f'{name} has only one class, "{levels[0]}", in the rows used.\n'
             "A classifier needs rows of at least two."
         )
     if settings.family == "binomial" and len(levels) > 2:
-        shares = classes.values and min(classes.values) >= 0 and max(classes.values) <= 1
-        remedy = "For shares, give their trials with --weights. Otherwise use" if shares else "Use"
         raise FitError(
             f"{name} has {len(levels):,} classes, {listing(levels)}, but the binomial family "
-            f"takes two.\n{remedy} --family multinomial."
+            "takes two.\nUse --family multinomial."
         )
     limits.CLASSES.check(len(levels), f"{name}, with {len(levels):,} different values,")
+    if settings.weights and not settings.weight_kind and settings.family != "gaussian":
+        raise FitError(
+            f"{name} holds classes, so the errors depend greatly on what the weights mean.\n"
+            "Add --weight-kind frequency if a row stands for so many cases, or --weight-kind "
+            "sampling for the weights of a survey. --weight-kind precision gives R's glm."
+        )
     if positive is None:
         return classes
     if len(levels) > 2:
@@ -81,19 +95,6 @@ def in_order(classes: Category, settings: Settings) -> Category:
     return classes.starting_at(1 - classes.position(positive))
 
 
-def class_notes(classes: Category, settings: Settings) -> Iterator[Note]:
-    """Rare events can leave shares with just two values, which are then taken for classes."""
-    values = classes.values or ()
-    if settings.weights is None or settings.positive is not None or len(values) != 2:
-        return
-    if min(values) >= 0 and max(values) <= 1 and set(values) != {0, 1}:
-        message = (
-            f"{classes.name} has just two values, {listing(classes.levels)}, so they were taken "
-            "for two classes. If they are shares of trials, add --link logit."
-        )
-        yield Note("shares-as-classes", message, (classes.name,))
-
-
 def choose_family(settings: Settings, classes: Category | None, n_outputs: int) -> Family:
     """The family that was asked for, or else the one that suits the response."""
     if settings.quantile or settings.robust:
@@ -101,9 +102,10 @@ def choose_family(settings: Settings, classes: Category | None, n_outputs: int) 
     usual = "binomial" if asks_for_classes(settings) else "gaussian"
     if classes is not None:
         usual = "binomial" if len(classes.levels) == 2 else "multinomial"
-    parameters = {} if settings.power is None else {"power": settings.power}
+    parameters: dict[str, Any] = {} if settings.power is None else {"power": settings.power}
     name = settings.family or usual
-    family = make_family(name, settings.link, classes=classes is not None, **parameters)
+    has_classes, trials = classes is not None, settings.precisions is not None
+    family = make_family(name, settings.link, classes=has_classes, trials=trials, **parameters)
     if family.is_least_squares:
         return family
     if classes is not None and not family.models_classes:
@@ -116,33 +118,39 @@ def choose_family(settings: Settings, classes: Category | None, n_outputs: int) 
     return family
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _FewValues:
-    """Up to three of the distinct values."""
+def for_rates(family: Family, settings: Settings, response: str, dataset: Dataset) -> Family:
+    """The family for a response that is a count over its weight, where that makes a difference.
 
-    values: Vector
-
-    @classmethod
-    def of(cls, expression: str, rows: Rows) -> Self:
-        return cls(np.unique(rows.values(expression))[:3])
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(np.union1d(self.values, other.values)[:3])
-
-
-def _holds_shares(expression: str, settings: Settings, dataset: Dataset) -> bool:
-    """Whether a binomial response has trials, and more than two values.
-
-    If a link is named, a value between 0 and 1 is enough.
+    Unless the kind of weight is named, a response of whole numbers is the counts, as in R.
     """
-    if settings.weights is None or settings.firth or settings.positive is not None:
-        return False
-    if settings.family != "binomial" and (settings.family or not settings.link):
+    if not (isinstance(family, NegativeBinomial) and settings.precisions):
+        return family
+    step = partial(_count_fractions, response)
+    if settings.weight_kind or dataset.reduce(step, chunk_rows(1), "Checking").parts[0]:
+        return NegativeBinomialRates(family.link)
+    return family
+
+
+def _count_fractions(expression: str, rows: Rows) -> Sums:
+    return Sums((np.count_nonzero(rows.values(expression) % 1),))
+
+
+def _begins_with_shares(expression: str, settings: Settings, dataset: Dataset) -> bool:
+    """Whether the first rows tell. If only later ones do, `in_order` raises `HoldsShares`."""
+    if not _takes_shares(settings):
         return False
     dataset.expect_more_passes()
-    step = partial(_FewValues.of, expression)
-    found, whole = dataset.glance(step, chunk_rows(1))
-    if len(found.values) < 3 and not whole:
-        found = dataset.reduce(step, chunk_rows(1), "Checking")
-    between = ((found.values > 0) & (found.values < 1)).any()
-    return len(found.values) > 2 or bool(settings.link and between)
+    return _are_shares(dataset.glance(partial(_values, expression), chunk_rows(1))[0].parts[0])
+
+
+def _values(expression: str, rows: Rows) -> Sums:
+    return Sums((rows.values(expression),))
+
+
+def _takes_shares(settings: Settings) -> bool:
+    binomial = settings.family == "binomial" or (settings.link and not settings.family)
+    return bool(binomial) and not settings.firth and settings.positive is None
+
+
+def _are_shares(values: Vector) -> bool:
+    return bool(((values > 0) & (values < 1)).any())

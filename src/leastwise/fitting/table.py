@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,17 +12,20 @@ from leastwise.data.arrays import Arrays
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
 from leastwise.design.conditions import compared_columns
-from leastwise.design.fill import Fills, GapSummary, placeholders
+from leastwise.design.fill import GapSummary, placeholders
+from leastwise.design.filters.exposure import Exposure
 from leastwise.design.filters.row_filter import RowFilter
+from leastwise.design.rows import Rows
 from leastwise.design.spellings import with_one_spelling
 from leastwise.errors import FormulaError, OptionError
 from leastwise.fitting.prepare import Factors, OpenData
-from leastwise.fitting.response import asks_for_classes, find_classes
+from leastwise.fitting.response import HoldsShares, asks_for_classes, find_classes
 from leastwise.formula.syntax import column_names
 from leastwise.formula.terms import Formula, column_uses, read_formula
 from leastwise.runners.runner import Runner
 from leastwise.settings import Settings
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
+from leastwise.summary.sums import Sums
 
 R = TypeVar("R")
 
@@ -60,14 +63,24 @@ class TrainingTable:
 
         def opened(scan: Scan) -> R:
             usable = RowFilter.of(scan.types, settings.weights, entries, None, settings.weight_kind)
+            if formulas[0].offsets and settings.takes_no_exposure:
+                usable = replace(usable, exposure=Exposure(formulas[0].offsets, outputs[0]))
             dataset = Dataset(self.runner, scan.parts, Reader(usable), scan.costly)
             if settings.missing == "fill":
-                dataset = _filled(dataset, self._fillable(formulas, settings))
+                fillable = placeholders(self._fillable(formulas, settings))
+                dataset = _read_with(dataset, fills=fillable)
+                dataset = filled_from(dataset, dataset)
+            if settings.weight_kind == "sampling":
+                dataset = _with_mean_weight_one(dataset)
             classes = None
             if not self.holds_numbers:
                 classes = find_classes(outputs, scan.types, settings, dataset)
             factors = Factors(scan.types, formulas[0], names)
-            return work(OpenData(dataset, settings, factors, outputs, classes, scan.notes))
+            data = OpenData(dataset, settings, factors, outputs, classes, scan.notes)
+            try:
+                return work(data)
+            except HoldsShares:
+                return work(replace(data, classes=None))
 
         nodes = (*outputs, *(() if names else (n for f in formulas for n in f.factors)))
         compared = frozenset(name for node in nodes for name in compared_columns(node))
@@ -115,14 +128,27 @@ class TrainingTable:
         )
 
 
-def _filled(dataset: Dataset, columns: Sequence[str]) -> Dataset:
-    """With the gaps of these columns filled. Their means take a pass."""
+def filled_from(dataset: Dataset, known: Dataset) -> Dataset:
+    """With the gaps filled by the means of the rows of `known`. Those take a pass."""
+    known.expect_more_passes()
+    size = chunk_rows(len(dataset.reader.row_filter.fills))
+    return _read_with(dataset, fills=known.reduce(GapSummary.of, size, "Finding gaps").fills())
 
-    def read_with(fills: Fills) -> Dataset:
-        reader = Reader(replace(dataset.reader.row_filter, fills=fills))
-        return Dataset(dataset.runner, dataset.parts, reader)
 
+def _with_mean_weight_one(dataset: Dataset) -> Dataset:
+    """The size of the population is no evidence, and must not outweigh a penalty."""
     dataset.expect_more_passes()
-    size = chunk_rows(len(columns))
-    gaps = read_with(placeholders(columns)).reduce(GapSummary.of, size, "Finding gaps")
-    return read_with(gaps.fills())
+    (total,) = dataset.reduce(_total_weight, chunk_rows(1), "Weighing").parts
+    return _read_with(dataset, weight_unit=total / dataset.counts.used)
+
+
+def _total_weight(rows: Rows) -> Sums:
+    assert rows.weights is not None
+    return Sums((float(rows.weights.sum()),))
+
+
+def _read_with(dataset: Dataset, **changes: Any) -> Dataset:
+    """The same table, through a row filter with these fields changed."""
+    dataset.expect_more_passes()
+    reader = Reader(replace(dataset.reader.row_filter, **changes), selector=dataset.reader.selector)
+    return Dataset(dataset.runner, dataset.parts, reader)

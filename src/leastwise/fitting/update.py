@@ -179,6 +179,7 @@ def _old_counts(fitted: Fitted, memory: Memory, row_filter: RowFilter) -> RowCou
         memory.log_weights,
         np.vstack([ends] * 2),
         filtered=fitted.rows.filtered,
+        repeats=(fitted.rows.observations or fitted.rows.used) - fitted.rows.used,
     )
 
 

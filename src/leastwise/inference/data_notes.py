@@ -20,7 +20,7 @@ UNITS = {
 
 def row_notes(counts: RowCounts, row_filter: RowFilter) -> Iterator[Note]:
     if counts.missing:
-        dropped = counts.read - counts.used - counts.zero_weights
+        dropped = counts.read - counts.used - counts.zero_weights - counts.unexposed
         causes = [f"{name} is missing in {count:,}" for name, count in counts.missing.most_common()]
         message = f"Dropped {dropped:,} of {counted(counts.read, 'row')}: {listing(causes)}."
         yield Note("rows-dropped", message, tuple(counts.missing))
@@ -30,6 +30,9 @@ def row_notes(counts: RowCounts, row_filter: RowFilter) -> Iterator[Note]:
     if counts.zero_weights:
         message = f"Left out {counted(counts.zero_weights, 'row')} of weight 0."
         yield Note("zero-weights", message, (str(row_filter.weights),))
+    if counts.unexposed:
+        message = f"Left out {counted(counts.unexposed, 'row')} of no exposure, whose mean is 0."
+        yield Note("zero-weights", message)
 
 
 def column_notes(

@@ -1,6 +1,7 @@
 """A fitted model as plain data: what is saved, and all that predictions need."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 from leastwise.data.block import ColumnType
 from leastwise.design.design import Design
 from leastwise.design.filters import row_filter as filtering
+from leastwise.design.filters.exposure import Exposure
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.families import make_family
 from leastwise.families.family import Family, Statistics
@@ -39,14 +41,18 @@ class RowUsage(msgspec.Struct, frozen=True, omit_defaults=True):
     dropped: dict[str, int]
     filled: dict[str, int] = {}  # among the rows used
     filtered: int = 0  # by --where, among the rows read
+    observations: int | None = None  # that the rows used stand for, under frequency weights
 
     @classmethod
     def of(cls, counts: filtering.RowCounts, row_filter: RowFilter) -> "RowUsage":
         dropped = dict(sorted(counts.missing.items()))
         if row_filter.weights is not None and counts.zero_weights:
             dropped[row_filter.weights] = dropped.get(row_filter.weights, 0) + counts.zero_weights
-        filled = dict(sorted(counts.filled.items()))
-        return cls(counts.read + counts.filtered, counts.used, dropped, filled, counts.filtered)
+        if counts.unexposed:
+            dropped["(no exposure)"] = counts.unexposed
+        read, filled = counts.read + counts.filtered, dict(sorted(counts.filled.items()))
+        observations = counts.observations if counts.repeats else None
+        return cls(read, counts.used, dropped, filled, counts.filtered, observations)
 
     def less(self, reason: str, n_rows: int) -> "RowUsage":
         """With so many of the used rows left out after all."""
@@ -100,12 +106,17 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     parameters: dict[str, Any] = {}
     smoothing: tuple[Smoothing, ...] = ()
     ceiling: float | None = None  # of the predictions, if the automatic model chose the log link
+    # By response, where it is a logarithm or a root: what stands for the residuals in its mean.
+    smearing: tuple[float, ...] = ()
 
     @cached_property
     def distribution(self) -> Family:
         """The family itself."""
         classes = self.design.classes is not None
-        return make_family(self.family, self.link, classes=classes, **self.parameters)
+        trials = self.settings.precisions is not None
+        return make_family(
+            self.family, self.link, classes=classes, trials=trials, **self.parameters
+        )
 
     @property
     def gives_probabilities(self) -> bool:
@@ -148,7 +159,13 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
 
     def row_filter(self, columns: Iterable[str], weights: str | None = None) -> RowFilter:
         types = {name: self.inputs[name].type for name in columns}
-        return RowFilter.of(types, weights, fills=self.design.fills)
+        found = RowFilter.of(types, weights, None, self.design.fills, self.settings.weight_kind)
+        offsets = tuple(map(parse_expression, self.design.offsets))
+        if not (offsets and self.settings.takes_no_exposure and types.keys() >= {*self.predictors}):
+            return found
+        response = parse_expression(self.design.outputs[0].expression)
+        has_response = types.keys() >= {*self.responses}
+        return replace(found, exposure=Exposure(offsets, response if has_response else None))
 
     def _columns_in(self, expressions: Iterable[str]) -> tuple[str, ...]:
         used = {name for text in expressions for name in column_names(parse_expression(text))}

@@ -144,7 +144,7 @@ class GroupPredictor(Predictor):
         return Predictions(values, flags, +causes)
 
 
-def score_groups(groups: Groups, rows: NewRows, *asked: Any) -> Scores:
+def score_groups(groups: Groups, rows: NewRows, asked: Asked) -> Scores:
     """Each group's scores on its own rows."""
     by, example = groups.grouping.by, groups.example
     columns = [*groups.predictors, *example.responses, *filter(None, [rows.weights(example)])]
@@ -160,7 +160,7 @@ def score_groups(groups: Groups, rows: NewRows, *asked: Any) -> Scores:
         ):
             with suppress(DataError):
                 found[k] = score(
-                    groups.model(k), NewRows(source, local if is_here else rows.runner), *asked
+                    groups.model(k), NewRows(source, local if is_here else rows.runner), asked
                 )
         return _pooled(by, dict(sorted(found.items())), int(sizes.sum()))
 

@@ -134,7 +134,7 @@ def _explained(entry: Statistics) -> float | None:
 
 
 def _per_weight(fitted: Fitted) -> str:
-    return " at weight 1" if fitted.settings.weights else ""
+    return " at weight 1" if fitted.settings.precisions else ""
 
 
 def _regression(evidence: Evidence) -> Iterator[str]:
@@ -246,7 +246,9 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
     if fitted.selection is not None and fitted.selection.left_out is not None:
         yield "Its prediction intervals come from its errors on held-out rows."
     elif (
-        len(fitted.design.outputs) == 1 and isinstance(noise, float) and not fitted.settings.weights
+        len(fitted.design.outputs) == 1
+        and isinstance(noise, float)
+        and not fitted.settings.precisions
     ):
         # The average leverage is the number of coefficients over the number of rows.
         leverage = float(fitted.statistics[0]["effective_df"] or 0) / fitted.rows.used

@@ -14,6 +14,7 @@ from leastwise.families.family import Family
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.fit import build_problem
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
+from leastwise.fitting.table import filled_from
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula
@@ -79,9 +80,11 @@ def make_splits(
     planner = Planner(folds, test, prepared.profile, levels, strata, closed_form)
     plan = planner.plan(data.dataset, found.second.starts(strata))
     if test:
-        training = data.dataset.recounted_subset(
-            plan.assigner.only(plan.cells(range(plan.n_folds)))
-        )
+        untested = plan.assigner.only(plan.cells(range(plan.n_folds)))
+        if data.dataset.reader.row_filter.fills:
+            whole = filled_from(plan.whole, plan.whole.recounted_subset(untested))
+            plan = replace(plan, whole=whole)
+        training = plan.whole.recounted_subset(untested)
         prepared = replace(data, dataset=training).profiled(request)
     prepared = replace(prepared, set_aside=set_aside)
     return CrossValidation(prepared, plan, _common_family(prepared, given))

@@ -187,6 +187,8 @@ def _no_usable_rows(counts: RowCounts) -> DataError:
     causes = [f'"{name}" is missing in {count:,}' for name, count in counts.missing.most_common()]
     if counts.zero_weights:
         causes.append(f"the weight is 0 in {counts.zero_weights:,}")
+    if counts.unexposed:
+        causes.append(f"the exposure is 0 in {counts.unexposed:,}")
     return DataError(
         f"no usable rows are left of {counts.read:,}: {listing(causes)}.\n"
         "Leave the emptiest column out of the model, or add --missing fill."

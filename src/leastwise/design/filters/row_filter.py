@@ -14,6 +14,7 @@ from leastwise.data.block import Block, ColumnType, Origin
 from leastwise.data.spellings import SpellingRule
 from leastwise.design.conditions import Kinds
 from leastwise.design.fill import Fills
+from leastwise.design.filters.exposure import Exposure
 from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, with_values
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
@@ -57,6 +58,7 @@ class RowCounts:
     filled: Counter[str] = field(default_factory=Counter)  # among the rows used
     filtered: int = 0  # by --where; they are not among those read
     repeats: int = 0  # how many more observations than rows the frequency weights stand for
+    unexposed: int = 0
 
     @property
     def observations(self) -> int:
@@ -74,6 +76,7 @@ class RowCounts:
             self.filled + other.filled if other.filled else self.filled,
             self.filtered + other.filtered,
             self.repeats + other.repeats,
+            self.unexposed + other.unexposed,
         )
 
 
@@ -90,6 +93,8 @@ class RowFilter:
     fills: Fills = field(default_factory=dict)
     weight_kind: str | None = None
     spellings: Mapping[str, SpellingRule] = field(default_factory=dict)
+    exposure: Exposure | None = None
+    weight_unit: float = 1.0  # what the weights are divided by
 
     @classmethod
     def of(
@@ -135,6 +140,7 @@ class RowFilter:
             weights = None
             if self.weights is not None:
                 weights = panels[slots[self.weights][0]][:, slots[self.weights][1]]
+                weights = weights if self.weight_unit == 1 else weights / self.weight_unit
             yield Rows(
                 block,
                 run,
@@ -166,6 +172,9 @@ class RowFilter:
             self._refuse_negative_weights(rows, rows.weights)
             zero_weights = int((rows.weights == 0).sum())
             rows = rows.take(rows.weights != 0)
+        n_weighed = rows.size
+        if self.exposure is not None:
+            rows = self.exposure.exposed(rows)
         if rows.size < read:
             extremes = column_extremes(rows.panels)
         if extremes.min(initial=0) == -np.inf:
@@ -174,13 +183,8 @@ class RowFilter:
         extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
         rows = replace(rows, extremes=extremes[:2])
         filled = +Counter({name: int(rows.gaps(name).sum()) for name in self.fills})
-        counts = RowCounts(
-            read, rows.size, missing, zero_weights, log_weights, extremes, filled, rows.filtered
-        )
-        if rows.frequencies is not None:
-            self._refuse_fractions(rows, rows.frequencies)
-            counts = replace(counts, repeats=int(rows.frequencies.sum()) - rows.size)
-        return rows, counts
+        counts = read, rows.size, missing, zero_weights, log_weights, extremes, filled
+        return rows, RowCounts(*counts, rows.filtered, self._repeats(rows), n_weighed - rows.size)
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any."""
@@ -251,13 +255,16 @@ class RowFilter:
                 f"Weights must be 0 or more. If it stands for missing, add --na {value}."
             )
 
-    def _refuse_fractions(self, rows: Rows, frequencies: Vector) -> None:
+    def _repeats(self, rows: Rows) -> int:
+        if (frequencies := rows.frequencies) is None:
+            return 0
         if len(fractions := np.flatnonzero(frequencies % 1)):
             raise DataError(
                 f'{rows.locate(fractions[0])}: the weight in column "{self.weights}" is '
                 f"{number_text(frequencies[fractions[0]])}, but a frequency is a whole number.\n"
                 "For the weights of a survey, use --weight-kind sampling."
             )
+        return int(frequencies.sum()) - rows.size
 
     def _refuse_infinite(self, rows: Rows) -> None:
         infinite = np.flatnonzero(np.isinf(column_extremes(rows.panels)).any(axis=0))[:100]

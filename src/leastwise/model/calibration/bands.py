@@ -132,6 +132,10 @@ def _notes_on_intervals(fitted: Fitted, curve: Curve, ends: Matrix) -> Iterator[
     name, weights = curve.name, fitted.settings.weights
     if np.isnan(ends).any():
         message = "The model has no standard errors, so there is no interval; its notes say why."
+        if curve.lacks_weight:
+            message = (
+                f"The interval depends on the reading's weight. Give it with --at {weights}=W."
+            )
         yield Note("no-interval", message)
         return
     if np.isinf(ends).any():
@@ -143,9 +147,3 @@ def _notes_on_intervals(fitted: Fitted, curve: Curve, ends: Matrix) -> Iterator[
     elif ((ends < curve.low) | (ends > curve.high)).any():
         message = f"The interval reaches beyond the fitted range of {name}, where no row checks it."
         yield Note("beyond-range", message, (name,))
-    if ends.size and weights and weights not in (name, *curve.at) and not fitted.design.classes:
-        message = (
-            "The interval is for a reading of weight 1, and may be far too narrow or too wide for "
-            f"this one. Give its weight with --at {weights}=W."
-        )
-        yield Note("unit-weights", message, (weights,))

@@ -29,7 +29,7 @@ class Curve:
     def __init__(
         self, fitted: Fitted, at: Mapping[str, object], level: float, replicates: int = 1
     ) -> None:
-        design, weights = fitted.design, fitted.settings.weights
+        design, weights = fitted.design, fitted.settings.precisions
         self._fitted = fitted
         self.at = _by_column(at, [*fitted.predictors, *filter(None, [weights])])
         self.name = _free_input(fitted, self.at)
@@ -40,7 +40,9 @@ class Curve:
         if replicates > 1 and not is_noisy:
             raise OptionError("a probability or a quantile has no replicates.\nLeave them out.")
         band = "prediction" if is_noisy else "confidence"
-        self.has_band = fitted.uncertainty is not None and not fitted.listed.start
+        self.lacks_weight = is_noisy and weights not in (None, self.name, *self.at)
+        has_errors = fitted.uncertainty is not None and not fitted.listed.start
+        self.has_band = has_errors and not self.lacks_weight
         self._banded = Predictor(
             fitted,
             Asked(band if self.has_band else None, level, fill=False, replicates=replicates),
@@ -181,7 +183,7 @@ def _read_row(fitted: Fitted, at: Mapping[str, object]) -> Block:
                 f"--at gives {piece.name} a level that did not occur in training.\n"
                 f"Choose among {listing(piece.levels, 12)}."
             )
-    weights = fitted.settings.weights
+    weights = fitted.settings.precisions
     if weights is not None and weights in at and row.numbers[weights][0] <= 0:
         raise DataError(f'--at gives the weight "{weights}" no size.\nGive a number above 0.')
     return row

@@ -49,7 +49,7 @@ def table_readings(
     fixed = {folded(str(name)) for name in at}
     others = [
         n
-        for n in (*fitted.predictors, *filter(None, [fitted.settings.weights]))
+        for n in (*fitted.predictors, *filter(None, [fitted.settings.precisions]))
         if folded(n) not in fixed
     ]
     # A table of standards also holds the answer, which is not to be fixed.

@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from leastwise.data.source import folded
 from leastwise.design.categorical import spell
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Node, children, is_call
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, counted, listing
 
 MOST_NAMED = 4
-_LOGARITHMS = ("log", "log10", "log2", "log1p")
 _MOST_COMPARED = 10_000  # levels, to look for a near spelling among
 _MEANINGS = {
     "missing": "no prediction, because an input is missing",
@@ -53,25 +50,6 @@ def flag_notes(fitted: Fitted, causes: Counter[Cause]) -> Iterator[Note]:
             details.append(f"The mean is below 0, which cannot be, in {rows}: use the log link.")
         message = f"Flagged {counted(causes[Cause(flag)], 'row')} as {flag}: {meaning}."
         yield Note(flag, " ".join([message, *details]), tuple(columns))
-
-
-def scale_notes(fitted: Fitted) -> Iterator[Note]:
-    """For --original-scale: undoing a curved transform does not give the mean."""
-    for name, output in zip(fitted.design.output_names, fitted.design.outputs, strict=False):
-        node = parse_expression(output.expression)
-        if fitted.settings.quantile or not _calls(node, *_LOGARITHMS, "sqrt", "exp"):
-            continue
-        message = f"Undoing {name} gives the median on the original scale, not the mean"
-        if _calls(node, *_LOGARITHMS):
-            message += (
-                ", which is higher: a total of these predictions falls short. For the mean, fit "
-                "the untransformed column with --family gamma, or tweedie if it has zeros"
-            )
-        yield Note("median", f"{message}.", fitted.responses)
-
-
-def _calls(node: Node, *functions: str) -> bool:
-    return is_call(node, *functions) or any(_calls(child, *functions) for child in children(node))
 
 
 def _meanings(fitted: Fitted) -> dict[str, str]:

@@ -17,13 +17,14 @@ from leastwise.design.factors import type_of
 from leastwise.design.filters.row_filter import RowCounts
 from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, rows_of
 from leastwise.design.rows import Rows
-from leastwise.errors import FitError, OptionError
+from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.inference.spread import Spread
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.class_intervals import class_intervals
 from leastwise.model.prediction.notes import DEPENDENCY, MOST_NAMED, NEGATIVE, Cause
+from leastwise.model.prediction.original_scale import smearing_of
 from leastwise.model.prediction.straight import Straight
 from leastwise.model.smoothing import level_spreads, new_level_variances
 from leastwise.numeric import Mask, Matrix, Vector
@@ -54,8 +55,16 @@ class Asked:
     fill: bool = True  # if the model does. Made-up rows use a gap to ask for no prediction.
     residuals: bool = False
     replicates: int = 1  # a prediction interval is for the mean of so many new rows
+    median: bool = False  # on the original scale, in place of the mean
+
+    @property
+    def smeared(self) -> bool:
+        """Whether it is the mean on the original scale."""
+        return self.original_scale and not self.median
 
     def __post_init__(self) -> None:
+        if self.median and not self.original_scale:
+            raise OptionError("--median goes with --original-scale.\nAdd that, or leave it out.")
         if self.interval is not None:
             check_choice("interval", self.interval, ("prediction", "confidence", "validated"))
         for option, example in (("level", 0.95), ("threshold", 0.3)):
@@ -76,7 +85,9 @@ class Predictions:
 class Predictor:
     def __init__(self, fitted: Fitted, asked: Asked, weights: str | None = None) -> None:
         """`weights` names the column that gives a new row's precision, for prediction intervals."""
-        _check_possible(fitted, asked)
+        _check_possible(fitted, asked, weights)
+        smeared = range(len(fitted.design.outputs) if asked.smeared else 0)
+        self._smearing = {k: smearing_of(fitted, k) for k in smeared}
         self._spreads = validated_spreads(fitted, asked)
         self.fitted, self.asked, self._weights = fitted, asked, weights
         self.threshold = asked.threshold or fitted.settings.threshold
@@ -121,6 +132,9 @@ class Predictor:
             flags[rows.positions] = self._flags(rows, counts, x, causes)
             if self._categories:
                 values[:, :, rows.indices[self.unknown_levels(rows)]] = np.nan
+            if counts.unexposed and self._screen.exposure:
+                unexposed = chunk.indices[self._screen.exposure.absent(chunk)]
+                values[:, :, unexposed], flags[unexposed] = 0, Flag.NONE
         if flags.max(initial=0) >= Flag.MISSING:
             values[:, :, flags == Flag.MISSING] = np.nan
         return self._with_negatives_flagged(Predictions(values, flags, causes))
@@ -138,7 +152,7 @@ class Predictor:
         fitted, design = self.fitted, self.fitted.design
         if self._far is None or self._far.any() or design.plain_inputs != self._screen.numeric:
             return None
-        if self.asked.interval or design.offsets or fitted.constraints:
+        if self.asked.interval or self.asked.original_scale or design.offsets or fitted.constraints:
             return None
         scales = np.array([[variable.scale] for variable in design.variables])
         slopes = fitted.coef[int(design.intercept) :] * scales
@@ -180,18 +194,23 @@ class Predictor:
         """By estimate or bound, output and row."""
         eta = self.eta(rows, x)
         if not self.asked.interval:
-            return self._means(eta)[None]
+            return self._predictions(rows, eta)[None]
         if self.fitted.gives_probabilities:
             return np.array([self._means(eta), *self._probability_bounds(rows, x, eta)])
         if self._spreads:
             return self._validated(rows, eta)
         bounds = [
-            self._restored(
-                k, self._bounds(rows, eta[:, k] / y.scale + y.shift, self._errors(rows, x, k), k)
-            )
+            self._bounds(rows, eta[:, k] / y.scale + y.shift, self._errors(rows, x, k), k)
             for k, y in enumerate(self.fitted.design.output_variables)
         ]
-        return np.concatenate([self._means(eta)[None], np.stack(bounds, axis=1)])
+        return np.concatenate([self._predictions(rows, eta)[None], np.stack(bounds, axis=1)])
+
+    def _predictions(self, rows: Rows, eta: Matrix) -> Matrix:
+        """As `_means`, on the scale that was asked for."""
+        means = self._means(eta)
+        if not self.asked.original_scale:
+            return means
+        return np.array([self._restored_mean(k, rows, own) for k, own in enumerate(means)])
 
     def _means(self, eta: Matrix) -> Matrix:
         """The predictions, by output and row. They take the place of `eta`."""
@@ -207,14 +226,21 @@ class Predictor:
             if not fitted.distribution.is_least_squares:
                 with np.errstate(all="ignore"):
                     row[:] = fitted.distribution.mean(row)
-            if self.asked.original_scale:
-                row[:] = self._restored(k, row)
         return means
 
-    def in_users_units(self, values: Matrix) -> Matrix:
-        """Responses or means by row and output, from the solver's units to the scale asked for."""
+    def on_original_scale(self, rows: Rows, y: Matrix, eta: Matrix) -> tuple[Matrix, Matrix]:
+        """The responses and their predictions, by row and output."""
         each = enumerate(self.fitted.design.output_variables)
-        return np.array([self._restored(k, values[:, k] / y.scale + y.shift) for k, y in each]).T
+        observed = [self._restored(k, y[:, k] / own.scale + own.shift) for k, own in each]
+        return np.array(observed).T, self._predictions(rows, eta.copy()).T
+
+    def _restored_mean(self, output: int, rows: Rows, means: Matrix) -> Matrix:
+        """As `_restored`, for means. The unknown effect of a new level raises them too."""
+        if (found := self._smearing.get(output)) is None:
+            return self._restored(output, means)
+        bend, smearing = found
+        of_levels = bend.normal_smearing(new_level_variances(self.fitted, rows))
+        return bend.mean(means, smearing + of_levels)
 
     def _restored(self, output: int, values: Matrix) -> Matrix:
         """On the scale that was asked for."""
@@ -319,15 +345,27 @@ class Predictor:
             means = family.mean(eta[:, k] / y.scale + y.shift)
             bounds = self._spreads[k].bounds(rows, means, weights, level)
             bounds = np.maximum(bounds, 0) if family.complaint(-1) else bounds
-            found.append(self._restored(k, np.vstack([means, bounds])))
+            found.append(
+                np.vstack([self._restored_mean(k, rows, means), self._restored(k, bounds)])
+            )
         return np.stack(found, axis=1)
 
     @np.errstate(all="ignore")
     def _bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
-        """The lower and the upper end of each row's interval."""
+        """The lower and the upper end of each row's interval, on the scale that was asked for."""
+        if self.asked.interval != "confidence":
+            return self._restored(output, self._new_row_bounds(rows, eta, errors, output))
+        family = self.fitted.distribution
+        if (found := self._smearing.get(output)) is None:
+            return self._restored(output, family.link.interval(eta, self._reach * errors))
+        bend, smearing = found
+        df = float(self.fitted.statistics[output]["df_residual"] or np.nan)
+        slopes = family.link.slope(eta, family.mean(eta))
+        errors = np.hypot(errors, bend.smearing_error(smearing, df) / slopes)
+        return bend.mean(family.link.interval(eta, self._reach * errors), np.array(smearing))
+
+    def _new_row_bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
         family, statistics = self.fitted.distribution, self.fitted.statistics[output]
-        if self.asked.interval == "confidence":
-            return family.link.interval(eta, self._reach * errors)
         weights = self._row_weights(rows)
         if "residual_sd" in statistics:
             noise = np.array(statistics["residual_sd"], float) / np.sqrt(weights)
@@ -363,13 +401,19 @@ def check_threshold(design: Design, threshold: float | None) -> None:
         raise OptionError("--threshold needs a model of two classes.\nLeave it out.")
 
 
-def _check_possible(fitted: Fitted, asked: Asked) -> None:
+def _check_possible(fitted: Fitted, asked: Asked, weights: str | None) -> None:
     classes = fitted.design.classes
     check_threshold(fitted.design, asked.threshold)
     if asked.interval in ("prediction", "validated") and classes:
         raise OptionError(
             "a class has no prediction interval.\n"
             "Use --interval confidence for intervals on the probabilities."
+        )
+    needed = fitted.settings.precisions
+    if asked.interval in ("prediction", "validated") and needed and weights is None:
+        raise DataError(
+            f"a row's prediction interval depends on its weight, and there is no column {needed}."
+            "\nAdd that column, or use --interval confidence for the mean."
         )
     if validated_spreads(fitted, asked):
         return

@@ -50,13 +50,15 @@ class Residuals:
             rows = self.predictor.labelled(self.row_filter.usable(chunk)[0])
             x = self.predictor.predictors(rows)
             eta, y = self.predictor.eta(rows, x), self.predictor.encoder.responses(rows)
-            found[0][:, rows.positions] = self._plain(eta, y).T
+            found[0][:, rows.positions] = self._plain(rows, eta, y).T
             if self.roots is not None:
                 derivatives = fitted.distribution.derivatives(eta, y)
-                found[1:, :, rows.positions] = self._influence(x, derivatives, _weights(rows))
+                # Under frequency weights, these are of any one of a row's copies.
+                weights = np.ones(rows.size) if rows.precisions is None else rows.precisions
+                found[1:, :, rows.positions] = self._influence(x, derivatives, weights)
         return found
 
-    def _plain(self, eta: Matrix, y: Matrix) -> Matrix:
+    def _plain(self, rows: Rows, eta: Matrix, y: Matrix) -> Matrix:
         """Observed less predicted. Of several classes: 1 less the chance of the true one."""
         fitted = self.predictor.fitted
         mean = fitted.distribution.mean(eta)
@@ -64,7 +66,8 @@ class Residuals:
             missed: Matrix = (y * (1 - mean)).sum(axis=1, keepdims=True)
             return (y - mean)[:, 1:] if y.shape[1] == 2 else missed
         if self.predictor.asked.original_scale:
-            return self.predictor.in_users_units(y) - self.predictor.in_users_units(mean)
+            observed, predicted = self.predictor.on_original_scale(rows, y, eta)
+            return observed - predicted
         scales: Vector = np.array([output.scale for output in fitted.design.output_variables])
         return (y - mean) / scales
 
@@ -147,6 +150,8 @@ def _obstacle(fitted: Fitted, saved: bool) -> str | None:
     if settings.robust or settings.quantile or settings.lasso:
         kind = "the lasso" if settings.lasso else "a robust or quantile fit"
         return f"leverage and Cook's distance are not defined for {kind}"
+    if settings.weight_kind == "sampling":
+        return "leverage and Cook's distance are not defined under sampling weights"
     if fitted.uncertainty and fitted.uncertainty.level_roots is not None:
         return "a shrunk term has too many levels for leverage to be kept"
     if saved:

@@ -17,12 +17,14 @@ from leastwise.inference.metrics import ClassTotals, ErrorTotals
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.new_rows import NewRows
-from leastwise.model.prediction.notes import scale_notes
+from leastwise.model.prediction.original_scale import smearing_notes
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix, Vector
 from leastwise.summary.dataset import Dataset, Reader
 from leastwise.summary.sums import Sums, Together
+
+_AS_FITTED = Asked()
 
 
 class Scores(msgspec.Struct, frozen=True):
@@ -31,25 +33,20 @@ class Scores(msgspec.Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def score(
-    fitted: Fitted, rows: NewRows, threshold: float | None = None, original_scale: bool = False
-) -> Scores:
+def score(fitted: Fitted, rows: NewRows, asked: Asked = _AS_FITTED) -> Scores:
     """Weighted, if the model was and the table has its weights column."""
     fitted, weights = kept_terms(fitted, rows.source), rows.weights(fitted)
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
 
     def work(scan: Scan) -> Scores:
         dataset = Dataset(rows.runner, scan.parts, Reader(fitted.row_filter(columns, weights)))
-        return score_dataset(fitted, dataset, threshold, original_scale)
+        return score_dataset(fitted, dataset, asked)
 
     return rows.run(fitted, columns, work)
 
 
-def score_dataset(
-    fitted: Fitted, dataset: Dataset, threshold: float | None = None, original_scale: bool = False
-) -> Scores:
-    design = fitted.design
-    predictor = Predictor(fitted, Asked(threshold=threshold, original_scale=original_scale))
+def score_dataset(fitted: Fitted, dataset: Dataset, asked: Asked = _AS_FITTED) -> Scores:
+    design, predictor = fitted.design, Predictor(fitted, asked)
     found = dataset.reduce(partial(_totals, predictor), predictor.chunk_rows, "Scoring")
     totals, (unknown, own) = found.first, found.second.parts
     counts, row_filter = dataset.counts, dataset.reader.row_filter
@@ -68,12 +65,12 @@ def score_dataset(
         usage = usage.less("(new level)", unknown)
     if isinstance(totals, ClassTotals):
         scores = [{"output": fitted.response} | totals.scores(design.output_names)]
-    elif original_scale:
+    elif asked.original_scale:
         names = [
             next(column_names(parse_expression(y.expression))) + y.suffix for y in design.outputs
         ]
         scores = [{"output": name} | totals.scores(k, 1) for k, name in enumerate(names)]
-        notes += scale_notes(fitted)
+        notes += smearing_notes(fitted) if asked.smeared else ()
     else:
         outputs = enumerate(zip(design.output_names, design.outputs, strict=True))
         scores = [{"output": name} | totals.scores(k, y.scale) for k, (name, y) in outputs]
@@ -109,5 +106,5 @@ def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
     weights = np.ones(rows.size) if rows.weights is None else rows.weights
     own, mean = weights @ family.for_weights(rows.weights).row_scores(eta, y), family.mean(eta)
     if predictor.asked.original_scale:
-        y, mean = predictor.in_users_units(y), predictor.in_users_units(mean)
+        y, mean = predictor.on_original_scale(rows, y, eta)
     return Together(ErrorTotals.of(y, mean, weights), Sums((n_unknown, own)))

@@ -25,7 +25,8 @@ from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.file import Writer, file_writer, write_delimited
 from leastwise.model.prediction.folder import replacing_folder, write_part
 from leastwise.model.prediction.new_rows import NewRows
-from leastwise.model.prediction.notes import Cause, flag_notes, scale_notes
+from leastwise.model.prediction.notes import Cause, flag_notes
+from leastwise.model.prediction.original_scale import smearing_notes
 from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Predictor, validated_spreads
 from leastwise.model.prediction.residuals import COLUMNS, Residuals, prepare_residuals
 from leastwise.notes import Note
@@ -95,18 +96,9 @@ class Predicting:
 
     def _run(self, work: Callable[["Tabulator", Scan], Counter[Cause]]) -> list[Note]:
         """`work` predicts, and counts the flags."""
-        fitted, weights, notes = kept_terms(self.fitted, self.rows.source), None, []
-        if (
-            self.asked.interval in ("prediction", "validated")
-            and fitted.settings.weights is not None
-        ):
+        fitted, weights, notes = kept_terms(self.fitted, self.rows.source), None, list[Note]()
+        if self.asked.interval in ("prediction", "validated") and fitted.settings.precisions:
             weights = self.rows.weights(fitted)
-            if weights is None:
-                message = (
-                    f'The table has no column "{fitted.settings.weights}", so the prediction '
-                    "intervals are those of a row of weight 1."
-                )
-                notes.append(Note("unit-weights", message, (fitted.settings.weights,)))
         if self.groups is None:
             predictor, columns = Predictor(fitted, self.asked, weights), [*fitted.predictors]
         elif self.asked.residuals:
@@ -172,7 +164,7 @@ class Tabulator:
     def notes(self, causes: Counter[Cause]) -> list[Note]:
         """On all the tables, from the sum of their counts."""
         fitted = self.predictor.fitted
-        notes = list(scale_notes(fitted)) if self.predictor.asked.original_scale else []
+        notes = list(smearing_notes(fitted)) if self.predictor.asked.smeared else []
         return [*notes, *flag_notes(fitted, causes)] if causes else notes
 
     def _prediction_columns(self, values: Matrix) -> list[pl.Series]:

@@ -27,8 +27,8 @@ _FEW_INDICATORS = 30
 class GroupTotals:
     """By group, and in its Sums by input: an array by level, output and entry.
 
-    The entries are the number of rows, the total prediction or slope, and then its gradient by
-    each coefficient that the output depends on, in the solver's units.
+    The entries are the number of rows, their weight, the total prediction or slope, and its
+    gradient by each coefficient that the output depends on, in the solver's units.
     """
 
     groups: Mapping[Level, Sums]
@@ -89,7 +89,7 @@ class Averager:
                 continue
             *ends, weights = varied.around(rows)
             below, above = (self._weighted(index, x, rest, end, weights) for end in ends)
-            below[:, 0] = 0
+            below[:, :2] = 0
             found.append((above - below)[None])
         return Sums(tuple(found))
 
@@ -106,7 +106,10 @@ class Averager:
         fitted, columns, own = self._fitted, self._columns[index], self._own(index, rows)
         eta, offset = rest + own @ fitted.coef[columns], self._predictor.encoder.offset(rows)
         means, slopes = self._means(eta if offset is None else eta + offset)
-        entries = [np.full(means.shape[1], np.count_nonzero(weights)), weights @ means]
+        cases = np.ones(rows.size) if rows.weights is None else rows.weights
+        sizes = np.count_nonzero(weights), cases[weights != 0].sum()
+        weights = weights * cases
+        entries = [np.tile(sizes, (means.shape[1], 1)), weights @ means]
         if fitted.uncertainty is None and fitted.constraints is None:
             return np.column_stack(entries)
         slopes = slopes * weights[:, None]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import msgspec
@@ -82,17 +82,19 @@ class AverageEffects(msgspec.Struct, frozen=True):
 
 
 def average_effects(fitted: Fitted, rows: NewRows, question: Question) -> AverageEffects:
-    """Each row counts once. One pass."""
+    """Rows count by their trials, frequencies or sampling weights, or else alike. One pass."""
     inputs, table = _chosen(fitted, question), _Table(fitted, question)
     size = sum(len(table.contrasts(varied)) for varied in inputs)
     limits.EFFECTS.check(size, "The table of effects")
     by = question.by and _model_spelling(fitted, rows.source.resolve(question.by))
-    columns = list(dict.fromkeys([*fitted.predictors, *filter(None, [by])]))
+    weights = rows.weights(fitted) if _weights_count_cases(fitted) else None
+    columns = list(dict.fromkeys([*fitted.predictors, *filter(None, [by, weights])]))
     averager = Averager(fitted, inputs, by)
 
     def work(scan: Scan) -> AverageEffects:
         types = {name: scan.types[name] for name in columns}
-        row_filter = RowFilter.of(types, None, fills=fitted.design.fills)
+        row_filter = RowFilter.of(types, weights, fills=fitted.design.fills)
+        row_filter = replace(row_filter, exposure=fitted.row_filter(fitted.predictors).exposure)
         dataset = Dataset(rows.runner, scan.parts, Reader(row_filter))
         totals = dataset.reduce(averager, averager.chunk_rows, "Averaging")
         if not totals.groups:
@@ -131,6 +133,12 @@ def average_effects(fitted: Fitted, rows: NewRows, question: Question) -> Averag
     return rows.run(fitted, columns, work)
 
 
+def _weights_count_cases(fitted: Fitted) -> bool:
+    """Whether a row stands for as many cases as its weight. Those of a share are its trials."""
+    is_binomial = fitted.gives_probabilities or fitted.family == "binomial"
+    return is_binomial or not fitted.settings.precisions
+
+
 class _Table:
     """Turns the totals of a pass into effects."""
 
@@ -164,7 +172,7 @@ class _Table:
         """`totals` are by level, output and entry, as in `GroupTotals`."""
         contrasts, count = self.contrasts(varied), totals.shape[1]
         names = varied.levels if isinstance(varied, Levels) else (None,)
-        averages = totals[:, :, 1:] / np.where(totals[:, :, :1] > 0, totals[:, :, :1], np.nan)
+        averages = totals[:, :, 2:] / np.where(totals[:, :, :1] > 0, totals[:, :, 1:2], np.nan)
         design = self._fitted.design
         each = zip(design.output_names[-count:], design.output_variables[-count:], strict=True)
         for k, (output, unit) in enumerate(each if contrasts else ()):

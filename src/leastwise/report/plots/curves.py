@@ -141,7 +141,7 @@ def _has_bands(evidence: Evidence) -> bool:
 def _has_row_bands(evidence: Evidence) -> bool:
     # With weights the band depends on the weight of the new row.
     settings = evidence.fitted.settings
-    if settings.weights is not None or settings.quantile:
+    if settings.precisions is not None or settings.quantile:
         return False
     return _has_bands(evidence) and bool(evidence.outputs)
 

@@ -72,7 +72,7 @@ def with_findings(
     """The refitted winner, with the report of the search and its notes."""
     search, folds, inputs = findings.search, validation.folds, findings.inputs
     cv, best = search.cv, findings.best
-    notes = [*fitted.notes, *_search_notes(findings)]
+    notes = [*fitted.notes, *_search_notes(findings, fitted)]
     times = time_columns(fitted, table.source)
     notes += uneven_drop_notes(fitted, cv.plan.whole)
     if folds.column is None:
@@ -227,7 +227,7 @@ def _pooled_loss(scores: Scores, loss: str) -> float:
     return math.hypot(*losses) / math.sqrt(len(losses))
 
 
-def _search_notes(findings: Findings) -> Iterator[Note]:
+def _search_notes(findings: Findings, fitted: Fitted) -> Iterator[Note]:
     search, tried, best = findings.search, findings.tried, findings.best
     if findings.left_out is None and (failed := [trial for trial in tried if trial.failed]):
         names = list(dict.fromkeys(str(t.formula).partition(" ~ ")[2][:60] for t in failed))
@@ -237,9 +237,11 @@ def _search_notes(findings: Findings) -> Iterator[Note]:
         )
         yield Note("candidate-failed", message)
     ends = [text for formula in findings.written for text in edges(formula, best.formula)]
+    # Where no term is left, every stronger penalty gives the same model.
+    has_terms = best.effective_df > 1.01 and fitted.coef[int(fitted.design.intercept) :].any()
     for penalty, value in best.strength._asdict().items():
         values = sorted({getattr(strength, penalty) for strength in search.strengths})
-        if values[1:] and value and best.effective_df > 1.01 and value in (values[0], values[-1]):
+        if values[1:] and value and has_terms and value in (values[0], values[-1]):
             ends.append(f"{penalty} {value:g}")
     if ends and best.loss > search.floor and findings.left_out is None:
         message = (

@@ -18,7 +18,7 @@ from leastwise.solvers.descent.scaling import Printed, Scaling
 from leastwise.solvers.descent.stochastic import Adam, MiniBatches
 from leastwise.solvers.descent.trace import Method, Trace, follow
 from leastwise.solvers.newton.likelihood import Likelihood, Point
-from leastwise.solvers.solution import SolverReport
+from leastwise.solvers.solution import Solution, SolverReport
 
 _MOST_STEPS = {"gd": 20_000, "momentum": 20_000, "sgd": 2_000, "adam": 2_000}
 _MOST_STEPS_OTHERWISE, _MOST_STEPS_ON_SUMMARY = 5_000, 100_000
@@ -198,6 +198,17 @@ class Descent:
         if trace.converged:
             return bool(turned) and self._asked.method == "gd"
         return bool(turned or (np.diff(trace.values[-10:]) > 0).any())
+
+
+def refuse_unconverged(solution: Solution, asked: GradientDescent | None) -> None:
+    """Raise a FitError if a descent stopped short, unless the user set its number of steps."""
+    said = {note.code: note.message for note in solution.notes}
+    if "not-converged" in said and not (asked and asked.max_iter):
+        cause, _, remedy = said["not-converged"].rpartition(". ")
+        of_rate = said.get("oscillating") or said.get("rate-too-small")
+        raise FitError(
+            f"{cause}.\n{of_rate or remedy} With --max-iter, the last step is kept as it is."
+        )
 
 
 def _rounded_down(value: float) -> float:

@@ -1,0 +1,126 @@
+"""The mean of a column whose transform was fitted, by Duan's smearing.
+
+Undoing a curved transform gives the median. The mean is the average of what undoing gives with each
+residual added. After a logarithm or a square root, one number can stand for all the residuals.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from leastwise.design.design import Variable
+from leastwise.design.expression import undo
+from leastwise.errors import FitError, FormulaError
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Call, Chain, Node, Number, children, label
+from leastwise.model.fitted import Fitted
+from leastwise.notes import Note
+from leastwise.numeric import Matrix, Vector
+
+_LOG_RATES = {"log": 1.0, "log1p": 1.0, "log10": math.log(10), "log2": math.log(2)}
+
+
+@dataclass(frozen=True, slots=True)
+class Bend:
+    """A response that is one logarithm or one square root, with any shifts and scales around it.
+
+    Undoing a logarithm multiplies by exp(`rate` · residual). A square root has the rate 0.
+    """
+
+    node: Node
+    rate: float
+
+    @classmethod
+    def of(cls, output: Variable) -> Self | None:
+        """None if the response is anything else."""
+        node = parse_expression(output.expression)
+        found = list(_curves(node))
+        if len(found) != 1 or not _has_inverse(node):
+            return None
+        ((function, scale),) = found
+        if function == "sqrt":
+            return cls(node, 0.0)
+        return cls(node, _LOG_RATES[function] / scale) if function in _LOG_RATES else None
+
+    @np.errstate(over="ignore")
+    def terms(self, residuals: Vector) -> Vector:
+        """What is averaged over the training rows."""
+        return np.expm1(self.rate * residuals) if self.rate else np.square(residuals)
+
+    def smearing(self, mean_term: float) -> float:
+        """From that average: the logarithm of Duan's factor, or the residuals' mean square."""
+        return math.log1p(mean_term) if self.rate else mean_term
+
+    def normal_smearing(self, variance: Vector) -> Vector:
+        """That of normal errors. Those of independent errors add up."""
+        return self.rate**2 * variance / 2 if self.rate else variance
+
+    def mean(self, values: Matrix, smearing: Vector) -> Matrix:
+        """The column's mean, where its transform has these means."""
+        if self.rate:
+            return undo(self.node, values + smearing / self.rate)
+        sd = np.sqrt(smearing)
+        return (undo(self.node, values - sd) + undo(self.node, values + sd)) / 2
+
+    def smearing_error(self, smearing: float, df: float) -> float:
+        """About the standard error that the smearing adds, on the scale of the transform."""
+        return smearing / self.rate * math.sqrt(2 / df) if self.rate else 0.0
+
+
+def bends_of(outputs: Sequence[Variable]) -> list[Bend | None]:
+    """By response; empty if none needs smearing."""
+    bends = [Bend.of(output) for output in outputs]
+    return bends if any(bends) else []
+
+
+def smearing_of(fitted: Fitted, output: int) -> tuple[Bend, float] | None:
+    """What gives a response's mean on the original scale; None if undoing alone does."""
+    variable = fitted.design.outputs[output]
+    node = parse_expression(variable.expression)
+    if fitted.settings.quantile or not (any(_curves(node)) and _has_inverse(node)):
+        return None
+    bend, deviation = Bend.of(variable), fitted.statistics[output].get("residual_sd")
+    if bend and fitted.smearing:
+        return bend, fitted.smearing[output]
+    if bend and isinstance(deviation, float) and not fitted.settings.precisions:
+        return bend, float(bend.normal_smearing(np.array(deviation**2)))
+    raise FitError(
+        f"this model cannot give the mean on the original scale of {label(node)}.\n"
+        "Add --median for the median."
+        + (" For the mean, fit it again, without --robust." if bend else "")
+    )
+
+
+def smearing_notes(fitted: Fitted) -> Iterator[Note]:
+    """For means on the original scale, from a model that kept nothing of its residuals."""
+    if not fitted.smearing and not fitted.settings.quantile and bends_of(fitted.design.outputs):
+        message = (
+            "This model holds no smearing factor, so the means on the original scale take its "
+            f"errors in {fitted.response} to be normal."
+        )
+        remedy = "" if fitted.settings.robust else " Fit it again to use its own residuals."
+        yield Note("normal-smearing", message + remedy, fitted.responses)
+
+
+def _curves(node: Node, scale: float = 1.0) -> Iterator[tuple[str, float]]:
+    """Each function in a response, with the number that its value is multiplied by."""
+    match node:
+        case Call(function) if function != "I":
+            yield function, scale
+        case Chain(("*",), (Number(factor), _) | (_, Number(factor))):
+            scale *= factor
+        case Chain(("/",), (_, Number(divisor))) if divisor:
+            scale /= divisor
+    for child in children(node):
+        yield from _curves(child, scale)
+
+
+def _has_inverse(node: Node) -> bool:
+    try:
+        undo(node, np.ones(1))
+    except FormulaError:
+        return False
+    return True
