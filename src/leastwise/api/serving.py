@@ -41,7 +41,7 @@ class Server:
         """The table and its notes; or None if the rows need a reader."""
         fitted = self._fitted
         # A new row's own spread may depend on other columns: its weight, or its time.
-        reads_more = fitted.settings.weights or fitted.selection
+        reads_more = fitted.settings.precisions or fitted.selection or fitted.departures.neighbours
         if asked.residuals or (reads_more and asked.interval not in (None, "confidence")):
             return None
         if (block := self._block(data)) is None:

@@ -9,6 +9,7 @@ from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.separated_rows import USUAL_STEPS, without_separated_rows
 from leastwise.fitting.smearing import with_smearing
+from leastwise.fitting.spreads import with_spreads
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
@@ -32,7 +33,7 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
         expect_checks(data.dataset)
     data = without_uninformative_levels(prepare(data, formula), formula)
     fitted, data = _fit_unseparated(data, formula)
-    fitted = with_smearing(fitted, data.dataset)
+    fitted = with_smearing(with_spreads(fitted, data.dataset), data.dataset)
     return checked(fitted, data.dataset) if check else fitted
 
 

@@ -121,12 +121,12 @@ def choose_family(settings: Settings, classes: Category | None, n_outputs: int) 
 def for_rates(family: Family, settings: Settings, response: str, dataset: Dataset) -> Family:
     """The family for a response that is a count over its weight, where that makes a difference.
 
-    Unless the kind of weight is named, a response of whole numbers is the counts, as in R.
+    A response of whole numbers is taken for the counts themselves, as in R.
     """
     if not (isinstance(family, NegativeBinomial) and settings.precisions):
         return family
     step = partial(_count_fractions, response)
-    if settings.weight_kind or dataset.reduce(step, chunk_rows(1), "Checking").parts[0]:
+    if dataset.reduce(step, chunk_rows(1), "Checking").parts[0]:
         return NegativeBinomialRates(family.link)
     return family
 

@@ -64,3 +64,5 @@ class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     left_out: dict[str, str] | None = None
     # By response, for validated intervals.
     spreads: tuple[Spread, ...] = ()
+    # Whether the folds ran forward in time, so that prediction intervals are the validated ones.
+    forward: bool = False

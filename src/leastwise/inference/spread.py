@@ -1,4 +1,4 @@
-"""Prediction intervals from held-out errors: how large a row's error is, and what shape it has."""
+"""Prediction intervals from past errors: how large a row's error is, and what shape it has."""
 
 import math
 from collections.abc import Sequence
@@ -26,10 +26,10 @@ class Drift(msgspec.Struct, frozen=True):
     )
     relative: bool  # whether errors are in proportion to the prediction
 
-    def factors(self, times: Vector, predictions: Vector, level: float) -> Vector:
+    def factors(self, rows: Rows, predictions: Vector, level: float) -> Vector:
         """What lasts or grows is known from few forecasts, so it counts as in a t interval."""
         doubt = critical_value(level, self.df) / critical_value(level, None)
-        growth = (np.maximum(times - self.last, 0) / self.reach) ** self.power
+        growth = (time_past(rows, self.column, self.last) / self.reach) ** self.power
         factors: Vector = np.sqrt(1 - self.lasting + doubt**2 * (self.lasting + growth))
         return factors * np.abs(predictions) if self.relative else factors
 
@@ -58,13 +58,20 @@ class Spread(msgspec.Struct, frozen=True, omit_defaults=True):
             sum(sizes) == len(self.heights) and len(self.probabilities) == len(self.quantiles) > 1
         )
 
-    def bounds(self, rows: Rows, predictions: Vector, weights: Vector, level: float) -> Matrix:
-        """The lower and the upper end for each row."""
+    def sizes(self, rows: Rows, predictions: Vector) -> Vector:
+        """Of the error of each row, at the weight 1."""
         effects = piece_columns(self.pieces, rows, predictions) @ np.array(self.heights)
-        sizes = np.exp(self.level + effects) / np.sqrt(weights)
-        if self.drift is not None:
-            times = rows.block.numbers[self.drift.column][rows.positions]
-            sizes *= self.drift.factors(times, predictions, level)
+        return np.asarray(np.exp(self.level + effects))
+
+    def standardised(self, rows: Rows, predictions: Vector, errors: Vector) -> "Spread":
+        """The same bounds, from sizes that are the standard deviations of these errors."""
+        squares = np.square(errors / self.sizes(rows, predictions))
+        unit = math.sqrt((squares * (1 if rows.precisions is None else rows.precisions)).mean())
+        quantiles = tuple(quantile / unit for quantile in self.quantiles)
+        return msgspec.structs.replace(self, level=self.level + math.log(unit), quantiles=quantiles)
+
+    def bounds(self, predictions: Vector, sizes: Vector, level: float) -> Matrix:
+        """The lower and the upper end for rows whose errors have these sizes."""
         ends = [self._quantile(p) for p in ((1 - level) / 2, (1 + level) / 2)]
         bounds: Matrix = predictions + np.outer(ends, sizes)
         return bounds
@@ -77,6 +84,13 @@ class Spread(msgspec.Struct, frozen=True, omit_defaults=True):
             return float(value)
         stretch = math.log(min(probability, 1 - probability)) / math.log(min(known, 1 - known))
         return float(middle + (value - middle) * stretch)
+
+
+def time_past(rows: Rows, clock: str, last: float) -> Vector:
+    """How far each row lies past the last training row. Made-up rows without a clock do not."""
+    if clock not in rows.block.numbers:
+        return np.zeros(rows.size)
+    return np.asarray(np.maximum(rows.block.numbers[clock][rows.positions] - last, 0))
 
 
 def piece_columns(pieces: Sequence[Smooth | Category], rows: Rows, predictions: Vector) -> Matrix:

@@ -18,7 +18,9 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.inference.coefficients import Constraints as Constraints
 from leastwise.inference.covariance.covariance import Uncertainty as Uncertainty
+from leastwise.inference.departures import Departures
 from leastwise.inference.selection import SelectionReport
+from leastwise.inference.spread import Spread
 from leastwise.notes import Note
 from leastwise.numeric import Array
 from leastwise.settings import Settings
@@ -108,6 +110,8 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     ceiling: float | None = None  # of the predictions, if the automatic model chose the log link
     # By response, where it is a logarithm or a root: what stands for the residuals in its mean.
     smearing: tuple[float, ...] = ()
+    # By response, if any needs it: the SD of a new row, over the root of the family's variance.
+    spreads: tuple[Spread | None, ...] = ()
 
     @cached_property
     def distribution(self) -> Family:
@@ -122,6 +126,11 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     def gives_probabilities(self) -> bool:
         """Of classes. Least squares on their indicators gives only scores."""
         return self.distribution.models_classes
+
+    @property
+    def departures(self) -> Departures:
+        """What the training rows showed that classical errors do not allow for."""
+        return self.uncertainty.departures if self.uncertainty else Departures()
 
     @cached_property
     def listed(self) -> slice:

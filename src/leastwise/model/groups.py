@@ -19,7 +19,7 @@ from leastwise.errors import DataError, FitError
 from leastwise.model import document
 from leastwise.model.fitted import Fitted, Input, Markers, RowUsage
 from leastwise.model.prediction.new_rows import NewRows
-from leastwise.model.prediction.notes import Cause
+from leastwise.model.prediction.notes import LATER, Cause
 from leastwise.model.prediction.predict import Asked, Flag, Predictions, Predictor
 from leastwise.model.prediction.score import Scores, score
 from leastwise.notes import Note, counted
@@ -136,7 +136,9 @@ class GroupPredictor(Predictor):
                 values[:, :, rows], flags[rows] = own.values, own.flags
                 causes[Cause("new-level", self._by.name)] -= len(own.flags)
                 # Each group has ranges and levels of its own, so a note names only the gaps.
-                causes.update({c: n for c, n in own.causes.items() if c.flag == "missing"})
+                causes.update(
+                    {c: n for c, n in own.causes.items() if c.flag == "missing" or c == LATER}
+                )
         for gaps in self._reader.gaps(next(self._reader.cut(block, block.n_rows + 1))).values():
             flags[gaps] = Flag.MISSING
             causes[Cause("new-level", self._by.name)] -= int(gaps.sum())

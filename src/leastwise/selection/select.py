@@ -11,6 +11,7 @@ from leastwise.errors import FitError, FormulaError
 from leastwise.fitting.fit import fit_prepared
 from leastwise.fitting.prepare import OpenData
 from leastwise.fitting.smearing import with_smearing
+from leastwise.fitting.spreads import with_spreads
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import candidates, is_auto
 from leastwise.formula.syntax import Call, Name, column_names, is_call, quote
@@ -67,6 +68,8 @@ def select(
         best = contest.choose(tried) or _explain_failure(contest.search, tried[0])
         nested = contest.nested_loss(best)
         fitted = _refit_winner(contest, best, is_automatic, validation.folds.time)
+        if not is_automatic:
+            fitted = with_spreads(fitted, cv.data.dataset)
         fitted = with_smearing(fitted, cv.data.dataset)
         left_out = {**unread, **contest.left_out} if is_automatic else None
         findings = Findings(contest, tried, best, nested, written, inputs_of(formulas), left_out)

@@ -50,6 +50,9 @@ def check_consistent(fitted: Fitted) -> None:
     _require(fitted.ceiling is None or fitted.ceiling > 0, "predictions")
     spreads = () if fitted.selection is None else fitted.selection.spreads
     _require(len(spreads) in (0, q) and all(s.is_whole for s in spreads), "validated intervals")
+    whole = all(spread.is_whole for spread in fitted.spreads if spread)
+    _require(len(fitted.spreads) in (0, q) and whole, "prediction intervals")
+    _require(len(fitted.smearing) in (0, q), "smearing factors")
     if (constraints := fitted.constraints) is not None:
         _require(constraints.null.shape == (p, len(constraints.tolerance)), "dependencies")
         _require(constraints.tolerance.ndim == 1, "dependencies")

@@ -30,10 +30,19 @@ class Cause(NamedTuple):
 
 DEPENDENCY = Cause("extrapolation", None, "dependency")
 NEGATIVE = Cause("extrapolation", None, "negative")
+LATER = Cause("extrapolation", None, "later")
 
 
 def flag_notes(fitted: Fitted, causes: Counter[Cause]) -> Iterator[Note]:
     """One for each flag that occurred, with the columns at fault."""
+    if causes[LATER]:
+        clock = fitted.settings.time or getattr(fitted.departures.neighbours, "clock", "COLUMN")
+        message = (
+            f"No prediction interval for {counted(causes[LATER], 'row')} not within the times of "
+            "training: neighbouring rows err alike, so errors grow past the last one by more than "
+            f"a fit can tell. For intervals tested on later rows, use select with --time {clock}."
+        )
+        yield Note("no-interval", message)
     for flag, meaning in _meanings(fitted).items():
         if not causes[Cause(flag)]:
             continue

@@ -20,15 +20,19 @@ from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
-from leastwise.inference.spread import Spread
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.class_intervals import class_intervals
-from leastwise.model.prediction.notes import DEPENDENCY, MOST_NAMED, NEGATIVE, Cause
+from leastwise.model.prediction.new_row_bounds import (
+    NewRowBounds,
+    past_the_series,
+    validated_spreads,
+)
+from leastwise.model.prediction.notes import DEPENDENCY, LATER, MOST_NAMED, NEGATIVE, Cause
 from leastwise.model.prediction.original_scale import smearing_of
 from leastwise.model.prediction.straight import Straight
 from leastwise.model.smoothing import level_spreads, new_level_variances
 from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.numeric.distributions import critical_value, two_sided_p
+from leastwise.numeric.distributions import critical_value
 from leastwise.settings import check_choice, check_fraction
 from leastwise.summary.dataset import chunk_rows
 
@@ -88,8 +92,10 @@ class Predictor:
         _check_possible(fitted, asked, weights)
         smeared = range(len(fitted.design.outputs) if asked.smeared else 0)
         self._smearing = {k: smearing_of(fitted, k) for k in smeared}
-        self._spreads = validated_spreads(fitted, asked)
-        self.fitted, self.asked, self._weights = fitted, asked, weights
+        self._spreads = validated_spreads(fitted, asked.interval)
+        self.fitted, self.asked = fitted, asked
+        level = asked.level or fitted.settings.level
+        self._new_rows = NewRowBounds(fitted, level, weights, asked.replicates)
         self.threshold = asked.threshold or fitted.settings.threshold
         self.encoder = Encoder(fitted.design)
         self._screen = fitted.row_filter(fitted.predictors)
@@ -113,9 +119,7 @@ class Predictor:
         self._straight = self._as_straight()
         self._reach = 0.0
         if asked.interval and fitted.uncertainty:
-            self._reach = critical_value(
-                asked.level or fitted.settings.level, fitted.uncertainty.df
-            )
+            self._reach = critical_value(level, fitted.uncertainty.df)
 
     @np.errstate(all="ignore")
     def block(self, block: Block) -> Predictions:
@@ -277,6 +281,10 @@ class Predictor:
             broken = (np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)
             flags[broken] = Flag.EXTRAPOLATION
             causes[DEPENDENCY] += int(broken.sum())
+        if self.asked.interval == "prediction" and not self._spreads:
+            later = past_the_series(self.fitted, rows)
+            flags[later] = Flag.EXTRAPOLATION
+            causes[LATER] += int(later.sum())
         if counts.filled:
             flags[rows.filled(counts.filled)] = Flag.FILLED
         for flag, columns in (("missing", counts.missing), ("filled", counts.filled)):
@@ -330,21 +338,13 @@ class Predictor:
             return errors
         return np.hypot(errors, np.sqrt(new_level_variances(fitted, rows)))
 
-    def _row_weights(self, rows: Rows) -> Vector:
-        weights: Vector = np.ones(rows.size)
-        if self._weights is not None:
-            weights = np.asarray(rows.block.numbers[self._weights][rows.positions], float)
-        return np.where(weights > 0, weights, np.nan) * self.asked.replicates
-
     @np.errstate(all="ignore")
     def _validated(self, rows: Rows, eta: Matrix) -> Matrix:
         """As `values`, with bounds from held-out errors."""
         fitted, family, found = self.fitted, self.fitted.distribution, []
-        level, weights = self.asked.level or fitted.settings.level, self._row_weights(rows)
         for k, y in enumerate(fitted.design.output_variables):
             means = family.mean(eta[:, k] / y.scale + y.shift)
-            bounds = self._spreads[k].bounds(rows, means, weights, level)
-            bounds = np.maximum(bounds, 0) if family.complaint(-1) else bounds
+            bounds = self._new_rows.validated(self._spreads[k], rows, means)
             found.append(
                 np.vstack([self._restored_mean(k, rows, means), self._restored(k, bounds)])
             )
@@ -354,7 +354,8 @@ class Predictor:
     def _bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
         """The lower and the upper end of each row's interval, on the scale that was asked for."""
         if self.asked.interval != "confidence":
-            return self._restored(output, self._new_row_bounds(rows, eta, errors, output))
+            bounds = self._new_rows.modelled(output, rows, eta, errors, self._reach)
+            return self._restored(output, bounds)
         family = self.fitted.distribution
         if (found := self._smearing.get(output)) is None:
             return self._restored(output, family.link.interval(eta, self._reach * errors))
@@ -363,18 +364,6 @@ class Predictor:
         slopes = family.link.slope(eta, family.mean(eta))
         errors = np.hypot(errors, bend.smearing_error(smearing, df) / slopes)
         return bend.mean(family.link.interval(eta, self._reach * errors), np.array(smearing))
-
-    def _new_row_bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
-        family, statistics = self.fitted.distribution, self.fitted.statistics[output]
-        weights = self._row_weights(rows)
-        if "residual_sd" in statistics:
-            noise = np.array(statistics["residual_sd"], float) / np.sqrt(weights)
-            return family.link.interval(eta, self._reach * np.hypot(errors, noise))
-        # The normal tail beyond t's critical value allows for a dispersion that is estimated.
-        tail, mean = float(two_sided_p(np.array(self._reach), None)) / 2, family.mean(eta)
-        errors = errors * np.abs(family.link.slope(eta, mean))
-        dispersion = np.array(statistics.get("dispersion"), float) / weights
-        return np.array([family.quantile(p, mean, errors, dispersion) for p in (tail, 1 - tail)])
 
     def _probability_bounds(self, rows: Rows, x: DesignMatrix, eta: Matrix) -> Matrix:
         """By end, class and row. They are symmetric in the link."""
@@ -385,14 +374,6 @@ class Predictor:
             return class_intervals(x, eta, uncertainty.roots, own, self._reach)
         reach = self._reach * self._errors(rows, x, 0)[:, None]
         return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
-
-
-def validated_spreads(fitted: Fitted, asked: Asked) -> tuple[Spread, ...]:
-    """By response, if the interval comes from them. The automatic model's prediction one does."""
-    report = fitted.selection
-    if report is None or asked.interval in (None, "confidence"):
-        return ()
-    return report.spreads if asked.interval == "validated" or report.left_out is not None else ()
 
 
 def check_threshold(design: Design, threshold: float | None) -> None:
@@ -415,7 +396,7 @@ def _check_possible(fitted: Fitted, asked: Asked, weights: str | None) -> None:
             f"a row's prediction interval depends on its weight, and there is no column {needed}."
             "\nAdd that column, or use --interval confidence for the mean."
         )
-    if validated_spreads(fitted, asked):
+    if validated_spreads(fitted, asked.interval):
         return
     if asked.interval == "validated":
         raise OptionError(

@@ -17,17 +17,18 @@ from leastwise.atomic import PathLike, protect_inputs
 from leastwise.data.block import Block
 from leastwise.data.forks import require_polars
 from leastwise.data.source import Scan
-from leastwise.errors import OptionError
+from leastwise.errors import DataError, OptionError
 from leastwise.inference.metrics import choose_classes
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import GroupPredictor, Groups
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.file import Writer, file_writer, write_delimited
 from leastwise.model.prediction.folder import replacing_folder, write_part
+from leastwise.model.prediction.new_row_bounds import clock_of
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.notes import Cause, flag_notes
 from leastwise.model.prediction.original_scale import smearing_notes
-from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Predictor, validated_spreads
+from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Predictor
 from leastwise.model.prediction.residuals import COLUMNS, Residuals, prepare_residuals
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
@@ -110,7 +111,14 @@ class Predicting:
             predictor = GroupPredictor(self.groups, self.asked, weights)
             columns = [*self.groups.predictors]
         columns += filter(None, [weights])
-        columns += [s.drift.column for s in validated_spreads(fitted, self.asked) if s.drift]
+        models = [fitted] if self.groups is None else self.groups.models.values()
+        for clock in {clock_of(model, self.asked.interval) for model in models} - {None}:
+            if not self.rows.source.find(str(clock)):
+                raise DataError(
+                    "a row's prediction interval depends on its time, and there is no column "
+                    f"{clock}.\nAdd that column, or predict without --interval."
+                )
+            columns.append(str(clock))
         residuals = None
         if self.asked.residuals:
             residuals, doubts = prepare_residuals(predictor, self.rows)

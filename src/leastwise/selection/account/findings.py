@@ -171,6 +171,7 @@ def _report(
         importance=importance,
         left_out=_left_out(findings, fitted),
         spreads=() if held_out is None else held_out.spreads(findings.contest, fitted, folds.time),
+        forward=cv.plan.forward,
     )
 
 

@@ -10,10 +10,10 @@ from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.families.family import Family
 from leastwise.inference.spread import Spread
+from leastwise.inference.spread_fitting import forecast_spread, spread_of
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.score import class_totals
 from leastwise.numeric import Matrix
-from leastwise.selection.account.intervals import forecast_spread, spread_of
 from leastwise.selection.contest import Contest
 from leastwise.selection.plan import Plan
 from leastwise.selection.sample import draw_sample

@@ -1,4 +1,4 @@
-"""From a winner's held-out errors to the spread that its validated intervals have."""
+"""From a model's errors in some rows to the spread that its prediction intervals have."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -78,8 +78,8 @@ def forecast_spread(
 
 def _weighted(rows: Rows, errors: Vector) -> tuple[Vector, float]:
     """As those of rows of weight 1, and their mean size."""
-    if rows.weights is not None:
-        errors = errors * np.sqrt(rows.weights)
+    if rows.precisions is not None:
+        errors = errors * np.sqrt(rows.precisions)
     return errors, max(float(np.abs(errors).mean()), np.finfo(float).tiny)
 
 
