@@ -6,13 +6,13 @@ import re
 import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 from leastwise.errors import LeastwiseError, OptionError
+from leastwise.scratch import Scratch
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -68,27 +68,37 @@ def _renamed(path: Path) -> Iterator[Path]:
     target = path.resolve()
     draft = target.parent / f".{os.urandom(6).hex()}.{target.name[-40:]}"
     try:
-        draft.touch()
+        # Until it takes on the old file's group and mode, nobody else may read it.
+        draft.touch(0o600 if target.exists() else 0o666)
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         if target.is_file():
-            shutil.copymode(target, draft)
+            copy_access(target, draft)
         draft.replace(target)
     finally:
         if draft.exists():
             draft.unlink()
 
 
+def copy_access(target: Path, draft: Path) -> None:
+    """Give a draft the group and the mode of what it replaces; another group gets no access."""
+    old = target.stat()
+    if draft.stat().st_gid != old.st_gid:
+        with suppress(OSError):
+            os.chown(draft, -1, old.st_gid)
+    withheld = 0 if draft.stat().st_gid == old.st_gid else stat.S_IRWXG
+    draft.chmod(stat.S_IMODE(old.st_mode) & ~withheld)
+
+
 @contextmanager
 def _appended(descriptor: int) -> Iterator[Path]:
     """Opening /dev/stdout anew would empty the file that the shell has redirected it to."""
-    with tempfile.TemporaryDirectory(prefix="leastwise-") as folder:
-        draft = Path(folder, "draft")
-        yield draft
-        sys.stdout.flush()
-        with draft.open("rb") as written, open(os.dup(descriptor), "wb") as stream:
-            shutil.copyfileobj(written, stream)
+    draft = Scratch()
+    yield Path(draft.path)
+    sys.stdout.flush()
+    with open(draft.path, "rb") as written, open(os.dup(descriptor), "wb") as stream:
+        shutil.copyfileobj(written, stream)
 
 
 def _descriptor(path: Path) -> int | None:

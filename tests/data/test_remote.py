@@ -1,10 +1,13 @@
 """Object stores and the web, against servers that these tests start on loopback."""
 
+import base64
 import gzip
 import io
 import os
 import pickle
 import re
+import signal
+import subprocess
 import sys
 import threading
 from datetime import timedelta
@@ -20,6 +23,7 @@ from moto.server import ThreadedMotoServer
 
 import leastwise as lw
 from leastwise.cli import run
+from leastwise.data.paths import without_secrets
 from leastwise.errors import DataError
 
 KEY, SECRET = "dummy-key", "dummy-secret"
@@ -51,7 +55,8 @@ def endpoint():
         for name, value in settings.items():
             patch.setenv(name, value)
         retries = {"max_retries": 1, "retry_timeout": timedelta(seconds=5)}
-        patch.setattr("leastwise.data.remote._RETRIES", retries)
+        patch.setattr("leastwise.data.remote.store._RETRIES", retries)
+        patch.setattr("leastwise.data.remote.web._RETRIES.backoff_factor", 0)
         yield url
     server.stop()
 
@@ -77,6 +82,17 @@ class Handler(BaseHTTPRequestHandler):
         if manner.isdigit() or (manner == "signed" and SECRET not in self.path):
             self.send_error(int(manner) if manner.isdigit() else 403, explain=f"{KEY} {self.path}")
             return
+        if manner == "login" and self.headers["Authorization"] != self.server.login:
+            self.send_error(401)
+            return
+        if manner == "moved":
+            self.send_response(302)
+            self.send_header("Location", self.server.elsewhere)
+            self.end_headers()
+            return
+        if manner in ("chunked", "packed", "cut"):
+            self.send_chunks(gzip.compress(content) if manner == "packed" else content, manner)
+            return
         asked = re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         body = content
         if asked and manner != "whole":
@@ -86,11 +102,28 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Disposition", 'attachment; filename="données.csv"')
+        self.send_header("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
+        self.send_header("ETag", '"1"')
         self.end_headers()
+        if self.server.stalls_from <= int(asked[1] if asked else 0) < len(content) // 2:
+            self.server.stalled.set()
+            self.server.released.wait(120)
+        if self.command == "HEAD":
+            return
         self.server.sent.append(len(body))
         self.wfile.write(body[: len(body) // 2] if manner == "dropped" and body[1:] else body)
 
     do_HEAD = do_GET
+
+    def send_chunks(self, body, manner):
+        self.protocol_version = "HTTP/1.1"
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.send_header("Content-Encoding", "gzip" if manner == "packed" else "identity")
+        self.end_headers()
+        for chunk in (body[:100], body[100:], b"")[: 2 if manner == "cut" else 3]:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
 
     def log_message(self, *_):
         pass
@@ -100,10 +133,15 @@ class Handler(BaseHTTPRequestHandler):
 def web(endpoint):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.content, server.requests, server.sent = CSV, [], []
+        server.stalls_from, server.stalled, server.released = (
+            2**60,
+            *(threading.Event() for _ in "ab"),
+        )
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.handle_error = lambda *_: None  # a client that has seen enough hangs up
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
+        server.released.set()
         server.shutdown()
 
 
@@ -183,7 +221,7 @@ def test_without_keys_or_a_metadata_service_requests_are_unsigned(web, monkeypat
     assert [(r.path, r.headers["Authorization"]) for r in web.requests] == [("/403/t.csv", None)]
 
 
-@pytest.mark.parametrize("manner", ["ranges", "whole"])
+@pytest.mark.parametrize("manner", ["ranges", "whole", "chunked", "packed"])
 @pytest.mark.parametrize("content", [CSV, PARQUET], ids=["csv", "parquet"])
 def test_a_fit_from_the_web(web, manner, content):
     web.content = content
@@ -207,7 +245,13 @@ def test_text_is_cut_between_rows_without_being_fetched(web, monkeypatch):
 
 @pytest.mark.parametrize(
     ("manner", "message"),
-    [("404", "does not exist"), ("403", "refused"), ("500", "with 500"), ("dropped", "dropped")],
+    [
+        ("404", "does not exist"),
+        ("403", "refused"),
+        ("500", "with 500"),
+        ("dropped", "dropped"),
+        ("cut", "dropped"),
+    ],
 )
 def test_a_failure_is_explained_without_the_signature(web, manner, message):
     with pytest.raises(DataError, match=message.replace("dropped", "or was dropped")) as raised:
@@ -230,3 +274,100 @@ def test_the_missing_extra_is_named(endpoint, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(DataError, match="needs the extra cloud"):
         read("s3://bucket/t.csv")
+
+
+def test_a_question_mark_in_a_glob(put):
+    for year in 2019, 2020, 2021:
+        put(f"years/year={year}/kind=a/p.csv", b"y\n%d\n" % year)
+    assert read("s3://bucket/years/year=202?/kind=a/*.csv").columns["y"] == [2020, 2021]
+    with pytest.raises(DataError, match=r"^s3://bucket/t\.csv was given with credentials"):
+        read(f"s3://bucket/t.csv?X-Amz-Signature={SECRET}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "log"), [("Delta", "_delta_log/0.json"), ("Iceberg", "metadata/v1.metadata.json")]
+)
+def test_a_subfolder_of_a_logged_table(put, kind, log):
+    put(f"lake/{kind}/{log}", b"{}")
+    put(f"lake/{kind}/data/year=2024/p.csv", b"y\n1\n")
+    put("lake/plain/data/p.csv", b"y\n2\n")
+    for ending in "data/year=2024/", "data", "data/*/*.csv":
+        with pytest.raises(DataError, match=f"^s3://bucket/lake/{kind} is a table in the {kind}"):
+            read(f"s3://bucket/lake/{kind}/{ending}")
+    for address in "s3://bucket/lake/plain/data", "s3://bucket/lake/pl*/data/*.csv":
+        assert read(address).columns == {"y": [2]}
+
+
+def test_a_container_of_an_azure_account(web, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("AZURE_", "IDENTITY_", "MSI_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", web.url)
+    monkeypatch.setenv("AZURE_MSI_ENDPOINT", web.url)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", base64.b64encode(SECRET.encode()).decode())
+    assert lw.fit("abfss://tables@acme.dfs.core.windows.net/t.csv", "y ~ x").coef == COEF
+    assert {request.path for request in web.requests} == {"/tables/t.csv"}
+    assert web.requests[0].headers["Authorization"].startswith("SharedKey acme:")
+
+
+def test_a_user_and_password_are_sent_to_their_server_alone(web):
+    web.login = "Basic " + base64.b64encode("ann:pä#ss".encode()).decode()
+    address = web.url.replace("://", "://ann:pä%23ss@")
+    assert lw.fit(f"{address}/login/t.csv", "y ~ x").coef == COEF
+    with pytest.raises(DataError, match="refused"):
+        read(f"{web.url}/login/t.csv")
+    web.elsewhere = web.url.replace("127.0.0.1", "localhost") + "/ranges/t.csv"
+    assert lw.fit(f"{address}/moved/t.csv", "y ~ x").coef == COEF
+    assert web.requests[-1].headers["Authorization"] is None
+
+
+@pytest.mark.parametrize("password", ["zq#xv", "zq/xv", "zq?xv", "zq@xv", "zq[xv", "zq:xv#"])
+def test_no_part_of_a_password_is_shown(web, capsys, password):
+    address = web.url.replace("://", f"://ann:{password}@") + "/404/t.csv"
+    for arguments in (
+        ["fit", address, "y ~ x"],
+        ["fit", address.replace("http://", "http:/"), "y ~ x"],
+        ["fit", address.replace("http", "ftp"), "y ~ x"],
+        ["fit", "y ~ x", "t.csv", address],
+        ["show", address],
+    ):
+        assert run(arguments)
+        assert not re.search("zq|xv", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("https://u:12#ss@h/t.csv", "https://…@h/t.csv"),
+        ("https://u:p@ss/w@h/t.csv?sig=1", "https://…@h/t.csv"),
+        ("https://h:8080/t.csv?user=a@b.org&sig=1", "https://…"),
+        ("https://token@h/package@1/t.csv#top", "https://h/package@1/t.csv"),
+        ("abfss://box@acme.dfs.core.windows.net/t?sv=1", "abfss://box@acme.dfs.core.windows.net/t"),
+        ("s3://bucket/at=10:00/a@b?.csv", "s3://bucket/at=10:00/a@b?.csv"),
+    ],
+)
+def test_an_address_as_it_is_shown(address, shown):
+    assert without_secrets(address) == shown
+
+
+@pytest.mark.parametrize(
+    ("scheme", "ending", "stalls_from"),
+    [("s3", signal.SIGTERM, 0), ("s3", signal.SIGINT, 1), ("http", signal.SIGTERM, 1)],
+)
+def test_a_signal_stops_a_read_from_a_stalled_server(web, scheme, ending, stalls_from):
+    """At the first request; or at a row group, which a thread of the pool reads."""
+    web.content = FRAME.to_parquet(row_group_size=2_000)
+    web.stalls_from = stalls_from and len(web.content) // 4
+    address = "s3://ranges/t" if scheme == "s3" else f"{web.url}/ranges/t"
+    arguments = ["fit", address, "y ~ x", "--block-rows", "2000", "--threads", "2"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "leastwise", *arguments],
+        env=os.environ | {"AWS_ENDPOINT_URL": web.url},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert web.stalled.wait(60)
+            process.send_signal(ending)
+            # Well within the minute after which a silent server is given up.
+            assert process.wait(40) == 128 + ending
+        finally:
+            process.kill()

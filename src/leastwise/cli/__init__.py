@@ -1,15 +1,17 @@
 """The command line. It holds no logic of its own."""
 
 import gc
+import io
 import os
 import signal
 import sys
 import warnings
+from contextlib import suppress
 
 import click
 
 from leastwise.cli.commands import leastwise
-from leastwise.cli.output import say
+from leastwise.cli.output import say, without_passwords
 from leastwise.errors import LeastwiseError, OptionError
 from leastwise.notes import LeastwiseWarning
 
@@ -21,6 +23,13 @@ def main() -> None:
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    if sys.platform == "linux":
+        import resource
+
+        # Each working copy without a name holds a descriptor.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A file or a pipe gets UTF-8: a locale's encoding may lack a level that an equation names.
     encoding = None if sys.stdout.isatty() else "utf-8"
     sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
@@ -40,10 +49,11 @@ def run(arguments: list[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
-        error.show()
+        error.show(usage := io.StringIO())
+        sys.stderr.write(without_passwords(usage.getvalue(), arguments))
         return error.exit_code
     except LeastwiseError as error:
-        say("error", str(error))
+        say("error", without_passwords(str(error), arguments))
         return 2 if isinstance(error, OptionError) else 1
     except KeyboardInterrupt:
         return 130
@@ -62,6 +72,6 @@ def run(arguments: list[str]) -> int:
             if isinstance(error, OSError)
             else "\nThis is a fault in leastwise. Set LEASTWISE_DEBUG=1 for details to report."
         )
-        say("error", f"{type(error).__name__}: {error}{remedy}")
+        say("error", without_passwords(f"{type(error).__name__}: {error}{remedy}", arguments))
         return 1
     return 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -13,10 +14,23 @@ from leastwise.errors import OptionError
 from leastwise.notes import Note
 from leastwise.render.text import harmless, wrap
 
+# At the start of an argument or of a flag's value, and up to the last name or the first wildcard.
+_ABSOLUTE_FOLDER = re.compile(r"^(--[\w-]+=|-o|)(?:[A-Za-z]:)?[/\\](?:[^*?]*[/\\])?(?=[^/\\])")
+
 
 def say(kind: str, message: str) -> None:
     # Messages quote users' cells and names.
     print("\n".join(map(harmless, f"{kind}: {message}".split("\n"))), file=sys.stderr)
+
+
+def without_passwords(message: str, arguments: Iterable[str]) -> str:
+    """A message in which no argument shows the credentials of an address, wherever it was put."""
+    for argument in (a for a in arguments if ":/" in a):
+        from leastwise.data.paths import without_secrets
+
+        address = argument.partition("=")[2] if argument.startswith("--") else argument
+        message = message.replace(address, without_secrets(address))
+    return message
 
 
 def say_notes(notes: Iterable[Note], options: dict[str, Any]) -> None:
@@ -46,7 +60,8 @@ def protect(inputs: Iterable[str], *targets: str | None) -> None:
 
 
 def typed_command() -> str:
-    """The command line, for a report: without the credentials that an address may hold."""
+    """The command line, for a report: without credentials, or the folders of absolute paths."""
     from leastwise.data.paths import without_secrets
 
-    return shlex.join(["leastwise", *map(without_secrets, sys.argv[1:])])
+    shown = (_ABSOLUTE_FOLDER.sub(r"\1", without_secrets(argument)) for argument in sys.argv[1:])
+    return shlex.join(["leastwise", *shown])

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 
@@ -74,6 +75,10 @@ def _unpack(file: File, compression: str) -> Iterator[bytes]:
 def _every_stream(file: File, compression: str) -> Iterator[bytes]:
     """The `open` of bz2 and lzma takes a damaged later stream for the end of the file."""
     start = getattr(compressor(compression), _DECOMPRESSORS[compression])
+    if compression == "zstd":
+        # As `zstd --long` writes. The decoder takes only as much memory as the file needs.
+        window = compressor(compression).DecompressionParameter.window_log_max
+        start = partial(start, options={window: window.bounds()[1]})
     stream = None
     for data in file.chunks():
         while data:

@@ -2,14 +2,13 @@
 
 import os
 import stat
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, Literal
 
 from leastwise.errors import DataError
 from leastwise.limits import LINE_BYTES
+from leastwise.scratch import Scratch, no_room
 
 CHUNK_BYTES = 2**20
 
@@ -25,10 +24,14 @@ class File:
 
     is_remote = is_copy = False
 
-    def __init__(self, path: str, name: str, *, is_copy: bool = False) -> None:
-        self._path, self.name, self.is_copy = path, name, is_copy
+    def __init__(self, place: str | Scratch, name: str) -> None:
+        self._place, self.name, self.is_copy = place, name, isinstance(place, Scratch)
         self._home = _THIS_PROCESS
         self._stamp: tuple[int, int] | None = None
+
+    @property
+    def _path(self) -> str:
+        return self._place if isinstance(self._place, str) else self._place.path
 
     @property
     def path(self) -> str:
@@ -95,23 +98,12 @@ class File:
 def temporary(name: str, chunks: Iterable[bytes] = ()) -> File:
     """A file that is removed with the object that stands for it."""
     try:
-        descriptor, path = tempfile.mkstemp(prefix="leastwise-")
-        file = File(path, name, is_copy=True)
-        weakref.finalize(file, _remove, path, os.getpid())
-        with open(descriptor, "wb") as stream:
+        scratch = Scratch()
+        with open(scratch.path, "wb") as stream:
             stream.writelines(chunks)
     except OSError as error:
-        raise DataError(
-            f"cannot copy {name} to {tempfile.gettempdir()}: {error.strerror}.\n"
-            "Set TMPDIR to a folder with more room."
-        ) from None
-    return file
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        with suppress(OSError):
-            os.unlink(path)
+        raise no_room(name, error.strerror) from None
+    return File(scratch, name)
 
 
 def with_lines_checked(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:

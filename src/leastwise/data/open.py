@@ -9,7 +9,13 @@ from leastwise.data.files import File, chunks_of, temporary
 from leastwise.data.formats import open_file
 from leastwise.data.joined import JoinedTables
 from leastwise.data.options import ReadOptions
-from leastwise.data.paths import find_files, inputs_behind, partition_values, without_secrets
+from leastwise.data.paths import (
+    find_files,
+    hide_folders,
+    inputs_behind,
+    partition_values,
+    without_secrets,
+)
 from leastwise.data.raw import RawTable
 from leastwise.data.readers.frames import library_of, open_frame
 from leastwise.data.readers.partition import Partition
@@ -55,6 +61,7 @@ def _open_paths(paths: list[str], options: ReadOptions, runner: Runner | None) -
         raise DataError("the list of files is empty.\nName at least one.")
     shown = list(map(without_secrets, paths))
     values = partition_values([file.name for file in files], shown)
+    shown = hide_folders(files, shown)
     pairs = zip(_open_files(files, options, runner), values, strict=True)
     tables = [Partition(table, own) if own else table for table, own in pairs]
     name = tables[0].name
@@ -81,9 +88,9 @@ def _open_in_place(options: ReadOptions, file: File) -> RawTable | None:
 def _find(path: str) -> list[File]:
     if "://" not in path or "\n" in path or os.path.exists(path):
         return find_files(path)
-    from leastwise.data.remote import find_objects
+    from leastwise.data.remote import find_remote
 
-    return find_objects(path)
+    return find_remote(path)
 
 
 def _open_object(data: Any, options: ReadOptions) -> RawTable:

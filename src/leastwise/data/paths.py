@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,8 +22,11 @@ _OTHER_TABLE_NAME = re.compile(r"(?i).*\.(zip|dta|z?sav|por|sas7bdat|xpt)|part-[
 # What Spark and Excel leave beside tables.
 _LITTER = re.compile(r"(^|/)(_temporary/|_spark_metadata/|(_[^./]*|~\$[^/]*|[^/]*\.crc)$)")
 # Folders whose log says which of their files and rows still count.
-_LOGS = {"_delta_log/*": "Delta", ".hoodie/*": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+LOGS = {"_delta_log/*": "Delta", ".hoodie/*": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_ADDRESS = re.compile(
+    r"(?is)(?P<scheme>https?:/+|[a-z][a-z0-9+.-]*://)(?P<authority>[^/?#]*)(?P<rest>.*)"
+)
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -42,7 +45,7 @@ def find_files(given: str) -> list[File]:
     if not found:
         raise _not_found(given)
     for folder in {folder for match in found for folder in Path(match).absolute().parents}:
-        for log, kind in _LOGS.items():
+        for log, kind in LOGS.items():
             if any(folder.glob(log)):
                 raise _logged_table(str(folder), kind)
     return [File(os.path.abspath(match), match) for match in found]
@@ -120,21 +123,52 @@ def partition_values(names: Sequence[str], given: Sequence[str]) -> list[dict[st
     return found
 
 
+def hide_folders(files: Sequence[File], given: Sequence[str]) -> list[str]:
+    """Rename files that were given by absolute paths, as notes and reports will quote their names.
+
+    The folder that those paths share is left out. Returns the given paths, shortened likewise.
+    """
+    paths = [os.path.expanduser(path) for path in given]
+    parents = [os.path.dirname(root_of(p).rstrip(os.sep)) for p in paths if os.path.isabs(p)]
+    try:
+        shared = os.path.commonpath(parents)
+    except ValueError:  # there are none, or they are on several drives
+        return list(given)
+
+    def short(path: str) -> str:
+        return os.path.relpath(path, shared) if os.path.isabs(path) else path
+
+    for file in files:
+        file.name = short(os.path.expanduser(file.name))
+    return list(map(short, paths))
+
+
 def without_secrets(text: str) -> str:
     """An address without its user, password and query, which may sign it; other text as it is."""
-    if "://" not in text:
+    found = _ADDRESS.search(text)
+    if found is None:
         return text
-    if re.search("(?i)https?://", text) or re.search(r"\?.*=", text):
-        text = re.split("[?#]", text)[0]
-    return re.sub(r"://[^@]*:[^@]*@(?:[^/]*@)?|://[^/]*@", "://", text, count=1)
+    scheme, authority, rest = found["scheme"].lower(), found["authority"], found["rest"]
+    login, _, host = authority.rpartition("@")
+    # A password that holds #, ? or / runs on beyond what looks like the host.
+    if ":" in authority and "@" in rest:
+        hidden, _, rest = rest.rpartition("@")
+        # Unless the @ is in a query, and what follows is the signature.
+        host, rest = "…", "" if "?" in hidden else "@" + rest
+    elif scheme.startswith(("abfs", "az")) and ":" not in login:
+        host = authority  # container@account
+    # In a store, a ? is a wildcard unless a setting follows.
+    query = "[?#]" if scheme.startswith("http") else r"\?[\w.-]+="
+    return text[: found.start("authority")] + host + re.split(query, rest)[0]
 
 
-def refuse_logged_tables(folder: str, names: Iterable[str]) -> None:
-    """Refuse a folder, given the relative paths in it, if it holds a Delta table or the like."""
-    for name in names:
-        for log, kind in _LOGS.items():
-            if PurePath(name).match(log):
-                raise _logged_table(folder, kind)
+def refuse_logged_tables(root: str, keys: Iterable[str], around: Iterable[str]) -> None:
+    """Refuse keys if those around them show that they are in a Delta table or the like."""
+    folders = {folder for key in keys for folder in PurePosixPath(key).parents}
+    for key in map(PurePosixPath, around):
+        for log, kind in LOGS.items():
+            if key.match(log) and key.parents[1] in folders:
+                raise _logged_table(f"{root}/{key.parents[1]}".removesuffix("/."), kind)
 
 
 def _logged_table(folder: str, kind: str) -> DataError:
@@ -160,5 +194,6 @@ def _not_found(given: str) -> DataError:
         return DataError(f"the folder {given} holds no table.\nName a file, or a glob.")
     if "\n" in given:
         return DataError("the data is a text of several lines, not a path.\nSave it to a file.")
+    given = without_secrets(given)
     what = f"no file matches {given}" if _WILDCARD.search(given) else f"{given} does not exist"
     return DataError(f"{what}.\nCheck the path. The current folder is {os.getcwd()}.")

@@ -19,8 +19,9 @@ from typing import Any
 
 from leastwise.errors import LeastwiseError, OptionError
 from leastwise.runners.blas import single_threaded_blas
+from leastwise.runners.cores import usable_cores
 from leastwise.runners.runner import Progress, Runner
-from leastwise.runners.threads import usable_cores
+from leastwise.scratch import shared_with_other_machines
 
 # The client of the call in progress, on which a Dask DataFrame is computed too.
 current_client: ContextVar[Any] = ContextVar("current_client", default=None)
@@ -51,6 +52,7 @@ def on_dask(where: Any, workers: int | None, progress: Progress | None) -> Itera
         stack.callback(runner.close)
         if where != "local":
             _check_versions(client)
+            stack.enter_context(shared_with_other_machines())
         yield runner
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import IO, Any
 
-from leastwise.errors import LeastwiseError
 from leastwise.runners.runner import Loadable
+from leastwise.scratch import no_room
 
 MEMORY_BUDGET = 96 * 2**20
 _ALIGNMENT, _LEAST_MAPPED = 64, 4 * 2**20  # bytes
@@ -50,10 +50,7 @@ class Store:
                     self._file.writelines([part, bytes(-len(part) % _ALIGNMENT)])
                 self._file.flush()
             except OSError as error:
-                raise LeastwiseError(
-                    f"cannot keep the decoded rows in {tempfile.gettempdir()}: {error.strerror}.\n"
-                    "Set TMPDIR to a folder with more room."
-                ) from error
+                raise no_room("the decoded rows", error.strerror) from error
         return _OnDisk(self, start, sizes)
 
     def read(self, start: int, sizes: list[int]) -> Any:

@@ -1,6 +1,6 @@
 """Passes on this machine: one thread per core, with BLAS held to one thread inside each."""
 
-import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,8 +8,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from leastwise.runners.blas import limit_pool_thread, single_threaded_blas
+from leastwise.runners.cores import usable_cores
 from leastwise.runners.runner import Loadable, Progress, R, T, merge_in_order
 from leastwise.runners.store import Store
+from leastwise.runners.waiting import give_up_when
 
 
 class Threads:
@@ -20,6 +22,7 @@ class Threads:
         self._progress = progress
         self._resources = ExitStack()
         self._pool: ThreadPoolExecutor | None = None
+        self._ended = threading.Event()
 
     def __enter__(self) -> "Threads":
         self._resources.enter_context(single_threaded_blas())
@@ -27,6 +30,7 @@ class Threads:
 
     def __exit__(self, *_: object) -> None:
         if self._pool is not None:
+            self._ended.set()
             self._pool.shutdown(cancel_futures=True)
         self._resources.close()
 
@@ -48,9 +52,13 @@ class Threads:
         store = Store()
         return [store.hold(part, convert) for part in parts]
 
+    def _start_thread(self) -> None:
+        limit_pool_thread()
+        give_up_when(self._ended)
+
     def _spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(self._threads, initializer=limit_pool_thread)
+            self._pool = ThreadPoolExecutor(self._threads, initializer=self._start_thread)
         running: deque[Future[R]] = deque()
         for item in items:
             running.append(self._pool.submit(work, item))
@@ -58,9 +66,3 @@ class Threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

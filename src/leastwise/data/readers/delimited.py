@@ -45,7 +45,7 @@ class Delimited(RawTable):
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.name, self._options = file.name, options
-        self._file, encoding = as_utf8(file, options.encoding)
+        self._file, encoding, guessed = as_utf8(file, options.encoding)
         size, self.in_place = self._file.size, not self._file.is_copy
         # A remote file is left to those who read its parts.
         self._quotes_end = size if self._file.is_remote else _quotes_end(self._file)
@@ -92,7 +92,7 @@ class Delimited(RawTable):
         self.columns = tuple(positions)
         if self._has_row_names:
             self.index_columns = self.columns[:1]
-        self.notes = (*layout.notes, *notes, *name_notes, *footer_notes)
+        self.notes = (*guessed, *layout.notes, *notes, *name_notes, *footer_notes)
         self.custom = Custom(preview.decimal_marks, sep == ";")
         at = layout.header_row
         self.facts = {

@@ -1,5 +1,6 @@
 """Polars lazy frames and Dask DataFrames, read through temporary Parquet files."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,10 @@ from leastwise.data.readers.frames import TABLE, LabelledTable, categories_of, n
 from leastwise.data.readers.parquet import Parquet
 from leastwise.errors import DataError, LeastwiseError
 from leastwise.runners.cluster import current_client
+from leastwise.scratch import no_room
+
+# Polars and Arrow keep only the wording of the system's error.
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
 class Query(LabelledTable):
@@ -111,6 +116,8 @@ def _query_errors(query: str, method: str) -> Iterator[None]:
         raise
     except Exception as error:  # a query runs the user's own code
         reason = str(error).partition("\n")[0]
+        if full := _NO_ROOM.search(reason):
+            raise no_room(TABLE, full[0]) from None
         raise DataError(
             f"{query} failed: {type(error).__name__}: {reason}.\nCheck that its {method}() works."
         ) from error

@@ -1,5 +1,6 @@
 """Stata, SPSS and SAS files, through pyreadstat. Their own missing codes are missing."""
 
+import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from leastwise.data.readers.lazy import Query
 from leastwise.data.types.tally import quoted
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
+from leastwise.scratch import no_room
 
 _FUNCTIONS = {
     "Stata": "read_dta",
@@ -88,13 +90,16 @@ class StatisticsFile(Query):
                     self._labels[name].keys(),
                 )
                 seen.update(distinct & labelled, islice(distinct - labelled, 1))
-            files.append(temporary(self.name))
-            rows.write_parquet(files[-1].path, compression="lz4")
+            rows.write_parquet(content := io.BytesIO(), compression="lz4")
+            files.append(temporary(self.name, [content.getvalue()]))
             if rows.height < size:
                 break
         whole = temporary(self.name)
         scans = [pl.scan_parquet(file.path, glob=False) for file in files]
-        pl.concat(scans, how="vertical_relaxed").sink_parquet(whole.path, compression="lz4")
+        try:
+            pl.concat(scans, how="vertical_relaxed").sink_parquet(whole.path, compression="lz4")
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise no_room(self.name, str(error).partition("\n")[0].rpartition(": ")[2]) from None
         new = [name for name in values if name not in self._values]
         self._values = values
         self.notes = (*self.notes, *filter(None, map(self._label_note, new)))

@@ -2,41 +2,79 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 
 import chardet
 
 from leastwise.data.files import CHUNK_BYTES, File, temporary
 from leastwise.errors import DataError
+from leastwise.notes import Note
 
-# Given every code page to choose from, chardet takes a few Swedish names for Baltic ones.
-_CANDIDATES = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "ascii"),
-    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"),
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "ascii")
+_WESTERN = "cp1252"
+_CODE_PAGES = (
+    *(_WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("iso8859-2", "koi8-r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
 _SAMPLE_BYTES = 4 * 2**20
+_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][\x40-\x7e\x80-\xff]*")
+# A control character, a run of accents, or Greek, Cyrillic and the like within a Latin word.
+_GARBLED = re.compile("[\x80-\x9f]|[À-ÿ]{4}|[A-Za-z]{2}[\u0370-\u0eff]|[\u0370-\u0eff][A-Za-z]{2}")
+# What the letters of Turkish and of Baltic and Slavic languages become in the Western code page.
+_HARDLY_WESTERN = re.compile(r"(?i)[ðþý]|æ\b|øí|[À-ÿ]{3}|\b[À-ÿ]{2}\b")
+_ONLY_SIGNS = re.compile(r"(?:[\0-\x7f]|[\xa0°µ±§«»×·€–—‘’“”…‰©®™]|[£²³¼½¾º](?![a-z]))*+")
+# A guess needs this confidence, and this many times that of any other reading.
+_LEAST_CONFIDENCE, _LEAD = 0.05, 1.5
+# The Western code page is by far the commonest, so it needs only this share of the best.
+_WESTERN_SHARE = 0.4
 
 
-def as_utf8(file: File, encoding: str | None) -> tuple[File, str]:
-    """The file or a copy of it, and the encoding of the original.
+def as_utf8(file: File, encoding: str | None) -> tuple[File, str, tuple[Note, ...]]:
+    """The file or a copy of it, the encoding of the original, and a note if that is a guess.
 
-    A byte that does not decode is passed on, as it does harm only in a cell that is used.
+    A byte that does not decode is passed on, as it does harm only in a cell that is used. So are
+    all beyond ASCII, if no guess is good.
     """
-    head = file.read(0, _SAMPLE_BYTES)
+    head, notes = file.read(0, _SAMPLE_BYTES), []
     if encoding is None:
         sample = head.replace(b"\x1a", b" ")  # Ctrl-Z makes a short file look binary
-        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES)
-        encoding = found["encoding"]
-    if encoding is None:
-        raise DataError(
-            f"{file.name} is not text, Parquet or a workbook.\n"
-            "Save it as one of those. If it is text, name its encoding with --encoding."
-        )
-    encoding = codecs.lookup(encoding).name.replace("ascii", "utf-8")
+        candidates = (*_UNICODE, *_CODE_PAGES)
+        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=candidates)
+        if (encoding := found["encoding"]) is None:
+            raise DataError(
+                f"{file.name} is not text, Parquet or a workbook.\n"
+                "Save it as one of those. If it is text, name its encoding with --encoding."
+            )
+        if codecs.lookup(encoding).name not in _UNICODE:
+            encoding = _code_page(head)
+            taken = f"is taken for {encoding}" if encoding else "cannot be told"
+            message = f"The file is not UTF-8, and its encoding {taken}; --encoding names it."
+            notes.append(Note("read-as", message))
+    encoding = codecs.lookup(encoding or "utf-8").name.replace("ascii", "utf-8")
     has_line_feeds = head.count(b"\r", 0, 2**16) <= 2 * head.count(b"\n", 0, 2**16)
-    if encoding.startswith("utf-8") and has_line_feeds:
-        return file, encoding
-    return temporary(file.name, _transcode(file, encoding)), encoding
+    if not (encoding.startswith("utf-8") and has_line_feeds):
+        file = temporary(file.name, _transcode(file, encoding))
+    return file, encoding, tuple(notes)
+
+
+def _code_page(text: bytes) -> str | None:
+    """The code page that clearly suits the words beyond ASCII best. Numbers would drown them."""
+    words = b" ".join(dict.fromkeys(_WORD.findall(text.rpartition(b"\n")[0] or text))) + b" "
+    western = words.decode(_WESTERN, "replace")
+    if _ONLY_SIGNS.fullmatch(western):
+        return _WESTERN
+    readings: dict[str, tuple[str, float]] = {}  # the likeliest first
+    for guess in chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES):
+        name = codecs.lookup(guess["encoding"] or "ascii").name
+        reading = words.decode(name, "replace")
+        if "\ufffd" not in reading and not _GARBLED.search(reading):
+            readings.setdefault(reading, (name, guess["confidence"]))
+    (name, best), (_, second), *_ = *readings.values(), ("", 0.0), ("", 0.0)
+    is_western = western in readings and not _HARDLY_WESTERN.search(western)
+    if is_western and readings[western][1] >= _WESTERN_SHARE * best:
+        return _WESTERN
+    return name if best >= max(_LEAST_CONFIDENCE, _LEAD * second) else None
 
 
 def _transcode(file: File, encoding: str) -> Iterator[bytes]:

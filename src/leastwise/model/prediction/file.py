@@ -2,7 +2,6 @@
 
 import io
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,6 +12,7 @@ import polars as pl
 
 from leastwise.atomic import PathLike, replacing
 from leastwise.data.compression import compressor
+from leastwise.data.files import File, temporary
 from leastwise.errors import LeastwiseError, OptionError
 
 # Takes each table in turn, with its position among them.
@@ -99,25 +99,19 @@ def _json_writer(stream: IO[bytes]) -> Iterator[Writer]:
 
 @contextmanager
 def _parquet_writer(stream: IO[bytes], target: PathLike) -> Iterator[Writer]:
-    """Polars cannot add to a Parquet file, so the tables wait in a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="leastwise-") as folder:
+    """Polars cannot add to a Parquet file, so the tables wait in temporary files."""
+    parts: list[File] = []
 
-        def write(index: int, table: pl.DataFrame) -> None:
-            table.write_ipc(content := io.BytesIO())
-            try:
-                Path(folder, f"{index:09}").write_bytes(content.getbuffer())
-            except OSError as error:
-                raise LeastwiseError(
-                    f"cannot write the working copy of {target} in {tempfile.gettempdir()}: "
-                    f"{error.strerror}.\nSet TMPDIR to a folder with more room."
-                ) from None
+    def write(_: int, table: pl.DataFrame) -> None:
+        table.write_ipc(content := io.BytesIO())
+        parts.append(temporary(str(target), [content.getvalue()]))
 
-        yield write
-        try:
-            pl.scan_ipc(sorted(Path(folder).iterdir())).sink_parquet(stream)
-        except (pl.exceptions.PolarsError, OSError) as error:
-            # Polars keeps only the wording of the system's error.
-            reason = str(error).partition("\n")[0].rpartition(": ")[2]
-            raise LeastwiseError(
-                f"cannot write {target}: {reason}.\nMake room, or choose a file on another disk."
-            ) from error
+    yield write
+    try:
+        pl.scan_ipc([part.path for part in parts]).sink_parquet(stream)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        # Polars keeps only the wording of the system's error.
+        reason = str(error).partition("\n")[0].rpartition(": ")[2]
+        raise LeastwiseError(
+            f"cannot write {target}: {reason}.\nMake room, or choose a file on another disk."
+        ) from error

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from leastwise.atomic import PathLike
+from leastwise.atomic import PathLike, copy_access
 from leastwise.errors import LeastwiseError
 
 _OURS = re.compile(r"predictions-[0-9]+\.parquet")
@@ -25,10 +25,11 @@ def replacing_folder(path: PathLike) -> Iterator[Path]:
     try:
         _check_replaceable(target, path)
         draft.mkdir()
+        if target.exists():
+            copy_access(target, draft)
         yield draft
         _check_replaceable(target, path)
         if target.exists():
-            shutil.copymode(target, draft)
             target.rename(old)
         draft.rename(target)
     except OSError as error:
