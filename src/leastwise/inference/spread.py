@@ -12,6 +12,9 @@ from leastwise.design.rows import Rows
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
 
+# A spread that varies is known in any one place from about this share of the rows.
+LOCAL_SHARE = 1 / 3
+
 
 class Drift(msgspec.Struct, frozen=True):
     """Past the last training row, errors grow by the factor √(1 + (distance / reach)^power)."""

@@ -112,6 +112,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     smearing: tuple[float, ...] = ()
     # By response, if any needs it: the SD of a new row, over the root of the family's variance.
     spreads: tuple[Spread | None, ...] = ()
+    uneven_smearing: tuple[int, ...] = ()  # the responses whose smearing follows that SD
 
     @cached_property
     def distribution(self) -> Family:

@@ -6,7 +6,7 @@ import numpy as np
 
 from leastwise.design.rows import Rows
 from leastwise.families.exponential import ExponentialFamily
-from leastwise.inference.spread import Spread, time_past
+from leastwise.inference.spread import LOCAL_SHARE, Spread, time_past
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.distributions import critical_value, two_sided_p
@@ -39,20 +39,21 @@ class NewRowBounds:
         errors = np.where(past_the_series(fitted, rows), np.nan, errors)
         if fitted.spreads and (spread := fitted.spreads[output]):
             errors *= reach / critical_value(self.level, None)
-            return self._following(spread, spread.sizes(rows, means), means, errors, weights)
+            return self._following(
+                spread, rows, means, errors, float(statistics["df_residual"] or 1)
+            )
         if "residual_sd" in statistics:
             noise = np.array(statistics["residual_sd"], float) / np.sqrt(weights)
             return family.link.interval(eta, reach * np.hypot(errors, noise))
-        # The normal tail beyond t's critical value allows for a dispersion that is estimated.
-        tail = float(two_sided_p(np.array(reach), None)) / 2
         dispersion = np.array(statistics.get("dispersion"), float) / weights
-        return np.array([family.quantile(p, means, errors, dispersion) for p in (tail, 1 - tail)])
+        return self._quantiles(means, errors, dispersion, reach)
 
     def _following(
-        self, spread: Spread, sizes: Vector, means: Vector, errors: Vector, weights: Vector
+        self, spread: Spread, rows: Rows, means: Vector, errors: Vector, df: float
     ) -> Matrix:
         """Least squares takes the shape of its residuals. Other families keep their own."""
-        family, dispersion = self.fitted.distribution, np.square(sizes) / weights
+        family, weights = self.fitted.distribution, self._precisions(rows)
+        dispersion = np.square(spread.sizes(rows, means)) / weights
         assert isinstance(family, ExponentialFamily)
         if family.is_least_squares:
             return spread.bounds(means, np.hypot(np.sqrt(dispersion), errors), self.level)
@@ -60,8 +61,13 @@ class NewRowBounds:
             # Overdispersion is variation of the mean from row to row, which adds to its error.
             excess = np.maximum(dispersion - 1 / weights, 0) * family.variance(means)
             errors, dispersion = np.hypot(errors, np.sqrt(excess)), 1 / weights
-        ends = (1 - self.level) / 2, (1 + self.level) / 2
-        return np.array([family.quantile(p, means, errors, dispersion) for p in ends])
+        reach = critical_value(self.level, df * LOCAL_SHARE)
+        return self._quantiles(means, errors, dispersion, reach)
+
+    def _quantiles(self, means: Vector, errors: Vector, dispersion: Vector, reach: float) -> Matrix:
+        """The normal tail beyond t's critical value allows for a dispersion that is estimated."""
+        family, tail = self.fitted.distribution, float(two_sided_p(np.array(reach), None)) / 2
+        return np.array([family.quantile(p, means, errors, dispersion) for p in (tail, 1 - tail)])
 
     def _precisions(self, rows: Rows) -> Vector:
         weights: Vector = np.ones(rows.size)

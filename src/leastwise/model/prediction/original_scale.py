@@ -13,10 +13,13 @@ import numpy as np
 
 from leastwise.design.design import Variable
 from leastwise.design.expression import undo
+from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, Chain, Node, Number, children, label
+from leastwise.inference.spread import LOCAL_SHARE
 from leastwise.model.fitted import Fitted
+from leastwise.model.smoothing import new_level_variances
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
 
@@ -65,9 +68,11 @@ class Bend:
         sd = np.sqrt(smearing)
         return (undo(self.node, values - sd) + undo(self.node, values + sd)) / 2
 
-    def smearing_error(self, smearing: float, df: float) -> float:
-        """About the standard error that the smearing adds, on the scale of the transform."""
-        return smearing / self.rate * math.sqrt(2 / df) if self.rate else 0.0
+    def smearing_errors(self, fitted: Fitted, output: int, smearing: Vector) -> Vector:
+        """About the standard errors that the smearing adds, on the scale of the transform."""
+        df = float(fitted.statistics[output]["df_residual"] or math.nan)
+        df *= LOCAL_SHARE if output in fitted.uneven_smearing else 1
+        return smearing * (math.sqrt(2 / df) / self.rate if self.rate else 0)
 
 
 def bends_of(outputs: Sequence[Variable]) -> list[Bend | None]:
@@ -92,6 +97,14 @@ def smearing_of(fitted: Fitted, output: int) -> tuple[Bend, float] | None:
         "Add --median for the median."
         + (" For the mean, fit it again, without --robust." if bend else "")
     )
+
+
+def own_smearing(fitted: Fitted, output: int, bend: Bend, rows: Rows, means: Vector) -> Vector:
+    """What each row has beside the model's smearing: from a new level, and from its own spread."""
+    variances = new_level_variances(fitted, rows)
+    if output in fitted.uneven_smearing and (spread := fitted.spreads[output]):
+        variances = variances + np.square(spread.sizes(rows, means))
+    return bend.normal_smearing(variances)
 
 
 def smearing_notes(fitted: Fitted) -> Iterator[Note]:

@@ -28,7 +28,7 @@ from leastwise.model.prediction.new_row_bounds import (
     validated_spreads,
 )
 from leastwise.model.prediction.notes import DEPENDENCY, LATER, MOST_NAMED, NEGATIVE, Cause
-from leastwise.model.prediction.original_scale import smearing_of
+from leastwise.model.prediction.original_scale import own_smearing, smearing_of
 from leastwise.model.prediction.straight import Straight
 from leastwise.model.smoothing import level_spreads, new_level_variances
 from leastwise.numeric import Mask, Matrix, Vector
@@ -238,13 +238,12 @@ class Predictor:
         observed = [self._restored(k, y[:, k] / own.scale + own.shift) for k, own in each]
         return np.array(observed).T, self._predictions(rows, eta.copy()).T
 
-    def _restored_mean(self, output: int, rows: Rows, means: Matrix) -> Matrix:
-        """As `_restored`, for means. The unknown effect of a new level raises them too."""
+    def _restored_mean(self, output: int, rows: Rows, means: Vector) -> Vector:
+        """As `_restored`, for means."""
         if (found := self._smearing.get(output)) is None:
             return self._restored(output, means)
         bend, smearing = found
-        of_levels = bend.normal_smearing(new_level_variances(self.fitted, rows))
-        return bend.mean(means, smearing + of_levels)
+        return bend.mean(means, smearing + own_smearing(self.fitted, output, bend, rows, means))
 
     def _restored(self, output: int, values: Matrix) -> Matrix:
         """On the scale that was asked for."""
@@ -359,11 +358,12 @@ class Predictor:
         family = self.fitted.distribution
         if (found := self._smearing.get(output)) is None:
             return self._restored(output, family.link.interval(eta, self._reach * errors))
-        bend, smearing = found
-        df = float(self.fitted.statistics[output]["df_residual"] or np.nan)
-        slopes = family.link.slope(eta, family.mean(eta))
-        errors = np.hypot(errors, bend.smearing_error(smearing, df) / slopes)
-        return bend.mean(family.link.interval(eta, self._reach * errors), np.array(smearing))
+        (bend, common), means = found, family.mean(eta)
+        smearing = common + own_smearing(self.fitted, output, bend, rows, means)
+        unsure = bend.smearing_errors(self.fitted, output, smearing) / family.link.slope(eta, means)
+        return bend.mean(
+            family.link.interval(eta, self._reach * np.hypot(errors, unsure)), smearing
+        )
 
     def _probability_bounds(self, rows: Rows, x: DesignMatrix, eta: Matrix) -> Matrix:
         """By end, class and row. They are symmetric in the link."""
