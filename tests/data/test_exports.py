@@ -195,13 +195,6 @@ def test_a_remark_of_several_lines_swallows_nothing(write):
     assert codes(read(write('x,y,remark\n1,2,"dry, cold,\nwindy"\n3,4,"\nwet"\n'))) == []
 
 
-@pytest.mark.parametrize(("one", "other"), [("1.1", "1.10"), ("007", "7")])
-def test_codes_that_are_one_number_are_noted(write, one, other):
-    path = write(f"item,y\n{one},1\n{other},2\n2,4\n2.0,4\n")
-    assert f'"{one}" and "{other}" are one number' in read(path, {"item": "category"}).notes
-    assert read(path).notes == ""
-
-
 def test_the_marks_of_statistical_offices_and_accountants(write):
     result = read(write('x,y\n..," $   1,200.50 "\n2, $-   \n:,$ -\n4," $ (3.00)"\n'))
     assert result.columns == {"x": [None, 2, None, 4], "y": [1200.5, 0, 0, -3]}

@@ -116,7 +116,8 @@ for data in frame, {str(write("x,g" + chr(10) + "1,a"))!r}:
     with Threads() as runner:
         scan = source.scan(Request(dict.fromkeys(source.columns, "infer")), runner)
     block = scan.parts[0].load()
-    print([float(v[0]) for v in block.numbers.values()], [v.levels for v in block.labels.values()])
+    print([float(v[0]) for k, v in block.numbers.items() if k in scan.types], end=" ")
+    print([v.levels for v in block.labels.values()])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "[1.0, 3600.0] [('a',), ('3', '4')]\n[1.0] [('a',)]\n", done.stderr

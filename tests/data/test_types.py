@@ -168,7 +168,7 @@ def test_a_number_is_missing_by_value(column, marker):
 
 @pytest.mark.parametrize(
     ("cells", "said"),
-    [(["12%"], '"12%" is read as 12'), (["$5"], '"$" is dropped'), (["5-Oct-45"], "1969 to 2068")],
+    [(["12%"], '"12%" is read as 12'), (["$5"], '"$" is dropped'), (["5-Oct-95"], "1969 to 2068")],
 )
 def test_what_was_assumed_is_noted(column, cells, said):
     assert said in column(cells).notes

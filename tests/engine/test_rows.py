@@ -67,8 +67,6 @@ def test_bad_arrays(arguments, message):
 @pytest.mark.parametrize(
     ("column", "code"),
     [
-        ([3.5, 9, 4, 7, 12, 8, 5, -999], "sentinel"),
-        ([30, 41, 52, 33, 64, 25, 47, 999], "sentinel"),
         (list("abcdefgh"), "many-levels"),
         (["a"] * 8, "one-level"),
     ],

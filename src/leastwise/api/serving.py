@@ -35,6 +35,7 @@ class Server:
         kinds = {name: fitted.inputs[name].type.kind for name in self._names}
         self._numeric = [name for name, kind in kinds.items() if kind == "number"]
         self._others = {name: kind for name, kind in kinds.items() if kind != "number"}
+        self._has_codes = any(fitted.inputs[name].type.gap_codes for name in self._names)
         self._levels = {name: frozenset(known) for name, known in fitted.design.levels.items()}
 
     def predict(self, data: Any, asked: Asked) -> tuple[pl.DataFrame, list[Note]] | None:
@@ -66,7 +67,7 @@ class Server:
         return -(-len(data) // (len(data) // _HUGE_PAGE_ROWS // 2 * 2))
 
     def _block(self, data: Any) -> Block | None:
-        if self._fitted.markers.na or not 0 < len(self._names) <= _MOST_CELLS:
+        if self._fitted.markers.na or self._has_codes or not 0 < len(self._names) <= _MOST_CELLS:
             return None
         if type(data) is dict:
             return self._from_dict(data)

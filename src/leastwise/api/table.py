@@ -84,7 +84,7 @@ def _all_of(where: object) -> str | None:
         parse_condition(condition)  # alone, so that an error shows it as it was typed
     if len(conditions) > 1:
         return " & ".join(f"({condition})" for condition in conditions)
-    return next(iter(conditions), None)
+    return str(conditions[0]) if conditions else None
 
 
 def source_of(data: Any, markers: Markers | None = None, runner: Runner | None = None) -> Source:

@@ -34,6 +34,13 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     levels: tuple[str, ...] = ()
     # Whether a condition reads it, so that a 32-bit float is the decimal that it was written as.
     compared: bool = False
+    scaled: bool = False  # whether K, M and B after a number are thousands, millions and billions
+    # The latest year that two digits can mean. With None, one in the future is refused.
+    last_year: int | None = 2068
+    local_clock: bool = False  # whether weekday() and hour() go by the clock as written, or by UTC
+    # What the automatic model took for gaps: these codes, and any cell of another kind.
+    gap_codes: tuple[float, ...] = ()
+    stray_gaps: bool = False
 
     @property
     def is_labels(self) -> bool:
@@ -68,9 +75,14 @@ class Block:
     index: int  # among the blocks of its table
     n_rows: int
     origin: Origin
-    numbers: Mapping[str, Vector]
+    numbers: Mapping[str, Vector]  # a column with a local clock has its `offsets_name` here too
     labels: Mapping[str, Labels] = field(default_factory=dict)
     # Columns to copy to the output: text as it was written, typed sources as they are.
     kept: "pl.DataFrame | None" = None
     # Where the table is an array: the array, whose columns are the first of `numbers`, in order.
     matrix: Matrix | None = None
+
+
+def offsets_name(column: str) -> str:
+    """The key, among a block's numbers, of the seconds by which a column's clocks lead UTC."""
+    return f" offsets of {column}"  # no column's name starts with a space

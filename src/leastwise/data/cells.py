@@ -31,6 +31,8 @@ class Cells:
     mark: str = ""
     # What values are called where they are categories, as in a Stata file.
     value_labels: Mapping[float, str] = field(default_factory=dict)
+    # Of moments with a time zone: the seconds by which each one's clock leads UTC.
+    offsets: NDArray[Any] | None = None
 
     def spell(self, row: int) -> str:
         if self.text is not None and self.text.codes[row] >= 0:

@@ -12,8 +12,7 @@ from leastwise.data.block import Block, Kind
 from leastwise.data.cells import DAY, Cells
 from leastwise.data.findings import WithFindings
 from leastwise.data.joined import JoinedTables, Tallies
-from leastwise.data.readers.frames import UnusableColumnError
-from leastwise.data.source import Request, Scan, Source
+from leastwise.data.source import ColumnError, Request, Scan, Source
 from leastwise.data.types.settle import Question, Verdict
 from leastwise.data.types.tally import FormTally
 from leastwise.errors import DataError
@@ -53,13 +52,25 @@ class Inspection(msgspec.Struct, frozen=True):
 def inspect_table(source: Source, runner: Runner) -> Inspection:
     """Describe every column. One that a fit would refuse is reported with the reason."""
     problems: dict[str, str] = {}
+    while True:
+        try:
+            return _inspect(source, runner, problems)
+        except ColumnError as error:
+            if (name := source.resolve(error.column)) in problems:
+                raise
+            problems[name] = str(error)
+
+
+def _inspect(source: Source, runner: Runner, problems: dict[str, str]) -> Inspection:
+    """Of the columns that have no problem so far."""
     tallies: Tallies = {}
     files: tuple[FileFacts, ...] = ()
     if isinstance(source, JoinedTables):
         files = tuple(FileFacts(table.name, dict(table.facts)) for table in source.tables)
         scan, tallies = _scan_what_can_be(source, runner, problems)
     else:
-        scan = source.scan(Request(dict.fromkeys(source.columns, "infer")), runner, survey=True)
+        usable = [name for name in source.columns if name not in problems]
+        scan = source.scan(Request(dict.fromkeys(usable, "infer")), runner, survey=True)
 
     def work(scan: Scan) -> tuple[_Profile, tuple[Note, ...]]:
         return runner.reduce(_profile, _Profile.merge, scan.parts, "inspecting"), scan.notes
@@ -88,19 +99,13 @@ def _scan_what_can_be(
     for name in (*source.columns, *source.index_columns):
         try:
             source.check_in_all(name)
-            questions[name] = source.question(name, "infer")
+            if name not in problems:
+                questions[name] = source.question(name, "infer")
         except DataError as error:
             problems[name] = str(error)
-    while True:
-        try:
-            tallies, complete = source.sample(questions, runner)
-            if not complete:
-                tallies = source.survey(questions, tallies, runner, exact=True)
-            break
-        except UnusableColumnError as error:
-            name = source.resolve(error.column)
-            problems[name] = str(error)
-            del questions[name]
+    tallies, complete = source.sample(questions, runner)
+    if not complete:
+        tallies = source.survey(questions, tallies, runner, exact=True)
 
     verdicts: dict[str, Verdict] = {}
     for name, question in questions.items():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import msgspec
@@ -13,11 +13,11 @@ from leastwise.data.cells import declared_order
 from leastwise.data.findings import WithFindings
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import Ask, Custom, Finding, RawBlock, RawPart, RawTable
-from leastwise.data.source import R, Request, Scan, Source, Want, by_folded_name, folded
+from leastwise.data.source import CodeSearch, R, Request, Scan, Source, Want, by_folded_name, folded
 from leastwise.data.text.totals import total_rows
-from leastwise.data.types.classify import Rules
 from leastwise.data.types.decode import Reading, tidy_level
-from leastwise.data.types.remarks import column_notes, merged_codes
+from leastwise.data.types.missing import number_in
+from leastwise.data.types.remarks import column_notes
 from leastwise.data.types.settle import TEXT, Question, Verdict, common_ways
 from leastwise.data.types.tally import EMPTY, FormTally, gather
 from leastwise.errors import DataError
@@ -42,14 +42,11 @@ class TypedPart:
     def load_and_search(self) -> tuple[Block, list[Finding]]:
         raw = self._read()
         block, findings = self._decode(raw), list(raw.findings)
-        amounts = []
-        for name, reading in self.readings.items():
-            if reading.type.kind == "number" and reading.want == "category":
-                findings += merged_codes(
-                    reading.column, raw.cells[name], block.numbers[reading.column]
-                )
-            elif reading.type.kind == "number":
-                amounts.append(block.numbers[reading.column])
+        amounts = [
+            block.numbers[reading.column]
+            for reading in self.readings.values()
+            if reading.type.kind == "number" and reading.want != "category"
+        ]
         return block, [*findings, *total_rows(amounts, raw)]
 
     def _read(self) -> RawBlock:
@@ -59,11 +56,11 @@ class TypedPart:
     def _decode(self, raw: RawBlock) -> Block:
         numbers, labels = {}, {}
         for name, reading in self.readings.items():
-            column = reading.decode(raw.cells[name], raw.origin)
-            if isinstance(column, Labels):
-                labels[reading.column] = column
-            else:
-                numbers[reading.column] = column
+            for key, column in reading.decode(raw.cells[name], raw.origin).items():
+                if isinstance(column, Labels):
+                    labels[key] = column
+                else:
+                    numbers[key] = column
         kept = None if raw.kept is None else raw.kept.rename(dict(self.keep))
         return Block(self.index, raw.n_rows, raw.origin, numbers, labels, kept)
 
@@ -74,11 +71,14 @@ class _Look:
 
     part: RawPart
     asks: Mapping[str, Ask]
-    rules: Mapping[str, Rules]
+    questions: Mapping[str, Question]
 
     def run(self) -> list[FormTally]:
         rows = self.part.read(self.asks, ())
-        return [gather(rows.cells[name], self.rules[name], rows.origin) for name in self.asks]
+        return [
+            gather(rows.cells[name], question.rules, rows.origin, question.minds_spellings)
+            for name, question in self.questions.items()
+        ]
 
 
 class JoinedTables(Source):
@@ -121,7 +121,6 @@ class JoinedTables(Source):
         for name, question in questions.items():
             if self.is_text_anyway(question):
                 verdicts[name] = question.as_text
-                tallies[name] = [FormTally()] * len(self.tables)
             elif complete:
                 verdicts[name] = question.settle(tallies[name])
             elif not survey and (guess := _guess(question, tallies[name])):
@@ -156,10 +155,10 @@ class JoinedTables(Source):
         """Tallies of each table's first rows, and whether those are all its rows."""
         looks, complete = [], True
         for index, table in enumerate(self.tables):
-            rules = {self._own(index, name): q.rules for name, q in questions.items()}
+            own = {self._own(index, name): q for name, q in questions.items()}
             part, is_all = table.sample(self._needed(index, [*questions, *keep]))
             complete &= is_all
-            looks.append(_Look(part, dict.fromkeys(rules, Ask()), rules))
+            looks.append(_Look(part, dict.fromkeys(own, Ask()), own))
         found = each_result(runner, _Look.run, looks, "Opening")
         return {name: [each[j] for each in found] for j, name in enumerate(questions)}, complete
 
@@ -177,15 +176,15 @@ class JoinedTables(Source):
             return {}
         looks, owners = [], []
         for index, table in enumerate(self.tables):
-            rules, asks = {}, {}
+            asked, asks = {}, {}
             for name, question in questions.items():
                 own = self._own(index, name)
-                rules[own] = question.rules
+                asked[own] = question
                 first = sample[name][index]
                 clean = not exact and _is_clean(first)
                 asks[own] = Ask(_safe_mark(question, first, table.custom), clean)
             parts = table.parts(self._needed(index, list(questions)), block_rows)
-            looks += [_Look(part, asks, rules) for part in parts]
+            looks += [_Look(part, asks, asked) for part in parts]
             owners += [index] * len(parts)
         tallies = {name: [FormTally()] * len(self.tables) for name in questions}
         for index, found in zip(owners, runner.map(_Look.run, looks, "types"), strict=True):
@@ -202,16 +201,16 @@ class JoinedTables(Source):
     ) -> Scan:
         """The parts that read the wanted columns by these verdicts."""
         parts: list[TypedPart] = []
-        rules = {name: self.question(name, want).rules for name, want in request.wanted.items()}
+        questions = {name: self.question(name, want) for name, want in request.wanted.items()}
+        rules = {name: question.rules for name, question in questions.items()}
+        wholes = {name: reduce(FormTally.merge, tallies[name]) for name in questions}
         types = {name: self._declared(name, verdicts[name].type, request) for name in rules}
         for index, table in enumerate(self.tables):
             readings = {}
             for name, want in request.wanted.items():
                 verdict, forms = verdicts[name], frozenset(tallies[name][index].sightings)
                 way, tally = verdict.ways[index], tallies[name][index]
-                # Parsed ahead, the codes 1.1 and 1.10 could not be told apart.
-                is_code = want == "category" and (tally.fractional or tally.padded)
-                is_number = verdict.type.kind == "number" and not is_code
+                is_number = verdict.type.kind == "number"
                 readings[self._own(index, name)] = Reading(
                     name,
                     want,
@@ -220,23 +219,34 @@ class JoinedTables(Source):
                     rules[name],
                     Ask(way.name, _is_clean(tally)) if is_number else Ask(),
                     forms if name in guessed else None,
+                    questions[name].doubts_na(wholes[name]),
                 )
             keep = {self._own(index, name): name for name in request.keep}
             for part in table.parts(list(readings | keep), request.block_rows):
                 parts.append(TypedPart(len(parts), part, readings, keep))
 
         notes = self._file_notes(set(request.wanted))
-        for name in request.wanted:
-            whole = reduce(FormTally.merge, tallies[name])
-            from_text = whole.written and all(table.typed for table in self.tables)
-            notes += column_notes(name, verdicts[name], whole, from_text)
-        return Scan(types, parts, tuple(notes), any(table.costly for table in self.tables))
+        for name, whole in wholes.items():
+            if not self.is_text_anyway(questions[name]):
+                from_text = whole.written and all(table.typed for table in self.tables)
+                verdict = replace(verdicts[name], type=types[name])
+                notes += column_notes(name, verdict, whole, from_text)
+        values = frozenset(map(number_in, self.options.not_na))
+        searches = {
+            name: CodeSearch(values, as_gaps=want == "input")
+            for name, want in request.wanted.items()
+            if types[name].kind == "number" and want != "category"
+        }
+        costly = any(table.costly for table in self.tables)
+        return Scan(types, parts, tuple(notes), costly, searches)
 
     def _declared(self, column: str, found: ColumnType, request: Request) -> ColumnType:
         """A type, with what the tables, the options and the request add to what its cells show."""
         if found.kind != "text":
             is_compared = found.kind == "number" and column in request.compared
-            return msgspec.structs.replace(found, compared=True) if is_compared else found
+            found = msgspec.structs.replace(found, compared=True) if is_compared else found
+            codes = request.gap_codes.get(column)
+            return msgspec.structs.replace(found, gap_codes=codes) if codes else found
         want = request.wanted[column]
         rule = self.options.spellings or ("words" if isinstance(want, str) else want.spellings)
         orders = [table.categories(self._own(i, column)) for i, table in enumerate(self.tables)]
@@ -278,6 +288,11 @@ def _guess(question: Question, sample: Sequence[FormTally]) -> Verdict | None:
     with suppress(DataError):
         verdict = question.settle(sample)
         broad_kinds = {form.broad_kind for tally in sample for form in tally.present}
+        has_codes = any(tally.written and (tally.fractional or tally.padded) for tally in sample)
+        if verdict.type.stray_gaps or (
+            verdict.type.kind == "number" and question.minds_spellings and has_codes
+        ):
+            return None
         if verdict.type != TEXT or broad_kinds <= {"word", "boolean"}:
             return verdict
         if question.want == "category" and "word" in broad_kinds:
@@ -286,7 +301,9 @@ def _guess(question: Question, sample: Sequence[FormTally]) -> Verdict | None:
 
 
 def _is_clean(tally: FormTally) -> bool:
-    return all(f == EMPTY or (f.kind == "number" and not f.unit) for f in tally.sightings)
+    return all(
+        f == EMPTY or (f.kind == "number" and not (f.unit or f.flagged)) for f in tally.sightings
+    )
 
 
 def _safe_mark(question: Question, sample: FormTally, custom: Custom) -> str | None:
@@ -294,10 +311,12 @@ def _safe_mark(question: Question, sample: FormTally, custom: Custom) -> str | N
     forms = sample.present
     if question.rules.date_format and not any(form.kind == "number" for form in forms):
         return None  # 20240131 may be a date
+    if question.minds_spellings:
+        return None if sample.padded else ""  # 007 and 7, or 1.1 and 1.10, may differ
     if question.options.decimal:
         return question.options.decimal
     if len(ways := common_ways(form for form in forms if form.kind == "number")) == 1:
         return min(ways)
-    usual = "" if custom.semicolons or "," in custom.marks else "."
+    usual = "" if custom.semicolons or "," in custom.marks or sample.may_be_grouped else "."
     presumed = question.presumed_mark(custom) or usual
     return "." if presumed == "." else ""

@@ -1,10 +1,11 @@
 """What every table offers the engine: names, then typed blocks that can be read again."""
 
 import difflib
+import math
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
 
@@ -17,8 +18,9 @@ R = TypeVar("R")
 
 # "infer": whatever the cells say; a few words among numbers are an error.
 # "category": the same, but such a mixture, or integers too long for a float, is text.
+# "input": of the automatic model. The rarer kind in a mixture is gaps, if it is words.
 # A ColumnType: what a model was trained on.
-Want = Literal["infer", "category"] | ColumnType
+Want = Literal["infer", "category", "input"] | ColumnType
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,18 @@ class Request:
     keep: tuple[str, ...] = ()
     block_rows: int | None = None
     compared: frozenset[str] = frozenset()  # the columns that a condition reads
+    gap_codes: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # to read as missing
+
+
+@dataclass(frozen=True, slots=True)
+class CodeSearch:
+    """How to look for codes such as -999 in a column of numbers."""
+
+    values: frozenset[float | None]  # by --not-na
+    as_gaps: bool  # or else they are an error
+    # The range of the rows that a model was trained on.
+    low: float = math.inf
+    high: float = -math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +58,19 @@ class Scan:
     notes: tuple[Note, ...] = ()
     # Whether loading a part parses or decompresses, so that later passes should keep the blocks.
     costly: bool = False
+    code_searches: Mapping[str, CodeSearch] = field(default_factory=dict)
 
 
 class SchemaMismatch(Exception):
     """Raised by a part whose cells contradict a type that was guessed from the first rows."""
+
+
+class ColumnError(DataError):
+    """A fault in one column's cells, which leaves the other columns usable."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 class Source(ABC):

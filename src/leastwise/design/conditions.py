@@ -163,6 +163,8 @@ class _Typing:
         kind = self._kind(other)
         # Unquoted, 2024-03-31 would be a subtraction and 2024 a day in 1975.
         unquoted = kind in ("date", "datetime") and not any(column_names(node))
+        if unquoted and isinstance(node, Number) and len(unparse(node)) == len("20240331"):
+            node = Text(unparse(node))
         if isinstance(node, Text):
             with suppress(ValueError):
                 value = _read(node.value.strip(), kind)

@@ -86,9 +86,10 @@ def check(node: Node, other_functions: Iterable[str] = ()) -> None:
 def evaluate(
     node: Node, column: Callable[[str], Vector], test: Callable[[Call], Vector] | None = None
 ) -> Vector:
-    """The values of a tree from `conditions.typed`. `test` answers matches() and missing().
+    """The values of a tree from `conditions.typed`.
 
-    What is undefined comes back as NaN or infinite, for the caller to locate.
+    `test` answers matches(), missing() and utc_offset(). What is undefined comes back as NaN or
+    infinite, for the caller to locate.
     """
     if isinstance(node, Name):
         return column(node.name)
@@ -100,6 +101,8 @@ def evaluate(
     if node == PI:
         return np.array(np.pi)
     first, *rest = (evaluate(child, column, test) for child in children(node))
+    if isinstance(node, Call) and node.function in CALENDAR and test is not None:
+        first = first + test(Call("utc_offset", node.args[:1]))
     with np.errstate(all="ignore"):
         if isinstance(node, Chain):
             for operator, operand in zip(node.operators, rest, strict=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.block import Block, Labels
+from leastwise.data.block import Block, Labels, offsets_name
 from leastwise.data.spellings import SpellingRule, merges, spelling_key
 from leastwise.data.types.tally import quoted
 from leastwise.design.conditions import Kinds, typed
@@ -125,8 +125,11 @@ class Rows:
         return evaluate(typed(node, self.kinds), self.column, self._test)
 
     def _test(self, call: Call) -> Vector:
-        """Of missing(column) and matches(column, other). A filled gap matches nothing."""
+        """Of missing(x), utc_offset(x) and matches(x, other). A filled gap matches nothing."""
         names = list(column_names(call))
+        if call.function == "utc_offset":
+            offsets = self.block.numbers.get(offsets_name(names[0]))
+            return np.zeros(1) if offsets is None else offsets[self.positions]
         gaps = np.logical_or.reduce([self.gaps(name) for name in names])
         if call.function == "missing":
             return np.asarray(gaps, float)

@@ -62,7 +62,10 @@ def build(fitted: Fitted) -> Equation:
     gaps = [constant(gap) for gap in sorted(markers.numbers) if math.isfinite(gap)]
     texts: list[Node] = [Text(text) for text in sorted(markers.texts)]
     by_kind = {"number": gaps, "text": texts}
-    marked = {name: by_kind.get(column.type.kind, []) for name, column in inputs.items()}
+    marked = {
+        name: [*by_kind.get(column.type.kind, []), *map(constant, column.type.gap_codes)]
+        for name, column in inputs.items()
+    }
     fills = {name: marked.pop(name) for name in inputs if name in fitted.design.fills}
     closed = [category for category in fitted.design.categories if not category.takes_new_levels]
     reading = Reading(fitted)

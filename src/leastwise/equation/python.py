@@ -25,7 +25,12 @@ def _boolean(value):
 def _datetime(value):
     """Seconds since 1970, from a date, a datetime or ISO text. No time zone means UTC."""
     moment = datetime.datetime.fromisoformat(str(value).strip())
-    return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()''',
+    return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()
+
+
+def _utc_offset(value):
+    offset = datetime.datetime.fromisoformat(str(value).strip()).utcoffset()
+    return offset.total_seconds() if offset else 0''',
     "date": """\
 def _date(value):
     return _datetime(value) / 86400""",
@@ -170,6 +175,9 @@ class Python(Writer):
         if not numbers:
             return f"{self.column(name)} is None"
         return f"{self.column(name)} in (None, {self.listed(numbers)})"
+
+    def utc_offset(self, name: str) -> str:
+        return f"(_read(row[{name!r}], _utc_offset) or 0)"
 
     def text(self, value: str) -> str:
         return repr(value)

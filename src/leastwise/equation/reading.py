@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.data.spellings import spelling_key
 from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, Category
-from leastwise.design.conditions import typed
+from leastwise.design.conditions import CALENDAR, typed
 from leastwise.design.spellings import Spellings
 from leastwise.equation.tree import call, constant, join, total
 from leastwise.formula.parse import parse_expression
@@ -22,6 +22,7 @@ class Reading:
     def __init__(self, fitted: Fitted) -> None:
         self._design = fitted.design
         self._kinds = {name: found.type.kind for name, found in fitted.inputs.items()}
+        self._local = {name for name, found in fitted.inputs.items() if found.type.local_clock}
         self._fitted = fitted
 
     @cached_property
@@ -103,6 +104,10 @@ class Reading:
                 return call("I", total([(1, (node, *self._present(node)))]))
             case Call("matches", (Name(name) as column, Text(text))) if name in self.spellings:
                 return call("matches", column, Text(self.spellings[name].right(text)))
+            case Call(part, (Name(name) as x, per_day)) if part in CALENDAR and name in self._local:
+                if self._kinds[name] == "datetime":
+                    clock = join(self._rewritten(x, held), "+", call("utc_offset", x))
+                    return call(part, call("I", clock), per_day)
             case Call("missing" | "matches"):
                 return node
         match node := with_children(node, lambda child: self._rewritten(child, held)):

@@ -130,6 +130,11 @@ class Sql(Writer):
             tests.append(self._is_unmarked(Name(name), gaps))
         return f"NOT COALESCE({' AND '.join(tests)}, FALSE)"
 
+    def utc_offset(self, name: str) -> str:
+        """A timestamp with a time zone shows the session's clock."""
+        clock = _SECONDS.format(f"CAST({_identifier(name)} AS TIMESTAMP)")
+        return f"COALESCE({clock} - {self.column(name)}, 0e0)"
+
     def text(self, value: str) -> str:
         parts = literal_parts(
             value, lambda run: "'" + run.replace("'", "''") + "'", "CHR({})".format

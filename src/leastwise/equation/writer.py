@@ -53,6 +53,10 @@ class Writer:
         """The condition that an input is missing, for the templates "missing" and "filled"."""
         return self.column(name)
 
+    def utc_offset(self, name: str) -> str:
+        """The seconds by which an input's clock leads UTC; 0 where a format has no time zones."""
+        return self.number(0.0)
+
     def step(self, index: int) -> str:
         return self.brackets.format(self.write(self.equation.steps[index].value))
 
@@ -76,6 +80,8 @@ class Writer:
                 return "-" + self.within(operand, "^")
             case Call("step", (Number(index),)):
                 return self.step(int(index))
+            case Call("utc_offset", (Name(name),)):
+                return self.utc_offset(name)
             case Call("I", (inner,)):
                 return self.within(inner, "^")
             case Call("missing" | "filled" as function, (Name(name), *_) as args):

@@ -50,7 +50,7 @@ class Provenance:
         """As far as it owes nothing to a formula."""
         counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
         notes = [*data.reading_notes, *row_notes(counts, row_filter)]
-        notes += column_notes(counts, row_filter, data.types)
+        notes += column_notes(row_filter)
         return cls("", "", data.types, row_filter, counts, notes)
 
     @classmethod

@@ -14,6 +14,7 @@ from leastwise.design import plain
 from leastwise.design.conditions import compared_columns
 from leastwise.design.fill import GapSummary, placeholders
 from leastwise.design.filters.exposure import Exposure
+from leastwise.design.filters.missing_codes import run_with_codes_as_gaps
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.design.spellings import with_one_spelling
@@ -42,6 +43,8 @@ class TrainingTable:
     plan_columns: Mapping[str, Want] = field(default_factory=dict)
     # A part of a table whose response holds numbers does too, however few values it has.
     holds_numbers: bool = False
+    # For the automatic model, which takes stray words and codes in its inputs for gaps.
+    is_automatic: bool = False
 
     def formula(self, text: str) -> Formula:
         """The formula over this table, where "." stands for the columns that play no other part."""
@@ -65,7 +68,8 @@ class TrainingTable:
             usable = RowFilter.of(scan.types, settings.weights, entries, None, settings.weight_kind)
             if formulas[0].offsets and settings.takes_no_exposure:
                 usable = replace(usable, exposure=Exposure(formulas[0].offsets, outputs[0]))
-            dataset = Dataset(self.runner, scan.parts, Reader(usable), scan.costly)
+            reader = Reader(usable.minding_codes(scan))
+            dataset = Dataset(self.runner, scan.parts, reader, scan.costly)
             if settings.missing == "fill":
                 fillable = placeholders(self._fillable(formulas, settings))
                 dataset = _read_with(dataset, fills=fillable)
@@ -86,7 +90,7 @@ class TrainingTable:
         compared = frozenset(name for node in nodes for name in compared_columns(node))
         request = Request(self._wanted(formulas, names, settings), (), self.block_rows, compared)
         work_on_scan = partial(with_one_spelling, opened, self.runner)
-        return self.source.run(request, self.runner, work_on_scan)
+        return run_with_codes_as_gaps(self.source, request, self.runner, work_on_scan)
 
     def _wanted(
         self, formulas: Sequence[Formula], names: tuple[str, ...], settings: Settings
@@ -97,6 +101,8 @@ class TrainingTable:
             uses += [(n, levels or asks_for_classes(settings)) for n, levels in column_uses(node)]
         for name, as_levels in uses:
             wanted[name] = wanted.get(name, "category") if as_levels else "infer"
+        if self.is_automatic:
+            wanted |= dict.fromkeys(self._fillable(formulas, settings), "input")
         if settings.weights is not None:
             wanted[settings.weights] = "infer"
         for name in settings.clusters:

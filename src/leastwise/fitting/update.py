@@ -41,7 +41,7 @@ def update(fitted: Fitted, rows: NewRows) -> Fitted:
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
 
     def work(scan: Scan) -> Fitted:
-        reader = Reader(fitted.row_filter(columns, weights))
+        reader = Reader(fitted.row_filter(columns, weights).minding_codes(scan))
         dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
         return _grown(_with_declared_levels(fitted, scan), memory, dataset, scan)
 
@@ -101,7 +101,7 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
 
     types = {name: found.type for name, found in fitted.inputs.items()}
     counts = _old_counts(fitted, memory, row_filter).merge(dataset.counts)
-    notes += column_notes(dataset.counts, row_filter, types)
+    notes += column_notes(row_filter)
     notes += _change_notes(fitted, design, row_filter.ranges(dataset.counts))
     lasting = [note for note in fitted.notes if note.code in _LASTING]
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}

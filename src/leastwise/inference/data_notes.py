@@ -1,14 +1,11 @@
 """What the user should know of the rows and columns that went into a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-import numpy as np
-
-from leastwise.data.block import ColumnType
 from leastwise.design.categorical import LevelCounts
-from leastwise.design.filters.row_filter import SENTINELS, RowCounts, RowFilter
+from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import label, number_text
+from leastwise.formula.syntax import label
 from leastwise.notes import Note, counted, listing
 
 UNITS = {
@@ -35,32 +32,11 @@ def row_notes(counts: RowCounts, row_filter: RowFilter) -> Iterator[Note]:
         yield Note("zero-weights", message)
 
 
-def column_notes(
-    counts: RowCounts, row_filter: RowFilter, types: Mapping[str, ColumnType]
-) -> Iterator[Note]:
-    """On dates, and on extreme values that may stand for missing."""
-    remarkable = (counts.extremes[:2] != counts.extremes[2:]).any(axis=0)
-    remarkable |= np.array([types[name].kind != "number" for name in row_filter.numeric], bool)
-    for index in np.flatnonzero(remarkable):
-        name = row_filter.numeric[index]
-        low, high, inner_low, inner_high = (counts.extremes[:, index] * [1, -1, 1, -1]).tolist()
-        kind = types[name].kind
+def column_notes(row_filter: RowFilter) -> Iterator[Note]:
+    """On the units in which dates and times are counted."""
+    for name, kind in row_filter.kinds.items():
         if kind in UNITS:
             yield Note("date-unit", f"{name} is a {kind}, counted in {UNITS[kind]}.", (name,))
-            continue
-        spread = inner_high - inner_low
-        if spread <= 0:
-            continue
-        # -1 beside 0, 1 and 2 is more likely a value than a gap.
-        alone_below = inner_low - low > spread or (low < 0 <= inner_low and max(-low, spread) >= 9)
-        for value, suspect in ((low, alone_below), (high, high - inner_high > 2 * spread)):
-            if suspect and value in SENTINELS:
-                text = number_text(value)
-                message = (
-                    f"{name} holds {text}, while its other values lie between {inner_low:.6g} "
-                    f"and {inner_high:.6g}. If that stands for missing, add --na {text}."
-                )
-                yield Note("sentinel", message, (name,))
 
 
 def level_notes(expression: str, counts: LevelCounts) -> Iterator[Note]:

@@ -40,7 +40,8 @@ def select(
     table, validation = _with_plan_columns(table, validation)
     is_automatic = known is None and len(texts) == 1 and _names_a_column(table, texts[0])
     if is_automatic:
-        table = replace(table, settings=msgspec.structs.replace(table.settings, missing="fill"))
+        settings = msgspec.structs.replace(table.settings, missing="fill")
+        table = replace(table, settings=settings, is_automatic=True)
         known = _automatic_formula(table, texts[0], validation.folds.time)
     read = [known or table.formula(text) for text in texts]
     if len({formula.outputs for formula in read}) > 1:

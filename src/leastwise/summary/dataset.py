@@ -125,6 +125,7 @@ class Dataset:
 
     def _keep_counts(self, counts: RowCounts) -> None:
         if self._counts is None and self.reader.selector is None:
+            self.reader.row_filter.refuse_codes(counts)
             self.reader = replace(self.reader, complete=counts.used == counts.read)
         self._counts = counts
         if not counts.used:

@@ -24,7 +24,7 @@ from leastwise.data.raw import (
     wrong_names,
 )
 from leastwise.data.readers.numpy_cells import category_texts, from_array, from_pandas, plain_array
-from leastwise.data.source import folded
+from leastwise.data.source import ColumnError, folded
 from leastwise.errors import DataError
 from leastwise.notes import counted
 
@@ -37,17 +37,9 @@ Column = Any
 TABLE = "the table"  # the name, in messages, of data that is not a file
 
 
-class UnusableColumnError(DataError):
-    """A column holds lists, records or complex numbers."""
-
-    def __init__(self, message: str, column: str = "") -> None:
-        super().__init__(message)
-        self.column = column
-
-
-def unusable(prefix: str, column: str, dtype: object) -> UnusableColumnError:
+def unusable(prefix: str, column: str, dtype: object) -> ColumnError:
     """The error for a column of a type that no model can use."""
-    return UnusableColumnError(
+    return ColumnError(
         f'{prefix}column "{column}" holds values of type {dtype}, which are not single numbers, '
         "dates or labels.\nConvert it, or leave it out.",
         column,

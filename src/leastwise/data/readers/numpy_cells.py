@@ -36,6 +36,12 @@ def from_array(array: NDArray[Any]) -> Cells | None:
     return None
 
 
+def from_zoned(moments: NDArray[np.datetime64], clocks: NDArray[np.datetime64]) -> Cells:
+    """Moments in UTC, with what the clocks of their time zone showed."""
+    offsets = np.nan_to_num((clocks - moments) / np.timedelta64(1, "s"))
+    return Cells(_seconds(moments - np.datetime64(0, "D")), kind="datetime", offsets=offsets)
+
+
 def _seconds(span: NDArray[np.timedelta64]) -> Vector:
     # Apart, as a count of nanoseconds is too long for a float.
     whole = span.astype("timedelta64[s]")
@@ -112,7 +118,8 @@ def category_texts(dtype: Any) -> list[str | None]:
 def from_pandas(column: Any) -> Cells | None:
     """None if its type is not one that a model can use."""
     if getattr(column.dtype, "tz", None) is not None:
-        return from_array(column.dt.tz_convert(None).to_numpy())
+        moments, clocks = column.dt.tz_convert(None), column.dt.tz_localize(None)
+        return from_zoned(moments.to_numpy(), clocks.to_numpy())
     if column.dtype.name == "category":
         return Cells(text=recode(column.cat.codes.to_numpy(), category_texts(column.dtype)))
     if column.dtype.kind in "fiu":

@@ -8,7 +8,7 @@ import polars as pl
 from leastwise.data.block import Labels
 from leastwise.data.cells import LONG_INTEGER, Cells, factorise, recode
 from leastwise.data.forks import polars_works
-from leastwise.data.readers.numpy_cells import from_array, from_objects
+from leastwise.data.readers.numpy_cells import from_array, from_objects, from_zoned
 
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 _WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
@@ -40,6 +40,8 @@ def from_series(column: pl.Series) -> Cells | None:
         return from_array(column.to_numpy())
     if dtype == pl.Time:
         return from_array(column.cast(pl.Duration("ns")).to_numpy())
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone not in (None, "UTC"):
+        return from_zoned(column.to_numpy(), column.dt.replace_time_zone(None).to_numpy())
     if dtype.is_temporal():
         return from_array(column.to_numpy())
     if dtype in (pl.Object, pl.Binary):

@@ -24,13 +24,14 @@ def read_regular(
     wanted = sorted({positions[name] for name in (*asks, *keep)}) or [0]
     # With a decimal comma Polars takes points too, and would read 1.234 as little over one.
     comma = sep != "," and b"." not in data and any(ask.mark == "," for ask in asks.values())
+    number_types = {"": pl.Int64, "," if comma else ".": pl.Float64}
     direct = {
-        positions[name]
+        positions[name]: number_types[ask.mark]
         for name, ask in asks.items()
-        if ask.clean and ask.mark == ("," if comma else ".") and name not in keep
+        if ask.clean and ask.mark in number_types and name not in keep
     }
-    for floats in (direct, set()) if direct else (direct,):
-        schema = {str(i): pl.Float64 if i in floats else pl.String for i in range(width)}
+    for parsed in (direct, {}) if direct else (direct,):
+        schema = {str(i): parsed.get(i, pl.String) for i in range(width)}
         try:
             frame = pl.read_csv(
                 data,
@@ -48,7 +49,7 @@ def read_regular(
         numbers = frame.select(
             _plain_numbers(pl.col(str(positions[name])), ask.mark)
             for name, ask in asks.items()
-            if ask.mark is not None and positions[name] not in floats
+            if ask.mark is not None and positions[name] not in parsed
         )
         cells = {
             name: _cells(frame[str(positions[name])], ask, numbers) for name, ask in asks.items()
@@ -61,7 +62,7 @@ def read_regular(
 def _cells(column: pl.Series, ask: Ask, numbers: pl.DataFrame) -> Cells:
     if ask.mark is None:
         return Cells(text=labels_of(column))
-    if column.dtype == pl.Float64:
+    if column.dtype != pl.String:
         return Cells(column.to_numpy(), mark=ask.mark)
     values = numbers[column.name].to_numpy()
     rest = np.flatnonzero(~np.isfinite(values))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.data.types.dates import date_shape, read_formatted, way_of_format
+from leastwise.data.types.dates import STRPTIME_LAST_YEAR, date_shape, read_formatted, way_of_format
 from leastwise.data.types.form import Form, Group
 from leastwise.data.types.missing import Markers
 from leastwise.data.types.numerals import accounting_zero, number_shape
@@ -33,6 +33,7 @@ class Rules:
 
     markers: Markers
     date_format: str | None = None
+    last_year: int | None = None
 
 
 def classify(texts: Sequence[str], rules: Rules) -> list[Group]:
@@ -41,7 +42,7 @@ def classify(texts: Sequence[str], rules: Rules) -> list[Group]:
     by_form: dict[Form, list[int]] = defaultdict(list)
     by_shape: dict[str, list[int]] = defaultdict(list)
     plain, shapes = _shapes(texts)
-    markers = rules.markers
+    markers, last_year = rules.markers, rules.last_year or STRPTIME_LAST_YEAR
     for position, shape in enumerate(shapes):
         by_shape[shape].append(position)
 
@@ -68,8 +69,8 @@ def classify(texts: Sequence[str], rules: Rules) -> list[Group]:
             groups.append(Group(zero, np.array(positions), {"": np.zeros(len(positions))}))
         elif "0" not in shape or len(shape) > _LONGEST_VALUE:
             by_form[_WORD] += positions
-        elif rules.date_format or number_shape(shape) or date_shape(shape):
-            groups += _read_shape(shape, plain, np.array(positions), rules.date_format)
+        elif rules.date_format or number_shape(shape) or date_shape(shape, last_year):
+            groups += _read_shape(shape, plain, np.array(positions), rules.date_format, last_year)
         else:
             by_form[_form_of_word(shape)] += positions
     groups += [Group(form, np.array(positions), {}) for form, positions in by_form.items()]
@@ -100,17 +101,17 @@ def _shapes(texts: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _read_shape(
-    shape: str, texts: list[str], members: Indices, date_format: str | None
+    shape: str, texts: list[str], members: Indices, date_format: str | None, last_year: int
 ) -> Iterator[Group]:
-    reader = number_shape(shape) or date_shape(shape)
-    if date_format and set(re.sub(r"%.|\s|[0-9]", "", date_format)) <= set(shape):
-        # Where a format gives only the order of fields, the column's type applies it.
-        date = date_shape(shape)
-        if not (date and way_of_format(date_format) in date.ways):
-            chosen = [texts[position] for position in members.tolist()]
-            for group in read_formatted(chosen, members, date_format):
-                members = np.setdiff1d(members, group.members, assume_unique=True)
-                yield group
+    date = date_shape(shape, last_year)
+    reader = number_shape(shape) or date
+    follows = date_format and set(re.sub(r"%.|\s|[0-9]", "", date_format)) <= set(shape)
+    # Where a format gives only the order of fields, the column's type applies it.
+    if date_format and follows and not (date and way_of_format(date_format) in date.ways):
+        chosen = [texts[position] for position in members.tolist()]
+        for group in read_formatted(chosen, members, date_format, last_year):
+            members = np.setdiff1d(members, group.members, assume_unique=True)
+            yield group
     if reader is None or not len(members):
         yield Group(_form_of_word(shape), members, {})
     else:

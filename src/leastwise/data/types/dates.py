@@ -6,8 +6,9 @@ Texts of one shape have each field at the same place, so they are read as a matr
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from leastwise.numeric import Indices, Mask, Vector
 
 # The --date-format that stands for each order of fields.
 FORMAT_OF_WAY = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%y-%m-%d", "hms": "%H.%M.%S"}
+STRPTIME_LAST_YEAR = 2068
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -59,6 +61,7 @@ def _patterns() -> list[re.Pattern[str]]:
 @dataclass(frozen=True, slots=True)
 class DateShape:
     match: re.Match[str]
+    last_year: int
 
     @property
     def ways(self) -> tuple[str, ...]:
@@ -76,15 +79,20 @@ class DateShape:
         digits = points.reshape(len(texts), -1)
         clock = self._clock(digits)
         if not self._text("year"):
-            yield from _by_validity(Form("time"), members, {"": clock})
+            yield from _by_validity(Form("time"), members, {"": clock}, np.zeros(len(clock)))
             return
         values = {way: self._midnight(digits, way) + clock for way in self.ways or ("",)}
         sign = SHORT_YEAR if len(self._text("year")) == 2 else ""
+        offsets = 3600.0 * self._field(digits, "zone_hour") + 60 * self._field(
+            digits, "zone_minute"
+        )
+        offsets *= -1 if self._text("side") == "-" else 1
         # Midnight alone says nothing: spreadsheets and frames add it to every date.
-        kinds: dict[FormKind, Mask] = {"date": clock == 0, "datetime": clock != 0}
+        is_date = (clock == 0) & (offsets == 0)
+        kinds: dict[FormKind, Mask] = {"date": is_date, "datetime": ~is_date}
         for kind, chosen in kinds.items():
-            subset = {way: seconds[chosen] for way, seconds in values.items()}
-            yield from _by_validity(Form(kind, sign=sign), members[chosen], subset)
+            subset = {way: (seconds - offsets)[chosen] for way, seconds in values.items()}
+            yield from _by_validity(Form(kind, sign=sign), members[chosen], subset, offsets[chosen])
 
     def _text(self, name: str) -> str:
         return (self.match[name] or "") if name in self.match.re.groupindex else ""
@@ -103,10 +111,7 @@ class DateShape:
         if half := self._text("half").lower():
             valid &= hour <= 12
             hour = hour % 12 + 12 * (half == "p")
-        offset = 3600 * self._field(digits, "zone_hour") + 60 * self._field(digits, "zone_minute")
-        whole = (
-            3600 * hour + 60 * minute + second + (offset if self._text("side") == "-" else -offset)
-        )
+        whole = 3600 * hour + 60 * minute + second
         fraction = self._field(digits, "fraction") / 10 ** len(self._text("fraction"))
         seconds = np.where(valid, whole + fraction, np.nan)
         return -seconds if self._text("minus") else seconds
@@ -122,27 +127,54 @@ class DateShape:
                 return np.where(valid, 3600.0 * hour + 60 * minute + second, np.nan)
             year, month, day = (written[way.index(field)] for field in "ymd")
         if len(self._text("year")) == 2:
-            year = year + np.where(year < 69, 2000, 1900)  # as strptime does
-        months = 12 * (year - 1970) + month - 1
-        first, following = (
-            m.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
-            for m in (months, months + 1)
-        )
-        valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first) & (year > 0)
-        return np.where(valid, (first + day - 1.0) * DAY, np.nan)
+            year = _in_century(year, self.last_year)
+        return _midnights(year, month, day)
+
+
+def _in_century(year: Any, last_year: int) -> Any:
+    """The latest year, up to `last_year`, that ends in the same two digits."""
+    return last_year - (last_year - year) % 100
+
+
+def _midnights(year: NDArray[np.int64], month: NDArray[np.int64], day: NDArray[np.int64]) -> Vector:
+    """Seconds since 1970, and NaN where there is no such day."""
+    months = 12 * (year - 1970) + month - 1
+    first, following = (
+        m.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+        for m in (months, months + 1)
+    )
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first) & (year > 0)
+    return np.where(valid, (first + day - 1.0) * DAY, np.nan)
+
+
+def digit_dates(numbers: NDArray[Any]) -> Vector:
+    """Numbers such as 20240131 as seconds since 1970, and NaN for any others."""
+    seconds = np.full(len(numbers), np.nan)
+    if (near := (numbers > 1800_00_00) & (numbers < 2200_00_00)).any():
+        near[near] = numbers[near] % 1 == 0
+        digits = numbers[near].astype(np.int64)
+        seconds[near] = _midnights(digits // 10_000, digits // 100 % 100, digits % 100)
+    return seconds
+
+
+def is_future(seconds: Vector) -> Mask:
+    """Whether each moment is after next year, so that a two-digit year may mean the past."""
+    return seconds >= datetime(datetime.now(UTC).year + 2, 1, 1, tzinfo=UTC).timestamp()
 
 
 @lru_cache(maxsize=4096)
-def date_shape(shape: str) -> DateShape | None:
+def date_shape(shape: str, last_year: int) -> DateShape | None:
     if re.fullmatch(r"0\.00?\.00|00\.0\.00", shape):
         return None  # a version or a section: 1.2.10
     for pattern in _patterns():
         if match := pattern.fullmatch(shape):
-            return DateShape(match)
+            return DateShape(match, last_year)
     return None
 
 
-def _by_validity(base: Form, members: Indices, values: Mapping[str, Vector]) -> Iterator[Group]:
+def _by_validity(
+    base: Form, members: Indices, values: Mapping[str, Vector], offsets: Vector
+) -> Iterator[Group]:
     """The members by the ways in which they are valid. What is valid in none is a word."""
     validity = np.zeros(len(members), np.int64)
     for bit, seconds in enumerate(values.values()):
@@ -153,7 +185,7 @@ def _by_validity(base: Form, members: Indices, values: Mapping[str, Vector]) -> 
             way: v[chosen] for bit, (way, v) in enumerate(values.items()) if pattern >> bit & 1
         }
         form = base._replace(ways=frozenset(valid) - {""}) if valid else Form("word")
-        yield Group(form, members[chosen], valid)
+        yield Group(form, members[chosen], valid, offsets[chosen])
 
 
 def way_of_format(date_format: str | None) -> str | None:
@@ -162,31 +194,38 @@ def way_of_format(date_format: str | None) -> str | None:
     return fields if fields in FORMAT_OF_WAY else None
 
 
-def read_formatted(texts: Sequence[str], members: Indices, date_format: str) -> list[Group]:
+def read_formatted(
+    texts: Sequence[str], members: Indices, date_format: str, last_year: int
+) -> list[Group]:
     """The texts that follow a strptime format."""
-    seconds = np.array([_strptime(text, date_format) for text in texts])
-    valid = ~np.isnan(seconds)
+    moments = [_strptime(text, date_format, last_year) for text in texts]
+    members = members[[moment is not None for moment in moments]]
+    seconds = np.array([moment.timestamp() for moment in moments if moment])
     if not re.search("%[djmbByYG]", date_format):
-        return [Group(Form("time"), members[valid], {"": seconds[valid] % DAY})]
-    timed = seconds % DAY != 0
+        return [Group(Form("time"), members, {"": seconds % DAY})]
+    offsets = np.array([(m.utcoffset() or timedelta()).total_seconds() for m in moments if m])
+    is_date = (seconds % DAY == 0) & (offsets == 0)
+    kinds: dict[FormKind, Mask] = {"date": is_date, "datetime": ~is_date}
+    sign = SHORT_YEAR if "%y" in date_format else ""
     return [
-        Group(Form("date"), members[valid & ~timed], {"": seconds[valid & ~timed]}),
-        Group(Form("datetime"), members[valid & timed], {"": seconds[valid & timed]}),
+        Group(Form(kind, sign=sign), members[chosen], {"": seconds[chosen]}, offsets[chosen])
+        for kind, chosen in kinds.items()
     ]
 
 
-def _strptime(text: str, date_format: str) -> float:
+def _strptime(text: str, date_format: str, last_year: int) -> datetime | None:
     if "%q" in date_format:  # a quarter, which strptime lacks, stands for its first month
-        formats = (date_format.replace("%q", str(quarter)) for quarter in (1, 2, 3, 4))
-        for month, spelled in zip((1, 4, 7, 10), formats, strict=True):
-            if not np.isnan(seconds := _strptime(text, spelled)):
-                return datetime.fromtimestamp(seconds, UTC).replace(month=month).timestamp()
-        return np.nan
+        for quarter, month in enumerate((1, 4, 7, 10), 1):
+            if moment := _strptime(text, date_format.replace("%q", str(quarter)), last_year):
+                return moment.replace(month=month)
+        return None
     try:
         moment = datetime.strptime(text, date_format)
+        if "%y" in date_format:
+            moment = moment.replace(year=_in_century(moment.year, last_year))
     except ValueError:
-        return np.nan
+        return None
     # strptime would take the number 12345 for 1234-5 under "%Y%m".
     if text.isdigit() and moment.strftime(date_format).zfill(len(text)) != text:
-        return np.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC)

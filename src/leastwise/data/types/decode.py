@@ -1,25 +1,32 @@
 """Cells to numbers or labels, under a type that is settled or guessed."""
 
+import shlex
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
+from typing import Any
 
 import numpy as np
 
-from leastwise.data.block import ColumnType, Labels, Origin
+from leastwise.data.block import ColumnType, Labels, Origin, offsets_name
 from leastwise.data.cells import DAY, Cells, as_written, recode
 from leastwise.data.raw import Ask
-from leastwise.data.source import SchemaMismatch, Want
+from leastwise.data.source import ColumnError, SchemaMismatch, Want
 from leastwise.data.types.classify import Rules, classify
-from leastwise.data.types.form import Form
-from leastwise.data.types.settle import PLURAL, Way, broad_kind_of, remedy_for
+from leastwise.data.types.dates import digit_dates, is_future
+from leastwise.data.types.form import SHORT_YEAR, Form
+from leastwise.data.types.numerals import SCALES
+from leastwise.data.types.settle import PLURAL, Way, broad_kind_of, kind_in_column, remedy_for
 from leastwise.data.types.tally import Sighting, is_long, value_forms
-from leastwise.errors import DataError
 from leastwise.numeric import Mask, Vector
 
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), 1),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), 0),
 }
+_NO_VALUE = np.array(np.nan)
+_DITTO_MARKS = frozenset({'"', "''", "〃", "”", "“", "„", "″", '-"-', "-,,-"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,66 +41,87 @@ class Reading:
     ask: Ask
     # The forms that a guess rests on, or None if the type is settled.
     guessed_from: frozenset[Form] | None
+    doubts_na: bool = False  # whether NA may be a code like its other cells
 
-    def decode(self, cells: Cells, origin: Origin) -> Vector | Labels:
+    def decode(self, cells: Cells, origin: Origin) -> Mapping[str, Vector | Labels]:
+        """The column under its name, with its offsets from UTC if it has a local clock."""
         if self.type.kind == "text":
             self._confirm_words(cells)
-            return self._labels(cells)
+            return {self.column: self._unambiguous(self._labels(cells), cells, origin)}
         if self.type.kind == "boolean":
-            return self._booleans(cells, origin)
-        numbers = self._numbers(cells, origin)
-        if self.want == "category" and self.guessed_from is not None and is_long(numbers):
-            raise SchemaMismatch
-        return numbers / DAY if self.type.kind == "date" else numbers
+            return {self.column: self._booleans(cells, origin)}
+        numbers, offsets = self._numbers(cells, origin)
+        if self.want == "category" and self.guessed_from is not None:
+            self._confirm_codes(numbers, cells)
+        if self.type.gap_codes:
+            numbers = np.where(np.isin(numbers, self.type.gap_codes), np.nan, numbers)
+        if self.type.kind == "date":
+            return {self.column: (numbers + offsets * self.type.local_clock) / DAY}
+        if self.type.local_clock:
+            offsets = np.broadcast_to(offsets, len(numbers)).astype(np.float32)
+            return {self.column: numbers, offsets_name(self.column): offsets}
+        return {self.column: numbers}
 
-    def _numbers(self, cells: Cells, origin: Origin) -> Vector:
-        numbers: Vector | None = None
-        if cells.values is not None:
-            # Plain numbers in a plain column, the bulk of all data, are not even looked at.
-            if not (cells.kind == self.type.kind == "number" and self.type.unit is None):
-                for form, rows in value_forms(cells, self.rules.markers):
-                    if form.is_missing:
-                        continue
-                    if not self._is_of_type(form):
-                        self._refuse(rows, cells, origin)
-                    self._confirm(form)
-            is_rounded = self.type.compared and cells.values.dtype == np.float32
-            numbers = as_written(cells.values) if is_rounded else np.asarray(cells.values, float)
-            if cells.kind == "number":
-                for _, rows in self.rules.markers.matches(cells.values):
-                    numbers = np.where(rows, np.nan, numbers) if rows.any() else numbers
-        if cells.text is not None:
-            written = self._written_numbers(cells, cells.text, origin)
-            numbers = (
-                written if numbers is None else np.where(cells.text.codes < 0, numbers, written)
-            )
-        assert numbers is not None
+    def _numbers(self, cells: Cells, origin: Origin) -> tuple[Vector, Any]:
+        """The values, and the offsets of their clocks from UTC: by row, or 0 for all."""
+        offsets = 0.0 if cells.offsets is None else cells.offsets
+        if cells.text is None:
+            return self._stored_numbers(cells, origin), offsets
+        written, offsets = self._written_numbers(cells, cells.text, origin)
+        if cells.values is None:
+            return written, offsets
+        return np.where(cells.text.codes < 0, self._stored_numbers(cells, origin), written), offsets
+
+    def _stored_numbers(self, cells: Cells, origin: Origin) -> Vector:
+        assert cells.values is not None
+        is_rounded = self.type.compared and cells.values.dtype == np.float32
+        numbers = as_written(cells.values) if is_rounded else np.asarray(cells.values, float)
+        if cells.kind == "number":
+            for _, rows in self.rules.markers.matches(cells.values):
+                numbers = np.where(rows, np.nan, numbers) if rows.any() else numbers
+        # Plain numbers in a plain column, the bulk of all data, are not even looked at.
+        if cells.kind == self.type.kind == "number" and self.type.unit is None:
+            return numbers
+        for form, rows in value_forms(cells, self.rules.markers):
+            if not form.is_missing:
+                converted = self._converted(form, numbers)
+                numbers = numbers if converted is numbers else np.where(rows, converted, numbers)
+                self._refuse(rows & np.isnan(numbers), cells, origin)
         return numbers
 
-    def _written_numbers(self, cells: Cells, text: Labels, origin: Origin) -> Vector:
+    def _written_numbers(self, cells: Cells, text: Labels, origin: Origin) -> tuple[Vector, Any]:
         by_level = np.full(len(text.levels) + 1, np.nan)
-        refused = np.zeros(len(by_level), bool)
+        offsets = np.zeros(len(by_level))
+        present, short_year = np.zeros((2, len(by_level)), bool)
         for group in classify(text.levels, self.rules):
-            if group.form.is_missing:
-                continue
-            if not self._is_of_type(group.form):
-                refused[group.members] = True
-                continue
-            self._confirm(group.form)
-            values = group.values.get(self.way.name if group.form.ways else "")
-            if values is None:
-                refused[group.members] = True
-            else:
-                by_level[group.members] = values
-        self._refuse(refused[text.codes], cells, origin)
+            if not group.form.is_missing:
+                values = group.values.get(self.way.name if group.form.ways else "", _NO_VALUE)
+                by_level[group.members] = self._converted(group.form, values)
+                offsets[group.members], present[group.members] = group.offsets, True
+                short_year[group.members] = group.form.sign == SHORT_YEAR
+        self._refuse((present & np.isnan(by_level))[text.codes], cells, origin)
+        if self.rules.last_year is None and self.want != "category" and short_year.any():
+            self._ask(
+                (short_year & is_future(by_level))[text.codes],
+                cells,
+                origin,
+                "which may be in the future or a century earlier.\nName the latest year that two "
+                f"digits can mean: add --last-year {date.today().year} if all the dates are past, "
+                "or --last-year 2068 if this one is to come.",
+            )
         if self.type.kind == "number":
             for _, levels in self.rules.markers.matches(by_level):
                 by_level[levels] = np.nan
-        return by_level[text.codes]
+        return by_level[text.codes], offsets[text.codes] if offsets.any() else 0.0
 
-    def _is_of_type(self, form: Form) -> bool:
-        broad_kind = "time" if self.way.name == "hms" and "hms" in form.ways else form.broad_kind
-        return broad_kind == broad_kind_of(self.type.kind)
+    def _converted(self, form: Form, values: Vector) -> Vector:
+        """Cells of one form as values of the column's type. NaN where they are none."""
+        wanted, scaled = broad_kind_of(self.type.kind), self.type.scaled
+        is_clock = self.way.name == "hms" and "hms" in form.ways
+        if ("time" if is_clock else kind_in_column(form, scaled)) == wanted:
+            self._confirm(form)
+            return values * 10.0 ** SCALES[form.unit] if scaled and form.unit in SCALES else values
+        return digit_dates(values) if wanted == "date" and form == Form("number") else _NO_VALUE
 
     def _confirm(self, form: Form) -> None:
         """Raise SchemaMismatch if the verdict might have been another, had this form been seen."""
@@ -105,23 +133,52 @@ class Reading:
             raise SchemaMismatch
         units = {known.unit for known in seen if not known.is_missing} or {""}
         has_clock = form.kind == "datetime" and self.type.kind == "date"
-        if form.unit not in units or form.ledger or (has_clock and isinstance(self.want, str)):
+        is_adorned = form.unit not in units or form.ledger or form.flagged
+        if is_adorned or (has_clock and isinstance(self.want, str)):
+            raise SchemaMismatch
+
+    def _confirm_codes(self, numbers: Vector, cells: Cells) -> None:
+        """Raise SchemaMismatch if these numbers may not tell their categories apart."""
+        if is_long(numbers) or (cells.mark and (np.floor(numbers) < numbers).any()):
             raise SchemaMismatch
 
     def _refuse(self, rows: Mask, cells: Cells, origin: Origin) -> None:
-        if not rows.any():
+        """These cells are not of the column's type."""
+        if self.type.stray_gaps or not rows.any():
             return
         if isinstance(self.want, str) and self.guessed_from is not None:
             raise SchemaMismatch
-        row = int(rows.argmax())
-        cell = Sighting(1, cells.spell(row).strip(), origin, row)
         broad_kind = broad_kind_of(self.type.kind)
         why = "its other cells are" if isinstance(self.want, str) else "the model was fitted to"
         mark = " with a decimal comma" if self.way.name == "," else ""
-        raise DataError(
-            f"{cell.describe(self.column)}, but {why} {PLURAL[broad_kind]}{mark}.\n"
-            + remedy_for(cell.text, broad_kind)
-        )
+        remedy = remedy_for(cells.spell(int(rows.argmax())).strip(), broad_kind)
+        self._ask(rows, cells, origin, f"but {why} {PLURAL[broad_kind]}{mark}.\n{remedy}")
+
+    def _ask(self, rows: Mask, cells: Cells, origin: Origin, doubt: str) -> None:
+        """Raise an error about the first of these cells, if there are any."""
+        if rows.any():
+            row = int(rows.argmax())
+            cell = Sighting(1, cells.spell(row).strip(), origin, row)
+            raise ColumnError(f"{cell.describe(self.column)}, {doubt}", self.column)
+
+    def _unambiguous(self, labels: Labels, cells: Cells, origin: Origin) -> Labels:
+        """The labels, unless one of them has two readings."""
+        if isinstance(self.want, ColumnType):
+            return labels
+        for mark in sorted(_DITTO_MARKS.intersection(labels.levels) - self.rules.markers.exempt):
+            doubt = (
+                "which may be a ditto mark.\nWrite out the values that such marks stand for. "
+                f"If it is a value itself, add --not-na {shlex.quote(mark)}."
+            )
+            self._ask(labels.codes == labels.levels.index(mark), cells, origin, doubt)
+        if self.doubts_na and cells.text is not None:
+            is_na = np.array([*(level.strip() == "NA" for level in cells.text.levels), False])
+            doubt = (
+                "among other codes of two letters.\nIf it is such a code, as for Namibia, add "
+                "--not-na NA. If it means missing, add --na NA."
+            )
+            self._ask(is_na[cells.text.codes], cells, origin, doubt)
+        return labels
 
     def _confirm_words(self, cells: Cells) -> None:
         if self.guessed_from is None:

@@ -34,6 +34,8 @@ class Form(NamedTuple):
     ledger: bool = False
     # Whether it is a zero as accountants write it: $ -.
     dash: bool = False
+    # Whether a statistical office's flag follows it: 28.6 p.
+    flagged: bool = False
 
     @property
     def is_missing(self) -> bool:
@@ -53,6 +55,7 @@ class Group:
     members: Indices
     # By way, or under "" where the form has none. Dates and times are in seconds.
     values: Mapping[str, Vector]
+    offsets: Vector | float = 0.0  # of moments: the seconds by which their clocks lead UTC
 
 
 def proven_marks(forms: Iterable[Form]) -> frozenset[str]:

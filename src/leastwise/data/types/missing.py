@@ -1,5 +1,6 @@
 """Which cells stand for no value."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,6 +19,9 @@ _AMONG_NUMBERS = frozenset(
     | {"nat", "null", "(null)", "none", "missing", "\\n", "#na", "#n/a", "#nv", "#div/0!"}
     | {"#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
 )
+# What statistical offices put after a value or a gap: p for provisional, bu for two remarks.
+FLAG = r" [bcdefnprsuz]{1,3}| ?[(\[][bcdefnprsuz][)\]]"
+_FLAGGED_GAP = re.compile(rf": ?[a-z]|:(?:{FLAG})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +35,9 @@ class Markers:
     @classmethod
     def of(cls, options: ReadOptions) -> Self:
         texts = {marker for marker in options.na if isinstance(marker, str)}
-        numbers = {_value(marker) if isinstance(marker, str) else marker for marker in options.na}
+        numbers = {
+            number_in(marker) if isinstance(marker, str) else marker for marker in options.na
+        }
         return cls(
             (_EVERYWHERE | texts) - set(options.not_na),
             frozenset(number for number in numbers if number is not None and number == number),
@@ -40,10 +46,12 @@ class Markers:
 
     def always(self, text: str) -> bool:
         """Whether a stripped cell is missing in a column of any type."""
-        return text in self.texts or (bool(self.numbers) and _value(text) in self.numbers)
+        return text in self.texts or (bool(self.numbers) and number_in(text) in self.numbers)
 
     def among_numbers(self, text: str) -> bool:
-        return text.lower() in _AMONG_NUMBERS and text not in self.exempt
+        """Whether a stripped cell is missing in a column that is not text."""
+        is_gap = text.lower() in _AMONG_NUMBERS or _FLAGGED_GAP.fullmatch(text) is not None
+        return is_gap and text not in self.exempt
 
     def matches(self, values: NDArray[Any]) -> Iterable[tuple[float, Mask]]:
         """Each number that means missing, and where it is."""
@@ -53,7 +61,8 @@ class Markers:
                 yield number, values == number
 
 
-def _value(text: str) -> float | None:
+def number_in(text: str) -> float | None:
+    """The number that a marker spells, with either decimal mark."""
     whole, comma, fraction = text.partition(",")
     if "_" in text or (comma and len(fraction) == 3):
         return None  # "1,234" has two values

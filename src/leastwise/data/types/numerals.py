@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from leastwise.data.types.form import Form, Group
+from leastwise.data.types.missing import FLAG
 from leastwise.numeric import Indices, Vector
 
 CURRENCY = r"(?:US|[RACS]|AU|CA|NZ|HK)?\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč"
@@ -20,11 +21,14 @@ _MEASURE = (
     r"|months?|yrs?|years?|mph|rpm|bpm|ppm|ppb|dB|°\s?[CF]?|deg\s?[CF]?|pcs|units?"
 )
 UNIT = rf"%|‰|{CURRENCY}|(?:{_MEASURE})(?:\^?[23²³])?(?:/(?:{_MEASURE})(?:\^?[23²³])?)*"
+# Powers of ten. Alone, K may be kelvins and M molar, so a column needs two of them, or a currency.
+SCALES = {"k": 3, "K": 3, "M": 6, "B": 9, "bn": 9, "T": 12}
+_MONEY_SCALES = SCALES | {"m": 6}
 
 _NUMBER = re.compile(
     rf"(?P<before>[-+(]? ?(?:(?P<currency>{CURRENCY}) *)?[-+(]?)"
     r"(?P<digits>[.,]?0(?:[0.,' ]*0)?[.]?)(?P<exponent>[eEdD][-+]?0+)?"
-    rf"(?P<after>\)?(?P<gap> ?)(?P<unit>{UNIT})?[-)]?)"
+    rf"(?P<after>\)?(?P<gap> ?)(?P<unit>{UNIT}|{'|'.join(SCALES)})?[-)]?)(?P<flag>{FLAG})??"
 )
 _DASH = re.compile(rf"({CURRENCY}) *--?|--? *({CURRENCY})")
 _UNGROUPED = re.compile(r"0*\.?0*")
@@ -42,6 +46,7 @@ class NumberShape:
     start: int  # the digits, with their marks and exponent
     end: int
     negative: bool
+    power: int  # of ten, as in $1.2M
 
     def read(self, texts: Sequence[str], members: Indices) -> Iterator[Group]:
         digits = [text[self.start : self.end] for text in texts]
@@ -59,20 +64,24 @@ class NumberShape:
     def _values(self, digits: list[str], mark: str) -> Vector:
         plain = "\n".join(digits).translate(_TO_PLAIN[mark]).split("\n")
         values = np.fromiter(map(float, plain), np.float64, len(plain))
-        return -values if self.negative else values
+        return values * (-1 if self.negative else 1) * 10.0**self.power
 
 
 @lru_cache(maxsize=4096)
 def number_shape(shape: str) -> NumberShape | None:
     match = _NUMBER.fullmatch(shape)
-    if match is None or (match["currency"] and match["unit"]):
+    if match is None:
         return None
     digits, exponent, unit = match["digits"], match["exponent"] or "", match["unit"] or ""
+    if match["currency"] and unit and unit not in _MONEY_SCALES:
+        return None
     signs = re.sub(r"[^-+()]", "", match["before"]) + "0" + re.sub(r"[^-)]", "", match["after"])
     if signs not in ("0", "+0", "-0", "(0)", "0-"):
         return None
     # These are more often codes than numbers: the class 3A, the well 2D4.
-    if len(unit) == 1 and unit.isalpha() and not match["gap"] and "." not in digits:
+    is_code = len(unit) == 1 and unit.isalpha() and not (match["gap"] or match["currency"])
+    is_code &= "." not in digits and not (unit in SCALES and "," in digits)
+    if is_code and unit not in SCALES:
         return None
     if exponent[:1] in ("d", "D") and "." not in digits:
         return None
@@ -85,15 +94,17 @@ def number_shape(shape: str) -> NumberShape | None:
         return None
     marks = re.sub("[^.,]", "", digits)
     form = Form(
-        "number",
+        "word" if is_code else "number",
         ways if marks else frozenset(),
         sign=marks if len(ways) == 2 else "",
         unit=match["currency"] or unit,
         ledger=signs in ("(0)", "0-"),
+        flagged=bool(match["flag"]),
     )
     start, end = match.span("digits")
     negative = signs not in ("0", "+0")
-    return NumberShape(form, start, end + len(exponent), negative)
+    power = _MONEY_SCALES.get(unit, 0) if match["currency"] else 0
+    return NumberShape(form, start, end + len(exponent), negative, power)
 
 
 def accounting_zero(shape: str) -> Form | None:

@@ -2,17 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
-import numpy as np
-
-from leastwise.data.cells import Cells
-from leastwise.data.raw import Finding
+from leastwise.data.types.dates import STRPTIME_LAST_YEAR
 from leastwise.data.types.form import SHORT_YEAR
-from leastwise.data.types.settle import Verdict
+from leastwise.data.types.numerals import SCALES
+from leastwise.data.types.settle import FLAG_UNITS, Verdict, broad_kind_of, strays
 from leastwise.data.types.tally import FormTally, quoted
-from leastwise.notes import Note
-from leastwise.numeric import Vector
+from leastwise.notes import Note, counted, listing
 
 _ORDERS = {
     "dmy": "day, month, year",
@@ -31,29 +27,17 @@ def column_notes(column: str, verdict: Verdict, tally: FormTally, from_text: boo
     return [Note("read-as", f'Column "{column}": {remark}.', (column,)) for remark in remarks]
 
 
-def merged_codes(column: str, cells: Cells, numbers: Vector) -> Iterator[Finding]:
-    """A finding if codes that may differ, as 1.1 and 1.10 or 7 and 007 do, are one number."""
-    if cells.text is None:
-        return
-    by_level = np.full(len(cells.text.levels) + 1, np.nan)
-    by_level[cells.text.codes] = numbers
-    spellings: dict[float, str] = {}
-    for level, value in zip(cells.text.levels, by_level.tolist(), strict=False):
-        text = re.sub(r"[.,]0+$", "", level.strip())
-        if value == value and (other := spellings.setdefault(value, text)) != text:
-            message = (
-                f'Column "{column}": {quoted(other)} and {quoted(text)} are one number, so they '
-                "are one level. If they are different codes, put a letter before each."
-            )
-            yield Finding(f"codes of {column}", partial(Note, "read-as", message, (column,)))
-            return
-
-
 def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[str]:
     kind = verdict.type.kind
     said: set[str] = set()
     if from_text and kind == "number" and tally.present:
         yield "its text is read as numbers; for categories, use factor()"
+    if codes := [f"{code:.7g}" if code % 1 else f"{code:.0f}" for code in verdict.type.gap_codes]:
+        yield f"likely codes for missing are gaps here ({listing(codes)}); --not-na changes that"
+    odd = strays(tally, broad_kind_of(kind), verdict.type.scaled)
+    if verdict.type.stray_gaps and odd:
+        count = counted(sum(seen.count for seen in odd), "cell")
+        yield f"{quoted(odd[0].text)} is no {kind}, so it is taken for a gap ({count} in all)"
     for form, sighting in tally.present.items():
         cell = quoted(sighting.text)
         remarks = {}
@@ -67,8 +51,15 @@ def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[st
                 )
         elif form.dash:
             remarks["dash"] = f"{cell} is read as 0"
+        elif form.kind == "number" and kind != "number":
+            if tally.has_digit_dates:
+                remarks["digits"] = f"{cell} is read as year, month and day"
         elif form.kind == "number":
-            if form.unit:
+            if form.flagged or (form.unit in FLAG_UNITS and not verdict.type.unit):
+                remarks["flag"] = f"the flag after a number, as in {cell}, is dropped"
+            elif verdict.type.scaled and form.unit in SCALES:
+                remarks["scale"] = "K, M and B are read as thousands, millions and billions"
+            elif form.unit:
                 bare = re.sub(r"\s*" + re.escape(form.unit) + r"\s*", "", sighting.text)
                 remarks["unit"] = f'"{form.unit}" is dropped, so {cell} is read as {bare}'
             if form.ledger:
@@ -86,7 +77,8 @@ def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[st
             orders = " or ".join(sorted({_ORDERS[w.name] for w in verdict.ways if w.name}))
             remarks["order"] = f"{cell} is read as {orders}"
         if form.sign == SHORT_YEAR and kind in ("date", "datetime"):
-            remarks["century"] = "two-digit years are read as 1969 to 2068"
+            last = verdict.type.last_year or STRPTIME_LAST_YEAR
+            remarks["century"] = f"two-digit years are read as {last - 99} to {last}"
         yield from (remark for topic, remark in remarks.items() if topic not in said)
         said.update(remarks)
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from msgspec.structs import replace
+
 from leastwise.data.block import ColumnType, Kind
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import Custom
@@ -14,12 +16,13 @@ from leastwise.data.types.classify import Rules
 from leastwise.data.types.dates import FORMAT_OF_WAY, way_of_format
 from leastwise.data.types.form import Form
 from leastwise.data.types.missing import Markers
-from leastwise.data.types.numerals import is_currency
+from leastwise.data.types.numerals import SCALES, is_currency
 from leastwise.data.types.tally import FormTally, Sighting, quoted
 from leastwise.errors import DataError
 
 PLURAL = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true or false"}
 TEXT = ColumnType("text")
+FLAG_UNITS = ("d", "s")  # days and seconds, unless the column has other flags
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +54,14 @@ class Question:
 
     @property
     def rules(self) -> Rules:
-        saved = self.trained.date_format if self.trained else None
-        return Rules(Markers.of(self.options), self.options.date_format or saved)
+        options, saved = self.options, self.trained or ColumnType("date", last_year=None)
+        date_format = options.date_format or saved.date_format
+        return Rules(Markers.of(options), date_format, options.last_year or saved.last_year)
+
+    @property
+    def minds_spellings(self) -> bool:
+        """Whether 1.1 and 1.10 may be two levels."""
+        return self.want == "category" and self.options.spellings != "merge"
 
     @property
     def as_text(self) -> Verdict:
@@ -61,13 +70,13 @@ class Question:
     def settle(self, tally: Sequence[FormTally]) -> Verdict:
         """The verdict on one tally per file."""
         whole = reduce(FormTally.merge, tally)
+        scaled = self.trained.scaled if self.trained else _is_scaled(whole)
+        counts = self._counts(whole, scaled)
         try:
-            broad_kind = (
-                broad_kind_of(self.trained.kind) if self.trained else self._broad_kind(whole)
-            )
+            broad_kind = self._broad_kind(whole, counts, scaled)
             if broad_kind == "word":
                 return self.as_text
-            unit = self._unit(whole) if broad_kind == "number" else None
+            unit = self._unit(whole, scaled) if broad_kind == "number" else None
             ways = [
                 self._way(broad_kind, own, whole, custom)
                 for own, custom in zip(tally, self.customs, strict=True)
@@ -76,9 +85,18 @@ class Question:
             if self.want == "category":
                 return self.as_text
             raise
-        if self.want == "category" and (whole.long or unit or any(f.ledger for f in whole.present)):
+        is_adorned = unit or scaled or any(form.ledger or form.flagged for form in whole.present)
+        if self.want == "category" and (whole.long or is_adorned or self._keeps_twins(whole)):
             return self.as_text
-        return Verdict(self.trained or self._type(broad_kind, whole, ways, unit), ways)
+        if self.trained:
+            return Verdict(self.trained, ways)
+        found = self._type(broad_kind, whole, ways, unit)
+        return Verdict(replace(found, scaled=scaled, stray_gaps=len(counts) > 1), ways)
+
+    def doubts_na(self, tally: FormTally) -> bool:
+        """Whether NA may be a code like the column's others, as Namibia's is."""
+        said = (*self.options.na, *self.options.not_na)
+        return bool(tally.present) and not (tally.wordy or self.trained or "NA" in said)
 
     def presumed_mark(self, custom: Custom) -> str:
         """The decimal mark for a column whose own cells do not say, or "" for none."""
@@ -86,19 +104,41 @@ class Question:
         proven = min(custom.marks) if len(custom.marks) == 1 else None
         return self.options.decimal or proven or saved or ""
 
-    def _broad_kind(self, whole: FormTally) -> str:
+    def _keeps_twins(self, whole: FormTally) -> bool:
+        if whole.twins is None or self.options.spellings == "keep":
+            return whole.twins is not None
+        first, second = whole.twins
+        raise DataError(
+            f"{second.describe(self.column)}, and an earlier cell is {quoted(first.text)}, which "
+            "is the same number.\nIf they are different codes, add --spellings keep. "
+            "If they are one, add --spellings merge."
+        )
+
+    def _counts(self, whole: FormTally, scaled: bool) -> Counter[str]:
+        """Its cells by broad kind."""
         counts: Counter[str] = Counter()
         for form, sighting in whole.present.items():
-            counts[form.broad_kind] += sighting.count
+            counts[kind_in_column(form, scaled)] += sighting.count
+        if whole.has_digit_dates and self.want != "category":
+            counts["date"] += counts.pop("number")
+        return counts
+
+    def _broad_kind(self, whole: FormTally, counts: Counter[str], scaled: bool) -> str:
+        if self.trained:
+            return broad_kind_of(self.trained.kind)
+        # Codes such as A, 7 and 7 b are text. Measurements are not, however many words they hold.
+        measured = whole.fractional or Form("bound") in whole.present
+        n_flagged = sum(seen.count for form, seen in whole.present.items() if form.flagged)
+        n_words = counts["word"] + (0 if _has_flagged_gaps(whole) else n_flagged)
+        mostly_words = 2 * n_words > counts.total()
+        if set(counts) == {"word", "boolean"} or (mostly_words and not measured):
+            return "word"
         if len(counts) <= 1:
             return next(iter(counts), "number")
         broad_kind = max((name for name in counts if name != "word"), key=counts.__getitem__)
-        # Codes such as A, B and 7 are text. Measurements are not, however many words they hold.
-        measured = whole.fractional or Form("bound") in whole.present
-        mostly_words = 2 * counts["word"] > counts.total()
-        if set(counts) == {"word", "boolean"} or (mostly_words and not measured):
-            return "word"
-        odd = next(seen for form, seen in whole.present.items() if form.broad_kind != broad_kind)
+        if self.want == "input":
+            return broad_kind if 2 * counts[broad_kind] >= counts.total() else "word"
+        odd = next(iter(strays(whole, broad_kind, scaled)))
         others = "its other cells" if 2 * counts[broad_kind] >= counts.total() else "other cells"
         name = self.column if self.column.isidentifier() else f"`{self.column}`"
         raise DataError(
@@ -107,11 +147,13 @@ class Question:
             f"To treat the column as categories, write factor({name})."
         )
 
-    def _unit(self, whole: FormTally) -> str | None:
+    def _unit(self, whole: FormTally, scaled: bool) -> str | None:
         first: dict[str, Sighting] = {}
         for form, sighting in whole.present.items():
             if form.kind == "number":
-                first.setdefault(form.unit, sighting)
+                first.setdefault("" if scaled and form.unit in SCALES else form.unit, sighting)
+        if "" in first and (_has_flagged_gaps(whole) or any(f.flagged for f in whole.present)):
+            first = {unit: seen for unit, seen in first.items() if unit not in FLAG_UNITS}
         # A sum may go without its sign, but 0.5 beside 12% may be a half, or a half per cent.
         if any(map(is_currency, first)):
             first.pop("", None)
@@ -147,7 +189,7 @@ class Question:
         if flagged:
             return Way(flagged, proven=True)
         if not cells:
-            usual = "" if custom.semicolons else "."
+            usual = "" if custom.semicolons or own.may_be_grouped else "."
             return Way(self.presumed_mark(custom) or usual) if is_number else Way()
 
         possible = self._agreed(cells, is_number)
@@ -156,7 +198,8 @@ class Question:
         in_all_files = common_ways(form for form in whole.present if _has_ways(form, broad_kind))
         hints: list[str | None] = [min(in_all_files) if len(in_all_files) == 1 else None]
         if is_number:
-            points = all(form.sign == "." for form in cells) and not custom.semicolons
+            points = all(form.sign == "." for form in cells)
+            points &= not (custom.semicolons or whole.may_be_grouped)
             hints += [self.presumed_mark(custom), "." if points else None]
         elif self.trained:
             hints.append(way_of_format(self.trained.date_format))
@@ -209,7 +252,30 @@ class Question:
         kind: Kind = "datetime" if any(f.kind == "datetime" for f in whole.present) else "date"
         if broad_kind == "time" or way == "hms":
             kind = "time"
-        return ColumnType(kind, self.options.date_format or FORMAT_OF_WAY.get(way or ""))
+        date_format = self.options.date_format or FORMAT_OF_WAY.get(way or "")
+        if kind == "time":
+            return ColumnType(kind, date_format)
+        return ColumnType(kind, date_format, last_year=self.options.last_year, local_clock=True)
+
+
+def kind_in_column(form: Form, scaled: bool) -> str:
+    """A cell's broad kind. 5K is a word, unless the column has numbers such as 1.2M."""
+    return "number" if scaled and form.unit in SCALES else form.broad_kind
+
+
+def strays(whole: FormTally, broad_kind: str, scaled: bool) -> list[Sighting]:
+    """The cells that are of another kind than the column."""
+    kinds = {broad_kind, "number"} if whole.has_digit_dates else {broad_kind}
+    return [seen for f, seen in whole.present.items() if kind_in_column(f, scaled) not in kinds]
+
+
+def _is_scaled(whole: FormTally) -> bool:
+    forms = [form for form in whole.present if form.unit in SCALES]
+    return len({SCALES[f.unit] for f in forms}) > 1 and any(f.kind == "number" for f in forms)
+
+
+def _has_flagged_gaps(whole: FormTally) -> bool:
+    return any(form.is_missing and form.sign[:1] == ":" for form in whole.sightings)
 
 
 def broad_kind_of(kind: Kind) -> str:

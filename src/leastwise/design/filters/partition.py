@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.data.block import Block, Labels, Origin
+from leastwise.data.block import Block, Labels, Origin, offsets_name
 from leastwise.data.source import Request, Scan, Source
 from leastwise.design.categorical import Category
 from leastwise.design.filters.row_filter import KeptRows, RowFilter
@@ -30,7 +30,11 @@ def partition(
     for level in levels[large].tolist():
         chosen = np.arange(len(sizes)) == level
         parts = [_Chosen(part, category, by, chosen) for part in scan.parts]
-        yield level, _Scanned(replace(scan, parts=parts, notes=(), costly=True)), False
+        yield (
+            level,
+            _Scanned(replace(scan, parts=parts, notes=(), costly=True, code_searches={})),
+            False,
+        )
     levels = levels[~large]
     passes = np.cumsum(sizes[levels]) // most_rows
     for number in np.unique(passes):
@@ -62,11 +66,12 @@ def level_codes(category: Category, by: RowFilter, block: Block) -> Indices:
 def rows_of(block: Block, rows: Indices, columns: Collection[str], filtered: int = 0) -> Block:
     """Some rows and columns of a block, which still know their lines."""
     labels = {name: found for name, found in block.labels.items() if name in columns}
+    numeric = [name for name in (*columns, *map(offsets_name, columns)) if name in block.numbers]
     return replace(
         block,
         n_rows=len(rows),
         origin=KeptRows(block.origin, rows, filtered),
-        numbers={name: block.numbers[name][rows] for name in columns if name not in labels},
+        numbers={name: block.numbers[name][rows] for name in numeric},
         labels={name: Labels(found.codes[rows], found.levels) for name, found in labels.items()},
         kept=None if block.kept is None else block.kept[rows],
         matrix=None,

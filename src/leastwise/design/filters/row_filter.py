@@ -11,25 +11,24 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.block import Block, ColumnType, Origin
+from leastwise.data.source import CodeSearch, Scan
 from leastwise.data.spellings import SpellingRule
+from leastwise.data.types.tally import merged_sightings
 from leastwise.design.conditions import Kinds
 from leastwise.design.fill import Fills
 from leastwise.design.filters.exposure import Exposure
+from leastwise.design.filters.missing_codes import (
+    LIKELY_CODES,
+    Sightings,
+    refuse_codes,
+    sight_codes,
+)
 from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, with_values
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import rounding_like_a_copy
-
-# Numbers that people type for "not measured".
-_NINES = (9.0, 99.0, 999.0, 9999.0, 99999.0, 999999.0, 9.9, 9.99, 99.9, 99.99, 999.9, 9999.9)
-SENTINELS = frozenset(
-    {
-        *(-n for n in (*_NINES, 1.0, 0.99, 100.0, 200.0, 888.0, 999.25, 1000.0, 32768.0)),
-        *_NINES[1:6],
-    }
-)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,10 +52,11 @@ class RowCounts:
     missing: Counter[str]  # a row counts under each column that it lacks
     zero_weights: int
     log_weights: float
-    # Four rows by `RowFilter.numeric`: the lows and negated highs, then the same without sentinels.
+    # Four rows by `RowFilter.numeric`: the lows and negated highs, then the same without `codes`.
     extremes: Matrix
     filled: Counter[str] = field(default_factory=Counter)  # among the rows used
     filtered: int = 0  # by --where; they are not among those read
+    codes: Mapping[str, Sightings] = field(default_factory=dict)  # likely ones, such as -999
     repeats: int = 0  # how many more observations than rows the frequency weights stand for
     unexposed: int = 0
 
@@ -66,6 +66,7 @@ class RowCounts:
         return self.used + self.repeats
 
     def merge(self, other: "RowCounts") -> "RowCounts":
+        codes = {n: merged_sightings(self.codes.get(n, {}), s) for n, s in other.codes.items()}
         return RowCounts(
             self.read + other.read,
             self.used + other.used,
@@ -75,6 +76,7 @@ class RowCounts:
             np.minimum(self.extremes, other.extremes),
             self.filled + other.filled if other.filled else self.filled,
             self.filtered + other.filtered,
+            {**self.codes, **codes},
             self.repeats + other.repeats,
             self.unexposed + other.unexposed,
         )
@@ -95,6 +97,7 @@ class RowFilter:
     spellings: Mapping[str, SpellingRule] = field(default_factory=dict)
     exposure: Exposure | None = None
     weight_unit: float = 1.0  # what the weights are divided by
+    code_searches: Mapping[str, CodeSearch] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def of(
@@ -118,6 +121,16 @@ class RowFilter:
         return cls(
             numeric, tuple(labelled), weights, sparse_entries, kinds, fills, weight_kind, spellings
         )
+
+    def minding_codes(self, scan: Scan) -> "RowFilter":
+        """One that looks for codes such as -999, in the columns where the table may have them."""
+        return replace(self, code_searches=scan.code_searches)
+
+    def refuse_codes(self, counts: RowCounts) -> None:
+        """Raise an error if the account of a whole table shows codes for missing."""
+        if counts.codes:
+            inner = self.ranges(replace(counts, extremes=counts.extremes[2:]))
+            refuse_codes(counts.codes, inner, self.code_searches)
 
     def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
         """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
@@ -180,11 +193,13 @@ class RowFilter:
         if extremes.min(initial=0) == -np.inf:
             self._refuse_infinite(rows)
         log_weights = 0.0 if rows.precisions is None else float(np.log(rows.precisions).sum())
-        extremes = np.concatenate([extremes, self._without_sentinels(rows, extremes)])
+        inner, codes = self._sight_codes(rows, extremes)
+        extremes = np.concatenate([extremes, inner])
         rows = replace(rows, extremes=extremes[:2])
         filled = +Counter({name: int(rows.gaps(name).sum()) for name in self.fills})
         counts = read, rows.size, missing, zero_weights, log_weights, extremes, filled
-        return rows, RowCounts(*counts, rows.filtered, self._repeats(rows), n_weighed - rows.size)
+        others = rows.filtered, codes, self._repeats(rows), n_weighed - rows.size
+        return rows, RowCounts(*counts, *others)
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any."""
@@ -231,20 +246,17 @@ class RowFilter:
             self._slots_by_split[in_matrix] = dict(zip(self.numeric, places, strict=False))
         return self._slots_by_split[in_matrix]
 
-    def _without_sentinels(self, rows: Rows, extremes: Matrix) -> Matrix:
-        # A sparse matrix is a program's work, with no gaps typed as numbers.
-        skipped = rows.panels[0].shape[1] if rows.panels and is_sparse(rows.panels[0]) else 0
-        ends = extremes[:, skipped:] * [[1], [-1]]
-        if SENTINELS.isdisjoint(ends.ravel().tolist()):
-            return extremes
-        inner = extremes.copy()
-        for index, pair in enumerate(ends.T.tolist(), skipped):
-            if suspects := SENTINELS.intersection(pair):
-                values = rows.column(self.numeric[index])
-                for suspect in suspects:
-                    values = values[values != suspect]
-                inner[:, index] = values.min(initial=np.inf), -values.max(initial=-np.inf)
-        return inner
+    def _sight_codes(self, rows: Rows, extremes: Matrix) -> tuple[Matrix, dict[str, Sightings]]:
+        """The extremes without likely codes, and the codes by column."""
+        inner, codes = extremes.copy(), {}
+        ends = zip(self.numeric, *extremes.tolist(), strict=True) if self.code_searches else ()
+        for index, (name, low, negated_high) in enumerate(ends):
+            if (
+                low in LIKELY_CODES or -negated_high in LIKELY_CODES
+            ) and name in self.code_searches:
+                low, high, codes[name] = sight_codes(rows, name)
+                inner[:, index] = low, -high
+        return inner, codes
 
     def _refuse_negative_weights(self, rows: Rows, weights: Vector) -> None:
         if weights.min() < 0:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from leastwise.data.block import Block
+from leastwise.data.block import Block, offsets_name
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design.spellings import respelled
 from leastwise.model.fitted import Fitted
@@ -35,6 +35,13 @@ class NewRows:
         kept = tuple(dict.fromkeys(map(self.source.resolve, keep)))
 
         def renamed(scan: Scan) -> R:
+            searches = {
+                name: replace(search, low=known.low, high=known.high)
+                for name, spelled in found.items()
+                if (search := scan.code_searches.get(spelled)) and (known := fitted.inputs[name])
+                if known.low is not None and known.high is not None
+            }
+            scan = replace(scan, code_searches=searches)
             if list(found) != list(found.values()):
                 types = {name: scan.types[spelled] for name, spelled in found.items()}
                 scan = replace(scan, types=types, parts=[_Renamed(p, found) for p in scan.parts])
@@ -55,6 +62,7 @@ class _Renamed:
 
     def load(self) -> Block:
         block = self.part.load()
-        numbers = {a: block.numbers[b] for a, b in self.found.items() if b in block.numbers}
+        names = {**self.found, **{offsets_name(a): offsets_name(b) for a, b in self.found.items()}}
+        numbers = {a: block.numbers[b] for a, b in names.items() if b in block.numbers}
         labels = {a: block.labels[b] for a, b in self.found.items() if b in block.labels}
         return replace(block, numbers=numbers, labels=labels, matrix=None)

@@ -39,7 +39,8 @@ def score(fitted: Fitted, rows: NewRows, asked: Asked = _AS_FITTED) -> Scores:
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
 
     def work(scan: Scan) -> Scores:
-        dataset = Dataset(rows.runner, scan.parts, Reader(fitted.row_filter(columns, weights)))
+        reader = Reader(fitted.row_filter(columns, weights).minding_codes(scan))
+        dataset = Dataset(rows.runner, scan.parts, reader)
         return score_dataset(fitted, dataset, asked)
 
     return rows.run(fitted, columns, work)
