@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from leastwise.api import matrices
 from leastwise.api.fit import fit, fit_arrays
 from leastwise.api.model import Model, squeezed
-from leastwise.api.table import source_of
+from leastwise.api.table import as_given, source_of
 from leastwise.data.arrays import Arrays, as_sparse_rows, is_scipy_sparse
 from leastwise.errors import FitError
 from leastwise.formula.parse import parse_expression
@@ -127,13 +127,13 @@ class _Linear(_Estimator):
         if weights is not None:
             options["weights"] = matrices.unused("weights", table)
             table[options["weights"]] = weights
-        return fit(table, formula, **options)._fitted
+        return fit(as_given(table), formula, **options)._fitted
 
     def _scores(self, X: Any) -> Matrix:
         validation.check_is_fitted(self, "model_")
         X, fitted = self._checked(X, reset=False), self.model_._fitted
         if self.formula is not None:
-            return matrices.scores(fitted, source_of(self._columns(X)))
+            return matrices.scores(fitted, source_of(as_given(self._columns(X))))
         X = as_sparse_rows(X, "X") if is_scipy_sparse(X) else X
         return matrices.scores(fitted, Arrays(X, fitted.predictors, {}))
 
@@ -274,7 +274,8 @@ class Features(TransformerMixin, _Estimator):  # type: ignore[misc]
 
     def transform(self, X: Any) -> Matrix:
         validation.check_is_fitted(self)
-        return self._layout.matrix(source_of(self._columns(self._checked(X, reset=False))))
+        columns = self._columns(self._checked(X, reset=False))
+        return self._layout.matrix(source_of(as_given(columns)))
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         validation.check_is_fitted(self)

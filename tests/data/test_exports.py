@@ -37,7 +37,7 @@ def codes(result):
 SUMMARIES = {
     "Total all shops": [line("Total all shops", SUM)],
     "Yhteensä": [line("Yhteensä", SUM)],
-    "the row": [line("", SUM)],
+    "no label": [line("", SUM)],
     "CV%": [line("Mean", MEAN), line("SD", SD), line("CV%", 100 * SD / MEAN)],
     "LOD": [line("Mean", MEAN), line("SD", SD), line("LOD", 3.3 * SD)],
     "Min": [line("Min", VALUES.min(axis=0)), line("Max", VALUES.max(axis=0)), line("Avg", MEAN)],
@@ -50,7 +50,7 @@ SUMMARIES = {
 def test_a_closing_summary_is_left_out_and_named(write, label):
     result = read(write(table(*LINES, *SUMMARIES[label])))
     assert result.columns["y"] == VALUES[:, 1].tolist()
-    assert label in result.notes
+    assert label not in result.notes
     assert "line 12" in result.notes
 
 
@@ -61,36 +61,6 @@ def test_a_labelled_summary_of_a_long_table_is_left_out(write):
         result = read(write(table(*lines, *summary)))
         assert result.columns["y"] == values[:, 1].tolist()
         assert "line 5,002" in result.notes
-
-
-@pytest.mark.parametrize(("n_rows", "block_rows"), [(10, None), (5_000, None), (5_000, 2_000)])
-def test_a_total_that_comes_first_is_named(write, n_rows, block_rows):
-    values, lines = shops(n_rows)
-    result = read(write(table(line("Country", values.sum(axis=0)), *lines)), block_rows=block_rows)
-    assert codes(result) == ["total-row"]
-    assert '"Country" on line 2 looks like a total' in result.notes
-
-
-def test_an_unlabelled_total_of_a_long_table_is_named(write):
-    values, lines = shops(5_000)
-    assert "the row on line 5,002" in read(write(table(*lines, line("", values.sum(0))))).notes
-
-
-@pytest.mark.parametrize("size", [2, 5, 700])
-def test_subtotals_are_named(write, size):
-    lines = []
-    for seed, region in enumerate(("East", "West", "North")):
-        values, rows = shops(size, seed)
-        lines += [*rows, line(region, values.sum(axis=0))]
-    result = read(write(table(*lines)))
-    assert codes(result) == ["total-row"]
-    assert f'"East" on line {size + 2:,}, "West" on line {2 * size + 3:,}' in result.notes
-
-
-def test_small_counts_need_a_label_to_be_a_subtotal(write):
-    text = "g,y\na,2\nb,3\nc,4\n{},9\nd,1\ne,5\n"
-    assert codes(read(write(text.format("Subtotal")))) == ["total-row"]
-    assert codes(read(write(text.format("f")))) == []
 
 
 def test_data_is_not_taken_for_totals(write):
@@ -114,6 +84,15 @@ ROWS = "a1,1.5,10\na2,2.5,20\na3,4,35\na4,8,41\n"
 SPACED = ROWS.replace(",", "   ")
 EXPORTS = {
     "survey": 'id,x,y\nId,How far is it?,"How long, in all?"\n{"a":1},{"b":2},{"c":3}\n' + ROWS,
+    "open-ended": "id,x,y\n,Open-Ended Response,Open-Ended Response\n" + ROWS,
+    "responses": "id,x,y\n,Response,\n" + ROWS,
+    "two header rows": "id,x,\n,,y\n" + ROWS,
+    "unit that is a number": "id,x,y\n,1000,Prozent\n" + ROWS,
+    "comments": "# Made by hand, so take care\n#\n# of it, please\n" * 4 + "id x y\n" + SPACED,
+    "quoted footnote": "id,x,y\n" + ROWS + '______\n"Homes:\nnot all\nof them."\nAs of: May\n',
+    "summary block": "id,x,y\n" + ROWS + ",,\nSUMMARY,,\nEast,2,14\nWorld,3,27\n",
+    "spare column": "id,x,y,spare\n" + ROWS.replace("0\n", "0,\n"),
+    "rare remark": "id,x,y,remark\n" + ROWS.replace("20\n", "20,wet\n"),
     "logger": "TOA5,Mast,CR3,OS1,Hourly\nid,x,y\nTS,Deg C,Deg C\n,Avg,Avg\n" + ROWS,
     "types": "id,x,y\nstring,float,int\n" + ROWS,
     "dashes": "id   x   y\n----   -----   ----\n" + SPACED + "----   -----   ----\n",
@@ -183,16 +162,41 @@ def test_a_second_table_is_refused_at_its_line(write, n_rows, opening):
 
 
 @pytest.mark.parametrize("above", [0, 5_000])
-@pytest.mark.parametrize("rows", ['1,2,"\n3,4,dry\n5,6,"', '1,2,"\n3,4,"'])
-def test_rows_between_ditto_marks_are_named(write, above, rows):
-    path = write("x,y,remark\n" + "7,8,dry\n" * (above + 1) + rows + "\n9,9,wet\n")
-    result = read(path, {"y": "infer"})
-    assert codes(result) == ["swallowed-rows"]
-    assert f"line {above + 3:,}" in result.notes
+@pytest.mark.parametrize(
+    ("rows", "y"),
+    [
+        ('1,2,a,"\n3,4,b,dry\n5,6,c,"', [2, 4, 6]),
+        ('1,2,a,"\n3,4,b, " ', [2, 4]),
+        ('1,2,a,"\n3,4,b,"dry, cold"', [2, 4]),
+        ('1,2,","\n3,4,"b",dry', [2, 4]),
+        ('1,2,a,""""', [2]),
+        ("1,2,a,〃", [2]),
+    ],
+)
+def test_ditto_marks_are_refused_only_in_a_used_column(write, above, rows, y):
+    plain = "7,8,z,dry\n" * (above + 1)
+    path = write("x,y,site,remark\n" + plain + rows + "\n" + plain)
+    found = read(path, {"y": "infer"}, block_rows=1_500).columns["y"]
+    assert found == [8] * (above + 1) + y + [8] * (above + 1)
+    with pytest.raises(DataError, match=f"line {above + 3:,}.*ditto"):
+        read(path, {"remark": "infer"})
+    assert read(path, {"remark": "infer"}, not_na=['"', "〃"]).columns["remark"][above + 1] in '"〃'
 
 
-def test_a_remark_of_several_lines_swallows_nothing(write):
-    assert codes(read(write('x,y,remark\n1,2,"dry, cold,\nwindy"\n3,4,"\nwet"\n'))) == []
+def test_a_remark_of_several_lines_is_one_cell(write):
+    result = read(write('x,y,remark\n1,2,"dry, cold,\nwindy"\n3,4,"\nwet"\n5,6,","\n'))
+    assert result.columns["remark"] == ["dry, cold,\nwindy", "wet", ","]
+
+
+def test_what_is_skipped_reaches_neither_model_nor_report(write, tmp_path):
+    lines = [line("Total secret", SUM), *LINES, "", "Source: secret notes of Ann"]
+    model = lw.fit(write("A secret title\n\nshop,x,y\n,(secret),kg\n" + "\n".join(lines)), "y ~ x")
+    model.save(tmp_path / "m.json")
+    model.report(tmp_path / "r.html")
+    for name in ("m.json", "r.html"):
+        saved = (tmp_path / name).read_text()
+        assert "above the header on line 3" in saved
+        assert "secret" not in saved
 
 
 def test_the_marks_of_statistical_offices_and_accountants(write):
@@ -236,5 +240,5 @@ def test_a_finding_comes_back_from_a_worker_and_into_a_search(write):
         fitted = lw.fit(path, "y ~ x", dask=client)
     for result in fitted, lw.select(path, "y ~ poly(x, 1..2)"):
         said = " ".join(note["message"] for note in result.to_dict()["notes"])
-        assert '"Total" on line 2' in said
+        assert "subtotals: line 2." in said
         assert "line 303: skipped a row" in said

@@ -74,10 +74,10 @@ def test_a_resaved_table_reads_the_same(write, saving, block_rows):
     ("saving", "said"),
     [
         ("joined files", "line 4: the header comes again"),
-        ("titles", "Trial results"),
-        ("units", "mm"),
-        ("total", "Total"),
-        ("remarks", "Source"),
+        ("titles", "2 lines above the header on line 4"),
+        ("units", "units on line 2"),
+        ("total", "line 6 as a total"),
+        ("remarks", "remarks below the table, from line 7"),
     ],
 )
 def test_skipped_rows_are_noted(write, saving, said):

@@ -124,9 +124,9 @@ def test_totals_legends_and_second_tables(save):
     legend = [(), ("Flags",), ("p", "provisional")]
     result = read(save(book_of([*ROWS, ("All of them", 15.77, 111), *legend])))
     assert result.columns["y"] == [10, 21, 33, 47]
-    assert '"All of them" on row 6' in result.notes
+    assert "row 6 as a total" in result.notes
     first = read(save(book_of([ROWS[0], ("Total", 15.77, 111), *ROWS[1:]])))
-    assert '"Total" on row 2' in first.notes
+    assert "subtotals: row 2" in first.notes
     with pytest.raises(DataError, match="row 7: a second table"):
         read(save(book_of([*ROWS, (), ("Last year",), *ROWS])))
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from leastwise.api.running import runner_for
-from leastwise.api.table import source_of
+from leastwise.api.table import as_given, source_of
 from leastwise.data.block import Block, ColumnType
 from leastwise.data.source import Request, Source
 from leastwise.design.categorical import Category
@@ -100,7 +100,7 @@ class Featurizer:
             return cls(msgspec.structs.replace(design, variables=variables), types)
 
         with runner_for({}) as runner:
-            training = TrainingTable(source_of(table), Settings(), runner)
+            training = TrainingTable(source_of(as_given(table)), Settings(), runner)
             formula = training.formula(text)
             return training.open([formula], resolve)
 

@@ -1,14 +1,17 @@
 """Tables: `read` and `inspect`."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
 
 from leastwise.api.running import Running, runner_for
 from leastwise.data.open import open_table
 from leastwise.data.options import ReadOptions
 from leastwise.data.source import Source
+from leastwise.data.types.dates import STRPTIME_LAST_YEAR
 from leastwise.design.filters.where import FilteredSource
 from leastwise.errors import OptionError
 from leastwise.formula.parse import parse_condition
@@ -24,6 +27,8 @@ class Table:
     """Data, with the options to read it by. It is opened when it is first used."""
 
     def __init__(self, data: Any, options: ReadOptions, where: str | None = None) -> None:
+        if isinstance(data, np.ndarray) and data.dtype.kind in "biuf":
+            options = replace(options, as_given=True)
         self._data, self._options, self._where = data, options, where
         self._opened: Source | None = None
 
@@ -71,6 +76,12 @@ def read(
     layout = sheet, names, sep, decimal, encoding, skip
     options = ReadOptions(na, not_na, *layout, date_format, totals, spellings, last_year)
     return Table(data, options, _all_of(where))
+
+
+def as_given(columns: Mapping[str, Any]) -> Table:
+    """A table of a program's arrays, which are searched neither for totals nor for codes."""
+    options = ReadOptions(spellings="keep", last_year=STRPTIME_LAST_YEAR, as_given=True)
+    return Table(columns, options)
 
 
 def _all_of(where: object) -> str | None:

@@ -1,7 +1,7 @@
 """Rows, decoded into NumPy arrays. Nothing after this layer knows about files."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import msgspec
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.spellings import SpellingRule
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Matrix, Vector
 
 if TYPE_CHECKING:
     import polars as pl
@@ -81,6 +81,34 @@ class Block:
     kept: "pl.DataFrame | None" = None
     # Where the table is an array: the array, whose columns are the first of `numbers`, in order.
     matrix: Matrix | None = None
+    n_totals: int = 0  # rows that were left out as totals
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class KeptRows:
+    """The origin of a block from which rows were taken, `filtered` of them by --where."""
+
+    whole: Origin
+    kept: Indices
+    filtered: int
+
+    def locate(self, row: int) -> str:
+        return self.whole.locate(int(self.kept[row]))
+
+
+def rows_of(block: Block, rows: Indices, columns: Collection[str], filtered: int = 0) -> Block:
+    """Some rows and columns of a block, which still know their lines."""
+    labels = {name: found for name, found in block.labels.items() if name in columns}
+    numeric = [name for name in (*columns, *map(offsets_name, columns)) if name in block.numbers]
+    return replace(
+        block,
+        n_rows=len(rows),
+        origin=KeptRows(block.origin, rows, filtered),
+        numbers={name: block.numbers[name][rows] for name in numeric},
+        labels={name: Labels(found.codes[rows], found.levels) for name, found in labels.items()},
+        kept=None if block.kept is None else block.kept[rows],
+        matrix=None,
+    )
 
 
 def offsets_name(column: str) -> str:

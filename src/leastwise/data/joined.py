@@ -12,9 +12,10 @@ from leastwise.data.block import Block, ColumnType, Labels
 from leastwise.data.cells import declared_order
 from leastwise.data.findings import WithFindings
 from leastwise.data.options import ReadOptions
-from leastwise.data.raw import Ask, Custom, Finding, RawBlock, RawPart, RawTable
+from leastwise.data.raw import SAMPLE_ROWS, Ask, Custom, Finding, RawBlock, RawPart, RawTable
 from leastwise.data.source import CodeSearch, R, Request, Scan, Source, Want, by_folded_name, folded
-from leastwise.data.text.totals import total_rows
+from leastwise.data.totals.removal import TotalsSuspected, doubted_total, watched, without_totals
+from leastwise.data.totals.search import TotalsSearch
 from leastwise.data.types.decode import Reading, tidy_level
 from leastwise.data.types.missing import number_in
 from leastwise.data.types.remarks import column_notes
@@ -35,19 +36,14 @@ class TypedPart:
     # Both by the table's own names for the columns.
     readings: Mapping[str, Reading]
     keep: Mapping[str, str]
+    n_totals: int  # that its table left out
 
     def load(self) -> Block:
         return self._decode(self._read())
 
-    def load_and_search(self) -> tuple[Block, list[Finding]]:
+    def load_and_search(self) -> tuple[Block, Sequence[Finding]]:
         raw = self._read()
-        block, findings = self._decode(raw), list(raw.findings)
-        amounts = [
-            block.numbers[reading.column]
-            for reading in self.readings.values()
-            if reading.type.kind == "number" and reading.want != "category"
-        ]
-        return block, [*findings, *total_rows(amounts, raw)]
+        return self._decode(raw), raw.findings
 
     def _read(self) -> RawBlock:
         asks = {name: reading.ask for name, reading in self.readings.items()}
@@ -62,7 +58,7 @@ class TypedPart:
                 else:
                     numbers[key] = column
         kept = None if raw.kept is None else raw.kept.rename(dict(self.keep))
-        return Block(self.index, raw.n_rows, raw.origin, numbers, labels, kept)
+        return Block(self.index, raw.n_rows, raw.origin, numbers, labels, kept, None, self.n_totals)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +82,7 @@ class JoinedTables(Source):
 
     def __init__(self, name: str, tables: Sequence[RawTable], options: ReadOptions) -> None:
         self.name, self.tables, self.options = name, tables, options
+        self._is_row_for_row = False
         self._own_names = [by_folded_name(table.columns) for table in tables]
         columns = dict.fromkeys(tables[0].columns)
         known = set(self._own_names[0])
@@ -106,11 +103,39 @@ class JoinedTables(Source):
             raise DataError(f"{error} {self.tables[0].advice}".strip()) from None
 
     def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
+        if self._is_row_for_row or self.options.totals == "keep":
+            return self._run(request, runner, work)
+        drops_all = self.options.totals == "drop"
+        for table in self.tables:
+            if table.doubted_total and not drops_all:
+                raise doubted_total(f"{table.name}, {table.doubted_total}")
+        try:
+            return self._run(request, runner, lambda scan: work(self._watched(scan, request)))
+        except TotalsSuspected as suspected:
+            used = suspected.args
+        found = [self._search(index, used).run(runner) for index in range(len(self.tables))]
+        return self._run(
+            request, runner, lambda s: work(without_totals(s, found, request, runner, drops_all))
+        )
+
+    def _run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
         is_free_form = any(table.free_form for table in self.tables)
         return super().run(request, runner, WithFindings(work) if is_free_form else work)
 
+    def _watched(self, scan: Scan, request: Request) -> Scan:
+        """The scan, with parts that watch for totals. It raises TotalsSuspected as they do."""
+        used = [name for name in scan.code_searches if name in self._column_set]
+        has_short_blocks = request.block_rows and request.block_rows < SAMPLE_ROWS
+        if used and (has_short_blocks or self._search(0, used).in_first_rows()):
+            raise TotalsSuspected(*used)
+        return watched(scan)
+
+    def _search(self, index: int, used: Sequence[str]) -> TotalsSearch:
+        return TotalsSearch(self.tables[index], self._needed(index, used), self.options)
+
     def with_empty_rows(self) -> Source:
         source = copy(self)
+        source._is_row_for_row = True
         source.tables = [table.with_empty_rows() for table in self.tables]
         return source
 
@@ -219,11 +244,12 @@ class JoinedTables(Source):
                     rules[name],
                     Ask(way.name, _is_clean(tally)) if is_number else Ask(),
                     forms if name in guessed else None,
-                    questions[name].doubts_na(wholes[name]),
+                    questions[name].doubted_labels(wholes[name]),
                 )
             keep = {self._own(index, name): name for name in request.keep}
-            for part in table.parts(list(readings | keep), request.block_rows):
-                parts.append(TypedPart(len(parts), part, readings, keep))
+            for number, part in enumerate(table.parts(list(readings | keep), request.block_rows)):
+                n_totals = 0 if number else table.n_totals
+                parts.append(TypedPart(len(parts), part, readings, keep, n_totals))
 
         notes = self._file_notes(set(request.wanted))
         for name, whole in wholes.items():
@@ -235,7 +261,7 @@ class JoinedTables(Source):
         searches = {
             name: CodeSearch(values, as_gaps=want == "input")
             for name, want in request.wanted.items()
-            if types[name].kind == "number" and want != "category"
+            if types[name].kind == "number" and want != "category" and not self.options.as_given
         }
         costly = any(table.costly for table in self.tables)
         return Scan(types, parts, tuple(notes), costly, searches)

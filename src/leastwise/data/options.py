@@ -40,6 +40,8 @@ class ReadOptions:
     totals: str | None = None  # "drop" or "keep"
     spellings: str | None = None  # "merge" or "keep"
     last_year: int | None = None  # the latest that a two-digit year can mean
+    # For a program's arrays, which come with no options: no cell has a second reading.
+    as_given: bool = False
 
     def __post_init__(self) -> None:
         tidy = {

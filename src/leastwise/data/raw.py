@@ -43,8 +43,6 @@ class RawBlock:
     origin: Origin
     kept: "pl.DataFrame | None" = None
     findings: Sequence[Finding] = ()
-    # The words in a row, for tables that people lay out by hand. It may be slow.
-    label: Callable[[int], str] | None = None
 
 
 class RawPart(Protocol):
@@ -78,6 +76,11 @@ class RawTable(ABC):
     in_place: bool = False
     # What to try if it lacks a column.
     advice: str = ""
+    # Whether reading another column computes all the rows again.
+    is_query: bool = False
+    # The closing summaries that it leaves out, and the place of one that has no label to say so.
+    n_totals: int = 0
+    doubted_total: str | None = None
 
     @abstractmethod
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:

@@ -32,6 +32,8 @@ class Request:
     block_rows: int | None = None
     compared: frozenset[str] = frozenset()  # the columns that a condition reads
     gap_codes: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # to read as missing
+    # What --where will make of the scan. A total that it leaves out anyway is no concern.
+    subset: "Callable[[Scan], Scan] | None" = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +97,7 @@ class Source(ABC):
         return work(self.scan(request, runner, survey=True))
 
     def with_empty_rows(self) -> "Source":
-        """The table with its rows of empty cells, for output that must match it row for row."""
+        """The table with its empty rows and totals, for output that must match it row for row."""
         return self
 
     def find(self, name: str) -> str | None:

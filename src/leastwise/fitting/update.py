@@ -170,7 +170,7 @@ def _old_counts(fitted: Fitted, memory: Memory, row_filter: RowFilter) -> RowCou
     missing = Counter(fitted.rows.dropped) - Counter({str(row_filter.weights): zeros} | held_out)
     ranges = [fitted.inputs[name] for name in row_filter.numeric]
     ends = np.array([[r.low for r in ranges], [r.high for r in ranges]], float) * [[1], [-1]]
-    read = fitted.rows.read - fitted.rows.filtered - sum(held_out.values())
+    read = fitted.rows.offered - sum(held_out.values())
     return RowCounts(
         read,
         fitted.rows.used,
@@ -180,6 +180,7 @@ def _old_counts(fitted: Fitted, memory: Memory, row_filter: RowFilter) -> RowCou
         np.vstack([ends] * 2),
         filtered=fitted.rows.filtered,
         repeats=(fitted.rows.observations or fitted.rows.used) - fitted.rows.used,
+        totals=fitted.rows.totals,
     )
 
 

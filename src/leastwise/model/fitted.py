@@ -44,6 +44,7 @@ class RowUsage(msgspec.Struct, frozen=True, omit_defaults=True):
     filled: dict[str, int] = {}  # among the rows used
     filtered: int = 0  # by --where, among the rows read
     observations: int | None = None  # that the rows used stand for, under frequency weights
+    totals: int = 0  # left out as totals, among the rows read
 
     @classmethod
     def of(cls, counts: filtering.RowCounts, row_filter: RowFilter) -> "RowUsage":
@@ -52,9 +53,15 @@ class RowUsage(msgspec.Struct, frozen=True, omit_defaults=True):
             dropped[row_filter.weights] = dropped.get(row_filter.weights, 0) + counts.zero_weights
         if counts.unexposed:
             dropped["(no exposure)"] = counts.unexposed
-        read, filled = counts.read + counts.filtered, dict(sorted(counts.filled.items()))
+        read = counts.read + counts.filtered + counts.totals
+        filled = dict(sorted(counts.filled.items()))
         observations = counts.observations if counts.repeats else None
-        return cls(read, counts.used, dropped, filled, counts.filtered, observations)
+        return cls(read, counts.used, dropped, filled, counts.filtered, observations, counts.totals)
+
+    @property
+    def offered(self) -> int:
+        """The rows of data that the model was meant to use."""
+        return self.read - self.filtered - self.totals
 
     def less(self, reason: str, n_rows: int) -> "RowUsage":
         """With so many of the used rows left out after all."""

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from leastwise.data.block import Block
+from leastwise.data.block import Block, rows_of
 from leastwise.data.source import Scan
 from leastwise.design.categorical import Category, levels_by_column
-from leastwise.design.filters.partition import level_codes, partition, rows_by_level, rows_of
+from leastwise.design.filters.partition import level_codes, partition, rows_by_level
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import DataError, FitError
 from leastwise.model import document

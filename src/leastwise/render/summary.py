@@ -89,6 +89,7 @@ def rows_text(rows: RowUsage) -> str:
     causes = listing([f"{name} {n:,}" for name, n in rows.dropped.items() if name != "(test)"])
     parts = [f"unusable: {causes}"] if causes else []
     parts += [f"{rows.filtered:,} filtered out"] if rows.filtered else []
+    parts += [f"{counted(rows.totals, 'total')} left out"] if rows.totals else []
     parts += [f"{rows.dropped['(test)']:,} kept for the test"] if "(test)" in rows.dropped else []
     return f"{rows.used:,} of {rows.read:,} rows" + (f" ({'; '.join(parts)})" if parts else "")
 

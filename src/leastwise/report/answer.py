@@ -57,7 +57,7 @@ def answer(evidence: Evidence) -> Answer:
 def casts_doubt(note: Note, rows: RowUsage) -> bool:
     """A few incomplete rows belong with how the data was read, not at the top."""
     if note.code == "rows-dropped":
-        return rows.used < 0.95 * (rows.read - rows.filtered)
+        return rows.used < 0.95 * rows.offered
     return note.code not in INFORMATIVE
 
 

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -16,7 +17,7 @@ from leastwise.data.text.footer import Footer
 from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout
 from leastwise.data.text.part import Dialect, TextPart
 from leastwise.data.text.pattern import Row, is_blank, is_comment
-from leastwise.data.text.records import ONE_COLUMN, records, sniff_separator
+from leastwise.data.text.records import ONE_COLUMN, BadQuoteError, records, sniff_separator
 from leastwise.data.text.structure import last_row_end, regular_rows
 from leastwise.data.types.classify import Rules
 from leastwise.data.types.missing import Markers
@@ -75,6 +76,7 @@ class Delimited(RawTable):
             (i, name) for i, name in enumerate(header) if name or any(row[i] for row in body)
         )
         needed = max(positions.values(), default=0) + 1
+        n_filled = _usually_filled(preview.rows[layout.first_row :], needed) if body else needed
         has_header = layout.header_row is not None and width > 1
         self._dialect = Dialect(
             self._file,
@@ -88,6 +90,8 @@ class Delimited(RawTable):
             preview.rows[: layout.header_row or 0],
             preview.pattern,
             has_comments=not all(map(is_comment, body)),
+            short_widths=range(n_filled, needed),
+            ends_unused=not any(any(row[n_filled:]) for row in body),
         )
         self.columns = tuple(positions)
         if self._has_row_names:
@@ -140,12 +144,20 @@ class Delimited(RawTable):
                 return end
             if self._file.is_remote and reach > _WINDOW_BYTES and self._rows_start_at(end):
                 return end
-            if length := last_row_end(self._file.read(start, end - start), self._dialect.sep):
+            data = self._file.read(start, end - start)
+            if length := last_row_end(data, self._dialect.sep) or self._first_row_end(data):
                 return start + length
             if reach > LINE_BYTES.most:  # asked first, as finding the line takes a pass
                 LINE_BYTES.check(reach, TextPart(self._dialect, start, end).place(0))
             reach *= 2
         return self._end
+
+    def _first_row_end(self, data: bytes) -> int:
+        """The length of a first row whose quote never closes because it is a ditto mark; or 0."""
+        lines = data[:_WINDOW_BYTES].splitlines(keepends=True)
+        text, dialect = b"".join(lines[:2]).decode(errors="replace"), self._dialect
+        found = list(records(text, dialect.sep, strict=False, width=dialect.width))
+        return len(lines[0]) if len(found) > 1 else 0
 
     def _line(self, stream: BinaryIO) -> bytes:
         line = stream.readline(LINE_BYTES.most + 2)
@@ -194,13 +206,9 @@ class Delimited(RawTable):
             found = list(records(head, sep, strict=False))
             starts = [line for line, _ in found]
             numbers = [skipped + line + 1 for line in starts]
-            preview = Preview([cells for _, cells in found], numbers, "line", rules)
-            return (
-                sep,
-                preview,
-                preview.layout(self.name, options.names, options.skip is not None, sep == BLANKS),
-                starts,
-            )
+            preview = Preview([cells for _, cells in found], numbers, "line", rules, sep == BLANKS)
+            layout = preview.layout(self.name, options.names, options.skip is not None)
+            return sep, preview, layout, starts
 
         if given or (options.names and len(options.names) == 1):
             return split(given or ONE_COLUMN)
@@ -250,29 +258,47 @@ class Delimited(RawTable):
             return start + len(tail.rstrip(b" \t\r\n\x1a")), []
         tail = tail.rstrip(b"\x1a")  # DOS ended files with Ctrl-Z
         every = tail.splitlines(keepends=True)
-        lines = every[start > self._start :]
-        # Seen from the end, lines are rows only up to one that closes a quote.
-        closing = [i for i, line in enumerate(lines) if line.count(b'"') % 2]
-        lines = lines[closing[-1] + 1 :] if closing else lines
-        rows = [
-            next(records(line.decode(errors="replace"), sep, strict=False), (0, []))[1]
-            for line in lines[-_HEAD_LINES:]
-        ]
+        first, found = _last_records(every, start == self._start, sep, preview.width)
+        starts = [*(first + line for line, _ in found), len(every)]
+        rows = [cells for _, cells in found]
 
         def place(row: int) -> str:
-            from_end = len(rows) - row
+            from_end = len(every) - starts[row]
             if start == self._start:
                 return f"line {lines_above + len(every) - from_end + 1:,}"
             if size > PART_BYTES:  # not worth a pass
                 return f"line {from_end:,} from the end"
             return f"line {len(self._file.read(0, size).splitlines()) - from_end + 1:,}"
 
-        whole = start == self._start and len(rows) == len(every)
-        footer = Footer(preview.pattern, rows, whole, place)
+        whole = start == self._start and first == 0
+        footer = Footer(preview.pattern, rows, whole, place, self._options.totals)
+        self.n_totals, self.doubted_total = footer.n_totals, footer.doubted
         below = rows[len(rows) - footer.n_rows :]
         self._n_empty_at_end = sum(len(row) > 1 and is_blank(row) for row in below)
-        end = start + len(tail) - sum(map(len, lines[len(lines) - footer.n_rows :]))
+        end = start + len(tail) - sum(map(len, every[starts[len(rows) - footer.n_rows] :]))
         return end, footer.notes
+
+
+def _last_records(
+    lines: Sequence[bytes], are_all: bool, sep: str, width: int
+) -> tuple[int, list[tuple[int, list[str]]]]:
+    """The line at which a file's last rows start, and those rows."""
+    first = max(len(lines) - _HEAD_LINES, not are_all)
+    odd = [i for i in range(first, len(lines)) if lines[i].count(b'"') % 2]
+    # A line with an odd number of quotes may close a cell that began above.
+    for start in (first, *(i + 1 for i in odd[:1] + odd[-1:])):
+        if start == 0 or start > first or len(odd) % 2 == 0:
+            with suppress(BadQuoteError):
+                text = b"".join(lines[start:]).decode(errors="replace")
+                return start, list(records(text, sep, width=width))
+    return len(lines), []
+
+
+def _usually_filled(rows: Sequence[Row], width: int) -> int:
+    """The number of columns, without the last ones that are empty or absent in most rows."""
+    while width > 1 and 2 * sum(any(row[width - 1 :]) for row in rows) < sum(map(any, rows)):
+        width -= 1
+    return width
 
 
 def _has_row_names(body: Sequence[Row], preview: Preview, sep: str, first_line: bytes) -> bool:

@@ -29,7 +29,7 @@ from leastwise.data.readers.numpy_cells import spelled
 from leastwise.data.readers.workbook import SheetCells, load_sheet
 from leastwise.data.text.footer import Footer
 from leastwise.data.text.layout import Preview, TableLayout
-from leastwise.data.text.pattern import OPENING_ROWS, Row, RowPattern, second_table
+from leastwise.data.text.pattern import OPENING_ROWS, Row, second_table
 from leastwise.data.types.classify import Rules, forms_of
 from leastwise.data.types.form import proven_marks
 from leastwise.data.types.missing import Markers
@@ -47,8 +47,6 @@ class SheetPart:
     name: str
     columns: Mapping[str, Cells]
     numbers: Indices  # of the rows, as the spreadsheet shows them
-    texts: Sequence[Labels]  # of the first columns, used or not, to name a row by
-    pattern: RowPattern
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         kept, rows = None, range(len(self.numbers))
@@ -57,13 +55,10 @@ class SheetPart:
 
             written = {name: [self.columns[name].spell(r) or None for r in rows] for name in keep}
             kept = pl.DataFrame(written, schema=dict.fromkeys(keep, pl.String))
-        return RawBlock(len(rows), self.columns, self, kept, label=self.label)
+        return RawBlock(len(rows), self.columns, self, kept)
 
     def locate(self, row: int) -> str:
         return f"{self.name}, row {self.numbers[row]:,}"
-
-    def label(self, row: int) -> str:
-        return " ".join(self.pattern.words([Cells(text=text).spell(row) for text in self.texts]))
 
 
 class Sheet(RawTable):
@@ -91,9 +86,11 @@ class Sheet(RawTable):
         layout = preview.layout(self.name, options.names, options.skip is not None)
         self._pattern, first = preview.pattern, start + layout.first_row
         tail = max(first, end - _EDGE_ROWS)
+        last_rows, whole = self._written(tail, end), tail == first
         footer = Footer(
-            self._pattern, self._written(tail, end), tail == first, lambda i: self._place(tail + i)
+            self._pattern, last_rows, whole, lambda i: self._place(tail + i), options.totals
         )
+        self.n_totals, self.doubted_total = footer.n_totals, footer.doubted
         self._every_row = np.arange(first, end - footer.n_rows)
         body = filled[self._every_row]
         self._positions, name_notes = self._name(layout, list(np.any(body, axis=0)))
@@ -127,10 +124,7 @@ class Sheet(RawTable):
 
     def _part(self, columns: Sequence[str], rows: Indices) -> SheetPart:
         cells = {name: _taken(self._cells[self._positions[name]], rows) for name in columns}
-        texts = [_taken(Cells(text=column.text), rows).text for column in self._cells[:3]]
-        return SheetPart(
-            self.name, cells, self._top + rows, list(filter(None, texts)), self._pattern
-        )
+        return SheetPart(self.name, cells, self._top + rows)
 
     def _written(self, start: int, end: int) -> list[Row]:
         return [[column.spell(row) for column in self._cells] for row in range(start, end)]

@@ -186,6 +186,8 @@ def open_frame(data: Any, options: ReadOptions) -> RawTable:
 
 def _open_pandas(frame: Any, options: ReadOptions) -> Frame:
     labels = list(frame.columns)
+    if frame.index.names == [None] and frame.index.dtype.kind == "O":
+        frame = frame.rename_axis("__index_level_0__")  # as in Parquet: it may label a row Total
     levels = named_levels(frame.index.names, labels)
 
     def fetch(position: int) -> Column:

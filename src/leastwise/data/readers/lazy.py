@@ -25,7 +25,7 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too larg
 class Query(LabelledTable):
     """A query may shuffle, or be random, so it runs once and its used columns are written."""
 
-    costly = True
+    costly = is_query = True
 
     def __init__(
         self, name: str, labels: Sequence[object], options: ReadOptions, index: Sequence[str] = ()

@@ -6,16 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from leastwise.data.text.pattern import Row, RowPattern, is_comment, is_rule, n_filled
-from leastwise.data.text.totals import (
-    MOST_COLUMNS,
-    TOTAL_LABEL,
-    TOTAL_WORDS,
-    dwarfs,
-    statistic_match,
-)
+from leastwise.data.text.summaries import statistic_match
+from leastwise.data.totals.arithmetic import MOST_COLUMNS, dwarfs
+from leastwise.data.totals.words import TOTAL_LABEL, TOTAL_WORDS
 from leastwise.data.types.classify import classify
-from leastwise.data.types.tally import quoted
-from leastwise.notes import Note, counted, listing
+from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix
 
 _TOTAL = re.compile(rf"(?i)({TOTAL_WORDS})\W*(\(.*\))?")
@@ -23,15 +18,20 @@ _TOTAL = re.compile(rf"(?i)({TOTAL_WORDS})\W*(\(.*\))?")
 _STATISTIC = re.compile(
     r"(?i)(n|count|median|min(imum)?|max(imum)?|r?sd|sem?|st\w*\.? ?dev\w*|std|var(iance)?|cv)\W*"
 )
+_SUMMARY_HEADING = re.compile(r"(?i)\b(summary|aggregates?|averages|totals|memorandum)\b")
 _FOOTNOTE = re.compile(r"[*†]+ ?\w|[^\W\d]{3,}: ")
 _SUMMARY_ROWS = 12
-# Evidence, in the digits of totals.py: what a closing summary needs, and what its labels give.
+# Evidence, in digits: what a closing summary needs, and what its labels give.
 _SURE_DIGITS = 4
 _LABEL_DIGITS = 2
 
 
 class Footer:
-    """Finds how many of a table's last rows to leave out: `n_rows`, with `notes` that say why."""
+    """Finds how many of a table's last rows to leave out: `n_rows`, with `notes` that say why.
+
+    Of those, `n_totals` are summaries. `doubted` is the place of one that may be data. The notes
+    are saved with a model, so they give places and never the text.
+    """
 
     def __init__(
         self,
@@ -39,15 +39,21 @@ class Footer:
         last_rows: Sequence[Row],
         whole: bool,
         place: Callable[[int], str],
+        totals: str | None,
     ) -> None:
-        """`whole`: whether the rows are all of the table's. `place` gives "line 7" for one."""
+        """`whole`: whether the rows are all of the table's. `place` gives "line 7" for one.
+
+        `totals` is the option of that name.
+        """
         self._pattern, self._whole, self._place = pattern, whole, place
         self._rows = [[cell.strip() for cell in row] for row in last_rows]
+        self._totals, self.n_totals = totals, 0
+        self.doubted: str | None = None
         self.notes: list[Note] = []
         while self._rows and pattern.width > 1:
             if not any(self._rows[-1]) or is_rule(self._rows[-1]):
                 self._rows.pop()
-            elif not (self._drop_summary() or self._drop_remarks()):
+            elif not ((totals != "keep" and self._drop_summary()) or self._drop_remarks()):
                 break
         self.notes.reverse()
         self.n_rows = len(last_rows) - len(self._rows)
@@ -57,25 +63,51 @@ class Footer:
         rows = [self._rows[i] for i in filled]
         with np.errstate(all="ignore"):
             start = self._by_arithmetic(rows) if self._whole else self._by_size(rows)
-        is_proven = start is not None
-        start = self._by_label(rows) if start is None else start
+        if start is not None and self._whole and self._is_bare_sum(rows, start):
+            self.doubted = self._place(filled[start])
+        start = self._by_heading(filled) if start is None else start
+        if start is None and (start := self._by_label(rows)) is not None:
+            is_data = self._whole and not self._sums_up(rows[start], rows[:start])
+            if is_data and self._totals != "drop":
+                message = (
+                    f"Read {self._place(filled[start])} as data: it is labelled like a total, but "
+                    "does not sum up the other rows. --totals drop leaves it out."
+                )
+                self.notes.append(Note("total-row", message))
+                return False
         if start is None:
             return False
-        labels = [self._label(row) for row in rows[start:]]
-        named = listing([quoted(label) if label else "the row" for label in labels])
-        named += f" {'from' if labels[1:] else 'on'} {self._place(filled[start])}"
-        if self._whole and not is_proven and not self._sums_up(rows[start], rows[:start]):
-            message = f"Read {named} as data: it does not sum up the other rows."
-            self.notes.append(Note("total-row", message))
-            return False
-        message = f"Left out {named} as a summary of the other rows."
-        if self._whole and any(map(TOTAL_LABEL.search, labels)):
-            self.notes.append(Note("read-as", message))
-        else:
-            remedy = "move it up" if self._whole else "give it another label"
-            self.notes.append(Note("total-row", f"{message} If it is data, {remedy}."))
+        count = sum(map(self._pattern.has_value, rows[start:]))
+        message = (
+            f"Left out {counted(count, 'row')} from {self._place(filled[start])} as a total or "
+            "summary of the other rows. --totals keep changes that."
+        )
+        self.notes.append(Note("read-as", message))
+        self.n_totals += count
         del self._rows[filled[start] :]
         return True
+
+    def _is_bare_sum(self, rows: Sequence[Row], start: int) -> bool:
+        """Whether a summary is one sum that looks like a row of data, but for its size."""
+        row, label = rows[start], self._label(rows[start])
+        is_named = TOTAL_LABEL.search(label) or (not label and self._label(rows[start - 1]))
+        if start < len(rows) - 1 or is_named or not self._pattern.is_data(row):
+            return False
+        values = self._values(rows)
+        with np.errstate(all="ignore"):
+            match = statistic_match(values[start], values[:start])
+        return match is not None and match.is_sum
+
+    def _by_heading(self, filled: Sequence[int]) -> int | None:
+        """Where the closing rows start that stand under a heading such as Summary."""
+        for start in range(len(filled) // 2 + 1 if self._whole else 1, len(filled) - 1):
+            row, after_gap = self._rows[filled[start]], filled[start] > filled[start - 1] + 1
+            if after_gap and n_filled(row) == 1 and _SUMMARY_HEADING.search(self._label(row)):
+                rest = (self._rows[i] for i in filled[start + 1 :])
+                # In a report with a summary under each group, rows like the first ones follow.
+                if not any(map(self._pattern.is_labelled_as_data, rest)):
+                    return start
+        return None
 
     def _by_arithmetic(self, rows: Sequence[Row]) -> int | None:
         """Where the closing rows start that are statistics of all the rows above them."""
@@ -175,10 +207,9 @@ class Footer:
             start = len(self._rows) - 1
         if start is None:
             return False
-        first, more = self._rows[start], len(self._rows) - start - 1
-        text = quoted(", ".join(filter(None, first)))
-        rest = f", and {counted(more, 'row')} after it" if more else ""
-        self.notes.append(Note("read-as", f"Skipped the remark {text} below the table{rest}."))
+        count = counted(len(self._rows) - start, "row")
+        message = f"Skipped {count} of remarks below the table, from {self._place(start)}."
+        self.notes.append(Note("read-as", message))
         del self._rows[start:]
         return True
 

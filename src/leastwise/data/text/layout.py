@@ -18,11 +18,15 @@ from leastwise.data.text.pattern import (
 from leastwise.data.types.classify import Rules, forms_of
 from leastwise.data.types.form import Form, proven_marks
 from leastwise.data.types.numerals import UNIT
-from leastwise.data.types.tally import quoted
+from leastwise.data.types.tally import EMPTY, quoted
 from leastwise.errors import DataError
 from leastwise.notes import Note, counted
 
-_UNITS = re.compile(rf"[(\[].*[)\]]|(?i:units?|count|{UNIT})|\S{{1,6}}/\S{{1,6}}")
+_UNITS = re.compile(
+    rf"[(\[].*[)\]]|(?i:units?|count|(open-ended )?response|{UNIT})|\S{{1,6}}/\S{{1,6}}"
+)
+# A unit that looks like a number: thousands, or an index.
+_MULTIPLE = re.compile(r"1(?:[ .,']?000){1,3}")
 _SENTENCE = re.compile(r"\S+ \S+ \S+.*|\{.*\}", re.DOTALL)
 _STARTS_AS_NUMBER = re.compile(r"[-+$.]*\d")
 _BODY_ROWS = 30
@@ -44,13 +48,20 @@ class TableLayout:
 class Preview:
     """The first rows of a file, each with the number that a user would find it by."""
 
-    def __init__(self, rows: Sequence[Row], numbers: Sequence[int], word: str, rules: Rules):
+    def __init__(
+        self,
+        rows: Sequence[Row],
+        numbers: Sequence[int],
+        word: str,
+        rules: Rules,
+        by_spaces: bool = False,
+    ) -> None:
         self.rows = [[cell.strip() for cell in row] for row in rows]
-        self._numbers, self._word = numbers, word
+        self._numbers, self._word, self._by_spaces = numbers, word, by_spaces
         self._filled = [
             i
             for i, row in enumerate(self.rows)
-            if any(row) and not is_comment(row) and not is_rule(row)
+            if any(row) and not is_comment(row[:1] if by_spaces else row) and not is_rule(row)
         ]
         table = self._without_legend(self._filled)
         # The lower half is surely below any titles.
@@ -88,9 +99,7 @@ class Preview:
         """The marks that some cell of a numeric column proves."""
         return proven_marks(form for column in self.numeric for form in self._columns[column])
 
-    def layout(
-        self, name: str, names: Sequence[str] | None, exact: bool, by_spaces: bool = False
-    ) -> TableLayout:
+    def layout(self, name: str, names: Sequence[str] | None, exact: bool) -> TableLayout:
         """With `exact`, the table starts at the first row that is not blank."""
         start = next((i for i, row in enumerate(self.rows) if any(row)), None)
         if start is None or not (self._filled or exact):
@@ -101,20 +110,30 @@ class Preview:
             return TableLayout(
                 names, None, first, self.width, self._titles(start, first, "the data")
             )
-        at = start if exact else self._find_header(name, by_spaces)
+        at = start if exact else self._find_header(name)
         header = self._uncommented(self.rows[at])
+        if at > start and len(self.rows[at - 1]) == len(header) and n_filled(self.rows[at - 1]) > 1:
+            header = self._completed(header, self.rows[at - 1])
         notes, first = self._titles(start, at, "the header"), self._after_subheaders(at)
         if skipped := [i for i in range(at + 1, first) if i in self._filled]:
             what = "the units" if self._is_units(self.rows[skipped[0]]) else "the text"
             more = f", and {counted(len(skipped) - 1, 'more ' + self._word)}" if skipped[1:] else ""
-            message = (
-                f"Skipped {what} on {self._place(skipped[0])}: {self._excerpt(skipped[0])}{more}."
-            )
+            message = f"Skipped {what} on {self._place(skipped[0])}{more}."
             notes = (*notes, Note("read-as", message))
+            if skipped[0] == at + 1 and not self._is_units(self.rows[at + 1]):
+                header = self._completed(header, self.rows[at + 1])
             last = self.rows[skipped[-1]]
             if skipped[1:] and last[0] and n_filled(last) == 1:  # where pandas names its index
                 header = [last[0], *header[1:]]
         return TableLayout(header, at, first, self.width, notes)
+
+    def _completed(self, header: Row, other: Row) -> Row:
+        """A header of two rows may name a column in either. One that is empty needs no name."""
+        gaps = [c for c, name in enumerate(header[: len(other)]) if not name and other[c]]
+        gaps = [c for c in gaps if c < self.width and any(f != EMPTY for f in self._columns[c])]
+        if not any(gaps) or not self.pattern.is_wordy(other) or is_comment(other):
+            return header
+        return [other[c] if c in gaps else name for c, name in enumerate(header)]
 
     def _after_subheaders(self, header: int) -> int:
         """The row after the rules, units and descriptions that lie between header and data."""
@@ -131,6 +150,10 @@ class Preview:
 
     def _is_subheader(self, row: Row, position: int, is_first: bool) -> bool:
         """Words where numbers belong may also be a row of data that says "pending"."""
+        # Data has a value in its first column, where the rows that describe columns seldom do.
+        lacks_key = not any(row[:1]) and EMPTY not in self._columns[0]
+        if lacks_key and n_filled(row) > 1:
+            row = ["units" if _MULTIPLE.fullmatch(cell) else cell for cell in row]
         if not self.pattern.is_wordy(row) or is_comment(row):
             return False
         if is_first and self._is_units(row):
@@ -139,11 +162,11 @@ class Preview:
         data = (other for other in self.rows[position + 1 :] if self.pattern.has_value(other))
         if self.pattern.is_labelled_as_data(row) or next(data, None) is None:
             return False
-        if len(set(words)) > 1 or _SENTENCE.fullmatch(words[0]) or self._is_units(row):
+        if lacks_key or len(set(words)) > 1 or _SENTENCE.fullmatch(words[0]) or self._is_units(row):
             return True
         return not is_first and (len(words) > 1 or n_filled(row) == 1)
 
-    def _find_header(self, name: str, by_spaces: bool) -> int:
+    def _find_header(self, name: str) -> int:
         pattern, rows = self.pattern, self._filled[self._after_key_value_lines() :]
         if not self.numeric:
             return next((i for i in rows if pattern.is_full(self.rows[i])), rows[0])
@@ -152,7 +175,7 @@ class Preview:
         full = [i for i in above if pattern.is_full(self.rows[i])]
         if wordy := [i for i in full if pattern.is_wordy(self.rows[i])]:
             # Split by spaces, any sentence looks like a header, so the nearest is preferred.
-            if by_spaces or (pattern.n_used <= 2 and self._starts_with_settings(wordy)):
+            if self._by_spaces or (pattern.n_used <= 2 and self._starts_with_settings(wordy)):
                 nearest = [i for i in wordy[:0:-1] if not self._describes_columns(self.rows[i])]
                 wordy = nearest + wordy[:1]
             return max(wordy, key=lambda i: self._header_rank(self.rows[i]))
@@ -241,8 +264,8 @@ class Preview:
         if not count:
             return ()
         message = (
-            f"Skipped {counted(count, self._word)} above {what} on {self._place(end)}, "
-            f"from {self._excerpt(start)}. --skip changes that."
+            f"Skipped {counted(count, self._word)} above {what} on {self._place(end)}. "
+            "--skip changes that."
         )
         return (Note("read-as", message),)
 

@@ -11,6 +11,7 @@ from leastwise.data.files import File
 from leastwise.data.forks import polars_works
 from leastwise.data.options import BLANKS
 from leastwise.data.raw import Ask, Finding, RawBlock
+from leastwise.data.source import ColumnError
 from leastwise.data.text.pattern import (
     OPENING_ROWS,
     Row,
@@ -48,6 +49,8 @@ class Dialect:
     titles: Sequence[Row]
     pattern: RowPattern
     has_comments: bool  # or else every row starts with "# ", as an id may
+    short_widths: range  # of rows that leave out the last columns, which are mostly empty
+    ends_unused: bool  # whether those columns are empty in all the first rows
     keep_empty: bool = False  # whether a row of empty cells is a row
 
 
@@ -68,7 +71,7 @@ class TextPart:
             dialect = self.dialect
             read = read_regular(*regular, dialect.sep, dialect.width, dialect.positions, asks, keep)
             if read is not None:
-                return RawBlock(regular[1], read[0], self, read[1], label=self.label)
+                return RawBlock(regular[1], read[0], self, read[1])
 
         findings: dict[str, Finding] = {}
         rows = [cells for _, cells in self._rows(data, findings)]
@@ -86,27 +89,21 @@ class TextPart:
             written = {name: [cell or None for cell in columns[name]] for name in keep}
             kept = pl.DataFrame(written, schema=dict.fromkeys(keep, pl.String))
         cells = {name: from_texts(columns[name]) for name in asks}
-        return RawBlock(len(rows), cells, self, kept, list(findings.values()), self.label)
+        return RawBlock(len(rows), cells, self, kept, list(findings.values()))
 
     def locate(self, row: int) -> str:
         """It parses the part exactly, so a fault of layout is reported before its effects."""
-        return self.place(self._row(row)[0])
-
-    def label(self, row: int) -> str:
-        cells = [_UNDECODED.sub("?", cell.strip()) for cell in self._row(row)[1]]
-        return " ".join(self.dialect.pattern.words(cells))
-
-    def _row(self, row: int) -> tuple[int, list[str]]:
-        return list(self._rows(self._bytes(), {}))[row]
+        return self.place(list(self._rows(self._bytes(), {}))[row][0])
 
     def _check_decoded(self, columns: Mapping[str, list[str]]) -> None:
         for name, cells in columns.items():
             if _UNDECODED.search("".join(cells)):
                 row = next(row for row, cell in enumerate(cells) if _UNDECODED.search(cell))
                 shown = quoted(_UNDECODED.sub("?", cells[row]))
-                raise DataError(
+                raise ColumnError(
                     f'{self.locate(row)}: column "{name}" holds {shown}, with a byte that is not '
-                    "of the file's encoding.\nName the encoding, as in --encoding cp1252."
+                    "of the file's encoding.\nName the encoding, as in --encoding cp1252.",
+                    name,
                 )
 
     def _bytes(self) -> bytes:
@@ -141,7 +138,7 @@ class TextPart:
         """Each row of data, with the number of the part's lines before it."""
         dialect, found = self.dialect, self._records(data)
         first_name = dialect.header[0] if len(dialect.header) > 1 else None
-        has_quotes, after_gap = b'"' in data, False
+        after_gap = False
         lines = data.splitlines() if b"#" in data else []
         for position, (line, cells) in enumerate(found):
             lead = cells[0].lstrip("\ufeff\x1a").strip() if cells else ""
@@ -170,13 +167,12 @@ class TextPart:
             elif not fits:
                 raise self._ragged(line, len(cells))
             else:
-                if has_quotes and any(map(self._swallows_rows, cells)):
-                    findings.setdefault("ditto", Finding("ditto", partial(self._swallowed, line)))
-                yield line, cells
+                yield line, cells if len(cells) >= dialect.width else _padded(cells, dialect.width)
 
     def _records(self, data: bytes) -> list[tuple[int, list[str]]]:
         try:
-            return list(records(data.decode(errors="surrogateescape"), self.dialect.sep))
+            text = data.decode(errors="surrogateescape")
+            return list(records(text, self.dialect.sep, width=self.dialect.width))
         except BadQuoteError as error:
             raise DataError(
                 f"{self.place(error.args[0])}: a cell opens a quote and does not end with one.\n"
@@ -203,20 +199,6 @@ class TextPart:
             starts_with_number and _COMMENTED_NUMBER.match(cells[0])
         )
 
-    def _swallows_rows(self, cell: str) -> bool:
-        """Whether a quoted cell is just what lies between two ditto marks in one column."""
-        sep, width, n_lines = self.dialect.sep, self.dialect.width, cell.count("\n")
-        if (
-            not n_lines
-            or width == 1
-            or (cell.lstrip(" ")[0] not in sep + "\r\n" and cell[0] != sep)
-        ):
-            return False
-        if sep == BLANKS:
-            return len(cell.split()) == n_lines * width - 1
-        n_rows, rest = divmod(cell.count(sep), width - 1)
-        return 0 < n_rows <= n_lines and rest == 0
-
     def _commented(self, line: int) -> Note:
         message = f"{self.place(line)}: skipped a row that is commented out with #, and any others."
         return Note("read-as", message)
@@ -225,15 +207,11 @@ class TextPart:
         message = f"{self.place(line)}: the header comes again, and its rows join those above."
         return Note("read-as", message)
 
-    def _swallowed(self, line: int) -> Note:
-        return Note(
-            "swallowed-rows",
-            f"{self.place(line)}: a quote opens a cell that takes in the rows below it, up to the "
-            "next quote. If they are ditto marks, write out the values that they stand for.",
-        )
-
     def _only_trails(self, cells: list[str]) -> bool:
         widths = self.dialect.widths
+        if len(cells) in self.dialect.short_widths:
+            # Had it lost a cell in the middle, it would most likely end in an empty one.
+            return len(cells) > 1 and (self.dialect.ends_unused or bool(cells[-1].strip()))
         return len(cells) in widths and is_blank(cells[widths.start :])
 
     def _ragged(self, line: int, count: int) -> DataError:
@@ -258,6 +236,10 @@ class TextPart:
             if b"\r" in chunk:
                 line += chunk.count(b"\r", 0, size) - chunk.count(b"\r\n")
         return f"{file.name}, line {line + 1:,}"
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells + [""] * (width - len(cells))
 
 
 def _holds(data: bytes, line: bytes) -> bool:

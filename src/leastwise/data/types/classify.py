@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.data.cells import Cells
 from leastwise.data.types.dates import STRPTIME_LAST_YEAR, date_shape, read_formatted, way_of_format
 from leastwise.data.types.form import Form, Group
 from leastwise.data.types.missing import Markers
 from leastwise.data.types.numerals import accounting_zero, number_shape
-from leastwise.numeric import Indices
+from leastwise.numeric import Indices, Vector
 
 _TO_SHAPE = str.maketrans("123456789", "0" * 9)
 # Not NFKC, which would turn 10² into 102.
@@ -83,6 +84,23 @@ def forms_of(texts: Sequence[str], rules: Rules) -> list[Form]:
         for position in group.members.tolist():
             forms[position] = group.form
     return forms
+
+
+def loose_numbers(cells: Cells, rules: Rules, mark: str) -> Vector:
+    """The cells that are numbers, by this decimal mark if they allow it, and NaN for the others."""
+    stored = cells.values if cells.values is not None else np.array(np.nan)
+    values = np.where(cells.kind == "number", stored, np.nan).astype(float)
+    for _, rows in rules.markers.matches(stored):
+        values[rows] = np.nan
+    if cells.text is None:
+        return values
+    by_level = np.full(len(cells.text.levels) + 1, np.nan)
+    for group in classify(cells.text.levels, rules):
+        if group.form.kind == "number":
+            by_level[group.members] = group.values[
+                mark if mark in group.values else min(group.values)
+            ]
+    return np.where(cells.text.codes < 0, values, by_level[cells.text.codes])
 
 
 def _shapes(texts: list[str]) -> tuple[list[str], list[str]]:

@@ -17,7 +17,14 @@ from leastwise.data.types.classify import Rules, classify
 from leastwise.data.types.dates import digit_dates, is_future
 from leastwise.data.types.form import SHORT_YEAR, Form
 from leastwise.data.types.numerals import SCALES
-from leastwise.data.types.settle import PLURAL, Way, broad_kind_of, kind_in_column, remedy_for
+from leastwise.data.types.settle import (
+    DITTO_REMEDY,
+    PLURAL,
+    Way,
+    broad_kind_of,
+    kind_in_column,
+    remedy_for,
+)
 from leastwise.data.types.tally import Sighting, is_long, value_forms
 from leastwise.numeric import Mask, Vector
 
@@ -26,7 +33,6 @@ _TRUTH = {
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), 0),
 }
 _NO_VALUE = np.array(np.nan)
-_DITTO_MARKS = frozenset({'"', "''", "〃", "”", "“", "„", "″", '-"-', "-,,-"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +47,14 @@ class Reading:
     ask: Ask
     # The forms that a guess rests on, or None if the type is settled.
     guessed_from: frozenset[Form] | None
-    doubts_na: bool = False  # whether NA may be a code like its other cells
+    doubted_labels: frozenset[str] = frozenset()
 
     def decode(self, cells: Cells, origin: Origin) -> Mapping[str, Vector | Labels]:
         """The column under its name, with its offsets from UTC if it has a local clock."""
         if self.type.kind == "text":
             self._confirm_words(cells)
-            return {self.column: self._unambiguous(self._labels(cells), cells, origin)}
+            self._refuse_doubted(cells, origin)
+            return {self.column: self._labels(cells)}
         if self.type.kind == "boolean":
             return {self.column: self._booleans(cells, origin)}
         numbers, offsets = self._numbers(cells, origin)
@@ -161,24 +168,19 @@ class Reading:
             cell = Sighting(1, cells.spell(row).strip(), origin, row)
             raise ColumnError(f"{cell.describe(self.column)}, {doubt}", self.column)
 
-    def _unambiguous(self, labels: Labels, cells: Cells, origin: Origin) -> Labels:
-        """The labels, unless one of them has two readings."""
-        if isinstance(self.want, ColumnType):
-            return labels
-        for mark in sorted(_DITTO_MARKS.intersection(labels.levels) - self.rules.markers.exempt):
-            doubt = (
-                "which may be a ditto mark.\nWrite out the values that such marks stand for. "
-                f"If it is a value itself, add --not-na {shlex.quote(mark)}."
-            )
-            self._ask(labels.codes == labels.levels.index(mark), cells, origin, doubt)
-        if self.doubts_na and cells.text is not None:
-            is_na = np.array([*(level.strip() == "NA" for level in cells.text.levels), False])
+    def _refuse_doubted(self, cells: Cells, origin: Origin) -> None:
+        if cells.text is None:
+            return
+        for label in sorted(self.doubted_labels.intersection(map(str.strip, cells.text.levels))):
+            is_label = np.array([*(level.strip() == label for level in cells.text.levels), False])
             doubt = (
                 "among other codes of two letters.\nIf it is such a code, as for Namibia, add "
                 "--not-na NA. If it means missing, add --na NA."
+                if label == "NA"
+                else f"which may be a ditto mark.\n{DITTO_REMEDY} "
+                f"If it is a value itself, add --not-na {shlex.quote(label)}."
             )
-            self._ask(is_na[cells.text.codes], cells, origin, doubt)
-        return labels
+            self._ask(is_label[cells.text.codes], cells, origin, doubt)
 
     def _confirm_words(self, cells: Cells) -> None:
         if self.guessed_from is None:

@@ -32,7 +32,8 @@ def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[st
     said: set[str] = set()
     if from_text and kind == "number" and tally.present:
         yield "its text is read as numbers; for categories, use factor()"
-    if codes := [f"{code:.7g}" if code % 1 else f"{code:.0f}" for code in verdict.type.gap_codes]:
+    written = (f"{code:.6g}" if code % 1 else f"{code:.0f}" for code in verdict.type.gap_codes)
+    if codes := list(dict.fromkeys(written)):
         yield f"likely codes for missing are gaps here ({listing(codes)}); --not-na changes that"
     odd = strays(tally, broad_kind_of(kind), verdict.type.scaled)
     if verdict.type.stray_gaps and odd:

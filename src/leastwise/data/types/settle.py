@@ -22,6 +22,8 @@ from leastwise.errors import DataError
 
 PLURAL = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true or false"}
 TEXT = ColumnType("text")
+_DITTO_MARKS = frozenset({'"', "''", "〃", "”", "“", "„", "″", '-"-', "-,,-"})
+DITTO_REMEDY = "Write out the values that the ditto marks stand for."
 FLAG_UNITS = ("d", "s")  # days and seconds, unless the column has other flags
 
 
@@ -61,7 +63,9 @@ class Question:
     @property
     def minds_spellings(self) -> bool:
         """Whether 1.1 and 1.10 may be two levels."""
-        return self.want == "category" and self.options.spellings != "merge"
+        return self.want == "category" and not (
+            self.options.spellings == "merge" or self.options.as_given
+        )
 
     @property
     def as_text(self) -> Verdict:
@@ -93,10 +97,12 @@ class Question:
         found = self._type(broad_kind, whole, ways, unit)
         return Verdict(replace(found, scaled=scaled, stray_gaps=len(counts) > 1), ways)
 
-    def doubts_na(self, tally: FormTally) -> bool:
-        """Whether NA may be a code like the column's others, as Namibia's is."""
-        said = (*self.options.na, *self.options.not_na)
-        return bool(tally.present) and not (tally.wordy or self.trained or "NA" in said)
+    def doubted_labels(self, tally: FormTally) -> frozenset[str]:
+        """The texts with two readings: ditto marks, and NA among codes like Namibia's."""
+        if self.trained or self.options.as_given:
+            return frozenset()
+        among_codes = {"NA"} if tally.present and not tally.wordy else set()
+        return (_DITTO_MARKS | among_codes).difference(self.options.na, self.options.not_na)
 
     def presumed_mark(self, custom: Custom) -> str:
         """The decimal mark for a column whose own cells do not say, or "" for none."""
@@ -119,7 +125,7 @@ class Question:
         counts: Counter[str] = Counter()
         for form, sighting in whole.present.items():
             counts[kind_in_column(form, scaled)] += sighting.count
-        if whole.has_digit_dates and self.want != "category":
+        if whole.has_digit_dates and self.want != "category" and not self.options.as_given:
             counts["date"] += counts.pop("number")
         return counts
 
@@ -288,6 +294,8 @@ def common_ways(forms: Iterable[Form]) -> frozenset[str]:
 
 
 def remedy_for(text: str, broad_kind: str) -> str:
+    if text in _DITTO_MARKS:
+        return DITTO_REMEDY
     missing = f"To treat it as missing, add --na {quoted(text, 200)}."
     if broad_kind in ("date", "time"):
         return f"{missing} To name another spelling, add --date-format."

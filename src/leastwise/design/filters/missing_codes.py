@@ -78,7 +78,7 @@ def refuse_codes(
             continue
         if not search.as_gaps:
             raise _error(name, [seen[code] for code in codes])
-        gaps[name] = tuple(codes)
+        gaps[name] = tuple(sorted(_in_any_precision([float(seen[code].text) for code in codes])))
     if gaps:
         raise _GapsFound(gaps)
 

@@ -1,14 +1,14 @@
 """A table cut by the levels of a category, into tables of their own."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.data.block import Block, Labels, Origin, offsets_name
+from leastwise.data.block import Block, Labels, Origin, rows_of
 from leastwise.data.source import Request, Scan, Source
 from leastwise.design.categorical import Category
-from leastwise.design.filters.row_filter import KeptRows, RowFilter
+from leastwise.design.filters.row_filter import RowFilter
 from leastwise.numeric import Indices, Mask
 from leastwise.runners.runner import Loadable, Runner
 from leastwise.runners.store import MEMORY_BUDGET, InMemory
@@ -63,21 +63,6 @@ def level_codes(category: Category, by: RowFilter, block: Block) -> Indices:
     return codes
 
 
-def rows_of(block: Block, rows: Indices, columns: Collection[str], filtered: int = 0) -> Block:
-    """Some rows and columns of a block, which still know their lines."""
-    labels = {name: found for name, found in block.labels.items() if name in columns}
-    numeric = [name for name in (*columns, *map(offsets_name, columns)) if name in block.numbers]
-    return replace(
-        block,
-        n_rows=len(rows),
-        origin=KeptRows(block.origin, rows, filtered),
-        numbers={name: block.numbers[name][rows] for name in numeric},
-        labels={name: Labels(found.codes[rows], found.levels) for name, found in labels.items()},
-        kept=None if block.kept is None else block.kept[rows],
-        matrix=None,
-    )
-
-
 class _Scanned(Source):
     """A table whose types are settled."""
 
@@ -96,7 +81,7 @@ class _Chosen:
     levels: Mask
 
     def load(self) -> Block:
-        block = self.part.load()
+        block = replace(self.part.load(), n_totals=0)  # which are counted for the whole table
         chosen = np.append(self.levels, False)[level_codes(self.category, self.by, block)]
         return rows_of(block, np.flatnonzero(chosen), [*block.numbers, *block.labels])
 

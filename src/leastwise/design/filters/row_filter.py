@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.block import Block, ColumnType, Origin
+from leastwise.data.block import Block, ColumnType, KeptRows
 from leastwise.data.source import CodeSearch, Scan
 from leastwise.data.spellings import SpellingRule
 from leastwise.data.types.tally import merged_sightings
@@ -27,20 +27,8 @@ from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, wit
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
-from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.products import rounding_like_a_copy
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class KeptRows:
-    """The origin of a block from which --where has taken rows."""
-
-    whole: Origin
-    kept: Indices
-    filtered: int
-
-    def locate(self, row: int) -> str:
-        return self.whole.locate(int(self.kept[row]))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,6 +47,7 @@ class RowCounts:
     codes: Mapping[str, Sightings] = field(default_factory=dict)  # likely ones, such as -999
     repeats: int = 0  # how many more observations than rows the frequency weights stand for
     unexposed: int = 0
+    totals: int = 0  # rows left out as totals; they are not among those read
 
     @property
     def observations(self) -> int:
@@ -79,6 +68,7 @@ class RowCounts:
             {**self.codes, **codes},
             self.repeats + other.repeats,
             self.unexposed + other.unexposed,
+            self.totals + other.totals,
         )
 
 
@@ -173,6 +163,8 @@ class RowFilter:
     def usable(self, rows: Rows) -> tuple[Rows, RowCounts]:
         """Without the rows that lack a value or weigh nothing. An infinite value is an error."""
         read, missing, zero_weights = rows.size, Counter[str](), 0
+        is_first = isinstance(rows.positions, slice) and rows.positions.start == 0
+        totals = rows.block.n_totals if is_first else 0
         # NaN and infinity both show in the ranges, so complete rows cost no check of their own.
         extremes = column_extremes(rows.panels)
         if np.isnan(extremes).any() or any(
@@ -199,7 +191,7 @@ class RowFilter:
         filled = +Counter({name: int(rows.gaps(name).sum()) for name in self.fills})
         counts = read, rows.size, missing, zero_weights, log_weights, extremes, filled
         others = rows.filtered, codes, self._repeats(rows), n_weighed - rows.size
-        return rows, RowCounts(*counts, *others)
+        return rows, RowCounts(*counts, *others, totals)
 
     def gaps(self, rows: Rows) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from leastwise.data.block import Block, ColumnType
+from leastwise.data.block import Block, ColumnType, rows_of
 from leastwise.data.source import R, Request, Scan, Source, Want
 from leastwise.design import expression
 from leastwise.design.conditions import typed
-from leastwise.design.filters.partition import rows_of
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import FormulaError
 from leastwise.formula.hints import refuse_foreign
@@ -49,9 +49,9 @@ class FilteredSource(Source):
         )
 
     def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
-        # The table's own run also looks out for totals among its rows.
-        widened = self._widened(request)
-        return self._source.run(widened, runner, lambda scan: work(self._filtered(scan, request)))
+        subset = partial(self._filtered, request=request)
+        widened = replace(self._widened(request), subset=subset)
+        return self._source.run(widened, runner, lambda scan: work(subset(scan)))
 
     def _widened(self, request: Request) -> Request:
         """With the columns that the condition reads."""

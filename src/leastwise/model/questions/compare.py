@@ -129,7 +129,7 @@ def _dropped_alike(a: Fitted, b: Fitted) -> bool:
     """Whether one model's dropped rows are among the other's, and so are the same."""
     if a.rows.read != b.rows.read:
         return True  # other tables, about which the gaps say nothing
-    lost = a.rows.read - a.rows.filtered - a.rows.used
+    lost = a.rows.offered - a.rows.used
     common = dict(a.rows.dropped.items() & b.rows.dropped.items())
     return common in (a.rows.dropped, b.rows.dropped) or lost in common.values()
 

@@ -92,7 +92,7 @@ def with_findings(
         usage = RowUsage.of(counts, row_filter)
         dropped = usage.dropped | {"(test)": counts.used - rows.used}
         rows = msgspec.structs.replace(
-            rows, read=usage.read, dropped=dropped, filtered=usage.filtered
+            rows, read=usage.read, dropped=dropped, filtered=usage.filtered, totals=usage.totals
         )
         notes = [*row_notes(counts, row_filter), *notes]
     for note in () if tested is None else tested.notes:
