@@ -90,6 +90,8 @@ EXPORTS = {
     "unit that is a number": "id,x,y\n,1000,Prozent\n" + ROWS,
     "comments": "# Made by hand, so take care\n#\n# of it, please\n" * 4 + "id x y\n" + SPACED,
     "quoted footnote": "id,x,y\n" + ROWS + '______\n"Homes:\nnot all\nof them."\nAs of: May\n',
+    "numbered footnote": "id,x,y\n" + ROWS + "______\n1) Revised.\nCopyright Office\n",
+    "named units": "id,x,y\nEinheit,1000,Prozent\n" + ROWS,
     "summary block": "id,x,y\n" + ROWS + ",,\nSUMMARY,,\nEast,2,14\nWorld,3,27\n",
     "spare column": "id,x,y,spare\n" + ROWS.replace("0\n", "0,\n"),
     "rare remark": "id,x,y,remark\n" + ROWS.replace("20\n", "20,wet\n"),

@@ -108,6 +108,13 @@ def test_small_counts_need_a_label(write):
     assert read(write(text.format("f"))).columns["y"] == [2, 3, 4, 9, 1, 5]
 
 
+def test_a_group_of_one_row_has_a_subtotal_too():
+    frame, clean = shops(total=None)
+    lone = clean[0].with_columns(x=12.5, y=20.25)
+    frame = pl.concat([frame[:7], lone, lone.with_columns(shop=pl.lit("Subtotal")), frame[7:]])
+    check(lw.fit(frame, "y ~ x"), pl.concat([clean, lone]), 4)
+
+
 def test_a_subtotal_that_is_off_is_refused():
     frame, _ = shops(total=None)
     frame[6, "x"], frame[6, "y"] = 100, 100
@@ -123,6 +130,8 @@ def test_a_label_alone_is_data():
     _, firms = shops()
     firms[4, "shop"] = "Total"
     check(lw.fit(firms, "y ~ x"), firms, 0)
+    twins = pl.concat([firms[0], firms[0].with_columns(shop=pl.lit("Total Bran")), firms[5:]])
+    check(lw.fit(twins, "y ~ x"), twins, 0)
 
 
 def test_progressions_and_repeated_designs_are_data():

@@ -18,9 +18,10 @@ _TOTAL = re.compile(rf"(?i)({TOTAL_WORDS})\W*(\(.*\))?")
 _STATISTIC = re.compile(
     r"(?i)(n|count|median|min(imum)?|max(imum)?|r?sd|sem?|st\w*\.? ?dev\w*|std|var(iance)?|cv)\W*"
 )
-_SUMMARY_HEADING = re.compile(r"(?i)\b(summary|aggregates?|averages|totals|memorandum)\b")
+_SUMMARY_HEADING = re.compile(r"(?i)\b(summary|aggregates?|averages|totals|memorandum)\b|^regions$")
 _FOOTNOTE = re.compile(r"[*†]+ ?\w|[^\W\d]{3,}: ")
 _SUMMARY_ROWS = 12
+_HEADED_ROWS = 60  # under a heading, there may be one for each region of the world
 # Evidence, in digits: what a closing summary needs, and what its labels give.
 _SURE_DIGITS = 4
 _LABEL_DIGITS = 2
@@ -49,13 +50,17 @@ class Footer:
         self._rows = [[cell.strip() for cell in row] for row in last_rows]
         self._totals, self.n_totals = totals, 0
         self.doubted: str | None = None
+        self._first_remark: int | None = None
         self.notes: list[Note] = []
         while self._rows and pattern.width > 1:
-            if not any(self._rows[-1]) or is_rule(self._rows[-1]):
+            if _sets_off(self._rows[-1]):
                 self._rows.pop()
             elif not ((totals != "keep" and self._drop_summary()) or self._drop_remarks()):
                 break
         self.notes.reverse()
+        if self._first_remark is not None:
+            message = f"Skipped the remarks below the table, from {place(self._first_remark)}."
+            self.notes.append(Note("read-as", message))
         self.n_rows = len(last_rows) - len(self._rows)
 
     def _drop_summary(self) -> bool:
@@ -101,11 +106,12 @@ class Footer:
     def _by_heading(self, filled: Sequence[int]) -> int | None:
         """Where the closing rows start that stand under a heading such as Summary."""
         for start in range(len(filled) // 2 + 1 if self._whole else 1, len(filled) - 1):
-            row, after_gap = self._rows[filled[start]], filled[start] > filled[start - 1] + 1
-            if after_gap and n_filled(row) == 1 and _SUMMARY_HEADING.search(self._label(row)):
-                rest = (self._rows[i] for i in filled[start + 1 :])
+            row = self._rows[filled[start]]
+            if n_filled(row) == 1 and _SUMMARY_HEADING.search(self._label(row)):
+                rest = [self._rows[i] for i in filled[start + 1 :]]
                 # In a report with a summary under each group, rows like the first ones follow.
-                if not any(map(self._pattern.is_labelled_as_data, rest)):
+                has_data = any(map(self._pattern.is_labelled_as_data, rest))
+                if not has_data and len(rest) <= _HEADED_ROWS and all(map(self._label, rest)):
                     return start
         return None
 
@@ -207,9 +213,7 @@ class Footer:
             start = len(self._rows) - 1
         if start is None:
             return False
-        count = counted(len(self._rows) - start, "row")
-        message = f"Skipped {count} of remarks below the table, from {self._place(start)}."
-        self.notes.append(Note("read-as", message))
+        self._first_remark = start
         del self._rows[start:]
         return True
 
@@ -225,7 +229,7 @@ class Footer:
                 return None
             if n_filled(row) > 1 and len(row) == pattern.width and pattern.is_labelled_as_data(row):
                 return None
-            if not any(self._rows[start - 1]):
+            if _sets_off(self._rows[start - 1]):
                 is_prose = re.search(r"[^\W\d]{3}", " ".join(words))
                 # Numbers in the first column are a code book's, and elsewhere a second table's.
                 later = [cell for other in self._rows[start:] for cell in other[1:] if cell]
@@ -248,7 +252,12 @@ class Footer:
         if (
             ": " in text
             or re.fullmatch(r"\(.*\)", text)
-            or (before is not None and not any(before))
+            or (before is not None and _sets_off(before))
         ):
             return True
         return len(text.split()) > 2 and (len(row) == 1 or row.index(text) in self._pattern.numeric)
+
+
+def _sets_off(row: Row) -> bool:
+    """Whether a row only parts those around it: a blank one, or a rule."""
+    return not any(row) or is_rule(row)

@@ -25,6 +25,7 @@ from leastwise.notes import Note, counted
 _UNITS = re.compile(
     rf"[(\[].*[)\]]|(?i:units?|count|(open-ended )?response|{UNIT})|\S{{1,6}}/\S{{1,6}}"
 )
+_UNITS_LABEL = re.compile(r"(?i)(units?|unités?|unidad(es)?|(maß)?einheit):?")
 # A unit that looks like a number: thousands, or an index.
 _MULTIPLE = re.compile(r"1(?:[ .,']?000){1,3}")
 _SENTENCE = re.compile(r"\S+ \S+ \S+.*|\{.*\}", re.DOTALL)
@@ -152,6 +153,7 @@ class Preview:
         """Words where numbers belong may also be a row of data that says "pending"."""
         # Data has a value in its first column, where the rows that describe columns seldom do.
         lacks_key = not any(row[:1]) and EMPTY not in self._columns[0]
+        lacks_key |= bool(row) and _UNITS_LABEL.fullmatch(row[0]) is not None
         if lacks_key and n_filled(row) > 1:
             row = ["units" if _MULTIPLE.fullmatch(cell) else cell for cell in row]
         if not self.pattern.is_wordy(row) or is_comment(row):

@@ -101,9 +101,9 @@ def _table_lines(text: str) -> list[str]:
     unquoted = _QUOTED.sub("q", _DITTO.sub("q", text)).replace('"', "").replace("'", "")
     lines = [
         re.sub(r"\s+" if _ALIGNED_NUMBERS.search(line) else " +", " ", line.strip(" "))
-        for line in re.split(r"[\r\n]+", unquoted)[:400]
+        for line in re.split(r"[\r\n]+", unquoted)
         if line.strip("-=_+|\t ") and not is_comment([line])
-    ]
+    ][:400]
     # Titles are narrower than rows. Widths are by the commonest sign, which may be any.
     sign = max(_SIGNS, key=lambda sign: sum(sign in line for line in lines))
     widths = [line.count(sign) or -line.count(" ") for line in lines]

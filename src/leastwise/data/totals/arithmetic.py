@@ -48,7 +48,7 @@ def find_totals(amounts: Amounts) -> Mask:
     with np.errstate(all="ignore"):
         steps = np.array([step_of(column[amounts.single]) for column in amounts.values.T])
         while len(rows := np.flatnonzero(is_open & ~found)) > 2:
-            whole_table = _SURE_DIGITS if found.any() else _WHOLE_TABLE_DIGITS
+            whole_table = _SURE_DIGITS if found.sum() > 1 else _WHOLE_TABLE_DIGITS
             each = (
                 order[search(amounts.at(order), steps, whole_table)]
                 for search in (_sums_of_runs, _shared_total)
@@ -126,7 +126,9 @@ def _sums_of_runs(amounts: Amounts, steps: Vector, whole_table: float) -> Indice
     is_plain = is_group & (in_most | _in_most(digits, values[rows]))
     label_digits = np.nansum(digits, axis=1) + _LABEL_DIGITS + is_group + 2 * is_plain
     label_digits += np.where(label_digits > _LABEL_DIGITS + 2, bonus, 0)
-    by_label = rows[labelled & (label_digits >= _SURE_DIGITS)]
+    is_sure = labelled & (label_digits >= _SURE_DIGITS)
+    # A row that repeats one other is a subtotal only among subtotals of several.
+    by_label = rows[is_sure & (is_sure & (rows - starts > 1)).any()]
 
     scores = (np.nansum(digits[:, is_used], axis=1) + bonus)[in_most]
     by_sum = _sure_chains(values, rows[in_most], starts[in_most], scores)

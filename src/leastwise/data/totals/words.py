@@ -3,7 +3,7 @@
 import re
 
 _SUM_WORDS = (
-    r"(?:grand |sub-? ?|sous-)?total[sei]?|totalt|totaal|sum|summa|somme|soma|suma|all|overall"
+    r"(?:grand |sub-? ?|sous-)?total[sei]?|totalt|totaal|sum|summa|somme|soma|suma|all(?!-)|overall"
     r"|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|zusammen|(?:gesamt)?ergebnis|ensemble|i alt"
     r"|yhteensä|razem|ogółem|celkem|összesen|toplam|итого|всего|[合小総总][計计]|합계"
 )

@@ -20,8 +20,8 @@ _AMONG_NUMBERS = frozenset(
     | {"#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
 )
 # What statistical offices put after a value or a gap: p for provisional, bu for two remarks.
-FLAG = r" [bcdefnprsuz]{1,3}| ?[(\[][bcdefnprsuz][)\]]"
-_FLAGGED_GAP = re.compile(rf": ?[a-z]|:(?:{FLAG})")
+FLAG = r" [bcdefinprsuz]{1,3}| ?[(\[][bcdefnprsuz][)\]]"
+_FLAGGED_GAP = re.compile(rf": ?@?[A-Za-z]|:(?:{FLAG})")
 
 
 @dataclass(frozen=True, slots=True)

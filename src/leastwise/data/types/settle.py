@@ -277,7 +277,10 @@ def strays(whole: FormTally, broad_kind: str, scaled: bool) -> list[Sighting]:
 
 def _is_scaled(whole: FormTally) -> bool:
     forms = [form for form in whole.present if form.unit in SCALES]
-    return len({SCALES[f.unit] for f in forms}) > 1 and any(f.kind == "number" for f in forms)
+    powers = {SCALES[form.unit] for form in forms}
+    if any(form.unit == "k" for form in forms):  # which is no unit, so 950 may stand beside 1.2k
+        powers.update(0 for form in whole.present if form.kind == "number" and not form.unit)
+    return len(powers) > 1 and any(form.kind == "number" for form in forms)
 
 
 def _has_flagged_gaps(whole: FormTally) -> bool:
