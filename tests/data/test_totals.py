@@ -142,6 +142,20 @@ def test_progressions_and_repeated_designs_are_data():
         assert read({"x": x}).columns["x"] == x
 
 
+def test_one_amount_in_several_units_is_no_more_evidence():
+    for seed in range(30):
+        x = np.random.default_rng(seed).lognormal(3, 1, 200).round(1)
+        assert len(read({f"x{k}": k * x for k in range(1, 7)}).columns["x1"]) == 200
+
+
+def test_a_clean_table_is_not_searched(monkeypatch):
+    monkeypatch.delattr("leastwise.data.totals.search.TotalsSearch.run")
+    rng, n_rows = np.random.default_rng(0), 50_000
+    columns = rng.normal(size=n_rows), rng.poisson(3, n_rows), rng.lognormal(5, 2, n_rows).round()
+    table = dict(zip("xyz", columns, strict=True))
+    assert len(read(table, block_rows=5_000).blocks) == 10
+
+
 def test_where_may_choose_the_totals_or_leave_them_out():
     frame, clean = shops(subtotal="Bavaria", total=None)
     for sign, used in (("!=", len(clean)), ("==", 3)):

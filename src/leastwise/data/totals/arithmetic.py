@@ -76,6 +76,11 @@ def evidence(claims: Matrix, sums: Matrix, steps: Vector, is_lenient: Mask) -> M
     grain = np.maximum(np.maximum(steps, rounding), last_place(claims)) + 2 * error
     # A row that is far larger than those it sums is remarkable for that too.
     digits = np.log10(np.maximum(np.maximum(spread / grain, 1) * claims**2 / squares, 1))
+    # The same amounts in another unit, which have the same shape, are no further evidence.
+    shapes = claims**2 / squares
+    for column in range(1, claims.shape[1]):
+        is_copy = (np.abs(shapes[:, :column] - shapes[:, [column]]) < _ROUNDING).any(axis=1)
+        digits[is_copy, column] = 0
     return np.where((claims != 0) & ((error <= rounding) | is_rounded), digits, np.nan)
 
 
@@ -119,7 +124,9 @@ def _sums_of_runs(amounts: Amounts, steps: Vector, whole_table: float) -> Indice
     digits = evidence(values[rows], sums, steps, labelled)
     is_used = np.arange(values.shape[1]) < amounts.n_used
     in_most = _in_most(digits[:, is_used], values[rows][:, is_used])
-    bonus = whole_table * (rows - starts == n_rows - 1)
+    # Of all the rows, only the first and the last could be the sum of the others and dwarf them.
+    dwarfing = np.where(np.isfinite(digits), values[rows] ** 2 / sums[3], 1).max(axis=1, initial=1)
+    bonus = (whole_table + 2 * np.log10(dwarfing)) * (rows - starts == n_rows - 1)
 
     # A group of rows starts at the top or after another total.
     is_group = (starts == 0) | amounts.labelled[starts - 1]
