@@ -26,6 +26,7 @@ INFORMATIVE = frozenset(
         "approximate-test",
         "date-unit",
         "degenerate-errors",
+        "filled-errors",
         "infinite-effects",
         "grouped-rows",
         "left-out",

@@ -80,7 +80,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ridge: Ridge = Ridge()
     firth: bool = False
     positive: str | None = None
-    se: str = "classical"
+    se: str = "auto"
     cluster: str | tuple[str, ...] | None = None
     level: float = 0.95
     solver: str = "auto"
@@ -186,14 +186,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return bool(kind.separated) and (self.link or kind.links[0]) == "log"
 
     @property
+    def groupings(self) -> tuple[str, ...]:
+        """The columns of the clusters, and of a panel's units."""
+        return tuple(dict.fromkeys([*self.clusters, *filter(None, [self.group])]))
+
+    @property
     def strength(self) -> Strength:
         """The penalties' strengths, where there must be just one of each."""
         return Strength(self.ridge.value, _single("lasso", self.lasso))
 
     @property
     def classical_errors(self) -> bool:
-        """Whether the standard errors need no further look at the rows."""
-        return self.se == "classical" and self.cluster is None
+        """Whether the standard errors are classical, at least unless the rows contradict them."""
+        is_survey = self.weight_kind == "sampling"
+        return self.se in ("auto", "classical") and self.cluster is None and not is_survey
 
     def at(self, strength: Strength) -> Self:
         """The same, with these strengths."""

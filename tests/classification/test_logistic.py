@@ -40,7 +40,7 @@ def test_sandwich_errors(n_classes):
     totals, free = np.array([scores[groups == g].sum(axis=0) for g in range(30)]), 300 - len(bread)
     for options, meat in [
         ({"se": "hc1"}, scores.T @ scores * 300 / free),
-        ({"cluster": groups}, totals.T @ totals * 30 / 29 * 299 / free),
+        ({"cluster": groups, "se": "hc1"}, totals.T @ totals * 30 / 29 * 299 / free),
     ]:
         found = lw.fit_arrays(X, y, family="multinomial", **options).std_errors
         assert_allclose(found.ravel("F"), np.sqrt(np.diag(bread @ meat @ bread)), rtol=1e-7)

@@ -9,8 +9,8 @@ from surface.simulated import RESIDUAL_NOTES
 import leastwise as lw
 
 
-def grown(parts, formula, **options):
-    model = lw.fit(parts[0], formula, **options)
+def grown(parts, formula, se="classical", **options):
+    model = lw.fit(parts[0], formula, se=se, **options)
     for part in parts[1:]:
         model = model.update(part)
     return model
@@ -75,7 +75,8 @@ def test_equals_a_fit_on_all_the_rows(frame, formula, options):
     # Each part brings a level that sorts first, and the ranges and means move.
     rows = frame.sort(pl.col("g").rank("dense") * -1, "x")
     parts = [rows[:200], rows[200:700], rows[700:]]
-    assert_same(grown(parts, formula, **options), lw.fit(rows, formula, **options), frame)
+    whole = lw.fit(rows, formula, se="classical", **options)
+    assert_same(grown(parts, formula, **options), whole, frame)
 
 
 def test_a_mean_of_exactly_zero_moves_too():

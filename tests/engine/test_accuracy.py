@@ -38,7 +38,8 @@ def test_any_units_offsets_order_and_blocks(seed, unit, offset, block_rows, weig
     }
     order = np.argsort(a) if seed % 2 else rng.permutation(60)
     shuffled = {name: column[order] for name, column in table.items()}
-    model = lw.fit(shuffled, "y ~ poly(a, 2) + b + a:b", weights="w", block_rows=block_rows)
+    formula = "y ~ poly(a, 2) + b + a:b"
+    model = lw.fit(shuffled, formula, weights="w", se="classical", block_rows=block_rows)
     a, b = exact(table["a"]), exact(table["b"])
     coef, errors, sd = least_squares([a**0, a, a**2, b, a * b], table["y"], table["w"])
     assert_allclose(model.coef, coef, rtol=1e-14)
@@ -99,7 +100,7 @@ def test_large_tables_near_and_far_from_zero(offset, weighted):
     rng = np.random.default_rng(10)
     a, b, noise = rng.normal(size=(3, 30_000))
     a, y, w = a + offset, a - b + noise, rng.uniform(0.5, 2, len(a)) if weighted else None
-    model = lw.fit_arrays(np.column_stack([a, b]), y, weights=w)
+    model = lw.fit_arrays(np.column_stack([a, b]), y, weights=w, se="classical")
     coef, errors, _ = least_squares([exact(np.ones(len(a))), exact(a), exact(b)], y, w)
     assert_allclose(model.coef, coef, rtol=1e-11)
     assert_allclose(model.std_errors, errors, rtol=1e-12)

@@ -24,7 +24,7 @@ def table():
 @pytest.mark.parametrize("se", ["classical", "hc1", "hc3", "cluster"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_tables_agree_with_statsmodels(table, right, se, weighted):
-    options = {"cluster": "site"} if se == "cluster" else {"se": se}
+    options = {"cluster": "site", "se": "hc1"} if se == "cluster" else {"se": se}
     model = lw.fit(
         table, f"y ~ {right}", weights="w" if weighted else None, block_rows=37, **options
     )
@@ -34,7 +34,7 @@ def test_tables_agree_with_statsmodels(table, right, se, weighted):
     )
     found, (figures,) = model.coefficients, model.statistics
     expected = np.column_stack([peer.params, peer.bse, peer.tvalues, peer.pvalues, peer.conf_int()])
-    assert_allclose(found.drop("output", "term").to_numpy(), expected, rtol=1e-9)
+    assert_allclose(found.drop("output", "term", "df").to_numpy(), expected, rtol=1e-9)
     # statsmodels does not count the variance as a parameter.
     assert_allclose(
         [
@@ -55,7 +55,8 @@ def test_tables_agree_with_statsmodels(table, right, se, weighted):
 
 @pytest.mark.parametrize(("interval", "prefix"), [("prediction", "obs"), ("confidence", "mean")])
 def test_intervals_agree_with_statsmodels(table, interval, prefix):
-    found = lw.fit(table, "y ~ g * a", weights="w").predict(table, interval=interval, level=0.9)
+    model = lw.fit(table, "y ~ g * a", weights="w", se="classical")
+    found = model.predict(table, interval=interval, level=0.9)
     peer = smf.wls("y ~ g * a", table, weights=table.w).fit()
     expected = peer.get_prediction(table, weights=table.w).summary_frame(alpha=0.1)
     columns = ["mean", f"{prefix}_ci_lower", f"{prefix}_ci_upper"]
@@ -77,7 +78,8 @@ def test_several_outputs_equal_separate_fits(table, se):
 
 def test_hc3_at_leverage_one_is_null_with_a_note(table):
     model = lw.fit(table.assign(only=np.arange(200) == 3), "y ~ a + only", se="hc3")
-    assert [row["std_error"] for row in model.to_dict()["coefficients"]] == [None] * 3
+    peer = smf.ols("y ~ a", table.drop(3)).fit(cov_type="HC3")
+    assert_allclose(model.std_errors, [*peer.bse, np.nan])
     assert codes(model) == ["leverage-one"]
 
 

@@ -43,7 +43,8 @@ def test_intervals_cover_when_the_penalty_matches_the_coefficients():
         draw = np.random.default_rng(seed)
         x = StandardScaler().fit_transform(draw.normal(size=(40, 10)))
         truth = draw.normal(0, 0.3, 10)
-        table = lw.fit_arrays(x, x @ truth + draw.normal(size=40), ridge=1 / 0.09).coefficients[1:]
+        y = x @ truth + draw.normal(size=40)
+        table = lw.fit_arrays(x, y, ridge=1 / 0.09, se="classical").coefficients[1:]
         covered += list((table["lower"].to_numpy() < truth) & (truth < table["upper"].to_numpy()))
     assert 0.93 < np.mean(covered) < 0.97
 

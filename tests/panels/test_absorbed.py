@@ -120,7 +120,7 @@ def test_an_input_that_the_effects_absorb_is_named_and_gets_no_estimate():
 @pytest.mark.parametrize(("cluster", "n_counted"), [("firm", 10), ("industry", 10), ("shift", 49)])
 def test_effects_within_the_clusters_are_not_counted(cluster, n_counted):
     rows = panel()
-    model = lw.fit(rows, "y ~ x + z | firm + year", cluster=cluster)
+    model = lw.fit(rows, "y ~ x + z | firm + year", cluster=cluster, se="hc1")
     groups = {"groups": pd.factorize(rows[cluster])[0]}
     peer = smf.ols(with_indicators("y", "firm + year"), rows).fit("pinv", "cluster", groups)
     expected = peer.bse[-2:] * np.sqrt(peer.df_resid / (len(rows) - n_counted))

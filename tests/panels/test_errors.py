@@ -27,7 +27,7 @@ def test_two_ways_from_a_table_from_arrays_and_from_the_command(command, tmp_pat
 @pytest.mark.parametrize("left", ["y", "y + count"])
 def test_many_indicators_take_the_sparse_way(left):
     rows = panel(3_000).assign(site=lambda r: r.index % 700)
-    model = lw.fit(rows, f"{left} ~ firm + x", cluster="site", block_rows=1_000)
+    model = lw.fit(rows, f"{left} ~ firm + x", cluster="site", se="hc1", block_rows=1_000)
     peer = smf.ols("y ~ firm + x", rows).fit(cov_type="cluster", cov_kwds={"groups": rows["site"]})
     assert_allclose(model.std_errors.reshape(41, -1)[:, 0], peer.bse, rtol=1e-9)
 
@@ -61,7 +61,7 @@ def test_errors_that_rest_on_single_clusters_are_named():
         notes = lw.fit(rows, formula, cluster="g").notes
         return {name for n in notes if n.code == "degenerate-errors" for name in n.columns}
 
-    assert len(named("y ~ factor(g)")) == 29
+    assert len(named("y ~ factor(g)")) == 30
     assert named("y ~ x + one") == {"one"}
     assert named("y ~ x + after | g + period") == {"after"}
     assert named("y ~ x + half") == named("y ~ x | g") == set()

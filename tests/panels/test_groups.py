@@ -27,7 +27,7 @@ def table(n_groups, seed=0):
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_least_squares(n_groups, weights):
     rows = table(n_groups)
-    model = lw.fit(rows, "y ~ x + log(z)", by="g", weights=weights, block_rows=700)
+    model = lw.fit(rows, "y ~ x + log(z)", by="g", weights=weights, se="classical", block_rows=700)
     peers = [
         smf.wls("y ~ x + np.log(z)", own, weights=own["w"] if weights else 1.0).fit()
         for _, own in rows.groupby("g")

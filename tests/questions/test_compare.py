@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 import leastwise as lw
 
 
-def compared(data, *formulas, **options):
-    return lw.compare(*(lw.fit(data, formula, **options) for formula in formulas))
+def compared(data, *formulas, se="classical", **options):
+    return lw.compare(*(lw.fit(data, formula, se=se, **options) for formula in formulas))
 
 
 def statistics(result):

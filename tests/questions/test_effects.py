@@ -57,7 +57,7 @@ def test_several_classes(data):
 
 
 def test_tukeys_pairs_and_adjusted_means(complete):
-    model = lw.fit(complete, "bill_depth_mm ~ island + species + sex")
+    model = lw.fit(complete, "bill_depth_mm ~ island + species + sex", se="classical")
     pairs = model.effects(complete, "island", pairs=True).table
     assert pairs.select("level", "versus").rows() == [
         ("Dream", "Biscoe"),

@@ -47,7 +47,8 @@ def test_the_models_own_errors_and_family(penguins):
     robust = lw.fit(penguins, "body_mass_g ~ species * sex + bill_length_mm", se="hc3").test()
     assert_allclose(figures(robust), [503.05158271, 190.60921663, 29.643526965, 9.8170342033])  # R
     assert figures(robust, "sum_sq") == [None] * 4
-    gamma = lw.fit(penguins, "body_mass_g ~ species * sex + flipper_length_mm", family="gamma")
+    formula = "body_mass_g ~ species * sex + flipper_length_mm"
+    gamma = lw.fit(penguins, formula, family="gamma", se="classical")
     expected = [135.71730743, 199.33525039, 51.397006233, 19.517505420]  # R
     assert_allclose(figures(gamma.test()), expected, rtol=1e-6)
 
@@ -73,7 +74,7 @@ def test_clustered_errors_and_too_few_clusters():
         cov_type="cluster", cov_kwds={"groups": data.site}, use_t=True
     )
     expected = peer.f_test("g[T.b] = 0, g[T.c] = 0")
-    (found,) = lw.fit(data, "y ~ g + x", cluster="site").test("g").to_dict()["tests"]
+    (found,) = lw.fit(data, "y ~ g + x", cluster="site", se="hc1").test("g").to_dict()["tests"]
     assert_allclose([found["statistic"], found["p_value"]], [expected.fvalue, expected.pvalue])
     few = lw.fit(data, "y ~ poly(x, 4)", cluster="g").test()
     assert figures(few) == [None]
@@ -186,7 +187,7 @@ def test_what_dependent_columns_share_can_be_tested(solver):
 
 def test_penalties_absorbed_effects_and_other_losses():
     data = simulate("gaussian", "identity")
-    assert codes(lw.fit(data, "y ~ x + g", ridge=3).test()) == {"approximate-test"}
+    assert codes(lw.fit(data, "y ~ x + g", ridge=3, se="classical").test()) == {"approximate-test"}
     with pytest.raises(lw.FitError, match="lasso"):
         lw.fit(data, "y ~ x + g", lasso=1).test()
     with pytest.raises(lw.OptionError, match="one for each g"):

@@ -150,7 +150,7 @@ def test_the_test_rows_touch_nothing_but_their_score():
     ]
     clean, dirty = (result.to_dict() for result in results)
     assert clean["selection"].pop("test_loss") < dirty["selection"].pop("test_loss")
-    assert dirty["notes"].pop()["code"] == "test-worse"
+    assert dirty["notes"].pop(-2)["code"] == "test-worse"
     assert clean == dirty
     expected = rmse(results[0].model.predict(TABLE[late])["prediction"].to_numpy(), Y[late])
     assert_allclose(results[0].test_loss, expected)

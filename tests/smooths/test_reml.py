@@ -81,7 +81,7 @@ MGCV = [
 
 @pytest.mark.parametrize(("formula", "options", "link", "df", "intercept", "eta", "errors"), MGCV)
 def test_a_curve_agrees_with_mgcv(formula, options, link, df, intercept, eta, errors):
-    model = lw.fit(TABLE, formula, **options)
+    model = lw.fit(TABLE, formula, se="classical", **options)
     rows = model.predict(TABLE[:3], interval="confidence")
     names = ("p_yes", "upper_yes") if model.classes else ("prediction", "upper")
     middle, upper = link(rows.select(names).to_numpy().T)

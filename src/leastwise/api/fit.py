@@ -43,7 +43,7 @@ def fit(
     firth: bool = False,
     positive: object = None,
     threshold: float | None = None,
-    se: str = "classical",
+    se: str = "auto",
     cluster: str | Sequence[str] | None = None,
     lags: int | None = None,
     time: str | None = None,
@@ -62,8 +62,9 @@ def fit(
 
     `ridge` and `lasso` are the strengths of penalties. `missing` is "drop", or "fill" to keep the
     rows that lack an input. `weights` names a column, and `cluster` one or two. `se` is
-    "classical", "hc1", "hc3" or "hac", with its `lags`. `by` names a column, and gives a
-    `GroupedModel` with a model for each of its levels.
+    "auto", which is "classical" unless the rows contradict that; "hc1", "hc2", "hc3"; or "hac",
+    with its `lags`. `time` names the clock of a series, and `group` the units of a panel. `by`
+    names a column, and gives a `GroupedModel` with a model for each of its levels.
 
     `solver` is "auto", "direct", "pinv", a `GradientDescent` or the name of its method.
     `threads`, `block_rows`, `dask` and `progress` say how to run.
@@ -99,7 +100,7 @@ def fit_arrays(
     firth: bool = False,
     positive: object = None,
     threshold: float | None = None,
-    se: str = "classical",
+    se: str = "auto",
     cluster: Any = None,
     lags: int | None = None,
     by: Any = None,

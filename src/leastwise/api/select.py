@@ -124,7 +124,7 @@ def select(
     firth: bool = False,
     positive: object = None,
     threshold: float | None = None,
-    se: str = "classical",
+    se: str = "auto",
     cluster: Any = None,
     lags: int | None = None,
     level: float = 0.95,

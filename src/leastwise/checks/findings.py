@@ -77,8 +77,6 @@ def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
         f"The errors are skewed: most rows lie a little {short} the fit and a few far {long} it, "
         "so prediction intervals are misplaced. "
     )
-    if patterns.spread is not None and (errors := _better_errors(fitted)):
-        message += f"Their size also changes with {_named(patterns.spread)}: add {errors}. "
     low, remedy = _lowest_response(fitted, k), "To fit the typical row, use --quantile 0.5."
     if _own_solvers(fitted):
         remedy = "After select, --interval validated allows for that."
@@ -107,12 +105,12 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
         remedy = (
             "To even it out, give --weights, use --family gamma, or fit the log of the response."
         )
-    if errors := _better_errors(fitted):
-        remedy = f"Standard errors may be off too: add {errors}. {remedy}"
     message = (
         f"The errors' size changes with {_named(spread)}, by a factor of {_about(spread.size)}, so "
-        f"prediction intervals are too wide for some rows and too narrow for others. {remedy}"
+        f"the fit is less precise than it could be. {remedy}"
     )
+    if fitted.has_classical_errors:
+        message += " Its standard errors may be off: --se hc2 allows for that."
     return Check(code, "found", message, _columns(spread), not fitted.settings.classical_errors)
 
 
@@ -148,10 +146,10 @@ def masked_rows(fitted: Fitted, sample: Sample, outliers: Outliers) -> Check:
 def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
     """Whether neighbouring rows err alike."""
     code = "serial-correlation"
-    if fitted.settings.cluster is not None or fitted.settings.se == "hac":
+    if fitted.se in ("cluster", "hac", "series"):
         return Check(code, "skipped", "The standard errors already allow for related rows.")
-    if fitted.settings.lasso:
-        return Check(code, "skipped", "The lasso has no standard errors for it to spoil.")
+    if not fitted.gives_errors:
+        return Check(code, "skipped", "The coefficients have no standard errors for it to spoil.")
     if patterns.is_sorted:
         return Check(code, "skipped", "The rows are sorted by the response, which mimics it.")
     if patterns.serial is None:
@@ -162,7 +160,7 @@ def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
     )
     if patterns.bend is not None:
         message += "In a sorted table it can be mistaken for curvature, and curvature for it. "
-    message += "For a series in time, add --se hac; for rows in groups, --cluster COLUMN."
+    message += "For a series, name its clock with --time; for rows in groups, add --cluster COLUMN."
     return Check(code, "found", message)
 
 
@@ -205,13 +203,6 @@ def _own_solvers(fitted: Fitted) -> set[str]:
     return {name for name, given in options.items() if given} | (
         kinds & {"smooth", "shrunk", "absorbed"}
     )
-
-
-def _better_errors(fitted: Fitted) -> str | None:
-    """The option for errors that allow for unequal spread, if the model needs and takes one."""
-    if fitted.settings.lasso or not fitted.settings.classical_errors:
-        return None
-    return "--se hc1" if _own_solvers(fitted) & {"absorbed", "shrunk"} else "--se hc3"
 
 
 def _outlier_remedy(fitted: Fitted) -> str:

@@ -94,7 +94,7 @@ def _survey_rows(predictor: Predictor, root: Matrix, n_outputs: int, rows: Rows)
 
 
 def _known_root(fitted: Fitted) -> Matrix | None:
-    if fitted.uncertainty is None or not fitted.settings.classical_errors:
+    if fitted.uncertainty is None or not fitted.has_classical_errors:
         return None
     return np.asarray(fitted.uncertainty.roots[0])
 

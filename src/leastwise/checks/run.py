@@ -19,6 +19,7 @@ from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.notes import Note
 from leastwise.numeric import Indices
 from leastwise.summary.dataset import Dataset
+from leastwise.summary.excerpt import EXCERPT_ROWS
 
 # Whether a table's rows are those of the fit. "mixed" also holds the test rows of `select`.
 Standing = Literal["training", "mixed", "other"]
@@ -32,16 +33,17 @@ _LENIENT_RATE = 0.05
 _PLAIN_BEND = 1 / 3
 _FEWEST_DF = 5
 # `fit` checks every row of a small table, and an excerpt of a larger one.
-_SMALL_CELLS, _EXCERPT_ROWS, _ROWS_PER_COLUMN, _MOST_FIT_COLUMNS = 30_000, 1_000, 8, 250
+_SMALL_CELLS, _ROWS_PER_COLUMN, _MOST_FIT_COLUMNS, _MOST_EXCERPT_COLUMNS = 30_000, 8, 250, 2_000
 _TOO_FEW = "There are too few rows for the number of coefficients."
 
 
 def expect_checks(dataset: Dataset) -> None:
-    """Have the next pass set aside the rows for `checked`."""
+    """Have the next pass set aside the rows that the default errors and `checked` look at."""
     row_filter = dataset.reader.row_filter
     n_columns = len(row_filter.numeric) + len(row_filter.labelled)
-    if n_columns <= _MOST_FIT_COLUMNS:
-        dataset.keep_excerpt(max(_EXCERPT_ROWS, _ROWS_PER_COLUMN * n_columns))
+    if n_columns <= _MOST_EXCERPT_COLUMNS:
+        checked_columns = n_columns if n_columns <= _MOST_FIT_COLUMNS else 0
+        dataset.keep_excerpt(max(EXCERPT_ROWS, _ROWS_PER_COLUMN * checked_columns))
 
 
 def checked(fitted: Fitted, dataset: Dataset) -> Fitted:
@@ -99,13 +101,11 @@ def training_sample(fitted: Fitted, dataset: Dataset) -> Sample | None:
     if fitted.design.width > _MOST_FIT_COLUMNS or obstacle(fitted):
         return None
     n_rows = dataset.counts.used
-    is_small = n_rows <= _EXCERPT_ROWS or n_rows * fitted.design.width <= _SMALL_CELLS
-    if dataset.excerpt.blocks:
-        block, row_filter = dataset.excerpt.block(), dataset.reader.row_filter
-        rows = row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
-        if rows.size >= (n_rows if is_small else _EXCERPT_ROWS // 4):
-            return Sample.of(Predictor(fitted, Asked()), rows)
-    return draw_sample(fitted, dataset, n_rows, n_rows if is_small else 2 * _EXCERPT_ROWS)
+    is_small = n_rows <= EXCERPT_ROWS or n_rows * fitted.design.width <= _SMALL_CELLS
+    rows = dataset.excerpt.usable(dataset.reader.row_filter)
+    if rows is not None and rows.size >= (n_rows if is_small else EXCERPT_ROWS // 4):
+        return Sample.of(Predictor(fitted, Asked()), rows)
+    return draw_sample(fitted, dataset, n_rows, n_rows if is_small else 2 * EXCERPT_ROWS)
 
 
 def _n_outputs(fitted: Fitted) -> int:

@@ -134,9 +134,9 @@ _errors = under(
     option(
         "--se",
         type=click.Choice(["auto", "classical", "hc1", "hc2", "hc3", "hac"], case_sensitive=False),
-        default="classical",
-        help="The kind of standard errors. hc1 and hc3 allow for unequal spread, "
-        "and hac for a series in time.",
+        default="auto",
+        help="The kind of standard errors. auto is classical unless the rows contradict that. "
+        "hc1, hc2 and hc3 allow for unequal spread, and hac for a series in time.",
     ),
     option("--lags", type=int, metavar="N", help="Of hac errors. By default they are chosen."),
     option(

@@ -21,7 +21,7 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import f_tail
 
 # Errors that are a tenth too small matter, and chance alone should rarely raise the note.
-_OVERDISPERSED, _ALARM_RATE = 1.2, 0.005
+_OVERDISPERSED, _ALARM_RATE = 1.2, 0.02
 _ENDLESS_DF, _LEAST_VARIANCE = 1e9, 0.02
 TINY = 1e-300
 
@@ -89,7 +89,9 @@ class ExponentialFamily(Family):
         if self.estimates_dispersion:
             return Assessment([statistics | {"dispersion": dispersion}], np.array([dispersion]))
         notes = tuple(self._overdispersion(fit.response, df, *spread))
-        return Assessment([statistics | {"dispersion": 1.0}], None, notes)
+        return Assessment(
+            [statistics | {"dispersion": 1.0}], None, notes, dispersion if notes else None
+        )
 
     def _overdispersion(
         self, response: str, df: float, pearson: float, kurtosis: float

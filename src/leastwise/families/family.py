@@ -61,6 +61,8 @@ class Assessment:
     # By linear predictor, if it is estimated: then tests are t tests. None if it is 1.
     dispersion: Vector | None = None
     notes: tuple[Note, ...] = ()
+    # Pearson's dispersion, if it is plainly more than the 1 that the family takes.
+    overdispersion: float | None = None
 
 
 @dataclass(frozen=True)

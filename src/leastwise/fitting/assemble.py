@@ -2,26 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import msgspec
-import numpy as np
 
 from leastwise.data.block import ColumnType
-from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.factors import Categorical
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.plain import formula_text
 from leastwise.errors import FitError
 from leastwise.families.family import Assessment, FitTotals, Statistics
+from leastwise.fitting.errors import Summarised, uncertainty_of, with_tests
 from leastwise.fitting.prepare import OpenData, PreparedData
-from leastwise.formula.syntax import label
+from leastwise.formula.syntax import label, quote
 from leastwise.formula.terms import Formula
-from leastwise.inference.coefficients import infer, wald_f
-from leastwise.inference.covariance import choose_covariance
-from leastwise.inference.covariance.covariance import Uncertainty, classical_uncertainty
-from leastwise.inference.covariance.shrunk import WithShrinkage
+from leastwise.inference.aliasing import Aliasing
+from leastwise.inference.coefficients import infer
+from leastwise.inference.covariance.solved import Solved, Structure, classical_uncertainty
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Memory, RowUsage
 from leastwise.notes import Note
@@ -41,9 +39,10 @@ class Provenance:
     row_filter: RowFilter
     counts: RowCounts
     notes: Sequence[Note]
-    clusters: Sequence[Category] = ()
+    structure: Structure = field(default_factory=Structure)
     # Where usable rows were left out too: the account of all the rows.
     usage: RowUsage | None = None
+    summarised: Summarised | None = None
 
     @classmethod
     def of_rows(cls, data: OpenData) -> "Provenance":
@@ -72,15 +71,21 @@ class Provenance:
         groupings = [factor.expression for factor in categories if factor.role != "plain"]
         for text in data.request(factors).levels:
             is_grouping = text in groupings and len(data.profile.levels[text]) > 1
-            if text not in data.clusters and not is_grouping:
+            if text not in data.groupings and not is_grouping:
                 notes += level_notes(text, data.profile.levels[text])
         classes = data.class_levels
         response = " + ".join(map(label, formula.outputs)) if classes is None else classes.name
-        clusters = [data.resolver().category(Categorical(text)) for text in data.clusters]
-        text = formula_text(formula)
+        text, structure = formula_text(formula), _structure(data)
         return replace(
-            rows, formula=text, response=response, notes=notes, clusters=clusters, usage=usage
+            rows, formula=text, response=response, notes=notes, structure=structure, usage=usage
         )
+
+
+def _structure(data: PreparedData) -> Structure:
+    found = {text: data.resolver().category(Categorical(text)) for text in data.groupings}
+    settings = data.settings
+    group = None if settings.group is None else found[quote(settings.group)]
+    return Structure([found[quote(name)] for name in settings.clusters], group, data.profile.levels)
 
 
 def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fitted:
@@ -96,36 +101,28 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
     assessment = _assess(problem, solution, provenance)
     statistics = [_blanked(entry, solution.report.converged) for entry in assessment.statistics]
     notes = [*provenance.notes, *solution.notes, *assessment.notes]
-    if not settings.classical_errors:
-        # Robust errors are that note's own remedy.
+    if settings.se != "classical" or settings.cluster:
+        # The errors and intervals allow for it.
         notes = [note for note in notes if note.code != "overdispersed"]
     notes += _binary_notes(problem, solution, provenance)
-
-    uncertainty = classical = classical_uncertainty(
-        solution, assessment.dispersion, counts.observations
-    )
-    if classical is not None:
-        covariance = choose_covariance(settings, provenance.clusters)
-        if solution.shrinkage is not None:
-            covariance = WithShrinkage(covariance, provenance.clusters)
-        uncertainty, remarks = covariance.estimate(problem, solution, classical)
-        notes += remarks
     if solution.within_deviance is not None:
         _add_within(statistics, design, solution, solution.within_deviance)
-    if solution.shrinkage is not None:
-        # The strengths were chosen to fit, so the F test does not hold.
-        _retest(statistics, design, solution, None)
-    elif uncertainty is not classical or solution.within_deviance is not None:
-        _retest(statistics, design, solution, uncertainty)
-    if settings.ridge.value and uncertainty is not None:
-        message = (
-            "Ridge shrinks the coefficients. Their intervals are Bayesian, taking the penalty for "
-            "a prior, and are too narrow for a coefficient far larger than the others."
-        )
-        notes.append(Note("penalised", message))
-    inference = infer(design, solution, uncertainty, problem.rows.weight, settings.solver == "pinv")
 
-    return Fitted(
+    aliasing, dependence = None, solution.dependence
+    if dependence.null.shape[1] and design.without_absorbed() is design:
+        aliasing = Aliasing(design, dependence, least_norm=settings.solver == "pinv")
+    uncertainty = classical_uncertainty(solution, assessment.dispersion, counts.observations)
+    if uncertainty is not None:
+        if aliasing is not None:
+            uncertainty = msgspec.structs.replace(
+                uncertainty, roots=aliasing.roots(uncertainty.roots)
+            )
+        solved = Solved(problem, solution, uncertainty, settings, provenance.structure)
+        uncertainty, remarks = uncertainty_of(solved, assessment, provenance.summarised)
+        notes += remarks
+    inference = infer(design, solution, uncertainty, problem.rows.weight, aliasing)
+
+    fitted = Fitted(
         formula=provenance.formula,
         family=family.name,
         link=None if family.link.name == family.links[0] else family.link.name,
@@ -146,6 +143,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         memory=memory,
         smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,
     )
+    return with_tests(fitted)
 
 
 def _check_weights(provenance: Provenance, total: float) -> None:
@@ -208,18 +206,6 @@ def _add_within(
     for entry, error, total in zip(statistics, solution.deviance, within, strict=True):
         entry["within_r_squared"] = float(1 - error / total) if total else None
         entry["df_model"] = n_slopes
-
-
-def _retest(
-    statistics: list[Statistics], design: Design, solution: Solution, robust: Uncertainty | None
-) -> None:
-    """An F test must rest on the same covariance as the errors."""
-    slopes = np.arange(int(design.intercept), len(design.without_absorbed().columns))
-    tested = np.setdiff1d(slopes, solution.dependence.aliased)
-    for k, entry in enumerate(statistics):
-        if entry.get("f_statistic") is not None:
-            coef = solution.coef.hi[tested, k]
-            entry["f_statistic"] = None if robust is None else wald_f(coef, robust.root(k)[tested])
 
 
 def _binary_notes(problem: Problem, solution: Solution, provenance: Provenance) -> Iterator[Note]:

@@ -29,7 +29,7 @@ def fit(table: TrainingTable, formula: Formula, *, check: bool = False) -> Fitte
 
 def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted:
     """As `fit`, for a table that is open already."""
-    if check:
+    if check or data.settings.se != "classical":
         expect_checks(data.dataset)
     data = without_uninformative_levels(prepare(data, formula), formula)
     fitted, data = _fit_unseparated(data, formula)

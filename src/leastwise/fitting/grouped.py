@@ -19,12 +19,15 @@ from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError, LeastwiseError, OptionError
 from leastwise.fitting.assemble import Provenance, assemble, describe_inputs
+from leastwise.fitting.errors import Summarised
 from leastwise.fitting.fit import fit
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, is_linear
 from leastwise.fitting.smearing import smeared, smearing_terms
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import column_names, quote
 from leastwise.formula.terms import Formula
+from leastwise.inference.covariance.screening import dates_of
+from leastwise.inference.group_spread import unequal_groups
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.groups import Grouping, Groups
 from leastwise.model.prediction.original_scale import bends_of
@@ -61,7 +64,7 @@ def fit_groups(table: TrainingTable, formula: Formula | str, by: str) -> Groups:
 def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData) -> Groups:
     groups, sizes = _census(data, by)
     stack = _Stack.of(data, formula, groups, sizes)
-    alone = np.ones(len(sizes), bool) if stack is None else ~stack.fits.accurate
+    alone = np.ones(len(sizes), bool) if stack is None else ~stack.holds
     models, errors = _one_by_one(table, formula, data, groups, sizes, alone)
     if len(errors) == len(sizes):
         first = errors[min(errors)]
@@ -175,6 +178,7 @@ class _Stack:
     sums: StackedSums
     fits: StackedFits
     smearing: Matrix | None  # by group, the totals of `smearing_terms`
+    holds: Mask  # by group: whether its fit is accurate, and classical errors suit it
 
     @classmethod
     def of(
@@ -199,17 +203,24 @@ class _Stack:
             TrainingRows(data.dataset, design, profile.weight), first.family, settings
         )
         narrow = design.width <= _STACKED_COLUMNS and design.width**2 * len(sizes) <= _STACKED_CELLS
+        if settings.se == "auto" and (settings.time or dates_of(design, data.dataset)):
+            return None
         if problem.demands or not (narrow and is_linear(design.columns)):
             return None
         step = partial(StackedSums.of, problem.rows.encoder, groups)
         size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), SAMPLED_ROWS)
         sums = data.dataset.reduce(step, size, "Fitting")
-        provenance = replace(Provenance.of(first, formula), notes=())
+        provenance = replace(
+            Provenance.of(first, formula), notes=(), summarised=Summarised(True, are_all=True)
+        )
         fits, smearing = solve_stacked(sums, len(design.columns)), None
+        holds = fits.accurate
+        if settings.se == "auto":
+            holds = holds & ~unequal_groups(problem.rows, groups, fits, sums.sizes)
         if bends_of(design.outputs):
             by_group = partial(_smearing_by_group, problem.rows.encoder, groups, fits.coef)
             smearing = data.dataset.reduce(by_group, size, "Smearing").dense()
-        return cls(problem, provenance, sizes, sums, fits, smearing)
+        return cls(problem, provenance, sizes, sums, fits, smearing, holds)
 
     def table(self, others: Mapping[int, Fitted]) -> tuple[Matrix, Matrix]:
         """The estimates and their errors by group, with those that were fitted alone."""
@@ -221,7 +232,7 @@ class _Stack:
             estimates[:, 0] += shifts
             units = np.linalg.norm(expansion @ fits.roots, axis=2)
             errors = units[:, :, None] * (fits.deviations / scales)[:, None]
-        estimates[~fits.accurate] = errors[~fits.accurate] = np.nan
+        estimates[~self.holds] = errors[~self.holds] = np.nan
         for k, model in others.items():
             estimates[k], errors[k] = model.estimates, model.std_errors
         return estimates, errors

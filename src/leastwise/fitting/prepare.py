@@ -79,15 +79,15 @@ class OpenData:
         return () if self.classes else tuple(map(unparse, self.outputs))
 
     @property
-    def clusters(self) -> tuple[str, ...]:
-        """The columns that errors are clustered by, as expressions."""
-        return tuple(map(quote, self.settings.clusters))
+    def groupings(self) -> tuple[str, ...]:
+        """The columns of clusters and of a panel's units, as expressions."""
+        return tuple(map(quote, self.settings.groupings))
 
     def request(self, nodes: Iterable[Node], names: tuple[str, ...] = ()) -> ProfileRequest:
         """What must be profiled for these factors and plain columns, and for the response."""
         each = [ProfileRequest(plain.quoted(names)), *(self.factors[n].needs for n in nodes)]
         each.append(self.classes.needs if self.classes else ProfileRequest(self.responses))
-        each.append(ProfileRequest(levels=self.clusters))
+        each.append(ProfileRequest(levels=self.groupings))
         if any(request.sampled for request in each):
             # The responses are hashed into the sample too, so that it holds few repeated rows.
             each.append(ProfileRequest(sampled=self.responses))
@@ -265,7 +265,7 @@ def _from_first_rows(
     if not choose_family(settings, None, len(data.outputs)).is_least_squares:
         return None
     is_transformed = any(isinstance(node, Call) for node in data.outputs)
-    if settings.se != "classical" or settings.descent or is_transformed:
+    if not settings.classical_errors or settings.descent or is_transformed:
         dataset.expect_more_passes()
     size = SMALL_CELLS // (len(request.spreads) + 1) + 1
     profile, are_all = dataset.glance(partial(Profile.of, request), size)

@@ -18,7 +18,7 @@ from leastwise.design.filters.missing_codes import run_with_codes_as_gaps
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.design.spellings import with_one_spelling
-from leastwise.errors import FormulaError, OptionError
+from leastwise.errors import DataError, FormulaError, OptionError
 from leastwise.fitting.prepare import Factors, OpenData
 from leastwise.fitting.response import HoldsShares, asks_for_classes, find_classes
 from leastwise.formula.syntax import column_names
@@ -49,7 +49,7 @@ class TrainingTable:
     def formula(self, text: str) -> Formula:
         """The formula over this table, where "." stands for the columns that play no other part."""
         settings = self._spelled_settings()
-        taken = {settings.weights, *settings.clusters, *self.plan_columns}
+        taken = {settings.weights, settings.time, *settings.groupings, *self.plan_columns}
         others = [name for name in self.source.columns if name not in taken]
         return read_formula(text, self.source.resolve, others)
 
@@ -65,6 +65,11 @@ class TrainingTable:
         entries = self.source.sparse_entries if isinstance(self.source, Arrays) else None
 
         def opened(scan: Scan) -> R:
+            if settings.time is not None and scan.types[settings.time].is_labels:
+                raise DataError(
+                    f'--time needs numbers or dates, and column "{settings.time}" holds text.\n'
+                    "Number the periods, or give --date-format."
+                )
             usable = RowFilter.of(scan.types, settings.weights, entries, None, settings.weight_kind)
             if formulas[0].offsets and settings.takes_no_exposure:
                 usable = replace(usable, exposure=Exposure(formulas[0].offsets, outputs[0]))
@@ -103,16 +108,16 @@ class TrainingTable:
             wanted[name] = wanted.get(name, "category") if as_levels else "infer"
         if self.is_automatic:
             wanted |= dict.fromkeys(self._fillable(formulas, settings), "input")
-        if settings.weights is not None:
-            wanted[settings.weights] = "infer"
-        for name in settings.clusters:
+        for name in filter(None, [settings.weights, settings.time]):
+            wanted[name] = "infer"
+        for name in settings.groupings:
             wanted.setdefault(name, "category")
         return wanted | {n: want for n, want in self.plan_columns.items() if n not in wanted}
 
     def _fillable(self, formulas: Sequence[Formula], settings: Settings) -> list[str]:
         """The inputs that play no other part."""
         others = (*formulas[0].outputs, *formulas[0].offsets)
-        kept = {settings.weights, *settings.clusters, *self.plan_columns}
+        kept = {settings.weights, settings.time, *settings.groupings, *self.plan_columns}
         kept |= {name for node in others for name in column_names(node)}
         return [n for n in dict.fromkeys(n for f in formulas for n in f.inputs()) if n not in kept]
 
@@ -124,12 +129,13 @@ class TrainingTable:
                 f'--weights takes the name of a column, and there is none called "{weights}".\n'
                 "Compute the weights as a column of the table first."
             )
-        if weights is None and self.settings.cluster is None:
+        named = {key: getattr(self.settings, key) for key in ("weights", "time", "group")}
+        if not any(named.values()) and self.settings.cluster is None:
             return self.settings
         clusters = tuple(dict.fromkeys(map(self.source.resolve, self.settings.clusters)))
         return msgspec.structs.replace(
             self.settings,
-            weights=weights and self.source.resolve(weights),
+            **{key: name and self.source.resolve(name) for key, name in named.items()},
             cluster=clusters[0] if len(clusters) == 1 else clusters or None,
         )
 

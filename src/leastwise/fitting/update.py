@@ -8,6 +8,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from leastwise.checks.run import expect_checks
 from leastwise.data.source import Scan
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
@@ -17,6 +18,7 @@ from leastwise.design.rows import Rows
 from leastwise.design.spellings import check_spellings, with_one_spelling
 from leastwise.errors import DataError, FitError
 from leastwise.fitting.assemble import Provenance, assemble
+from leastwise.fitting.errors import ROWS_NEEDED, Summarised
 from leastwise.fitting.extend_design import carried, grown_design
 from leastwise.fitting.repeats import Signature, first_rows, is_among, is_telling, signature
 from leastwise.formula.parse import parse_expression
@@ -24,6 +26,7 @@ from leastwise.formula.syntax import column_names
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Memory
 from leastwise.model.prediction.new_rows import NewRows
+from leastwise.model.withholding import withheld
 from leastwise.notes import Note, counted, listing
 from leastwise.solvers.direct import ladder
 from leastwise.solvers.direct.solver import linear_solution
@@ -43,6 +46,7 @@ def update(fitted: Fitted, rows: NewRows) -> Fitted:
     def work(scan: Scan) -> Fitted:
         reader = Reader(fitted.row_filter(columns, weights).minding_codes(scan))
         dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
+        expect_checks(dataset)
         return _grown(_with_declared_levels(fitted, scan), memory, dataset, scan)
 
     return rows.run(fitted, columns, partial(with_one_spelling, work, rows.runner))
@@ -106,7 +110,9 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     lasting = [note for note in fitted.notes if note.code in _LASTING]
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
     notes = [*row_notes(counts, row_filter), *latest.values()]
+    are_sound = fitted.se == "classical" and all(n.code != ROWS_NEEDED.code for n in fitted.notes)
     provenance = Provenance(fitted.formula, fitted.response, types, row_filter, counts, notes)
+    provenance = replace(provenance, summarised=Summarised(are_sound, are_all=False))
     grown = assemble(
         problem, linear_solution(problem.solve_linear(factor), None, report), provenance
     )
@@ -117,13 +123,20 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
         dropped=grown.rows.dropped | held_out,
     )
     changed = (*row_filter.numeric, *row_filter.labelled)
-    return msgspec.structs.replace(
+    grown = msgspec.structs.replace(
         grown,
         rows=usage,
         inputs=fitted.inputs | {name: grown.inputs[name] for name in changed},
         markers=fitted.markers,
         memory=grown.memory and msgspec.structs.replace(grown.memory, additions=additions),
     )
+    if not (fitted.selection or any(note.code == "post-selection" for note in fitted.notes)):
+        return grown
+    message = (
+        "The validation scores were of the earlier rows alone, and have been dropped. The model "
+        "was chosen on those rows, which makes tests of it optimistic."
+    )
+    return withheld(grown, Note("post-selection", message))
 
 
 def _additions(
@@ -206,9 +219,3 @@ def _change_notes(
                         "basis stays as it was laid out. To lay it over all the rows, fit again."
                     )
                     yield Note("basis-kept", message, (name,))
-    if any(note.code == "post-selection" for note in fitted.notes) or fitted.selection is not None:
-        message = (
-            "The model was chosen on its earlier rows, so its p-values and intervals are "
-            "optimistic. The validation scores were of those rows alone, and have been dropped."
-        )
-        yield Note("post-selection", message)

@@ -1,7 +1,7 @@
 """Dependent columns in the user's terms: which equals what, and which solution to report."""
 
 import re
-from collections.abc import Iterator
+from itertools import islice, starmap
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from leastwise.design.usage import categories_of, numeric_inputs
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.notes import Note, listing
-from leastwise.numeric import Matrix
+from leastwise.numeric import Indices, Matrix
 from leastwise.solvers.direct.rank import Dependence
 
 _WORKED_OUT, _SPELLED_OUT = 100, 5
@@ -22,15 +22,28 @@ _ROUNDING = 1e-12
 class Aliasing:
     """Any multiple of a null vector may be added to a solution without changing the fit."""
 
-    def __init__(self, expansion: Expansion, dependence: Dependence, *, least_norm: bool) -> None:
+    def __init__(self, design: Design, dependence: Dependence, *, least_norm: bool) -> None:
+        self._design, self._dependence, self._least_norm = design, dependence, least_norm
+        self._expansion = expansion = Expansion(design)
         self._aliased = dependence.aliased
-        self._least_norm = least_norm
         null = expansion.times(dependence.null)
         own = null[self._aliased, np.arange(len(self._aliased))]
         # Entries that are only rounding would otherwise pull on a large intercept.
         null[np.abs(null) <= np.outer(expansion.row_norms(dependence.root), dependence.noise)] = 0
         null[self._aliased, np.arange(len(self._aliased))] = own
         self.null = null
+        self._hidden: dict[int, list[int]] = {}  # by a category's number, the columns that it hides
+        self._drop_hidden()
+
+    @property
+    def dropped(self) -> Indices:
+        """The columns that get no estimate."""
+        return self._aliased[:0] if self._least_norm else self._aliased
+
+    def roots(self, roots: Matrix) -> Matrix:
+        """Those of the covariance of the solution that is reported."""
+        excesses = (self.excess(self._expansion.times(root)) for root in roots)
+        return np.asarray(roots - [self._dependence.null @ excess for excess in excesses])
 
     def excess(self, estimates: Matrix) -> Matrix:
         """The multiples of the null vectors to take from the user's coefficients."""
@@ -42,48 +55,64 @@ class Aliasing:
         q, r = np.linalg.qr(self.null[order])
         return np.linalg.solve(r, q.T @ estimates[order])
 
-    def equations(self, design: Design) -> dict[str, str]:
+    def equations(self) -> dict[str, str]:
         """What the first dependent columns equal, in terms of the kept ones."""
-        pairs = zip(self._aliased, self._reduced().T, strict=False)
-        return {design.names[i]: _combination(-vector, design.names) for i, vector in pairs}
+        names, pairs = self._design.names, zip(self._aliased, self._reduced().T, strict=True)
+        return {names[i]: _combination(-vector, names) for i, vector in islice(pairs, _WORKED_OUT)}
 
-    def notes(self, design: Design) -> list[Note]:
+    def notes(self) -> list[Note]:
         """On the dependent columns, and on any input whose effect a category's levels hide."""
-        return [self.note(design), *self._hidden_notes(design)]
+        return [self._note(), *starmap(self._hidden_note, self._hidden.items())]
 
     def _reduced(self) -> Matrix:
-        """For the first dependent columns: minus their multiples of the kept ones."""
-        reduced: Matrix = self.null @ np.linalg.inv(self.null[self._aliased])[:, :_WORKED_OUT]
+        """For each dependent column: minus its multiples of the kept ones."""
+        reduced: Matrix = self.null @ np.linalg.inv(self.null[self._aliased])
         reduced[self._aliased] = 0
         return reduced
 
-    def _hidden_notes(self, design: Design) -> Iterator[Note]:
-        """An indicator is dropped in place of such an input, which then looks well determined."""
-        hidden: dict[int, dict[str, None]] = {}
-        for dropped, vector in zip(self._aliased, self._reduced().T, strict=False):
-            sizes = np.abs(vector)
+    def _drop_hidden(self) -> None:
+        """Where an indicator was dropped in place of an input that its category hides, that input
+        would look well determined, with an estimate that depends on which level was dropped.
+        """
+        design, aliased = self._design, self._aliased.copy()
+        if not design.categories:
+            return
+        reduced = self._reduced()
+        reduced[aliased, np.arange(len(aliased))] = 1
+        for i, dropped in enumerate(self._aliased):
+            sizes = np.abs(reduced[:, i])
             kept = np.flatnonzero(sizes > _ROUNDING * min(sizes.max(), 1)).tolist()
-            for number in categories_of(design, design.columns[dropped])[:1]:
-                names = _hidden_by(design, design.columns[dropped], kept)
-                hidden.setdefault(number, {}).update(dict.fromkeys(names))
-        for number, found in hidden.items():
-            if found and isinstance(category := design.pieces[number], Category):
-                name = ":".join(column_names(parse_expression(category.expression)))
-                message = (
-                    f"The effect of {listing(list(found))} cannot be told from that of "
-                    f"{name}, as happens when an input is constant within each level. So "
-                    "its coefficient, error and p-value are arbitrary, and depend on which level "
-                    f"was dropped. Leave one of them out, or write shrunk({name})."
-                )
-                yield Note("not-identified", message, tuple(found))
+            if hidden := _hidden_by(design, design.columns[dropped], kept):
+                number = categories_of(design, design.columns[dropped])[0]
+                aliased[i] = last = hidden[-1]
+                self._hidden.setdefault(number, []).append(last)
+                later = reduced[:, i + 1 :]
+                taken = np.outer(reduced[:, i] / reduced[last, i], later[last])
+                later[:] = np.where(np.isclose(later, taken, 1e-9, 0), 0, later - taken)
+        self._aliased = np.sort(aliased)
 
-    def note(self, design: Design) -> Note:
+    def _hidden_note(self, number: int, columns: list[int]) -> Note:
+        design, category = self._design, self._design.pieces[number]
+        assert isinstance(category, Category)
+        name = ":".join(column_names(parse_expression(category.expression)))
+        found = dict.fromkeys(
+            n for j in sorted(columns) for n in _inputs(design, design.columns[j])
+        )
+        outcome = "its estimate is arbitrary" if self._least_norm else "it gets no estimate"
+        message = (
+            f"The effect of {listing(list(found))} cannot be told from that of {name}, as happens "
+            f"when an input is constant within each level, so {outcome}. To get one, leave "
+            f"{name} out, or write shrunk({name})."
+        )
+        return Note("not-identified", message, tuple(found))
+
+    def _note(self) -> Note:
         """What the dependent columns equal."""
-        names = [design.names[index] for index in self._aliased]
-        equations = [f"{a} = {b}" for a, b in self.equations(design).items()][:_SPELLED_OUT]
+        names = [self._design.names[index] for index in self._aliased]
+        equations = [f"{a} = {b}" for a, b in self.equations().items()][:_SPELLED_OUT]
         if len(names) > _SPELLED_OUT:
             equations.append(f"and likewise {listing(names[_SPELLED_OUT:])}")
-        if not self._least_norm and all(map(_is_number, self.equations(design).values())):
+        if not self._least_norm and all(map(_is_number, self.equations().values())):
             message = f"Dropped what never varies in the rows used: {'; '.join(equations)}."
             return Note("aliased", message, tuple(names))
         subject = "A column depends" if len(names) == 1 else f"{len(names):,} columns depend"
@@ -93,27 +122,31 @@ class Aliasing:
             else f"{'It was' if len(names) == 1 else 'They were'} dropped, and the columns on "
             "the right carry the effect."
         )
-        return Note(
-            "aliased", f"{subject} on earlier ones: {'; '.join(equations)}. {outcome}", tuple(names)
-        )
+        message = f"{subject} on {'other' if self._hidden else 'earlier'} ones: "
+        return Note("aliased", f"{message}{'; '.join(equations)}. {outcome}", tuple(names))
 
 
-def _hidden_by(design: Design, dropped: Column, kept: list[int]) -> list[str]:
-    """Of the columns that an indicator equals: the numbers, or else the coarser categories."""
+def _hidden_by(design: Design, dropped: Column, kept: list[int]) -> list[int]:
+    """Of the columns that an indicator equals: the numbers, or else the coarser categories'."""
     own = categories_of(design, dropped)
     pieces = {n: piece for n, piece in enumerate(design.pieces) if isinstance(piece, Category)}
-    n_levels = len(pieces[own[0]].levels)
     # A category of two levels is just a copy, which the equation shows well enough.
-    if n_levels < 3 or dropped.powers or len(dropped.parts) > 1:
+    if not own or len(pieces[own[0]].levels) < 3 or dropped.powers or len(dropped.parts) > 1:
         return []
     numbers, coarser = [], []
     for index in kept:
         coded = categories_of(design, design.columns[index])
-        if not coded:
-            numbers += sorted(numeric_inputs(design, design.columns[index]))
-        elif len(coded) == 1 and len(pieces[coded[0]].levels) < n_levels:
-            coarser.append(pieces[coded[0]].name)
+        if not coded and numeric_inputs(design, design.columns[index]):
+            numbers.append(index)
+        elif len(coded) == 1 and len(pieces[coded[0]].levels) < len(pieces[own[0]].levels):
+            coarser.append(index)
     return numbers or coarser
+
+
+def _inputs(design: Design, column: Column) -> list[str]:
+    pieces = (design.pieces[number] for number in categories_of(design, column))
+    names = [piece.name for piece in pieces if isinstance(piece, Category)]
+    return names or sorted(numeric_inputs(design, column))
 
 
 def _is_number(text: str) -> bool:

@@ -9,9 +9,11 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.inference.aliasing import Aliasing
-from leastwise.inference.covariance.covariance import Uncertainty
+from leastwise.inference.freedom import Freedom
+from leastwise.inference.uncertainty import Uncertainty
 from leastwise.notes import Note
 from leastwise.numeric import Array, Matrix
+from leastwise.penalties.terms import is_unpenalised
 from leastwise.solvers.solution import Solution
 
 
@@ -40,14 +42,13 @@ def infer(
     solution: Solution,
     uncertainty: Uncertainty | None,
     weight: float,
-    least_norm: bool,
+    aliasing: Aliasing | None,
 ) -> Inference:
     """The user's coefficients and their errors. `weight` is that of all the rows."""
     coef, dependence = solution.coef.hi, solution.dependence
     scales = np.array([y.scale for y in design.output_variables[-coef.shape[1] :]])
     # Absorbed effects need no expansion, and get no errors.
-    design = design.without_absorbed()
-    absorbs = len(design.columns) < len(coef)
+    whole, design = design, design.without_absorbed()
     expansion, listed, estimates = Expansion(design), design.x, coef / scales
     estimates[listed] = expansion.coefficients(solution.coef[listed])
     constraints, notes = None, []
@@ -55,18 +56,12 @@ def infer(
     if dependence.null.shape[1]:
         tolerance = 1_000 * dependence.noise / math.sqrt(weight)
         constraints = Constraints(np.ascontiguousarray(dependence.null), tolerance, {})
-    if constraints is not None and not absorbs:
-        aliasing = Aliasing(expansion, dependence, least_norm=least_norm)
+    if constraints is not None and aliasing is not None:
         excess = aliasing.excess(estimates)
         estimates = estimates - aliasing.null @ excess
         coef = coef - dependence.null @ excess * scales
-        if uncertainty is not None:
-            roots = [
-                r - dependence.null @ aliasing.excess(expansion.times(r)) for r in uncertainty.roots
-            ]
-            uncertainty = msgspec.structs.replace(uncertainty, roots=np.array(roots))
-        constraints = msgspec.structs.replace(constraints, equations=aliasing.equations(design))
-        notes += aliasing.notes(design)
+        constraints = msgspec.structs.replace(constraints, equations=aliasing.equations())
+        notes += aliasing.notes()
     errors = np.full(coef.shape, np.nan)
     if uncertainty is not None:
         units = np.array([expansion.row_norms(root[listed]) for root in uncertainty.roots]).T
@@ -77,24 +72,15 @@ def infer(
         if uncertainty.level_roots is not None:
             own = np.array([uncertainty.own_variances(k) for k in range(len(scales))]).T
             errors = np.hypot(errors, np.sqrt(own) / scales)
+        if uncertainty.withheld:
+            errors[is_unpenalised(whole)] = np.nan
+        errors[np.isnan(Freedom(whole, uncertainty).of_coefficients(len(scales)))] = np.nan
         uncertainty = msgspec.structs.replace(
             uncertainty, roots=np.ascontiguousarray(uncertainty.roots)
         )
-    if not least_norm:
-        estimates[dependence.aliased] = errors[dependence.aliased] = np.nan
+    dropped = dependence.aliased if aliasing is None else aliasing.dropped
+    estimates[dropped] = errors[dropped] = np.nan
     # BLAS rounds by the layout in memory, which must be that of a loaded model.
     return Inference(
         estimates, errors, np.ascontiguousarray(coef), uncertainty, constraints, tuple(notes)
     )
-
-
-def wald_f(coef: Matrix, root: Matrix) -> float | None:
-    """The F statistic for all of `coef` being 0, given a root of its covariance."""
-    norms = np.linalg.norm(root, axis=1)
-    if not len(coef) or not norms.all():
-        return None
-    left, values, _ = np.linalg.svd(root / norms[:, None], full_matrices=False)
-    # With fewer clusters than coefficients the covariance is singular.
-    if values[-1] < 1e-7 * values[0]:
-        return None
-    return float(np.square(left.T @ (coef / norms) / values).mean())

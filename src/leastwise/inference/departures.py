@@ -10,6 +10,7 @@ class Neighbours(msgspec.Struct, frozen=True, omit_defaults=True):
     last: float  # its highest value in training
     correlation: float  # of neighbouring residuals
     unit: str | None = None  # the category within whose levels they are related, in a panel
+    across_units: bool = False  # whether the units of one period are related too
 
 
 class Departures(msgspec.Struct, frozen=True, omit_defaults=True):

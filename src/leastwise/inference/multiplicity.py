@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from leastwise.numeric import Vector
-from leastwise.numeric.distributions import critical_value, two_sided_p
+from leastwise.numeric.distributions import critical_value, critical_values, two_sided_p
 
 # SciPy integrates the studentized range to about this absolute error. So far out, two pairs
 # rarely exceed a bound together, and Bonferroni's sum is a close upper limit.
@@ -34,12 +34,12 @@ def _tukey_critical(level: float, n_levels: int, df: float) -> float:
     return float(studentized_range.ppf(level, n_levels, df)) / math.sqrt(2)
 
 
-def holm(statistics: Vector, df: float | None, level: float) -> tuple[Vector, float]:
-    """Holm's p-values, and Bonferroni's critical value, for Holm's method has none."""
+def holm(statistics: Vector, df: Vector, level: float) -> tuple[Vector, Vector]:
+    """Holm's p-values, and Bonferroni's critical values, for Holm's method has none."""
     p_values = two_sided_p(statistics, df)
     count = int(np.isfinite(p_values).sum())
     order = np.argsort(p_values)[:count]
     p_values[order] = np.minimum(
         np.maximum.accumulate(p_values[order] * np.arange(count, 0, -1)), 1
     )
-    return p_values, critical_value(1 - (1 - level) / max(count, 1), df)
+    return p_values, critical_values(1 - (1 - level) / max(count, 1), df)

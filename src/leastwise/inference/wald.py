@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple, Self
 
@@ -75,7 +75,7 @@ class Hypothesis:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Estimates:
-    """Coefficients with the covariance root @ root.T + diag(own²).
+    """Coefficients with the covariance root @ root.T + diag(own²) - surplus @ surplus.T.
 
     The data say nothing along `null`.
     """
@@ -85,21 +85,30 @@ class Estimates:
     null: Matrix
     classical: bool
     own: Vector  # 0 but for the levels of a very large shrunk term
+    surplus: Matrix  # has no columns, unless two-way clustering gave a negative variance
 
-    @classmethod
-    def of(cls, coef: Vector, root: Matrix, null: Matrix, classical: bool, own: Vector) -> Self:
+    def cleaned(self) -> Self:
         """With the entries of `null` that are only rounding set to 0."""
+        root, null = self.root, self.null
         errors = np.linalg.norm(root, axis=1, keepdims=True)
         sizes = np.abs(null) / np.where(errors > 0, errors, np.inf)
         # A dependent column's own entry is 1, and its error is only rounding.
         sizes[null == 1] = 0
         rounding = (sizes > 0) & (sizes < _CANCELLED * sizes.max(axis=0, initial=0))
-        return cls(coef, root, np.where(rounding, 0, null), classical, own)
+        return replace(self, null=np.where(rounding, 0, null))
 
-    def spread(self, rows: Matrix, positions: Indices) -> Matrix:
-        """A root of the covariance of some combinations."""
+    def spread(self, rows: Matrix, positions: Indices | slice) -> Matrix:
+        """A root of the covariance of some combinations, with any surplus still in it."""
         own = self.own[positions]
         return np.hstack([rows @ self.root[positions], (rows * own)[:, own > 0]])
+
+    def errors(self, rows: Matrix, positions: Indices | slice = slice(None)) -> Vector:
+        """The standard errors of some combinations; NaN where the variance is negative."""
+        errors = np.hypot.reduce(self.spread(rows, positions), axis=1, initial=0)
+        if not self.surplus.size:
+            return np.asarray(errors)
+        less = np.hypot.reduce(rows @ self.surplus[positions], axis=1)
+        return np.sqrt(np.where(errors > less, (errors - less) * (errors + less), np.nan))
 
     def chi_squared_of_levels(self, positions: Indices) -> float:
         """Of coefficients that all have variance of their own, by Woodbury's identity."""
@@ -140,8 +149,10 @@ class Estimates:
         It is NaN if the covariance is singular, as with fewer clusters than equations. A `shrunk`
         term's is so by design, and only the directions in which it can vary count.
         """
-        if not len(hypothesis):
+        if not len(hypothesis) or np.isnan(self.root[hypothesis.positions]).any():
             return math.nan
+        if self.surplus.size and not shrunk:
+            return self._net(hypothesis) - (self._net(given) if given else 0)
         found = self._whitened(hypothesis, shrunk)
         if found is None:
             return math.nan
@@ -149,6 +160,16 @@ class Estimates:
         if given is not None and len(given) and (inner := self._whitened(given, shrunk)):
             miss = miss - inner[0].T @ (inner[0] @ miss)
         return float(miss @ miss)
+
+    def _net(self, hypothesis: Hypothesis) -> float:
+        """Wald's statistic without the surplus. NaN unless all variances are then positive."""
+        rows, positions = hypothesis.rows, hypothesis.positions
+        spread, less = self.spread(rows, positions), rows @ self.surplus[positions]
+        norms = np.linalg.norm(spread, axis=1, keepdims=True) + np.finfo(float).tiny
+        spread, less = spread / norms, less / norms
+        values, vectors = np.linalg.eigh(spread @ spread.T - less @ less.T)
+        miss = (rows @ self.coef[positions] - hypothesis.values) / norms[:, 0]
+        return float(np.sum((miss @ vectors) ** 2 / values)) if values[0] > _SINGULAR else math.nan
 
     def _whitened(self, hypothesis: Hypothesis, shrunk: bool) -> tuple[Matrix, Vector] | None:
         """Where the covariance is the identity: a basis of the hypothesis, and the way to it."""

@@ -10,8 +10,8 @@ import numpy as np
 from leastwise.families.family import Statistics
 from leastwise.model.fitted import Fitted
 from leastwise.model.smoothing import smoothing
-from leastwise.numeric import Vector
-from leastwise.numeric.distributions import critical_value, f_tail, two_sided_p
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.distributions import critical_values, f_tail, two_sided_p
 from leastwise.penalties.terms import is_unpenalised
 
 
@@ -25,7 +25,7 @@ def document(fitted: Fitted) -> dict[str, Any]:
         "classes": None if classes is None else classes.levels,
         "ridge": fitted.settings.ridge.strength,
         "lasso": fitted.settings.lasso,
-        "se": "cluster" if fitted.settings.cluster else fitted.settings.se,
+        "se": fitted.se,
         "level": fitted.settings.level,
         "rows": fitted.rows,
         "coefficients": [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)],
@@ -33,6 +33,8 @@ def document(fitted: Fitted) -> dict[str, Any]:
         "solver": fitted.solver,
         "notes": fitted.notes,
     }
+    if reason := se_reason(fitted):
+        result["se_reason"] = reason
     if fitted.settings.threshold is not None:
         result["threshold"] = fitted.settings.threshold
     if absorbed := absorbed_levels(fitted):
@@ -47,6 +49,35 @@ def document(fitted: Fitted) -> dict[str, Any]:
     return plain(result)
 
 
+def se_reason(fitted: Fitted) -> str | None:
+    """Why `--se auto` did not give classical errors, if the rows are why."""
+    if (
+        fitted.uncertainty is None
+        or fitted.se == "classical"
+        or not fitted.settings.classical_errors
+    ):
+        return None
+    found = fitted.uncertainty.departures
+    if (near := found.neighbours) is not None and not fitted.settings.ridge.value:
+        within = f" within each {near.unit}" if near.unit else ""
+        return (
+            f"neighbours in {near.clock}{within} have related residuals "
+            f"(correlation {near.correlation:.2f})"
+        )
+    if found.overdispersion is not None:
+        return (
+            f"{fitted.response} varies {found.overdispersion:.3g} times as much as the "
+            f"{fitted.family} family allows"
+        )
+    return "the residuals are larger in some rows than in others"
+
+
+def reaches(fitted: Fitted) -> Matrix:
+    """Half the width of each coefficient's interval, by column and output."""
+    df = fitted.freedom.of_coefficients(len(fitted.outputs))
+    return critical_values(fitted.settings.level, df) * fitted.std_errors
+
+
 def absorbed_levels(fitted: Fitted) -> dict[str, int]:
     """How many levels each absorbed category has."""
     return {c.name: len(c.levels) for c in fitted.design.categories if c.role == "absorbed"}
@@ -58,22 +89,24 @@ def plain(value: object) -> dict[str, Any]:
 
 
 def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
-    """Output by output, with NaN where undefined."""
+    """Output by output, with NaN where undefined. The `df` of a z test are infinite."""
     listed = fitted.listed
-    names, df = fitted.design.names[listed], fitted.uncertainty.df if fitted.uncertainty else None
+    names, df = fitted.design.names[listed], fitted.freedom.of_coefficients(len(fitted.outputs))
     estimates, errors = fitted.estimates[listed].T.ravel(), fitted.std_errors[listed].T.ravel()
+    df = np.where(np.isnan(errors), np.nan, df[listed].T.ravel())
     statistic = estimates / np.where(errors > 0, errors, np.nan)
     # The columns of a penalised term get no tests of their own, and may be very many.
     tested = np.tile(is_unpenalised(fitted.design)[listed], len(fitted.outputs))
     p_values = np.full(len(statistic), np.nan)
-    p_values[tested] = two_sided_p(statistic[tested], df)
-    reach = critical_value(fitted.settings.level, df) * errors
+    p_values[tested] = two_sided_p(statistic[tested], df[tested])
+    reach = critical_values(fitted.settings.level, df) * errors
     table: dict[str, list[str] | Vector] = {
         "output": [output for output in fitted.outputs for _ in names],
         "term": list(names) * len(fitted.outputs),
         "estimate": estimates,
         "std_error": errors,
         "statistic": statistic,
+        "df": df,
         "p_value": p_values,
         "lower": estimates - reach,
         "upper": estimates + reach,
@@ -105,12 +138,13 @@ def ratio_keys(fitted: Fitted) -> tuple[str, ...]:
 
 def statistics(fitted: Fitted) -> list[Statistics]:
     found = [dict(entry) for entry in fitted.statistics]
-    df = fitted.uncertainty.df if fitted.uncertainty else None
+    usual = fitted.uncertainty.df if fitted.uncertainty else None
     for entry in found:
         if fitted.uncertainty and fitted.uncertainty.lags is not None:
             entry["lags"] = fitted.uncertainty.lags
         if "f_statistic" in entry:
             f, df_model = entry["f_statistic"], entry["df_model"]
+            df = entry.get("f_df_residual", usual)
             known = isinstance(f, float) and isinstance(df_model, int | float) and df
             entry["f_p_value"] = f_tail(f, df_model, df) if known else None  # type: ignore[arg-type]
     return found

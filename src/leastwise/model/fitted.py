@@ -17,10 +17,11 @@ from leastwise.families.family import Family, Statistics
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.inference.coefficients import Constraints as Constraints
-from leastwise.inference.covariance.covariance import Uncertainty as Uncertainty
 from leastwise.inference.departures import Departures
+from leastwise.inference.freedom import Freedom
 from leastwise.inference.selection import SelectionReport
 from leastwise.inference.spread import Spread
+from leastwise.inference.uncertainty import Uncertainty as Uncertainty
 from leastwise.notes import Note
 from leastwise.numeric import Array
 from leastwise.settings import Settings
@@ -139,6 +140,29 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     def departures(self) -> Departures:
         """What the training rows showed that classical errors do not allow for."""
         return self.uncertainty.departures if self.uncertainty else Departures()
+
+    @property
+    def se(self) -> str:
+        """The kind of standard errors that it has."""
+        asked = (
+            "cluster" if self.settings.cluster else self.settings.se.replace("auto", "classical")
+        )
+        return (self.uncertainty and self.uncertainty.kind) or asked
+
+    @property
+    def has_classical_errors(self) -> bool:
+        """Whether its covariance is the family's own."""
+        return self.uncertainty is not None and self.se == "classical"
+
+    @property
+    def gives_errors(self) -> bool:
+        """Of coefficients, and tests. A model without them may still give bands."""
+        return self.uncertainty is not None and self.uncertainty.withheld is None
+
+    @cached_property
+    def freedom(self) -> Freedom:
+        """The degrees of freedom of its errors."""
+        return Freedom(self.design, self.uncertainty)
 
     @cached_property
     def listed(self) -> slice:

@@ -104,6 +104,12 @@ class Groups:
         grouping, result = self.grouping, dict(next(iter(each.values())))
         for key in ("coefficients", "statistics"):
             result[key] = [{"group": g} | entry for g, own in each.items() for entry in own[key]]
+        if len({own["se"] for own in each.values()}) > 1:
+            result["se"] = "auto"
+        result.pop("se_reason", None)
+        for entry in result["statistics"]:
+            own = each[entry["group"]]
+            entry |= {key: own[key] for key in ("se", "se_reason") if key in own}
         shared = {"by": grouping.by.name, "failed": grouping.failed}
         return result | document.plain(shared | {"rows": grouping.rows, "notes": grouping.notes})
 

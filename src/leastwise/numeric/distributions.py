@@ -13,11 +13,12 @@ from leastwise.numeric import Vector
 
 # Of 1/z, 1/z³, ... in Stirling's series for log Γ(z).
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
+_MOST_EXACT = 200
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def critical_value(level: float, df: float | None) -> float:
-    """Two-sided, of Student's t; of the normal distribution if `df` is None."""
+    """Two-sided, of Student's t; of the normal distribution if `df` is None or infinite."""
     if df is not None and not df > 0:
         return math.nan
     t = 2.0
@@ -33,8 +34,25 @@ def critical_value(level: float, df: float | None) -> float:
     return t
 
 
-def two_sided_p(statistics: Vector, df: float | None) -> Vector:
-    tails = [_both_tails(abs(t), df)[0] for t in np.ravel(statistics).tolist()]
+def critical_values(level: float, df: Vector) -> Vector:
+    """As `critical_value`, for each. Among very many different ones it interpolates."""
+    if df.size and (df == df.flat[0]).all():
+        return np.full(df.shape, critical_value(level, float(df.flat[0])))
+    known = np.unique(df[df > 0])
+    if not len(known):
+        return np.full(df.shape, np.nan)
+    if len(known) <= _MOST_EXACT:
+        values = np.array([*(critical_value(level, each) for each in known.tolist()), np.nan])
+        return np.asarray(values[np.searchsorted(known, df)])
+    inverses = np.linspace(0, 1, _MOST_EXACT) ** 2
+    logs = [math.log(critical_value(level, 1 / x if x else None)) for x in inverses.tolist()]
+    return np.asarray(np.exp(np.interp(1 / df, inverses, logs)))
+
+
+def two_sided_p(statistics: Vector, df: Vector | float | None) -> Vector:
+    each = np.broadcast_to(math.inf if df is None else df, np.shape(statistics)).ravel().tolist()
+    pairs = zip(np.ravel(statistics).tolist(), each, strict=True)
+    tails = [_both_tails(abs(t), own)[0] for t, own in pairs]
     return np.reshape(tails, np.shape(statistics))
 
 
@@ -44,7 +62,7 @@ def f_tail(statistic: float, df_model: float, df_residual: float) -> float:
 
 def _both_tails(t: float, df: float | None) -> tuple[float, float]:
     """P(|T| > t), and how fast it falls with log t."""
-    if df is None:
+    if df is None or df == math.inf:
         return math.erfc(t / math.sqrt(2)), t * math.exp(-t * t / 2) * math.sqrt(2 / math.pi)
     p, fall = _f_tail(t * t, 1, float(df))
     return p, 2 * fall

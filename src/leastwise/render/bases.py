@@ -31,7 +31,7 @@ def table_entries(fitted: Fitted, output: int) -> list[int | list[str]]:
     bases = () if fitted.design.plain_inputs else fitted.design.terms
     terms = [term for term in bases if is_summarised(fitted, term)]
     smoothed = {found.term: found for found in fitted.smoothing}
-    tester = Tester(fitted, [output]) if terms[len(smoothed) :] and fitted.uncertainty else None
+    tester = Tester(fitted, [output]) if terms[len(smoothed) :] and fitted.gives_errors else None
     for term in reversed(terms):
         text = counted(term.size, "coefficient")
         if term.name in smoothed:

@@ -20,16 +20,18 @@ def tests_text(found: TestResults, width: int) -> str:
     several = len({test.output for test in found.tests}) > 1
     for output, group in groupby(found.tests, lambda test: test.output):
         tests = list(group)
-        df = tests[0].df_residual
-        kind = (
-            "Wald tests" if df is None else f"F tests on {number(df)} residual degrees of freedom"
-        )
+        df, own = tests[0].df_residual, len({test.df_residual for test in tests}) > 1
+        kind = "Wald tests" if df is None else "F tests"
+        kind += "" if df is None or own else f" on {number(df)} residual degrees of freedom"
         heading = f"{output}: {kind}." if several else f"{kind}."
         lines += [*[""] * several, *wrap(heading, width), ""]
         header = ["term", "df", "sum sq", "estimate", "std error", "χ²" if df is None else "F", "p"]
         rows = [header, *map(_test_cells, tests)]
         if any(test.estimate is None and "=" not in test.term for test in tests):
             rows = [row[:3] + row[5:] for row in rows]  # a table of terms
+        if own:
+            cells = ["residual df", *(number(test.df_residual, 3) for test in tests)]
+            rows = [[*row[:2], cell, *row[2:]] for row, cell in zip(rows, cells, strict=True)]
         lines += columns(_without_empty(rows, kept=2), width)
     return "\n".join(lines)
 

@@ -3,9 +3,17 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from leastwise.families.family import Statistics
 from leastwise.inference.data_notes import UNITS
-from leastwise.model.document import absorbed_levels, coefficient_table, ratio_keys, statistics
+from leastwise.model.document import (
+    absorbed_levels,
+    coefficient_table,
+    ratio_keys,
+    se_reason,
+    statistics,
+)
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
 from leastwise.render.bases import table_entries
@@ -14,6 +22,11 @@ from leastwise.render.losses import loss_line
 from leastwise.render.text import columns, number, p_value, wrap
 
 MOST_ROWS = 200
+_ERRORS = {
+    "classical": "",
+    "overdispersed": "errors for overdispersion",
+    "series": "errors for a series",
+}
 _PARAMETERS = {"theta": "Theta", "power": "Power"}
 
 
@@ -38,7 +51,7 @@ def summary_text(fitted: Fitted, width: int) -> str:
     return "\n".join(lines)
 
 
-def description(fitted: Fitted) -> Iterator[str]:
+def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     """Sentences on what was fitted, to which rows, and how."""
     settings, classes = fitted.settings, fitted.design.classes
     family = fitted.distribution
@@ -49,15 +62,12 @@ def description(fitted: Fitted) -> Iterator[str]:
         f"ridge {number(settings.ridge.value)}" if settings.ridge.value else "",
         f"lasso {number(settings.strength.lasso)}" if settings.lasso else "",
         "Firth's penalty" if settings.firth else "",
-        f"errors clustered by {listing(settings.clusters)}" if settings.cluster else "",
-        f"{settings.se.upper()} errors"
-        if settings.se != "classical" and not settings.cluster
-        else "",
+        _errors_text(fitted) if with_errors else "",
     ]
-    if fitted.uncertainty and fitted.uncertainty.lags is not None:
-        details[-1] += f" over {counted(fitted.uncertainty.lags, 'lag')}"
     with_what = f" with {listing([d for d in details if d])}" if any(details) else ""
     yield f"{method}{with_what}, on {rows_text(fitted.rows)}."
+    if with_errors and (reason := se_reason(fitted)):
+        yield f"Classical errors would mislead, since {reason}. --se classical gives R's."
     if absorbed := absorbed_levels(fitted):
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
@@ -83,6 +93,20 @@ def description(fitted: Fitted) -> Iterator[str]:
             yield f"{name} is counted in {unit}."
 
 
+def _errors_text(fitted: Fitted) -> str:
+    """Their kind, unless it is classical."""
+    settings, uncertainty, kind = fitted.settings, fitted.uncertainty, fitted.se
+    near = uncertainty and uncertainty.departures.neighbours
+    if kind == "cluster":
+        ways = settings.clusters or ((near.unit or near.clock,) if near else ())
+        is_cr2 = len(ways) == 1 and settings.se in ("auto", "hc2")
+        return f"{'CR2 ' * is_cr2}errors clustered by {listing(ways)}"
+    if uncertainty and uncertainty.lags is not None:
+        of_clock = f" of {settings.time}" if settings.time else ""
+        return f"HAC errors over {counted(uncertainty.lags, 'lag')}{of_clock}"
+    return _ERRORS.get(kind, f"{kind.upper()} errors")
+
+
 def rows_text(rows: RowUsage) -> str:
     if rows.used == rows.read:
         return f"all {counted(rows.read, 'row')}"
@@ -102,10 +126,13 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
     entries, own = table_entries(fitted, output), slice(output * size, (output + 1) * size)
     table = {key: column[own] for key, column in coefficient_table(fitted).items()}
     keys, header = ["lower", "upper", "statistic"], [f"{percent} from", "to", "t"]
-    if fitted.uncertainty is not None and fitted.uncertainty.df is None:
+    df = np.array(table["df"], float)
+    if np.isinf(df).any():
         header[-1] = "z"
     if ratio := fitted.distribution.link.ratio:
         keys, header = list(ratio_keys(fitted)), [ratio, *header[:2]]
+    if (df < fitted.freedom.most).any():
+        keys, header = [*keys, "df"], [*header, "df"]
     rows = [["term", "estimate", "std error", *header, "p"]]
     equations = fitted.constraints.equations if fitted.constraints else {}
     for j in entries[:MOST_ROWS]:
@@ -121,7 +148,7 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
             continue
         # Enough digits to tell the ends of the interval from the estimate.
         digits = 4 + int(min(math.log10(1 + abs(estimate) / error / 30), 4)) if error > 0 else 4
-        rest = [number(table[key][j], 3 if key == "statistic" else digits) for key in keys]
+        rest = [number(table[key][j], 3 if key in ("statistic", "df") else digits) for key in keys]
         rows.append([term, number(estimate, max(digits, 6)), number(error, 3), *rest, p_value(p)])
     if len(entries) > MOST_ROWS:
         rows.append(["...", f"and {len(entries) - MOST_ROWS:,} more terms, which the JSON holds"])

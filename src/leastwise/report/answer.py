@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.checks.findings import TITLES
 from leastwise.families.family import Statistics
-from leastwise.model.document import statistics
+from leastwise.model.document import reaches, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import INFORMATIVE, Note, counted, listing
 from leastwise.numeric.distributions import critical_value
@@ -221,13 +221,12 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
     if uncertainty is None:
         yield "This model has no standard errors, so the page shows no intervals."
         return
-    level, reach = (
-        f"{fitted.settings.level * 100:g}%",
-        critical_value(fitted.settings.level, uncertainty.df),
-    )
+    level = f"{fitted.settings.level * 100:g}%"
+    if uncertainty.withheld:
+        yield "The coefficients have no intervals, for the reason in the notes."
     terms = readable_terms(fitted)
     estimates, errors = fitted.estimates[terms], fitted.std_errors[terms]
-    clear, count = np.abs(estimates) > reach * errors, int(np.isfinite(errors).sum())
+    clear, count = np.abs(estimates) > reaches(fitted)[terms], int(np.isfinite(errors).sum())
     p = statistics(fitted)[0].get("f_p_value") if len(fitted.outputs) == 1 else None
     if isinstance(p, float) and p > 1 - fitted.settings.level:
         yield f"Chance alone could explain this fit (p = {p:.2f} for all terms together)."
@@ -252,12 +251,13 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
     ):
         # The average leverage is the number of coefficients over the number of rows.
         leverage = float(fitted.statistics[0]["effective_df"] or 0) / fitted.rows.used
+        reach = critical_value(fitted.settings.level, uncertainty.df)
         spread = number(reach * noise * (1 + leverage) ** 0.5, 3)
         yield f"A typical prediction's {level} interval is about ±{spread}."
     if len(terms) < n_listed:
         yield "The bands in the plots below show how sure each effect is."
     if fitted.selection is not None and len(fitted.selection.candidates) > 1:
-        yield "The same rows chose the model, so its confidence intervals are somewhat too narrow."
+        yield "The same rows chose the model, so its bands are somewhat too narrow."
     if doubted:
         yield "The warnings below may undermine these figures."
 

@@ -15,6 +15,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, label, quote
 from leastwise.model.fitted import Fitted
+from leastwise.model.questions.covariance import estimates_of
 from leastwise.notes import counted, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
@@ -67,7 +68,7 @@ def meaning(evidence: Evidence) -> Meaning | None:
         subject = f" for {fitted.outputs[0]}" if len(outputs) > 1 else ""
         lead = f"The input that matters most{subject} is {ranked[0].name}, then "
         lead += listing([axis.name for axis in ranked[1:3]]) + "."
-    if effects and fitted.uncertainty is not None:
+    if effects and fitted.gives_errors:
         footnote = f"Brackets hold {fitted.settings.level * 100:g}% intervals. "
     if effects and (fitted.settings.lasso or fitted.settings.ridge.value):
         footnote += "The penalty shrinks these effects toward none."
@@ -173,10 +174,9 @@ def _outcome(
         k = int(np.abs(eta[1] - eta[0]).argmax())
     scale = fitted.design.output_variables[k].scale
     size, reach = float(eta[1, k] - eta[0, k]) / scale, math.nan
-    if fitted.uncertainty is not None:
-        shared = np.square(step @ fitted.uncertainty.root(k)).sum()
-        error = math.sqrt(shared + step**2 @ fitted.uncertainty.own_variances(k)) / scale
-        reach = critical_value(fitted.settings.level, fitted.uncertainty.df) * error
+    if fitted.gives_errors:
+        error = estimates_of(fitted, [k]).errors(step[None])[0] / scale
+        reach = critical_value(fitted.settings.level, fitted.freedom.of(step[None], [k])[0]) * error
     words = _in_words(evidence, k, eta, size, reach)
     if constraints is not None and (np.abs(step @ constraints.null) > constraints.tolerance).any():
         words += ", counting the columns that always move with it"

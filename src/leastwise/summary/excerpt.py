@@ -1,18 +1,22 @@
 """A bounded number of rows from all over a table, set aside during a pass that had other work."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from leastwise.data.block import Block, Labels, Origin
+from leastwise.design.filters.row_filter import RowFilter
+from leastwise.design.matrix import is_sparse
 from leastwise.design.rows import Rows
-from leastwise.numeric import Indices
+from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.summary.sums import S, Together
 
 # Rows are taken in runs of neighbours, so that they can show serial correlation.
 _RUN = 4
+EXCERPT_ROWS = 1_000  # at least, of a table that has them
 _ROW_BITS = 36
 
 
@@ -51,9 +55,12 @@ class Excerpt:
     @classmethod
     def of(cls, block: Block, chosen: Indices) -> Self:
         """Copies of some rows of a block."""
-        numbers = {name: values[chosen] for name, values in block.numbers.items()}
+        matrix = None if block.matrix is None else block.matrix[chosen]
+        if matrix is not None and is_sparse(matrix):
+            matrix = matrix.toarray()  # type: ignore[attr-defined]
         labels = {name: _taken(found, chosen) for name, found in block.labels.items()}
-        return cls((Block(block.index, len(chosen), Places.of(block, chosen), numbers, labels),))
+        taken = _block(block, Places.of(block, chosen), matrix, lambda n: block.numbers[n][chosen])
+        return cls((replace(taken, labels=labels),))
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.blocks + other.blocks) if other.blocks else self
@@ -64,9 +71,19 @@ class Excerpt:
         if len(blocks) == 1:
             return first
         places = Places.joined([Places.of(block, np.arange(block.n_rows)) for block in blocks])
-        numbers = {n: np.concatenate([block.numbers[n] for block in blocks]) for n in first.numbers}
+        matrices = [block.matrix for block in blocks if block.matrix is not None]
+        matrix = np.concatenate(matrices) if matrices else None
         labels = {n: _joined([block.labels[n] for block in blocks]) for n in first.labels}
-        return Block(0, len(places.numbers), places, numbers, labels)
+        return replace(
+            _block(first, places, matrix, partial(_joined_numbers, blocks)), labels=labels
+        )
+
+    def usable(self, row_filter: RowFilter) -> Rows | None:
+        """Its rows that a fit uses, or None if it is empty."""
+        if not self.blocks:
+            return None
+        block = self.block()
+        return row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
 
 
 def with_excerpt(wanted: float, step: Callable[[Rows], S], rows: Rows) -> Together[S, Excerpt]:
@@ -88,6 +105,20 @@ def spread_runs(n_rows: int, wanted: float, seed: int) -> Indices:
     runs = (np.arange(count) + chances[:count]) * (n_rows / _RUN / max(count, 1))
     positions = (np.unique(runs.astype(np.intp))[:, None] * _RUN + np.arange(_RUN)).ravel()
     return positions[positions < n_rows]
+
+
+def _block(
+    like: Block, places: Places, matrix: Matrix | None, column: Callable[[str], Vector]
+) -> Block:
+    """With the numeric columns of another: those of the matrix, and then what `column` gives."""
+    names = list(like.numbers)
+    numbers = {} if matrix is None else dict(zip(names, matrix.T, strict=False))
+    numbers |= {name: column(name) for name in names[len(numbers) :]}
+    return Block(like.index, len(places.numbers), places, numbers, matrix=matrix)
+
+
+def _joined_numbers(blocks: Sequence[Block], name: str) -> Vector:
+    return np.concatenate([block.numbers[name] for block in blocks])
 
 
 def _taken(labels: Labels, chosen: Indices) -> Labels:

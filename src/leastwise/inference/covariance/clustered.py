@@ -1,129 +1,171 @@
-"""Errors that allow the rows of a cluster to be related in any way. One more pass for each way."""
+"""Errors that allow the rows of a cluster to be related in any way."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Self
 
 import msgspec
 import numpy as np
 
 from leastwise.design.categorical import Category
-from leastwise.design.expansion import Expansion
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError
-from leastwise.inference.covariance.covariance import Covariance, Uncertainty
-from leastwise.inference.covariance.sandwich import Sandwich, residual_df, sandwiched
-from leastwise.notes import Note, listing
-from leastwise.numeric import Indices, Matrix
-from leastwise.penalties.terms import is_unpenalised
-from leastwise.solvers.problem import Problem
-from leastwise.solvers.solution import Solution
+from leastwise.inference.covariance.cluster_leverage import of_clusters
+from leastwise.inference.covariance.leverage import Reliance
+from leastwise.inference.covariance.sandwich import Sandwich
+from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.uncertainty import Uncertainty
+from leastwise.notes import Note
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.grouped import GroupSums
+from leastwise.summary.sums import Together
 
 _FEW_CLUSTERS = 20
 _CHUNK_CELLS = 2_000_000
-# A clustered error this far below the classical one is looked into. It means nothing if the
-# coefficient rests on effectively fewer than so many clusters.
-_SUSPICIOUS, _TOO_FEW = 0.5, 2.5
 _MATERIAL = 1e-6
+# Up to so many clusters and products, every cluster is corrected by its own leverage.
+_ALL_CLUSTERS, _ALL_WORK = 1_000, 1e9
+# Beyond, only those that have more leverage than each of this many equal clusters would.
+_EQUAL_CLUSTERS, _LEAST_HEAVY, _MOST_LIGHT = 500, 0.01, 0.25
+_ALONE = 0.999  # a cluster with less leverage has no direction to itself
 
 
-@dataclass(frozen=True)
-class Clustered(Covariance):
-    """The sandwich over clusters, times G/(G - 1)·(n - 1)/(n - p).
+def cluster_errors(fit: Solved, ways: Sequence[Category], *, by_leverage: bool) -> Errors:
+    """CR2 with Satterthwaite's degrees of freedom if `by_leverage`, and else CR1.
 
-    Two ways give V(A) + V(B) - V(A∩B), each with its own G.
+    CR1 is the sandwich times G/(G - 1)·(n - 1)/(n - p), on G - 1 degrees of freedom. Two ways give
+    V(A) + V(B) - V(A∩B) from CR1, each with its own G.
     """
+    fewest, notes = min(ways, key=lambda way: len(way.levels)), []
+    name, count = fewest.name, len(fewest.levels)
+    if count < 2:
+        raise FitError(f'all rows are in one cluster of "{name}".\nClustered errors need several.')
+    is_cr2 = by_leverage and len(ways) == 1
+    if count < _FEW_CLUSTERS:
+        outcome = "have few degrees of freedom" if is_cr2 else "are unsure and often too small"
+        message = f"With only {count} clusters, clustered errors {outcome}."
+        notes.append(Note("few-clusters", message, (name,)))
 
-    ways: Sequence[Category]
-
-    def estimate(
-        self, problem: Problem, solution: Solution, classical: Uncertainty
-    ) -> tuple[Uncertainty | None, list[Note]]:
-        fewest, notes = min(self.ways, key=lambda way: len(way.levels)), []
-        name, count = fewest.name, len(fewest.levels)
-        if count < 2:
-            raise FitError(
-                f'all rows are in one cluster of "{name}".\nClustered errors need several.'
-            )
-        if count < _FEW_CLUSTERS:
-            message = (
-                f"With only {count} clusters, clustered errors are unsure and often too small."
-            )
-            notes.append(Note("few-clusters", message, (name,)))
-
-        sandwich, rows = Sandwich.of(problem, solution), problem.rows
-        each = [_meat(sandwich, rows.dataset, [way]) for way in self.ways]
-        meat = sum(each[1:], each[0])
-        if len(each) > 1:
-            meat = meat - _meat(sandwich, rows.dataset, self.ways)
-        df = residual_df(problem, solution, classical) + self._nested_df(problem)
-        found = sandwiched(classical, meat, (rows.n_rows - 1) / df, classical.df and count - 1)
-        if len(each) > 1 and _is_indefinite(meat):
-            found = _with_surplus(found, classical, meat)
-            message = (
-                "Two-way clustering gave some combinations of the coefficients a negative "
-                "variance. A coefficient that has one gets no error; tests of terms and intervals "
-                "of predictions take it as 0. Compare the errors with those of each way alone."
-            )
-            notes.append(Note("indefinite-errors", message, tuple(w.name for w in self.ways)))
-        for way in self.ways:
-            notes += _degenerate_notes(problem, sandwich, classical, found, way)
-        return found, notes
-
-    def _nested_df(self, problem: Problem) -> int:
-        """Absorbed effects that lie within the clusters cost the clusters no freedom."""
-        dataset, nested = problem.rows.dataset, 0
-        for effect in (c for c in problem.design.categories if c.role == "absorbed"):
-            if any(is_nested(dataset, effect, way) for way in self.ways):
-                # Of two that are, the coarser usually adds nothing to the finer.
-                nested = max(nested, len(effect.levels) - 1)
-        return nested
+    nested = [e for e in fit.absorbed if any(is_nested(fit.dataset, e, way) for way in ways)]
+    effects_df = fit.solution.rank - fit.sandwich.root.shape[1] - 1 if fit.absorbed else 0
+    crossing_df = min(sum(len(e.levels) - 1 for e in fit.absorbed if e not in nested), effects_df)
+    # Absorbed effects that lie within the clusters cost the clusters no freedom.
+    factor = (fit.n_rows - 1) / (fit.residual_df + effects_df - crossing_df)
+    each = [Totals.of(fit, [way]) for way in ways]
+    if is_cr2:
+        heavy = _heavy(fit, each[0])
+        found = _with_df(fit, each[0], heavy, nested, crossing_df)
+        meat = found.meat + factor * each[0].meat(~heavy)
+    else:
+        found = _of_ways(fit, each, by_leverage)
+        meat = factor * reduce(np.add, (totals.meat() for totals in each))
+    if len(ways) > 1:
+        meat = meat - factor * Totals.of(fit, ways).meat()
+    errors = msgspec.structs.replace(
+        fit.sandwiched("cluster", meat),
+        df=count - 1 if by_leverage or fit.classical.df else None,
+        support=found.support(fit),
+    )
+    if len(ways) > 1 and _is_indefinite(meat):
+        errors = _with_surplus(errors, fit.classical, meat)
+        message = (
+            "Two-way clustering gave some combinations of the coefficients a negative variance, "
+            "so they get no error and no test. Cluster in one way, the one with fewer clusters."
+        )
+        notes.append(Note("indefinite-errors", message, tuple(way.name for way in ways)))
+    return errors, notes
 
 
-def _meat(sandwich: Sandwich, dataset: Dataset, ways: Sequence[Category]) -> Matrix:
-    """The products of the whitened totals of the clusters that these ways cut, times G/(G - 1)."""
-    n_clusters, root = math.prod(len(way.levels) for way in ways), sandwich.root
-    # Totals of many indicators stay sparse until they are whitened, a slice at a time.
-    late = sandwich.is_sparse and root.shape[1] > sandwich.encoder.design.row_entries
-    width = sandwich.encoder.design.row_entries if late else root.shape[1] * sandwich.coef.shape[1]
-    size = max(chunk_rows(2 * width), min(2 * n_clusters, _CHUNK_CELLS // max(width, 1)))
-    step = partial(_sparse_totals if late else _white_totals, sandwich, ways)
-    totals, meat = dataset.reduce(step, size, "Standard errors"), np.zeros(())
-    slice_size = _CHUNK_CELLS // (root.shape[1] * sandwich.coef.shape[1] + 1) + 1
-    for start in range(0, len(totals.groups), slice_size):
-        sums = totals.sums[start : start + slice_size]
-        if late:
-            each = range(0, sums.shape[1], len(root))
-            white = np.array([sums[:, first : first + len(root)] @ root for first in each])
-        else:
-            white = sums.swapaxes(0, 1)
-        meat = meat + white.swapaxes(1, 2) @ white
-    count = len(totals.groups) if len(ways) > 1 else n_clusters
-    return meat * count / (count - 1)
+@dataclass(frozen=True, slots=True, eq=False)
+class Totals:
+    """By cluster: the total of its gradients, its leverage and its number of rows."""
+
+    way: Category
+    gradients: GroupSums
+    leverages: Vector
+    sizes: Vector
+    root: Matrix | None  # if the totals are sparse, and still to be whitened
+
+    @classmethod
+    def of(cls, fit: Solved, ways: Sequence[Category], *, dense: bool = False) -> Self:
+        """One pass, for the clusters that these ways cut."""
+        sandwich, n_clusters = fit.sandwich, math.prod(len(way.levels) for way in ways)
+        root, entries = sandwich.root, fit.design.row_entries
+        is_sparse = sandwich.is_sparse and root.shape[1] > entries and not dense
+        width = max(root.shape[1] * sandwich.coef.shape[1], 1)
+        size = max(chunk_rows(2 * width), min(2 * n_clusters, _CHUNK_CELLS // width))
+        found = fit.dataset.reduce(
+            partial(_totals, sandwich, ways, is_sparse), size, "Standard errors"
+        )
+        leverages, sizes = found.second.sums.T
+        return cls(ways[0], found.first, leverages, sizes, root if is_sparse else None)
+
+    def meat(self, kept: Mask | None = None) -> Matrix:
+        """The products of some clusters' whitened totals by output, times G/(G - 1)."""
+        root, meat, count = self.root, np.zeros(()), len(self.sizes)
+        step = _CHUNK_CELLS // (math.prod(self.gradients.sums.shape[1:]) + 1) + 1
+        for start in range(0, count, step):
+            sums = self.gradients.sums[start : start + step]
+            if root is None:
+                white = sums.swapaxes(0, 1)
+            else:
+                each = range(0, sums.shape[1], len(root))
+                white = np.array([sums[:, first : first + len(root)] @ root for first in each])
+            white = white if kept is None else white[:, kept[start : start + step]]
+            meat = meat + white.swapaxes(1, 2) @ white
+        return meat * count / (count - 1)
+
+    def lone_clusters(self, fit: Solved) -> Reliance:
+        """With just the directions that rest on a single cluster."""
+        heavy = np.flatnonzero(self.leverages > _ALONE)
+        return Reliance(unseen=of_clusters(fit, self.way, heavy, self.sizes[heavy]).unseen)
 
 
-def _clusters(ways: Sequence[Category], rows: Rows) -> tuple[Indices, int | None]:
-    """Each row's cluster, and how many there are if all are known to occur."""
-    if len(ways) == 1:
-        return ways[0].codes(rows), len(ways[0].levels)
-    return ways[0].codes(rows) * len(ways[1].levels) + ways[1].codes(rows), None
+def _totals(
+    sandwich: Sandwich, ways: Sequence[Category], is_sparse: bool, rows: Rows
+) -> Together[GroupSums, GroupSums]:
+    clusters, white = ways[0].codes(rows), sandwich.whitened(rows)
+    count = len(ways[0].levels) if len(ways) == 1 else None
+    if len(ways) > 1:
+        clusters = clusters * len(ways[1].levels) + ways[1].codes(rows)
+    if is_sparse:
+        gradients = sandwich.sparse_gradients(rows, white.slopes)
+    else:
+        gradients = white.gradients.swapaxes(0, 1)
+    census = np.array([white.leverages, np.ones(rows.size)]).T
+    return Together(GroupSums.of(clusters, gradients, count), GroupSums.of(clusters, census, count))
 
 
-def _white_totals(sandwich: Sandwich, ways: Sequence[Category], rows: Rows) -> GroupSums:
-    clusters, count = _clusters(ways, rows)
-    return GroupSums.of(clusters, sandwich.gradients(rows).swapaxes(0, 1), count)
+def _heavy(fit: Solved, totals: Totals) -> Mask:
+    """The clusters whose own leverage is worked out. For the others CR1 is as good."""
+    size, leverages = fit.sandwich.root.shape[1], totals.leverages
+    if len(leverages) <= _ALL_CLUSTERS and totals.sizes.sum() * size**2 <= _ALL_WORK:
+        return np.ones(len(leverages), bool)
+    return np.asarray(leverages > np.clip(size / _EQUAL_CLUSTERS, _LEAST_HEAVY, _MOST_LIGHT))
 
 
-def _sparse_totals(sandwich: Sandwich, ways: Sequence[Category], rows: Rows) -> GroupSums:
-    from scipy import sparse
+def _with_df(
+    fit: Solved, totals: Totals, heavy: Mask, nested: Sequence[Category], crossing_df: float
+) -> Reliance:
+    """CR2's sums over the heavy clusters. The others are taken to share each direction alike."""
+    chosen, light = np.flatnonzero(heavy), totals.leverages[~heavy]
+    found = of_clusters(fit, totals.way, chosen, totals.sizes[chosen], (nested, crossing_df))
+    size, total = fit.sandwich.root.shape[1], float(light.sum())
+    # The reciprocal of the light clusters' effective number, which is the most that they add.
+    inverse = float(light @ light) / total / max(total, 1) if total else 0.0
+    rest = Reliance(bound=inverse * np.eye(size), own=np.full(len(fit.directions), inverse))
+    return found.merge(rest)
 
-    (x, residuals, _), (clusters, count) = sandwich.linearised(rows), _clusters(ways, rows)
-    gradients = sparse.hstack([sparse.diags_array(r) @ x for r in residuals.T], format="csr")
-    return GroupSums.of(clusters, gradients, count)
+
+def _of_ways(fit: Solved, each: Sequence[Totals], with_df: bool) -> Reliance:
+    """A coefficient has the fewest degrees of freedom that any way gives it."""
+    if not with_df:
+        return reduce(Reliance.merge, (totals.lone_clusters(fit) for totals in each))
+    found = [_with_df(fit, totals, _heavy(fit, totals), fit.absorbed, 0) for totals in each]
+    return replace(reduce(Reliance.merge, found), own=np.max([way.own for way in found], axis=0))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -151,41 +193,6 @@ def is_nested(dataset: Dataset, effect: Category, way: Category) -> bool:
     size = max(chunk_rows(1), len(effect.levels))
     ends = dataset.reduce(partial(_Extents.of, effect, way), size, "Standard errors").ends
     return not ends.sum(axis=0).any()
-
-
-def _degenerate_notes(
-    problem: Problem, sandwich: Sandwich, classical: Uncertainty, found: Uncertainty, way: Category
-) -> Iterator[Note]:
-    """The fit makes the residuals of a cluster cancel along any direction that only it informs."""
-    design = problem.design.without_absorbed()
-    expansion, listed = Expansion(design), design.x
-    errors, usual = (expansion.row_norms(u.root(0)[listed]) for u in (found, classical))
-    suspects = np.flatnonzero((errors < _SUSPICIOUS * usual) & is_unpenalised(design))
-    suspects = suspects[suspects >= design.intercept][: _CHUNK_CELLS // len(way.levels) + 1]
-    if not len(suspects):
-        return
-    # Each row's influence on these coefficients, and from that each cluster's share in them.
-    root = classical.roots[0]
-    directions = expansion.times(root[listed])[suspects] / usual[suspects, None]
-    step = partial(_influences, sandwich, way, root @ directions.T)
-    size = chunk_rows(len(suspects) + sandwich.encoder.design.row_entries)
-    shares = problem.rows.dataset.reduce(step, size, "Standard errors").sums
-    n_effective = np.square(shares.sum(axis=0)) / np.square(shares).sum(axis=0)
-    if names := [design.names[j] for j in suspects[n_effective < _TOO_FEW]]:
-        message = (
-            f"The clustered errors and p-values of {listing(names)} mean nothing: they rest on one "
-            f"or two clusters of {way.name}, whose residuals the fit makes cancel. Comparing "
-            "clusters needs several on each side. If these are only controls, ignore their rows."
-        )
-        yield Note("degenerate-errors", message, tuple(names))
-
-
-def _influences(sandwich: Sandwich, way: Category, directions: Matrix, rows: Rows) -> GroupSums:
-    x, _, curvature = sandwich.linearised(rows)
-    weights = (
-        curvature[:, -1:] if rows.weights is None else curvature[:, -1:] * rows.weights[:, None]
-    )
-    return GroupSums.of(way.codes(rows), weights * np.square(x @ directions), len(way.levels))
 
 
 def _is_indefinite(meat: Matrix) -> bool:

@@ -1,24 +1,26 @@
-"""Newey and West's errors, which allow rows near each other in the file to be related."""
+"""Newey and West's errors, which allow rows near each other in time to be related."""
 
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 
 from leastwise import limits
+from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
-from leastwise.errors import OptionError
-from leastwise.inference.covariance.covariance import Covariance, Uncertainty
-from leastwise.inference.covariance.sandwich import Sandwich, residual_df, sandwiched
-from leastwise.notes import Note
+from leastwise.errors import FitError, OptionError
+from leastwise.formula.syntax import quote
+from leastwise.inference.covariance.clustered import Totals
+from leastwise.inference.covariance.hc import lone_rows
+from leastwise.inference.covariance.sandwich import Sandwich
+from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix
-from leastwise.solvers.problem import Problem
-from leastwise.solvers.solution import Solution
-from leastwise.summary.dataset import Dataset
-from leastwise.summary.sums import Sums, Together
+from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.grouped import GroupSums
 
 # Andrews (1991), for Bartlett weights.
 _BANDWIDTH_CONSTANT = 1.1447
@@ -27,30 +29,65 @@ _MOST_CORRELATION = 0.999
 _LONG_SHARE = 0.2
 
 
-@dataclass(frozen=True)
-class NeweyWest(Covariance):
-    """Bartlett weights over so many `lags`, times n / (n - p), with no prewhitening."""
+def newey_west(fit: Solved) -> Errors:
+    """Bartlett weights over so many lags, times n / (n - p), with no prewhitening.
 
-    lags: int | None
+    The steps are the rows in file order or, with --time, the periods: Driscoll and Kraay's errors.
+    """
+    settings, sandwich, dataset = fit.settings, fit.sandwich, fit.dataset
+    df, noun = fit.classical.df, "row"
+    if settings.time is None:
+        _refuse_panel(fit)
+        n_steps, support = fit.problem.rows.n_rows, lone_rows(fit)
 
-    def estimate(
-        self, problem: Problem, solution: Solution, classical: Uncertainty
-    ) -> tuple[Uncertainty | None, list[Note]]:
-        sandwich, rows, notes = Sandwich.of(problem, solution), problem.rows, []
-        lags = _chosen_lags(sandwich, rows.dataset) if self.lags is None else self.lags
-        if lags >= rows.n_rows:
-            raise OptionError(f"--lags {lags} needs more than {rows.n_rows:,} rows.\nUse fewer.")
-        if lags > _LONG_SHARE * rows.n_rows:
-            message = (
-                f"With {lags:,} lags and {rows.n_rows:,} rows, HAC errors are unsure and often too "
-                "small. Model the trend or the cycle that the residuals hold, or fit differences."
-            )
-            notes.append(Note("many-lags", message))
-        step, size = partial(_windows, sandwich, lags), max(sandwich.chunk_rows, 4 * lags)
-        meat = rows.dataset.reduce(step, size, "Standard errors").products / (lags + 1)
-        factor = rows.n_rows / residual_df(problem, solution, classical)
-        found = sandwiched(classical, meat, factor, classical.df)
-        return msgspec.structs.replace(found, lags=lags), notes
+        def windows(lags: int) -> _Windows:
+            size = max(sandwich.chunk_rows, 4 * lags)
+            return dataset.reduce(partial(_windows, sandwich, lags), size, "Standard errors")
+
+    else:
+        totals = Totals.of(fit, [periods_of(dataset, settings.time)], dense=True)
+        n_steps, support = len(totals.sizes), totals.lone_clusters(fit).support(fit)
+        if n_steps < fit.problem.rows.n_rows:
+            df, noun = min(n_steps - 1, df or math.inf), "period"
+
+        def windows(lags: int) -> _Windows:
+            return _Windows.of(totals.gradients.sums.swapaxes(0, 1), lags)
+
+    lags, notes = _chosen_lags(windows(1), n_steps) if settings.lags is None else settings.lags, []
+    if lags >= n_steps:
+        raise OptionError(f"--lags {lags} needs more than {counted(n_steps, noun)}.\nUse fewer.")
+    if lags > _LONG_SHARE * n_steps:
+        message = (
+            f"With {lags:,} lags and {counted(n_steps, noun)}, HAC errors are unsure and often too "
+            "small. Model the trend or the cycle that the residuals hold, or fit differences."
+        )
+        notes.append(Note("many-lags", message))
+    meat = windows(lags).products / (lags + 1)
+    found = fit.sandwiched("hac", meat, fit.n_rows / fit.residual_df)
+    return msgspec.structs.replace(found, lags=lags, df=df, support=support), notes
+
+
+def periods_of(dataset: Dataset, clock: str) -> Category:
+    """With a level for each time that occurs, in order. One pass."""
+    times = dataset.reduce(partial(_times, clock), chunk_rows(1), "Standard errors").groups
+    if len(times) < 2:
+        raise FitError(f'all rows have the same "{clock}".\n--time needs several periods.')
+    return Category(quote(clock), ("",) * len(times), tuple(times.tolist()))
+
+
+def _times(clock: str, rows: Rows) -> GroupSums:
+    times: Any = rows.column(clock)
+    return GroupSums.of(times, np.empty((rows.size, 0)))
+
+
+def _refuse_panel(fit: Solved) -> None:
+    """In a panel, the order of the file puts some related rows side by side, and misses others."""
+    units = [c.name for c in fit.design.categories if c.role != "plain"]
+    if units := [*filter(None, [fit.settings.group]), *units]:
+        raise FitError(
+            f"--se hac needs to know which rows of different levels of {units[0]} share a period.\n"
+            f"Add --time with the column of periods, or use --cluster {units[0]}."
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,6 +100,7 @@ class _Windows:
 
     lags: int
     products: Matrix
+    squares: Matrix  # of the gradients themselves, by output and direction
     # The first rows, and the last ones backwards: `lags` of each, if there are so many.
     head: Matrix
     tail: Matrix
@@ -72,7 +110,7 @@ class _Windows:
         running = np.cumsum(np.pad(gradients, [(0, 0), (lags + 1, lags), (0, 0)]), axis=1)
         totals = running[:, lags + 1 :] - running[:, : -lags - 1]
         ends = gradients[:, :lags].copy(), gradients[:, ::-1][:, :lags].copy()
-        return cls(lags, totals.swapaxes(1, 2) @ totals, *ends)
+        return cls(lags, totals.swapaxes(1, 2) @ totals, np.square(gradients).sum(axis=1), *ends)
 
     def merge(self, other: Self) -> Self:
         # A window across the seam holds the last k rows here, and the first lags + 1 - k there.
@@ -80,6 +118,7 @@ class _Windows:
         return type(self)(
             self.lags,
             self.products + other.products + seam + seam.swapaxes(1, 2),
+            self.squares + other.squares,
             np.concatenate([self.head, other.head], axis=1)[:, : self.lags],
             np.concatenate([other.tail, self.tail], axis=1)[:, : self.lags],
         )
@@ -89,23 +128,16 @@ class _Windows:
 
 
 def _windows(sandwich: Sandwich, lags: int, rows: Rows) -> _Windows:
-    return _Windows.of(sandwich.gradients(rows), lags)
+    return _Windows.of(sandwich.whitened(rows).gradients, lags)
 
 
-def _neighbours(sandwich: Sandwich, rows: Rows) -> Together[_Windows, Sums]:
-    gradients = sandwich.gradients(rows)
-    return Together(_Windows.of(gradients, 1), Sums((np.square(gradients).sum(axis=1),)))
-
-
-def _chosen_lags(sandwich: Sandwich, dataset: Dataset) -> int:
+def _chosen_lags(pairs: _Windows, n_steps: int) -> int:
     """Andrews' rule, from a first-order autoregression of the gradients in each direction."""
-    found = dataset.reduce(partial(_neighbours, sandwich), sandwich.chunk_rows, "Standard errors")
-    (squares,) = found.second.parts
-    products = found.first.products.diagonal(axis1=1, axis2=2) / 2 - squares
+    squares = pairs.squares
+    products = pairs.products.diagonal(axis1=1, axis2=2) / 2 - squares
     rho = np.clip(products / np.where(squares > 0, squares, 1), 0, _MOST_CORRELATION)
     # Each direction counts by the square of its long-run variance, relative to its own scale.
     weights = np.square((1 + rho) / (1 - rho))
     alpha = float((weights * np.square(2 * rho / (1 - rho**2))).sum() / (weights.sum() or 1))
-    n_rows = dataset.counts.used
-    bandwidth = _BANDWIDTH_CONSTANT * (alpha * n_rows) ** (1 / 3)
-    return min(math.floor(bandwidth), n_rows // 4, limits.LAGS.most)
+    bandwidth = _BANDWIDTH_CONSTANT * (alpha * n_steps) ** (1 / 3)
+    return min(math.floor(bandwidth), n_steps // 4, limits.LAGS.most)

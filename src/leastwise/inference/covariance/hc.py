@@ -1,41 +1,70 @@
-"""Errors that allow each row a variance of its own: HC1 and HC3. One more pass."""
+"""Errors that allow each row a variance of its own: HC1, HC2 and HC3. One more pass."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.covariance import Covariance, Uncertainty
-from leastwise.inference.covariance.sandwich import Sandwich, residual_df, sandwiched
-from leastwise.notes import Note
-from leastwise.numeric.products import square
-from leastwise.solvers.problem import Problem
-from leastwise.solvers.solution import Solution
-from leastwise.summary.sums import Sums
+from leastwise.inference.covariance.effects import Effects, are_few
+from leastwise.inference.covariance.leverage import Correction, Reliance
+from leastwise.inference.covariance.sandwich import Sandwich
+from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.uncertainty import Support
+
+_POWERS = {"hc1": 0.0, "hc2": 0.5, "hc3": 1.0}
 
 
-@dataclass(frozen=True)
-class Heteroscedastic(Covariance):
-    """HC1 corrects by n / (n - p). HC3, with `leave_out`, corrects each row by its leverage."""
+def heteroscedastic(fit: Solved, kind: str, dispersion: float | None = None) -> Errors:
+    """HC1 corrects by n / (n - p). The others correct each row by its leverage.
 
-    leave_out: bool
-
-    def estimate(
-        self, problem: Problem, solution: Solution, classical: Uncertainty
-    ) -> tuple[Uncertainty | None, list[Note]]:
-        sandwich, rows = Sandwich.of(problem, solution), problem.rows
-        step = partial(_products, sandwich, self.leave_out)
-        (meat,) = rows.dataset.reduce(step, sandwich.chunk_rows, "Standard errors").parts
-        if np.isnan(meat).any():
-            message = (
-                "A row has leverage 1: the fit passes through it whatever its value, so HC3 errors "
-                "are undefined. Use --se hc1, or drop the term or level that only this row has."
-            )
-            return None, [Note("leverage-one", message)]
-        factor = 1.0 if self.leave_out else rows.n_rows / residual_df(problem, solution, classical)
-        return sandwiched(classical, meat, factor, classical.df), []
+    Where a row has leverage 1 there is no error, unless a known `dispersion` stands in for it.
+    """
+    found = _reliance(fit, kind)
+    meat, support = found.meat, found.support(fit)
+    if dispersion is not None:
+        meat, support = meat + dispersion * found.unseen, None
+    factor = fit.n_rows / fit.residual_df
+    if kind != "hc1":
+        # Very many absorbed or shrunk levels have leverage that only their number tells.
+        is_whole = not (fit.absorbed or fit.solution.shrinkage)
+        factor = 1.0 if is_whole else max(factor - found.leverage / fit.residual_df, 1.0)
+    return msgspec.structs.replace(fit.sandwiched(kind, meat, factor), support=support), []
 
 
-def _products(sandwich: Sandwich, leave_out: bool, rows: Rows) -> Sums:
-    return Sums((np.array([square(g) for g in sandwich.gradients(rows, leave_out=leave_out)]),))
+def lone_rows(fit: Solved) -> Support | None:
+    """The directions that rest on a single row, if there are any."""
+    return _reliance(fit, "hc1").support(fit)
+
+
+def _reliance(fit: Solved, kind: str) -> Reliance:
+    sandwich, effects, n_rows = fit.sandwich, None, fit.problem.rows.n_rows
+    if (absorbed := fit.absorbed) and kind != "hc1":
+        swept, others = (
+            (None, absorbed) if are_few(absorbed, n_rows) else (absorbed[0], absorbed[1:])
+        )
+        effects = Effects.of(fit, swept, others if are_few(others, n_rows) else [])
+    n_effects = 0 if effects is None else effects.root.shape[1]
+    correction = Correction(_POWERS[kind], sandwich.root.shape[1])
+    if kind == "hc2":
+        correction = Correction.with_df(fit, n_rows, n_effects)
+        if effects is not None and effects.swept is not None:
+            correction = replace(correction, is_exact=False)
+    size = min(sandwich.chunk_rows, correction.most_units(sandwich.n_roots, n_effects))
+    step = partial(_of_rows, sandwich, effects, correction)
+    return fit.dataset.reduce(step, size, "Standard errors").summed()
+
+
+def _of_rows(
+    sandwich: Sandwich, effects: Effects | None, correction: Correction, rows: Rows
+) -> Reliance:
+    white = sandwich.whitened(rows)
+    copies = white.copies
+    if rows.frequencies is not None:
+        white = replace(white, slopes=white.slopes / copies[:, None], weights=np.ones(rows.size))
+    if effects is None:
+        return correction.of(white.factors, white.gradients, copies)
+    white = effects.beside(white, rows)
+    swept = white.information * effects.swept_leverages(rows)
+    return correction.of(white.factors, white.gradients, copies, swept)

@@ -1,45 +1,41 @@
-"""The usual errors of an MM-estimate, as in R's lmrob. One more pass."""
+"""The usual errors of an MM-estimate, as in R's lmrob. Two more passes."""
 
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from leastwise.families import bisquare
 from leastwise.families.bisquare import BREAKDOWN, EFFICIENT, RESISTANT, Bisquare
-from leastwise.inference.covariance.covariance import Covariance, Uncertainty
+from leastwise.inference.covariance.hc import lone_rows
 from leastwise.inference.covariance.quantile import with_prior
-from leastwise.inference.covariance.sandwich import sandwiched
-from leastwise.notes import Note
+from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import cross, square
 from leastwise.solvers.mm.reweight import weighted_columns, weighted_residuals
 from leastwise.solvers.mm.solver import MMSolution
-from leastwise.solvers.problem import Problem
 from leastwise.solvers.sample import batches_of
-from leastwise.solvers.solution import Solution
 from leastwise.summary.batches import Batch
 from leastwise.summary.sums import Sums
 
 
-class MMSandwich(Covariance):
+def mm_sandwich(fit: Solved) -> Errors:
     """Croux, Dhaene and Hoorelbeke's sandwich, which allows for the error of the scale too."""
-
-    def estimate(
-        self, problem: Problem, solution: Solution, classical: Uncertainty
-    ) -> tuple[Uncertainty | None, list[Note]]:
-        assert isinstance(solution, MMSolution)
-        assert isinstance(problem.family, Bisquare)
-        root, coef = classical.roots[0], solution.coef.hi[:, 0]
-        step = partial(_sums, root, coef, solution.s_coef, problem.family.scale)
-        sums = batches_of(problem).reduce(step, "Standard errors").parts
-        meat, by_scale, growth, with_rho, rho_squares = sums
-        # A row's rho moves the scale, and so the gradient, by this much for each unit.
-        shift = by_scale / growth
-        variance = rho_squares - problem.rows.n_rows * BREAKDOWN**2
-        mixed = np.outer(shift, with_rho)
-        meat = meat - mixed - mixed.T + variance * np.outer(shift, shift)
-        meat = with_prior(meat, root.T @ solution.penalty @ root)
-        return sandwiched(classical, meat[None], 1.0, classical.df), []
+    problem, solution, classical = fit.problem, fit.solution, fit.classical
+    assert isinstance(solution, MMSolution)
+    assert isinstance(problem.family, Bisquare)
+    root, coef = classical.roots[0], solution.coef.hi[:, 0]
+    step = partial(_sums, root, coef, solution.s_coef, problem.family.scale)
+    sums = batches_of(problem).reduce(step, "Standard errors").parts
+    meat, by_scale, growth, with_rho, rho_squares = sums
+    # A row's rho moves the scale, and so the gradient, by this much for each unit.
+    shift = by_scale / growth
+    variance = rho_squares - problem.rows.n_rows * BREAKDOWN**2
+    mixed = np.outer(shift, with_rho)
+    meat = meat - mixed - mixed.T + variance * np.outer(shift, shift)
+    meat = with_prior(meat, root.T @ solution.penalty @ root)
+    found = fit.sandwiched("classical", meat[None])
+    return msgspec.structs.replace(found, support=lone_rows(fit)), []
 
 
 def _sums(root: Matrix, coef: Vector, s_coef: Vector, scale: float, batch: Batch) -> Sums:

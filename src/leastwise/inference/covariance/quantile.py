@@ -4,40 +4,31 @@ from functools import partial
 
 import numpy as np
 
-from leastwise.inference.covariance.covariance import Covariance, Uncertainty
-from leastwise.inference.covariance.sandwich import sandwiched
-from leastwise.notes import Note
+from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.numeric import Matrix
 from leastwise.numeric.products import square
-from leastwise.solvers.problem import Problem
-from leastwise.solvers.solution import Solution
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
 
-class QuantileSandwich(Covariance):
+def quantile_sandwich(fit: Solved) -> Errors:
     """(min(q, q') - q·q')·H⁻¹ XᵀW²X H'⁻¹, between the quantiles q and q'."""
-
-    def estimate(
-        self, problem: Problem, solution: Solution, classical: Uncertainty
-    ) -> tuple[Uncertainty | None, list[Note]]:
-        rows, linear, size = problem.rows, problem.linear, solution.rank
-        # Each quantile's root fills its own columns, so their sum has them side by side.
-        roots = classical.roots.sum(axis=0)
-        if problem.settings.weights is None:
-            products = square(linear.summary.r[:, problem.design.x] @ roots)
-        else:
-            batches = Batches(rows.dataset, rows.encoder, keep=False)
-            (products,) = batches.reduce(partial(_products, roots), "Standard errors").parts
-        quantiles = np.repeat(problem.settings.quantile, size)
-        meat = products * (np.minimum.outer(quantiles, quantiles) - np.outer(quantiles, quantiles))
-        if linear.penalty:
-            for start in range(0, len(meat), size):
-                own = slice(start, start + size)
-                meat[own, own] = with_prior(
-                    meat[own, own], square(linear.penalty.root @ roots[:, own])
-                )
-        return sandwiched(classical, meat[None], 1.0, classical.df), []
+    problem, solution, classical = fit.problem, fit.solution, fit.classical
+    rows, linear, size = problem.rows, problem.linear, solution.rank
+    # Each quantile's root fills its own columns, so their sum has them side by side.
+    roots = classical.roots.sum(axis=0)
+    if fit.settings.weights is None:
+        products = square(linear.summary.r[:, problem.design.x] @ roots)
+    else:
+        batches = Batches(rows.dataset, rows.encoder, keep=False)
+        (products,) = batches.reduce(partial(_products, roots), "Standard errors").parts
+    quantiles = np.repeat(fit.settings.quantile, size)
+    meat = products * (np.minimum.outer(quantiles, quantiles) - np.outer(quantiles, quantiles))
+    if linear.penalty:
+        for start in range(0, len(meat), size):
+            own = slice(start, start + size)
+            meat[own, own] = with_prior(meat[own, own], square(linear.penalty.root @ roots[:, own]))
+    return fit.sandwiched("classical", meat[None]), []
 
 
 def with_prior(meat: Matrix, penalty: Matrix) -> Matrix:

@@ -1,9 +1,8 @@
-"""What robust errors share: each row's gradient, where the inverse Hessian is the identity.
+"""What robust errors share: the rows and their gradients, where the Hessian is the identity.
 
 Working there squares no condition number.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,15 +12,57 @@ import numpy as np
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.families.family import Family
-from leastwise.inference.covariance.covariance import Uncertainty
-from leastwise.numeric import Matrix
-from leastwise.solvers.problem import Problem
-from leastwise.solvers.solution import Solution
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.products import square
 from leastwise.summary.dataset import chunk_rows
-from leastwise.summary.gram import square_root
+from leastwise.summary.sums import Sums
 
-_LEVERAGE_OF_ONE = 1 - 1e-10
 _SPARSE_FROM, _SPARSE_RATIO = 24, 3
+_LEAST_CURVATURE = 1e-150
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened:
+    """Some rows of the linearised model."""
+
+    eta: Matrix
+    white: Matrix  # X times the root: by linear predictor of a joint model, row and direction
+    slopes: Matrix  # minus the weighted loss's derivative by each linear predictor
+    curvature: Matrix  # as in `Derivatives`
+    weights: Vector
+    copies: Vector  # each row's frequency, or 1
+
+    @cached_property
+    def information(self) -> Vector:
+        """Each row's weight in the linearised model, if there is one linear predictor."""
+        return self.weights * np.maximum(self.curvature[:, 0], _LEAST_CURVATURE)
+
+    @cached_property
+    def factors(self) -> Matrix:
+        """By row, a matrix F whose FᵀF is the row's share of the Hessian."""
+        white = self.white.swapaxes(0, 1)
+        if self.curvature.shape[1] == 1:
+            return white * np.sqrt(self.information)[:, None, None]
+        # diag(√p) - √p·pᵀ / (1 + √p₀) is a root of the classes' covariance, diag(p) - p·pᵀ.
+        roots, shares = np.sqrt(self.curvature), self.curvature[:, None, 1:]
+        centred = white - shares @ white / (1 + roots[:, :1, None])
+        return np.asarray(centred * (roots[:, 1:] * np.sqrt(self.weights)[:, None])[:, :, None])
+
+    @property
+    def leverages(self) -> Vector:
+        """Of all a row's copies together, apart from any absorbed effects."""
+        return np.asarray(np.einsum("ijk,ijk->i", self.factors, self.factors))
+
+    @property
+    def residuals(self) -> Matrix:
+        """Pearson's, by row and output, if there is one linear predictor or it is least squares."""
+        return self.slopes / np.sqrt(self.information)[:, None]
+
+    @property
+    def gradients(self) -> Matrix:
+        """By output of least squares (else just one), row and direction."""
+        gradients: Matrix = self.slopes.T[:, :, None] * self.white
+        return gradients if len(self.white) == 1 else gradients.sum(axis=0, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +74,6 @@ class Sandwich:
     coef: Matrix
     root: Matrix
 
-    @classmethod
-    def of(cls, problem: Problem, solution: Solution) -> "Sandwich":
-        assert solution.root is not None
-        return cls(problem.rows.encoder, problem.family, solution.coef.hi, solution.root)
-
     @property
     def is_sparse(self) -> bool:
         """Whether X is mostly the zeros of indicators."""
@@ -45,74 +81,41 @@ class Sandwich:
         return len(design.columns) > max(_SPARSE_FROM, _SPARSE_RATIO * design.row_entries)
 
     @property
+    def n_roots(self) -> int:
+        """How many linear predictors share the whitened directions."""
+        return len(self.root) // len(self.coef)
+
+    @property
     def chunk_rows(self) -> int:
         return chunk_rows(self.root.shape[1] * (1 + self.coef.shape[1]))
 
-    def gradients(self, rows: Rows, *, leave_out: bool = False) -> Matrix:
-        """By output of least squares (else just one), row and whitened direction.
-
-        With `leave_out` each is that of a fit without the row; all NaN if one has leverage 1.
-        """
-        size, n_roots = self.coef.shape[1], len(self.root) // len(self.coef)
+    def whitened(self, rows: Rows) -> Whitened:
+        size = self.coef.shape[1]
         if self.is_sparse:
             products = np.ascontiguousarray(self.encoder.product(rows, self._beside).T)
         else:
             products = self._beside[:-1].T @ self.encoder.predictors(rows).T
-        residuals, curvature = self._residuals(rows, products[:size].T)
-        # By linear predictor of a joint model, row, and whitened direction.
-        white = products[size:].reshape(n_roots, self.root.shape[1], rows.size).swapaxes(1, 2)
-        if leave_out:
-            weights = np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None]
-            residuals = _left_out(residuals, curvature, weights, white)
-        gradients: Matrix = residuals.T[:, :, None] * white
-        return gradients if len(white) == 1 else gradients.sum(axis=0, keepdims=True)
+        white = products[size:].reshape(self.n_roots, self.root.shape[1], rows.size).swapaxes(1, 2)
+        offset, fitted = self.encoder.offset(rows), products[:size].T
+        eta, y = fitted if offset is None else fitted + offset, self.encoder.responses(rows)
+        found, ones = self.family.for_weights(rows.weights).derivatives(eta, y), np.ones(rows.size)
+        weights, copies = (ones if w is None else w for w in (rows.weights, rows.frequencies))
+        slopes = found.residuals * weights[:, None]
+        return Whitened(eta, white, slopes, found.curvature, weights, copies)
 
-    def linearised(self, rows: Rows) -> tuple[Any, Matrix, Matrix]:
-        """X, sparse if `is_sparse`; the weighted residuals; and the family's curvature."""
-        encoder = self.encoder
-        x = encoder.wide_predictors(rows).body if self.is_sparse else encoder.predictors(rows)
-        return x, *self._residuals(rows, x @ self.coef)
+    def sparse_gradients(self, rows: Rows, slopes: Matrix) -> Any:
+        """Before they are whitened: those of each linear predictor, side by side."""
+        from scipy import sparse
+
+        x = self.encoder.wide_predictors(rows).body
+        return sparse.hstack([sparse.diags_array(each) @ x for each in slopes.T], format="csr")
+
+    def gram(self, rows: Rows) -> Sums:
+        """These rows' share of the whitened Hessian."""
+        return Sums((square(self.whitened(rows).factors.reshape(-1, self.root.shape[1])),))
 
     @cached_property
     def _beside(self) -> Matrix:
         """The coefficients, then each linear predictor's root, for one product with X."""
-        roots = np.split(self.root, len(self.root) // len(self.coef))
-        return np.pad(np.hstack([self.coef, *roots]), ((0, 1), (0, 0)))
-
-    def _residuals(self, rows: Rows, fitted: Matrix) -> tuple[Matrix, Matrix]:
-        offset = self.encoder.offset(rows)
-        eta, y = fitted if offset is None else fitted + offset, self.encoder.responses(rows)
-        found = self.family.for_weights(rows.weights).derivatives(eta, y)
-        weighted = (
-            found.residuals if rows.weights is None else found.residuals * rows.weights[:, None]
-        )
-        return weighted, found.curvature
-
-
-def sandwiched(
-    classical: Uncertainty, meat: Matrix, factor: float, df: float | None
-) -> Uncertainty:
-    """`meat` is the whitened gradients' covariance, and `factor` its correction for few rows."""
-    mixing = np.array([square_root(matrix).T for matrix in meat])
-    scales = np.full(len(classical.scales), math.sqrt(factor))
-    return Uncertainty(classical.roots @ mixing, scales, df)
-
-
-def residual_df(problem: Problem, solution: Solution, classical: Uncertainty) -> float:
-    """n - p, but at least 1."""
-    n_predictors = len(classical.roots) if problem.family.models_classes else 1
-    return max(problem.rows.n_rows - solution.effective_df * n_predictors, 1)
-
-
-def _left_out(residuals: Matrix, curvature: Matrix, weights: Matrix, white: Matrix) -> Matrix:
-    if len(white) == 1:
-        leverage = weights * curvature * np.square(white[0]).sum(axis=1, keepdims=True)
-        return residuals / np.where(leverage > _LEVERAGE_OF_ONE, np.nan, 1 - leverage)
-    # With several linear predictors, a row's leverage is a small matrix.
-    shares = curvature[:, 1:, None]
-    variance = shares * np.eye(len(white)) - shares * shares.swapaxes(1, 2)
-    spread = white.swapaxes(0, 1) @ white.transpose(1, 2, 0)
-    free = np.eye(len(white)) - weights[:, :, None] * variance @ spread
-    if (np.linalg.det(free) < 1 - _LEVERAGE_OF_ONE).any():
-        return np.full(residuals.shape, np.nan)
-    return np.linalg.solve(free, residuals[:, :, None])[:, :, 0]
+        beside = np.hstack([self.coef, *np.split(self.root, self.n_roots)])
+        return np.vstack([beside, np.zeros(beside.shape[1])])

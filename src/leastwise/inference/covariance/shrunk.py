@@ -6,7 +6,7 @@ the classical covariance, as in mgcv. Levels that lie within clusters need none,
 clusters' own spread shows it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -15,42 +15,25 @@ import numpy as np
 from leastwise.design.categorical import Category
 from leastwise.design.terms import Term
 from leastwise.inference.covariance.clustered import is_nested
-from leastwise.inference.covariance.covariance import Classical, Covariance, Uncertainty
-from leastwise.notes import Note
-from leastwise.solvers.problem import Problem
-from leastwise.solvers.solution import Solution
+from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.uncertainty import Uncertainty
 from leastwise.summary.gram import square_root
 
 
-class WithShrinkage(Covariance):
-    """Another kind of error, with what the penalties add to it."""
-
-    def __init__(self, inner: Covariance, clusters: Sequence[Category]) -> None:
-        self._inner, self._clusters = inner, clusters
-
-    def estimate(
-        self, problem: Problem, solution: Solution, classical: Uncertainty
-    ) -> tuple[Uncertainty | None, list[Note]]:
-        shrinkage, notes = solution.shrinkage, list[Note]()
-        assert shrinkage is not None
-        found: Uncertainty | None = classical
-        if not isinstance(self._inner, Classical):
-            found, notes = self._robust(problem, solution, classical)
-        if found is None or shrinkage.level_roots is None:
-            return found, notes
-        own = shrinkage.level_roots.swapaxes(0, 1) * classical.scales[:, None, None]
-        changed = {"level_roots": np.ascontiguousarray(own), "first_level": shrinkage.first_level}
-        return msgspec.structs.replace(found, **changed), notes
-
-    def _robust(
-        self, problem: Problem, solution: Solution, classical: Uncertainty
-    ) -> tuple[Uncertainty | None, list[Note]]:
-        shrinkage, root = solution.shrinkage, solution.root
-        assert shrinkage is not None
-        assert root is not None
-        nested = [term for term in shrinkage.penalty_roots if self._is_nested(problem, term)]
+def with_penalties(
+    fit: Solved, sandwich: Callable[[Solved], Errors], clusters: Sequence[Category] = ()
+) -> Errors:
+    """A sandwich over rows or these clusters, with what any penalties add to it."""
+    solution, classical, shrinkage = fit.solution, fit.classical, fit.solution.shrinkage
+    if shrinkage is None:
+        return sandwich(fit.orthonormal() if fit.settings.robust or fit.settings.quantile else fit)
+    nested = [term for term in shrinkage.penalty_roots if _is_nested(fit, term, clusters)]
+    size = classical.roots.shape[2]
+    rows = [r.reshape(-1, size) for t, r in shrinkage.penalty_roots.items() if t not in nested]
+    penalty = sum((r.T @ r for r in rows), np.zeros((size, size)))
+    if nested:
         # A cluster's gradient by its own levels is 0, once the penalty's is counted.
-        root = root.reshape(len(classical.roots), -1, root.shape[1]).copy()
+        root = fit.sandwich.root.reshape(len(classical.roots), -1, size).copy()
         for term in nested:
             root[:, term.columns] = 0
         names = {term.name for term in nested}
@@ -58,19 +41,27 @@ class WithShrinkage(Covariance):
         marginal = replace(
             solution, root=np.vstack(list(root)), effective_df=solution.effective_df - within
         )
-        robust, notes = self._inner.estimate(problem, marginal, classical)
-        if robust is None:
-            return None, notes
-        size = root.shape[2]
-        rows = [r.reshape(-1, size) for t, r in shrinkage.penalty_roots.items() if t not in nested]
-        prior = (
-            classical.roots @ square_root(sum((r.T @ r for r in rows), np.zeros((size, size)))).T
-        )
-        prior = prior * (classical.scales / robust.scales)[: len(robust.roots), None, None]
-        return msgspec.structs.replace(robust, roots=np.dstack([robust.roots, prior])), notes
+        fit = replace(fit, solution=marginal)
+    if nested or fit.settings.robust or fit.settings.quantile:
+        fit = fit.orthonormal(penalty)
+    robust, notes = sandwich(fit)
+    prior = classical.roots @ square_root(penalty).T
+    prior = prior * (classical.scales / robust.scales)[: len(robust.roots), None, None]
+    return msgspec.structs.replace(robust, roots=np.dstack([robust.roots, prior])), notes
 
-    def _is_nested(self, problem: Problem, term: Term) -> bool:
-        if term.kind != "shrunk":
-            return False
-        levels = problem.design.category_of(term)
-        return any(is_nested(problem.rows.dataset, levels, way) for way in self._clusters)
+
+def with_levels(fit: Solved, found: Uncertainty) -> Uncertainty:
+    """With the variance that each of very many shrunk levels has of its own."""
+    shrinkage = fit.solution.shrinkage
+    if shrinkage is None or shrinkage.level_roots is None:
+        return found
+    own = shrinkage.level_roots.swapaxes(0, 1) * fit.classical.scales[:, None, None]
+    return msgspec.structs.replace(
+        found, level_roots=np.ascontiguousarray(own), first_level=shrinkage.first_level
+    )
+
+
+def _is_nested(fit: Solved, term: Term, clusters: Sequence[Category]) -> bool:
+    if term.kind != "shrunk":
+        return False
+    return any(is_nested(fit.dataset, fit.design.category_of(term), way) for way in clusters)

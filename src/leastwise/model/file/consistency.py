@@ -45,6 +45,10 @@ def check_consistent(fitted: Fitted) -> None:
         uncertainty.own_variances(q - 1)
         if uncertainty.surplus is not None:
             _require(uncertainty.surplus.shape[:-1] == (count, size), "covariance")
+        if (support := uncertainty.support) is not None:
+            _require(support.axes.shape[1:] == (p, len(support.inverse_df)), "covariance")
+            fitted.freedom.of_coefficients(q)
+        _require(uncertainty.withheld in (None, *(n.code for n in fitted.notes)), "notes")
     penalised = [t.name for t in design.listed_terms if t.size and t.kind in ("smooth", "shrunk")]
     _require([found.term for found in fitted.smoothing] == penalised, "smooth terms")
     _require(fitted.ceiling is None or fitted.ceiling > 0, "predictions")

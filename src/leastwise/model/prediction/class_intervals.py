@@ -3,14 +3,14 @@
 import numpy as np
 
 from leastwise.design.matrix import DesignMatrix
-from leastwise.numeric import Matrix
+from leastwise.numeric import Matrix, Vector
 
 # Each row has a vector for each class, as long as all the coefficients.
 _MOST_CELLS = 500_000
 
 
 def class_intervals(
-    x: DesignMatrix, eta: Matrix, roots: Matrix, own: Matrix, critical: float
+    x: DesignMatrix, eta: Matrix, roots: Matrix, own: Matrix, critical: Vector
 ) -> Matrix:
     """By end, class and row. They are symmetric in each class's log-odds against all the others.
 
@@ -22,7 +22,7 @@ def class_intervals(
         run = slice(start, start + size)
         log_odds, errors = _log_odds(x[run], eta[run], roots, own[:, run])
         for end, sign in zip(ends, (-1, 1), strict=True):
-            end[:, run] = np.exp(-np.logaddexp(0, -log_odds - sign * critical * errors))
+            end[:, run] = np.exp(-np.logaddexp(0, -log_odds - sign * critical[run] * errors))
     return ends
 
 

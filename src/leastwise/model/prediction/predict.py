@@ -32,7 +32,7 @@ from leastwise.model.prediction.original_scale import own_smearing, smearing_of
 from leastwise.model.prediction.straight import Straight
 from leastwise.model.smoothing import level_spreads, new_level_variances
 from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.numeric.distributions import critical_value
+from leastwise.numeric.distributions import critical_value, critical_values
 from leastwise.settings import check_choice, check_fraction
 from leastwise.summary.dataset import chunk_rows
 
@@ -94,8 +94,8 @@ class Predictor:
         self._smearing = {k: smearing_of(fitted, k) for k in smeared}
         self._spreads = validated_spreads(fitted, asked.interval)
         self.fitted, self.asked = fitted, asked
-        level = asked.level or fitted.settings.level
-        self._new_rows = NewRowBounds(fitted, level, weights, asked.replicates)
+        self._level = asked.level or fitted.settings.level
+        self._new_rows = NewRowBounds(fitted, self._level, weights, asked.replicates)
         self.threshold = asked.threshold or fitted.settings.threshold
         self.encoder = Encoder(fitted.design)
         self._screen = fitted.row_filter(fitted.predictors)
@@ -117,9 +117,6 @@ class Predictor:
                 self.chunk_rows = chunk_rows(fitted.uncertainty.roots[:, 0].size)
         self._ranges[:, [name in levels for name in self._screen.numeric]] = -np.inf
         self._straight = self._as_straight()
-        self._reach = 0.0
-        if asked.interval and fitted.uncertainty:
-            self._reach = critical_value(level, fitted.uncertainty.df)
 
     @np.errstate(all="ignore")
     def block(self, block: Block) -> Predictions:
@@ -204,7 +201,7 @@ class Predictor:
         if self._spreads:
             return self._validated(rows, eta)
         bounds = [
-            self._bounds(rows, eta[:, k] / y.scale + y.shift, self._errors(rows, x, k), k)
+            self._bounds(rows, x, eta[:, k] / y.scale + y.shift, k)
             for k, y in enumerate(self.fitted.design.output_variables)
         ]
         return np.concatenate([self._predictions(rows, eta)[None], np.stack(bounds, axis=1)])
@@ -337,6 +334,10 @@ class Predictor:
             return errors
         return np.hypot(errors, np.sqrt(new_level_variances(fitted, rows)))
 
+    def _reach(self, x: DesignMatrix, output: int) -> Vector:
+        """Each row's critical value. NaN where its fit rests on a single row or cluster."""
+        return critical_values(self._level, self.fitted.freedom.of(x, [output]))
+
     @np.errstate(all="ignore")
     def _validated(self, rows: Rows, eta: Matrix) -> Matrix:
         """As `values`, with bounds from held-out errors."""
@@ -350,20 +351,28 @@ class Predictor:
         return np.stack(found, axis=1)
 
     @np.errstate(all="ignore")
-    def _bounds(self, rows: Rows, eta: Vector, errors: Vector, output: int) -> Matrix:
+    def _bounds(self, rows: Rows, x: DesignMatrix, eta: Vector, output: int) -> Matrix:
         """The lower and the upper end of each row's interval, on the scale that was asked for."""
+        errors, reach = self._errors(rows, x, output), self._reach(x, output)
         if self.asked.interval != "confidence":
-            bounds = self._new_rows.modelled(output, rows, eta, errors, self._reach)
+            usual = critical_value(self._level, self.fitted.freedom.most)
+            # Where no residual shows the error of the fit, the noise of other rows stands in.
+            lone = np.hypot(errors, self.fitted.freedom.unseen(x, output) * self._noise(output))
+            errors = np.where(np.isnan(reach), lone, errors * (reach / usual))
+            bounds = self._new_rows.modelled(output, rows, eta, errors, usual)
             return self._restored(output, bounds)
         family = self.fitted.distribution
         if (found := self._smearing.get(output)) is None:
-            return self._restored(output, family.link.interval(eta, self._reach * errors))
+            return self._restored(output, family.link.interval(eta, reach * errors))
         (bend, common), means = found, family.mean(eta)
         smearing = common + own_smearing(self.fitted, output, bend, rows, means)
         unsure = bend.smearing_errors(self.fitted, output, smearing) / family.link.slope(eta, means)
-        return bend.mean(
-            family.link.interval(eta, self._reach * np.hypot(errors, unsure)), smearing
-        )
+        return bend.mean(family.link.interval(eta, reach * np.hypot(errors, unsure)), smearing)
+
+    def _noise(self, output: int) -> float:
+        """The root of the dispersion."""
+        found = self.fitted.statistics[output]
+        return float(found.get("residual_sd") or float(found.get("dispersion") or 0) ** 0.5)
 
     def _probability_bounds(self, rows: Rows, x: DesignMatrix, eta: Matrix) -> Matrix:
         """By end, class and row. They are symmetric in the link."""
@@ -371,8 +380,9 @@ class Predictor:
         assert uncertainty is not None
         if eta.shape[1] > 1:
             own = level_spreads(self.fitted, rows, x)
-            return class_intervals(x, eta, uncertainty.roots, own, self._reach)
-        reach = self._reach * self._errors(rows, x, 0)[:, None]
+            reach = np.max([self._reach(x, k) for k in range(eta.shape[1])], axis=0)
+            return class_intervals(x, eta, uncertainty.roots, own, reach)
+        reach = (self._reach(x, 0) * self._errors(rows, x, 0))[:, None]
         return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
 
 

@@ -164,7 +164,7 @@ def _obstacle(fitted: Fitted, saved: bool) -> str | None:
 
 
 def _saved_roots(fitted: Fitted) -> Matrix | None:
-    if fitted.uncertainty and fitted.settings.classical_errors and not fitted.listed.start:
+    if fitted.uncertainty and fitted.has_classical_errors and not fitted.listed.start:
         return (
             fitted.uncertainty.roots if fitted.gives_probabilities else fitted.uncertainty.roots[:1]
         )

@@ -63,7 +63,8 @@ def compare(models: Sequence[Fitted]) -> Compared:
                 Note("no-test", f"Models {first} and {first + 1} have no test: {obstacle}.")
             )
             continue
-        widest = max(models, key=_size) if chain else models[large]
+        widest = max(models, key=_size)
+        widest = widest if chain and not _needs_wald(widest) else models[large]
         tests += _tests(models[small], models[large], widest, (small + 1, large + 1))
         notes += [note for note in lasting_doubts(models[large]) if note not in notes]
     return Compared(models, True, tests, tuple(notes))
@@ -142,13 +143,15 @@ def _obstacle(small: Fitted, large: Fitted) -> str | None:
     for model in (small, large):
         if is_penalised(model) or model.settings.firth:
             return "a penalty shrinks one of them. Compare them with select"
+        if model.uncertainty and model.uncertainty.withheld == "post-selection":
+            return "a search chose one of them on these rows"
         if not model.solver.converged:
             return "one of them has not converged"
     if not is_nested(small, large):
         return "neither is a special case of the other"
     if _size(small) == _size(large):
         return "they are the same model"
-    if large.uncertainty is None:
+    if not large.gives_errors:
         return "the larger has no standard errors"
     if _needs_wald(large):
         added = [name not in small.design.names for name in large.design.names]
@@ -163,7 +166,7 @@ def _obstacle(small: Fitted, large: Fitted) -> str | None:
 def _needs_wald(fitted: Fitted) -> bool:
     """Whether the likelihood is not what the model's errors rest on."""
     settings = fitted.settings
-    return not settings.classical_errors or settings.robust or bool(settings.quantile)
+    return not fitted.has_classical_errors or settings.robust or bool(settings.quantile)
 
 
 def _tests(

@@ -8,7 +8,7 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.expansion import Expansion
 from leastwise.errors import FitError
-from leastwise.inference.covariance.covariance import Uncertainty
+from leastwise.inference.uncertainty import Uncertainty
 from leastwise.inference.wald import Estimates
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Mask, Matrix
@@ -24,13 +24,16 @@ def estimates_of(fitted: Fitted, outputs: Sequence[int]) -> Estimates:
     """In the solver's columns, one output after another. Without errors the root is empty."""
     coef = fitted.coef[:, list(outputs)].T.ravel()
     root: Matrix = np.zeros((len(coef), 0))
-    null, own = root, np.zeros(len(coef))
-    if fitted.uncertainty is not None:
-        root = np.vstack([fitted.uncertainty.root(output) for output in outputs])
-        own = np.sqrt(np.concatenate([fitted.uncertainty.own_variances(k) for k in outputs]))
+    null, surplus, own = root, root, np.zeros(len(coef))
+    if (uncertainty := fitted.uncertainty) is not None:
+        root = np.vstack([uncertainty.root(output) for output in outputs])
+        own = np.sqrt(np.concatenate([uncertainty.own_variances(k) for k in outputs]))
+        if uncertainty.surplus is not None:
+            negative = msgspec.structs.replace(uncertainty, roots=uncertainty.surplus)
+            surplus = np.vstack([negative.root(output) for output in outputs])
     if fitted.constraints is not None:
         null = np.kron(np.eye(len(outputs)), fitted.constraints.null)
-    return Estimates.of(coef, root, null, fitted.settings.classical_errors, own)
+    return Estimates(coef, root, null, fitted.has_classical_errors, own, surplus).cleaned()
 
 
 def absorbed_columns(fitted: Fitted) -> Mask:
@@ -48,8 +51,11 @@ def is_penalised(fitted: Fitted) -> bool:
 
 def require_errors(fitted: Fitted, wanted: str) -> None:
     """Raise a FitError if the model has no covariance, and so cannot give what is wanted."""
-    if fitted.uncertainty is not None:
+    if fitted.gives_errors:
         return
+    if fitted.uncertainty is not None:
+        why = next(note for note in fitted.notes if note.code == fitted.uncertainty.withheld)
+        raise FitError(f"this model gives no {wanted}.\n{why.message}")
     if fitted.settings.lasso:
         raise FitError(
             f"the lasso has no standard errors, so it gives no {wanted}.\nFit without --lasso."
@@ -69,7 +75,7 @@ def covariance(fitted: Fitted) -> Matrix:
         result -= _products(fitted, msgspec.structs.replace(fitted.uncertainty, roots=surplus))
     if fitted.uncertainty.level_roots is not None:
         np.fill_diagonal(result, np.square(fitted.std_errors[fitted.listed].T.ravel()))
-    dropped = np.isnan(fitted.estimates[fitted.listed].T.ravel())
+    dropped = np.isnan(fitted.std_errors[fitted.listed].T.ravel())
     result[dropped] = result[:, dropped] = np.nan
     return result
 

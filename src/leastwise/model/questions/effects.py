@@ -31,7 +31,7 @@ from leastwise.model.questions.hypotheses import lasting_doubts
 from leastwise.model.questions.scenarios import Levels, Slope, varied_inputs
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix, Vector
-from leastwise.numeric.distributions import critical_value, two_sided_p
+from leastwise.numeric.distributions import critical_values, two_sided_p
 from leastwise.settings import check_fraction
 from leastwise.summary.dataset import Dataset, Reader
 
@@ -145,13 +145,12 @@ class _Table:
     def __init__(self, fitted: Fitted, question: Question) -> None:
         self._fitted, self._question = fitted, question
         self.level = question.level or fitted.settings.level
-        self._df = fitted.uncertainty.df if fitted.uncertainty else None
         self._estimates = [estimates_of(fitted, outputs) for outputs in joint_outputs(fitted)]
         self._absorbed = np.tile(absorbed_columns(fitted), len(joint_outputs(fitted)[0]))
         self.adjustment = None
         if question.pairs:
-            exact = fitted.distribution.is_least_squares and fitted.settings.classical_errors
-            self.adjustment = "tukey" if exact and self._df and not is_penalised(fitted) else "holm"
+            exact = fitted.distribution.is_least_squares and fitted.has_classical_errors
+            self.adjustment = "tukey" if exact and not is_penalised(fitted) else "holm"
 
     def contrasts(self, varied: Levels | Slope) -> list[tuple[int, int | None]]:
         """Each effect's level, and the one that is taken from it."""
@@ -177,38 +176,40 @@ class _Table:
         each = zip(design.output_names[-count:], design.output_variables[-count:], strict=True)
         for k, (output, unit) in enumerate(each if contrasts else ()):
             entries = [averages[a, k] - (0 if b is None else averages[b, k]) for a, b in contrasts]
-            estimates, errors = self._with_errors(np.array(entries) / unit.scale, k)
+            estimates, errors, df = self._with_errors(np.array(entries) / unit.scale, k)
             p_values, critical = self._tests(
-                estimates / np.where(errors > 0, errors, np.nan), len(names)
+                estimates / np.where(errors > 0, errors, np.nan), df, len(names)
             )
             if self._question.means:
                 estimates, p_values = estimates + unit.shift, np.full(len(errors), np.nan)
-            ends = estimates + np.outer([-critical, critical], errors)
+            ends = estimates + np.outer([-1, 1], critical * errors)
             figures = np.array([estimates, errors, *ends, p_values]).T.tolist()
             for (a, b), values in zip(contrasts, figures, strict=True):
                 versus = None if b is None else names[b]
                 yield Effect(output, varied.name, names[a], versus, group, *values)
 
-    def _with_errors(self, entries: Matrix, output: int) -> tuple[Vector, Vector]:
-        values, gradients = entries[:, 0], entries[:, 1:]
-        errors = np.full(len(values), np.nan)
+    def _with_errors(self, entries: Matrix, output: int) -> tuple[Vector, Vector, Vector]:
+        """The values, their errors and their degrees of freedom."""
+        fitted, values, gradients = self._fitted, entries[:, 0], entries[:, 1:]
+        errors = df = np.full(len(values), np.nan)
         if not gradients.size:
-            return values, errors
-        estimates = self._estimates[min(output, len(self._estimates) - 1)]
-        known = estimates.is_estimable(gradients)
-        if self._fitted.uncertainty is not None:
-            listed = ~self._absorbed
-            errors = np.hypot.reduce(gradients[:, listed] @ estimates.root[listed], axis=1)
-            errors = np.hypot(errors, np.hypot.reduce(gradients * estimates.own, axis=1))
-            errors[gradients[:, self._absorbed].any(axis=1)] = np.nan
-        return np.where(known, values, np.nan), np.where(known, errors, np.nan)
+            return values, errors, df
+        number = min(output, len(self._estimates) - 1)
+        known = self._estimates[number].is_estimable(gradients)
+        if fitted.gives_errors:
+            df = fitted.freedom.of(gradients, joint_outputs(fitted)[number])
+            has_error = known & ~np.isnan(df) & ~gradients[:, self._absorbed].any(axis=1)
+            errors = np.where(has_error, self._estimates[number].errors(gradients), np.nan)
+        return np.where(known, values, np.nan), errors, df
 
-    def _tests(self, statistics: Vector, n_levels: int) -> tuple[Vector, float]:
-        if self.adjustment == "tukey" and self._df:
-            return tukey(statistics, n_levels, self._df, self.level)
+    def _tests(
+        self, statistics: Vector, df: Vector, n_levels: int
+    ) -> tuple[Vector, Vector | float]:
+        if self.adjustment == "tukey":
+            return tukey(statistics, n_levels, self._fitted.freedom.most, self.level)
         if self.adjustment == "holm":
-            return holm(statistics, self._df, self.level)
-        return two_sided_p(statistics, self._df), critical_value(self.level, self._df)
+            return holm(statistics, df, self.level)
+        return two_sided_p(statistics, df), critical_values(self.level, df)
 
 
 def _chosen(fitted: Fitted, question: Question) -> list[Levels | Slope]:
@@ -317,7 +318,7 @@ def _notes(
             "of levels that no training row had, or on columns that depend on each other."
         )
         yield Note("not-estimable", message, tuple(unknown))
-    if fitted.uncertainty is None:
+    if not fitted.gives_errors:
         yield Note(
             "no-standard-errors", "The model has no standard errors, so nor have its effects."
         )

@@ -28,7 +28,10 @@ from leastwise.numeric.distributions import f_tail
 
 _PENALISED = ("smooth", "shrunk")
 # The fit's notes that bear on every p-value.
-_DOUBTS = ("post-selection", "few-clusters", "overdispersed", "not-converged", "exact-fit")
+_DOUBTS = (
+    *("post-selection", "few-clusters", "overdispersed", "not-converged", "exact-fit"),
+    *("degenerate-errors", "leverage-one", "indefinite-errors", "extreme-quantile"),
+)
 
 
 class TestResult(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -87,9 +90,8 @@ class Tester:
         above = [j for term in self._containing(terms) for j in range(term.start, term.stop)]
         whole, given = self._all_zero([*above, *own]), self._all_zero(above)
         df = len(whole) - len(given)
-        result = self._result(
-            name, self._estimates.chi_squared(whole, given) if df else math.nan, df
-        )
+        chi_squared = self._estimates.chi_squared(whole, given) if df else math.nan
+        result = self._result(name, chi_squared, df, self._all_zero(own) if above else whole)
         if df == len(own) == 1 and not above:
             return self._with_estimate(result, self._zeros(own)[0])
         return result
@@ -97,7 +99,9 @@ class Tester:
     def columns(self, name: str, columns: Sequence[int]) -> TestResult:
         """Of all these coefficients being 0, as far as they can be estimated."""
         hypothesis = self._all_zero(columns)
-        return self._result(name, self._estimates.chi_squared(hypothesis), len(hypothesis))
+        return self._result(
+            name, self._estimates.chi_squared(hypothesis), len(hypothesis), hypothesis
+        )
 
     def hypothesis(self, text: str) -> TestResult:
         """Of a term, of all the terms of an input, or of linear equations."""
@@ -121,7 +125,9 @@ class Tester:
             raise FormulaError(f'"{text}" holds too large a number.\nRescale it.') from None
         if not self._estimates.is_estimable(hypothesis.rows, hypothesis.positions).all():
             raise self._inestimable(text)
-        result = self._result(text, self._estimates.chi_squared(hypothesis), len(hypothesis))
+        result = self._result(
+            text, self._estimates.chi_squared(hypothesis), len(hypothesis), hypothesis
+        )
         return self._with_estimate(result, stated[0]) if len(stated) == 1 else result
 
     def _penalised(self, name: str, terms: Sequence[Term], columns: list[int]) -> TestResult:
@@ -138,15 +144,28 @@ class Tester:
         else:
             limits.DENSE_COLUMNS.check(len(positions), f"The test of {name}")
             chi_squared = self._estimates.chi_squared(self._all_zero(columns), shrunk=True)
-        return msgspec.structs.replace(self._result(name, chi_squared, max(df, 1)), sum_sq=None)
+        return msgspec.structs.replace(
+            self._result(name, chi_squared, max(df, 1), None), sum_sq=None
+        )
 
-    def _result(self, name: str, chi_squared: float, df: float) -> TestResult:
+    def _result(
+        self, name: str, chi_squared: float, df: float, tested: Hypothesis | None
+    ) -> TestResult:
         fitted, first = self._fitted, self._outputs[0]
         assert fitted.uncertainty is not None
         output = fitted.response if fitted.gives_probabilities else fitted.outputs[first]
-        if not (fitted.distribution.is_least_squares and fitted.uncertainty.df):
+        df_residual, factor = fitted.freedom.most, 1.0
+        if tested:
+            df_residual, factor = fitted.freedom.of_joint_test(
+                tested.rows, self._outputs, tested.positions
+            )
+        if math.isnan(df_residual):
+            chi_squared, df_residual, factor = math.nan, fitted.freedom.most, 1.0
+        # As in R, a likelihood's own errors give χ² even if its dispersion is estimated.
+        is_own = self._estimates.classical and not fitted.distribution.is_least_squares
+        if is_own or df_residual == math.inf:
             return TestResult(output, name, df, chi_squared, chi_squared_tail(chi_squared, df))
-        f, df_residual, sum_sq = chi_squared / max(df, 1), fitted.uncertainty.df, None
+        f, sum_sq = chi_squared / max(df, 1) * factor, None
         if self._estimates.classical and not self._is_penalised:
             deviation = float(fitted.uncertainty.scales[first]) / self._unit.scale
             sum_sq = chi_squared * deviation * deviation
@@ -157,10 +176,11 @@ class Tester:
         combination = self._in_solver_columns(Equation(stated.multiples))
         multiples, coef = combination.multiples, self._estimates.coef
         value = sum(m * Fraction(coef[j]) for j, m in multiples.items()) - combination.value
-        spread = self._estimates.spread(
-            np.array([list(multiples.values())], float), np.array(list(multiples))
-        )[0]
-        return msgspec.structs.replace(result, estimate=float(value), std_error=math.hypot(*spread))
+        row, positions = np.array([list(multiples.values())], float), np.array(list(multiples))
+        error = float(self._estimates.errors(row, positions)[0])
+        if np.isnan(self._fitted.freedom.of(row, self._outputs, positions)).any():
+            error = math.nan
+        return msgspec.structs.replace(result, estimate=float(value), std_error=error)
 
     def _zeros(self, columns: Iterable[int]) -> list[Equation]:
         starts = range(0, len(self._outputs) * self._size, self._size)
@@ -251,13 +271,14 @@ def _notes(fitted: Fitted, tests: Sequence[TestResult]) -> Iterator[Note]:
         yield Note("no-test", message, tuple(empty))
     if singular := list(dict.fromkeys(t.term for t in tests if t.df and math.isnan(t.statistic))):
         message = (
-            f"There is no test of {listing(singular)}: the covariance is singular, as when there "
-            "are fewer clusters than coefficients to test, or the fit is exact."
+            f"There is no test of {listing(singular)}: the rows do not tell its covariance, as "
+            "when it rests on one row or cluster, the clusters are too few, or the fit is exact."
         )
         yield Note("no-test", message, tuple(singular))
     yield from lasting_doubts(fitted)
 
 
 def lasting_doubts(fitted: Fitted) -> list[Note]:
-    """The fit's notes that put every error and p-value in doubt."""
-    return [note for note in fitted.notes if note.code in (*_DOUBTS, "degenerate-errors")]
+    """The fit's notes that put errors and p-values in doubt, or say why there are none."""
+    codes = (*_DOUBTS, fitted.uncertainty and fitted.uncertainty.withheld)
+    return [note for note in fitted.notes if note.code in codes]

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.checks.run import MOST_OUTPUTS
+from leastwise.model.document import reaches
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
-from leastwise.numeric.distributions import critical_value
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, plain
@@ -23,10 +23,10 @@ def coefficients(evidence: Evidence) -> Plot:
         terms = _shown_terms(fitted, k)
         panels.append(Panel(partial(_draw, fitted, k, terms), max(1.1 + 0.24 * len(terms), 2)))
     caption = "Each is in its own term's units, so a longer reach is not a stronger effect. "
-    if fitted.uncertainty is not None:
+    if fitted.gives_errors:
         caption += f"Bars are {fitted.settings.level * 100:g}% intervals; hollow marks could be 0. "
     if (count := len(_candidates(fitted))) > _MOST_TERMS:
-        which = "largest" if fitted.uncertainty is None else "clearest"
+        which = "clearest" if fitted.gives_errors else "largest"
         caption += f"These are the {_MOST_TERMS} {which} of {count:,}. "
     if len(panels) < len(fitted.outputs):
         caption += f"The first {len(panels)} of {len(fitted.outputs)} outputs are shown."
@@ -51,10 +51,9 @@ def _shown_terms(fitted: Fitted, k: int) -> Indices:
 
 def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
     estimates, places = fitted.estimates[terms, k], np.arange(len(terms))
-    df = fitted.uncertainty.df if fitted.uncertainty else None
-    reach = critical_value(fitted.settings.level, df) * fitted.std_errors[terms, k]
+    reach = reaches(fitted)[terms, k]
     axes.axvline(0, color=GREY, linewidth=1)
-    if fitted.uncertainty is not None:
+    if fitted.gives_errors:
         axes.hlines(places, estimates - reach, estimates + reach, color=BLUE, linewidth=1.8)
     faces = np.where(np.abs(estimates) < reach, "white", BLUE).tolist()
     axes.scatter(estimates, places, s=28, facecolors=faces, edgecolors=BLUE, zorder=3)

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.design.terms import Term
+from leastwise.model import document
 from leastwise.numeric import Vector
-from leastwise.numeric.distributions import critical_value
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import terms_of_levels
 from leastwise.report.plots import canvas
@@ -42,8 +42,7 @@ def levels_panel(
 def _panel(evidence: Evidence, term: Term) -> Panel:
     fitted, k = evidence.fitted, (evidence.outputs or [0])[0]
     category, estimates = fitted.design.category_of(term), fitted.estimates[term.columns, k]
-    df = fitted.uncertainty.df if fitted.uncertainty else None
-    reaches = critical_value(fitted.settings.level, df) * fitted.std_errors[term.columns, k]
+    reaches = document.reaches(fitted)[term.columns, k]
     if term.kind == "absorbed":
         estimates = np.append(0, np.nan_to_num(estimates))
         estimates, reaches = estimates - estimates.mean(), np.full(len(estimates), np.nan)

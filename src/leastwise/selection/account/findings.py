@@ -22,6 +22,7 @@ from leastwise.inference.selection import Candidate, CurvePoint, Importance, Sel
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.score import Scores, score, score_dataset
+from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.account import review
@@ -101,7 +102,14 @@ def with_findings(
     report = _report(findings, fitted, folds, tested)
     notes += _left_out_notes(findings, report)
     notes += validation_notes(report, fitted, folds)
-    return msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
+    fitted = msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
+    if len(findings.tried) == 1:
+        return fitted
+    remedy = "The nested error allows for the search."
+    if findings.nested is None:
+        remedy = "There is no nested error for this search; --test gives an unbiased one."
+    message = f"{remedy} Tests do not, since the model was chosen on these same rows."
+    return withheld(fitted, Note("post-selection", message))
 
 
 def _report(
@@ -249,15 +257,6 @@ def _search_notes(findings: Findings, fitted: Fitted) -> Iterator[Note]:
             f"The winner lies at the edge of what was tried: {listing(ends)}. Widen the search."
         )
         yield Note("edge-of-range", message)
-    if len(tried) > 1:
-        remedy = "The nested error allows for the search."
-        if findings.nested is None:
-            remedy = "There is no nested error for this search; --test gives an unbiased one."
-        message = (
-            "The model was chosen on these same rows, so its p-values and intervals are "
-            f"optimistic. {remedy}"
-        )
-        yield Note("post-selection", message)
     if best.loss <= search.floor and len(best.formula.terms) > 1:
         message = "The inputs give the target exactly. Check that it was not computed from them."
         yield Note(

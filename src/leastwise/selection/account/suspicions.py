@@ -115,7 +115,7 @@ def validation_notes(report: SelectionReport, fitted: Fitted, folds: Folds) -> I
             "be few, or differ from the training rows; if they are like new rows, expect theirs."
         )
         yield Note("test-worse", message)
-    if folds.group is not None and fitted.settings.cluster is None and fitted.uncertainty:
+    if folds.group is not None and fitted.settings.cluster is None and fitted.gives_errors:
         message = (
             f"The standard errors take rows as independent. If those of one {folds.group} are "
             f"alike they are too small: add --cluster {folds.group}."

@@ -23,7 +23,6 @@ from leastwise.summary.batches import Batches
 
 _HELD_CELLS, _FEWEST_HELD, _HELD_PER_COLUMN = 4_000_000, 5_000, 20
 # With fewer rows than this beyond a quantile, for each coefficient, its errors are a guess.
-_ROWS_BEYOND = 3
 
 
 class Simplex(Solver):
@@ -114,14 +113,12 @@ def _with_curvature(
         solution,
         root=joint.reshape(count * len(root), -1),
         report=SolverReport("simplex", problem.rows.dataset.passes, solution.report.iterations),
-        notes=(*solution.notes, *_doubts(problem, family, densities, solution.effective_df)),
+        notes=(*solution.notes, *_doubts(family, densities)),
         family=replace(family, density=sum(d.height for d in densities) / count),
     )
 
 
-def _doubts(
-    problem: Problem, family: Pinball, densities: list[Density], effective_df: float
-) -> Iterator[Note]:
+def _doubts(family: Pinball, densities: list[Density]) -> Iterator[Note]:
     pairs = zip(family.quantiles, densities, strict=True)
     if tied := [f"{d.tied:.0%} of the rows at {q}" for q, d in pairs if d.tied]:
         message = (
@@ -130,11 +127,3 @@ def _doubts(
             "p-values are only a guide. For counts, consider --family poisson."
         )
         yield Note("tied-quantile", message)
-    n_rows, fewest = problem.rows.n_rows, _ROWS_BEYOND * effective_df
-    if thin := [str(q) for q in family.quantiles if n_rows * min(q, 1 - q) < fewest]:
-        message = (
-            f"Fewer than {_ROWS_BEYOND} rows for each coefficient lie beyond the quantile "
-            f"{listing(thin)}, so the errors there are unsure and often too small. Use fewer "
-            "terms, more rows, or a quantile nearer 0.5."
-        )
-        yield Note("extreme-quantile", message)

@@ -1,0 +1,125 @@
+"""A fit's standard errors: which kind holds, which are withheld, and the F test that follows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from leastwise.families.family import Assessment
+from leastwise.inference.covariance import standard_errors
+from leastwise.inference.covariance.screening import departures_of
+from leastwise.inference.covariance.solved import Solved
+from leastwise.inference.departures import Departures
+from leastwise.inference.uncertainty import Uncertainty
+from leastwise.model.fitted import Fitted
+from leastwise.model.questions.hypotheses import Tester
+from leastwise.model.withholding import withheld
+from leastwise.notes import Note, listing
+from leastwise.penalties.terms import is_unpenalised
+
+ROWS_NEEDED = Note(
+    "errors-need-rows",
+    "Classical errors do not hold for these rows, and those that do need the earlier rows too, so "
+    "there are none. Fit all the rows at once, or fit with --se classical before updating.",
+)
+# Each update is another chance of a false alarm, which would cost the model its errors.
+_UPDATE_ALARMS = 0.01
+# A quantile has errors if so many rows lie beyond it, and so many for each coefficient.
+_FEWEST_BEYOND, _BEYOND_EACH = 5, 1
+
+
+@dataclass(frozen=True, slots=True)
+class Summarised:
+    """Some rows are known only by their summary."""
+
+    are_sound: bool  # whether classical errors hold for them
+    are_all: bool
+
+
+def uncertainty_of(
+    fit: Solved, assessment: Assessment, summarised: Summarised | None
+) -> tuple[Uncertainty | None, list[Note]]:
+    """The covariance that holds, if there is one, and notes on it."""
+    settings, departures = fit.settings, Departures()
+    is_exact = any(note.code in ("exact-fit", "constant-response") for note in assessment.notes)
+    is_screened = settings.se != "classical" and fit.solution.report.converged and not is_exact
+    if is_screened and not (settings.robust or settings.quantile):
+        if summarised is None:
+            departures = departures_of(fit, assessment.overdispersion)
+        elif not summarised.are_sound or (
+            not summarised.are_all and departures_of(fit, None, _UPDATE_ALARMS) != departures
+        ):
+            return None, [ROWS_NEEDED]
+    found, notes = standard_errors(fit, departures)
+    fewest = math.ceil(max(_FEWEST_BEYOND, _BEYOND_EACH * fit.solution.effective_df))
+    quantiles = np.array(settings.quantile)
+    thin = fit.n_rows * np.minimum(quantiles, 1 - quantiles) < fewest - 1e-9
+    if not thin.any():
+        return found, notes
+    named = listing([str(quantile) for quantile in quantiles[thin]])
+    message = (
+        f"Fewer than {fewest} rows lie beyond the quantile {named}, so it has no errors or "
+        "intervals. Use more rows, fewer terms, or a quantile nearer 0.5."
+    )
+    found = msgspec.structs.replace(found, scales=np.where(thin, np.nan, found.scales))
+    return None if thin.all() else found, [*notes, Note("extreme-quantile", message)]
+
+
+def with_tests(fitted: Fitted) -> Fitted:
+    """With an F test that rests on the model's own errors, and without any that would mislead."""
+    fitted = msgspec.structs.replace(fitted, notes=(*fitted.notes, *_lone_notes(fitted)))
+    reasons = list(_reasons_to_withhold(fitted)) if fitted.uncertainty else []
+    for why in reasons:
+        fitted = withheld(fitted, why)
+    if fitted.has_classical_errors and not (fitted.smoothing or fitted.listed.start):
+        return fitted
+    slopes = range(int(fitted.design.intercept), fitted.listed.stop)
+    statistics = [dict(entry) for entry in fitted.statistics]
+    for k, entry in enumerate(statistics):
+        if entry.get("f_statistic") is None:
+            continue
+        entry["f_statistic"] = None
+        # The strengths of smooth and shrunk terms were chosen to fit, so the test does not hold.
+        if fitted.gives_errors and not fitted.smoothing:
+            test = Tester(fitted, [k]).columns("", slopes)
+            if math.isfinite(test.p_value):
+                entry["f_statistic"] = test.statistic
+                if test.df_residual != entry["df_residual"]:
+                    entry["f_df_residual"] = test.df_residual
+    return msgspec.structs.replace(fitted, statistics=statistics)
+
+
+def _reasons_to_withhold(fitted: Fitted) -> Iterator[Note]:
+    if fitted.settings.ridge.value:
+        message = "Ridge pulls the coefficients toward 0, and their intervals would miss the truth."
+        yield Note("penalised", message)
+    inputs = fitted.design.inputs() if fitted.rows.filled else ()
+    if filled := [name for name in fitted.rows.filled if name in inputs]:
+        message = (
+            f"Filling the gaps of {listing(filled)} suits prediction, but biases the coefficients. "
+            "To test them, leave out --missing fill."
+        )
+        yield Note("filled-errors", message, tuple(filled))
+
+
+def _lone_notes(fitted: Fitted) -> Iterator[Note]:
+    """On the coefficients that rest on one row, cluster or period."""
+    if fitted.uncertainty is None or not fitted.freedom.has_unseen:
+        return
+    lone = np.isnan(fitted.freedom.of_coefficients(len(fitted.outputs))).any(axis=1)
+    lone &= is_unpenalised(fitted.design) & np.isfinite(fitted.estimates).all(axis=1)
+    if not (names := [fitted.design.names[j] for j in np.flatnonzero(lone)]):
+        return
+    code, unit, remedy = "leverage-one", "row", "Merge rare levels, or get more rows of them."
+    if fitted.se == "cluster" or fitted.settings.time:
+        code, unit = "degenerate-errors", "cluster" if fitted.se == "cluster" else "period"
+        remedy = f"A comparison needs several {unit}s on each side; a control needs no error."
+    elif fitted.settings.robust:
+        unit = "row that was not set aside"
+    message = (
+        f"No error or p-value for {listing(names)}: the fit there rests on a single {unit}, and "
+        f"passes through it whatever its noise. {remedy}"
+    )
+    yield Note(code, message, tuple(names))

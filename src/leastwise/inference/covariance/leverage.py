@@ -1,0 +1,142 @@
+"""Bell and McCaffrey's correction of a sandwich for leverage, and its degrees of freedom.
+
+A unit is a row or a cluster. With B its share of the whitened Hessian, the fit shrinks the
+variance of its gradient by I - B. Where B has the eigenvalue 1, nothing of the noise is left.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from leastwise.inference.covariance.solved import Solved
+from leastwise.inference.uncertainty import Support
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.products import cross, square
+
+LEAST_ROOM = 1e-7  # of a leverage below 1
+# Beyond these sizes the degrees of freedom are a lower bound, which is close where units are many.
+_EXACT_CELLS, _EXACT_WORK, _EXACT_UNITS = 2e6, 5e8, 50_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reliance:
+    """Sums over units, in whitened directions. Those that were not asked for are 0."""
+
+    meat: Any = 0.0  # by output
+    unseen: Any = 0.0  # the projection on the directions that rest on one unit
+    leverage: Any = 0.0  # of all the units
+    # With u a unit vector, uᵀ·bound·u is at least the reciprocal of its degrees of freedom.
+    bound: Any = 0.0
+    # By coefficient, that reciprocal is `own` plus the squared norm of `shared`.
+    own: Any = 0.0
+    shared: Any = 0.0
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
+    def summed(self) -> Self:
+        """With all of each coefficient's reciprocal in `own`, once no unit is to come."""
+        if not np.ndim(self.shared):
+            return self
+        return replace(self, own=self.own + np.square(self.shared).sum(axis=(1, 2)), shared=0.0)
+
+    def support(self, fit: Solved) -> Support | None:
+        """None if it sets no limit."""
+        roots, size = fit.classical.roots, fit.classical.roots.shape[2]
+        if not (size and (np.any(self.unseen) or np.ndim(self.own))):
+            return None
+        values, vectors = np.linalg.eigh(-np.broadcast_to(self.unseen, (size, size)))
+        n_unseen = int((values < -0.5).sum())
+        unseen, seen = vectors[:, :n_unseen], vectors[:, n_unseen:]
+        inverse, turn = np.linalg.eigh(seen.T @ np.broadcast_to(self.bound, (size, size)) @ seen)
+        axes = roots @ np.hstack([unseen, seen @ turn])
+        axes[:, len(fit.design.without_absorbed().columns) :] = 0
+        inverse = np.concatenate([np.zeros(n_unseen), np.clip(inverse, 0, 1)])
+        if not np.ndim(self.own):
+            return Support(axes, inverse, n_unseen)
+        return Support(axes, inverse, n_unseen, np.maximum(self.own, 0).reshape(len(roots), -1))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Correction:
+    """Multiplies each unit's gradient by (I - B) to the power -`power`."""
+
+    power: float
+    size: int  # of the whitened directions; any further ones are those of absorbed effects
+    directions: Matrix | None = None  # of the coefficients, if their degrees of freedom are wanted
+    is_exact: bool = False
+
+    @classmethod
+    def with_df(cls, fit: Solved, n_units: float, n_effects: int) -> Self:
+        """HC2 or CR2, for so many units and directions of absorbed effects."""
+        count, size = fit.directions.shape
+        cells = count * (size + n_effects) ** 2
+        is_exact = cells <= min(_EXACT_CELLS, _EXACT_WORK / n_units) and n_units <= _EXACT_UNITS
+        return cls(0.5, size, fit.directions, is_exact)
+
+    def most_units(self, height: int, n_effects: int) -> int:
+        """How many units to take at a time, if each has a factor of this height."""
+        depth = height + (
+            len(self.directions) if self.is_exact and self.directions is not None else 0
+        )
+        return int(_EXACT_CELLS / max(depth * (self.size + n_effects), 1)) + 1
+
+    def of(
+        self, factors: Matrix, gradients: Matrix, copies: Vector, beside: Vector | float = 0.0
+    ) -> Reliance:
+        """`factors` are by unit, with FᵀF = B, and `gradients` by output and unit.
+
+        A unit stands for so many `copies`. Single rows may have more leverage `beside` B.
+        """
+        rows, leverages = _orthogonal(factors)
+        room = 1 - leverages - np.reshape(beside, (-1, 1))
+        is_seen = room > LEAST_ROOM
+        room = np.where(is_seen, room, np.inf)
+        stretch = room**-self.power
+        if rows.shape[1] == 1:
+            gradients = gradients[:, :, : self.size] * (stretch * np.sqrt(copies)[:, None])
+        else:
+            gains = (stretch - 1) / np.maximum(leverages, LEAST_ROOM**2)
+            along = np.einsum("gri,kgi->kgr", rows, gradients) * gains
+            gradients = gradients + np.einsum("kgr,gri->kgi", along, rows)
+            gradients = gradients[:, :, : self.size] * np.sqrt(copies)[:, None]
+        found = Reliance(
+            np.array([square(each) for each in gradients]),
+            square(rows[~is_seen][:, : self.size]),
+            float(copies @ (1 - np.where(is_seen, room, 0)).sum(axis=1)),
+        )
+        if self.directions is None:
+            return found
+        return found.merge(self._df_sums(self.directions, rows, leverages, room, copies))
+
+    def _df_sums(
+        self, directions: Matrix, rows: Matrix, leverages: Matrix, room: Matrix, copies: Vector
+    ) -> Reliance:
+        """The reciprocal is Σ p(g, h)² over all pairs of units, where p(g, h) is the covariance of
+        their corrected gradients. Each unit's sum over h is at most p(g, g) times `stretched`.
+        """
+        white = rows[:, :, : self.size]
+        flat, counts = white.reshape(-1, self.size), copies[:, None]
+        inner = np.einsum("gri,gsi->grs", white, white) * (counts / room)[:, None]
+        bound = cross(flat, np.einsum("grs,gsi->gri", inner, white).reshape(flat.shape))
+        shares = (flat @ directions.T).reshape(*room.shape, -1)
+        squares = np.square(shares)
+        seen = np.einsum("grj,gr->gj", squares, np.isfinite(room).astype(float))
+        if not self.is_exact:
+            stretched = np.einsum("grj,gr->gj", squares, counts / room)
+            return Reliance(bound=(bound + bound.T) / 2, own=np.einsum("gj,gj->j", seen, stretched))
+        # For two different units, p(g, h) is minus the product of their `pulls`.
+        pulls = np.einsum("grj,gri->jgi", shares * np.sqrt(counts / room)[:, :, None], rows)
+        lengths = np.einsum("grj,gr->gj", squares, leverages / room)
+        own = copies @ (np.square(seen) - np.square(lengths))
+        shared = pulls.swapaxes(1, 2) @ pulls
+        return Reliance(bound=(bound + bound.T) / 2, own=own, shared=shared)
+
+
+def _orthogonal(factors: Matrix) -> tuple[Matrix, Matrix]:
+    """The same FᵀF from rows that are orthogonal, and their squared lengths: B's eigenvalues."""
+    if factors.shape[1] == 1:
+        return factors, np.einsum("gri,gri->gr", factors, factors)
+    values, vectors = np.linalg.eigh(factors @ factors.swapaxes(1, 2))
+    return vectors.swapaxes(1, 2) @ factors, values

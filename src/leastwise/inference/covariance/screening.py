@@ -1,0 +1,161 @@
+"""Looks for what contradicts classical errors, in the rows that the first pass kept.
+
+Only where those cannot tell does it take a pass.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from leastwise.design.categorical import Category
+from leastwise.design.design import Design
+from leastwise.design.rows import Rows
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.inference.covariance.sandwich import Sandwich
+from leastwise.inference.covariance.solved import Solved
+from leastwise.inference.departures import Departures, Neighbours
+from leastwise.inference.neighbours import MOST_ROWS, Timed, earliest
+from leastwise.inference.unequal_spread import FEWEST_DF, are_unequal, spread_columns
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.products import cross
+from leastwise.penalties.terms import is_unpenalised
+from leastwise.summary.dataset import Dataset
+from leastwise.summary.excerpt import EXCERPT_ROWS, Places
+from leastwise.summary.sums import Sums
+
+# An excerpt speaks for a coefficient if it holds this share of the influence on it that is its
+# due, spread over effectively so many rows. It does not for a rare level.
+_LEAST_SHARE, _FEWEST_ROWS = 0.6, 40
+# With fewer units than this, a panel's errors come from its periods.
+_FEWEST_UNITS = 5
+
+
+def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0) -> Departures:
+    """`overdispersion` is what the family found. `alarms` scales the chance of false ones."""
+    if fit.residual_df < FEWEST_DF or fit.sandwich.n_roots > 1 or not fit.sandwich.root.shape[1]:
+        return Departures(overdispersion=overdispersion)
+    screening = _Screening(fit, alarms)
+    is_even = fit.problem.family.models_classes or overdispersion is not None
+    clocks = [fit.settings.time] if fit.settings.time else dates_of(fit.design, fit.dataset)
+    neighbours = next(filter(None, map(screening.neighbours, clocks)), None)
+    return Departures(() if is_even else screening.unequal_spread(), overdispersion, neighbours)
+
+
+def unit_of(fit: Solved, clock: str) -> Category | None:
+    """A panel's likely units: --group, or else the largest absorbed or shrunk category."""
+    categories = [
+        c
+        for c in fit.design.categories
+        if c.role != "plain" and clock not in column_names(parse_expression(c.expression))
+    ]
+    return fit.structure.group or max(categories, key=lambda c: len(c.levels), default=None)
+
+
+def dates_of(design: Design, dataset: Dataset) -> list[str]:
+    """The inputs that are dates."""
+    kinds = dataset.reader.row_filter.kinds
+    dates = [name for name, kind in kinds.items() if kind in ("date", "datetime")]
+    return [name for name in dates if name in design.inputs()]
+
+
+@dataclass(frozen=True, eq=False)
+class _Screening:
+    fit: Solved
+    alarms: float
+
+    def unequal_spread(self) -> tuple[int, ...]:
+        """The outputs that have it."""
+        fit, excerpt = self.fit, self._excerpt
+        # With absorbed effects the intercept is one of them.
+        directions = fit.directions[bool(fit.absorbed) :]
+        effect = fit.absorbed[0] if fit.absorbed else None
+        view = fit.sandwich, directions, fit.classical.scales, effect, self._shares(effect)
+        products = None if excerpt is None else _spread_sums(*view, excerpt).parts[0]
+        if products is None or not (self._is_whole or self._speaks_for_all(products)):
+            step, size = partial(_spread_sums, *view), fit.sandwich.chunk_rows
+            (products,) = fit.dataset.reduce(step, size, "Checking").parts
+        is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
+        return tuple(np.flatnonzero(are_unequal(products, is_discrete, self.alarms)).tolist())
+
+    def neighbours(self, clock: str) -> Neighbours | None:
+        """Those along one clock: within the units of a panel, or else in the whole table."""
+        fit, excerpt, dataset = self.fit, self._excerpt, self.fit.dataset
+        low, high = dataset.reader.row_filter.ranges(dataset.counts)[clock]
+        if low == high:
+            return None
+        unit = unit_of(fit, clock)
+        step = partial(_timed, fit.sandwich, clock, unit, self._shares(unit))
+        sample = None if excerpt is None else step(excerpt)
+        pairs = None if sample is None else sample.in_file()
+        first = sample
+        if sample is None or (pairs is None and not self._is_whole):
+            first = dataset.reduce(step, max(fit.sandwich.chunk_rows, MOST_ROWS), "Checking")
+        assert first is not None
+        within = first.correlation(pairs or first.on_clock(first.units), self.alarms)
+        sample = sample or first
+        across = sample.correlation(sample.on_clock(0 * sample.units), self.alarms)
+        if within and unit is not None and len(unit.levels) >= _FEWEST_UNITS:
+            return Neighbours(clock, high, within, unit.name, across is not None)
+        found = within or across
+        return None if found is None else Neighbours(clock, high, found)
+
+    @cached_property
+    def _excerpt(self) -> Rows | None:
+        """None if it is missing, or lacks part of a small table."""
+        dataset = self.fit.dataset
+        rows, n_rows = dataset.excerpt.usable(dataset.reader.row_filter), dataset.counts.used
+        enough = n_rows if n_rows <= EXCERPT_ROWS else EXCERPT_ROWS // 2
+        return rows if rows is not None and rows.size >= enough else None
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._excerpt is not None and self._excerpt.size == self.fit.dataset.counts.used
+
+    def _speaks_for_all(self, products: Matrix) -> bool:
+        fit, first = self.fit, bool(self.fit.absorbed)
+        plain = np.flatnonzero(is_unpenalised(fit.design)[first : len(fit.directions)])
+        plain = plain[fit.directions[first:][plain].any(axis=1)]
+        n_rows, totals = products[0, 0], products[1:, 0]
+        influence, squares = totals[plain], totals[len(totals) // 2 + plain]
+        is_penalised = fit.solution.shrinkage is not None or fit.settings.ridge.value
+        is_due = is_penalised or (influence >= _LEAST_SHARE * n_rows / fit.n_rows).all()
+        return bool(is_due and (np.square(influence) >= _FEWEST_ROWS * squares).all())
+
+    def _shares(self, effect: Category | None) -> Vector:
+        """By level of an absorbed effect: about the leverage that it gives each row."""
+        if effect is None or effect.role != "absorbed":
+            return np.zeros(len(effect.levels) if effect else 1)
+        return 1 / np.maximum(effect.sizes(self.fit.structure.level_counts[effect.expression]), 1)
+
+
+def _codes(category: Category | None, rows: Rows) -> Indices:
+    return np.zeros(rows.size, np.intp) if category is None else category.codes(rows)
+
+
+def _spread_sums(
+    sandwich: Sandwich,
+    directions: Matrix,
+    scales: Vector,
+    effect: Category | None,
+    shares: Vector,
+    rows: Rows,
+) -> Sums:
+    white = sandwich.whitened(rows)
+    roots = np.sqrt(white.copies)[:, None]
+    leverages = (white.leverages + shares[_codes(effect, rows)]) / white.copies
+    influences = (directions @ white.factors[:, 0].T).T / roots
+    eta, residuals = white.eta / scales, white.residuals / scales / roots
+    return Sums((cross(*spread_columns(influences, eta, residuals, leverages, white.copies)),))
+
+
+def _timed(
+    sandwich: Sandwich, clock: str, unit: Category | None, shares: Vector, rows: Rows
+) -> Timed:
+    rows = rows.at(earliest(rows.column(clock), _codes(unit, rows)))
+    white, units = sandwich.whitened(rows), _codes(unit, rows)
+    places = Places.of(rows.block, rows.indices).numbers
+    return Timed(
+        rows.column(clock), units, places, white.residuals, white.factors[:, 0], shares[units]
+    )

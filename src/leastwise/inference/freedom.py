@@ -1,0 +1,140 @@
+"""The degrees of freedom of coefficients and their combinations. NaN means that there is no error.
+
+A coefficient has Satterthwaite's, which were worked out from the rows. A model keeps no rows, but
+it keeps a lower bound for every combination. That is raised by as much as the bounds of the
+combination's coefficients fall short, each weighted by its share of the variance.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.design.design import Design
+from leastwise.design.expansion import Expansion
+from leastwise.design.matrix import DesignMatrix
+from leastwise.inference.uncertainty import Uncertainty
+from leastwise.numeric import Indices, Matrix, Vector
+
+# An error is withheld if this share of the variance rests on a single row or cluster.
+_MOST_UNSEEN = 0.05
+_TINY = float(np.finfo(float).tiny)
+
+
+class Freedom:
+    """Infinite degrees of freedom stand for the normal distribution."""
+
+    def __init__(self, design: Design, uncertainty: Uncertainty | None) -> None:
+        self._design = design
+        self._support = None if uncertainty is None else uncertainty.support
+        self._by_rows = uncertainty is not None and uncertainty.kind == "hc2"
+        self.most = np.nan if uncertainty is None else float(uncertainty.df or np.inf)
+
+    @property
+    def has_unseen(self) -> bool:
+        """Whether some combination rests on a single row or cluster."""
+        return self._support is not None and self._support.n_unseen > 0
+
+    def of_coefficients(self, n_outputs: int) -> Matrix:
+        """By column and output."""
+        df = np.full((len(self._design.columns), n_outputs), self.most)
+        if (support := self._support) is not None:
+            inverse = support.coefficient_inverse_df
+            for k, along in enumerate(self._directions):
+                own = np.zeros(len(along)) if inverse is None else inverse[k]
+                df[: len(along), k:] = self._limited(own, along)[:, None]
+        return df
+
+    def of(
+        self,
+        rows: Matrix | DesignMatrix,
+        outputs: Sequence[int],
+        positions: Indices | slice = slice(None),
+    ) -> Vector:
+        """Of combinations of the solver's coefficients, those of each output after the last's."""
+        if (support := self._support) is None:
+            return np.full(len(rows), self.most)
+        along = self._along(rows, outputs, positions)
+        inverse = np.square(along) @ support.inverse_df
+        if support.coefficient_inverse_df is not None:
+            directions, multiples = np.vstack(self._directions), along @ self._multiples
+            bounds = np.square(directions) @ support.inverse_df
+            ratios = support.coefficient_inverse_df.ravel() / np.where(bounds > 0, bounds, np.inf)
+            ratio = np.square(unit_rows(multiples)) @ ratios
+            # Shrunk levels add directions that no listed coefficient has.
+            outside = np.square(along - multiples @ directions).sum(axis=1)
+            inverse = inverse * (ratio + outside * (1 - ratio))
+        return self._limited(inverse, along)
+
+    def unseen(self, x: DesignMatrix, output: int) -> Vector | float:
+        """The part of each row's classical error that no residual shows, for a dispersion of 1."""
+        if (support := self._support) is None:
+            return 0.0
+        axes = support.axes[min(output, len(support.axes) - 1), :, : support.n_unseen]
+        return np.asarray(np.linalg.norm(x @ axes, axis=1))
+
+    def of_joint_test(
+        self, rows: Matrix, outputs: Sequence[int], positions: Indices
+    ) -> tuple[float, float]:
+        """F's second degrees of freedom and its factor, for the equations in `rows`.
+
+        An estimated covariance makes Wald's statistic like Hotelling's T², which matters when the
+        equations are nearly as many as the clusters. With q equations, its degrees of freedom lie
+        between theirs and (q + 1) / 2 times that, and are taken at the geometric middle.
+        """
+        if (support := self._support) is None:
+            return self.most, 1.0
+        size, span = len(rows), np.linalg.qr(self._along(rows, outputs, positions).T)[0]
+        if support.n_unseen and np.linalg.norm(span[: support.n_unseen], 2) ** 2 > _MOST_UNSEEN:
+            return np.nan, np.nan
+        if support.coefficient_inverse_df is None:
+            return self.most, 1.0
+        inverse = float(np.mean(1 / self.of(rows, outputs, positions))) / np.sqrt((size + 1) / 2)
+        if self._by_rows:
+            # A bound that holds for single rows, and is close for a category of many levels.
+            total = float(support.inverse_df @ np.square(span).sum(axis=1))
+            inverse = min(inverse, 2 * total / size / (size + 1))
+        hotelling = float(np.minimum(1 / max(inverse, _TINY), self.most))
+        df = hotelling - size + 1
+        return (df, 1 - (size - 1) / hotelling) if df > 0 else (np.nan, np.nan)
+
+    def _along(
+        self, rows: Matrix | DesignMatrix, outputs: Sequence[int], positions: Indices | slice
+    ) -> Matrix:
+        """Each combination as a unit vector over the axes."""
+        assert self._support is not None
+        axes = self._support.axes
+        return unit_rows(
+            rows @ np.vstack([axes[min(k, len(axes) - 1)] for k in outputs])[positions]
+        )
+
+    def _limited(self, inverse: Vector, along: Matrix) -> Vector:
+        assert self._support is not None
+        with np.errstate(divide="ignore"):
+            df = np.minimum(1 / np.minimum(inverse, 1), self.most)
+        unseen = np.square(along[:, : self._support.n_unseen]).sum(axis=1)
+        return np.where(unseen > _MOST_UNSEEN, np.nan, df)
+
+    @cached_property
+    def _directions(self) -> list[Matrix]:
+        assert self._support is not None
+        return list(map(unit_rows, coefficient_rows(self._design, self._support.axes)))
+
+    @cached_property
+    def _multiples(self) -> Matrix:
+        return np.linalg.pinv(np.vstack(self._directions), rcond=1e-10)
+
+
+def coefficient_rows(design: Design, roots: Matrix) -> Matrix:
+    """Each root in the user's coefficients, up to the first shrunk or absorbed one."""
+    design = design.without_absorbed()
+    stop = next((t.start for t in design.listed_terms if t.kind == "shrunk"), len(design.columns))
+    expansion = Expansion(design)
+    return np.array([expansion.times(root[design.x])[:stop] for root in roots])
+
+
+def unit_rows(matrix: Matrix) -> Matrix:
+    """Each row over its length. A row of zeros stays."""
+    # Squares of 1e200 would overflow.
+    scaled = matrix / np.abs(matrix).max(axis=1, keepdims=True, initial=_TINY)
+    return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), _TINY))

@@ -1,0 +1,30 @@
+"""Takes from a model the errors and tests that would mislead, and leaves it its bands."""
+
+import msgspec
+import numpy as np
+
+from leastwise.model.fitted import Fitted
+from leastwise.notes import Note
+from leastwise.penalties.terms import is_unpenalised
+
+WITHHELD = (
+    "So the coefficients get no errors or p-values; bands of curves and predictions are still "
+    "given. --se classical prints them all the same."
+)
+
+
+def withheld(fitted: Fitted, why: Note) -> Fitted:
+    """The model with this note, and with no error or test of any coefficient.
+
+    Under `--se classical` it keeps them, as R would give them.
+    """
+    uncertainty = fitted.uncertainty
+    if uncertainty is None or fitted.settings.se == "classical":
+        return msgspec.structs.replace(fitted, notes=(*fitted.notes, why))
+    return msgspec.structs.replace(
+        fitted,
+        uncertainty=msgspec.structs.replace(uncertainty, withheld=uncertainty.withheld or why.code),
+        std_errors=np.where(is_unpenalised(fitted.design)[:, None], np.nan, fitted.std_errors),
+        statistics=[e | dict.fromkeys(e.keys() & {"f_statistic"}) for e in fitted.statistics],
+        notes=(*fitted.notes, Note(why.code, f"{why.message} {WITHHELD}", why.columns)),
+    )
