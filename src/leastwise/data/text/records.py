@@ -15,8 +15,8 @@ from leastwise.limits import LINE_BYTES
 ONE_COLUMN = "\x1f"  # as a separator: a character that tables do not hold
 
 _SIGNS = "\t;|,"
-_QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]++|"")*+"')
-_DITTO = re.compile(r'(?<![^\s,;|])"(?![^\s,;|])')
+# A quoted cell within a line, a ditto mark, or a quoted cell of several lines.
+_QUOTED = re.compile(r'(?<![^\s,;|])"(?:(?:[^"\n]++|"")*+"|(?![^\r\n,;|\t])|(?:[^"]++|"")*+")')
 _NUMBER_CELL = re.compile(r"(^|[\s,;|])[-+]?\d[\d.]*($|[\s,;|])")
 _ALIGNED_NUMBERS = re.compile(r"\d\.? {2,}[-+.]?\d")
 
@@ -98,7 +98,7 @@ def sniff_separator(text: str) -> str:
 
 def _table_lines(text: str) -> list[str]:
     """Lines of the table itself, not its titles or remarks, with their quoted text blanked."""
-    unquoted = _QUOTED.sub("q", _DITTO.sub("q", text)).replace('"', "").replace("'", "")
+    unquoted = _QUOTED.sub("q", text).replace('"', "").replace("'", "")
     lines = [
         re.sub(r"\s+" if _ALIGNED_NUMBERS.search(line) else " +", " ", line.strip(" "))
         for line in re.split(r"[\r\n]+", unquoted)

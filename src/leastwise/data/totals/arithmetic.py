@@ -98,14 +98,16 @@ def last_place(values: Matrix) -> Matrix:
 
 def step_of(values: Vector) -> float:
     """The largest decimal number of which the values are multiples: 0.75 for 1.5 and 2.25."""
-    values = values[values != 0][:64]
+    values = values[values != 0][:256]
     if not len(values):
         return 0.0
-    distinct = np.unique(values)
-    if 1 < len(distinct) < len(values) / 2:  # however many digits they have, they have few values
+    distinct, size = np.unique(values), float(np.abs(values).max())
+    unit = max(float(last_place(distinct).min()), 1e-12 * size)
+    # However many digits they have, values that repeat lie on a coarser grid.
+    most_distinct = len(values) if unit < 1e-9 * size else len(values) / 2
+    if 1 < len(distinct) < most_distinct:
         gaps = np.diff(distinct)
         return float(gaps[gaps > 1e-6 * gaps.max()].min())
-    unit = max(float(last_place(values).min()), 1e-12 * float(np.abs(values).max()))
     return max(int(np.gcd.reduce((values / unit).round().astype(np.int64))), 1) * unit
 
 
