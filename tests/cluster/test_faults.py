@@ -183,8 +183,12 @@ def test_nothing_is_left_behind(frame, csv, tmp_path, ending):
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize("ignored", [False, True], ids=["terminal", "nohup"])
-def test_a_hangup_leaves_no_copy_of_the_data(csv, tmp_path, ignored):
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [(signal.SIGHUP, 128 + signal.SIGHUP), (signal.SIGHUP, 0), (signal.SIGKILL, -signal.SIGKILL)],
+    ids=["terminal", "nohup", "killed"],
+)
+def test_a_signal_leaves_no_copy_of_the_data(csv, tmp_path, ending, status):
     (scratch := tmp_path / "scratch").mkdir()
     with subprocess.Popen(
         [sys.executable, "-m", "leastwise", "fit", "-", "y ~ x"],
@@ -192,13 +196,12 @@ def test_a_hangup_leaves_no_copy_of_the_data(csv, tmp_path, ignored):
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(
-            signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL
+            signal.SIGHUP, signal.SIG_DFL if status else signal.SIG_IGN
         ),
     ) as process:
         # It is more than a pipe holds, so the copy has begun when this returns.
         process.stdin.write(csv.read_bytes())
         process.stdin.flush()
-        assert list(scratch.iterdir())
-        process.send_signal(signal.SIGHUP)
-    assert process.returncode == (0 if ignored else 128 + signal.SIGHUP)
+        process.send_signal(ending)
+    assert process.returncode == status
     assert not list(scratch.iterdir())

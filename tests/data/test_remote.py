@@ -102,7 +102,8 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("Content-Disposition", 'attachment; filename="données.csv"')
+        if manner == "named":
+            self.send_header("Content-Disposition", 'attachment; filename="données.csv"')
         self.send_header("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
         self.send_header("ETag", '"1"')
         self.end_headers()
@@ -189,7 +190,7 @@ def test_what_a_store_lacks_or_should_not_give(put):
         "s3://no-such-bucket/t.csv": "does not exist",
         "s3://bucket/delta/": "Delta",
         put("empty.csv", b""): "is empty",
-        f"s3://{KEY}:a/{SECRET}@bucket/t": r"^s3://bucket/t was given with credentials",
+        f"s3://{KEY}:a/{SECRET}@bucket/t": r"^s3://…@bucket/t was given with credentials",
         "other://bucket/t": "not an address that can be read",
     }.items():
         with pytest.raises(DataError, match=message):
@@ -221,7 +222,7 @@ def test_without_keys_or_a_metadata_service_requests_are_unsigned(web, monkeypat
     assert [(r.path, r.headers["Authorization"]) for r in web.requests] == [("/403/t.csv", None)]
 
 
-@pytest.mark.parametrize("manner", ["ranges", "whole", "chunked", "packed"])
+@pytest.mark.parametrize("manner", ["ranges", "whole", "named", "chunked", "packed"])
 @pytest.mark.parametrize("content", [CSV, PARQUET], ids=["csv", "parquet"])
 def test_a_fit_from_the_web(web, manner, content):
     web.content = content

@@ -1,10 +1,10 @@
 """Tables in memory: pandas and Polars frames, Arrow tables, dicts and NumPy arrays."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +22,13 @@ from leastwise.data.raw import (
     name_columns,
     spans,
     wrong_names,
+)
+from leastwise.data.readers.declared import (
+    ArrowField,
+    declares_order,
+    level_texts,
+    odd_offset,
+    stored_index,
 )
 from leastwise.data.readers.numpy_cells import category_texts, from_array, from_pandas, plain_array
 from leastwise.data.source import ColumnError, folded
@@ -149,14 +156,6 @@ def categories_of(dtype: Any) -> tuple[str, ...] | None:
     return None
 
 
-def stored_index(pandas_metadata: str | bytes | None) -> list[str]:
-    """The columns in which pandas has stored its index, in Arrow or Parquet."""
-    with suppress(ValueError, LookupError, TypeError):
-        levels = json.loads(pandas_metadata or "{}")["index_columns"]
-        return [level for level in levels if isinstance(level, str)]
-    return []
-
-
 def named_levels(index_names: Sequence[object], labels: Sequence[object]) -> list[str]:
     """The levels of a pandas index that have a name which no column has."""
     names = [name for name in dict.fromkeys(index_names) if isinstance(name, str) and name]
@@ -202,22 +201,46 @@ def _open_arrow(table: Any, options: ReadOptions) -> Frame:
     import polars as pl
 
     require_polars("reading an Arrow table")
-    metadata = getattr(getattr(table, "schema", None), "metadata", None) or {}
-    index = stored_index(metadata.get(b"pandas"))
-    if not (hasattr(table, "column_names") and hasattr(table, "num_rows")):
-        frame = pl.DataFrame(table)
-        index = [level for level in index if level in frame.columns]
-        return Frame("Arrow", frame.columns, frame.to_series, frame.height, options, index)
-    labels = table.column_names
+    table = table.read_all() if hasattr(table, "read_all") else table
+    if hasattr(table, "column_names") and hasattr(table, "num_rows"):
+        return ArrowTable(table, options)
+    frame = pl.DataFrame(table)
+    return Frame("Arrow", frame.columns, frame.to_series, frame.height, options)
 
-    def fetch(position: int) -> Column:
-        try:
-            return pl.Series(table.column(position))
-        except pl.exceptions.PolarsError:
-            raise unusable("", labels[position], table.schema.field(position).type) from None
 
-    index = [level for level in index if level in labels]
-    return Frame("Arrow", labels, fetch, table.num_rows, options, index)
+class ArrowTable(Frame):
+    """A table or a record batch of pyarrow. A dictionary holds categories, even of numbers."""
+
+    def __init__(self, table: Any, options: ReadOptions) -> None:
+        self._table, labels, pairs = table, table.column_names, table.schema.metadata or {}
+        self._metadata = {k.decode("latin-1"): v.decode(errors="replace") for k, v in pairs.items()}
+        index = [level for level in stored_index(self._metadata) if level in labels]
+        super().__init__("Arrow", labels, partial(_from_arrow, table), len(table), options, index)
+
+    def categories(self, column: str) -> tuple[str, ...] | None:
+        values = self._table.column(position := self._positions[column])
+        if not hasattr(values.type, "ordered"):
+            return None
+        dtype = self._fetch(position).dtype
+        if not dtype.is_numeric() and categories_of(dtype) is None:
+            return None
+        chunks = getattr(values, "chunks", [values])
+        levels = [v for chunk in chunks for v in chunk.dictionary.to_numpy(zero_copy_only=False)]
+        if declares_order(ArrowField(True, values.type.ordered), self._metadata):
+            return level_texts(dict.fromkeys(levels))
+        return level_texts(np.unique(levels)) if dtype.is_numeric() else ()
+
+
+def _from_arrow(table: Any, position: int) -> Column:
+    import polars as pl
+
+    values = table.column(position)
+    if odd_offset(getattr(values.type, "tz", None) or "") is not None:
+        values = values.cast(import_module("pyarrow").timestamp(values.type.unit, "UTC"))
+    try:
+        return pl.Series(values)
+    except pl.exceptions.PolarsError:
+        raise unusable("", table.column_names[position], values.type) from None
 
 
 def _open_array(array: Any, options: ReadOptions) -> Frame:

@@ -28,7 +28,7 @@ def from_array(array: NDArray[Any]) -> Cells | None:
         case "M":
             coarse = np.datetime_data(array.dtype)[0] in ("Y", "M", "generic")
             days = array.astype("datetime64[D]") if coarse else array
-            return Cells(_seconds(days - np.datetime64(0, "D")), kind="datetime")
+            return Cells(_moments(days), kind="datetime")
         case "m" if np.datetime_data(array.dtype)[0] not in ("Y", "M", "generic"):
             return Cells(_seconds(array), kind="time")
         case "O" | "U" | "S" | "T":
@@ -39,7 +39,17 @@ def from_array(array: NDArray[Any]) -> Cells | None:
 def from_zoned(moments: NDArray[np.datetime64], clocks: NDArray[np.datetime64]) -> Cells:
     """Moments in UTC, with what the clocks of their time zone showed."""
     offsets = np.nan_to_num((clocks - moments) / np.timedelta64(1, "s"))
-    return Cells(_seconds(moments - np.datetime64(0, "D")), kind="datetime", offsets=offsets)
+    return Cells(_moments(moments), kind="datetime", offsets=offsets)
+
+
+def _moments(moments: NDArray[np.datetime64]) -> Vector:
+    """Seconds since 1970. A database stores its date "infinity" as the largest count."""
+    counts, unit = moments.view(np.int64), np.datetime_data(moments.dtype)
+    endless = np.abs(counts) >= np.iinfo(np.int32 if unit[0] == "D" else np.int64).max
+    if not endless.any():
+        return _seconds(counts.view(f"timedelta64[{unit[1]}{unit[0]}]"))
+    finite = _moments(np.where(endless, 0, counts).view(moments.dtype))
+    return np.where(endless, np.copysign(np.inf, counts), finite)
 
 
 def _seconds(span: NDArray[np.timedelta64]) -> Vector:

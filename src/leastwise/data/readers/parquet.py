@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 
+import numpy as np
 import polars as pl
 
 from leastwise.data.files import File, temporary
@@ -20,14 +21,20 @@ from leastwise.data.raw import (
     RowOrigin,
     spans,
 )
+from leastwise.data.readers.declared import (
+    ArrowField,
+    arrow_fields,
+    declares_order,
+    level_texts,
+    stored_index,
+)
 from leastwise.data.readers.frames import (
     FramePart,
     LabelledTable,
     categories_of,
-    stored_index,
     unusable,
 )
-from leastwise.data.readers.parquet_footer import ParquetFooter
+from leastwise.data.readers.parquet_footer import ParquetFooter, as_own_file
 from leastwise.errors import DataError, LeastwiseError
 
 # Each part of a row group decodes all of it again, so only a huge one is cut.
@@ -43,6 +50,7 @@ class ParquetPart:
     n_rows: int
     # The offsets and sizes of the bytes that it needs, if Polars cannot open the file itself.
     extents: Sequence[tuple[int, int]] | None
+    schema: pl.Schema | None  # where it is not the one that Polars would choose
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         names = list(dict.fromkeys((*asks, *keep)))
@@ -51,7 +59,7 @@ class ParquetPart:
             file = self.file
             if self.extents is not None:
                 file = _excerpt(file, ParquetFooter(file), self.extents)
-            frame = _scan(file).slice(self.start, self.n_rows).select(chosen).collect()
+            frame = _scan(file, self.schema).slice(self.start, self.n_rows).select(chosen).collect()
         origin = RowOrigin(f"{self.file.name}, ", self.start)
         columns = dict(zip(names, frame.get_columns(), strict=True))
         return FramePart(columns, self.n_rows, origin).read(asks, keep)
@@ -63,13 +71,16 @@ class Parquet(LabelledTable):
     def __init__(self, file: File, options: ReadOptions) -> None:
         with _parquet_errors(file.name):
             footer = ParquetFooter(file)
-            self._is_excerpted = file.is_remote or bool(footer.intervals)
+            self._is_excerpted = file.is_remote or footer.is_changed
             self._groups = footer.row_groups(self._is_excerpted)
             readable = _excerpt(file, footer, ()) if self._is_excerpted else file
             schema = _scan(readable).collect_schema()
-            index = stored_index(pl.read_parquet_metadata(readable.path).get("pandas"))
+            self._metadata = pl.read_parquet_metadata(readable.path)
         self._labels, self._dtypes = schema.names(), schema.dtypes()
-        super().__init__(file.name, self._labels, options, [i for i in index if i in schema])
+        self._fields, self._schema = arrow_fields(footer.arrow_schema), _wider(schema, footer)
+        self._levels: dict[str, tuple[str, ...]] = {}
+        index = [level for level in stored_index(self._metadata) if level in schema]
+        super().__init__(file.name, self._labels, options, index)
         self._file, self._intervals, self.in_place = file, footer.intervals, not file.is_copy
         self._starts = list(accumulate((group.n_rows for group in self._groups), initial=0))
         self.facts = {"format": "Parquet", "row groups": f"{len(self._groups):,}"}
@@ -96,12 +107,34 @@ class Parquet(LabelledTable):
         return parts
 
     def categories(self, column: str) -> tuple[str, ...] | None:
-        return categories_of(self._dtypes[self._positions[column]])
+        label, dtype = self._labels[self._positions[column]], self._dtypes[self._positions[column]]
+        field = self._fields.get(label, ArrowField())
+        if field.is_dictionary and column not in self._levels:
+            if dtype.is_numeric():
+                self._levels[column] = self._distinct_numbers(column)
+            elif dtype == pl.Categorical and declares_order(field, self._metadata):
+                self._levels[column] = self._dictionary(label)
+        return self._levels.get(column, categories_of(dtype))
+
+    def _distinct_numbers(self, column: str) -> tuple[str, ...]:
+        """In ascending order, for Parquet keeps only the order of strings."""
+        each = (part.read({column: Ask()}, ()).cells[column] for part in self.parts([column], None))
+        found = [np.unique(cells.values) for cells in each if cells.values is not None]
+        return level_texts(np.unique(np.concatenate(found))) if found else ()
+
+    def _dictionary(self, label: str) -> tuple[str, ...]:
+        """The strings in the dictionary of a column's first row group, in their order."""
+        with _parquet_errors(self.name):
+            for group in ParquetFooter(self._file).row_groups(with_extents=True, most=1):
+                extent = next(extent for extent in group.extents if extent.label == label)
+                if own := as_own_file(self._file.read(extent.offset, extent.size), extent.codec):
+                    return level_texts(pl.read_parquet(own).to_series())
+        return ()
 
     def _part(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPart:
         positions = {name: self._positions[name] for name in columns}
         if not self._is_excerpted:
-            return ParquetPart(self._file, positions, start, n_rows, None)
+            return ParquetPart(self._file, positions, start, n_rows, None, self._schema)
         labels = {self._labels[position]: name for name, position in positions.items()}
         for label in labels.keys() & self._intervals:
             raise unusable(f"{self.name}, ", labels[label], "INTERVAL")
@@ -112,10 +145,10 @@ class Parquet(LabelledTable):
         extents = [
             (offset, size)
             for group in self._groups[first:end]
-            for label, offset, size in group.extents
+            for label, offset, size, _ in group.extents
             if label in labels
         ]
-        return ParquetPart(self._file, positions, start, n_rows, extents)
+        return ParquetPart(self._file, positions, start, n_rows, extents, self._schema)
 
 
 def _excerpt(file: File, footer: ParquetFooter, extents: Sequence[tuple[int, int]]) -> File:
@@ -130,8 +163,18 @@ def _excerpt(file: File, footer: ParquetFooter, extents: Sequence[tuple[int, int
     return copy
 
 
-def _scan(file: File) -> pl.LazyFrame:
-    return pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
+def _wider(schema: pl.Schema, footer: ParquetFooter) -> pl.Schema | None:
+    """With Spark's moments, if there are any, in microseconds: nanoseconds end in the year 2262."""
+    wider = {
+        label: pl.Datetime("us", dtype.time_zone)
+        for label in footer.spark_moments
+        if isinstance(dtype := schema.get(label), pl.Datetime)
+    }
+    return pl.Schema({**schema, **wider}) if wider else None
+
+
+def _scan(file: File, schema: pl.Schema | None = None) -> pl.LazyFrame:
+    return pl.scan_parquet(file.path, glob=False, hive_partitioning=False, schema=schema)
 
 
 @contextmanager

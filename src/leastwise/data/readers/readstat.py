@@ -9,11 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from leastwise.data.cells import plain_spelling
+from leastwise.data.cells import Cells, plain_spelling
 from leastwise.data.files import File, temporary
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import PART_CELLS, Ask, RawBlock, RawPart
 from leastwise.data.readers.lazy import Query
+from leastwise.data.readers.package_dates import as_dates
+from leastwise.data.readers.polars_cells import from_series
 from leastwise.data.types.tally import quoted
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
@@ -32,6 +34,7 @@ _FUNCTIONS = {
 class _LabelledPart:
     part: RawPart
     labels: Mapping[str, Mapping[float, str]]
+    dates: Mapping[str, pl.Expr]  # for the columns that hold them as numbers
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         block = self.part.read(asks, keep)
@@ -39,7 +42,14 @@ class _LabelledPart:
             name: replace(column, value_labels=self.labels.get(name, {}))
             for name, column in block.cells.items()
         }
-        return replace(block, cells=cells)
+        for name in cells.keys() & self.dates.keys():
+            if not asks[name].as_stored:
+                numbers = pl.Series(name, cells[name].values, nan_to_null=True).to_frame()
+                cells[name] = from_series(numbers.select(self.dates[name]).to_series()) or Cells()
+        kept = block.kept
+        if kept is not None:
+            kept = kept.with_columns(self.dates[name] for name in keep if name in self.dates)
+        return replace(block, cells=cells, kept=kept)
 
 
 class StatisticsFile(Query):
@@ -57,6 +67,7 @@ class StatisticsFile(Query):
             for name, position in self._positions.items()
         }
         self._singles = [n for n, kind in about.readstat_variable_types.items() if kind == "float"]
+        self._formats, self._dates = about.original_variable_types, dict[str, pl.Expr]()
         self._values: dict[str, set[float]] = {}  # in use: those with a label, and a few without
         self.facts = {"format": kind}
 
@@ -69,11 +80,13 @@ class StatisticsFile(Query):
 
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         part, is_all = super().sample(columns)
-        return _LabelledPart(part, self._labels), is_all
+        return _LabelledPart(part, self._labels, self._dates), is_all
 
     def parts(self, columns: Sequence[str], block_rows: int | None) -> Sequence[RawPart]:
         labels = {name: self._labels[name] for name in columns}
-        return [_LabelledPart(part, labels) for part in super().parts(columns, block_rows)]
+        return [
+            _LabelledPart(part, labels, self._dates) for part in super().parts(columns, block_rows)
+        ]
 
     def _write(self, names: list[str]) -> list[File]:
         stored = {self._stored_names[self._positions[name]]: name for name in names}
@@ -100,6 +113,11 @@ class StatisticsFile(Query):
             pl.concat(scans, how="vertical_relaxed").sink_parquet(whole.path, compression="lz4")
         except (pl.exceptions.PolarsError, OSError) as error:
             raise no_room(self.name, str(error).partition("\n")[0].rpartition(": ")[2]) from None
+        dtypes = pl.read_parquet_schema(whole.path)
+        for stored_name, name in stored.items():
+            dates = as_dates(self._kind.split()[0], self._formats.get(stored_name) or "", name)
+            if dates is not None and dtypes[name].is_numeric() and not self._labels[name]:
+                self._dates[name] = dates
         new = [name for name in values if name not in self._values]
         self._values = values
         self.notes = (*self.notes, *filter(None, map(self._label_note, new)))
