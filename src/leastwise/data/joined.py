@@ -10,6 +10,7 @@ import msgspec
 
 from leastwise.data.block import Block, ColumnType, Labels
 from leastwise.data.cells import declared_order
+from leastwise.data.contacts import contact_columns
 from leastwise.data.findings import WithFindings
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import SAMPLE_ROWS, Ask, Custom, Finding, RawBlock, RawPart, RawTable
@@ -133,6 +134,11 @@ class JoinedTables(Source):
     def _search(self, index: int, used: Sequence[str]) -> TotalsSearch:
         return TotalsSearch(self.tables[index], self._needed(index, used), self.options)
 
+    def contact_columns(self, columns: Sequence[str]) -> dict[str, str]:
+        own = {self._own(0, name): name for name in columns if folded(name) in self._own_names[0]}
+        found = contact_columns(self.tables[0], list(own)) if own else {}
+        return {own[name]: kind for name, kind in found.items()}
+
     def with_empty_rows(self) -> Source:
         source = copy(self)
         source._is_row_for_row = True
@@ -242,7 +248,9 @@ class JoinedTables(Source):
                     types[name],
                     way,
                     rules[name],
-                    Ask(way.name, _is_clean(tally)) if is_number else Ask(),
+                    Ask(way.name, _is_clean(tally), not isinstance(want, str))
+                    if is_number
+                    else Ask(),
                     forms if name in guessed else None,
                     questions[name].doubted_labels(wholes[name]),
                 )

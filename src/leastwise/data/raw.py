@@ -26,6 +26,8 @@ class Ask:
     mark: str | None = None
     # Whether every cell is expected to be such a number, or empty.
     clean: bool = False
+    # Whether a model was fitted to numbers, which a display format must not turn into dates.
+    as_stored: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -96,6 +96,10 @@ class Source(ABC):
             pass
         return work(self.scan(request, runner, survey=True))
 
+    def contact_columns(self, columns: Sequence[str]) -> dict[str, str]:
+        """Which of these columns hold e-mail addresses or phone numbers, and which of the two."""
+        return {}
+
     def with_empty_rows(self) -> "Source":
         """The table with its empty rows and totals, for output that must match it row for row."""
         return self

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from leastwise.data.arrays import Arrays
+from leastwise.data.contacts import contact_notes
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
 from leastwise.design.conditions import compared_columns
@@ -45,13 +46,26 @@ class TrainingTable:
     holds_numbers: bool = False
     # For the automatic model, which takes stray words and codes in its inputs for gaps.
     is_automatic: bool = False
+    # The columns of contact data that `formula` has kept out of a ".", with what they hold.
+    contacts: dict[str, str] = field(default_factory=dict)
 
     def formula(self, text: str) -> Formula:
         """The formula over this table, where "." stands for the columns that play no other part."""
         settings = self._spelled_settings()
         taken = {settings.weights, settings.time, *settings.groupings, *self.plan_columns}
         others = [name for name in self.source.columns if name not in taken]
-        return read_formula(text, self.source.resolve, others)
+        named = set()
+
+        def resolve(name: str) -> str:
+            named.add(column := self.source.resolve(name))
+            return column
+
+        formula = read_formula(text, resolve, others)
+        unnamed = [name for name in formula.inputs() if name not in named]
+        if not (contacts := unnamed and self.source.contact_columns(unnamed)):
+            return formula
+        self.contacts.update(contacts)
+        return read_formula(text, resolve, [name for name in others if name not in contacts])
 
     def open(self, formulas: Sequence[Formula], work: Callable[[OpenData], R]) -> R:
         """What `work` makes of the rows that every formula can use.
@@ -84,8 +98,9 @@ class TrainingTable:
             classes = None
             if not self.holds_numbers:
                 classes = find_classes(outputs, scan.types, settings, dataset)
+            notes = (*scan.notes, *contact_notes(self.contacts, scan.types))
             factors = Factors(scan.types, formulas[0], names)
-            data = OpenData(dataset, settings, factors, outputs, classes, scan.notes)
+            data = OpenData(dataset, settings, factors, outputs, classes, notes)
             try:
                 return work(data)
             except HoldsShares:

@@ -93,10 +93,15 @@ class StatisticsFile(Query):
         values: dict[str, set[float]] = {n: set() for n in names if self._labels[n]}
         size, files = max(PART_CELLS // len(names), 1), list[File]()
         while True:
-            read = self._read(usecols=list(stored), row_offset=len(files) * size, row_limit=size)
+            span = {"row_offset": len(files) * size, "row_limit": size}
+            rows = self._read(usecols=list(stored), **span)[0]
+            # pyreadstat takes the seconds of this format for days.
+            if misread := [n for n in stored if (self._formats.get(n) or "").startswith("DTDATE")]:
+                seconds = self._read(usecols=misread, disable_datetime_conversion=True, **span)[0]
+                rows = rows.with_columns(seconds)
             # As they are stored, so that --na 99.9 finds them.
             singles = {name: pl.Float32 for name in self._singles if name in stored}
-            rows = read[0].cast(singles).rename(stored)
+            rows = rows.cast(singles).rename(stored)
             for name, seen in values.items():
                 distinct, labelled = (
                     set(rows[name].drop_nulls().unique()),

@@ -1,6 +1,6 @@
 """--where: a table cut down to the rows that meet a condition."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -42,6 +42,9 @@ class FilteredSource(Source):
 
     def __repr__(self) -> str:
         return f"{self._source!r} where {unparse(self._condition)}"
+
+    def contact_columns(self, columns: Sequence[str]) -> dict[str, str]:
+        return self._source.contact_columns(columns)
 
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         return self._filtered(

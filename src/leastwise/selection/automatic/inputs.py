@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from leastwise.data.contacts import contact_kind
 from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.factors import Categorical
 from leastwise.design.rows import Rows
@@ -109,7 +110,10 @@ def _judged(names: Sequence[str], rows: Rows) -> Sums:
     reasons, codes = {}, set()
     for name in names:
         if name in rows.block.labels:
-            if reason := _not_a_category(count_levels(rows, quote(name))):
+            counts = count_levels(rows, quote(name))
+            # "." has looked for contact data too, but in fewer rows.
+            texts = [level for level in counts if isinstance(level, str)]
+            if reason := _not_a_category(counts) or contact_kind(name, texts):
                 reasons[name] = reason
             continue
         known, words = rows.column(name)[~rows.gaps(name)], list(_words(name)) or [""]
