@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
+from leastwise.addresses import without_secrets
 from leastwise.errors import LeastwiseError, OptionError
 from leastwise.scratch import Scratch
 
@@ -59,7 +60,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "Make room, or choose a file on another disk."
         raise LeastwiseError(
-            f"cannot write {path}: {error.strerror or error}.\n{remedy}"
+            f"cannot write {without_secrets(str(path))}: {error.strerror or error}.\n{remedy}"
         ) from error
 
 

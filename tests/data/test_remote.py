@@ -22,8 +22,8 @@ from distributed import Client
 from moto.server import ThreadedMotoServer
 
 import leastwise as lw
+from leastwise.addresses import without_secrets
 from leastwise.cli import run
-from leastwise.data.paths import without_secrets
 from leastwise.errors import DataError
 
 KEY, SECRET = "dummy-key", "dummy-secret"
@@ -333,6 +333,8 @@ def test_no_part_of_a_password_is_shown(web, capsys, password):
     ):
         assert run(arguments)
         assert not re.search("zq|xv", capsys.readouterr().err)
+    with pytest.raises(lw.ModelFileError, match=r"^(?!.*(zq|xv))cannot read"):
+        lw.load(address)
 
 
 @pytest.mark.parametrize(

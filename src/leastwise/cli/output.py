@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from leastwise.addresses import without_secrets
 from leastwise.atomic import is_stream, protect_inputs
 from leastwise.errors import OptionError
 from leastwise.notes import Note
@@ -25,9 +26,7 @@ def say(kind: str, message: str) -> None:
 
 def without_passwords(message: str, arguments: Iterable[str]) -> str:
     """A message in which no argument shows the credentials of an address, wherever it was put."""
-    for argument in (a for a in arguments if ":/" in a):
-        from leastwise.data.paths import without_secrets
-
+    for argument in arguments:
         address = argument.partition("=")[2] if argument.startswith("--") else argument
         message = message.replace(address, without_secrets(address))
     return message
@@ -61,7 +60,5 @@ def protect(inputs: Iterable[str], *targets: str | None) -> None:
 
 def typed_command() -> str:
     """The command line, for a report: without credentials, or the folders of absolute paths."""
-    from leastwise.data.paths import without_secrets
-
     shown = (_ABSOLUTE_FOLDER.sub(r"\1", without_secrets(argument)) for argument in sys.argv[1:])
     return shlex.join(["leastwise", *shown])

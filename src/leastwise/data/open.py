@@ -5,6 +5,7 @@ import os
 from functools import partial
 from typing import IO, Any, cast
 
+from leastwise.addresses import without_secrets
 from leastwise.data.files import File, chunks_of, temporary
 from leastwise.data.formats import open_file
 from leastwise.data.joined import JoinedTables

@@ -11,6 +11,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
+from leastwise.addresses import without_secrets
 from leastwise.data.files import File, chunks_of, temporary
 from leastwise.errors import DataError
 
@@ -24,9 +25,6 @@ _LITTER = re.compile(r"(^|/)(_temporary/|_spark_metadata/|(_[^./]*|~\$[^/]*|[^/]
 # Folders whose log says which of their files and rows still count.
 LOGS = {"_delta_log/*": "Delta", ".hoodie/*": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_ADDRESS = re.compile(
-    r"(?is)(?P<scheme>https?:/+|[a-z][a-z0-9+.-]*://)(?P<authority>[^/?#]*)(?P<rest>.*)"
-)
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -141,25 +139,6 @@ def hide_folders(files: Sequence[File], given: Sequence[str]) -> list[str]:
     for file in files:
         file.name = short(os.path.expanduser(file.name))
     return list(map(short, paths))
-
-
-def without_secrets(text: str) -> str:
-    """An address without its user, password and query, which may sign it; other text as it is."""
-    found = _ADDRESS.search(text)
-    if found is None:
-        return text
-    scheme, authority, rest = found["scheme"].lower(), found["authority"], found["rest"]
-    login, _, host = authority.rpartition("@")
-    # A password that holds #, ? or / runs on beyond what looks like the host.
-    if ":" in authority and "@" in rest:
-        hidden, _, rest = rest.rpartition("@")
-        # Unless the @ is in a query, and what follows is the signature.
-        host, rest = "…", "" if "?" in hidden else "@" + rest
-    elif scheme.startswith(("abfs", "az")) and ":" not in login:
-        host = authority  # container@account
-    # In a store, a ? is a wildcard unless a setting follows.
-    query = "[?#]" if scheme.startswith("http") else r"\?[\w.-]+="
-    return text[: found.start("authority")] + host + re.split(query, rest)[0]
 
 
 def refuse_logged_tables(root: str, keys: Iterable[str], around: Iterable[str]) -> None:

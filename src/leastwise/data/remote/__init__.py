@@ -4,8 +4,8 @@ The errors of their libraries quote addresses and answers that may hold credenti
 never passed on.
 """
 
+from leastwise.addresses import without_secrets
 from leastwise.data.files import File
-from leastwise.data.paths import without_secrets
 from leastwise.errors import DataError
 
 

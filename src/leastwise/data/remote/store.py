@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import Any
 
+from leastwise.addresses import without_secrets
 from leastwise.data.files import File
 from leastwise.data.paths import (
     LOGS,
@@ -19,7 +20,6 @@ from leastwise.data.paths import (
     refuse_logged_tables,
     root_of,
     tables_among,
-    without_secrets,
 )
 from leastwise.data.remote.file import SILENCE, RemoteFile, Version, answered, dropped
 from leastwise.errors import DataError

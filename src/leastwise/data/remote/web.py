@@ -12,8 +12,8 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
+from leastwise.addresses import without_secrets
 from leastwise.data.files import CHUNK_BYTES, File, temporary
-from leastwise.data.paths import without_secrets
 from leastwise.data.remote.file import SILENCE, RemoteFile, Version, answered, dropped
 from leastwise.errors import DataError
 from leastwise.runners.waiting import interruptibly

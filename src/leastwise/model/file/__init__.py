@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from leastwise import limits
+from leastwise.addresses import without_secrets
 from leastwise.atomic import PathLike, replacing
 from leastwise.errors import LeastwiseError, ModelFileError
 from leastwise.model.file import packed, schema, upgrade
@@ -98,7 +99,7 @@ def _content(path: PathLike) -> bytes:
         return file.read_bytes()
     except OSError as error:
         raise ModelFileError(
-            f"cannot read the model {path}: {error.strerror}.\n{_REMEDY}"
+            f"cannot read the model {without_secrets(str(path))}: {error.strerror}.\n{_REMEDY}"
         ) from error
 
 
