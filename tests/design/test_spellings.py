@@ -129,6 +129,7 @@ def test_short_ones_are_refused_at_their_cell(tmp_path, pair):
     message = f'line 5: column "g" holds "{pair[1]}".*\n.*--spellings merge.*--spellings keep'
     with pytest.raises(DataError, match=message):
         lw.fit(path, "y ~ g")
+    assert "--spellings" in lw.inspect(path).to_dict()["columns"][0]["problem"]
     with pytest.raises(DataError, match=message):
         lw.fit(lw.read(path, where=f'g == "{pair[0]}"'), "y ~ 1")
 

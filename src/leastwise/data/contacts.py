@@ -41,6 +41,11 @@ def contact_kind(column: str, texts: Collection[str]) -> str:
 
 def contact_columns(table: RawTable, columns: Sequence[str]) -> dict[str, str]:
     """Which of these columns hold contact data, and of what kind, by the first cells of each."""
+    if table.is_query:
+        table.sample(columns)  # so that it runs once, for the fit too
+    columns = [n for n in columns if not table.stores_numbers(n) or _PHONE_NAME.search(n)]
+    if not columns:
+        return {}
     part, is_all = table.sample(columns)
     cells = _cells(part, columns)
     empty = [name for name, own in cells.items() if _is_empty(own)]

@@ -13,10 +13,11 @@ from leastwise.data.cells import DAY, Cells
 from leastwise.data.findings import WithFindings
 from leastwise.data.joined import JoinedTables, Tallies
 from leastwise.data.source import ColumnError, Request, Scan, Source
+from leastwise.data.spellings import alike_labels, merges
 from leastwise.data.types.settle import Question, Verdict
-from leastwise.data.types.tally import FormTally
+from leastwise.data.types.tally import FormTally, quoted
 from leastwise.errors import DataError
-from leastwise.notes import Note
+from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
 
 # Past this many levels a column is an identifier, and counting them would take memory.
@@ -88,8 +89,20 @@ def _inspect(source: Source, runner: Runner, problems: dict[str, str]) -> Inspec
         counts = profile.levels.get(name)
         levels = None if counts is None else dict(sorted(counts.items(), key=_commonest_first))
         problem = problems.get(name) or profile.infinite.get(name)
+        if levels and scan.types[name].spellings == "words":
+            problem = problem or _unclear_spellings(name, levels)
         columns.append(ColumnFacts(name, kind, missing, least, most, levels, problem))
     return Inspection(source.name, files, profile.n_rows, tuple(columns), notes)
+
+
+def _unclear_spellings(column: str, levels: dict[str, int]) -> str | None:
+    for key, alike in alike_labels(levels).items():
+        if not merges(key, "words"):
+            return (
+                f'column "{column}" holds {listing(list(map(quoted, alike)))}, which may be one '
+                "level.\nAdd --spellings merge, or --spellings keep."
+            )
+    return None
 
 
 def _scan_what_can_be(

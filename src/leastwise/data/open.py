@@ -15,7 +15,6 @@ from leastwise.data.paths import (
     hide_folders,
     inputs_behind,
     partition_values,
-    without_secrets,
 )
 from leastwise.data.raw import RawTable
 from leastwise.data.readers.frames import library_of, open_frame

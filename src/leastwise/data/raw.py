@@ -96,6 +96,10 @@ class RawTable(ABC):
         """None unless the table declares that a column holds categories; their order, if any."""
         return None
 
+    def stores_numbers(self, column: str) -> bool:
+        """Whether that is known of a column without reading it."""
+        return False
+
     def with_empty_rows(self) -> "RawTable":
         """The table with its rows of empty cells, which a fit passes over."""
         return self

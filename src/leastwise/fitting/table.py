@@ -61,8 +61,12 @@ class TrainingTable:
             return column
 
         formula = read_formula(text, resolve, others)
-        unnamed = [name for name in formula.inputs() if name not in named]
-        if not (contacts := unnamed and self.source.contact_columns(unnamed)):
+        if named.issuperset(inputs := formula.inputs()):
+            return formula
+        responses = (name for node in formula.outputs for name in column_names(node))
+        found = self.source.contact_columns(sorted({*inputs, *filter(None, taken), *responses}))
+        contacts = {name: found[name] for name in inputs if name in found and name not in named}
+        if not contacts:
             return formula
         self.contacts.update(contacts)
         return read_formula(text, resolve, [name for name in others if name not in contacts])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -64,6 +64,7 @@ class FramePart:
     columns: Mapping[str, Column]
     n_rows: int
     origin: RowOrigin
+    offsets: Mapping[str, int]  # as `LabelledTable._offsets`
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         cells = {name: self._cells(name) for name in asks}
@@ -86,6 +87,8 @@ class FramePart:
             cells = from_series(column)
         if cells is None:
             raise unusable(self.origin.prefix, name, column.dtype)
+        if name in self.offsets:
+            return replace(cells, offsets=np.full(self.n_rows, self.offsets[name]))
         return cells
 
 
@@ -106,6 +109,13 @@ class LabelledTable(RawTable):
         self._positions, notes = name_columns(enumerate([*names, *extra]))
         self.name, self.columns, self.notes = name, tuple(self._positions), tuple(notes)
         self.index_columns = tuple(self.columns[position] for position in sorted(index_positions))
+        # The seconds by which a column's clocks lead UTC, where Polars was given it in UTC.
+        self._offsets: dict[str, int] = {}
+
+    def _keep_zones(self, zones: Sequence[str]) -> None:
+        """Note those of the columns' time zones that Polars does not know."""
+        offsets = {name: odd_offset(zones[position]) for name, position in self._positions.items()}
+        self._offsets = {name: offset for name, offset in offsets.items() if offset is not None}
 
 
 class Frame(LabelledTable):
@@ -137,7 +147,7 @@ class Frame(LabelledTable):
     def _part(self, names: Sequence[str], rows: slice) -> FramePart:
         whole = {name: self._fetch(self._positions[name]) for name in names}
         columns = {name: getattr(column, "iloc", column)[rows] for name, column in whole.items()}
-        return FramePart(columns, rows.stop - rows.start, RowOrigin("", rows.start))
+        return FramePart(columns, rows.stop - rows.start, RowOrigin("", rows.start), self._offsets)
 
 
 def _label_text(label: object) -> str:
@@ -216,6 +226,7 @@ class ArrowTable(Frame):
         self._metadata = {k.decode("latin-1"): v.decode(errors="replace") for k, v in pairs.items()}
         index = [level for level in stored_index(self._metadata) if level in labels]
         super().__init__("Arrow", labels, partial(_from_arrow, table), len(table), options, index)
+        self._keep_zones([getattr(dtype, "tz", None) or "" for dtype in table.schema.types])
 
     def categories(self, column: str) -> tuple[str, ...] | None:
         values = self._table.column(position := self._positions[column])

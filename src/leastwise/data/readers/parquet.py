@@ -51,6 +51,7 @@ class ParquetPart:
     # The offsets and sizes of the bytes that it needs, if Polars cannot open the file itself.
     extents: Sequence[tuple[int, int]] | None
     schema: pl.Schema | None  # where it is not the one that Polars would choose
+    offsets: Mapping[str, int]
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         names = list(dict.fromkeys((*asks, *keep)))
@@ -62,7 +63,7 @@ class ParquetPart:
             frame = _scan(file, self.schema).slice(self.start, self.n_rows).select(chosen).collect()
         origin = RowOrigin(f"{self.file.name}, ", self.start)
         columns = dict(zip(names, frame.get_columns(), strict=True))
-        return FramePart(columns, self.n_rows, origin).read(asks, keep)
+        return FramePart(columns, self.n_rows, origin, self.offsets).read(asks, keep)
 
 
 class Parquet(LabelledTable):
@@ -81,6 +82,7 @@ class Parquet(LabelledTable):
         self._levels: dict[str, tuple[str, ...]] = {}
         index = [level for level in stored_index(self._metadata) if level in schema]
         super().__init__(file.name, self._labels, options, index)
+        self._keep_zones([self._fields.get(label, ArrowField()).zone for label in self._labels])
         self._file, self._intervals, self.in_place = file, footer.intervals, not file.is_copy
         self._starts = list(accumulate((group.n_rows for group in self._groups), initial=0))
         self.facts = {"format": "Parquet", "row groups": f"{len(self._groups):,}"}
@@ -116,6 +118,9 @@ class Parquet(LabelledTable):
                 self._levels[column] = self._dictionary(label)
         return self._levels.get(column, categories_of(dtype))
 
+    def stores_numbers(self, column: str) -> bool:
+        return self._dtypes[self._positions[column]].is_numeric()
+
     def _distinct_numbers(self, column: str) -> tuple[str, ...]:
         """In ascending order, for Parquet keeps only the order of strings."""
         each = (part.read({column: Ask()}, ()).cells[column] for part in self.parts([column], None))
@@ -134,7 +139,9 @@ class Parquet(LabelledTable):
     def _part(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPart:
         positions = {name: self._positions[name] for name in columns}
         if not self._is_excerpted:
-            return ParquetPart(self._file, positions, start, n_rows, None, self._schema)
+            return ParquetPart(
+                self._file, positions, start, n_rows, None, self._schema, self._offsets
+            )
         labels = {self._labels[position]: name for name, position in positions.items()}
         for label in labels.keys() & self._intervals:
             raise unusable(f"{self.name}, ", labels[label], "INTERVAL")
@@ -148,7 +155,9 @@ class Parquet(LabelledTable):
             for label, offset, size, _ in group.extents
             if label in labels
         ]
-        return ParquetPart(self._file, positions, start, n_rows, extents, self._schema)
+        return ParquetPart(
+            self._file, positions, start, n_rows, extents, self._schema, self._offsets
+        )
 
 
 def _excerpt(file: File, footer: ParquetFooter, extents: Sequence[tuple[int, int]]) -> File:

@@ -58,6 +58,9 @@ class Partition(RawTable):
     def categories(self, column: str) -> tuple[str, ...] | None:
         return None if column in self._values else self._table.categories(column)
 
+    def stores_numbers(self, column: str) -> bool:
+        return column not in self._values and self._table.stores_numbers(column)
+
     def with_empty_rows(self) -> RawTable:
         return Partition(self._table.with_empty_rows(), self._values)
 

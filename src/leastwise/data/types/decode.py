@@ -62,6 +62,8 @@ class Reading:
             self._confirm_codes(numbers, cells)
         if self.type.gap_codes:
             numbers = np.where(np.isin(numbers, self.type.gap_codes), np.nan, numbers)
+        if self.rules.markers.moments and self.type.kind in ("date", "datetime"):
+            numbers = np.where(self.rules.markers.among_moments(numbers, offsets), np.nan, numbers)
         if self.type.kind == "date":
             return {self.column: (numbers + offsets * self.type.local_clock) / DAY}
         if self.type.local_clock:

@@ -1,8 +1,10 @@
 """Which cells stand for no value."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +33,7 @@ class Markers:
     texts: frozenset[str] = _EVERYWHERE
     numbers: frozenset[float] = frozenset()
     exempt: frozenset[str] = frozenset()
+    moments: frozenset[float] = frozenset()  # of the markers that are dates, in seconds
 
     @classmethod
     def of(cls, options: ReadOptions) -> Self:
@@ -42,6 +45,7 @@ class Markers:
             (_EVERYWHERE | texts) - set(options.not_na),
             frozenset(number for number in numbers if number is not None and number == number),
             frozenset(options.not_na),
+            frozenset(moment for marker in options.na for moment in _moment_in(str(marker))),
         )
 
     def always(self, text: str) -> bool:
@@ -52,6 +56,11 @@ class Markers:
         """Whether a stripped cell is missing in a column that is not text."""
         is_gap = text.lower() in _AMONG_NUMBERS or _FLAGGED_GAP.fullmatch(text) is not None
         return is_gap and text not in self.exempt
+
+    def among_moments(self, moments: NDArray[Any], offsets: Any) -> Mask:
+        """Where a date or a moment means missing: in UTC, or by the clock of its own zone."""
+        known = list(self.moments)
+        return np.isin(moments, known) | np.isin(moments + offsets, known)
 
     def matches(self, values: NDArray[Any]) -> Iterable[tuple[float, Mask]]:
         """Each number that means missing, and where it is."""
@@ -70,3 +79,13 @@ def number_in(text: str) -> float | None:
         return float(f"{whole}.{fraction}" if comma else text)
     except ValueError:
         return None
+
+
+def _moment_in(marker: str) -> Iterator[float]:
+    """The seconds since 1970 that a marker spells, if it is an ISO date or infinity."""
+    with suppress(ValueError):
+        if re.match(r"\d{4}-\d\d-", marker):
+            moment = datetime.fromisoformat(marker)
+            yield moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        elif np.isinf(number := float(marker)):
+            yield number

@@ -181,10 +181,17 @@ def value_forms(cells: Cells, markers: Markers) -> Iterator[tuple[Form, Mask]]:
             parts.append((Form("number", frozenset(cells.mark)), rest & ~whole))
             rest = rest & whole
     elif cells.kind == "datetime":
-        midnight = cells.values % DAY == 0
+        if markers.moments:
+            rows = markers.among_moments(
+                cells.values, 0 if cells.offsets is None else cells.offsets
+            )
+            parts.append((Form("missing", sign=cells.spell(int(rows.argmax()))), rows))
+            rest = rest & ~rows
+        # An infinite date has no time of day either.
+        midnight = np.floor(cells.values / DAY) * DAY == cells.values
         if cells.offsets is not None:
             midnight &= cells.offsets == 0
-        parts.append((Form("date"), midnight))
+        parts.append((Form("date"), rest & midnight))
         rest = rest & ~midnight
     parts.append((Form(cells.kind), rest))
     return ((form, rows) for form, rows in parts if rows.any())

@@ -44,7 +44,8 @@ class FilteredSource(Source):
         return f"{self._source!r} where {unparse(self._condition)}"
 
     def contact_columns(self, columns: Sequence[str]) -> dict[str, str]:
-        return self._source.contact_columns(columns)
+        # With those of the condition, so that a query need not run again for them.
+        return self._source.contact_columns([*columns, *column_names(self._condition)])
 
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         return self._filtered(
