@@ -1,9 +1,8 @@
 """What was asked of a fit. It is saved with the model."""
 
-import math
-from collections.abc import Collection, Iterable
-from numbers import Integral, Real
-from typing import Literal, NamedTuple, Self, TypeAlias
+from collections.abc import Collection
+from numbers import Integral
+from typing import Self
 
 import msgspec
 
@@ -12,34 +11,14 @@ from leastwise.descent_options import METHODS, GradientDescent
 from leastwise.errors import OptionError
 from leastwise.families import FAMILIES
 from leastwise.families.links import LINKS
+from leastwise.strengths import Ridge as Ridge
+from leastwise.strengths import Strength as Strength
+from leastwise.strengths import Strengths, checked_strengths, single_strength
 
 MISSING = ("drop", "fill")
 STANDARD_ERRORS = ("auto", "classical", "hc1", "hc2", "hc3", "hac")
 WEIGHT_KINDS = ("precision", "frequency", "sampling")
 SOLVERS = ("auto", "direct", "pinv", *METHODS)
-
-# One strength of a penalty, or for `select` several.
-Strengths: TypeAlias = float | tuple[float, ...] | Literal["auto"]
-
-
-class Strength(NamedTuple):
-    """How hard one fit is penalised."""
-
-    ridge: float = 0.0
-    lasso: float = 0.0
-
-
-def _strengths(penalty: str, given: object) -> Strengths:
-    if isinstance(given, str) and given == "auto":
-        return "auto"
-    listed = list(given) if isinstance(given, Iterable) else [given]
-    values = tuple(float(v) for v in listed if isinstance(v, Real) and 0 <= float(v) < math.inf)
-    if not values or len(values) < len(listed):
-        raise OptionError(
-            f"the {penalty} penalty cannot be {given!r}.\n"
-            'Give a number, 0 or more. select also takes a list, or "auto".'
-        )
-    return values[0] if len(values) == 1 else values
 
 
 def share_defaults(struct: msgspec.Struct) -> None:
@@ -48,28 +27,6 @@ def share_defaults(struct: msgspec.Struct) -> None:
     for name, default in zip(names, struct.__struct_defaults__[::-1], strict=False):
         if isinstance(default, float | str) and getattr(struct, name) == default:
             msgspec.structs.force_setattr(struct, name, default)
-
-
-class Ridge(msgspec.Struct, frozen=True):
-    """Adds (strength / 2)·‖w‖² to the loss. `select` also takes a list of strengths, or "auto".
-
-    With `standardize`, plain columns are penalised as if scaled to unit standard deviation and
-    bases in their unit-free form; without it, the coefficients are penalised as printed.
-    """
-
-    __module__ = "leastwise"
-
-    strength: Strengths = 0.0
-    standardize: bool = True
-    penalize_intercept: bool = False
-
-    def __post_init__(self) -> None:
-        msgspec.structs.force_setattr(self, "strength", _strengths("ridge", self.strength))
-
-    @property
-    def value(self) -> float:
-        """The strength, where there must be just one."""
-        return _single("ridge", self.strength)
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -112,7 +69,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         check_fraction("level", self.level, 0.95)
         if self.threshold is not None:
             check_fraction("threshold", self.threshold, 0.3)
-        msgspec.structs.force_setattr(self, "lasso", _strengths("lasso", self.lasso))
+        msgspec.structs.force_setattr(self, "lasso", checked_strengths("lasso", self.lasso))
         for quantile in self.quantile:
             check_fraction("quantile", quantile, 0.5)
         if self.descent is None and self.solver in METHODS:
@@ -129,6 +86,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             )
         if self.firth and self.descent is not None:
             raise OptionError(f"--firth needs Newton's method, not {self.solver}.\nDrop --solver.")
+        for name in (*self.increasing, *self.decreasing):
+            if not isinstance(name, str):
+                raise OptionError(f"--increasing and --decreasing take names, not {name!r}.")
+            if name in self.increasing and name in self.decreasing:
+                raise OptionError(f'"{name}" is both --increasing and --decreasing.\nDrop one.')
         self._check_errors()
         share_defaults(self)
         if self.firth and self.ridge.strength:
@@ -193,7 +155,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def strength(self) -> Strength:
         """The penalties' strengths, where there must be just one of each."""
-        return Strength(self.ridge.value, _single("lasso", self.lasso))
+        return Strength(self.ridge.value, single_strength("lasso", self.lasso))
 
     @property
     def classical_errors(self) -> bool:
@@ -205,12 +167,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """The same, with these strengths."""
         ridge = msgspec.structs.replace(self.ridge, strength=strength.ridge)
         return msgspec.structs.replace(self, ridge=ridge, lasso=strength.lasso)
-
-
-def _single(penalty: str, strengths: Strengths) -> float:
-    if not isinstance(strengths, float):
-        raise OptionError(f"fit takes one {penalty} penalty.\nTo choose among several, use select.")
-    return strengths
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> None:

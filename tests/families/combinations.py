@@ -161,7 +161,8 @@ def a_simpler_model_says_the_same(case):
         alone = case.fit(rows.filter(mine), by=None)
         assert_allclose(case.means[mine], means(alone, rows.filter(mine)), atol=1e-5)
         assert_allclose(case.model.group("half1").std_errors, alone.std_errors, rtol=1e-4)
-    if case.has("absorbed") and case.penalty == "none":
+    # Plain columns have an exact quantile, and a robust start of their own.
+    if case.has("absorbed") and case.penalty == "none" and case.family not in _ON_A_LINE[1:]:
         listed = case.fit(formula=formula.replace("|", "+"))
         assert_allclose(case.means, means(listed, rows), atol=1e-5)
     if case.has("fill") and not case.has("by"):

@@ -1,7 +1,7 @@
 """Every family, with every penalty and kind of term, works or is refused as the manual says."""
 
 import pytest
-from families.combinations import CHECKS, FAMILIES, PENALTIES, Case
+from families.combinations import CHECKS, FAMILIES, Case
 
 import leastwise as lw
 
@@ -11,21 +11,14 @@ MIXES = [
     ("lasso", ("offset", "by")),
     ("none", ("offset", "hc3")),
     ("ridge", ("smooth", "shrunk", "cluster")),
-    ("none", ("absorbed", "category", "hac")),
+    ("none", ("absorbed", "category", "cluster")),
+    ("lasso", ("smooth", "absorbed")),
 ]
 
 
 def is_refused(case):
-    own_solvers = [
-        "lasso" in PENALTIES[case.penalty],
-        case.family in ("robust", "quantile"),
-        case.has("smooth", "shrunk"),
-        case.has("absorbed"),
-    ]
-    return (
-        sum(own_solvers) > 1
-        or (case.family == "multinomial" and case.has("offset", "absorbed"))
-        or (case.family == "quantile" and case.has("hc3"))
+    return (case.family == "multinomial" and case.has("offset", "absorbed")) or (
+        case.family == "quantile" and case.has("hc3")
     )
 
 

@@ -127,10 +127,6 @@ def test_a_model_without_terms_predicts_the_mean():
         ("y ~ x0", {"solver": "lbfgs"}, "lbfgs"),
         ("y ~ x0", {"se": "hc1"}, "hc1"),
         ("y ~ x0", {"cluster": "fold"}, "cluster"),
-        ("y ~ x0", {"robust": True}, "robust"),
-        ("y ~ x0", {"quantile": 0.5}, "quantile"),
-        ("y ~ x0 + shrunk(fold)", {}, "shrunk"),
-        ("y ~ x0 | fold", {}, "absorbed"),
     ],
 )
 def test_what_it_cannot_do_is_refused_by_name(command, formula, options, named):

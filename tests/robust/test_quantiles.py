@@ -71,7 +71,7 @@ def test_outputs_scores_crossing_and_saving(tmp_path):
     assert f"{pinball(residuals, 0.9).mean():.4g}" in str(model.score(rows))
 
 
-@pytest.mark.parametrize("option", [{"lasso": 1.0}, {"family": "poisson"}, {"robust": True}])
+@pytest.mark.parametrize("option", [{"family": "poisson"}, {"robust": True}])
 def test_what_cannot_be_combined_is_named(option):
     X, y, _ = simulate(50, "counts")
     with pytest.raises(lw.LeastwiseError, match=f"--{next(iter(option))}"):

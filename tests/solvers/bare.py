@@ -7,9 +7,10 @@ from leastwise.data.source import Request
 from leastwise.design.design import Column, Design, Variable, plain_columns
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.families import make_family
+from leastwise.fitting import problem
 from leastwise.runners.threads import Threads
 from leastwise.settings import Settings
-from leastwise.solvers.problem import Problem, TrainingRows
+from leastwise.solvers.problem import TrainingRows
 from leastwise.summary.dataset import Dataset, Reader
 
 
@@ -27,4 +28,4 @@ def problem_of(X, y, family="gaussian", **settings):
     )
     dataset = Dataset(runner, scan.parts, Reader(RowFilter.of(scan.types, None)))
     rows = TrainingRows(dataset, design, float(len(y)), np.array([np.mean(y)]))
-    return Problem(rows, make_family(family), Settings(family=family, **settings))
+    return problem.problem_of(rows, make_family(family), Settings(family=family, **settings))

@@ -7,14 +7,17 @@ from scipy import optimize
 from solvers.bare import problem_of
 
 from leastwise.errors import OptionError
+from leastwise.families import make_family
+from leastwise.penalties.penalty import Penalty
 from leastwise.settings import Strength
 from leastwise.solvers.choose import choose_solver
+from leastwise.solvers.core.hessian import Hessian
+from leastwise.solvers.core.loop import Precision, minimise
+from leastwise.solvers.core.loss import Expansion
+from leastwise.solvers.core.solver import Newton
 from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.wide import Wide
 from leastwise.solvers.direct.solver import Direct
-from leastwise.solvers.newton.likelihood import Point
-from leastwise.solvers.newton.solver import Newton
-from leastwise.solvers.newton.steps import NewtonSteps
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 4)) * [1, 10, 0.1, 1]
@@ -41,7 +44,6 @@ def expected(family, ridge):
 )
 def test_a_path_solves_the_normal_equations_at_each_strength(solver, family, named):
     problem, ridges = problem_of(X, Y, family=family, solver=named), [100.0, 3.0, 0.0]
-    assert solver.refusal(problem) is None
     path = list(solver.path(problem, [Strength(ridge) for ridge in ridges]))
     found = [solution.coef.hi[:, 0] for solution in path]
     assert_allclose(found, [expected(family, ridge) for ridge in ridges], atol=1e-5)
@@ -57,18 +59,21 @@ def test_the_dual_solve_agrees_with_the_primal():
 
 
 def test_a_solver_says_what_it_cannot_do():
-    assert "least squares" in Direct().refusal(problem_of(X, Y, family="poisson"))
-    assert "--lasso" in Newton().refusal(problem_of(X, Y, family="poisson", lasso=1.0))
+    with pytest.raises(OptionError, match="for least squares"):
+        choose_solver(problem_of(X, Y, family="poisson", solver="pinv"))
     with pytest.raises(OptionError, match="--firth is for two classes"):
         choose_solver(problem_of(X, Y, family="poisson", firth=True))
 
 
 def test_newton_halves_a_step_that_overshoots():
     class LogCosh:
-        def at(self, coef, *, curvature):
-            value, second = float(np.log(np.cosh(coef - 3)).sum()), np.cosh(coef - 3) ** -2
-            return Point(coef, value, value, np.tanh(coef - 3), second, second)
+        unit, family = 1.0, make_family("poisson")
 
-    result = NewtonSteps(np.eye(1)).minimise(LogCosh(), np.zeros((1, 1)), 50)
+        def expand(self, point, *, curvature):
+            value, second = float(np.log(np.cosh(point - 3)).sum()), np.cosh(point - 3) ** -2
+            return Expansion(point, value, np.tanh(point - 3), Hessian(second, second.sum()))
+
+    first = LogCosh().expand(np.zeros((1, 1)), curvature=True)
+    result = minimise(LogCosh(), Penalty(), first, Precision(1e-10))
     assert result.converged
-    assert_allclose(result.coef, 3)
+    assert_allclose(result.point, 3)

@@ -39,6 +39,8 @@ def fit(
     lasso: float = 0.0,
     robust: bool = False,
     quantile: float | Sequence[float] | None = None,
+    increasing: str | Sequence[str] = (),
+    decreasing: str | Sequence[str] = (),
     missing: str = "drop",
     firth: bool = False,
     positive: object = None,
@@ -59,6 +61,9 @@ def fit(
     "tweedie", with its `power`; by default it follows the response. `link` replaces its usual one.
     `positive` is the class whose probability a binomial model gives, and which it predicts from
     `threshold` on. `robust` resists outliers, and `quantile` fits quantiles in place of the mean.
+
+    The prediction never falls with a column in `increasing`, nor rises with one in `decreasing`;
+    "." is every number.
 
     `ridge` and `lasso` are the strengths of penalties. `missing` is "drop", or "fill" to keep the
     rows that lack an input. `weights` names a column, and `cluster` one or two. `se` is
@@ -96,6 +101,8 @@ def fit_arrays(
     lasso: float = 0.0,
     robust: bool = False,
     quantile: float | Sequence[float] | None = None,
+    increasing: str | Sequence[str] = (),
+    decreasing: str | Sequence[str] = (),
     missing: str = "drop",
     firth: bool = False,
     positive: object = None,
@@ -160,6 +167,7 @@ def settings_of(arguments: Mapping[str, Any]) -> Settings:
     if isinstance(given["cluster"], list):
         given["cluster"] = tuple(given["cluster"]) or None
     given["quantile"], given["robust"] = _several(given["quantile"]), bool(given["robust"])
+    given |= {name: _several(given[name]) for name in ("increasing", "decreasing")}
     return Settings(**given)
 
 

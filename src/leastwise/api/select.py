@@ -120,6 +120,8 @@ def select(
     lasso: float | Sequence[float] | Literal["auto"] = 0.0,
     robust: bool = False,
     quantile: float | Sequence[float] | None = None,
+    increasing: str | Sequence[str] = (),
+    decreasing: str | Sequence[str] = (),
     missing: str = "drop",
     firth: bool = False,
     positive: object = None,

@@ -113,6 +113,13 @@ _model = under(
     option("--robust", is_flag=True, help="An MM fit, which outliers do not sway."),
     option("--quantile", type=numbers, metavar="Q,...", help="Fit quantiles, such as 0.1,0.5,0.9."),
     option(
+        "--increasing",
+        multiple=True,
+        metavar="COL",
+        help="The prediction never falls as this input rises. Repeatable; . is every number.",
+    ),
+    option("--decreasing", multiple=True, metavar="COL", help="It never rises with this one."),
+    option(
         "--missing",
         type=click.Choice(["drop", "fill"]),
         default="drop",
@@ -233,7 +240,15 @@ def model_arguments(options: Options) -> Options:
     given = {"ridge": ridge, "lasso": options["lasso"] or 0, "solver": _solver(options)}
     given["cluster"] = list(options["cluster"])
     return given | pick(
-        options, "weight_kind", "robust", "quantile", "missing", "threshold", *names
+        options,
+        "increasing",
+        "decreasing",
+        "weight_kind",
+        "robust",
+        "quantile",
+        "missing",
+        "threshold",
+        *names,
     )
 
 

@@ -20,6 +20,8 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, column_names, label
 
 INTERCEPT = "(Intercept)"
+# So many columns, and so many for each entry of a row, are mostly the zeros of indicators.
+_SPARSE_FROM, _SPARSE_RATIO = 60, 8
 
 
 class Variable(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -93,6 +95,23 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             for c in self.categories
             if (c.role, c.expression) == (term.kind, ":".join(term.factors))
         )
+
+    @cached_property
+    def absorbed(self) -> list[Category]:
+        """The absorbed categories, in the order of their columns."""
+        return [self.category_of(term) for term in self.listed_terms if term.kind == "absorbed"]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether X is best stored without its zeros. Smooth and shrunk terms always are."""
+        if any(term.kind in ("smooth", "shrunk") for term in self.listed_terms):
+            return True
+        return len(self.columns) > max(_SPARSE_FROM, _SPARSE_RATIO * self.row_entries)
+
+    def of_columns(self, chosen: Sequence[int]) -> "Design":
+        """Some of the columns, without terms."""
+        columns, names = (tuple(each[j] for j in chosen) for each in (self.columns, self.names))
+        return msgspec.structs.replace(self, columns=columns, names=names, listed_terms=())
 
     def expressions(self) -> list[str]:
         """All that the right side evaluates: variables, categories, inputs of bases, offsets."""

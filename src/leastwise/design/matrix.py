@@ -2,20 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.grouped import sum_by
 from leastwise.numeric.products import cross, square
+from leastwise.numeric.sparse import is_sparse as is_sparse
+from leastwise.numeric.sparse import stack as stack
 
 # Up to this many columns, p² memory and p³ time are nothing to speak of.
 FEW_COLUMNS = 500
 
 
+class Levels(NamedTuple):
+    """A block of indicators, as each row's level. The first level has no column."""
+
+    codes: Indices
+    size: int
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class DesignMatrix:
-    """[1 | body - offsets], which offers `x @ coef` and `x.T @ residuals`.
+    """[1 | body - offsets | absorbed levels], which offers `x @ coef` and `x.T @ residuals`.
 
     Subtracting the offsets would fill a sparse body, so the products allow for them instead.
     """
@@ -23,10 +33,12 @@ class DesignMatrix:
     body: Any  # a scipy.sparse.csr_array, or an array
     ones: bool = False
     offsets: Vector | None = None
+    absorbed: tuple[Levels, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.body.shape[0], self.body.shape[1] + self.ones
+        n_levels = sum(levels.size - 1 for levels in self.absorbed)
+        return self.body.shape[0], self.body.shape[1] + self.ones + n_levels
 
     @property
     def T(self) -> "_Transposed":
@@ -36,19 +48,35 @@ class DesignMatrix:
         return int(self.body.shape[0])
 
     def __getitem__(self, rows: Indices | slice) -> "DesignMatrix":
-        if isinstance(rows, slice) or is_sparse(self.body):
-            return replace(self, body=self.body[rows])
-        return replace(self, body=self.body.T.take(rows, axis=1).T)
+        absorbed = tuple(Levels(codes[rows], size) for codes, size in self.absorbed)
+        by_rows = isinstance(rows, slice) or is_sparse(self.body)
+        body = self.body[rows] if by_rows else self.body.T.take(rows, axis=1).T
+        return DesignMatrix(body, self.ones, self.offsets, absorbed)
 
     def __matmul__(self, coef: Matrix) -> Matrix:
-        slopes = coef[int(self.ones) :]
+        start = self.ones + self.body.shape[1]
+        slopes = coef[int(self.ones) : start]
         eta: Matrix = self.body @ slopes
         if self.offsets is not None:
             eta += (coef[0] if self.ones else 0) - self.offsets @ slopes
+        for codes, size in self.absorbed:
+            effects = coef[start - 1 : start + size - 1].copy()
+            effects[0], start = 0, start + size - 1
+            eta += effects.take(codes, axis=0)
         return eta
 
+    def of_columns(self, columns: Indices) -> "DesignMatrix":
+        """Some of the listed columns, among which must be any column of ones."""
+        own = columns[int(self.ones) :] - int(self.ones)
+        offsets = None if self.offsets is None else self.offsets[own]
+        return DesignMatrix(self.body[:, own], self.ones, offsets)
+
+    def listed(self) -> "DesignMatrix":
+        """Without the absorbed levels."""
+        return replace(self, absorbed=())
+
     def dense(self) -> Matrix:
-        """All its cells. It may be the body itself, so it must not be changed."""
+        """The cells of the listed columns. It may be the body itself, so it must not be changed."""
         cells: Matrix = self.body.toarray() if is_sparse(self.body) else self.body
         if self.offsets is not None:
             cells = cells - self.offsets
@@ -76,7 +104,11 @@ class DesignMatrix:
 
     @classmethod
     def stacked(cls, parts: Sequence["DesignMatrix"]) -> "DesignMatrix":
-        return replace(parts[0], body=stack([part.body for part in parts]))
+        absorbed = tuple(
+            Levels(np.concatenate([part.absorbed[k].codes for part in parts]), size)
+            for k, (_, size) in enumerate(parts[0].absorbed)
+        )
+        return replace(parts[0], body=stack([part.body for part in parts]), absorbed=absorbed)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -86,24 +118,13 @@ class _Transposed:
     def __matmul__(self, values: Matrix) -> Matrix:
         x = self.x
         products = cross(x.body, values)
-        if x.offsets is None:
+        if x.offsets is not None:
+            totals = values.sum(axis=0)
+            products -= np.multiply.outer(x.offsets, totals)
+            products = np.concatenate([totals[None], products]) if x.ones else products
+        if not x.absorbed:
             return products
-        totals = values.sum(axis=0)
-        products -= np.multiply.outer(x.offsets, totals)
-        return np.concatenate([totals[None], products]) if x.ones else products
-
-
-def is_sparse(matrix: Any) -> bool:
-    """Of a panel or a body, without loading SciPy."""
-    return not isinstance(matrix, np.ndarray)
-
-
-def stack(bodies: Sequence[Any]) -> Any:
-    if not is_sparse(bodies[0]):
-        return np.concatenate(bodies)
-    from scipy import sparse
-
-    return sparse.vstack(bodies, format="csr")
+        return np.concatenate([products, *(sum_by(c, values, n)[1:] for c, n in x.absorbed)])
 
 
 def with_values(matrix: Any, values: Vector) -> Any:

@@ -6,7 +6,7 @@ class, and there is a linear predictor for each class but the first.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -20,6 +20,10 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import label, number_text
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
+
+# Where the loss is not convex, a step takes at least this share of the expected curvature.
+_LEAST_SHARE = 1e-3
+_TINY = 1e-300
 
 Statistics: TypeAlias = dict[str, str | int | float | None]
 # One pass: adds up what a function gives for (eta, y, weights) of each chunk of rows.
@@ -35,6 +39,24 @@ class Derivatives:
     # The expected second derivative if there is one linear predictor; else every class's
     # probability, from which it follows.
     curvature: Matrix
+
+    def pair_weights(self) -> Iterator[Matrix]:
+        """Weights w ≥ 0 such that a row's curvature is Σ w·ccᵀ, over the pairs j < k of outcomes.
+
+        c is outcome k's linear predictor less outcome j's. There is a matrix for each j.
+        """
+        if self.curvature.shape[1] == 1:
+            yield self.curvature
+            return
+        for j in range(self.curvature.shape[1] - 1):
+            yield self.curvature[:, j, None] * self.curvature[:, j + 1 :]
+
+    def times(self, change: Matrix) -> Matrix:
+        """Each row's curvature, times a change of its linear predictors."""
+        if self.curvature.shape[1] == 1:
+            return self.curvature * change
+        shares = self.curvature[:, 1:]
+        return np.asarray(shares * (change - (shares * change).sum(axis=1, keepdims=True)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -89,6 +111,8 @@ class Family(ABC):
     models_counts: ClassVar[bool] = False
     # Whether the prediction is a reading that could be repeated: no probability and no quantile.
     predicts_readings: ClassVar[bool] = True
+    # Whether the loss is minus a log-likelihood, whose curvature is the expected one and positive.
+    is_likelihood: ClassVar[bool] = True
     # What it means that no finite fit exists. It takes the names of the inputs at fault.
     separated: ClassVar[str] = ""
 
@@ -107,6 +131,19 @@ class Family(ABC):
     def observed_curvature(self, eta: Matrix, y: Matrix) -> Matrix | None:
         """The loss's own second derivative, where it differs from the expected one."""
         return None
+
+    def step_curvature(self, eta: Matrix, y: Matrix, found: Derivatives) -> Matrix | None:
+        """A positive curvature that Newton's steps should take in place of the one `found`."""
+        observed = self.observed_curvature(eta, y)
+        return None if observed is None else np.maximum(observed, _LEAST_SHARE * found.curvature)
+
+    def pearson(self, found: Derivatives) -> Matrix:
+        """By row and response: a term whose mean estimates the dispersion."""
+        return np.square(found.residuals) / np.maximum(found.curvature[:, :1], _TINY)
+
+    def of_output(self, output: int | None) -> Self:
+        """The family of one of several outputs that are fitted apart; of all, for None."""
+        return self
 
     def for_weights(self, weights: Vector | None) -> Self:
         """The family for rows of these weights, where a weight does more than multiply the loss."""

@@ -1,18 +1,37 @@
 """Quantile regression's loss. Each quantile is an output, with a copy of the response in Y."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
+from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
 from leastwise.errors import OptionError
-from leastwise.families.family import Assessment, Derivatives, Family, FitTotals, Statistics
+from leastwise.families.family import (
+    Assessment,
+    Derivatives,
+    Family,
+    FitTotals,
+    OverRows,
+    Statistics,
+)
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix, Vector
 
 # A residual below these shares of the response and of its spread is rounding.
 _OF_RESPONSE, _OF_SPREAD = 4e-15, 1e-10
+# The kernel's SD is this factor times (df / rows) to this power, in SDs of the residuals.
+_WIDTH, _WIDTH_POWER = 0.7, 0.4
+_LOGISTIC_SD = math.pi / 3**0.5
+_FASTEST_NARROWING, _SETTLED = 3.0, 0.15
+# As shares of the mean residual, and of the response's spread: tied rows would take it to 0.
+_LEAST_WIDTH, _LEAST_EVER = 3e-3, 1e-9
+# Of the curvature that bounds the loss: the least that a step takes a row to have.
+_LEAST_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -22,19 +41,34 @@ class Pinball(Family):
     quantiles: tuple[float, ...] = (0.5,)
     # About the density of the residuals at the fit, which is the loss's expected curvature.
     density: float = 1.0
+    # By quantile, where a smoothed loss was minimised: the scale of its logistic kernel.
+    bandwidths: tuple[float, ...] = ()
 
     name, title, links = "quantile", "Quantile regression", ("identity",)
     loss_name, loss_factor, score_names = "pinball_loss", 1.0, ("share_below",)
-    predicts_readings = False
+    predicts_readings = is_likelihood = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quantiles", tuple(self.quantiles))
+        object.__setattr__(self, "bandwidths", tuple(self.bandwidths))
         if len(set(self.quantiles)) < len(self.quantiles):
             raise OptionError("--quantile lists a quantile twice.\nGive each once.")
 
     @property
     def output_suffixes(self) -> tuple[str, ...]:
         return tuple(f"_q{quantile}" for quantile in self.quantiles)
+
+    def of_output(self, output: int | None) -> Self:
+        return self if output is None else replace(self, quantiles=(self.quantiles[output],))
+
+    def smoothing_note(self) -> Note:
+        """On the bandwidths."""
+        message = (
+            "The fit minimises a smoothed pinball loss, whose corner is rounded over residuals of "
+            f"about {listing([f'{width:.2g}' for width in self.bandwidths])}. Only plain columns "
+            "have an exact solution."
+        )
+        return Note("smoothed-quantile", message)
 
     def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
         sides = self.sides(eta, y)
@@ -104,3 +138,65 @@ class Pinball(Family):
                 "log(y), or quantiles further apart."
             )
             yield Note("quantiles-cross", message, (fit.response,))
+
+
+@dataclass(frozen=True)
+class SmoothedPinball(Pinball):
+    """One quantile's loss, convolved with a logistic kernel: q·r + h·log(1 + exp(-r / h))."""
+
+    spread: float = 1.0  # of the response
+
+    @classmethod
+    def first(cls, family: Pinball, spread: float) -> Self:
+        """With a wide kernel, for a response of this spread."""
+        return cls(family.link, family.quantiles, 0.25 / spread, (spread / 2,), spread)
+
+    @staticmethod
+    def joined(each: Sequence["SmoothedPinball"]) -> Pinball:
+        """The family of all their quantiles."""
+        quantiles, widths = zip(*((*f.quantiles, *f.bandwidths) for f in each), strict=True)
+        return Pinball(each[0].link, quantiles, sum(f.density for f in each) / len(each), widths)
+
+    def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
+        (quantile,), (width,), residuals = self.quantiles, self.bandwidths, y - eta
+        odds = np.exp(-np.abs(residuals) / width)
+        losses = quantile * residuals - np.minimum(residuals, 0) + width * np.log1p(odds)
+        smaller = odds / (1 + odds)
+        slopes = quantile - np.where(residuals > 0, smaller, 1 - smaller)
+        return Derivatives(losses[:, 0], slopes, smaller / (1 + odds) / width)
+
+    def step_curvature(self, eta: Matrix, y: Matrix, found: Derivatives) -> Matrix:
+        """A level with no row near the fit would have none, and so an endless step."""
+        (quantile,), (width,) = self.quantiles, self.bandwidths
+        bound = 2 * quantile * (1 - quantile) / np.maximum(np.abs(y - eta), 2 * width)
+        return np.maximum(found.curvature, _LEAST_SHARE * bound)
+
+    def pearson(self, found: Derivatives) -> Matrix:
+        return np.square(found.residuals) / self.density
+
+    def narrowed(self, over_rows: OverRows, effective_df: float, n_rows: float) -> Self | None:
+        """With a bandwidth nearer the one that suits these residuals; None if this one does."""
+        (width,), normal = self.bandwidths, NormalDist()
+        weight, inside, size = over_rows(partial(_near_the_fit, width, 10 * self.spread)).tolist()
+        # It should hold the share of the rows that it would under normal errors, and besides
+        # those that the fit is drawn to.
+        share = _WIDTH * ((effective_df + math.log(n_rows)) / n_rows) ** _WIDTH_POWER
+        wanted = 4 * share / _LOGISTIC_SD * normal.pdf(normal.inv_cdf(self.quantiles[0]))
+        wanted = min(wanted + effective_df / n_rows / 2, 0.8)
+        ratio = np.clip(wanted * weight / max(inside, 1e-300), 1 / _FASTEST_NARROWING, 2)
+        better = max(width * ratio, _LEAST_WIDTH * size / weight, _LEAST_EVER * self.spread)
+        density = max(inside, 1e-3 * wanted * weight) / weight / (4 * width)
+        if (
+            abs(math.log(better / width)) < _SETTLED
+            and abs(math.log(density / self.density)) < _SETTLED
+        ):
+            return None
+        return replace(self, density=density, bandwidths=(float(better),))
+
+
+def _near_the_fit(width: float, most: float, eta: Matrix, y: Matrix, weights: Vector) -> Vector:
+    """The rows' weight, that under a kernel of height 1, and the sum of their clipped distances."""
+    distances = np.abs(y - eta)[:, 0]
+    odds = np.exp(-distances / width)
+    kernel = 4 * odds / np.square(1 + odds)
+    return np.array([weights.sum(), weights @ kernel, weights @ np.minimum(distances, most)])

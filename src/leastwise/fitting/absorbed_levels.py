@@ -20,7 +20,7 @@ from leastwise.fitting.prepare import SAMPLED_ROWS, PreparedData
 from leastwise.formula.terms import Formula
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask, Matrix
-from leastwise.summary.grouped import GroupSums
+from leastwise.numeric.grouped import GroupSums
 
 
 def without_uninformative_levels(data: PreparedData, formula: Formula) -> PreparedData:

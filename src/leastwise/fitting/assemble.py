@@ -24,6 +24,7 @@ from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Memory, RowUsage
 from leastwise.notes import Note
 from leastwise.numeric import Vector
+from leastwise.settings import Settings
 from leastwise.solvers.null import null_deviance
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
@@ -39,6 +40,7 @@ class Provenance:
     row_filter: RowFilter
     counts: RowCounts
     notes: Sequence[Note]
+    settings: Settings
     structure: Structure = field(default_factory=Structure)
     # Where usable rows were left out too: the account of all the rows.
     usage: RowUsage | None = None
@@ -50,7 +52,7 @@ class Provenance:
         counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
         notes = [*data.reading_notes, *row_notes(counts, row_filter)]
         notes += column_notes(row_filter)
-        return cls("", "", data.types, row_filter, counts, notes)
+        return cls("", "", data.types, row_filter, counts, notes, data.settings)
 
     @classmethod
     def of(cls, data: PreparedData, formula: Formula) -> "Provenance":
@@ -91,7 +93,7 @@ def _structure(data: PreparedData) -> Structure:
 def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fitted:
     """The model. Only robust errors, and the statistics of some families, need another pass."""
     problem = replace(problem, family=solution.family) if solution.family else problem
-    design, family, settings = problem.design, problem.family, problem.settings
+    design, family, settings = problem.design, problem.family, provenance.settings
     counts, memory = provenance.counts, None
     if len(solution.dependence.aliased):
         _check_weights(provenance, problem.rows.weight)
@@ -111,7 +113,8 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
     aliasing, dependence = None, solution.dependence
     if dependence.null.shape[1] and design.without_absorbed() is design:
         aliasing = Aliasing(design, dependence, least_norm=settings.solver == "pinv")
-    uncertainty = classical_uncertainty(solution, assessment.dispersion, counts.observations)
+    dispersion = assessment.dispersion if solution.dispersion is None else solution.dispersion
+    uncertainty = classical_uncertainty(solution, dispersion, counts.observations)
     if uncertainty is not None:
         if aliasing is not None:
             uncertainty = msgspec.structs.replace(
@@ -210,7 +213,7 @@ def _add_within(
 
 def _binary_notes(problem: Problem, solution: Solution, provenance: Provenance) -> Iterator[Note]:
     design, summary = problem.design, solution.summary
-    if problem.settings.family is not None or summary is None:
+    if provenance.settings.family is not None or summary is None:
         return
     ranges = provenance.row_filter.ranges(provenance.counts)
     for index, output in enumerate(design.outputs):

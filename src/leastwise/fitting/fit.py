@@ -7,6 +7,7 @@ from leastwise.errors import FitError
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
+from leastwise.fitting.problem import check_errors, problem_of
 from leastwise.fitting.separated_rows import USUAL_STEPS, without_separated_rows
 from leastwise.fitting.smearing import with_smearing
 from leastwise.fitting.spreads import with_spreads
@@ -14,7 +15,7 @@ from leastwise.fitting.table import TrainingTable
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import check_threshold
-from leastwise.solvers.choose import choose_solver, solve
+from leastwise.solvers.choose import solve
 from leastwise.solvers.descent.run import refuse_unconverged
 from leastwise.solvers.problem import Problem
 
@@ -54,8 +55,8 @@ def _fit_unseparated(data: PreparedData, formula: Formula) -> tuple[Fitted, Prep
 def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:
     """As `fit`, for data that is prepared already."""
     problem = build_problem(data, formula)
-    solver = choose_solver(problem)
-    solution = solve(solver, problem)
+    check_errors(problem, data.settings)
+    solution = solve(problem)
     refuse_unconverged(solution, data.settings.descent)
     return assemble(problem, solution, Provenance.of(data, formula))
 
@@ -64,4 +65,4 @@ def build_problem(data: PreparedData, formula: Formula) -> Problem:
     """The formula's columns, with the family and the penalties."""
     rows = data.resolved or data.training_rows(data.design(formula))
     check_threshold(rows.design, data.settings.threshold)
-    return Problem(rows, data.family, data.settings)
+    return problem_of(rows, data.family, data.settings)

@@ -22,6 +22,7 @@ from leastwise.fitting.assemble import Provenance, assemble, describe_inputs
 from leastwise.fitting.errors import Summarised
 from leastwise.fitting.fit import fit
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, is_linear
+from leastwise.fitting.problem import problem_of
 from leastwise.fitting.smearing import smeared, smearing_terms
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import column_names, quote
@@ -33,6 +34,7 @@ from leastwise.model.groups import Grouping, Groups
 from leastwise.model.prediction.original_scale import bends_of
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Indices, Mask, Matrix
+from leastwise.numeric.grouped import GroupSums
 from leastwise.runners.runner import Loadable
 from leastwise.runners.threads import Threads
 from leastwise.solvers.direct.solver import linear_solution
@@ -40,7 +42,6 @@ from leastwise.solvers.direct.stacked import StackedFits, StackedSums, solve_sta
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.solvers.solution import SolverReport
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
-from leastwise.summary.grouped import GroupSums
 from leastwise.summary.qr import QRSummary
 
 # Fewer groups than this are as quick one by one.
@@ -199,13 +200,13 @@ class _Stack:
         if not (profile.weight and settings.classical_errors and first.family.is_least_squares):
             return None
         design = first.design(formula)
-        problem = Problem(
+        problem = problem_of(
             TrainingRows(data.dataset, design, profile.weight), first.family, settings
         )
         narrow = design.width <= _STACKED_COLUMNS and design.width**2 * len(sizes) <= _STACKED_CELLS
         if settings.se == "auto" and (settings.time or dates_of(design, data.dataset)):
             return None
-        if problem.demands or not (narrow and is_linear(design.columns)):
+        if not problem.is_plain or problem.firth or not (narrow and is_linear(design.columns)):
             return None
         step = partial(StackedSums.of, problem.rows.encoder, groups)
         size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), SAMPLED_ROWS)

@@ -14,6 +14,7 @@ def choose_loss(settings: Settings, classes: Category | None, n_outputs: int) ->
         f"--family {settings.family}": settings.family not in (None, "gaussian"),
         f"--link {settings.link}": settings.link not in (None, "identity"),
         "--positive": settings.positive is not None,
+        "--robust": settings.robust and bool(settings.quantile),
         "--firth": settings.firth,
     }
     for rival in (name for name, given in rivals.items() if given):

@@ -1,6 +1,6 @@
 """From a table to what any fit needs of it: its usable rows, its response and its profile."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -21,6 +21,7 @@ from leastwise.design.rows import Rows
 from leastwise.design.spellings import check_spellings
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
+from leastwise.fitting.problem import problem_of
 from leastwise.fitting.response import choose_family, for_rates, in_order
 from leastwise.formula.syntax import Call, Node, quote, unparse
 from leastwise.formula.terms import Formula
@@ -28,11 +29,12 @@ from leastwise.notes import Note, counted
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.solvers.direct.ladder import SMALL_CELLS
-from leastwise.solvers.problem import Problem, TrainingRows
+from leastwise.solvers.problem import TrainingRows
 from leastwise.summary.dataset import Dataset, Selector, chunk_rows
 from leastwise.summary.sums import Sums
 
 _PROFILED_CELLS = 4_000_000
+_GLANCED_ROWS, _FAR_MEAN = 256, 1_000
 # Samples and long lists of levels are costly to merge, so those take more rows at a time.
 PROFILED_ROWS, SAMPLED_ROWS = 16_384, 262_144
 
@@ -189,17 +191,37 @@ class PreparedData(OpenData):
         aside = SetAside(earlier.whole, {**earlier.reasons, key: (n_rows, why)})
         return replace(rest, set_aside=aside)
 
+    @cached_property
+    def _centred_profile(self) -> Profile:
+        """With the middle of the first rows for a mean that a far value has drawn away.
+
+        A loss that gives that row no weight would otherwise lose the other rows' digits.
+        """
+        profile, settings, texts = self.profile, self.settings, self.profile.needs.spreads
+        is_linear = not (self.classes or settings.family or settings.link or settings.robust)
+        if is_linear or not 0 < len(texts) <= FEW_COLUMNS:
+            return profile
+        (first,) = self.dataset.glance(partial(_values, texts), _GLANCED_ROWS)[0].parts
+        if not first.size:
+            return profile
+        middle = np.median(first, axis=1)
+        spread = np.median(np.abs(first - middle[:, None]), axis=1)
+        is_far = (np.abs(profile.mean - middle) > _FAR_MEAN * spread) & (spread > 0)
+        return replace(profile, mean=np.where(is_far, middle, profile.mean))
+
     def resolver(self) -> Resolver:
         """A new one. Formulas that share it share their variables and pieces."""
         # The lasso's zeros must be those of the printed coefficients.
         return Resolver(
-            self.factors, self.profile, self.types, as_printed=bool(self.settings.lasso)
+            self.factors, self._centred_profile, self.types, as_printed=bool(self.settings.lasso)
         )
 
     def design(self, formula: Formula) -> Design:
         """The columns of one formula."""
         resolver, names = self.resolver(), self.factors.plain_names(formula)
-        found = plain.plain_design(names, formula.intercept, self.profile) if names else None
+        found = (
+            plain.plain_design(names, formula.intercept, self._centred_profile) if names else None
+        )
         if found is None:
             return self.with_response(resolver, resolver.columns(formula), formula.intercept)
         limits.COLUMNS.check(len(names), f"The formula, with {len(names):,} columns,")
@@ -280,7 +302,7 @@ def _from_first_rows(
     rows = TrainingRows(dataset, design, None)
     spans = dict(zip(request.spreads, (profile.high - profile.low).tolist(), strict=True))
     in_place = not dataset.reader.row_filter.sparse_entries and rows.encoder.is_near(spans)
-    linear = rows.try_gram(Problem(rows, first.family, settings).solve_linear, in_place=in_place)
+    linear = rows.try_gram(problem_of(rows, first.family, settings).solve_linear, in_place=in_place)
     if linear is None or len(linear.decomposition.dependence.aliased):
         return None
     return replace(first, resolved=rows)
@@ -289,6 +311,10 @@ def _from_first_rows(
 def is_linear(columns: Collection[Column]) -> bool:
     """Whether no column is a power or a product of numbers."""
     return all(sum(k for _, k in column.powers) < 2 for column in columns)
+
+
+def _values(texts: Sequence[str], rows: Rows) -> Sums:
+    return Sums((np.array([rows.values(text) for text in texts]),))
 
 
 def _check(family: Family, response: str, rows: Rows) -> Sums:

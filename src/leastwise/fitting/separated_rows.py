@@ -20,7 +20,7 @@ from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Text, number_text, unparse
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask, Matrix
-from leastwise.solvers.choose import choose_solver, solve
+from leastwise.solvers.choose import solve
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
@@ -63,7 +63,7 @@ def _fit_inside(data: PreparedData, problem: Problem, margin: float) -> Matrix:
     family = make_family("binomial" if is_binomial else "poisson", classes=False)
     rows = TrainingRows(data.dataset, inside, data.profile.weight)
     problem = replace(problem, rows=rows, family=family)
-    return solve(choose_solver(problem), problem).coef.hi
+    return solve(problem).coef.hi
 
 
 def _share(design: Design) -> str:

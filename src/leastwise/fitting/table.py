@@ -24,6 +24,7 @@ from leastwise.fitting.prepare import Factors, OpenData
 from leastwise.fitting.response import HoldsShares, asks_for_classes, find_classes
 from leastwise.formula.syntax import column_names
 from leastwise.formula.terms import Formula, column_uses, read_formula
+from leastwise.penalties.monotone import EVERY_NUMBER
 from leastwise.runners.runner import Runner
 from leastwise.settings import Settings
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
@@ -79,6 +80,12 @@ class TrainingTable:
         settings, outputs = self._spelled_settings(), formulas[0].outputs
         if len({frozenset(formula.offsets) for formula in formulas}) > 1:
             raise FormulaError("the formulas have different offsets.\nGive them all the same.")
+        for name in {*settings.increasing, *settings.decreasing} - {EVERY_NUMBER}:
+            if not any(name in formula.inputs() for formula in formulas):
+                raise OptionError(
+                    f'the prediction is to rise or fall with "{name}", which is no input of the '
+                    "model.\nAdd it to the formula, or leave the option out."
+                )
         names = plain.bare_names(formulas[0]) if len(formulas) == 1 else ()
         entries = self.source.sparse_entries if isinstance(self.source, Arrays) else None
 
@@ -149,13 +156,18 @@ class TrainingTable:
                 "Compute the weights as a column of the table first."
             )
         named = {key: getattr(self.settings, key) for key in ("weights", "time", "group")}
-        if not any(named.values()) and self.settings.cluster is None:
+        held = {key: getattr(self.settings, key) for key in ("increasing", "decreasing")}
+        if not any([*named.values(), *held.values(), self.settings.cluster]):
             return self.settings
         clusters = tuple(dict.fromkeys(map(self.source.resolve, self.settings.clusters)))
         return msgspec.structs.replace(
             self.settings,
             **{key: name and self.source.resolve(name) for key, name in named.items()},
             cluster=clusters[0] if len(clusters) == 1 else clusters or None,
+            **{
+                key: tuple(n if n == EVERY_NUMBER else self.source.resolve(n) for n in names)
+                for key, names in held.items()
+            },
         )
 
 

@@ -20,6 +20,7 @@ from leastwise.errors import DataError, FitError
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.errors import ROWS_NEEDED, Summarised
 from leastwise.fitting.extend_design import carried, grown_design
+from leastwise.fitting.problem import problem_of
 from leastwise.fitting.repeats import Signature, first_rows, is_among, is_telling, signature
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
@@ -30,7 +31,7 @@ from leastwise.model.withholding import withheld
 from leastwise.notes import Note, counted, listing
 from leastwise.solvers.direct import ladder
 from leastwise.solvers.direct.solver import linear_solution
-from leastwise.solvers.problem import Problem, TrainingRows
+from leastwise.solvers.problem import TrainingRows
 from leastwise.solvers.solution import SolverReport
 from leastwise.summary.dataset import Dataset, Reader
 from leastwise.summary.qr import QRSummary
@@ -100,7 +101,7 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     additions = _additions(memory, design, old, added, dataset)
     factor = old.merge(added)
     rows = TrainingRows(dataset, design, factor.moments(design.ones)[0])
-    problem = Problem(rows, fitted.distribution, settings)
+    problem = problem_of(rows, fitted.distribution, settings)
     report = SolverReport(fitted.solver.name, dataset.passes)
 
     types = {name: found.type for name, found in fitted.inputs.items()}
@@ -111,7 +112,9 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
     notes = [*row_notes(counts, row_filter), *latest.values()]
     are_sound = fitted.se == "classical" and all(n.code != ROWS_NEEDED.code for n in fitted.notes)
-    provenance = Provenance(fitted.formula, fitted.response, types, row_filter, counts, notes)
+    provenance = Provenance(
+        fitted.formula, fitted.response, types, row_filter, counts, notes, settings
+    )
     provenance = replace(provenance, summarised=Summarised(are_sound, are_all=False))
     grown = assemble(
         problem, linear_solution(problem.solve_linear(factor), None, report), provenance

@@ -70,8 +70,8 @@ def infer(
             units = np.sqrt(np.where(units > less, (units - less) * (units + less), np.nan))
         errors[listed] = units * (uncertainty.scales / scales)
         if uncertainty.level_roots is not None:
-            own = np.array([uncertainty.own_variances(k) for k in range(len(scales))]).T
-            errors = np.hypot(errors, np.sqrt(own) / scales)
+            own = [np.linalg.norm(uncertainty.level_root(k), axis=1) for k in range(len(scales))]
+            errors = np.hypot(errors, np.transpose(own) / scales)
         if uncertainty.withheld:
             errors[is_unpenalised(whole)] = np.nan
         errors[np.isnan(Freedom(whole, uncertainty).of_coefficients(len(scales)))] = np.nan
@@ -79,7 +79,7 @@ def infer(
             uncertainty, roots=np.ascontiguousarray(uncertainty.roots)
         )
     dropped = dependence.aliased if aliasing is None else aliasing.dropped
-    estimates[dropped] = errors[dropped] = np.nan
+    estimates[dropped] = errors[dropped] = errors[solution.fixed] = np.nan
     # BLAS rounds by the layout in memory, which must be that of a loaded model.
     return Inference(
         estimates, errors, np.ascontiguousarray(coef), uncertainty, constraints, tuple(notes)

@@ -1,10 +1,13 @@
 """The covariance of a model's coefficients and what it rests on, as they are saved."""
 
+from typing import Any
+
 import msgspec
 import numpy as np
 
 from leastwise.inference.departures import Departures
-from leastwise.numeric import Array, Vector
+from leastwise.numeric import Array
+from leastwise.numeric.sparse import block_diagonal, placed
 
 
 class Support(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
@@ -34,8 +37,8 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     scales: Array
     df: float | None  # of the t distribution, unless `support` gives fewer; None for the normal
     lags: int | None = None  # of HAC errors
-    # Where a shrunk term has very many levels, from the column `first_level` on: by output and
-    # level, a root of the covariance that the level has of its own, beside R Rᵀ. It is not scaled.
+    # Where a term has very many levels, from the column `first_level` on: by output and
+    # column, a root of the covariance that its level has of its own, beside R Rᵀ. It is not scaled.
     level_roots: Array | None = None
     first_level: int = 0
     # Two-way clustering can give some directions a negative variance, which R takes as 0. These
@@ -46,15 +49,22 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     support: Support | None = None
     # The code of the note that says why only the bands of curves and predictions are given.
     withheld: str | None = None
+    level_size: int = 1  # the columns of each of those levels
 
     def root(self, output: int) -> Array:
         root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]
         return root
 
-    def own_variances(self, output: int) -> Vector:
-        """By column: what `root` leaves out."""
-        variances = np.zeros(self.roots.shape[1])
-        if self.level_roots is not None:
-            own = np.square(self.level_roots[output]).sum(axis=1)
-            variances[self.first_level : self.first_level + len(own)] = own
-        return variances
+    def own_root(self, output: int) -> Any:
+        """By column, as a sparse matrix: a root of what `root` leaves out. None for nothing."""
+        if self.level_roots is None:
+            return None
+        own = self.level_roots[output]
+        blocks = own.reshape(-1, self.level_size, own.shape[1])
+        return placed(block_diagonal(blocks), self.first_level, self.roots.shape[1])
+
+    def level_root(self, output: int) -> Array:
+        """As `own_root` but dense, with all the levels in the same columns: enough for one row."""
+        own = np.zeros((0, 0)) if self.level_roots is None else self.level_roots[output]
+        after = self.roots.shape[1] - self.first_level - len(own)
+        return np.pad(own, ((self.first_level, after), (0, 0)))

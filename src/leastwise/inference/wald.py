@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from leastwise.numeric import Indices, Mask, Matrix, Vector
 _CANCELLED = 1e-7
 # Shares of a root's largest singular value. A sandwich's root has half the digits of a float.
 _SINGULAR_SANDWICH, _SINGULAR = 1e-7, 1e-14
+_SINGULAR_OWN = 1e-10  # of a variance
 
 
 class Equation(NamedTuple):
@@ -75,7 +76,7 @@ class Hypothesis:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Estimates:
-    """Coefficients with the covariance root @ root.T + diag(own²) - surplus @ surplus.T.
+    """Coefficients with the covariance root @ root.T + own @ own.T - surplus @ surplus.T.
 
     The data say nothing along `null`.
     """
@@ -84,7 +85,7 @@ class Estimates:
     root: Matrix
     null: Matrix
     classical: bool
-    own: Vector  # 0 but for the levels of a very large shrunk term
+    own: Any  # sparse, for the levels of a very large term; else None
     surplus: Matrix  # has no columns, unless two-way clustering gave a negative variance
 
     def cleaned(self) -> Self:
@@ -99,8 +100,11 @@ class Estimates:
 
     def spread(self, rows: Matrix, positions: Indices | slice) -> Matrix:
         """A root of the covariance of some combinations, with any surplus still in it."""
+        shared = rows @ self.root[positions]
+        if self.own is None:
+            return shared
         own = self.own[positions]
-        return np.hstack([rows @ self.root[positions], (rows * own)[:, own > 0]])
+        return np.hstack([shared, rows @ own[:, np.unique(own.indices)]])
 
     def errors(self, rows: Matrix, positions: Indices | slice = slice(None)) -> Vector:
         """The standard errors of some combinations; NaN where the variance is negative."""
@@ -110,14 +114,20 @@ class Estimates:
         less = np.hypot.reduce(rows @ self.surplus[positions], axis=1)
         return np.sqrt(np.where(errors > less, (errors - less) * (errors + less), np.nan))
 
-    def chi_squared_of_levels(self, positions: Indices) -> float:
-        """Of coefficients that all have variance of their own, by Woodbury's identity."""
-        own = self.own[positions]
-        miss, shared = self.coef[positions] / own, self.root[positions] / own[:, None]
-        pull = shared.T @ miss
-        return float(
-            miss @ miss - pull @ np.linalg.solve(np.eye(len(pull)) + shared.T @ shared, pull)
-        )
+    def chi_squared_of_levels(self, positions: Indices) -> float | None:
+        """By Woodbury's identity; None unless all the coefficients have variance of their own."""
+        if self.own is None or not np.diff((own := self.own[positions]).indptr).all():
+            return None
+        from scipy.sparse import diags_array
+        from scipy.sparse.linalg import splu
+
+        # A curve that averages 0 cannot vary in every direction.
+        variance = own @ own.T
+        inverse = splu((variance + diags_array(_SINGULAR_OWN * variance.diagonal())).tocsc())
+        coef, root = self.coef[positions], self.root[positions]
+        miss = inverse.solve(coef)
+        pull, shared = root.T @ miss, root.T @ inverse.solve(root)
+        return float(coef @ miss - pull @ np.linalg.solve(np.eye(len(pull)) + shared, pull))
 
     def is_estimable(self, rows: Matrix, positions: Indices | slice = slice(None)) -> Mask:
         """For each combination, whether all equally good fits agree on it."""

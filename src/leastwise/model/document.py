@@ -122,7 +122,7 @@ def listed_coefficients(fitted: Fitted) -> dict[str, list[str] | Vector]:
     table = coefficient_table(fitted)
     if not fitted.smoothing:
         return table
-    kept = np.tile(is_unpenalised(fitted.design), len(fitted.outputs))
+    kept = np.tile(is_unpenalised(fitted.design)[fitted.listed], len(fitted.outputs))
     return {
         k: list(compress(c, kept)) if isinstance(c, list) else c[kept] for k, c in table.items()
     }

@@ -46,10 +46,9 @@ def level_spreads(fitted: Fitted, rows: Rows, x: DesignMatrix) -> Matrix:
     """By class, row and direction: a root of the covariance that the row's shrunk levels add."""
     n_classes, uncertainty = fitted.coef.shape[1] + 1, fitted.uncertainty
     parts: list[Matrix] = [np.empty((n_classes, rows.size, 0))]
-    if uncertainty is not None and (own := uncertainty.level_roots) is not None:
-        before = uncertainty.first_level
-        padded = np.pad(own, ((1, 0), (before, x.shape[1] - before - own.shape[1]), (0, 0)))
-        parts.append(np.array([x @ root for root in padded]))
+    if uncertainty is not None and uncertainty.level_roots is not None:
+        own = [x @ uncertainty.level_root(k) for k in range(n_classes - 1)]
+        parts.append(np.array([0 * own[0], *own]))
     if (variances := new_level_variances(fitted, rows)).any():
         parts.append(np.eye(n_classes)[:, None] * np.sqrt(variances)[:, None])
     return np.dstack(parts)

@@ -1,7 +1,7 @@
 """Quadratic penalties, in blocks: each adds strength·‖root·w‖²/2 for some of the coefficients."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -76,14 +76,3 @@ class Penalty:
     def hessian(self) -> Matrix:
         """As a dense matrix."""
         return self.root.T @ self.root
-
-    def scaled(self, factor: float) -> "Penalty":
-        """With every strength multiplied."""
-        blocks = tuple(replace(block, strength=block.strength * factor) for block in self.blocks)
-        return Penalty(self.n_columns, blocks)
-
-    def in_basis(self, basis: Matrix) -> "Penalty":
-        """The same penalty on v, where the coefficients are basis @ v."""
-        if not self:
-            return Penalty(basis.shape[1])
-        return Penalty(basis.shape[1], (PenaltyBlock(slice(None), self.root @ basis, 1.0),))

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.design.matrix import FEW_COLUMNS
-from leastwise.numeric import Mask
-from leastwise.penalties.quadratic import PenaltyBlock
-from leastwise.settings import Ridge
+from leastwise.numeric import Mask, Vector
+from leastwise.penalties.quadratic import Penalty, PenaltyBlock
+from leastwise.strengths import Ridge
 from leastwise.summary.moments import Moments
 
 T = TypeVar("T")
@@ -32,6 +33,15 @@ def ridge_blocks(ridge: Ridge, design: Design, moments: Moments) -> tuple[Penalt
         top, rest = _once(_as_printed, design)
     blocks = (top, rest) if design.intercept and ridge.penalize_intercept else (rest,)
     return tuple(replace(block, strength=ridge.value) for block in blocks)
+
+
+def standardised_diagonal(ridge: Ridge, design: Design, moments: Moments) -> Vector:
+    """The diagonal of ridge's Hessian once the columns are centred, for which it has no more."""
+    on_slopes = msgspec.structs.replace(ridge, penalize_intercept=False)
+    diagonal = Penalty(len(design.columns), ridge_blocks(on_slopes, design, moments)).diagonal()
+    if design.intercept and ridge.penalize_intercept:
+        diagonal[0] = ridge.value
+    return diagonal
 
 
 def unit_free(design: Design) -> Mask:

@@ -13,6 +13,7 @@ _BENDS, _LINE = 0.7, 0.5
 # The variance of a bend falls as its frequency to this power: between a random walk's 2 and a
 # cubic spline's 4.
 _DECAY = 3
+_NARROWEST, _WIDEST = 0.02, 1_000  # gaps between knots, as the penalty sees them, over their median
 _LEAST_SHARE = 1e-15  # of the largest singular value; below it there is only rounding
 
 
@@ -38,17 +39,19 @@ def roughness(smooth: Smooth) -> tuple[Matrix, Matrix]:
 @lru_cache(maxsize=256)
 def _along_values(knots: tuple[float, ...]) -> tuple[Matrix, Vector]:
     """For the integral of the squared second derivative. The constant and the line come first."""
-    at = np.pad(np.array(knots), 3, "edge")
-    extent = at[-1] - at[0]
-    gaps = np.diff(knots) / extent
+    gaps = np.diff(knots)
+    # Curvature goes with a gap's cube, so no one strength would suit gaps of any size.
+    gaps = gaps.clip(_NARROWEST * np.median(gaps), _WIDEST * np.median(gaps))
+    gaps /= gaps.sum()
+    at = np.pad(np.append(0, np.cumsum(gaps)), 3, "edge")
     # The second derivative is straight between the knots: this is its square's integral.
     beside = np.diag(gaps / 6, 1)
     integral = np.diag(np.append(gaps, 0) + np.append(0, gaps)) / 3 + beside + beside.T
     # Integrating curvatures of unit size twice loses no digits where the gaps differ widely.
     curves = np.linalg.inv(np.linalg.cholesky(integral)).T
     for steps in ((at[4:-2] - at[2:-4]) / 2, (at[4:-1] - at[1:-4]) / 3):
-        curves = np.pad(np.cumsum(curves * steps[:, None] / extent, axis=0), ((1, 0), (0, 0)))
-    line = np.append(0, np.cumsum(at[4:-1] - at[1:-4])) / extent
+        curves = np.pad(np.cumsum(curves * steps[:, None], axis=0), ((1, 0), (0, 0)))
+    line = np.append(0, np.cumsum(at[4:-1] - at[1:-4]))
     frame = np.linalg.qr(np.column_stack([np.ones(len(line)), line]), mode="complete").Q
     turn, sizes, _ = np.linalg.svd(frame[:, 2:].T @ curves)
     weights = np.maximum(sizes / sizes[0], _LEAST_SHARE) ** -2.0

@@ -1,7 +1,7 @@
 """The penalties of smooth() and shrunk() terms, whose strengths REML chooses."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -9,43 +9,70 @@ from leastwise.design.bases.smooth import Smooth
 from leastwise.design.design import Column, Design
 from leastwise.design.terms import Term
 from leastwise.errors import FormulaError
-from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.penalties.smoothness import roughness
 
 PENALISED_KINDS = ("smooth", "shrunk")
-DEMAND = "a smooth or shrunk term"  # among `Problem.demands`
+_OF_MEDIAN = 1_000  # about the whole variance of a usual curve, over its median coordinate's
 _NO_VARIANCE = 1e-13  # as a share of the mean square, where subtracting the mean leaves rounding
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TermPenalty:
-    """Adds Σ strength[k]·weights[k, j]·v[j]²/2, where the term's coefficients are basis @ v."""
+    """A term is some copies of one block: a curve for each level, or each level's one effect.
+
+    Copy i has the coefficients basis[i] @ v, and adds Σ strength[k]·weights[i, k, j]·v[j]²/2.
+    """
 
     term: Term
+    places: Indices  # by copy: its columns, counted from the term's first
     weights: Matrix
     basis: Matrix | None = None  # None for the identity
-    # Runs of columns that add up to 1 in their rows: each such curve is made to average 0.
-    curves: tuple[slice, ...] = ()
+    shared: bool = True  # whether the copies have the same strengths
+    centred: bool = False  # whether each copy is a curve that is made to average 0
+    disjoint: bool = True  # whether the copies follow each other, and a row fills at most one
     # Terms of one pool lend each other strength. With none, a term has REML's own.
     pool: str = ""
 
-    def standardised(self, gram: Any, means: Vector) -> Self:
-        """Centred, and scaled so that a strength of 1 expects an effect of variance 1.
+    @property
+    def columns(self) -> Indices:
+        """By copy: its columns in the design."""
+        return self.places + self.term.start
 
-        `gram` is the mean of the products of the term's columns; for indicators it is not read.
+    @property
+    def n_coordinates(self) -> int:
+        return len(self.weights) * int(self.weights.shape[2])
+
+    @property
+    def n_strengths(self) -> int:
+        return int(self.weights.shape[1]) * (1 if self.shared else len(self.weights))
+
+    def standardised(self, squares: Matrix, means: Vector) -> Self:
+        """The penalty centred, and scaled so that a strength of 1 expects an effect of variance 1.
+
+        `squares` holds by copy the mean products of its columns, and `means` is by design column.
         """
-        if self.basis is None:
-            basis, squares, centres = None, means, means
+        own, basis = means[self.columns][:, None], self.basis
+        if basis is None:
+            second, first = squares.diagonal(axis1=1, axis2=2), own[:, 0]
         else:
-            basis = self.basis.copy()
-            for run in self.curves:
-                basis[run] -= means[run] @ basis[run] / (means[run].sum() or 1)
-            squares, centres = (basis * (gram @ basis)).sum(axis=0), means @ basis
-        variances = squares - np.square(centres)
-        variances[variances < _NO_VARIANCE * squares] = 0
-        expected = (variances / np.where(self.weights > 0, self.weights, np.inf)).sum(axis=1)
+            if self.centred:
+                shares = own.sum(axis=2, keepdims=True)
+                basis = basis - own @ basis / np.where(shares > 0, shares, 1)
+            second, first = (basis * (squares @ basis)).sum(axis=1), (own @ basis)[:, 0]
+        variances = second - np.square(first)
+        variances[variances < _NO_VARIANCE * second] = 0
+        parts = variances[:, None] / np.where(self.weights > 0, self.weights, np.inf)
+        expected = parts.sum(axis=2)
+        if not self.shared:
+            # One far value gives a few coordinates all the variance. Scaled by that, the rest would
+            # start at 0, from where REML never brings them back.
+            middle = np.nanmedian(np.where(self.weights > 0, parts, np.nan), axis=2)
+            expected = np.where(middle > 0, np.minimum(expected, _OF_MEDIAN * middle), expected)
+        if self.shared:
+            expected = expected.sum(axis=0, keepdims=True)
         scales = np.where(expected > 0, expected, 1)
-        return replace(self, basis=basis, weights=self.weights * scales[:, None])
+        return replace(self, basis=basis, weights=self.weights * scales[:, :, None])
 
 
 def is_penalised(design: Design) -> bool:
@@ -75,8 +102,9 @@ def term_penalties(design: Design, *, pooled: bool | None = None) -> list[TermPe
             pool = "curves" if len(smooth.inputs) == len(term.factors) == 1 else "pairs"
             found.append(replace(penalty, pool=pool) if smooth.ranked else penalty)
         elif term.kind == "shrunk" or (pooled and term.factors[0].startswith("missing(")):
-            pool = "levels" if len(term.factors) == 1 else "pairs"
-            found.append(TermPenalty(term, np.ones((1, term.size)), pool=pool if pooled else ""))
+            pool = ("levels" if len(term.factors) == 1 else "pairs") if pooled else ""
+            places = np.arange(term.size)[:, None]
+            found.append(TermPenalty(term, places, np.ones((term.size, 1, 1)), pool=pool))
     return found
 
 
@@ -95,17 +123,22 @@ def _smooth_penalty(design: Design, term: Term, number: int, smooth: Smooth) -> 
         others = tuple(part for part in column.parts if part[0] != number)
         copies.setdefault(Column(column.powers, others), []).append(index)
     basis, weights = roughness(smooth)
-    runs = [slice(found[0], found[-1] + 1, found[1] - found[0]) for found in copies.values()]
-    if any(rest.powers for rest in copies):
+    is_slope = any(rest.powers for rest in copies)
+    if is_slope:
         # The curve is a number's slope, so its level matters. That shrinks as its line does.
         weights = weights.copy()
         weights[-1, 0] = weights[-1][weights[-1] > 0].min()
-        curves: tuple[slice, ...] = ()
     else:
-        basis, weights, curves = basis[:, 1:], weights[:, 1:], tuple(runs)
-    whole = np.zeros((term.size, len(runs), basis.shape[1]))
-    for copy, run in enumerate(runs):
-        whole[run, copy] = basis
-    # As in mgcv, each level's curve has strengths of its own. Along ranks they share one.
-    sharing = np.ones((1, len(runs))) if smooth.ranked else np.eye(len(runs))
-    return TermPenalty(term, np.kron(sharing, weights), whole.reshape(term.size, -1), curves)
+        basis, weights = basis[:, 1:], weights[:, 1:]
+    places = np.array(list(copies.values()))
+    in_order = np.array_equal(places.ravel(), np.arange(term.size))
+    return TermPenalty(
+        term,
+        places,
+        np.broadcast_to(weights, (len(copies), *weights.shape)),
+        np.broadcast_to(basis, (len(copies), *basis.shape)),
+        # As in mgcv, each level's curve has strengths of its own. Along ranks they share one.
+        shared=smooth.ranked,
+        centred=not is_slope,
+        disjoint=in_order and not is_slope and not any(map(design.is_unit_free, copies)),
+    )

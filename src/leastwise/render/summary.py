@@ -71,7 +71,16 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     if absorbed := absorbed_levels(fitted):
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
-    if fitted.solver.name not in ("direct", "newton", "absorb", "simplex", "mm", "lasso", "reml"):
+    if fitted.solver.name not in (
+        "direct",
+        "newton",
+        "absorb",
+        "simplex",
+        "mm",
+        "smoothed",
+        "lasso",
+        "reml",
+    ):
         steps = (
             f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
         )

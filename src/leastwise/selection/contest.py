@@ -12,6 +12,7 @@ from leastwise.errors import FitError
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, children, column_names
 from leastwise.formula.terms import Formula
+from leastwise.penalties.monotone import EVERY_NUMBER
 from leastwise.selection.automatic.candidates import AutomaticSearch
 from leastwise.selection.automatic.inputs import Input, usable_inputs
 from leastwise.selection.automatic.scope import Scope
@@ -19,7 +20,6 @@ from leastwise.selection.sample import draw_sample
 from leastwise.selection.scoring.scores import CandidateScore, choose
 from leastwise.selection.search import CrossValidation, Search
 from leastwise.settings import Ridge, Settings
-from leastwise.solvers.problem import Problem
 
 # What the winner of an auto() must gain over leaving its inputs out, in units of the deviance.
 _ENTRY_PRICE = 2.5
@@ -56,6 +56,7 @@ class Contest:
         if not (all_open and takes_penalised_terms(cv, formula)):
             return cls(Search(cv, given), rule, None, empty)
         inputs, left_out = usable_inputs(cv.data, (children(auto)[0] for auto in autos))
+        inputs = obeying_inputs(inputs, cv.data.settings)
         automatic, scope = None, Scope.of(cv, inputs)
         if scope is not None:
             settings, inputs = cv.data.settings, scope.inputs
@@ -125,14 +126,21 @@ class Contest:
         return score.effective_df < self.search.union.size(score.formula) - 0.99
 
 
+def obeying_inputs(inputs: list[Input], settings: Settings) -> list[Input]:
+    """Without the months and weekdays of a date along which the prediction must rise or fall."""
+    named = {*settings.increasing, *settings.decreasing}
+    curved = {name for found in inputs if not found.levels for name in column_names(found.node)}
+    held = curved if EVERY_NUMBER in named else curved & named
+    return [i for i in inputs if not i.levels or held.isdisjoint(column_names(i.node))]
+
+
 def takes_penalised_terms(cv: CrossValidation, formula: Formula) -> bool:
     """Whether a model of smooth and shrunk terms could stand in for this one."""
     data, settings = cv.data, cv.data.settings
     if not formula.intercept or formula.absorbed or settings.solver not in ("auto", "direct"):
         return False
-    rows = data.training_rows(data.design(replace(formula, terms=())))
-    problem = Problem(rows, cv.family, settings)
-    return not problem.demands and (problem.n_predictors == 1 or cv.family.models_classes)
+    n_responses = len(formula.outputs) if data.classes is None or cv.family.models_classes else 2
+    return n_responses == 1 and not (settings.lasso or settings.firth)
 
 
 def _searched_rows(cv: CrossValidation) -> Rows:

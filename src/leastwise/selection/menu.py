@@ -56,7 +56,8 @@ def menu(auto: Node, data: PreparedData, n_autos: int) -> list[Node | None]:
     chosen = []
     for basis, size in _BASES:
         cost = 1 if basis == "poly" else size
-        if size < distinct and size <= n_rows / 5 and cost <= room:
+        can_obey = basis == "spline" or not (data.settings.increasing or data.settings.decreasing)
+        if can_obey and size < distinct and size <= n_rows / 5 and cost <= room:
             chosen.append((size, basis))
             room -= cost
     return [None, straight(auto), *(sized(basis, inner, size) for size, basis in sorted(chosen))]

@@ -24,10 +24,9 @@ from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized, straight
 from leastwise.selection.plan import Planner
-from leastwise.selection.scoring.union import for_validation
 from leastwise.selection.search import CrossValidation
 from leastwise.settings import Strength
-from leastwise.solvers.choose import choose_solver, solve
+from leastwise.solvers.choose import solve
 from leastwise.summary.sums import Together
 
 _ROWS_PER_COLUMN = 5
@@ -121,11 +120,11 @@ def _common_family(data: PreparedData, given: Sequence[Formula]) -> Family:
     if not data.family.parameters:
         return data.family
     plain = replace(given[0], terms=tuple(zip(inputs_of(given))), intercept=True)
-    problem = replace(build_problem(data, plain), settings=for_validation(data.settings))
+    problem = replace(build_problem(data, plain), method="auto", descent=None, needs_root=False)
+    problem = replace(problem, directions={})
 
     def under(ridge: float) -> Family:
-        penalised = problem.at(Strength(ridge=ridge))
-        return solve(choose_solver(penalised), penalised).family or data.family
+        return solve(problem.at(Strength(ridge=ridge))).family or data.family
 
     # Ridge only where it is needed: outliers in a column inflate its SD, and so its penalty.
     if problem.rows.n_rows >= _ROWS_PER_COLUMN * len(problem.design.columns):

@@ -9,13 +9,14 @@ import numpy as np
 from leastwise.errors import OptionError
 from leastwise.families.family import Family
 from leastwise.fitting.prepare import PreparedData
+from leastwise.fitting.problem import check_errors, problem_of
 from leastwise.formula.terms import Formula
 from leastwise.selection.plan import Split
 from leastwise.selection.scoring.scorer import Scorer
 from leastwise.selection.scoring.union import UnionDesign
 from leastwise.settings import Strength
 from leastwise.solvers.choose import choose_solver
-from leastwise.solvers.lasso.solver import Lasso
+from leastwise.solvers.core.solver import zeroing_strength
 
 # The lasso's path: how many strengths, and the last as a share of the first. Where the columns
 # outnumber the rows it ends sooner, since by then the fit passes through them all.
@@ -49,7 +50,9 @@ def strengths_to_try(
 def _check_lasso(data: PreparedData, union: UnionDesign, formula: Formula) -> None:
     """Refuses before the search what could not be refitted after it as it was validated."""
     settings = data.settings
-    choose_solver(union.problem(formula, settings))
+    problem = problem_of(union.problem(formula).rows, data.family, settings)
+    choose_solver(problem)
+    check_errors(problem, settings)
     if not (settings.ridge.strength and isinstance(settings.lasso, tuple) and 0 in settings.lasso):
         return
     if any(
@@ -66,8 +69,7 @@ def _lassos(scorer: Scorer, formulas: Sequence[Formula], whole: Split) -> tuple[
     top, end = 0.0, _PATH_END
     for formula in formulas:
         problem, solver = scorer.problem(formula, [whole], 0), scorer.solver(formula)
-        assert isinstance(solver, Lasso)
-        top = max(top, solver.zeroing_strength(problem))
+        top = max(top, zeroing_strength(problem, wide=solver.is_wide))
         if len(problem.design.columns) > problem.rows.n_rows:
             end = _WIDE_PATH_END
     if not top:

@@ -1,90 +1,103 @@
-"""Which solver a problem gets, and the one way to run it."""
-
-from dataclasses import replace
+"""Which solver a problem gets, and what none can do."""
 
 from leastwise import limits
 from leastwise.design.matrix import FEW_COLUMNS
-from leastwise.errors import FitError, OptionError
-from leastwise.penalties.terms import is_penalised
-from leastwise.solvers.absorb.solver import Absorb
+from leastwise.errors import OptionError
+from leastwise.families.binomial import Logistic
+from leastwise.families.pinball import Pinball
+from leastwise.numeric import Matrix
+from leastwise.solvers.core.solver import Newton
 from leastwise.solvers.descent.identified import Undetermined
 from leastwise.solvers.descent.narrow import NarrowDescent
 from leastwise.solvers.descent.wide import Wide
 from leastwise.solvers.direct.solver import Direct
 from leastwise.solvers.effort import is_wide, n_coefficients
-from leastwise.solvers.lasso.solver import Lasso, WideLasso
-from leastwise.solvers.mm.solver import MM
-from leastwise.solvers.newton.solver import Newton
 from leastwise.solvers.problem import Problem
-from leastwise.solvers.quantile.solver import Simplex
-from leastwise.solvers.reml.solver import Reml
+from leastwise.solvers.quantile.solver import MOST_COLUMNS, Simplex
 from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver
 
-# Those that the user need not name. The first that does not refuse a problem gets it.
-EXACT: tuple[Solver, ...] = (Direct(), Newton(), Absorb(), Simplex(), MM())
 # Up to this many coefficients, dependent columns are worth the wait for a direct solve.
 _DIRECT_RESCUE = 4_000
-_MOST_REFITS = 50
 
 
 def choose_solver(problem: Problem) -> Solver:
-    """The solver for a problem. If all refuse, the error is that of the one that came nearest."""
-    offered = _offered(problem)
-    for solver in offered:
-        if solver.refusal(problem) is None:
-            return solver
-    nearest = max(offered, key=lambda solver: len(solver.handles & problem.demands))
-    raise OptionError(nearest.refusal(problem))
-
-
-def solve(solver: Solver, problem: Problem) -> Solution:
-    """The solution. A family's own parameters are fitted in turn with the coefficients."""
-    try:
-        solution = solver.solve(problem)
-    except Undetermined:
-        if problem.settings.descent or n_coefficients(problem) > _DIRECT_RESCUE:
-            raise
-        solver = next(exact for exact in EXACT if exact.refusal(problem) is None)
-        solution = solver.solve(problem)
-    if solver.fits_family:
-        return solution
-    for _ in range(_MOST_REFITS):
-        used = solution.family or problem.family
-        family = used.refitted(problem.rows.at(solution.coef.hi))
-        if family is used or not solution.report.converged:
-            return solution
-        problem = replace(problem, family=family)
-        solution = solver.solve(problem, solution.coef.hi)
-        solution = replace(solution, family=solution.family or family)
-    raise FitError(
-        f"the parameters of the {problem.family.name} family did not settle.\n"
-        "Use fewer terms, or another family."
-    )
-
-
-def _offered(problem: Problem) -> tuple[Solver, ...]:
-    settings, size = problem.settings, n_coefficients(problem)
-    if settings.lasso:
-        wide = settings.solver == "auto" and size > FEW_COLUMNS and is_wide(problem)
-        return (WideLasso(),) if wide else (Lasso(),)
-    if is_penalised(problem.design):
-        return (Reml(),)
-    if settings.descent:
+    """The solver for a problem; OptionError if what it asks for does not go together."""
+    _check(problem)
+    size, family = n_coefficients(problem), problem.family
+    if isinstance(family, Pinball):
+        is_exact = not (problem.has_levels_or_terms or problem.monotone) and size <= MOST_COLUMNS
+        return Simplex() if is_exact else Newton(is_wide=problem.has_levels_or_terms)
+    may_be_wide = problem.method == "auto" and size > FEW_COLUMNS and family.is_likelihood
+    if not problem.is_plain:
+        if problem.features == ["absorbed effects"] and family.is_least_squares:
+            return Direct(is_wide=True)
+        wide = may_be_wide and bool(problem.lasso) and is_wide(problem)
+        return Newton(is_wide=wide or problem.has_levels_or_terms)
+    if problem.descent:
         narrow = len(problem.design.columns) <= FEW_COLUMNS and size <= 4 * FEW_COLUMNS
-        return (NarrowDescent(),) if narrow else (Wide(),)
-    if settings.solver == "pinv":
-        return (Direct(),)
-    if settings.solver == "auto" and size > FEW_COLUMNS and _prefers_wide(problem, size):
-        return (Wide(), *EXACT)
-    return EXACT
+        return NarrowDescent() if narrow else Wide()
+    if may_be_wide and not problem.firth and _prefers_wide(problem, size):
+        return Wide()
+    return _exact(problem)
+
+
+def solve(problem: Problem, start: Matrix | None = None) -> Solution:
+    """The solution, by the solver that suits the problem."""
+    try:
+        return choose_solver(problem).solve(problem, start)
+    except Undetermined:
+        if problem.descent or n_coefficients(problem) > _DIRECT_RESCUE:
+            raise
+        return _exact(problem).solve(problem)
+
+
+def _exact(problem: Problem) -> Solver:
+    return Direct() if problem.family.is_least_squares else Newton()
+
+
+def _check(problem: Problem) -> None:
+    family, ridge, method = problem.family, problem.ridge, problem.method
+    if method in ("pinv", "cg") and family.is_likelihood and not family.is_least_squares:
+        raise OptionError(f"--solver {method} is for least squares.\nLeave it out, or use lbfgs.")
+    if method not in ("auto", "direct") and (features := problem.features):
+        raise OptionError(
+            f"{features[0]} cannot be combined with --solver {method}.\nLeave --solver out."
+        )
+    if problem.firth and (features := problem.features):
+        raise OptionError(f"--firth cannot be combined with {features[0]}.\nLeave one of them out.")
+    if problem.firth and type(family) is not Logistic:
+        raise OptionError(
+            f"--firth is for two classes with the logit link, not the {family.name} "
+            f"family with the {family.link.name} link.\nUse --ridge."
+        )
+    if problem.lasso and ridge.strength and ridge.penalize_intercept and not ridge.standardize:
+        raise OptionError(
+            "--lasso cannot be combined with a ridge penalty on the raw intercept.\n"
+            "Standardise the ridge penalty, or leave the intercept free."
+        )
+    is_joint = family.models_classes and problem.n_predictors > 1
+    if problem.design.absorbed and is_joint:
+        raise OptionError(
+            "absorbed effects take one linear predictor, not one for each class.\n"
+            "Write the category as a term, with factor()."
+        )
+    if problem.design.absorbed and ridge.penalize_intercept:
+        raise OptionError(
+            "with absorbed effects there is no intercept to penalise.\nLeave that option out."
+        )
+    if problem.directions and is_joint:
+        raise OptionError(
+            "--increasing and --decreasing cannot be combined with more than two classes, whose "
+            "probabilities cannot all move one way.\nModel one class against the rest."
+        )
 
 
 def _prefers_wide(problem: Problem, size: int) -> bool:
     # Only the direct way gives robust errors, or drops the columns that too few rows leave over.
-    if not problem.settings.classical_errors:
+    if problem.needs_root:
         return size > limits.DENSE_COLUMNS.most
     surplus = len(problem.design.columns) > problem.rows.n_rows
-    if surplus and not problem.settings.ridge.strength and size <= _DIRECT_RESCUE:
+    if surplus and not problem.ridge.strength and size <= _DIRECT_RESCUE:
         return False
     return is_wide(problem)

@@ -1,5 +1,6 @@
 """The model without inputs: where other fits start, and what their deviance is compared with."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -9,13 +10,16 @@ from leastwise.design.rows import Rows
 from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.numeric import Matrix, Vector
-from leastwise.solvers.newton.likelihood import Point
-from leastwise.solvers.newton.steps import NewtonSteps
+from leastwise.penalties.penalty import Penalty
+from leastwise.solvers.core.hessian import Hessian
+from leastwise.solvers.core.loop import Precision, minimise
+from leastwise.solvers.core.loss import Expansion
+from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.problem import Problem
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
 
-_MOST_STEPS, _TOLERANCE = 100, 1e-6
+_PRECISION = Precision(1e-6)
 
 
 def null_intercepts(problem: Problem) -> Vector:
@@ -32,10 +36,19 @@ def null_intercepts(problem: Problem) -> Vector:
         return eta
     step = partial(_offset_totals, rows.encoder)
     total, weight = rows.dataset.reduce(step, chunk_rows(1), "Fitting").parts
-    steps = NewtonSteps(np.eye(1) / link_unit(problem), _TOLERANCE)
-    result = steps.minimise(_NullLoss(problem), (eta - total / weight)[None], _MOST_STEPS)
-    found: Vector = result.coef[0]
+    loss = _NullLoss(problem)
+    first = loss.expand((eta - total / weight)[None], curvature=True)
+    found: Vector = minimise(loss, Penalty(), first, _PRECISION).point[0]
     return found
+
+
+def constant_coefficients(problem: Problem, linear: LinearFit | None) -> Vector:
+    """Coefficients that give every row a linear predictor of about 1; or zeros, if 0 will do."""
+    design = problem.design
+    if linear is None or design.intercept or math.isfinite(problem.family.greatest_curvature):
+        return np.asarray(np.eye(1, len(design.columns))[0] * design.intercept)
+    r, root = linear.summary.r, linear.decomposition.root
+    return np.asarray(root @ ((r[:, design.x] @ root).T @ r[:, design.ones]))
 
 
 def null_deviance(problem: Problem) -> Vector:
@@ -43,7 +56,7 @@ def null_deviance(problem: Problem) -> Vector:
     design, rows = problem.design, problem.rows
     eta = null_intercepts(problem) if design.intercept else np.zeros(problem.n_predictors)
     if design.classes is None or design.offsets:
-        return np.array([2 * _NullLoss(problem).at(eta[None], curvature=False).loss])
+        return np.array([2 * _NullLoss(problem).expand(eta[None], curvature=False).loss])
     # One row of each class stands for all.
     classes = np.eye(len(design.output_names))
     losses = problem.family.derivatives(np.tile(eta, (len(classes), 1)), classes).losses
@@ -59,12 +72,12 @@ class _NullLoss:
     """The loss as a function of a single intercept. Its passes build no X."""
 
     def __init__(self, problem: Problem) -> None:
-        self._rows, self._family = problem.rows, problem.family
+        self._rows, self.family, self.unit = problem.rows, problem.family, link_unit(problem)
 
-    def at(self, coef: Matrix, *, curvature: bool) -> Point:
-        step = partial(_null_terms, self._family, self._rows.encoder, coef)
+    def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
+        step = partial(_null_terms, self.family, self._rows.encoder, point)
         loss, gradient, hessian = self._rows.dataset.reduce(step, chunk_rows(1), "Fitting").parts
-        return Point(coef, loss, loss, gradient[None], hessian[None], hessian[None])
+        return Expansion(point, loss, gradient[None], Hessian(hessian[None], float(hessian[0])))
 
 
 def _null_terms(family: Family, encoder: Encoder, coef: Matrix, rows: Rows) -> Sums:

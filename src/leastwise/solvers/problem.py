@@ -1,29 +1,48 @@
 """What a solver is given: the training rows of a design, a family and a penalty."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Protocol, Self
 
+import msgspec
 import numpy as np
 
+from leastwise.descent_options import GradientDescent
+from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.rows import Rows
 from leastwise.families.family import Family, OverRows
-from leastwise.numeric import Matrix, Vector
-from leastwise.penalties import terms
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.penalties.monotone import Monotone
 from leastwise.penalties.quadratic import Penalty
 from leastwise.penalties.ridge import ridge_blocks
-from leastwise.settings import Settings, Strength
+from leastwise.penalties.terms import TermPenalty, is_penalised
 from leastwise.solvers.direct import ladder
 from leastwise.solvers.direct.linear import LinearFit, solve_linear
+from leastwise.solvers.direct.within import Within
+from leastwise.strengths import Ridge, Strength, Strengths, single_strength
 from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.moments import Moments, wide_moments
 from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import Sums
+
+# From so many rows on, the fits of a search's folds lie close together.
+_MANY_ROWS = 30_000
+
+
+class SharedSums(Protocol):
+    """Passes that several sets of rows share."""
+
+    @property
+    def known(self) -> list[Matrix]:
+        """The coefficients at which `at` needs no pass."""
+
+    def at(self, coef: Matrix) -> Sums:
+        """The loss with its gradient and Hessian, as `row_sums` gives them."""
 
 
 class TrainingRows:
@@ -47,10 +66,17 @@ class TrainingRows:
         self._summary: QRSummary | None = None
         # Whether the summary is a Gram matrix's, which has proved accurate.
         self.from_gram = False
+        self._parts: dict[bytes, TrainingRows] = {}
+        self._within: Within | None = None
 
     @property
     def n_rows(self) -> int:
         return self.dataset.counts.used
+
+    @property
+    def n_observations(self) -> float:
+        """The rows, each counted as often as its frequency says."""
+        return self.weight if self.dataset.counts.repeats else self.n_rows
 
     @property
     def weight(self) -> float:
@@ -86,6 +112,26 @@ class TrainingRows:
             self._summary, self.from_gram = linear.summary, True
         return linear
 
+    def known_summary(self) -> QRSummary | None:
+        """One that costs no pass. It may have only a Gram matrix's digits, and be no triangle."""
+        return None
+
+    def shared_sums(self, family: Family) -> SharedSums | None:
+        """Those that other rows may have paid for, where sharing pays."""
+        return None
+
+    def of_columns(self, columns: Indices) -> "TrainingRows":
+        """The same rows, through some columns of the design."""
+        if (key := columns.tobytes()) not in self._parts:
+            design = self.design.of_columns(columns.tolist())
+            self._parts[key] = TrainingRows(self.dataset, design, self.weight, self._response_means)
+        return self._parts[key]
+
+    def within(self, categories: Sequence[Category]) -> Within:
+        """What the model's absorbed effects leave of these columns."""
+        self._within = self._within or Within.of(self.dataset, self.design, categories)
+        return self._within
+
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.design)
@@ -118,13 +164,22 @@ class TrainingRows:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Minimise the family's loss over the rows, plus the penalties that the settings ask for."""
+    """Minimise the family's loss over the rows plus these penalties, and those of its terms."""
 
     rows: TrainingRows
     family: Family
-    settings: Settings
+    ridge: Ridge = field(default_factory=Ridge)
+    lasso: Strengths = 0.0
+    firth: bool = False
+    # By input: 1 if the linear predictor must not fall with it, and -1 if it must not rise.
+    directions: Mapping[str, int] = field(default_factory=dict)
+    method: str = "auto"  # the solver that was asked for
+    descent: GradientDescent | None = None
+    needs_root: bool = False  # even where that is costly: robust errors were asked for
     # Only held-out losses are wanted: a few digits will do, and nothing needs explaining.
     rough: bool = False
+    # Of a `plain_part`: the categories that the whole problem absorbs.
+    beside: Sequence[Category] = ()
 
     @property
     def design(self) -> Design:
@@ -136,36 +191,88 @@ class Problem:
         return self.family.n_predictors(len(self.design.output_names))
 
     @property
-    def demands(self) -> frozenset[str]:
-        """What only some solvers can do, each as a user would name it."""
-        settings = self.settings
+    def strength(self) -> Strength:
+        """The penalties' strengths, where there must be just one of each."""
+        return Strength(self.ridge.value, single_strength("lasso", self.lasso))
+
+    @cached_property
+    def monotone(self) -> Monotone:
+        size = len(self.design.columns)
+        return Monotone(self.directions, size, [(self.design, np.arange(size))])
+
+    @property
+    def features(self) -> list[str]:
+        """What it has beyond a likelihood of plain columns under ridge, as a user would name it."""
         asked = {
-            "absorbed effects": any(t.kind == "absorbed" for t in self.design.listed_terms),
-            "--firth": settings.firth,
-            "--lasso": settings.lasso,
-            "--quantile": settings.quantile,
-            "--robust": settings.robust,
-            terms.DEMAND: terms.is_penalised(self.design),
+            "--lasso": self.lasso,
+            f"--{self.family.name}": not self.family.is_likelihood,
+            "a smooth or shrunk term": is_penalised(self.design),
+            "absorbed effects": self.design.absorbed,
+            "--increasing or --decreasing": self.directions and self.monotone,
         }
-        return frozenset(name for name, given in asked.items() if given)
+        return [name for name, given in asked.items() if given]
+
+    @property
+    def has_levels_or_terms(self) -> bool:
+        """Whether it has absorbed effects, or smooth or shrunk terms."""
+        return bool(self.design.absorbed) or is_penalised(self.design)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its columns are plain, and ridge is all that may hold them."""
+        return not (self.lasso or self.has_levels_or_terms or (self.directions and self.monotone))
+
+    @property
+    def has_many_rows(self) -> bool:
+        return self.rough and self.rows.n_rows >= _MANY_ROWS
+
+    def shared_sums(self) -> SharedSums | None:
+        """As `TrainingRows.shared_sums`, where the rows are many and X is dense."""
+        dense = not (self.has_levels_or_terms or self.design.is_sparse)
+        return self.rows.shared_sums(self.family) if self.has_many_rows and dense else None
+
+    def plain_part(self, terms: Sequence[TermPenalty]) -> tuple[Indices, "Problem"]:
+        """The columns of no absorbed effect and of none of these terms, and their own problem.
+
+        Only they can depend on each other, or separate classes. Ridge and the lasso act on them.
+        """
+        is_plain = np.ones(len(self.design.without_absorbed().columns), bool)
+        for term in terms:
+            is_plain[term.term.columns] = False
+        columns = np.flatnonzero(is_plain)
+        if len(columns) == len(self.design.columns) and not self.design.absorbed:
+            return columns, self
+        rows = self.rows.of_columns(columns)
+        return columns, replace(self, rows=rows, directions={}, beside=self.design.absorbed)
+
+    @property
+    def within(self) -> Within | None:
+        """Of a `plain_part`: what the absorbed effects leave of it."""
+        return self.rows.within(self.beside) if self.beside else None
 
     @cached_property
     def linear(self) -> LinearFit:
-        """Least squares on the same columns, under the same quadratic penalty."""
-        return self.rows.linear_fit(self.solve_linear)
+        """Least squares on the same columns, under the same ridge penalty."""
+        if (within := self.within) is None:
+            return self.rows.linear_fit(self.solve_linear)
+        # Ridge scales columns by their own deviations, and not by what the effects leave.
+        return within.linear_fit(
+            self.penalty(self.rows.wide_moments).blocks if self.ridge.value else ()
+        )
 
     def solve_linear(self, summary: QRSummary) -> LinearFit:
         """As `linear`, from some summary."""
-        return solve_linear(self.design, summary, self.settings.ridge)
+        return solve_linear(self.design, summary, self.ridge)
 
     def penalty(self, moments: Moments) -> Penalty:
         """The quadratic penalty, for columns with these moments."""
-        blocks = ridge_blocks(self.settings.ridge, self.design, moments)
+        blocks = ridge_blocks(self.ridge, self.design, moments)
         return Penalty(len(self.design.columns), blocks)
 
     def at(self, strength: Strength) -> Self:
         """The same problem at another strength. It shares what is known of the rows."""
-        return replace(self, settings=self.settings.at(strength))
+        ridge = msgspec.structs.replace(self.ridge, strength=strength.ridge)
+        return replace(self, ridge=ridge, lasso=strength.lasso)
 
 
 def _response_totals(encoder: Encoder, rows: Rows) -> Sums:

@@ -6,15 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from leastwise.design.sandwich import row_variances
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.problem import Problem
 from leastwise.summary.batches import Batch, Batches
 
-# Each step of these solvers costs columns² or more, on a sample with many rows for each column.
-MOST_COLUMNS = 1_000
 _KEPT_CELLS = 2_000_000
-_CACHED_CELLS, _FEWEST_CACHED = 40_000, 512
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -97,17 +95,6 @@ def least_squares(problem: Problem) -> LinearFit:
     return problem.linear
 
 
-def too_wide(option: str, problem: Problem) -> str | None:
-    """The refusal of a model with too many columns, if this is one."""
-    size = len(problem.design.columns)
-    if size <= MOST_COLUMNS:
-        return None
-    return (
-        f"{option} takes up to {MOST_COLUMNS:,} columns, and the model has {size:,}.\n"
-        "Use fewer terms, or merge rare levels."
-    )
-
-
 def weights_of(batch: Batch) -> Vector:
     """Ones, if it has none."""
     return np.ones(len(batch.y)) if batch.weights is None else batch.weights
@@ -129,10 +116,7 @@ def squared_lengths(rows: Matrix) -> Vector:
 
 
 def _by_leverage(root: Matrix, floor: float, per_column: float, most: int, batch: Batch) -> Drawn:
-    weights, lengths = weights_of(batch), np.empty(len(batch.y))
-    size = max(_CACHED_CELLS // len(root), _FEWEST_CACHED)
-    for start in range(0, len(lengths), size):
-        lengths[start : start + size] = squared_lengths(batch.x[start : start + size] @ root)
+    weights, lengths = weights_of(batch), row_variances(batch.x, root)
     chances = np.maximum(per_column * weights * lengths, floor)
     priorities = chances / uniforms(batch, 0)
     rows = np.flatnonzero(priorities > 1)

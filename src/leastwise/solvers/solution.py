@@ -1,17 +1,24 @@
 """What every solver returns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 
 from leastwise.design.terms import Term
 from leastwise.families.family import Family
 from leastwise.notes import Note
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.summary.qr import QRSummary
+
+LASSO_NOTE = Note(
+    "no-standard-errors",
+    "The lasso gives no standard errors, intervals or p-values: it chose its terms on these same "
+    "rows and shrank them, so the usual ones would be wrong.",
+)
 
 
 class SolverReport(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -44,12 +51,13 @@ class Shrinkage:
     """What a solution with smooth or shrunk terms has besides."""
 
     terms: tuple[Smoothing, ...]
-    # By term: its penalty's root times the solution's.
-    penalty_roots: Mapping[Term, Matrix]
-    # Where a term has very many levels: the column of the first, and for each level a root of the
-    # covariance of its own, which the solution's root leaves out.
-    first_level: int
-    level_roots: Matrix | None
+    penalised: tuple[Term, ...] = ()
+    # For each of those: its penalty's root times the solution's.
+    penalty_root: Callable[[Term], Matrix] = lambda term: np.empty((0, 0))
+    # Where a term has very many levels: its first column; and by linear predictor, level and
+    # column, a root of the covariance of the level's own, which the solution's root leaves out.
+    first_level: int = 0
+    level_roots: Matrix | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,3 +84,9 @@ class Solution:
     # The family, if its own parameters were fitted too.
     family: Family | None = None
     shrinkage: Shrinkage | None = None
+    # The columns whose coefficient a bound holds at 0. Their rows of `root` are 0.
+    fixed: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    # By output, for a loss that is no likelihood: what the inverse Hessian must be multiplied by to
+    # give a covariance. None for plain columns, which have sandwiches of their own.
+    dispersion: Vector | None = None
+    resistant_coef: Vector | None = None  # of a robust fit: those that its scale comes from

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from leastwise.data.block import Block
+from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
-from leastwise.design.matrix import DesignMatrix
+from leastwise.design.matrix import DesignMatrix, Levels
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
@@ -18,6 +19,8 @@ from leastwise.runners.store import MEMORY_BUDGET, InMemory
 from leastwise.runners.threads import Threads
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows, in_place_rows
 from leastwise.summary.sums import S, Sums, merged
+
+_CELLS_IN_BLOCKS = 2_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,25 +71,31 @@ class Batches:
         self,
         dataset: Dataset,
         encoder: Encoder,
-        layout: Literal["dense", "in place", "wide"] = "dense",
-        basis: Matrix | None = None,
+        layout: Literal["dense", "in place", "wide", "blocks"] = "dense",
         *,
         keep: bool = True,
     ) -> None:
-        """A dense X is multiplied by `basis`. A wide one stores no zeros, and one in place is not
-        copied if its columns are plain. Without `keep`, just one pass is expected.
+        """A wide X stores no zeros, and one in place is not copied if its columns are plain. One in
+        blocks holds absorbed levels as codes. Without `keep`, just one pass is expected.
         """
         dataset.expect_more_passes()
         self._dataset, self.design, self.n_rows = dataset, encoder.design, dataset.counts.used
         reader, width, wide = dataset.reader, self.design.width, layout == "wide"
         self.row_entries = dataset.row_entries(self.design) if wide else width
-        predictors, size = partial(_dense, encoder, basis), chunk_rows(width)
+        predictors, size = partial(_dense, encoder), chunk_rows(width)
         copy_saved = self.design.plain_inputs and not reader.row_filter.sparse_entries
         if wide or (layout == "in place" and copy_saved):
             spans = (-dataset.counts.extremes[:2].sum(axis=0)).tolist()
             far = encoder.far_columns(dict(zip(reader.row_filter.numeric, spans, strict=True)))
             predictors = partial(encoder.wide_predictors, far=far)
             size = encoder.wide_rows if wide else in_place_rows(width)
+        if layout == "blocks":
+            listed = Encoder(self.design.without_absorbed())
+            categories = self.design.absorbed
+            self.row_entries = listed.design.row_entries + len(categories)
+            predictors = partial(_in_blocks, listed, categories)
+            # Long chunks share the cost of the tables by level among many rows.
+            size = max(_CELLS_IN_BLOCKS // self.row_entries, 64)
         build = partial(_build, reader, encoder, predictors, size)
 
         self._parts: Sequence[Loadable[Any]] = dataset.parts
@@ -124,11 +133,13 @@ class Batches:
         chosen._parts, chosen._open = self._dataset.runner.hold(self._parts, pick), iter
         return chosen
 
-    def times(self, basis: Matrix) -> "Batches":
-        """With a dense X multiplied by `basis`, once for many passes."""
+    def mapped(self, change: Callable[[Batch], Batch], *, keep: bool = False) -> "Batches":
+        """With a change made to each batch: in every pass, or with `keep` once for all."""
         changed = copy(self)
-        multiply = partial(_multiplied, self._open, basis)
-        changed._parts, changed._open = self._dataset.runner.hold(self._parts, multiply), iter
+        changed._open = partial(_changed, self._open, change)
+        if keep and self.are_kept:
+            changed._parts = self._dataset.runner.hold(self._parts, partial(_listed, changed._open))
+            changed._open = iter
         return changed
 
     def gathered(self) -> list[Batch]:
@@ -145,12 +156,27 @@ def _at(values: Any, rows: Indices | slice) -> Any:
     return None if values is None else values[rows]
 
 
+class HeldBatch(Batches):
+    """A few rows in this process."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self.n_rows = batch, len(batch.y)
+
+    def reduce(self, step: Callable[[Batch], S], label: str) -> S:
+        return step(self._batch)
+
+    def mapped(self, change: Callable[[Batch], Batch], *, keep: bool = False) -> Batches:
+        return HeldBatch(change(self._batch))
+
+
 def _picked(batches: Callable[[Any], Iterator[Batch]], cells: Mask, part: Any) -> list[Batch]:
     return [batch.take(np.flatnonzero(cells[batch.cells])) for batch in batches(part)]
 
 
-def _multiplied(batches: Callable[[Any], Iterator[Batch]], basis: Matrix, part: Any) -> list[Batch]:
-    return [replace(batch, x=DesignMatrix(batch.x @ basis)) for batch in batches(part)]
+def _changed(
+    batches: Callable[[Any], Iterator[Batch]], change: Callable[[Batch], Batch], part: Any
+) -> Iterator[Batch]:
+    return map(change, batches(part))
 
 
 def _alone(batch: Batch) -> Sums:
@@ -168,9 +194,13 @@ def _are_arrays_here(dataset: Dataset) -> bool:
     return here and first.load().matrix is not None
 
 
-def _dense(encoder: Encoder, basis: Matrix | None, rows: Rows) -> DesignMatrix:
-    x = encoder.predictors(rows)
-    return DesignMatrix(x if basis is None else x @ basis)
+def _dense(encoder: Encoder, rows: Rows) -> DesignMatrix:
+    return DesignMatrix(encoder.predictors(rows))
+
+
+def _in_blocks(listed: Encoder, categories: Sequence[Category], rows: Rows) -> DesignMatrix:
+    x = listed.wide_predictors(rows) if listed.design.is_sparse else _dense(listed, rows)
+    return replace(x, absorbed=tuple(Levels(c.codes(rows), len(c.levels)) for c in categories))
 
 
 def _build(

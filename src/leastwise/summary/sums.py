@@ -31,3 +31,11 @@ class Together(Generic[S, T]):
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.first.merge(other.first), self.second.merge(other.second))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Each(Generic[S]):
+    parts: tuple[S, ...]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(tuple(map(merged, self.parts, other.parts)))

@@ -16,6 +16,7 @@ from leastwise.numeric import Indices, Matrix, Vector
 _SIZES = {1: 20, 2: 8, 3: 5}
 _RANKED_SIZES = {1: 24, 2: 6, 3: 4}
 _CUBIC, _STRAIGHT = 3, 1
+_FAR_GAP = 20  # times the gap beside it
 _MOST_COMPARED = 64  # up to so many knots, comparing with each beats a binary search
 # More than a few knots along ranks go this share of the way to Chebyshev's, which crowd the ends.
 _FEW_KNOTS, _CROWDING = 8, 2 / 3
@@ -88,10 +89,29 @@ class Smooth(Basis, frozen=True, omit_defaults=True):
 
 
 def _knots_along_values(values: Vector, counts: Vector, size: int) -> tuple[float, ...]:
-    """Evenly through the distinct values, as mgcv places them."""
+    """Evenly through the distinct values, as mgcv places them.
+
+    Where an end lies far out, the values nearer in get knots of their own, or one straight piece
+    would have to serve them all.
+    """
     distinct = np.unique(values)
     count = min(max(size - _CUBIC + 1, 2), len(distinct))
-    return tuple(np.unique(np.quantile(distinct, np.linspace(0, 1, count))).tolist())
+    for n_even in range(count, count // 2, -1):
+        knots = np.unique(np.quantile(distinct, np.linspace(0, 1, n_even)))
+        knots = -_toward_the_end(-_toward_the_end(knots, distinct)[::-1], -distinct[::-1])[::-1]
+        if len(knots) <= count:
+            break
+    return tuple((knots + 0.0).tolist())
+
+
+def _toward_the_end(knots: Vector, distinct: Vector) -> Vector:
+    """With more knots before the last, for as long as that lies far beyond the others."""
+    while len(knots) > 3 and knots[-1] - knots[-2] > _FAR_GAP * (gap := knots[-2] - knots[-3]):
+        near = distinct[np.searchsorted(distinct, knots[-2] + _FAR_GAP / 3 * gap) - 1]
+        if near < knots[-2] + gap:
+            break
+        knots = np.insert(knots, -1, near)
+    return knots
 
 
 def knots_along_ranks(values: Vector, counts: Vector, size: int) -> tuple[float, ...]:

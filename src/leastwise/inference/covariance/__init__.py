@@ -32,6 +32,8 @@ def _chosen(fit: Solved, departures: Departures) -> Errors:
         return with_penalties(fit, newey_west)
     if kind in ("hc1", "hc2", "hc3"):
         return with_penalties(fit, partial(heteroscedastic, kind=kind))
+    if fit.solution.dispersion is not None:
+        return with_penalties(fit, partial(heteroscedastic, kind="hc1"))
     if settings.quantile or settings.robust:
         return quantile_sandwich(fit) if settings.quantile else mm_sandwich(fit)
     if settings.weight_kind == "sampling":

@@ -19,8 +19,8 @@ from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.notes import Note
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric.grouped import GroupSums
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.grouped import GroupSums
 from leastwise.summary.sums import Together
 
 _FEW_CLUSTERS = 20

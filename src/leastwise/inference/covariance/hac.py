@@ -19,8 +19,8 @@ from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix
+from leastwise.numeric.grouped import GroupSums
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.grouped import GroupSums
 
 # Andrews (1991), for Bartlett weights.
 _BANDWIDTH_CONSTANT = 1.1447

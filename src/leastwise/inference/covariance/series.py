@@ -17,9 +17,9 @@ from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.grouped import GroupSums
 from leastwise.numeric.products import square
 from leastwise.summary.dataset import chunk_rows
-from leastwise.summary.grouped import GroupSums
 
 # The clock's range is cut into so many stretches, and the rows of one count as a period.
 _MOST_PERIODS = 16_384

@@ -27,9 +27,9 @@ def with_penalties(
     solution, classical, shrinkage = fit.solution, fit.classical, fit.solution.shrinkage
     if shrinkage is None:
         return sandwich(fit.orthonormal() if fit.settings.robust or fit.settings.quantile else fit)
-    nested = [term for term in shrinkage.penalty_roots if _is_nested(fit, term, clusters)]
+    nested = [term for term in shrinkage.penalised if _is_nested(fit, term, clusters)]
     size = classical.roots.shape[2]
-    rows = [r.reshape(-1, size) for t, r in shrinkage.penalty_roots.items() if t not in nested]
+    rows = (shrinkage.penalty_root(term) for term in shrinkage.penalised if term not in nested)
     penalty = sum((r.T @ r for r in rows), np.zeros((size, size)))
     if nested:
         # A cluster's gradient by its own levels is 0, once the penalty's is counted.
@@ -51,14 +51,15 @@ def with_penalties(
 
 
 def with_levels(fit: Solved, found: Uncertainty) -> Uncertainty:
-    """With the variance that each of very many shrunk levels has of its own."""
+    """With the variance that each of very many levels has of its own."""
     shrinkage = fit.solution.shrinkage
     if shrinkage is None or shrinkage.level_roots is None:
         return found
-    own = shrinkage.level_roots.swapaxes(0, 1) * fit.classical.scales[:, None, None]
-    return msgspec.structs.replace(
-        found, level_roots=np.ascontiguousarray(own), first_level=shrinkage.first_level
-    )
+    n_predictors, _, size, n_directions = shrinkage.level_roots.shape
+    own = shrinkage.level_roots.reshape(n_predictors, -1, n_directions)
+    own = np.ascontiguousarray(own * fit.classical.scales[:, None, None])
+    first = shrinkage.first_level
+    return msgspec.structs.replace(found, level_roots=own, first_level=first, level_size=size)
 
 
 def _is_nested(fit: Solved, term: Term, clusters: Sequence[Category]) -> bool:

@@ -148,7 +148,7 @@ def classical_uncertainty(
         return None
     n_columns, n_predictors = solution.coef.hi.shape
     size, rank = solution.root.shape
-    roots = solution.root.reshape(size // n_columns, n_columns, rank).copy()
+    roots = solution.root.reshape(size // n_columns, n_columns, rank)
     if dispersion is None:
         return Uncertainty(roots, np.ones(n_predictors), None, kind="classical")
     df = n_rows - solution.effective_df

@@ -42,7 +42,7 @@ def check_consistent(fitted: Fitted) -> None:
         count, size, _ = uncertainty.roots.shape
         _require(size == p and count in (q, q if family.models_classes else 1), "covariance")
         _require(uncertainty.scales.shape == (q,), "covariance")
-        uncertainty.own_variances(q - 1)
+        uncertainty.own_root(q - 1)
         if uncertainty.surplus is not None:
             _require(uncertainty.surplus.shape[:-1] == (count, size), "covariance")
         if (support := uncertainty.support) is not None:

@@ -17,6 +17,7 @@ from leastwise.design.factors import type_of
 from leastwise.design.filters.row_filter import RowCounts
 from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, rows_of
 from leastwise.design.rows import Rows
+from leastwise.design.sandwich import row_variances
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
@@ -325,10 +326,9 @@ class Predictor:
         """The standard errors of a linear predictor."""
         fitted, uncertainty = self.fitted, self.fitted.uncertainty
         assert uncertainty is not None
-        spread = x @ uncertainty.root(output)
-        variances = np.einsum("ij,ij->i", spread, spread)
+        variances = row_variances(x, uncertainty.root(output))
         if uncertainty.level_roots is not None:
-            variances += x @ uncertainty.own_variances(output)
+            variances += row_variances(x, uncertainty.level_root(output))
         errors: Vector = np.sqrt(variances) / fitted.design.output_variables[output].scale
         if not fitted.smoothing:
             return errors

@@ -12,6 +12,7 @@ from leastwise.inference.uncertainty import Uncertainty
 from leastwise.inference.wald import Estimates
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Mask, Matrix
+from leastwise.numeric.sparse import stack
 
 
 def joint_outputs(fitted: Fitted) -> list[tuple[int, ...]]:
@@ -24,10 +25,11 @@ def estimates_of(fitted: Fitted, outputs: Sequence[int]) -> Estimates:
     """In the solver's columns, one output after another. Without errors the root is empty."""
     coef = fitted.coef[:, list(outputs)].T.ravel()
     root: Matrix = np.zeros((len(coef), 0))
-    null, surplus, own = root, root, np.zeros(len(coef))
+    null, surplus, own = root, root, None
     if (uncertainty := fitted.uncertainty) is not None:
         root = np.vstack([uncertainty.root(output) for output in outputs])
-        own = np.sqrt(np.concatenate([uncertainty.own_variances(k) for k in outputs]))
+        if uncertainty.level_roots is not None:
+            own = stack([uncertainty.own_root(output) for output in outputs])
         if uncertainty.surplus is not None:
             negative = msgspec.structs.replace(uncertainty, roots=uncertainty.surplus)
             surplus = np.vstack([negative.root(output) for output in outputs])
@@ -72,9 +74,9 @@ def covariance(fitted: Fitted) -> Matrix:
     assert fitted.uncertainty is not None
     result = _products(fitted, fitted.uncertainty)
     if (surplus := fitted.uncertainty.surplus) is not None:
-        result -= _products(fitted, msgspec.structs.replace(fitted.uncertainty, roots=surplus))
-    if fitted.uncertainty.level_roots is not None:
-        np.fill_diagonal(result, np.square(fitted.std_errors[fitted.listed].T.ravel()))
+        result -= _products(
+            fitted, msgspec.structs.replace(fitted.uncertainty, roots=surplus, level_roots=None)
+        )
     dropped = np.isnan(fitted.std_errors[fitted.listed].T.ravel())
     result[dropped] = result[:, dropped] = np.nan
     return result
@@ -89,8 +91,12 @@ def _products(fitted: Fitted, uncertainty: Uncertainty) -> Matrix:
         for k, output in enumerate(design.output_variables[-count:])
     ]
     result = np.full((size * count,) * 2, np.nan)
+    scales = [output.scale for output in design.output_variables[-count:]]
     for outputs in joint_outputs(fitted):
         root = np.vstack([roots[k] for k in outputs])
         within = slice(outputs[0] * size, (outputs[-1] + 1) * size)
         result[within, within] = root @ root.T
+        if uncertainty.level_roots is not None:
+            own = stack([uncertainty.own_root(k)[listed] / scales[k] for k in outputs])
+            result[within, within] += (own @ own.T).toarray()
     return result

@@ -139,9 +139,7 @@ class Tester:
             effective[t.name] * share if t.name in effective else t.size * count for t in terms
         )
         positions = np.add.outer(np.arange(count) * self._size, columns).ravel()
-        if self._estimates.own[positions].all():
-            chi_squared = self._estimates.chi_squared_of_levels(positions)
-        else:
+        if (chi_squared := self._estimates.chi_squared_of_levels(positions)) is None:
             limits.DENSE_COLUMNS.check(len(positions), f"The test of {name}")
             chi_squared = self._estimates.chi_squared(self._all_zero(columns), shrunk=True)
         return msgspec.structs.replace(

@@ -10,7 +10,7 @@ from leastwise.numeric import Indices, Matrix
 from leastwise.selection.scoring.leave_one_out import everything
 from leastwise.selection.scoring.scores import CandidateScore
 from leastwise.selection.search import Search
-from leastwise.solvers.lasso.solver import Lasso
+from leastwise.solvers.core.solver import deviations
 
 _MOST_STRENGTHS, _MOST_TERMS = 200, 30
 
@@ -28,10 +28,11 @@ def lasso_path(
     scorer, plan, formula = search.scorer, search.cv.plan, best.formula
     scores = _rivals(tried, best)
     problem, solver = scorer.problem(formula, [everything(plan)], 0), scorer.solver(formula)
-    assert isinstance(solver, Lasso)
     design, first = problem.design, int(problem.design.intercept)
     outputs = design.output_variables[-estimates.shape[1] :]
-    units: Matrix = solver.deviations(problem)[first:, None] / np.array([y.scale for y in outputs])
+    units: Matrix = deviations(problem, wide=solver.is_wide)[first:, None] / np.array(
+        [y.scale for y in outputs]
+    )
 
     # Only the coefficients that are not 0 are held, since there may be millions of the others.
     n_kept, points, entered = [], [], dict[int, None]()

@@ -15,6 +15,7 @@ from leastwise.errors import FitError
 from leastwise.families import make_family
 from leastwise.families.family import Family
 from leastwise.fitting.fit import fit_prepared
+from leastwise.fitting.problem import directions_of
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names, label
 from leastwise.formula.terms import Formula
@@ -57,7 +58,13 @@ class AutomaticSearch:
         parts = Parts(cv.data, rows)
         own, self.repeats = _distinct([parts.own(found, scope.knots) for found in scope.inputs])
         self.inputs = [part.inputs[0] for part in own]
-        self._grower = Grower(parts, own, self._responses(chooses_link), scope.rounds)
+        self._grower = Grower(
+            parts,
+            own,
+            self._responses(chooses_link),
+            scope.rounds,
+            directions_of(cv.data.settings, cv.family),
+        )
         self._weights = parts.weights
         splits = plan.splits if len(plan.outer) == 1 else plan.outer
         self.splits = splits[-(scope.most_splits or len(splits)) :]

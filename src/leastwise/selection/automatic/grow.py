@@ -1,24 +1,30 @@
 """The search on one training side: the additive model, its link, and rounds of pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from leastwise.design.matrix import DesignMatrix
+from leastwise.design.sandwich import row_variances
 from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.penalties.monotone import Monotone
+from leastwise.penalties.penalty import Penalty
 from leastwise.selection.automatic.inputs import Input
 from leastwise.selection.automatic.pairs import Pair, promising_pairs
-from leastwise.selection.automatic.parts import Part, Parts, side_by_side
+from leastwise.selection.automatic.parts import Part, Parts, monotone_of, side_by_side
 from leastwise.selection.automatic.pruning import needless
-from leastwise.solvers.reml import sums
-from leastwise.solvers.reml.frame import Frame, FreeColumns
-from leastwise.solvers.reml.iterate import ROUGH, PenalisedFit, PenalisedLikelihood
-from leastwise.solvers.reml.strengths import estimate
-from leastwise.summary.batches import Batch
+from leastwise.solvers.core.frame import Frame, mixing_of
+from leastwise.solvers.core.inner import minimum, obeying
+from leastwise.solvers.core.loop import minimise
+from leastwise.solvers.core.loss import RowsLoss
+from leastwise.solvers.core.setup import FIRST_STRENGTH
+from leastwise.solvers.core.stages import ROUGH, Fit, fit_other_loss
+from leastwise.summary.batches import Batch, HeldBatch
 
 _PAIRS_PER_ROUND = 8
 _MOST_PAIRED_INPUTS, _MOST_PAIRED_LEVELS = 32, 30
@@ -40,6 +46,14 @@ class Response:
     # If it stands in for least squares: what that takes off Y.
     shift: float | None = None
 
+    def by_output(self) -> list["Response"]:
+        """One for each of several quantiles; else just itself."""
+        if len(self.family.output_suffixes) == 1:
+            return [self]
+        offset = None if self.offset is None else self.offset[:, :1]
+        each = range(len(self.family.output_suffixes))
+        return [Response(self.family.of_output(k), self.y[:, :1], offset) for k in each]
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Grown:
@@ -54,7 +68,7 @@ class Grown:
     ceiling: float  # of the linear predictor
     # By term, and under "" for the intercept: its coordinates and strengths, to start others from.
     found: dict[str, tuple[Matrix, Vector]]
-    fit: PenalisedFit | None  # its matrices are dropped when the search on its rows ends
+    fit: Fit | None  # its matrices are dropped when the search on its rows ends
 
     def eta(self, rows: Indices) -> Matrix:
         """For some rows of the sample."""
@@ -67,11 +81,16 @@ class Grower:
     """Grows models on any rows of one sample."""
 
     def __init__(
-        self, parts: Parts, own: Sequence[Part], responses: Sequence[Response], rounds: int
+        self,
+        parts: Parts,
+        own: Sequence[Part],
+        responses: Sequence[Response],
+        rounds: int,
+        directions: Mapping[str, int],
     ) -> None:
         """A second response is the first under the log link."""
         self._parts, self._own, self._responses = parts, tuple(own), responses
-        self._rounds = rounds
+        self._rounds, self._directions = rounds, directions
         self._additive = side_by_side(own, parts.rows.size)
         # Only the start of Newton's method is carried from one side to the next, not its end.
         self._starts: dict[Response, Matrix] = {}
@@ -80,8 +99,15 @@ class Grower:
         """The additive model, and then the model with pairs, which may have none."""
         if len(rows) < _LEAST_ROWS:
             raise FitError("a training fold has too few rows.\nUse fewer folds, or more rows.")
-        model = self._fit(self._responses[0], self._own, rows, None)
-        for response in self._responses[1:]:
+        first = self._responses[0]
+        if len(each := first.by_output()) == 1:
+            return self._grow(self._responses, rows)
+        stages = zip(*(self._grow([response], rows) for response in each), strict=True)
+        return [self._joined(first, models) for models in stages]
+
+    def _grow(self, responses: Sequence[Response], rows: Indices) -> list[Grown]:
+        model = self._fit(responses[0], self._own, rows, None)
+        for response in responses[1:]:
             try:
                 other = self._fit(response, self._own, rows, None)
             except FitError:
@@ -101,7 +127,19 @@ class Grower:
 
     def refit(self, model: Grown, rows: Indices) -> Grown:
         """The same terms on other rows."""
-        return self._fit(model.response, model.kept, rows, model)
+        each = [self._fit(r, model.kept, rows, model) for r in model.response.by_output()]
+        return self._joined(model.response, each) if each[1:] else each[0]
+
+    def _joined(self, response: Response, models: Sequence[Grown]) -> Grown:
+        """One model of several quantiles, with the parts that any of them has kept."""
+        kept = tuple(dict.fromkeys(part for model in models for part in model.kept))
+        x, _ = side_by_side(kept, self._parts.rows.size)
+        coef = np.zeros((x.shape[1], len(models)))
+        for column, model in zip(coef.T, models, strict=True):
+            own = dict(zip(model.parts, _by_part(model.parts, model.coef[:, 0]), strict=True))
+            column[:] = np.hstack([model.coef[0], *(own.get(p, np.zeros(p.size)) for p in kept)])
+        df = sum(model.effective_df for model in models)
+        return Grown(response, kept, x, coef, kept, df, np.inf, models[0].found, None)
 
     def _fit(
         self, response: Response, parts: tuple[Part, ...], rows: Indices, near: Grown | None
@@ -113,27 +151,47 @@ class Grower:
         means = weights @ batch.y / weights.sum()
         if family.models_classes:
             means = np.maximum(means, 0.5 / len(rows))
-        ridge = np.eye(1) * (_ABSENT_CLASS * weights.mean() if family.models_classes else 0)
-        free = FreeColumns(np.zeros(1, np.intp), np.eye(1), ridge)
-        frame = Frame(free, penalties, family.coupling(family.n_predictors(len(means))))
-        loss = PenalisedLikelihood(lambda step: step(batch), len(rows), family, frame, ROUGH)
-        with np.errstate(all="ignore"):
-            level = family.start(means) - (0 if batch.offset is None else batch.offset.mean())
-        if not np.isfinite(level).all():
-            raise FitError("a training fold has no finite fit.\nUse fewer folds, or more rows.")
-        start = frame.point_of(level[None])
-        strengths = loss.first_strengths(family.typical_curvature(means) * float(weights.mean()))
-        if near is not None:
-            _carry_over(near, frame, start, strengths)
-        elif not family.is_least_squares:
-            start = self._starts.get(response, start)
-        fit = loss.fit(start, strengths)
+        mixing = mixing_of(family, family.n_predictors(len(means)))
+        frame = Frame(x.shape[1], np.zeros(1, np.intp), mixing, penalties)
+        unit = family.link.unit(float(means[-1])) or 1.0
+        loss = RowsLoss(HeldBatch(batch), family, frame, unit, len(rows))
+        curvature = family.typical_curvature(means) if family.is_likelihood else 1.0
+        strengths = np.full(
+            sum(p.n_strengths for p in penalties), FIRST_STRENGTH * curvature * weights.mean()
+        )
+        ridge = np.full(frame.n_joint * family.models_classes, _ABSENT_CLASS * weights.mean())
+        penalty = Penalty(ridge, frame.tuned_blocks, strengths)
+        if (monotone := monotone_of(parts, self._directions)).has_inequalities:
+            penalty = replace(penalty, violations=partial(_violations, monotone, frame))
+        if family.is_likelihood:
+            start = self._start(response, frame, batch, means, near is None)
+            if near is not None:
+                _carry_over(near, frame, start, strengths)
+            precision = replace(ROUGH, move=np.inf) if family.is_least_squares else ROUGH
+            fit = Fit(loss, minimise(loss, penalty, loss.expand(start, curvature=True), precision))
+        else:
+            fit = fit_other_loss(loss, penalty, ROUGH)
+        if fit.minimum.step is None:
+            raise FitError("a training fold has no single fit.\nUse fewer folds, or more rows.")
         if additive:
-            self._starts.setdefault(response, fit.estimate.point)
+            self._starts.setdefault(response, fit.minimum.point)
         # A product of many effects can run far beyond any response that was seen.
         ceiling = np.inf if response.shift is None else float(np.log(batch.y.max()))
-        df = float(fit.estimate.degrees_of_freedom.sum())
-        return Grown(response, parts, x, fit.coef, parts, df, ceiling, _by_term(fit), fit)
+        coef, found = frame.coefficients(fit.minimum.point), _by_term(frame, fit)
+        return Grown(response, parts, x, coef, parts, fit.effective_df, ceiling, found, fit)
+
+    def _start(
+        self, response: Response, frame: Frame, batch: Batch, means: Vector, is_additive: bool
+    ) -> Matrix:
+        """That of the null model, or of the same terms on other rows."""
+        family, coef = response.family, np.zeros((frame.n_columns, len(frame.mixing)))
+        if is_additive and not family.is_least_squares and response in self._starts:
+            return self._starts[response]
+        with np.errstate(all="ignore"):
+            coef[0] = family.start(means) - (0 if batch.offset is None else batch.offset.mean())
+        if not np.isfinite(coef[0]).all():
+            raise FitError("a training fold has no finite fit.\nUse fewer folds, or more rows.")
+        return frame.point_of(coef)
 
     def _batch(self, response: Response, x: Any, rows: Indices) -> Batch:
         weights, offset = self._parts.rows.weights, response.offset
@@ -155,7 +213,8 @@ class Grower:
         )
         eta = (model.x @ model.coef)[rows]
         found = family.derivatives(eta, y)
-        spread = weights * sums.variances(model.x[rows], *model.fit.estimate.posterior.by_column())
+        root = _loss(model).row_root(model.fit.step.factor)
+        spread = weights * row_variances(DesignMatrix(model.x[rows]), root)
         free = np.maximum(1 - spread * found.curvature[:, 0], np.finfo(float).eps)
         eta = np.minimum(eta - (spread / free)[:, None] * found.residuals, model.ceiling)
         return float(weights @ np.square(y - family.mean(eta))[:, 0])
@@ -175,15 +234,19 @@ class Grower:
         self, model: Grown, margins: dict[Input, Matrix], rows: Indices, known: set[Pair]
     ) -> list[Part]:
         assert model.fit is not None
-        frame, dispersion = model.fit.frame, model.fit.estimate.dispersion[0]
+        frame, dispersion = _loss(model).frame, model.fit.minimum.dispersion[0]
         if not dispersion:
             return []
-        found = model.response.family.derivatives(model.eta(rows), model.response.y[rows])
-        residuals, curvature = found.residuals, found.curvature
+        family = _loss(model).family.for_weights(self._parts.weights[rows])
+        eta, y = model.eta(rows), model.response.y[rows]
+        found = family.derivatives(eta, y)
+        residuals, curvature = found.residuals @ frame.mixing, found.curvature
+        if not family.is_likelihood:
+            curvature = np.asarray(family.step_curvature(eta, y, found))
         if frame.n_joint > 1:
-            shares = curvature[:, 1:]
-            curvature = shares @ np.square(frame.mixing) - np.square(shares @ frame.mixing)
-            residuals = residuals @ frame.mixing
+            each = [found.times(np.broadcast_to(c, eta.shape)) @ c for c in frame.mixing.T]
+            # Rounding can leave a sure row's a little below 0.
+            curvature = np.maximum(np.column_stack(each), 0)
         weights = self._parts.weights[rows, None] / dispersion
         n_own = sum(part.size for part in self._own) * frame.n_joint
         room = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // frame.n_joint
@@ -197,17 +260,31 @@ class Grower:
         return added
 
 
-def _by_term(fit: PenalisedFit) -> dict[str, tuple[Matrix, Vector]]:
-    point, strengths, frame = fit.estimate.point, fit.estimate.strengths, fit.frame
-    each = zip(frame.penalties, frame.coordinates, frame.strengths, strict=True)
+def _loss(model: Grown) -> RowsLoss:
+    assert model.fit is not None
+    assert isinstance(model.fit.loss, RowsLoss)
+    return model.fit.loss
+
+
+def _violations(monotone: Monotone, frame: Frame, point: Vector) -> Matrix:
+    return frame.gradient(monotone.violations(frame.coefficients(point[:, None])[:, 0]))
+
+
+def _by_part(parts: Sequence[Part], coef: Vector) -> list[Vector]:
+    return np.split(coef[1:], np.cumsum([part.size for part in parts]))[:-1]
+
+
+def _by_term(frame: Frame, fit: Fit) -> dict[str, tuple[Matrix, Vector]]:
+    point, strengths = fit.minimum.point, fit.penalty.strengths
+    each = zip(frame.terms, frame.coordinates, frame.strengths, strict=True)
     found = {penalty.term.name: (point[at], strengths[own]) for penalty, at, own in each}
-    return found | {"": (point[: frame.n_free], np.empty(0))}
+    return found | {"": (point[: frame.n_joint], np.empty(0))}
 
 
 def _carry_over(near: Grown, frame: Frame, point: Matrix, strengths: Vector) -> None:
     """Puts what an earlier fit found for the same terms in their new places."""
-    point[: frame.n_free] = near.found[""][0]
-    for penalty, at, own in zip(frame.penalties, frame.coordinates, frame.strengths, strict=True):
+    point[: frame.n_joint] = near.found[""][0]
+    for penalty, at, own in zip(frame.terms, frame.coordinates, frame.strengths, strict=True):
         if penalty.term.name in near.found:
             point[at], strengths[own] = near.found[penalty.term.name]
 
@@ -215,8 +292,8 @@ def _carry_over(near: Grown, frame: Frame, point: Matrix, strengths: Vector) -> 
 def _pruned(model: Grown) -> Grown:
     """Without the parts that the rows give no evidence for."""
     assert model.fit is not None
-    found, frame = model.fit.estimate, model.fit.frame
-    places = {penalty.term.name: j for j, penalty in enumerate(frame.penalties)}
+    step, frame = model.fit.step, _loss(model).frame
+    places = {penalty.term.name: j for j, penalty in enumerate(frame.terms)}
     groups = [[places[p.term.name] for p in part.penalties] for part in model.parts]
     # A curve for each level averages 0 there, so it needs the levels' own effects.
     pairs = [part.inputs for part in model.parts if part.penalties[0].basis is not None]
@@ -224,18 +301,19 @@ def _pruned(model: Grown) -> Grown:
     kept = {
         j for j, part in enumerate(model.parts) if {*part.inputs} <= needed and not part.inputs[1:]
     }
-    dropped = needless(found, groups, kept)
+    dropped = needless(frame, model.fit, groups, kept)
     if not dropped:
         return model
-    strengths = found.strengths.copy()
+    strengths = step.penalty.strengths.copy()
     for j in (j for number in dropped for j in groups[number]):
         strengths[frame.strengths[j]] *= _GONE
-    found = estimate(frame, model.fit.quadratic, strengths)
+    step = obeying(minimum(step.expansion, step.hessian, step.penalty.retuned(strengths)))
+    point = step.point.copy()
     for j in (j for number in dropped for j in groups[number]):
-        found.point[frame.coordinates[j]] = 0
+        point[frame.coordinates[j]] = 0
     return replace(
         model,
-        coef=frame.coefficients(found.point),
+        coef=frame.coefficients(point),
         kept=tuple(part for j, part in enumerate(model.parts) if j not in dropped),
-        effective_df=float(found.degrees_of_freedom.sum()),
+        effective_df=step.effective_df,
     )

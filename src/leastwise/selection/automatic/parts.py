@@ -10,14 +10,16 @@ import numpy as np
 from leastwise.design.categorical import count_levels
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
+from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
+from leastwise.design.sandwich import sandwich
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Node
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.penalties.monotone import Monotone
 from leastwise.penalties.terms import TermPenalty, term_penalties
 from leastwise.selection.automatic.inputs import PAIR_KNOTS, Input, pair_term
-from leastwise.solvers.reml.sums import products
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,10 +65,10 @@ class Parts:
             penalty = part.penalties[0]
             cells = part.x[:, : penalty.term.size].toarray()
             if penalty.basis is not None:
-                cells = cells @ penalty.basis
+                cells = cells @ penalty.basis[0]
             elif found.size == 2:
                 cells = cells[:, :1] * 2**0.5
-            cells = (cells - cells.mean(axis=0)) / np.sqrt(penalty.weights[0, : cells.shape[1]])
+            cells = (cells - cells.mean(axis=0)) / np.sqrt(penalty.weights[0, 0])
             self._margins[found] = np.ascontiguousarray(cells.T, np.float32)
         return self._margins[found]
 
@@ -83,10 +85,12 @@ class Parts:
         shares = self.weights / self.weights.sum()
         means, standardised = whole.T @ shares, []
         for penalty in penalties:
-            own, gram = penalty.term.columns, None
+            own = penalty.columns
+            squares = means[own][:, :, None]
             if penalty.basis is not None:
-                gram = products(whole, shares[:, None], slice(0, 0)).dense[0, own, own]
-            standardised.append(penalty.standardised(gram, means[own]))
+                (gram,) = sandwich(DesignMatrix(whole), shares[:, None]).dense
+                squares = gram[own[:, :, None], own[:, None]]
+            standardised.append(penalty.standardised(squares, means))
         return Part(node, inputs, whole[:, columns], tuple(standardised), design, columns)
 
 
@@ -101,6 +105,17 @@ def side_by_side(parts: Sequence[Part], n_rows: int) -> tuple[Any, list[TermPena
         placed.append(replace(penalty, term=term))
         start = term.stop
     return x, placed
+
+
+def monotone_of(parts: Sequence[Part], directions: Mapping[str, int]) -> Monotone:
+    """The constraints on the coefficients of the parts side by side."""
+    placed, start = [], 1
+    for part in parts if directions else ():
+        places = np.full(len(part.design.columns), -1)
+        places[part.columns] = np.arange(start, start + part.size)
+        placed.append((part.design, places))
+        start += part.size
+    return Monotone(directions, start, placed)
 
 
 class Effects:

@@ -5,37 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.solvers.reml.strengths import Estimate
+from leastwise.solvers.core.frame import Frame
+from leastwise.solvers.core.stages import Fit
 
 # The logarithm of the Bayes factor that a term needs, against leaving it out.
 _LEAST_EVIDENCE = -0.25
 
 
-def needless(found: Estimate, groups: Sequence[Sequence[int]], kept: set[int]) -> set[int]:
+def needless(frame: Frame, fit: Fit, groups: Sequence[Sequence[int]], kept: set[int]) -> set[int]:
     """Of the groups of the frame's penalties, those to leave out; never one that is `kept`.
 
     The weakest goes first and the rest are judged without it, so of two alike one stays.
     """
-    frame, posterior = found.posterior.frame, found.posterior
-    q = frame.n_joint
-    n_dense, root = frame.n_dense * q, posterior.root().reshape(frame.size * q, -1)
-    unit = np.sqrt(np.repeat(posterior.diagonal, q))
+    step, n_dense = fit.step, frame.n_dense
+    root, unit = step.factor.root(), np.sqrt(step.factor.diagonal)
     # In these units each coordinate's prior is standard normal.
     root, effects = (
         root * unit[:, None],
-        found.point.ravel() * unit / (found.dispersion[0] or 1) ** 0.5,
+        step.point.ravel() * unit / (fit.minimum.dispersion[0] or 1) ** 0.5,
     )
     places: dict[int, Indices] = {}
     dropped = set()
     for number in (number for number in range(len(groups)) if number not in kept):
         runs = (frame.coordinates[j] for j in groups[number])
-        at = np.concatenate([np.arange(run.start * q, run.stop * q) for run in runs])
+        at = np.concatenate([np.arange(run.start, run.stop) for run in runs])
         if at[0] < n_dense:
             places[number] = at
             continue
         # Eliminated levels are all but independent.
-        left = np.maximum(1 - found.degrees_of_freedom[frame.n_dense :] / q, np.finfo(float).eps)
-        left = np.repeat(left, q)
+        left = np.maximum(1 - step.degrees_of_freedom[at], np.finfo(float).eps)
         if (np.square(effects[at]) / left + np.log(left)).sum() / 2 < _LEAST_EVIDENCE:
             dropped.add(number)
     covariance, effects = root[:n_dense] @ root[:n_dense].T, effects[:n_dense]

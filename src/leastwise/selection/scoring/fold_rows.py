@@ -15,7 +15,7 @@ from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.runners.store import MEMORY_BUDGET
 from leastwise.selection.plan import DEFAULT_FOLDS, Plan, Split
 from leastwise.selection.scoring.carry import Carry
-from leastwise.selection.scoring.fold_points import MOST_SHARING_FOLDS, FoldPoints, SidePoints
+from leastwise.selection.scoring.fold_sums import MOST_SHARING_FOLDS, FoldSums, SideSums
 from leastwise.selection.scoring.summaries import FEW_CELLS, Summaries
 from leastwise.selection.scoring.union import UnionDesign
 from leastwise.solvers.direct.ladder import check_narrow, is_small
@@ -166,7 +166,7 @@ class WholeRows(TrainingRows):
         super().__init__(dataset, design, None)
         self.cells, self._n_folds = cells, plan.n_folds
         self._shares = in_order and plan.n_folds <= MOST_SHARING_FOLDS
-        self._points: dict[int, FoldPoints] = {}
+        self._points: dict[int, FoldSums] = {}
         tiers = np.diff(plan.assigner.tier_ends, prepend=0)
         self._share = float((cells[:-1].reshape(plan.n_folds, -1) @ tiers).mean())
 
@@ -177,13 +177,13 @@ class WholeRows(TrainingRows):
             return _Sample(self.dataset, self.encoder)
         return Batches(self.dataset, self.encoder)
 
-    def shared_points(self, family: Family, split: Split) -> SidePoints | None:
+    def side_sums(self, family: Family, split: Split) -> SideSums | None:
         """Those of a split's training side."""
         if not self._shares:
             return None
         if split.tiers not in self._points:
-            self._points[split.tiers] = FoldPoints(self.batches, family, self._n_folds, split.tiers)
-        return SidePoints(self._points[split.tiers], split.train)
+            self._points[split.tiers] = FoldSums(self.batches, family, self._n_folds, split.tiers)
+        return SideSums(self._points[split.tiers], split.train)
 
 
 class FoldRows(TrainingRows):
@@ -226,10 +226,10 @@ class FoldRows(TrainingRows):
         sides, place = self._factors.place(splits, k)
         return QRSummary(sides.train[place][:, self._factors.union.layout(formula)], self._n_rows)
 
-    def shared_points(self, family: Family) -> SidePoints | None:
+    def shared_sums(self, family: Family) -> SideSums | None:
         """For a solver that can use the passes of other splits."""
         _, splits, k = self._place
-        return self._whole.shared_points(family, splits[k])
+        return self._whole.side_sums(family, splits[k])
 
     @cached_property
     def batches(self) -> Batches:

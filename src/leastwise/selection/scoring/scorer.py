@@ -1,15 +1,15 @@
 """Fits a formula on the training side of each split, and adds up its losses on both sides."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
-import msgspec
 import numpy as np
 
 from leastwise.errors import FitError
 from leastwise.families.family import Family
+from leastwise.fitting.problem import problem_of
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.plan import Plan, Split
@@ -17,7 +17,7 @@ from leastwise.selection.scoring.carry import SummarisedRows
 from leastwise.selection.scoring.fold_rows import FoldFactors, FoldRows, WholeRows
 from leastwise.selection.scoring.scores import FoldLosses
 from leastwise.selection.scoring.summaries import FEW_CELLS
-from leastwise.selection.scoring.union import UnionDesign, for_validation
+from leastwise.selection.scoring.union import UnionDesign
 from leastwise.settings import Settings, Strength
 from leastwise.solvers.choose import choose_solver
 from leastwise.solvers.direct.ladder import is_small
@@ -103,7 +103,7 @@ class Scorer:
         rows = FoldRows(self._whole(formula), formula, self._factors, splits, k)
         if not rows.n_rows:
             raise _empty_fold()
-        return Problem(rows, self._family, for_validation(self._settings), rough=True)
+        return problem_of(rows, self._family, self._settings, rough=True)
 
     def path(
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split], k: int
@@ -129,7 +129,7 @@ class Scorer:
         union, ridge = self._narrow, self._settings.ridge
         if not (formula.intercept and ridge.standardize and not ridge.penalize_intercept):
             return None
-        if not isinstance(self.solver(formula), Direct):
+        if formula.absorbed or not isinstance(self.solver(formula), Direct):
             return None
         sides, columns = self._factors.sides(splits), union.positions(formula)[1:]
         if not sides.train_rows.all():
@@ -207,7 +207,7 @@ class Scorer:
         whole, output_weights = self._whole(formula), self._union.output_weights[0]
         batches = whole.wide_batches if formula in self._union.wide else whole.batches
         # The lasso's paths are long, and it knows its training loss to the digits that it needs.
-        knows_loss = all(strength.lasso for strength in strengths)
+        knows_loss = self._family.is_likelihood and all(strength.lasso for strength in strengths)
         cells = ~train if knows_loss else np.ones_like(train)
         at_once = max(FEW_CELLS // (self._union.size(formula) * len(output_weights)), 1)
         while solutions := list(islice(path, at_once)):
@@ -246,8 +246,9 @@ class Scorer:
         if formula not in self._solvers and formula in self._union.wide:
             self._solvers[formula] = self._union.solver(formula)
         if formula not in self._solvers:
-            exact = msgspec.structs.replace(for_validation(self._settings), solver="direct")
-            self._solvers[formula] = choose_solver(self._union.problem(formula, exact))
+            self._solvers[formula] = choose_solver(
+                replace(self._union.problem(formula), method="direct")
+            )
         return self._solvers[formula]
 
     def _whole(self, formula: Formula) -> WholeRows:

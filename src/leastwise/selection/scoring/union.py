@@ -4,18 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
-import msgspec
 import numpy as np
 
 from leastwise.design.design import INTERCEPT, Column, Design, Layout
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FormulaError
 from leastwise.fitting.prepare import PreparedData
+from leastwise.fitting.problem import problem_of
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Mask
 from leastwise.penalties.ridge import unit_free
 from leastwise.penalties.terms import PENALISED_KINDS
-from leastwise.settings import Settings
 from leastwise.solvers.choose import choose_solver
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solver import Solver
@@ -43,11 +42,10 @@ class UnionDesign:
         self._designs: dict[Formula, Design] = {}
         self._placed: dict[Formula, Indices] = {}
 
-    def problem(self, formula: Formula, settings: Settings | None = None) -> Problem:
+    def problem(self, formula: Formula) -> Problem:
         """A formula's problem on all the rows."""
         rows = self._data.training_rows(self.design_of(formula))
-        settings = settings or for_validation(self._data.settings)
-        return Problem(rows, self._data.family, settings, rough=True)
+        return problem_of(rows, self._data.family, self._data.settings, rough=True)
 
     def solver(self, formula: Formula) -> Solver:
         """The one that the user's settings give it."""
@@ -61,6 +59,7 @@ class UnionDesign:
         large += [
             f for f, own in self._own.items() if any(t.kind in PENALISED_KINDS for t in own.terms)
         ]
+        large += [f for f in self._own if f.absorbed and not self._data.family.is_least_squares]
         return frozenset(f for f in large if self.solver(f).is_wide)
 
     def narrow(self) -> "UnionDesign":
@@ -99,11 +98,3 @@ class UnionDesign:
         """Weights that pool the solver's squared errors over outputs, and their root's unit."""
         scales = np.array([y.scale for y in self.design.output_variables])
         return (scales.min() / scales) ** 2 / len(scales), 1 / float(scales.min())
-
-
-def for_validation(settings: Settings) -> Settings:
-    """Held-out losses need no standard errors, and no descent that was asked for by name."""
-    solver = "direct" if settings.solver in ("direct", "pinv") or settings.firth else "auto"
-    return msgspec.structs.replace(
-        settings, solver=solver, descent=None, se="classical", cluster=None, lags=None
-    )

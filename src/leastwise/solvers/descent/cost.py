@@ -9,10 +9,10 @@ import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.numeric import Matrix, Vector
-from leastwise.solvers.descent.scaling import Centred, Scaling
-from leastwise.solvers.newton.likelihood import Objective, Point
+from leastwise.solvers.descent.objective import Objective, Point
 from leastwise.solvers.null import link_unit, null_intercepts
 from leastwise.solvers.problem import Problem
+from leastwise.solvers.scaling import Centred, Scaling
 from leastwise.summary.moments import Moments
 
 _SPELLED_OUT = 100
@@ -46,7 +46,7 @@ class Cost:
         return math.isfinite(self.problem.family.greatest_curvature)
 
     def at(self, coef: Matrix) -> Point:
-        return self.objective.at(coef, curvature=False)
+        return self.objective.at(coef)
 
     def dot(self, a: Matrix, b: Matrix) -> Vector:
         """One for each output of least squares, whose problems are separate; else just one."""
@@ -145,7 +145,7 @@ class Squares:
     y: Matrix
     penalty: Matrix
 
-    def at(self, coef: Matrix, *, curvature: bool) -> Point:
+    def at(self, coef: Matrix) -> Point:
         residuals, shrink = self.y - self.x @ coef, self.penalty @ coef
         loss = float(np.vdot(residuals, residuals)) / 2
         value = loss + float(np.vdot(coef, shrink)) / 2

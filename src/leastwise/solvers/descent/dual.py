@@ -10,12 +10,12 @@ import numpy as np
 
 from leastwise.design.matrix import DesignMatrix, is_sparse, stack
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.triangular import inverse_root
 from leastwise.runners.runner import Runner
 from leastwise.solvers.descent.cost import Cost
 from leastwise.summary.batches import Batch
 
 _PANEL_CELLS = 5_000_000
-_INVERTED_WHOLE = 128
 _MOST_NOISE = 1e-8
 
 
@@ -40,7 +40,7 @@ def solve_dual(cost: Cost, batches: Sequence[Batch]) -> tuple[Matrix, float] | N
         kernel += np.outer(lift * constant, constant)
     kernel[np.diag_indices_from(kernel)] += 1
     try:
-        inverse = _inverse_cholesky(kernel)
+        inverse = inverse_root(kernel).T
     except np.linalg.LinAlgError:
         return None
     coef = cost.null_model()
@@ -85,18 +85,3 @@ def _panel_products(panel: tuple[list[Any], Vector, Vector]) -> Matrix:
     scaled *= units
     products: Matrix = scaled @ scaled.T
     return products
-
-
-def _inverse_cholesky(matrix: Matrix) -> Matrix:
-    """L⁻¹ for L Lᵀ = matrix, by halves.
-
-    NumPy has no triangular solve, and SciPy's BLAS is not held to one thread.
-    """
-    if len(matrix) <= _INVERTED_WHOLE:
-        return np.linalg.inv(np.linalg.cholesky(matrix))
-    half, inverse = len(matrix) // 2, np.zeros_like(matrix)
-    top = inverse[:half, :half] = _inverse_cholesky(matrix[:half, :half])
-    below = matrix[half:, :half] @ top.T
-    bottom = inverse[half:, half:] = _inverse_cholesky(matrix[half:, half:] - below @ below.T)
-    inverse[half:, :half] = -bottom @ (below @ top)
-    return inverse

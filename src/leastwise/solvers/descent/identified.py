@@ -12,7 +12,7 @@ from leastwise.notes import listing
 from leastwise.numeric import Matrix
 from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.descent.methods import conjugate_gradients
-from leastwise.solvers.newton.likelihood import Likelihood, Point
+from leastwise.solvers.descent.objective import Likelihood, Point
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 

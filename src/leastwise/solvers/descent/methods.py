@@ -7,8 +7,8 @@ import numpy as np
 
 from leastwise.numeric import Matrix, Vector
 from leastwise.solvers.descent.cost import Cost
-from leastwise.solvers.descent.scaling import Scaling
-from leastwise.solvers.newton.likelihood import Point
+from leastwise.solvers.descent.objective import Point
+from leastwise.solvers.scaling import Scaling
 
 INERTIA = 0.9
 _REMEMBERED = 12

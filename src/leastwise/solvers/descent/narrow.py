@@ -7,12 +7,12 @@ import numpy as np
 from leastwise.descent_options import STOCHASTIC
 from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
+from leastwise.solvers.core.solver import Newton
 from leastwise.solvers.descent.cost import Cost, Squares, step_curvature
+from leastwise.solvers.descent.objective import Likelihood, Objective
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import NearMinimum
-from leastwise.solvers.direct.solver import Direct, least_squares_only
-from leastwise.solvers.newton.likelihood import Likelihood, Objective
-from leastwise.solvers.newton.solver import Newton
+from leastwise.solvers.direct.solver import Direct
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver
@@ -22,22 +22,16 @@ from leastwise.summary.moments import summary_moments
 class NarrowDescent(Solver):
     """The method that was asked for, run until it is near the exact solution."""
 
-    title = "a descent"
-
-    def refusal(self, problem: Problem) -> str | None:
-        if problem.settings.solver == "cg" and not problem.family.is_least_squares:
-            return least_squares_only(problem)
-        return super().refusal(problem)
-
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
         asked, design, quadratic = (
-            problem.settings.descent,
+            problem.descent,
             problem.design,
             problem.family.is_least_squares,
         )
         assert asked is not None
         exact = (Direct() if quadratic else Newton()).solve(problem, start)
         linear, rows = problem.linear, None
+        problem = replace(problem, family=exact.family or problem.family)
         x, y = linear.summary.r[:, design.x], linear.summary.r[:, design.y]
         penalty = linear.penalty.hessian
         objective: Objective = Squares(x, y, penalty)

@@ -14,10 +14,10 @@ from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix
 from leastwise.solvers.descent.cost import Cost, Squares
 from leastwise.solvers.descent.methods import INERTIA, conjugate_gradients, gradient_descent, lbfgs
-from leastwise.solvers.descent.scaling import Printed, Scaling
+from leastwise.solvers.descent.objective import Likelihood, Point
 from leastwise.solvers.descent.stochastic import Adam, MiniBatches
 from leastwise.solvers.descent.trace import Method, Trace, follow
-from leastwise.solvers.newton.likelihood import Likelihood, Point
+from leastwise.solvers.scaling import Printed, Scaling
 from leastwise.solvers.solution import Solution, SolverReport
 
 _MOST_STEPS = {"gd": 20_000, "momentum": 20_000, "sgd": 2_000, "adam": 2_000}

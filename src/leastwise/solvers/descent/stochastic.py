@@ -13,8 +13,8 @@ import numpy as np
 
 from leastwise.numeric import Matrix
 from leastwise.solvers.descent.cost import Cost
-from leastwise.solvers.descent.scaling import Scaling
-from leastwise.solvers.newton.likelihood import Likelihood, Point
+from leastwise.solvers.descent.objective import Likelihood, Point
+from leastwise.solvers.scaling import Scaling
 from leastwise.summary.batches import Batch
 
 _STEPS_PER_EPOCH = 512

@@ -7,8 +7,8 @@ import numpy as np
 from leastwise.design.expansion import Expansion
 from leastwise.numeric import Matrix, Vector
 from leastwise.solvers.descent.cost import Cost
+from leastwise.solvers.descent.objective import Point
 from leastwise.solvers.direct.rank import Decomposition
-from leastwise.solvers.newton.likelihood import Point
 
 # Effects below this share of the response's spread are held to an absolute error.
 _NEGLIGIBLE = 1e-3

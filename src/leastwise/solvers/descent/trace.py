@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.numeric import Matrix
 from leastwise.solvers.descent.cost import Cost
-from leastwise.solvers.newton.likelihood import Point
+from leastwise.solvers.descent.objective import Point
 
 Method = Callable[[Point], Iterator[Point]]
 

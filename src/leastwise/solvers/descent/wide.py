@@ -13,18 +13,20 @@ from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.ridge import standardised_diagonal
+from leastwise.solvers.core.stages import MOST_REFITS, unsettled
 from leastwise.solvers.descent.cost import Cost, step_curvature
 from leastwise.solvers.descent.dual import solve_dual
 from leastwise.solvers.descent.identified import refuse_lopsided, refuse_undetermined
-from leastwise.solvers.descent.narrow import NarrowDescent
+from leastwise.solvers.descent.objective import Likelihood
 from leastwise.solvers.descent.run import Descent
 from leastwise.solvers.descent.stopping import SmallGradient
 from leastwise.solvers.descent.trace import Trace
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.solvers.effort import dual_is_cheaper, steps_before_dual
-from leastwise.solvers.newton.likelihood import Likelihood
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution, SolverReport
+from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batch
 from leastwise.summary.sums import Sums
 
@@ -34,12 +36,25 @@ _TOO_WEAK = 1e-8
 _ROUGH = 1e-3
 
 
-class Wide(NarrowDescent):
+class Wide(Solver):
     """Descent on products with X, or for ridge with few rows the dual solve."""
 
-    is_wide = True
+    def __init__(self) -> None:
+        super().__init__(is_wide=True)
 
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
+        """A family's own parameters are fitted in turn with the coefficients."""
+        for _ in range(MOST_REFITS):
+            solution = replace(self._descend(problem, start), family=problem.family)
+            if problem.rough or not solution.report.converged:
+                return solution
+            family = problem.family.refitted(problem.rows.at(solution.coef.hi))
+            if family is problem.family:
+                return solution
+            problem, start = replace(problem, family=family), solution.coef.hi
+        raise unsettled(problem.family)
+
+    def _descend(self, problem: Problem, start: Matrix | None) -> Solution:
         cost, likelihood = _cost(problem)
         constant = np.flatnonzero(cost.balanced.sizes == 0)
         size, penalty = len(problem.design.columns), likelihood.penalty
@@ -49,7 +64,7 @@ class Wide(NarrowDescent):
 
         method = "cg" if cost.is_quadratic else "lbfgs"
         chosen = GradientDescent(method, tol=_ROUGH if problem.rough else None)
-        asked, trace, dual_df = problem.settings.descent or chosen, None, None
+        asked, trace, dual_df = problem.descent or chosen, None, None
         if bounded and _may_use_dual(problem):
             cost = replace(cost, in_row_span=True)
             trace = _few_steps(cost, likelihood, asked.tolerance)
@@ -96,17 +111,14 @@ def _cost(problem: Problem) -> tuple[Cost, Likelihood]:
         )
     penalty = problem.penalty(moments)
     likelihood = Likelihood(problem.rows.wide_batches, problem.family, penalty)
-    diagonal = _on_slopes(problem, penalty).diagonal()
-    if problem.design.intercept and problem.settings.ridge.penalize_intercept:
-        # Steps are taken on centred columns, where that block bears on the intercept alone.
-        diagonal[0] += problem.settings.ridge.value
+    diagonal = standardised_diagonal(problem.ridge, problem.design, moments)
     hessp = partial(likelihood.uniform_hessp, step_curvature(problem))
     return Cost(problem, likelihood, hessp, moments, diagonal), likelihood
 
 
 def _on_slopes(problem: Problem, penalty: Penalty) -> Penalty:
     """Without the intercept's block, which comes first."""
-    if problem.design.intercept and problem.settings.ridge.penalize_intercept:
+    if problem.design.intercept and problem.ridge.penalize_intercept:
         return replace(penalty, blocks=penalty.blocks[1:])
     return penalty
 
@@ -123,8 +135,7 @@ def _refuse_unpenalised(problem: Problem, rank: int) -> None:
 
 
 def _may_use_dual(problem: Problem) -> bool:
-    settings = problem.settings
-    if settings.descent or settings.ridge.penalize_intercept or problem.rough:
+    if problem.descent or problem.ridge.penalize_intercept or problem.rough:
         return False
     return problem.family.is_least_squares and dual_is_cheaper(problem)
 
@@ -170,7 +181,7 @@ def _is_bounded(cost: Cost, penalty: Penalty) -> bool:
 
 def _width_notes(problem: Problem, report: SolverReport, effective_df: float) -> Iterator[Note]:
     size, n_rows = len(problem.design.columns), problem.rows.n_rows
-    if problem.settings.descent is None:
+    if problem.descent is None:
         message = (
             f"With {size:,} columns and {n_rows:,} rows, {_NAMES[report.name]} was chosen as "
             "cheaper than a direct solve."

@@ -14,8 +14,8 @@ from leastwise.notes import Note, listing
 from leastwise.numeric import EPSILON, Matrix, Vector
 from leastwise.penalties.quadratic import Penalty, PenaltyBlock
 from leastwise.penalties.ridge import ridge_blocks
-from leastwise.settings import Ridge
 from leastwise.solvers.direct.rank import Decomposition, decompose
+from leastwise.strengths import Ridge
 from leastwise.summary.moments import summary_moments
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary, triangle

@@ -1,5 +1,9 @@
 """Least squares, exactly: from a summary of the rows, refined by further passes if need be."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from leastwise.notes import Note
 from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
@@ -14,26 +18,36 @@ from leastwise.solvers.solver import Solver
 class Direct(Solver):
     """The ladder from the Gram matrix to QR to refinement. It climbs only as far as it must."""
 
-    title = "the direct solver"
-
-    def refusal(self, problem: Problem) -> str | None:
-        if not problem.family.is_least_squares:
-            return least_squares_only(problem)
-        return super().refusal(problem)
-
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
+        if problem.design.absorbed:
+            return _with_absorbed(problem)
         rows, linear, refined = problem.rows, problem.linear, None
         if not (rows.from_gram or problem.rough) and (
             is_small(rows.dataset, rows.design) or not linear.is_accurate(from_gram=False)
         ):
             refined = refine(rows.dataset, rows.encoder, linear)
-        name = "pinv" if problem.settings.solver == "pinv" else "direct"
+        name = "pinv" if problem.method == "pinv" else "direct"
         return linear_solution(linear, refined, SolverReport(name, rows.dataset.passes))
 
 
-def least_squares_only(problem: Problem) -> str:
-    """The refusal of a solver that was asked for by name, for another family."""
-    return f"--solver {problem.settings.solver} is for least squares.\nLeave it out, or use lbfgs."
+def _with_absorbed(problem: Problem) -> Solution:
+    _, plain = problem.plain_part(())
+    linear, within, design = plain.linear, plain.within, plain.design
+    assert within is not None
+    report, n_effects = SolverReport("absorb", problem.rows.dataset.passes), within.levels.rank - 1
+    solution = linear_solution(linear, None, report)
+    return replace(
+        solution,
+        coef=Double.of(within.with_effects(linear.coef, within.effects[:, design.y])),
+        root=within.with_effects(linear.decomposition.root[:, 1:]),
+        rank=solution.rank + n_effects,
+        effective_df=solution.effective_df + n_effects,
+        dependence=within.dependence(linear, islands=not problem.rough),
+        notes=(*solution.notes, *within.notes(linear)),
+        null_deviance=within.total_squares,
+        within_deviance=np.square(linear.summary.r[1:, design.y]).sum(axis=0),
+        summary=None,
+    )
 
 
 def linear_solution(linear: LinearFit, refined: Refined | None, report: SolverReport) -> Solution:

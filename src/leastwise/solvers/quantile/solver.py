@@ -10,17 +10,21 @@ from leastwise.families.pinball import Pinball
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix
 from leastwise.numeric.double import Double
+from leastwise.numeric.triangular import inverse_root
+from leastwise.solvers.core.results import side_by_side
 from leastwise.solvers.direct.linear import conditioning_notes
-from leastwise.solvers.newton.steps import inverse_root
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.quantile.density import Density, hessians
 from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory
+from leastwise.solvers.quantile.lasso import PenaltyRows
 from leastwise.solvers.quantile.rounds import fit_in_rounds
-from leastwise.solvers.sample import Sample, batches_of, least_squares, too_wide
-from leastwise.solvers.solution import Solution, SolverReport
+from leastwise.solvers.sample import Sample, batches_of, least_squares
+from leastwise.solvers.solution import LASSO_NOTE, Solution, SolverReport
 from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batches
 
+# Each step costs columns² or more, on a sample with many rows for each column.
+MOST_COLUMNS = 1_000
 _HELD_CELLS, _FEWEST_HELD, _HELD_PER_COLUMN = 4_000_000, 5_000, 20
 # With fewer rows than this beyond a quantile, for each coefficient, its errors are a guess.
 
@@ -28,26 +32,20 @@ _HELD_CELLS, _FEWEST_HELD, _HELD_PER_COLUMN = 4_000_000, 5_000, 20
 class Simplex(Solver):
     """Each quantile in turn, to a vertex of its linear programme."""
 
-    title, handles = "the simplex method", frozenset({"--quantile"})
-
-    def refusal(self, problem: Problem) -> str | None:
-        if not isinstance(problem.family, Pinball):
-            return f"{self.title} is for quantiles.\nAdd --quantile."
-        if problem.settings.se == "hc3":
-            return (
-                "--quantile cannot be combined with --se hc3.\n"
-                "Leave out --se: the usual errors of a quantile allow for unequal spread."
-            )
-        return super().refusal(problem) or too_wide("--quantile", problem)
-
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
         family, linear, batches = problem.family, least_squares(problem), batches_of(problem)
         assert isinstance(family, Pinball)
+        columns = Columns(
+            linear.decomposition.root, linear.penalty.hessian if linear.penalty else None
+        )
+        added = PenaltyRows.of(problem, linear) if problem.strength.lasso else None
+        if added is not None:
+            linear, batches = added.linear, added.after(batches)
+            columns = replace(columns, root=linear.decomposition.root)
         parts = linear.decomposition
-        columns = Columns(parts.root, linear.penalty.hessian if linear.penalty else None)
         if start is None:
             # How far ridge shrinks a quantile depends on the response's unit, unlike a mean.
-            start = np.zeros_like(linear.coef) if linear.penalty else linear.coef
+            start = np.zeros_like(linear.coef) if linear.penalty or added else linear.coef
         pairs = zip(family.quantiles, start.T, strict=True)
         most = _rows_to_hold(problem.rows.n_rows, len(problem.design.columns))
         if problem.rows.n_rows <= 2 * most or not parts.rank:
@@ -73,6 +71,16 @@ class Simplex(Solver):
             notes=tuple(conditioning_notes(linear)),
             null_deviance=unknown,
         )
+        if added is not None:
+            coef = added.with_zeros(solution.coef.hi)
+            kept = np.count_nonzero(coef, axis=0).mean()
+            return replace(
+                solution,
+                coef=Double.of(coef),
+                rank=int(coef.any(axis=1).sum()),
+                effective_df=float(kept + solution.effective_df - parts.rank),
+                notes=(LASSO_NOTE,),
+            )
         if problem.rough:
             return solution
         return _with_curvature(solution, problem, family, batches, sample, columns)
@@ -106,12 +114,10 @@ def _with_curvature(
         return replace(solution, notes=notes, family=replace(family, density=1 / size))
 
     penalty = 0 if columns.penalty is None else root.T @ columns.penalty @ root
-    joint = np.zeros((count, len(root), count, solution.rank))
-    for k, hessian in enumerate(hessians(batches, sample, root, densities)):
-        joint[k, :, k] = root @ inverse_root(hessian + penalty)
+    roots = [root @ inverse_root(h + penalty) for h in hessians(batches, sample, root, densities)]
     return replace(
         solution,
-        root=joint.reshape(count * len(root), -1),
+        root=side_by_side(roots),
         report=SolverReport("simplex", problem.rows.dataset.passes, solution.report.iterations),
         notes=(*solution.notes, *_doubts(family, densities)),
         family=replace(family, density=sum(d.height for d in densities) / count),

@@ -1,0 +1,60 @@
+"""Sums by group. Their size follows the groups that occur, not the rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from leastwise.numeric import Indices
+from leastwise.numeric.sparse import is_sparse, stack
+
+# With a row for at least this share of the groups, it is cheaper to list all than those that occur.
+_WELL_COVERED = 1 / 16
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GroupSums:
+    """sums[i] is the total of the values in groups[i]. The groups are in order."""
+
+    groups: Indices
+    sums: Any  # an array, or sparse rows
+    n_groups: int | None = None
+
+    @classmethod
+    def of(cls, groups: Indices, values: Any, n_groups: int | None = None) -> Self:
+        """From each row's group, and values whose first axis is the row.
+
+        Given that the groups are below `n_groups`, some that do not occur may be listed too.
+        """
+        if n_groups is not None and len(groups) >= _WELL_COVERED * n_groups:
+            listed = np.arange(n_groups)
+        else:
+            listed, groups = np.unique(groups, return_inverse=True)
+        return cls(listed, sum_by(groups, values, len(listed)), n_groups)
+
+    def merge(self, other: Self) -> Self:
+        are_whole = len(self.groups) == len(other.groups) == self.n_groups
+        if are_whole or np.array_equal(self.groups, other.groups):
+            return type(self)(self.groups, self.sums + other.sums, self.n_groups)
+        groups = np.concatenate([self.groups, other.groups])
+        return self.of(groups, stack([self.sums, other.sums]), self.n_groups)
+
+    def dense(self) -> Any:
+        """The sums of all `n_groups` groups, as an array."""
+        assert self.n_groups is not None
+        sums = np.zeros((self.n_groups, *self.sums.shape[1:]))
+        sums[self.groups] = self.sums
+        return sums
+
+
+def sum_by(groups: Indices, values: Any, n_groups: int) -> Any:
+    """The totals of the rows of `values` in each of the groups 0, 1, ..."""
+    if is_sparse(values):
+        from scipy.sparse import csr_array
+
+        size = len(groups)
+        return csr_array((np.ones(size), (groups, np.arange(size))), (n_groups, size)) @ values
+    sums = np.empty((n_groups, *values.shape[1:]), order="F")
+    for index in np.ndindex(values.shape[1:]):
+        sums[:, *index] = np.bincount(groups, values[:, *index], n_groups)
+    return sums

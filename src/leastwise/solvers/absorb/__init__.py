@@ -1,1 +1,0 @@
-"""Absorbed fixed effects: categories that are projected out, and never made into columns."""

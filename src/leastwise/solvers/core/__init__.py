@@ -1,0 +1,1 @@
+"""The one loop in which every loss, penalty and kind of term is fitted, and its policies."""

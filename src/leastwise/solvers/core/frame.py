@@ -1,0 +1,228 @@
+"""The coordinates of the one loop, in which every penalty that REML tunes is diagonal.
+
+They run over the plain columns, then each penalised term, and last the levels that are eliminated:
+the absorbed ones, or else those of the largest term. Each is repeated for every joint linear
+predictor (those of classes). A point has a column for each separate response of least squares.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.sandwich import Sandwich
+from leastwise.families.family import Family
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.sparse import block_diagonal, is_sparse
+from leastwise.penalties.penalty import TunedBlocks
+from leastwise.penalties.terms import TermPenalty
+from leastwise.solvers.core.hessian import Factor, Hessian
+from leastwise.solvers.direct.within import absorb_into
+from leastwise.solvers.scaling import Centred
+
+_ELIMINATED_FROM = 30  # levels
+_MOST_SPARSE_SHARE = 0.1  # of its cells that a sparse matrix is worth keeping sparse at
+
+
+def eliminated_term(terms: Sequence[TermPenalty], absorbed: Sequence[int]) -> TermPenalty | None:
+    """The largest term with many levels, unless absorbed ones take its place."""
+    many = [t for t in terms if t.disjoint and len(t.places) >= _ELIMINATED_FROM and not absorbed]
+    return max(many, key=lambda term: term.n_coordinates, default=None)
+
+
+def standardised(
+    terms: Sequence[TermPenalty],
+    absorbed: Sequence[int],
+    sums: Sandwich,
+    means: Vector,
+    weight: float,
+) -> list[TermPenalty]:
+    """As `TermPenalty.standardised`, from the products of all the columns."""
+    largest, found = eliminated_term(terms, absorbed), []
+    for term in terms:
+        at = _beside(term.columns, largest)
+        squares = sums.own if term is largest else sums.dense[:, at[:, :, None], at[:, None]]
+        assert squares is not None
+        found.append(term.standardised(squares[0] / weight, means))
+    return found
+
+
+def mixing_of(family: Family, n_predictors: int, *, each_class: bool = False) -> Matrix:
+    """From joint coordinates to linear predictors, such that a penalty treats all classes alike.
+
+    With `each_class` the reference has coordinates too, as an L1 penalty needs for that.
+    """
+    if not family.models_classes or n_predictors == 1:
+        return np.eye(1)
+    if each_class:
+        return np.hstack([-np.ones((n_predictors, 1)), np.eye(n_predictors)])
+    values, vectors = np.linalg.eigh(family.coupling(n_predictors))
+    return np.asarray(vectors / np.sqrt(values))
+
+
+class Frame:
+    """Leads from the columns of X to the coordinates, and back."""
+
+    def __init__(
+        self,
+        n_columns: int,
+        plain: Indices,
+        mixing: Matrix,
+        terms: Sequence[TermPenalty] = (),
+        absorbed: Sequence[int] = (),
+        scaling: Centred | None = None,
+    ) -> None:
+        """`plain` are the other columns that may have a coefficient, in the units of `scaling`.
+
+        `absorbed` holds each category's number of levels. The linear predictors are `mixing`
+        times the joint coordinates.
+        """
+        self.n_columns, self.plain, self.mixing, self.scaling = n_columns, plain, mixing, scaling
+        self.absorbed, self.n_joint = tuple(absorbed), mixing.shape[1]
+        self.eliminated = eliminated_term(terms, absorbed)
+        self.terms = sorted(terms, key=lambda term: term is self.eliminated)
+        ends = np.cumsum([len(plain), *(term.n_coordinates for term in self.terms)]).tolist()
+        self.size: int = (ends[-1] + sum(absorbed)) * self.n_joint
+        self.n_dense: int = ends[-2 if self.eliminated else -1] * self.n_joint
+        # By term: its coordinates, and its strengths.
+        self._spans = [slice(a, b) for a, b in pairwise(ends)]
+        self.coordinates = [slice(a * self.n_joint, b * self.n_joint) for a, b in pairwise(ends)]
+        counts = np.cumsum([0, *(term.n_strengths for term in self.terms)]).tolist()
+        self.strengths = [slice(a, b) for a, b in pairwise(counts)]
+        self._is_identity = len(plain) == n_columns and scaling is None
+
+    @cached_property
+    def tuned_blocks(self) -> TunedBlocks | None:
+        """The penalties of its terms."""
+        size = self.size // self.n_joint
+        return (
+            TunedBlocks.of(self.terms, len(self.plain), size, self.n_joint) if self.terms else None
+        )
+
+    @cached_property
+    def blocks(self) -> Indices | None:
+        """By level of the eliminated term: its columns."""
+        return None if self.eliminated is None else self.eliminated.columns
+
+    def coefficients(self, point: Matrix) -> Matrix:
+        """By column, and by linear predictor and then whatever the point's columns are."""
+        if self.n_joint > 1:
+            mixed = self.mixing @ point.reshape(-1, self.n_joint, point.shape[1])
+            point = mixed.reshape(len(mixed), -1)
+        if self._is_identity:
+            return point
+        coef, first = np.zeros((self.n_columns, point.shape[1])), point[: len(self.plain)]
+        coef[self.plain] = first if self.scaling is None else self.scaling.times(first)
+        for term, at in zip(self.terms, self._spans, strict=True):
+            own = point[at].reshape(len(term.places), term.weights.shape[2], point.shape[1])
+            coef[term.columns] = own if term.basis is None else term.basis @ own
+        return absorb_into(coef, self.absorbed, point[len(point) - sum(self.absorbed) :])
+
+    def point_of(self, coef: Matrix) -> Matrix:
+        """The point with these coefficients of the plain columns, and the terms at 0."""
+        own = coef[self.plain] if self.scaling is None else self.scaling.solve(coef[self.plain])
+        if self.n_joint > 1:
+            # Where every class has coordinates, those of the reference stay 0.
+            mixed = np.linalg.solve(self.mixing[:, -len(self.mixing) :], own.T).T
+            own = np.pad(mixed, ((0, 0), (self.n_joint - len(self.mixing), 0))).reshape(-1, 1)
+        point = np.zeros((self.size, own.shape[1]))
+        point[: len(own)] = own
+        if self.absorbed:
+            point[-self.absorbed[-1] :] = coef[0]
+        return point
+
+    def gradient(self, by_column: Matrix) -> Matrix:
+        """From one by column and linear predictor."""
+        parts = [self._on_dense(by_column, None)]
+        if self.eliminated is not None:
+            parts.append(_on_term(self.eliminated, by_column[self.eliminated.columns]))
+        start = self.n_columns - sum(self.absorbed) + len(self.absorbed)
+        for size in self.absorbed:
+            rest, start = by_column[start : start + size - 1], start + size - 1
+            parts += [by_column[:1] - rest.sum(axis=0), rest]
+        found = np.concatenate(parts) if parts[1:] else parts[0]
+        return found if self.n_joint == 1 else (found @ self.mixing).reshape(-1, 1)
+
+    def hessian(self, sums: Sandwich, curvature: float, noise: float) -> Hessian:
+        """From products with a layer for each pair of outcomes. The rest is as in `Hessian`."""
+        dense = self._joint(self._across(self._across(sums.dense).mT))
+        if sums.own is None:
+            return Hessian(dense, curvature)
+        if self.eliminated is None:
+            from leastwise.solvers.core.absorbed import AbsorbedLevels
+
+            levels = AbsorbedLevels(sums.own.ravel(), self.absorbed, sums.pairs)
+            return Hessian(dense, curvature, self._across(sums.cross)[0], None, levels, noise)
+        basis, own, cross = self.eliminated.basis, sums.own, sums.cross
+        if basis is not None:
+            own = basis.mT @ own @ basis
+        if is_sparse(cross) and cross.nnz < _MOST_SPARSE_SHARE * cross.shape[0] * cross.shape[1]:
+            cross = cross @ self._sparse_map
+            cross = cross if basis is None else block_diagonal(basis.mT) @ cross
+        else:
+            cross = self._across(cross.toarray()[None] if is_sparse(cross) else cross)
+            if basis is not None:
+                by_level = basis.mT @ cross.reshape(len(cross), *basis.shape[:2], -1)
+                cross = by_level.reshape(len(cross), -1, cross.shape[2])
+            cross = self._joint(cross)
+        return Hessian(dense, curvature, cross, self._joint(own))
+
+    def level_roots(self, factor: Factor) -> Matrix:
+        """By linear predictor, eliminated level and column: a root of its own covariance."""
+        assert self.eliminated is not None
+        assert factor.level_roots is not None
+        roots, basis = factor.level_roots, self.eliminated.basis
+        mixed = self.mixing @ roots.reshape(len(roots), -1, self.n_joint, roots.shape[2])
+        by_predictor = np.moveaxis(mixed, 2, 0)
+        return np.asarray(by_predictor if basis is None else basis @ by_predictor)
+
+    @cached_property
+    def _sparse_map(self) -> Any:
+        from scipy.sparse import csr_array
+
+        assert self.eliminated is not None
+        size = self.n_columns - self.eliminated.term.size
+        return csr_array(self._across(np.eye(size)[None])[0])
+
+    def _across(self, layers: Matrix) -> Matrix:
+        """With the last axis, which lacks the levels' columns, in the dense coordinates."""
+        if self._is_identity:
+            return layers
+        flat = layers.reshape(-1, layers.shape[2]).T
+        return self._on_dense(flat, self.eliminated).T.reshape(*layers.shape[:2], -1)
+
+    def _on_dense(self, values: Matrix, lacking: TermPenalty | None) -> Matrix:
+        """From a first axis by column, which may lack one term's, to one by dense coordinate."""
+        if self._is_identity:
+            return values
+        first = values[_beside(self.plain, lacking)]
+        parts = [first if self.scaling is None else self.scaling.transposed_times(first)]
+        for term in self.terms[: -1 if self.eliminated else None]:
+            parts.append(_on_term(term, values[_beside(term.columns, lacking)]))
+        return np.concatenate(parts)
+
+    def _joint(self, layers: Matrix) -> Matrix:
+        """The layers' last two axes, each with the joint coordinates within it."""
+        if self.n_joint == 1:
+            return np.asarray(layers[0])
+        size = len(self.mixing) + 1
+        cells, (j, k) = np.zeros((*layers.shape[1:], size, size)), np.triu_indices(size, 1)
+        cells[..., j, k] = cells[..., k, j] = -np.moveaxis(layers, 0, -1)
+        np.einsum("...ii->...i", cells)[:] = -cells.sum(axis=-1)
+        mixed = (self.mixing.T @ cells[..., 1:, 1:] @ self.mixing).swapaxes(-2, -3)
+        return np.asarray(mixed.reshape(*mixed.shape[:-4], mixed.shape[-4] * self.n_joint, -1))
+
+
+def _beside(columns: Indices, lacking: TermPenalty | None) -> Indices:
+    """Where columns lie once one term's are taken out."""
+    if lacking is None:
+        return columns
+    return columns - lacking.term.size * (columns >= lacking.term.stop)
+
+
+def _on_term(term: TermPenalty, values: Matrix) -> Matrix:
+    """From values by copy and column to values by coordinate."""
+    own = values if term.basis is None else term.basis.mT @ values
+    return own.reshape(term.n_coordinates, values.shape[2])

@@ -1,0 +1,192 @@
+"""A loss's second derivatives in a frame's coordinates, and their inverse under a penalty."""
+
+import math
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.sparse import as_dense, block_diagonal, is_sparse
+from leastwise.numeric.triangular import inverse_root
+from leastwise.penalties.penalty import Penalty
+
+if TYPE_CHECKING:
+    from leastwise.solvers.core.absorbed import AbsorbedLevels
+
+# Of the rows' curvature: a penalty that keeps a term's coordinate without rows clear of rounding.
+_LEAST_PENALTY = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Hessian:
+    """[[dense, crossᵀ], [cross, levels]]. The levels, if any, are `blocks` or `absorbed`."""
+
+    dense: Matrix
+    curvature: float  # the sum of the rows'
+    cross: Any = None  # an array or a sparse matrix
+    blocks: Matrix | None = None  # a small one on the diagonal for each level
+    absorbed: "AbsorbedLevels | None" = None
+    # About the sum of the squared working residuals, which sets the rounding of a gradient.
+    noise: float = 0.0
+    _latest: list["Factor"] = field(default_factory=list, init=False)
+
+    def __matmul__(self, point: Matrix) -> Matrix:
+        if self.cross is None:
+            return self.dense @ point
+        first, levels = point[: len(self.dense)], point[len(self.dense) :]
+        own = self.absorbed @ levels if self.absorbed else _by_block(self.blocks, levels)
+        return np.concatenate(
+            [self.dense @ first + self.cross.T @ levels, self.cross @ first + own]
+        )
+
+    def length(self, point: Matrix) -> float:
+        """The root mean square of its linear predictors, weighted by the rows' curvature."""
+        return math.sqrt(max(float(np.vdot(point, self @ point)), 0) / (self.curvature or 1))
+
+    def factor(self, penalty: Penalty) -> "Factor":
+        """With the quadratic part of a penalty added. The last one is remembered."""
+        if not any(factor.has(penalty) for factor in self._latest):
+            self._latest[:] = [Factor(self, penalty)]
+        return self._latest[0]
+
+    @cached_property
+    def absorbed_effects(self) -> Matrix:
+        """Those on each dense coordinate. They owe nothing to a penalty."""
+        assert self.absorbed is not None
+        return self.absorbed.solve(self.cross, np.abs(self.dense.diagonal()))
+
+
+class Factor:
+    """The inverse of a penalised Hessian [[A, Cᵀ], [C, D]], with the levels eliminated.
+
+    It is RRᵀ + diag(0, D⁻¹), where R = [L; -D⁻¹C·L] and L is a root of (A - CᵀD⁻¹C)⁻¹.
+    Whatever needs L raises LinAlgError if there is none.
+    """
+
+    def __init__(self, hessian: Hessian, penalty: Penalty) -> None:
+        self._penalty, self._absorbed, self._noise = penalty, hessian.absorbed, hessian.noise
+        self.reduced: Matrix = hessian.dense.copy()
+        size, ridge = len(self.reduced), penalty.ridge
+        on_diagonal = np.einsum("ii->i", self.reduced)
+        if ridge.ndim == 2:
+            self.reduced[: len(ridge), : len(ridge)] += ridge
+        else:
+            on_diagonal[: len(ridge)] += ridge
+        self.diagonal = penalty.diagonal
+        if penalty.blocks is not None:
+            self.diagonal = self.diagonal + _LEAST_PENALTY * hessian.curvature * (self.diagonal > 0)
+            on_diagonal += self.diagonal[:size]
+        # D⁻¹C, and by level a root of D⁻¹.
+        self._effects: Any = np.empty((0, size))
+        self.level_roots: Matrix | None = None
+        if hessian.absorbed is not None:
+            self._effects = hessian.absorbed_effects
+            self.reduced -= hessian.cross.T @ self._effects
+        elif hessian.blocks is not None:
+            self.level_roots = _level_roots(hessian.blocks, self.diagonal[size:])
+            halves = _by_block(self.level_roots.mT, hessian.cross)
+            self.reduced -= as_dense(halves.T @ halves)
+            self._effects = _by_block(self.level_roots, halves)
+        self.free: Indices | slice = slice(None)
+        self._root: Matrix | None = None
+        # For the inner solve: an active set, with the expansion that it was made for.
+        self.memo: Any = None
+
+    def has(self, penalty: Penalty) -> bool:
+        """Whether it was made for this penalty's quadratic part."""
+        return self._penalty.ridge is penalty.ridge and self._penalty.strengths is penalty.strengths
+
+    def on_face(self, free: Indices, root: Matrix | None = None) -> Self:
+        """With all the other dense coordinates held fixed. `root` is L over the free ones."""
+        face = copy(self)
+        face.free, face._root, face.memo = free, root, None
+        return face
+
+    def reduce(self, gradient: Matrix) -> Matrix:
+        """A gradient by the dense coordinates, where the levels follow them at their best."""
+        size = len(self.reduced)
+        if size == len(gradient):
+            return gradient
+        return np.asarray(gradient[:size] - self._effects.T @ gradient[size:])
+
+    def extend(self, step: Matrix, gradient: Matrix) -> Matrix:
+        """A step of the dense coordinates, with the levels' best step beside it."""
+        levels = gradient[len(step) :]
+        if self._absorbed is not None:
+            own = self._absorbed.solve(levels, self._noise)
+        elif self.level_roots is not None:
+            own = _by_block(self.level_roots, _by_block(self.level_roots.mT, levels))
+        else:
+            return step
+        return np.concatenate([step, own - self._effects @ step])
+
+    def solve(self, gradient: Matrix) -> Matrix:
+        """The inverse times a gradient."""
+        reduced, root = self.reduce(gradient), self._free_root()
+        step = np.zeros(reduced.shape)
+        step[self.free] = root @ (root.T @ reduced[self.free])
+        return self.extend(step, gradient)
+
+    def root(self, *, whole: bool = False) -> Matrix:
+        """R, by coordinate and direction. A `whole` one has the blocks' D⁻¹ in it too."""
+        dense = self._dense_root()
+        root = np.concatenate([dense, self._effects @ -dense])
+        if not whole or self.level_roots is None:
+            return root
+        own = block_diagonal(self.level_roots).toarray()
+        return np.hstack([root, np.pad(own, ((len(dense), 0), (0, 0)))])
+
+    def degrees_of_freedom(self) -> Vector:
+        """By coordinate: how much of it the rows determine. Absorbed levels are left out."""
+        found, ridge = np.zeros(len(self.reduced)), self._penalty.ridge
+        found[self.free] = 1
+        if not len(self.diagonal) and not len(ridge):
+            return found
+        root = self._dense_root()
+        first, variances = root[: len(ridge)], np.einsum("ij,ij->i", root, root)
+        if ridge.ndim == 2:
+            found[: len(ridge)] -= np.einsum("ij,ij->i", first, ridge @ first)
+        else:
+            found[: len(ridge)] -= ridge * variances[: len(ridge)]
+        if self.level_roots is not None:
+            spread = self._effects @ np.ascontiguousarray(root)
+            own = np.square(self.level_roots).sum(axis=2).ravel()
+            variances = np.append(variances, np.einsum("ij,ij->i", spread, spread) + own)
+            found = np.append(found, np.ones(len(own)))
+        if len(self.diagonal):
+            found -= self.diagonal[: len(found)] * variances
+        return np.maximum(found, 0)
+
+    def _free_root(self) -> Matrix:
+        if self._root is None:
+            self._root = inverse_root(self.reduced[self.free][:, self.free])
+        return self._root
+
+    def _dense_root(self) -> Matrix:
+        """L, with zeros for the coordinates that are held fixed."""
+        root = self._free_root()
+        if isinstance(self.free, slice):
+            return root
+        whole = np.zeros((len(self.reduced), len(root)))
+        whole[self.free] = root
+        return whole
+
+
+def _level_roots(blocks: Matrix, diagonal: Vector) -> Matrix:
+    size = blocks.shape[1]
+    if size == 1:
+        return np.asarray((blocks + diagonal[:, None, None]) ** -0.5)
+    penalised = blocks + diagonal.reshape(-1, size, 1) * np.eye(size)
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(penalised).mT))
+
+
+def _by_block(blocks: Any, values: Any) -> Any:
+    """The matrix with these blocks on its diagonal, times dense or sparse values."""
+    if is_sparse(values):
+        return block_diagonal(blocks) @ values
+    if blocks.shape[1] == 1:
+        return blocks[:, 0] * values
+    return (blocks @ values.reshape(len(blocks), blocks.shape[2], -1)).reshape(values.shape)

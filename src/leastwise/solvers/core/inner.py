@@ -1,0 +1,177 @@
+"""The inner solve: the exact minimum of a loss's quadratic expansion plus a penalty."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.errors import FitError
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.penalties.penalty import Penalty
+from leastwise.solvers.core.active_set import ActiveSet
+from leastwise.solvers.core.hessian import Factor, Hessian
+from leastwise.solvers.core.loss import Expansion
+
+_MOST_ROUNDS = 2_000
+_SLACK = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """From an expansion's point to the minimum."""
+
+    expansion: Expansion
+    hessian: Hessian
+    penalty: Penalty
+    point: Matrix
+    factor: Factor  # over the coordinates that no kink or bound holds at 0
+    # The inequalities that bind: their normals A, and a root of the inverse of Aᵀ·H⁻¹·A.
+    binding: tuple[Matrix, Matrix] | None = None
+
+    @cached_property
+    def change(self) -> Matrix:
+        return self.point - self.expansion.point
+
+    @cached_property
+    def _bend(self) -> Vector:
+        bend: Vector = (self.change * (self.hessian @ self.change)).sum(axis=0)
+        return np.maximum(bend, 0)
+
+    @cached_property
+    def saved(self) -> Vector:
+        """By response: how much of the loss the step is expected to save."""
+        found: Vector = -(self.change * self.expansion.gradient).sum(axis=0) - self._bend / 2
+        return found
+
+    @property
+    def loss(self) -> float:
+        """That which is expected at its end."""
+        return max(self.expansion.loss - float(self.saved.sum()), 0)
+
+    @cached_property
+    def decrement(self) -> float:
+        """Its squared length under the penalised Hessian."""
+        return float(self._bend.sum() + np.vdot(self.change, self.penalty.gradient(self.change)))
+
+    @cached_property
+    def degrees_of_freedom(self) -> Vector:
+        """As `Factor.degrees_of_freedom`, less what the binding inequalities take."""
+        found = self.factor.degrees_of_freedom()
+        if self.binding is None:
+            return found
+        normals = self.binding[0] @ self.binding[1]
+        moves = self.factor.solve(normals)
+        taken: Vector = (moves * (normals - self.penalty.gradient(moves))).sum(axis=1)
+        return found - taken[: len(found)]
+
+    @property
+    def effective_df(self) -> float:
+        """Of all the coordinates together, absorbed levels included."""
+        absorbed = self.hessian.absorbed
+        return float(self.degrees_of_freedom.sum()) + (absorbed.rank if absorbed else 0)
+
+
+def minimum(
+    expansion: Expansion, hessian: Hessian, penalty: Penalty, guess: Matrix | None = None
+) -> Step:
+    """The step under all of the penalty but its inequalities. A `guess` near its end saves time.
+
+    LinAlgError if a smooth penalty leaves the Hessian singular.
+    """
+    factor, centre = hessian.factor(penalty), expansion.point
+    if penalty.l1 is None and penalty.signs is None:
+        descent = -expansion.gradient - penalty.gradient(centre)
+        return Step(expansion, hessian, penalty, centre + factor.solve(descent), factor)
+    size = len(factor.reduced)
+    if factor.memo is None or factor.memo[0] is not centre:
+        descent = -expansion.gradient - penalty.gradient(centre)
+        # The active set judges rounding by the largest curvature, and a term's can be vast.
+        units = np.ones(size)
+        if penalty.blocks is not None:
+            units /= np.sqrt(np.maximum(factor.reduced.diagonal() / hessian.curvature, 1))
+        reduced = factor.reduced * units * units[:, None] if penalty.blocks else factor.reduced
+        gradient = -factor.reduce(descent)[:, 0] * units
+        active_set = ActiveSet(centre[:size, 0] / units, gradient, reduced, penalty.signs)
+        factor.memo = centre, descent, units, active_set
+    _, descent, units, active_set = factor.memo
+    weights = np.zeros(size) if penalty.l1 is None else penalty.l1 * units
+    start = (centre if guess is None else guess)[:size, 0] / units
+    point = dense = (active_set.minimise(weights, start) * units)[:, None]
+    if size < len(centre):
+        point = centre + factor.extend(dense - centre[:size], descent)
+        point[:size] = dense
+    free, root = active_set.face()
+    return Step(expansion, hessian, penalty, point, factor.on_face(free, root * units[free, None]))
+
+
+def obeying(step: Step) -> Step:
+    """The minimum under the penalty's inequalities too, given that without them.
+
+    Once the coordinates with a kink or a bound have their signs, those are more inequalities.
+    Each round then frees the zeros that pull hard enough, which lowers the objective.
+    """
+    penalty, centre = step.penalty, step.expansion.point
+    if penalty.violations is None:
+        return step
+    normals = penalty.violations(step.point[:, 0])
+    if not normals.size:
+        return step
+    factor, size = step.hessian.factor(penalty), len(step.factor.reduced)
+    l1, bounds = (np.zeros(size) if v is None else v for v in (penalty.l1, penalty.signs))
+    kinked = (l1 > 0) | (bounds != 0)
+    signs = np.sign(step.point[:size, 0]) * kinked
+    for _ in range(_MOST_ROUNDS):
+        signed = np.flatnonzero(signs)
+        face = factor.on_face(np.flatnonzero(~kinked | (signs != 0))) if kinked.any() else factor
+        origin = centre.copy()
+        origin[:size][kinked & (signs == 0)] = 0
+        slope = _gradient_at(step, origin)
+        slope[:size, 0] += l1 * signs
+        sides = np.zeros((len(centre), len(signed)))
+        sides[signed, np.arange(len(signed))] = signs[signed]
+        known = np.hstack([sides, normals])
+        point, known, multipliers, (held, root) = _project(
+            face, origin - face.solve(slope), known, penalty
+        )
+        normals, pinned = known[:, len(signed) :], signed[held[held < len(signed)]]
+        point[pinned] = signs[pinned] = 0
+        pull = (normals @ multipliers[len(signed) :] - _gradient_at(step, point)[:, 0])[:size]
+        slack = _SLACK * (l1 + np.abs(step.expansion.gradient[:size, 0]) + np.abs(slope[:size, 0]))
+        entering = kinked & (signs == 0) & (np.abs(pull) > l1 + slack) & (bounds * pull >= 0)
+        if entering.any():
+            signs[entering] = np.sign(pull[entering])
+        elif not len(pinned):
+            return replace(step, point=point, factor=face, binding=(known[:, held], root))
+    raise FitError("the monotone fit did not converge.\nAdd --ridge, or use fewer terms.")
+
+
+def _gradient_at(step: Step, point: Matrix) -> Matrix:
+    """Of the expansion plus the quadratic part of the penalty."""
+    moved = step.hessian @ (point - step.expansion.point)
+    return step.expansion.gradient + moved + step.penalty.gradient(point)
+
+
+def _project(
+    factor: Factor, target: Matrix, normals: Matrix, penalty: Penalty
+) -> tuple[Matrix, Matrix, Vector, tuple[Indices, Matrix]]:
+    """The nearest point that obeys; the normals, with those found on the way; their multipliers;
+    and the face of those that bind. The dual problem has only bounds.
+    """
+    assert penalty.violations is not None
+    moves = factor.solve(normals)
+    multipliers: Vector = np.zeros(normals.shape[1])
+    seen = {normal.tobytes() for normal in normals.T}
+    while True:
+        gram = normals.T @ moves
+        units = np.where(gram.diagonal() > 0, gram.diagonal(), np.inf) ** -0.5
+        zeros, slack = np.zeros(len(units)), (normals.T @ target)[:, 0] * units
+        dual = ActiveSet(zeros, slack, gram * units * units[:, None], zeros + 1)
+        multipliers = dual.minimise(zeros, np.append(multipliers, zeros[len(multipliers) :]))
+        point = target + moves @ (multipliers * units)[:, None]
+        new = [a for a in penalty.violations(point[:, 0]).T if a.tobytes() not in seen]
+        if not new:
+            held, root = dual.face()
+            return point, normals, multipliers * units, (held, root * units[held, None])
+        seen |= {normal.tobytes() for normal in new}
+        added = np.array(new).T
+        normals, moves = np.hstack([normals, added]), np.hstack([moves, factor.solve(added)])

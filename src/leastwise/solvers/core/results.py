@@ -1,0 +1,198 @@
+"""From where the one loop ended to a `Solution`, in the design's columns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.design.terms import Term
+from leastwise.notes import Note, listing
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.double import Double
+from leastwise.penalties.terms import PENALISED_KINDS
+from leastwise.solvers.core.hessian import Factor
+from leastwise.solvers.core.inner import Step
+from leastwise.solvers.core.setup import Objective, Setup
+from leastwise.solvers.core.stages import Fit
+from leastwise.solvers.direct.linear import conditioning_notes
+from leastwise.solvers.direct.rank import Dependence
+from leastwise.solvers.solution import LASSO_NOTE, Shrinkage, Smoothing, Solution, SolverReport
+
+# Up to this many coefficients of eliminated levels, their covariance is kept like any other.
+MOST_JOINED_LEVELS = 300
+
+
+def solution_of(
+    setup: Setup, fits: Sequence[tuple[Objective, Fit]], *, errors: bool = True
+) -> Solution:
+    """From a fit for each of the setup's outputs. LinAlgError if a Hessian has no inverse."""
+    problem, steps = setup.problem, [fit.step for _, fit in fits]
+    family, frame = problem.family, fits[0][0].frame
+    coef = np.hstack([setup.coefficients(o, fit.minimum.point) for o, fit in fits])
+    n_models = len(fits) * (problem.n_predictors if family.models_classes else 1)
+    effective_df = sum(step.effective_df for step in steps) / n_models
+    rank = frame.size // frame.n_joint - sum(frame.absorbed)
+    if problem.lasso:
+        rank -= int((~coef[setup.columns[setup.kept]].any(axis=1)).sum())
+        rank += len(setup.kept) - len(frame.plain)
+    absorbed = steps[0].hessian.absorbed
+    iterations = max(fit.minimum.iterations for _, fit in fits)
+    solution = Solution(
+        # Adding 0 turns -0 into 0.
+        coef=Double.of(coef + 0.0),
+        root=None,
+        deviance=np.concatenate([_deviance(step, family.is_least_squares) for step in steps]),
+        rank=rank + (absorbed.rank if absorbed else 0),
+        effective_df=effective_df
+        if problem.ridge.strength or problem.monotone or frame.terms or problem.lasso
+        else round(effective_df),
+        dependence=_dependence(setup),
+        report=SolverReport(_name(setup), problem.rows.dataset.passes, iterations),
+        notes=_notes(setup),
+        null_deviance=setup.total_squares if family.is_least_squares else None,
+    )
+    if problem.firth and (information := steps[0].expansion.information) is not None:
+        solution = replace(
+            solution, deviance=solution.deviance + np.linalg.slogdet(information.dense)[1]
+        )
+    if not family.is_likelihood:
+        solution = replace(solution, null_deviance=np.full(len(fits), np.nan))
+    if problem.rough:
+        return solution
+    if frame.terms:
+        solution = replace(solution, shrinkage=Shrinkage(_smoothing(setup, fits)))
+    return solution if problem.lasso or not errors else _with_errors(setup, fits, solution)
+
+
+def _name(setup: Setup) -> str:
+    problem = setup.problem
+    if not problem.family.is_likelihood:
+        return "mm" if problem.family.predicts_readings else "smoothed"
+    named = {"lasso": problem.lasso, "reml": setup.frame.terms, "absorb": setup.absorbed}
+    return next((name for name, applies in named.items() if applies), "newton")
+
+
+def _deviance(step: Step, is_least_squares: bool) -> Vector:
+    pearson = step.expansion.pearson
+    if is_least_squares and pearson is not None:
+        return np.asarray(np.maximum(pearson - 2 * step.saved, 1e-15 * pearson))
+    return np.array([2 * step.loss])
+
+
+def _notes(setup: Setup) -> tuple[Note, ...]:
+    if setup.linear is None:
+        return (LASSO_NOTE,) if setup.problem.lasso else ()
+    within = setup.plain.within
+    return (*conditioning_notes(setup.linear), *(within.notes(setup.linear) if within else ()))
+
+
+def _dependence(setup: Setup) -> Dependence:
+    """That of the plain columns, over all the design's."""
+    size = len(setup.design.columns)
+    if setup.linear is None:
+        return Dependence.none(size)
+    found, places = setup.linear.decomposition.dependence, setup.columns
+    if (within := setup.plain.within) is not None:
+        found = within.dependence(setup.linear, islands=not setup.problem.rough)
+        places = np.append(places, np.arange(size - len(found.null) + len(places), size))
+    # Those with a sign were not dropped.
+    dropped = np.flatnonzero(~np.isin(found.aliased, setup.kept))
+    shown = np.append(dropped, np.arange(len(found.aliased), len(found.noise)))
+    if not len(shown):
+        return Dependence.none(size)
+    null, root = np.zeros((size, len(shown))), np.zeros((size, found.root.shape[1]))
+    null[places], root[setup.columns] = found.null[:, shown], found.root
+    return Dependence(places[found.aliased[dropped]], null, found.noise[shown], root)
+
+
+def _smoothing(setup: Setup, fits: Sequence[tuple[Objective, Fit]]) -> tuple[Smoothing, ...]:
+    frame, (first, *others) = fits[0][0].frame, [fit for _, fit in fits]
+    determined = np.mean([fit.step.degrees_of_freedom for _, fit in fits], axis=0)
+    found, dispersion = {}, first.minimum.dispersion
+    for penalty, at in zip(frame.terms, frame.coordinates, strict=True):
+        term, deviation = penalty.term, None
+        if term.kind == "shrunk" and len(dispersion) == 1 and not others:
+            deviation = math.sqrt(dispersion[0] / first.step.factor.diagonal[at.start])
+            deviation /= setup.design.output_variables[0].scale
+        if term.kind in PENALISED_KINDS:
+            effective_df = max(float(determined[at].sum()), 0.0)
+            found[term.start] = Smoothing(term.name, effective_df, deviation)
+    return tuple(found[start] for start in sorted(found))
+
+
+def _with_errors(
+    setup: Setup, fits: Sequence[tuple[Objective, Fit]], solution: Solution
+) -> Solution:
+    """With the roots of the inverse Hessians, and the coefficients that a bound holds."""
+    factors = [_factor(fit.step) for _, fit in fits]
+    objective, frame = fits[0][0], fits[0][0].frame
+    held = np.flatnonzero((setup.problem.monotone.signs != 0) & ~solution.coef.hi.any(axis=1))
+    solution = replace(solution, fixed=held, notes=(*solution.notes, *_bound_notes(setup, held)))
+    if (reason := _why_no_errors(setup, len(fits))) is not None:
+        return replace(solution, notes=(*solution.notes, Note("no-standard-errors", reason)))
+    joined = frame.eliminated is None or frame.size - frame.n_dense <= MOST_JOINED_LEVELS
+    by_column = [setup.coefficients(objective, factor.root(whole=joined)) for factor in factors]
+    if frame.n_joint > 1:
+        solution = replace(solution, root=np.vstack(np.split(by_column[0], frame.n_joint, axis=1)))
+    else:
+        solution = replace(solution, root=side_by_side(by_column))
+    if not setup.problem.family.is_likelihood and not setup.problem.is_plain:
+        dispersion = np.concatenate([fit.minimum.dispersion for _, fit in fits])
+        solution = replace(solution, dispersion=dispersion)
+    if solution.shrinkage is None:
+        return solution
+    places = {p.term: at for p, at in zip(frame.terms, frame.coordinates, strict=True)}
+
+    def penalty_root(term: Term) -> Matrix:
+        at = places[term]
+        return side_by_side(
+            [f.root(whole=joined)[at] * np.sqrt(f.diagonal[at, None]) for f in factors]
+        )
+
+    shrinkage = replace(solution.shrinkage, penalised=tuple(places), penalty_root=penalty_root)
+    if not joined and frame.eliminated is not None:
+        own = np.concatenate([frame.level_roots(factor) for factor in factors])
+        shrinkage = replace(shrinkage, first_level=frame.eliminated.term.start, level_roots=own)
+    return replace(solution, shrinkage=shrinkage)
+
+
+def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
+    """The matrix with these blocks on its diagonal."""
+    if len(blocks) == 1:
+        return blocks[0]
+    ends = np.cumsum([block.shape[1] for block in blocks]).tolist()
+    pads = [(end - block.shape[1], ends[-1] - end) for block, end in zip(blocks, ends, strict=True)]
+    return np.vstack([np.pad(b, ((0, 0), pad)) for b, pad in zip(blocks, pads, strict=True)])
+
+
+def _factor(step: Step) -> Factor:
+    """Of the Hessian that errors rest on. A binding inequality does not narrow them."""
+    information, free = step.expansion.information, step.factor.free
+    if information is None:
+        return step.factor
+    factor = information.factor(step.penalty)
+    return factor if isinstance(free, slice) else factor.on_face(free)
+
+
+def _why_no_errors(setup: Setup, n_fits: int) -> str | None:
+    if n_fits > 1 and setup.problem.family.is_least_squares:
+        return "Each response meets its own bounds, so for standard errors fit them one at a time."
+    aliased = () if setup.linear is None else setup.linear.decomposition.dependence.aliased
+    if names := [setup.plain.design.names[j] for j in aliased if j in setup.kept]:
+        return (
+            f"{listing(names)} can be written as a sum of other columns, so other coefficients "
+            "may fit equally well, and there are no standard errors. Leave one out."
+        )
+    return None
+
+
+def _bound_notes(setup: Setup, held: Indices) -> list[Note]:
+    if not len(held):
+        return []
+    names = tuple(setup.design.names[j] for j in held)
+    message = (
+        f"Held at 0: {listing(names)}. The rows pull against the sign that was asked for. A "
+        "coefficient at its bound has no standard error, and the others are those without it."
+    )
+    return [Note("at-bound", message, names)]

@@ -1,0 +1,360 @@
+"""From a problem to what the one loop works on: a loss in a frame, a penalty and a start."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from leastwise import limits
+from leastwise.design.sandwich import sandwich
+from leastwise.errors import FitError
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.sparse import is_sparse
+from leastwise.penalties.penalty import Penalty
+from leastwise.penalties.ridge import standardised_diagonal
+from leastwise.penalties.terms import TermPenalty, term_penalties
+from leastwise.solvers.core.frame import Frame, eliminated_term, mixing_of, standardised
+from leastwise.solvers.core.loss import Asked, Expansion, Loss, RowsLoss, SummaryLoss, row_sums
+from leastwise.solvers.direct.linear import LinearFit
+from leastwise.solvers.null import constant_coefficients, link_unit, null_intercepts
+from leastwise.solvers.problem import Problem
+from leastwise.solvers.scaling import Centred
+from leastwise.strengths import Strength
+from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.moments import Moments, summary_moments
+from leastwise.summary.sums import Sums
+
+# Past these condition numbers the plain columns are made orthogonal. That fills a sparse X.
+_WELL_CONDITIONED, _WELL_CONDITIONED_SPARSE = 100, 1e4
+# At first each term is expected to explain a thirtieth as much as the noise does.
+FIRST_STRENGTH = 30.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Objective:
+    """One separate output's loss and penalty; or those of all the outputs together."""
+
+    loss: Loss
+    frame: Frame
+    penalty: Penalty  # with a lasso of strength 1
+    columns: Indices | None = None  # of the design, if the frame has only some
+
+    def at(self, lasso: float) -> Penalty:
+        """The penalty with this strength of the lasso."""
+        l1 = self.penalty.l1
+        return self.penalty if l1 is None else replace(self.penalty, l1=lasso * l1)
+
+
+class Setup:
+    """A problem's columns and rows, ready for any strength of its penalties."""
+
+    def __init__(self, problem: Problem, *, wide: bool = False, linear: LinearFit | None = None):
+        """A `wide` lasso forms no summary. `linear` stands in for that of the plain columns."""
+        self.problem, self.design, self.wide = problem, problem.design, wide
+        self._terms, self._linear = term_penalties(self.design), linear
+        self.absorbed = [len(category.levels) for category in self.design.absorbed]
+        self.is_structured = bool(self._terms or self.absorbed)
+        self.columns, self.plain = problem.plain_part(self._terms)
+        self.is_kinked = bool(problem.lasso) or bool(problem.monotone.signs.any())
+        if not wide:
+            _check_size(problem, self._terms, self.absorbed)
+
+    @cached_property
+    def outputs(self) -> list[int | None]:
+        """Those that are solved for one by one, or None for all together."""
+        family, count = self.problem.family, self.problem.n_predictors
+        held = self.is_kinked or bool(self.problem.monotone)
+        is_separate = held if family.is_least_squares else not family.models_classes and count > 1
+        return list(range(count)) if is_separate else [None]
+
+    @cached_property
+    def linear(self) -> LinearFit | None:
+        """Least squares on the plain columns, for their dependencies. The lasso needs none."""
+        if self._linear is not None or self.problem.lasso:
+            return self._linear
+        is_trivial = len(self.columns) <= self.design.intercept and self._terms
+        needed = self.absorbed or (len(self.columns) and self.problem.ridge.penalize_intercept)
+        return None if is_trivial and not needed else self.plain.linear
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of the plain columns."""
+        plain = self.plain
+        if not (self.wide or self.is_structured):
+            known = plain.rows.known_summary() or plain.at(Strength()).linear.summary
+            return summary_moments(plain.design, known)
+        moments = plain.rows.wide_moments
+        if not (np.isfinite(moments.deviations).all() and math.isfinite(moments.weight)):
+            raise FitError(
+                "the values are too large to compute with.\n"
+                "Divide the largest column by a constant."
+            )
+        return moments
+
+    @cached_property
+    def kept(self) -> Indices:
+        """Which of the plain columns have a coordinate. One with a sign may undo another."""
+        kept = np.arange(len(self.columns))
+        if self.linear is not None:
+            aliased = self.linear.decomposition.dependence.aliased
+            kept = np.delete(kept, aliased[self.problem.monotone.signs[self.columns[aliased]] == 0])
+        return kept[1:] if self.absorbed else kept
+
+    @cached_property
+    def basis(self) -> Any:
+        """A matrix that X is multiplied by, if its plain columns must be made orthogonal."""
+        linear, listed = self.linear, self.design.without_absorbed()
+        most = _WELL_CONDITIONED_SPARSE if listed.is_sparse else _WELL_CONDITIONED
+        if linear is None or self.is_kinked or self._has_summary:
+            return None
+        if linear.decomposition.condition <= most:
+            return None
+        first, kept = int(bool(self.absorbed)), self.columns[self.kept]
+        size = float(np.linalg.norm(linear.summary.r[:, linear.design.ones]))
+        block = linear.decomposition.root[self.kept, first:] * size
+        if not listed.is_sparse:
+            basis: Any = np.eye(len(listed.columns))
+        else:
+            from scipy.sparse import eye_array
+
+            basis = eye_array(len(listed.columns)).tolil()
+        basis[np.ix_(kept, kept)] = block
+        return basis.tocsr() if is_sparse(basis) else basis
+
+    @cached_property
+    def batches(self) -> Batches:
+        """The rows, in the layout that suits X."""
+        rows, problem = self.problem.rows, self.problem
+        # Least squares under smooth penalties takes one pass.
+        keep = problem.rough or not problem.family.is_least_squares
+        if self.absorbed:
+            batches = Batches(rows.dataset, rows.encoder, "blocks", keep=keep)
+        elif self._terms and not keep:
+            batches = Batches(rows.dataset, rows.encoder, "wide", keep=False)
+        else:
+            batches = rows.wide_batches if self.wide or self.design.is_sparse else rows.batches
+        return self.in_basis(batches)
+
+    def in_basis(self, batches: Batches) -> Batches:
+        """With X multiplied by `basis`."""
+        if self.basis is None:
+            return batches
+        return batches.mapped(partial(_multiplied, self.basis), keep=self.problem.rough)
+
+    @cached_property
+    def frame(self) -> Frame:
+        """Over all the columns."""
+        terms = self._terms
+        if terms:
+            weight, totals, sums, *_ = self._survey.parts
+            terms = standardised(terms, self.absorbed, sums, totals / weight, weight)
+        size, plain = len(self.design.columns), self.columns[self.kept]
+        return Frame(size, plain, self._mixing, terms, self.absorbed, self._scaling(self.kept))
+
+    def objective(
+        self,
+        output: int | None,
+        ridge: float,
+        working: Indices | None = None,
+        batches: Batches | None = None,
+    ) -> Objective:
+        """Of one of `outputs`. `working` are the only columns that may have a coefficient."""
+        problem, frame, kept = self.problem, self.frame, self.kept
+        if working is not None:
+            kept, scaling = working, self._scaling(working)
+            frame = Frame(len(working), np.arange(len(working)), self._mixing, scaling=scaling)
+        family, unit = problem.family.of_output(output), self._unit(output)
+        loss: RowsLoss | SummaryLoss
+        if self._has_summary:
+            r = (problem.rows.known_summary() or problem.at(Strength()).linear.summary).r
+            x, y = frame.gradient(r[:, self.design.x].T).T, r[:, self.design.y][:, [output or 0]]
+            loss = SummaryLoss(x, y, family, unit, problem.rows.weight)
+        else:
+            batches = batches or self.batches
+            if working is not None or (output is not None and len(self.outputs) > 1):
+                batches = batches.mapped(partial(_part, working, output))
+            loss = RowsLoss(batches, family, frame, unit, problem.rows.n_observations)
+        return Objective(loss, frame, self._penalty(frame, kept, output, ridge), working)
+
+    def start(self, objective: Objective, given: Matrix | None = None) -> Matrix:
+        """The point with these coefficients of the design; without any, that of the null model."""
+        problem, family = self.problem, objective.loss.family
+        if family.is_least_squares or not family.is_likelihood:
+            together = family.is_least_squares and self.outputs == [None]
+            return np.zeros((objective.frame.size, problem.n_predictors if together else 1))
+        if given is None or self.is_structured:
+            given = np.zeros((len(self.design.columns), problem.n_predictors))
+            constant = constant_coefficients(self.plain, self.linear)
+            given[self.columns] = np.outer(constant, null_intercepts(problem))
+        return self.point_of(objective, given)
+
+    def point_of(self, objective: Objective, coef: Matrix) -> Matrix:
+        """From the design's coefficients of the plain columns."""
+        if self.basis is not None:
+            kept, coef = self.columns[self.kept], coef.copy()
+            block = self.basis[np.ix_(kept, kept)]
+            coef[kept] = np.linalg.solve(block.toarray() if is_sparse(block) else block, coef[kept])
+        return objective.frame.point_of(
+            coef if objective.columns is None else coef[objective.columns]
+        )
+
+    def first_expansion(self, objective: Objective, point: Matrix) -> Expansion:
+        """With its Hessian. For least squares on terms, the survey of the columns has it."""
+        loss = objective.loss
+        if self._terms and self._has_one_pass and isinstance(loss, RowsLoss) and not point.any():
+            weight, _, sums, *at_zero = self._survey.parts
+            return loss.read(point, Sums((*at_zero, weight, sums)))
+        return loss.expand(point, curvature=True)
+
+    def coefficients(self, objective: Objective, point: Matrix) -> Matrix:
+        """As `Frame.coefficients`, by column of the design."""
+        coef = objective.frame.coefficients(point)
+        if objective.columns is not None:
+            own, coef = coef, np.zeros((len(self.design.columns), coef.shape[1]))
+            coef[objective.columns] = own
+        return self._unmultiplied(coef)
+
+    def _unmultiplied(self, coef: Matrix) -> Matrix:
+        """From the coefficients of X times `basis` to those of X."""
+        if self.basis is None:
+            return coef
+        size = self.basis.shape[0]
+        return np.concatenate([self.basis @ coef[:size], coef[size:]])
+
+    @cached_property
+    def total_squares(self) -> Vector:
+        """For least squares: each output's error under the intercept alone, or under nothing."""
+        if not (self._terms and self._has_one_pass):
+            return self.moments.total_squares(self.design.intercept)
+        weight, _, _, _, descent, squares = self._survey.parts
+        return np.asarray(np.maximum(squares - self.design.intercept * descent[0] ** 2 / weight, 0))
+
+    @property
+    def _has_summary(self) -> bool:
+        return self.problem.family.is_least_squares and not (self.wide or self.is_structured)
+
+    @property
+    def _has_one_pass(self) -> bool:
+        return self.problem.family.is_least_squares and (
+            len(self.outputs) == 1 or self.problem.n_predictors == 1
+        )
+
+    @cached_property
+    def _mixing(self) -> Matrix:
+        problem = self.problem
+        return mixing_of(problem.family, problem.n_predictors, each_class=bool(problem.lasso))
+
+    @cached_property
+    def _survey(self) -> Sums:
+        largest, problem = eliminated_term(self._terms, self.absorbed), self.problem
+        zeros = np.zeros((len(self.design.columns), problem.n_predictors))
+        at_zero = partial(row_sums, problem.family, zeros, Asked(pearson=True))
+        blocks = None if largest is None else largest.columns
+        step = partial(_survey, blocks, at_zero if self._has_one_pass else None)
+        return self.batches.reduce(step, "Fitting")
+
+    def _unit(self, output: int | None) -> float:
+        family = self.problem.family
+        if not family.is_least_squares:
+            return link_unit(self.problem) if family.is_likelihood else 1.0
+        return math.sqrt(self.total_squares[output or 0] / self.problem.rows.weight) or 1.0
+
+    def _scaling(self, kept: Indices) -> Centred | None:
+        """Under a kink the coordinates are those of standardised columns."""
+        if not self.is_kinked:
+            return None
+        means, sizes = self.moments.means.copy(), self.moments.deviations.copy()
+        if self.design.intercept:
+            means[0], sizes[0] = 0, 1
+        else:
+            means, sizes = 0 * means, np.hypot(sizes, means)
+        return Centred.of(means[kept] * (not self.absorbed), sizes[kept])
+
+    def _penalty(self, frame: Frame, kept: Indices, output: int | None, ridge: float) -> Penalty:
+        problem, monotone, scaling = self.problem, self.problem.monotone, frame.scaling
+        curvature = problem.rows.weight / problem.rows.n_observations
+        if self._terms and problem.family.is_likelihood and not problem.family.is_least_squares:
+            curvature *= problem.family.typical_curvature(problem.rows.response_means)
+        n_strengths = sum(term.n_strengths for term in frame.terms)
+        strengths = np.full(n_strengths, FIRST_STRENGTH * curvature)
+        penalty = Penalty(self._ridge(frame, kept, ridge), frame.tuned_blocks, strengths)
+
+        def padded(values: Vector) -> Vector:
+            values = values.repeat(frame.n_joint)
+            return np.append(values, np.zeros(frame.n_dense - len(values)))
+
+        if problem.lasso and scaling is not None:
+            weights = np.where(
+                scaling.sizes > 0, self.moments.deviations[kept] * scaling.units[:, 0], 1
+            )
+            weights[(kept == 0) & self.design.intercept] = 0
+            scale = self.design.output_variables[output or 0].scale
+            penalty = replace(penalty, l1=padded(weights * scale))
+        if monotone.signs.any():
+            penalty = replace(penalty, signs=padded(monotone.signs[self.columns[kept]]))
+        if monotone.has_inequalities:
+            penalty = replace(penalty, violations=partial(self._violations, frame))
+        return penalty
+
+    def _ridge(self, frame: Frame, kept: Indices, strength: float) -> Matrix:
+        if not strength:
+            return np.empty(0)
+        plain, scaling = self.plain.at(Strength(strength)), frame.scaling
+        if self.problem.lasso and scaling is not None:
+            diagonal = standardised_diagonal(plain.ridge, plain.design, self.moments)[kept]
+            return (diagonal * np.square(scaling.units[:, 0])).repeat(frame.n_joint)
+        if self.linear is None:
+            return np.empty(0)
+        root, places = self.linear.penalty.root[:, kept].T, self.columns[kept]
+        if self.basis is not None:
+            root = self.basis[np.ix_(places, places)].T @ root
+        root = root if scaling is None else scaling.transposed_times(root)
+        return np.kron(root @ root.T, np.eye(frame.n_joint))
+
+    def _violations(self, frame: Frame, point: Vector) -> Matrix:
+        normals = self.problem.monotone.violations(
+            self._unmultiplied(frame.coefficients(point[:, None]))[:, 0]
+        )
+        if self.basis is not None:
+            size = self.basis.shape[0]
+            normals[:size] = self.basis.T @ normals[:size]
+        return frame.gradient(normals)
+
+
+def _check_size(problem: Problem, terms: list[TermPenalty], absorbed: list[int]) -> None:
+    largest = eliminated_term(terms, absorbed)
+    n_joint = problem.n_predictors if problem.family.models_classes else 1
+    n_levels = (0 if largest is None else largest.term.size) * n_joint
+    n_dense = len(problem.design.without_absorbed().columns) * n_joint - n_levels
+    limits.DENSE_COLUMNS.check(n_dense, f"The model, with {n_dense:,} coefficients,")
+    n_levels += sum(absorbed) * bool(terms)
+    what = f"The model, with {n_levels:,} effects of levels and {n_dense:,} other coefficients,"
+    limits.SHRUNK_CELLS.check(n_levels * n_dense, what)
+    if problem.rough or not problem.family.estimates_dispersion:
+        return
+    for term in (p.term for p in terms if p.term.kind == "shrunk" and not p.pool):
+        if term.size >= problem.rows.n_observations:
+            raise FitError(
+                f"{term.name} has a level for every row, so its effects cannot be told from the "
+                "noise.\nLeave it out, or group the rows more coarsely."
+            )
+
+
+def _survey(blocks: Indices | None, at_zero: Any, batch: Batch) -> Sums:
+    """The rows' weight, the sum of each column, and their products; then what `at_zero` gives."""
+    weights = batch.weighted(np.ones((len(batch.y), 1)))
+    parts = float(weights.sum()), (batch.x.T @ weights)[:, 0], sandwich(batch.x, weights, blocks)
+    return Sums(parts if at_zero is None else (*parts, *at_zero(batch).parts))
+
+
+def _multiplied(basis: Any, batch: Batch) -> Batch:
+    return replace(batch, x=replace(batch.x, body=batch.x.body @ basis))
+
+
+def _part(columns: Indices | None, output: int | None, batch: Batch) -> Batch:
+    """Some columns of X, and one of Y. None stands for all."""
+    if output is not None:
+        batch = replace(batch, y=batch.target[:, output, None], offset=None)
+    return batch if columns is None else replace(batch, x=batch.x.of_columns(columns))

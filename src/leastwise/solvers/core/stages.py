@@ -1,0 +1,225 @@
+"""Runs of the one loop, between which a loss's own parameters change: θ, a scale, a bandwidth."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.errors import FitError
+from leastwise.families.bisquare import Bisquare, Huber, robust_scale
+from leastwise.families.family import Family, OverRows
+from leastwise.families.pinball import Pinball, SmoothedPinball
+from leastwise.numeric import EPSILON, Indices, Matrix, Vector
+from leastwise.penalties.penalty import Penalty
+from leastwise.solvers.core.inner import Step
+from leastwise.solvers.core.loop import Minimum, Precision, minimise
+from leastwise.solvers.core.loss import Loss, RowsLoss
+from leastwise.summary.batches import Batch
+
+# With smooth or shrunk terms: for a final fit, and for a held-out loss.
+EXACT = Precision(decrement=1e-9, strengths=1e-5, most_retunings=200, laplace=True)
+VALIDATED = Precision(decrement=1e-3, strengths=0.01, most_retunings=50, reuses=3)
+# Pooled strengths are a compromise, whose last digits mean nothing.
+POOLED = Precision(decrement=1e-3, strengths=0.1, most_retunings=30, reuses=6)
+ROUGH = Precision(decrement=0.3, strengths=0.4, most_retunings=8, reuses=4)
+_START = replace(ROUGH, reuses=0)
+
+MOST_REFITS = 100
+# Under a penalty the fit and its scale can chase each other. Later refits move the scale less.
+_BOLD_REFITS, _CAUTION = 8, 0.5
+_ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
+_SAMPLED_ROWS = 4_000
+_ROUNDING = 2_000 * EPSILON
+# A row whose input is further than so many robust SDs from its median counts less in a start.
+_FAR, _NORMAL_MEDIAN = 2.5, 0.6745
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fit:
+    """The last run of the loop."""
+
+    loss: Loss
+    minimum: Minimum
+    start: "Fit | None" = None  # of a robust or a quantile loss: the run that led to it
+
+    @property
+    def step(self) -> Step:
+        assert self.minimum.step is not None
+        return self.minimum.step
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.step.penalty
+
+    @property
+    def effective_df(self) -> float:
+        return self.step.effective_df
+
+
+def over_rows(loss: RowsLoss, point: Matrix) -> OverRows:
+    """Passes over the linear predictors at a point."""
+    return partial(loss.batches.total, loss.frame.coefficients(point))
+
+
+def alternate(
+    loss: RowsLoss,
+    penalty: Penalty,
+    point: Matrix,
+    precision: Precision,
+    refit: Callable[[RowsLoss, Fit, int], RowsLoss | None],
+    doubt: Callable[[], None] | None = None,
+) -> Fit:
+    """Minimises in turn with `refit`, until that gives None. It is told the number of the turn."""
+    iterations = 0
+    for turn in range(MOST_REFITS):
+        found = minimise(loss, penalty, loss.expand(point, curvature=True), precision, doubt=doubt)
+        iterations += found.iterations
+        fit = Fit(loss, replace(found, iterations=iterations))
+        if not found.converged or (refitted := refit(loss, fit, turn)) is None:
+            return fit
+        loss, penalty, point = refitted, fit.penalty, found.point
+    raise unsettled(loss.family)
+
+
+def unsettled(family: Family) -> FitError:
+    return FitError(
+        f"the parameters of the {family.name} family did not settle.\n"
+        "Use fewer terms, or another family."
+    )
+
+
+def with_parameters(loss: RowsLoss, fit: Fit, _: int) -> RowsLoss | None:
+    """A `refit` of a family's own parameters. Beside REML they need fewer digits."""
+    family = loss.family.refitted(over_rows(loss, fit.minimum.point))
+    tolerance = 0 if fit.penalty.blocks is None else 1e-4
+    pairs = zip(family.parameters.values(), loss.family.parameters.values(), strict=True)
+    agree = all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs)
+    return None if agree else replace(loss, family=family)
+
+
+def with_scale(
+    whole: RowsLoss, tolerance: float, loss: RowsLoss, fit: Fit, turn: int
+) -> RowsLoss | None:
+    """A `refit` of a robust loss's scale, to the residuals of the `whole` rows."""
+    family = loss.family
+    assert isinstance(family, Bisquare)
+    residual_df = max(whole.n_rows - fit.effective_df, 1)
+    scale = robust_scale(over_rows(whole, fit.minimum.point), family, residual_df, tolerance)
+    change = math.log(scale / family.scale) * _CAUTION ** (turn // _BOLD_REFITS)
+    if abs(change) <= tolerance:
+        return None
+    scale = family.scale * math.exp(change)
+    return replace(loss, family=replace(family, scale=scale), unit=scale)
+
+
+def fit_other_loss(
+    loss: RowsLoss, penalty: Penalty, precision: Precision, near: Fit | None = None
+) -> Fit:
+    """The fit of a robust or a quantile loss. It finds its own start, unless a fit is `near`."""
+    is_quantile = isinstance(loss.family, Pinball)
+    start = (_smoothed_start if is_quantile else median_start)(loss, penalty, near and near.start)
+    if not start.minimum.converged:
+        return start
+    assert isinstance(start.loss, RowsLoss)
+    if is_quantile:
+        return _finished(start.loss, start.penalty, start, precision)
+    return efficient_fit(loss, start.penalty, start, precision)
+
+
+def median_start(loss: RowsLoss, penalty: Penalty, near: Fit | None = None) -> Fit:
+    """Near the median fit, with the robust scale of its residuals."""
+    known = _resumed(near, penalty) if near else _near_median(loss, penalty)
+    return alternate(*known, replace(_START, move=0.01), partial(with_scale, loss, _ROUGH_SCALE))
+
+
+def _smoothed_start(loss: RowsLoss, penalty: Penalty, near: Fit | None) -> Fit:
+    """Near the fit of a smoothed quantile, with the bandwidth that suits its residuals."""
+    known = _resumed(near, penalty) if near else _widely_smoothed(loss, penalty)
+    return alternate(*known, _START, _narrowed)
+
+
+def _resumed(near: Fit, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:
+    assert isinstance(near.loss, RowsLoss)
+    return near.loss, penalty.retuned(near.penalty.strengths), near.minimum.point
+
+
+def _near_median(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:
+    """A convex loss in which rows with far inputs count less, and where to start it."""
+    sample = _sample(loss)
+    point, spread, least = _location(loss, sample, 0.5)
+    huber = replace(loss, family=Huber(loss.family.link, spread, least), unit=spread)
+    frame = loss.frame
+    # With very many columns, every row is far out in some.
+    if 0 < len(frame.plain) <= len(sample.y) // 2 and sample.x.body.shape[1]:
+        columns = np.union1d(0, frame.plain)
+        cells = sample.x.of_columns(columns).dense()
+        centres = np.median(cells, axis=0)
+        reach = _FAR * np.median(np.abs(cells - centres), axis=0) / _NORMAL_MEDIAN
+        varying = (reach > 0) | (columns == 0)
+        bounds = columns[varying], centres[varying], np.where(reach > 0, reach, np.inf)[varying]
+        huber = replace(huber, batches=loss.batches.mapped(partial(_discounted, *bounds)))
+    return huber, penalty, point
+
+
+def efficient_fit(loss: RowsLoss, penalty: Penalty, start: Fit, precision: Precision) -> Fit:
+    """The nearby minimum of the efficient bisquare, at the scale of a resistant start."""
+    known = start.loss.family
+    assert isinstance(known, Bisquare)
+    family = Bisquare(known.link, known.scale, known.least_scale)
+    loss = replace(loss, family=family, unit=known.scale)
+    return _finished(loss, penalty, start, precision)
+
+
+def _finished(loss: RowsLoss, penalty: Penalty, start: Fit, precision: Precision) -> Fit:
+    first = loss.expand(start.minimum.point, curvature=True)
+    found = minimise(loss, penalty, first, replace(precision, laplace=False, reuses=0))
+    return Fit(loss, replace(found, iterations=start.minimum.iterations + found.iterations), start)
+
+
+def _widely_smoothed(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:
+    """A wide bandwidth to begin with, since Newton's method sees only the rows within it."""
+    assert isinstance(loss.family, Pinball)
+    point, spread, _ = _location(loss, _sample(loss), loss.family.quantiles[0])
+    family = SmoothedPinball.first(loss.family, spread)
+    penalty = penalty.retuned(penalty.strengths * family.density)
+    return replace(loss, family=family, unit=spread), penalty, point
+
+
+def _narrowed(loss: RowsLoss, fit: Fit, _: int) -> RowsLoss | None:
+    """A `refit` of the bandwidth."""
+    assert isinstance(loss.family, SmoothedPinball)
+    family = loss.family.narrowed(over_rows(loss, fit.minimum.point), fit.effective_df, loss.n_rows)
+    return None if family is None else replace(loss, family=family, unit=1 / family.density)
+
+
+def _sample(loss: RowsLoss) -> Batch:
+    return loss.batches.draw(_SAMPLED_ROWS / loss.batches.n_rows, 0)
+
+
+def _location(loss: RowsLoss, sample: Batch, quantile: float) -> tuple[Matrix, float, float]:
+    """The point of a quantile without inputs, the spread about it, and `least_scale`."""
+    y, frame = sample.target[:, 0], loss.frame
+    coef = np.zeros((frame.n_columns, 1))
+    coef[0] = 1
+    if (sample.x @ coef == 1).all():
+        coef[0] = np.quantile(y, quantile)
+    else:
+        coef[0] = 0
+    return frame.point_of(coef), typical_size(y - coef[0]) / _NORMAL_MEDIAN, least_scale(y)
+
+
+def typical_size(values: Vector) -> float:
+    """The median size of those that are not 0; or 1."""
+    return float(np.median(np.abs(values[values != 0]))) if values.any() else 1.0
+
+
+def least_scale(y: Vector) -> float:
+    """A scale of residuals below which they are rounding."""
+    return _ROUNDING * typical_size(y)
+
+
+def _discounted(columns: Indices, centres: Vector, reach: Vector, batch: Batch) -> Batch:
+    distances = (np.abs(batch.x.of_columns(columns).dense() - centres) / reach).max(axis=1)
+    return replace(batch, weights=batch.weighted(np.maximum(distances, 1) ** -4.0))

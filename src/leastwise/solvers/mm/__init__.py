@@ -1,1 +1,0 @@
-"""The MM-estimate: a resistant start, then an efficient finish."""

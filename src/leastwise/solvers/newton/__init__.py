@@ -1,1 +1,0 @@
-"""Maximum likelihood by Newton's method, and the separation that prevents it."""

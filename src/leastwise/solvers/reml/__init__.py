@@ -1,1 +1,0 @@
-"""Penalised terms, with strengths that maximise the restricted likelihood (REML)."""

@@ -1,0 +1,1 @@
+"""The MM-estimate: a resistant start, and then the efficient loss."""
