@@ -151,7 +151,7 @@ def _with_parameters(setup: Setup, objective: Objective, fit: Fit) -> Fit:
     loss = fit.loss
     if setup.problem.rough or not (fit.minimum.converged and isinstance(loss, RowsLoss)):
         return fit
-    if (refitted := stages.with_parameters(loss, fit, 0)) is None:
+    if (refitted := stages.with_parameters(loss, fit)) is None:
         return fit
     known = fit.penalty, fit.minimum.point, precision_of(setup)
     return stages.alternate(refitted, *known, stages.with_parameters)

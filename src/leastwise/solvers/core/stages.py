@@ -27,8 +27,8 @@ ROUGH = Precision(decrement=0.3, strengths=0.4, most_retunings=8, reuses=4)
 _START = replace(ROUGH, reuses=0)
 
 MOST_REFITS = 100
-# Under a penalty the fit and its scale can chase each other. Later refits move the scale less.
-_BOLD_REFITS, _CAUTION = 8, 0.5
+# The secant is trusted within this gap between the logarithms of two scales, and to this slope.
+_NEAR_SCALE, _FLATTEST = 0.05, 0.1
 _ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
 _SAMPLED_ROWS = 4_000
 _ROUNDING = 2_000 * EPSILON
@@ -68,16 +68,16 @@ def alternate(
     penalty: Penalty,
     point: Matrix,
     precision: Precision,
-    refit: Callable[[RowsLoss, Fit, int], RowsLoss | None],
+    refit: Callable[[RowsLoss, Fit], RowsLoss | None],
     doubt: Callable[[], None] | None = None,
 ) -> Fit:
-    """Minimises in turn with `refit`, until that gives None. It is told the number of the turn."""
+    """Minimises in turn with `refit`, until that gives None."""
     iterations = 0
-    for turn in range(MOST_REFITS):
+    for _ in range(MOST_REFITS):
         found = minimise(loss, penalty, loss.expand(point, curvature=True), precision, doubt=doubt)
         iterations += found.iterations
         fit = Fit(loss, replace(found, iterations=iterations))
-        if not found.converged or (refitted := refit(loss, fit, turn)) is None:
+        if not found.converged or (refitted := refit(loss, fit)) is None:
             return fit
         loss, penalty, point = refitted, fit.penalty, found.point
     raise unsettled(loss.family)
@@ -90,7 +90,7 @@ def unsettled(family: Family) -> FitError:
     )
 
 
-def with_parameters(loss: RowsLoss, fit: Fit, _: int) -> RowsLoss | None:
+def with_parameters(loss: RowsLoss, fit: Fit) -> RowsLoss | None:
     """A `refit` of a family's own parameters. Beside REML they need fewer digits."""
     family = loss.family.refitted(over_rows(loss, fit.minimum.point))
     tolerance = 0 if fit.penalty.blocks is None else 1e-4
@@ -99,19 +99,33 @@ def with_parameters(loss: RowsLoss, fit: Fit, _: int) -> RowsLoss | None:
     return None if agree else replace(loss, family=family)
 
 
-def with_scale(
-    whole: RowsLoss, tolerance: float, loss: RowsLoss, fit: Fit, turn: int
-) -> RowsLoss | None:
-    """A `refit` of a robust loss's scale, to the residuals of the `whole` rows."""
-    family = loss.family
-    assert isinstance(family, Bisquare)
-    residual_df = max(whole.n_rows - fit.effective_df, 1)
-    scale = robust_scale(over_rows(whole, fit.minimum.point), family, residual_df, tolerance)
-    change = math.log(scale / family.scale) * _CAUTION ** (turn // _BOLD_REFITS)
-    if abs(change) <= tolerance:
-        return None
-    scale = family.scale * math.exp(change)
-    return replace(loss, family=replace(family, scale=scale), unit=scale)
+class ScaleSearch:
+    """A `refit` of a robust loss's scale, to the residuals of the `whole` rows.
+
+    Under a penalty the fit and its scale chase each other, so it seeks where they agree: by the
+    secant, within the scales that have proved too small and too large.
+    """
+
+    def __init__(self, whole: RowsLoss, tolerance: float) -> None:
+        self._whole, self._tolerance = whole, tolerance
+        self._low, self._high = -math.inf, math.inf
+        self._last: tuple[float, float] | None = None
+
+    def __call__(self, loss: RowsLoss, fit: Fit) -> RowsLoss | None:
+        family, passes = loss.family, over_rows(self._whole, fit.minimum.point)
+        assert isinstance(family, Bisquare)
+        residual_df, now = max(self._whole.n_rows - fit.effective_df, 1), math.log(family.scale)
+        step = gap = math.log(robust_scale(passes, family, residual_df, self._tolerance)) - now
+        self._low, self._high = (now, self._high) if gap > 0 else (self._low, now)
+        if min(abs(gap), self._high - self._low) <= self._tolerance:
+            return None
+        if self._last is not None and abs(gap) < _NEAR_SCALE:
+            step /= max((self._last[1] - gap) / (now - self._last[0]), _FLATTEST)
+        self._last = now, gap
+        inside = self._low < now + step < self._high
+        scale = math.exp(now + step if inside else (self._low + self._high) / 2)
+        scale = max(scale, family.least_scale)
+        return replace(loss, family=replace(family, scale=scale), unit=scale)
 
 
 def fit_other_loss(
@@ -131,7 +145,7 @@ def fit_other_loss(
 def median_start(loss: RowsLoss, penalty: Penalty, near: Fit | None = None) -> Fit:
     """Near the median fit, with the robust scale of its residuals."""
     known = _resumed(near, penalty) if near else _near_median(loss, penalty)
-    return alternate(*known, replace(_START, move=0.01), partial(with_scale, loss, _ROUGH_SCALE))
+    return alternate(*known, replace(_START, move=0.01), ScaleSearch(loss, _ROUGH_SCALE))
 
 
 def _smoothed_start(loss: RowsLoss, penalty: Penalty, near: Fit | None) -> Fit:
@@ -187,7 +201,7 @@ def _widely_smoothed(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalt
     return replace(loss, family=family, unit=spread), penalty, point
 
 
-def _narrowed(loss: RowsLoss, fit: Fit, _: int) -> RowsLoss | None:
+def _narrowed(loss: RowsLoss, fit: Fit) -> RowsLoss | None:
     """A `refit` of the bandwidth."""
     assert isinstance(loss.family, SmoothedPinball)
     family = loss.family.narrowed(over_rows(loss, fit.minimum.point), fit.effective_df, loss.n_rows)

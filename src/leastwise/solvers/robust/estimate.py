@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -87,7 +86,7 @@ def _s_estimate(
 ) -> Fit:
     """The nearby coefficients with the least robust scale of residuals, and that scale."""
     loss = replace(loss, family=family, unit=family.scale)
-    refit = partial(stages.with_scale, loss, precision.move)
+    refit = stages.ScaleSearch(loss, precision.move)
     return stages.alternate(loss, penalty, point, precision, refit)
 
 
