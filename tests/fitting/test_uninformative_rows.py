@@ -50,6 +50,15 @@ def test_rows_alone_in_a_level_do_not_count(effects):
     assert model.to_dict()["rows"] == {"read": 300, "used": len(rest), "dropped": dropped}
 
 
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+def test_the_table_with_its_lone_rows_is_still_the_training_table():
+    rows = sparse_panel()
+    rest = informative(rows, ["worker"])
+    found = lw.fit(rows, "y ~ x | worker").predict(rows, residuals=True, as_pandas=True)
+    peer = smf.ols("y ~ x + C(worker)", rest).fit().get_influence()
+    assert_allclose(found["leverage"].dropna(), peer.hat_matrix_diag)
+
+
 def test_lone_rows_and_levels_of_zeros_are_left_out_in_turn():
     rows = sparse_panel().assign(firm=lambda r: r["firm"] // 5)
     rest = informative(rows, ["worker", "firm"], "count")

@@ -114,6 +114,7 @@ def test_another_table_is_noticed(data, tmp_path):
     assert "another range" in notes(model, data.assign(x=data.x / 2), tmp_path)["other-rows"]
     shuffled = data.assign(y=data.y.to_numpy()[::-1])
     assert "training error" in notes(model, shuffled, tmp_path)["other-rows"]
+    assert model.predict(shuffled, residuals=True)[INFLUENCE].row(0) == (None, None, None)
     with pytest.raises(lw.DataError, match="needs the response"):
         model.predict(data[["x"]], residuals=True)
 

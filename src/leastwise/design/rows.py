@@ -16,7 +16,16 @@ from leastwise.design.fill import Fills
 from leastwise.design.matrix import is_sparse
 from leastwise.errors import DataError
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Call, Name, Node, Text, column_names, label, number_text
+from leastwise.formula.syntax import (
+    Call,
+    Name,
+    Node,
+    Text,
+    column_names,
+    is_call,
+    label,
+    number_text,
+)
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 
@@ -175,11 +184,13 @@ class Rows:
         names = dict.fromkeys(n for n in column_names(node) if self.kinds.get(n) != "text")
         cells = " and ".join(f"{name} is {number_text(self.column(name)[row])}" for name in names)
         what = "undefined" if np.isnan(values[row]) else "infinite"
-        raise DataError(
-            f"{self.locate(row)}: {label(node)} is {what}, because {cells}.\n"
-            "Correct the value, or leave such rows out with --where. For a response with zeros, "
-            "fit the column itself with --family poisson or tweedie; for an input, use sqrt(x)."
-        )
+        remedy = "Correct the value, or leave such rows out with --where."
+        if values[row] == -np.inf and is_call(node, "log", "log2", "log10"):
+            remedy += (
+                " To keep the zeros of a response, fit it as it is with --family poisson or "
+                "tweedie; for those of a term, use sqrt() in place of the logarithm."
+            )
+        raise DataError(f"{self.locate(row)}: {label(node)} is {what}, because {cells}.\n{remedy}")
 
 
 def _numbered(sides: Iterable[Sequence[str]], rule: SpellingRule) -> list[Indices]:

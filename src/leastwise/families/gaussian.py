@@ -115,7 +115,7 @@ def _notes(fit: FitTotals) -> Iterator[Note]:
     if n <= fit.effective_df:
         message = (
             f"There are as many coefficients as rows ({n:,}), so the fit passes through every "
-            "row and its uncertainty is undefined. Use fewer terms, more rows or --ridge."
+            "row and its uncertainty is undefined. Use fewer terms or more rows."
         )
         yield Note("no-residual-df", message)
     if not design.intercept:

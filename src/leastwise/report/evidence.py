@@ -151,6 +151,8 @@ def _standing(fitted: Fitted, dataset: Dataset, scores: Scores) -> Standing:
     ]
     if scores.rows.used == fitted.rows.used:
         same = all((a, b) == (low, high) for a, b, low, high in pairs if a is not None)
+        # The rows of absorbed levels that training left out may widen the ranges.
+        same |= scores.rows.used < dataset.counts.used
         return "training" if same and _same_error(fitted, scores) else "other"
     tested = fitted.selection is not None and fitted.selection.test_loss is not None
     covers = all(low <= a and b <= high for a, b, low, high in pairs if a and b)

@@ -129,6 +129,9 @@ def prepare_residuals(predictor: Predictor, rows: NewRows) -> tuple[Residuals, l
     def work(scan: Scan) -> tuple[Residuals, list[Note]]:
         row_filter = fitted.row_filter(columns, weights)
         dataset = Dataset(rows.runner, scan.parts, Reader(row_filter), scan.costly)
+        if fitted.listed.start:
+            # Training left out the levels that their effects fit exactly.
+            dataset = dataset.recounted_subset(partial(map, predictor.labelled))
         step = partial(_total_deviance, predictor)
         (deviances,) = dataset.reduce(step, predictor.chunk_rows, "Checking").parts
         if not (difference := _difference(fitted, row_filter, dataset.counts, deviances)):
@@ -136,10 +139,10 @@ def prepare_residuals(predictor: Predictor, rows: NewRows) -> tuple[Residuals, l
             return Residuals(predictor, own, found), []
         message = (
             f"This is not the training table: {difference}. The residuals hold, but the "
-            "studentized ones, leverage and Cook's distance belong to the training rows"
-            + (", and are left empty." if roots is None else ", and mean little for these.")
+            "studentized ones, leverage and Cook's distance belong to the training rows, and are "
+            "left empty."
         )
-        return Residuals(predictor, own, roots), [Note("other-rows", message)]
+        return Residuals(predictor, own, None), [Note("other-rows", message)]
 
     return rows.run(fitted, columns, work)
 
