@@ -104,6 +104,7 @@ def test_rows_that_an_input_separates_are_left_out(formula, named, family):
     peer = smf.glm(f"{response} ~ {others} + C(pair) + C(year)", rest, family=peer_family).fit()
     assert_allclose(model.coef[0], peer.params["x"], rtol=1e-6)
     assert model.to_dict()["rows"]["dropped"]["(separated)"] == 11
+    assert model.predict(rows)["prediction"].is_null().to_list() == list(rows["banned"] == 1)
     assert named in [note.columns for note in model.notes]
 
 

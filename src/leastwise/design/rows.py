@@ -188,7 +188,7 @@ class Rows:
         if values[row] == -np.inf and is_call(node, "log", "log2", "log10"):
             remedy += (
                 " To keep the zeros of a response, fit it as it is with --family poisson or "
-                "tweedie; for those of a term, use sqrt() in place of the logarithm."
+                "tweedie; for those of a term that is no offset, use sqrt() in its place."
             )
         raise DataError(f"{self.locate(row)}: {label(node)} is {what}, because {cells}.\n{remedy}")
 

@@ -18,6 +18,7 @@ from leastwise.errors import FitError
 from leastwise.families import make_family
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Text, number_text, unparse
+from leastwise.model.prediction.predict import SEPARATED
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask, Matrix
 from leastwise.solvers.choose import solve
@@ -51,7 +52,7 @@ def without_separated_rows(data: PreparedData, problem: Problem) -> PreparedData
         f"In them the response is at the end of its range, and {listing([*names, 'the effects'])} "
         "can fit that exactly with infinite coefficients, so they say nothing about the others."
     )
-    return data.only(separated, "(separated)", Note("infinite-effects", message, names))
+    return data.only(separated, SEPARATED, Note("infinite-effects", message, names))
 
 
 def _fit_inside(data: PreparedData, problem: Problem, margin: float) -> Matrix:

@@ -21,7 +21,7 @@ from leastwise.design.sandwich import row_variances
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
-from leastwise.model.fitted import Fitted
+from leastwise.model.fitted import Constraints, Fitted
 from leastwise.model.prediction.class_intervals import class_intervals
 from leastwise.model.prediction.new_row_bounds import (
     NewRowBounds,
@@ -47,6 +47,7 @@ class Flag(IntEnum):
 
 
 FLAG_NAMES = ("", "extrapolation", "new-level", "missing", "filled")
+SEPARATED = "(separated)"  # among the dropped rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,8 +275,7 @@ class Predictor:
             flags[outside] = Flag.EXTRAPOLATION
             causes[Cause("extrapolation", name)] += len(outside)
         if (constraints := self.fitted.constraints) is not None:
-            # No training row broke these, so the model does not know what breaking them does.
-            broken = (np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1)
+            broken = _breaks(constraints, x)
             flags[broken] = Flag.EXTRAPOLATION
             causes[DEPENDENCY] += int(broken.sum())
         if self.asked.interval == "prediction" and not self._spreads:
@@ -310,11 +310,16 @@ class Predictor:
         return found + Counter(Cause("new-level", category.name, level) for level in levels)
 
     def unknown_levels(self, rows: Rows) -> Mask:
-        """The rows with a new level that leaves them without a prediction."""
+        """The rows with a new level that leaves them without a prediction.
+
+        Rows like those that training left out as separated have none either.
+        """
         new = np.zeros(rows.size, bool)
         for category in self._categories:
             if not category.takes_new_levels:
                 new |= category.codes(rows) < 0
+        if self.fitted.constraints and SEPARATED in self.fitted.rows.dropped:
+            new |= _breaks(self.fitted.constraints, self.predictors(rows))
         return new
 
     def labelled(self, rows: Rows) -> Rows:
@@ -384,6 +389,11 @@ class Predictor:
             return class_intervals(x, eta, uncertainty.roots, own, reach)
         reach = (self._reach(x, 0) * self._errors(rows, x, 0))[:, None]
         return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
+
+
+def _breaks(constraints: Constraints, x: DesignMatrix) -> Mask:
+    """No training row broke these, so the model does not know what breaking them does."""
+    return np.asarray((np.abs(x @ constraints.null) > constraints.tolerance).any(axis=1))
 
 
 def check_threshold(design: Design, threshold: float | None) -> None:
