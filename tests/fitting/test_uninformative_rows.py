@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import leastwise as lw
+from leastwise.sklearn import Regressor
 
 
 def sparse_panel(n=300, seed=0):
@@ -135,6 +136,9 @@ def test_rows_of_no_exposure_are_left_out_and_predicted_as_zero(tmp_path):
     assert model.score(rows)["deviance"] == pytest.approx(model.score(rest)["deviance"])
     assert model.effects(rows).to_dict()["effects"] == model.effects(rest).to_dict()["effects"]
     assert lw.select(rows, formula, family="poisson").to_dict()["rows"]["used"] == 96
+    estimator = Regressor("x + offset(log(years))", family="poisson")
+    estimator.fit(rows[["x", "years"]], rows["claims"])
+    assert_allclose(estimator.predict(rows[["x", "years"]]), found["prediction"], atol=1e-99)
 
 
 def test_events_without_exposure_are_an_error():

@@ -51,6 +51,13 @@ def assert_same(found, expected, rtol=1e-5):
     [
         ("y ~ x + g", {"se": "classical"}),
         ("y ~ x", {"by": "half"}),
+        ("y ~ x", {"se": "hc2"}),
+        ("fanned ~ x | g", {"cluster": "g"}),
+        ("y ~ x", {"cluster": "size"}),
+        ("y ~ x", {"se": "hc1"}),
+        ("y ~ x", {"se": "hc3"}),
+        ("y ~ x", {"cluster": "g"}),
+        ("size ~ x", {"se": "hc3"}),
         ("y ~ x", {"ridge": 5}),
         ("y ~ x", {"lasso": 5}),
         ("fanned ~ x", {}),
@@ -87,7 +94,35 @@ def test_a_model_of_frequencies_is_used_as_one_of_repeated_rows():
         *(m.to_dict()["effects"] for m in (model.effects(rows), peer.effects(repeated(rows))))
     )
     assert_same(model.test().to_dict()["tests"], peer.test().to_dict()["tests"])
-    assert_allclose(model.update(rows).std_errors, peer.update(repeated(rows)).std_errors)
+    more = tallied(seed=1)
+    assert_allclose(model.update(more).std_errors, peer.update(repeated(more)).std_errors)
+
+
+def test_a_quantile_of_frequencies_has_about_the_errors_of_repeated_rows():
+    rows = tallied(2_000)
+    model = lw.fit(rows, "y ~ x", weights="n", weight_kind="frequency", quantile=0.3)
+    peer = lw.fit(repeated(rows), "y ~ x", quantile=0.3)
+    assert_allclose(model.coef, peer.coef)
+    assert_allclose(model.std_errors, peer.std_errors, rtol=0.1)
+
+
+def test_sampling_weights_take_a_sandwich_whatever_the_size_of_the_population():
+    rows = tallied().assign(pw=lambda r: 1_000 * r["amount"], y=lambda r: (r["sold"] == "yes") * 1)
+    model = lw.fit(rows, "sold ~ x", weights="pw", weight_kind="sampling")
+    peer = smf.glm("y ~ x", rows, family=sm.families.Binomial(), var_weights=rows["pw"])
+    found = peer.fit(cov_type="HC0", tol=1e-12)
+    assert_allclose(model.coef, found.params, rtol=1e-6)
+    assert_allclose(model.std_errors, found.bse, rtol=0.015)
+    assert model.statistics[0]["aic"] is None
+    options = {"weight_kind": "sampling", "ridge": 5}
+    small, large = (lw.fit(rows, "sold ~ x", weights=w, **options) for w in ("amount", "pw"))
+    assert_allclose(small.coef, large.coef)
+
+
+def test_models_whose_weights_mean_different_things_are_not_compared():
+    rows = tallied()
+    models = [lw.fit(rows, "y ~ x", weights="n", weight_kind=k) for k in ("precision", "frequency")]
+    assert "not-comparable" in [note.code for note in lw.compare(*models).notes]
 
 
 def test_a_frequency_is_a_whole_number():

@@ -126,7 +126,9 @@ def test_notes_on_leaks():
     table["in_feet"] = table["y"] * 3.28 + np.random.default_rng(3).normal(0, 0.01, 200)
     notes = {note.code: note.columns for note in lw.select(table, "y ~ x + in_feet").notes}
     assert notes == {"repeated-id": ("PatientID",), "target-leak": ("in_feet",)}
-    assert codes(lw.select(table, "y ~ x", folds=lw.Folds(group="PatientID"))) == ["grouped-rows"]
+    grouped = lw.select(table, "y ~ x", folds=lw.Folds(group="PatientID"))
+    assert codes(grouped) == ["grouped-rows"]
+    assert np.isnan(grouped.model.std_errors).all()
 
 
 def test_a_candidate_that_separates_is_passed_over():

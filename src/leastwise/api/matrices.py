@@ -75,7 +75,7 @@ def scores(fitted: Fitted, source: Source) -> Matrix:
     layout = Featurizer(
         fitted.design, {name: fitted.inputs[name].type for name in fitted.predictors}
     )
-    found = layout.over(source, predictor.eta, predictor.chunk_rows)
+    found = layout.over(source, predictor.eta_of_any, predictor.chunk_rows)
     for k, output in enumerate(outputs):
         found[:, k] = found[:, k] / output.scale + output.shift
     return found

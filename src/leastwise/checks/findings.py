@@ -75,7 +75,7 @@ def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
     short, long = ("below", "above") if patterns.skew > 0 else ("above", "below")
     message = (
         f"The errors are skewed: most rows lie a little {short} the fit and a few far {long} it, "
-        "so prediction intervals are misplaced. "
+        "so a symmetric prediction interval would be misplaced. "
     )
     low, remedy = _lowest_response(fitted, k), "To fit the typical row, use --quantile 0.5."
     if _own_solvers(fitted):
@@ -86,7 +86,7 @@ def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
         remedy = "For counts, use --family poisson or --family negative-binomial."
     elif patterns.skew > 0 and low == 0:
         remedy = "For amounts with zeros, use --family tweedie."
-    return Check("skewed", "found", message + remedy)
+    return Check("skewed", "found", message + remedy + _alone(fitted))
 
 
 def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
@@ -107,7 +107,7 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
         )
     message = (
         f"The errors' size changes with {_named(spread)}, by a factor of {_about(spread.size)}, so "
-        f"the fit is less precise than it could be. {remedy}"
+        f"the fit is less precise than it could be. {remedy}{_alone(fitted)}"
     )
     if fitted.has_classical_errors:
         message += " Its standard errors may be off: --se hc2 allows for that."
@@ -180,8 +180,16 @@ def negative_counts(fitted: Fitted, sample: Sample, k: int) -> Check | None:
     message = (
         f"{name} looks like a count, yet least squares predicts a negative value for {rows}. "
         "Use --family poisson, with offset(log(exposure)) if the rows differ in size."
+        + _alone(fitted)
     )
     return Check("negative-predictions", "found", message, (name,))
+
+
+def _alone(fitted: Fitted) -> str:
+    """What to add to advice on another family or loss, which takes one response."""
+    return " For another --family or a quantile, fit this response alone." * bool(
+        fitted.outputs[1:]
+    )
 
 
 def _lowest_response(fitted: Fitted, k: int) -> float:

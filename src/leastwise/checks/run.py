@@ -84,6 +84,8 @@ def obstacle(fitted: Fitted) -> str | None:
         return "The checks cover numeric responses, and probabilities of two classes."
     if settings.robust or settings.quantile:
         return "The checks cover fits of the mean, not robust fits or quantiles."
+    if settings.weights != settings.precisions:
+        return f"The checks cover precision weights, not {settings.weight_kind} weights."
     if fitted.design.width > MOST_COLUMNS or len(fitted.inputs) > MOST_COLUMNS:
         return f"The checks cover models of up to {MOST_COLUMNS:,} columns."
     if float(fitted.statistics[0].get("df_residual") or 0) < _FEWEST_DF:

@@ -73,7 +73,7 @@ class Shares(ExponentialFamily):
     name, title, links = "binomial", "Binomial regression", _LINKS
     canonical_link, n_extra, predicts_readings = "logit", 0, False
     separated = "the shares are separated by {}: they can be fitted as exactly 0 or 1 in some rows"
-    overdispersion_remedy: ClassVar[str | None] = "Add --se hc1, or --cluster for grouped rows."
+    overdispersion_remedy: ClassVar[str | None] = "Leave out --se classical."
 
     def complaint(self, value: float) -> str | None:
         if 0 <= value <= 1:

@@ -80,7 +80,9 @@ class ExponentialFamily(Family):
         return leverage * (slope - (y - mean) * growth)
 
     def assess(self, fit: FitTotals) -> Assessment:
-        pearson, constant, *spread = fit.over_rows(partial(_totals, self)).tolist()
+        pearson, constant, *spread = fit.over_rows(
+            partial(_totals, self, fit.has_precisions)
+        ).tolist()
         df = fit.n_rows - fit.effective_df
         dispersion = pearson / df if df > 0 else math.nan
         log_likelihood = self.log_likelihood(fit, constant)
@@ -112,7 +114,9 @@ class ExponentialFamily(Family):
             yield Note("overdispersed", message, (response,))
 
 
-def _totals(family: ExponentialFamily, eta: Matrix, y: Matrix, weights: Vector) -> Vector:
+def _totals(
+    family: ExponentialFamily, are_precisions: bool, eta: Matrix, y: Matrix, weights: Vector
+) -> Vector:
     """Pearson's statistic and the constant term of the log-likelihood. Then, for a dispersion of
     1, that statistic with no row able to decide it alone, and the rows' excess kurtosis.
     """
@@ -120,10 +124,11 @@ def _totals(family: ExponentialFamily, eta: Matrix, y: Matrix, weights: Vector) 
     squares, variance = weights * np.square(y[:, 0] - mean), family.variance(mean)
     totals = [(squares / np.maximum(variance, TINY)).sum(), family.constant_term(y[:, 0], weights)]
     if not family.estimates_dispersion:
-        inverse = 1 / np.maximum(variance * weights, _LEAST_VARIANCE)
+        precisions, copies = (weights, 1) if are_precisions else (1, weights)
+        inverse = 1 / np.maximum(variance * precisions, _LEAST_VARIANCE)
         totals += [
-            (squares * weights) @ inverse,
-            (family.variance_slope(mean) ** 2 * inverse).sum(),
+            (squares * precisions) @ inverse,
+            (family.variance_slope(mean) ** 2 * inverse * copies).sum(),
         ]
     return np.array(totals)
 

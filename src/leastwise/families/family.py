@@ -73,6 +73,7 @@ class FitTotals:
     rank: int
     effective_df: float  # for one linear predictor
     over_rows: OverRows
+    has_precisions: bool  # whether any weights divide the variance, and do not count rows
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -21,7 +21,7 @@ class Poisson(ExponentialFamily):
     canonical_link: ClassVar[str | None] = "log"
     n_extra, models_counts = 0, True
     separated = "the response is all 0 in the rows that {} picks out"
-    overdispersion_remedy = "Use --family negative-binomial, or add --se hc1."
+    overdispersion_remedy = "Leave out --se classical, or use --family negative-binomial."
 
     def complaint(self, value: float) -> str | None:
         if value >= 0:

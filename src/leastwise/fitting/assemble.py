@@ -101,7 +101,9 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         memory = Memory(solution.summary.r, counts.log_weights, counts.zero_weights)
 
     assessment = _assess(problem, solution, provenance)
-    statistics = [_blanked(entry, solution.report.converged) for entry in assessment.statistics]
+    statistics = [
+        _blanked(entry, solution.report.converged, settings) for entry in assessment.statistics
+    ]
     notes = [*provenance.notes, *solution.notes, *assessment.notes]
     if settings.se != "classical" or settings.cluster:
         # The errors and intervals allow for it.
@@ -175,6 +177,7 @@ def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Ass
         rank=solution.rank,
         effective_df=solution.effective_df,
         over_rows=problem.rows.at(solution.coef.hi),
+        has_precisions=provenance.row_filter.weight_kind in (None, "precision"),
     )
     return problem.family.assess(totals)
 
@@ -193,11 +196,14 @@ def describe_inputs(
     return {n: inputs.get(n) or Input(kind.with_only(levels.get(n, ()))) for n, kind in types}
 
 
-def _blanked(entry: Statistics, converged: bool) -> Statistics:
+def _blanked(entry: Statistics, converged: bool, settings: Settings) -> Statistics:
     """Wide fits may not know their degrees of freedom, and tests hold only at the minimum."""
     unknown = [key for key, x in entry.items() if isinstance(x, float) and not math.isfinite(x)]
     if not converged:
         unknown += entry.keys() & {"f_statistic", "aic", "bic"}
+    if settings.weight_kind == "sampling":
+        # The weighted loss of a survey is no likelihood.
+        unknown += entry.keys() & {"log_likelihood", "aic", "bic"}
     return entry | dict.fromkeys(unknown)
 
 
@@ -226,6 +232,6 @@ def _binary_notes(problem: Problem, solution: Solution, provenance: Provenance) 
         if math.isclose(deviations[column] ** 2, mean * (1 - mean), rel_tol=1e-9):
             message = (
                 f"{name} is all 0 and 1, and was fitted by least squares. For probabilities, "
-                "add --family binomial."
+                f"{'fit it alone with' if design.outputs[1:] else 'add'} --family binomial."
             )
             yield Note("binary-response", message, (name,))

@@ -34,8 +34,8 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
         expect_checks(data.dataset)
     data = without_uninformative_levels(prepare(data, formula), formula)
     fitted, data = _fit_unseparated(data, formula)
-    fitted = with_smearing(with_spreads(fitted, data.dataset), data.dataset)
-    return checked(fitted, data.dataset) if check else fitted
+    fitted = checked(fitted, data.dataset) if check else fitted
+    return with_smearing(with_spreads(fitted, data.dataset), data.dataset)
 
 
 def _fit_unseparated(data: PreparedData, formula: Formula) -> tuple[Fitted, PreparedData]:

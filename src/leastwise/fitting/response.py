@@ -74,9 +74,10 @@ def in_order(classes: Category, settings: Settings, node: Node) -> Category:
             "A classifier needs rows of at least two."
         )
     if settings.family == "binomial" and len(levels) > 2:
+        shares = "For successes out of trials, fit I(successes / trials) with --weights trials. "
         raise FitError(
-            f"{name} has {len(levels):,} classes, {listing(levels)}, but the binomial family "
-            "takes two.\nUse --family multinomial."
+            f"{name} has {len(levels):,} classes, {listing(levels)}, but the binomial family takes "
+            f"two.\n{shares if classes.values else ''}For more classes, use --family multinomial."
         )
     limits.CLASSES.check(len(levels), f"{name}, with {len(levels):,} different values,")
     if settings.weights and not settings.weight_kind and settings.family != "gaussian":

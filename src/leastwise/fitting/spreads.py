@@ -23,6 +23,9 @@ def with_spreads(fitted: Fitted, dataset: Dataset) -> Fitted:
     """The model, with a spread for each response that needs one. Only that takes a pass."""
     family, departures = fitted.distribution, fitted.departures
     uneven = (0,) if departures.overdispersion else departures.unequal_spread
+    is_skewed = any(note.code == "skewed" for note in fitted.notes)
+    if is_skewed and fitted.settings.se != "classical" and fitted.uncertainty:
+        uneven = tuple(range(len(fitted.design.outputs)))
     # Absorbed effects give no intervals, and classes none for a new row.
     if not (uneven and fitted.design.outputs) or fitted.listed.start:
         return fitted

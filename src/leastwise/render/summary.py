@@ -58,7 +58,9 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     method = family.title
     details = [
         f"the {family.link.name} link" if fitted.link or family.link.name == "log" else "",
-        f"weights {settings.weights}" if settings.weights else "",
+        f"{settings.weight_kind or ''} weights {settings.weights}".lstrip()
+        if settings.weights
+        else "",
         f"ridge {number(settings.ridge.value)}" if settings.ridge.value else "",
         f"lasso {number(settings.strength.lasso)}" if settings.lasso else "",
         "Firth's penalty" if settings.firth else "",
@@ -119,7 +121,11 @@ def _errors_text(fitted: Fitted) -> str:
 def rows_text(rows: RowUsage) -> str:
     if rows.used == rows.read:
         return f"all {counted(rows.read, 'row')}"
-    causes = listing([f"{name} {n:,}" for name, n in rows.dropped.items() if name != "(test)"])
+    # A key is a column with gaps, or another reason in brackets.
+    unusable = {
+        k[1:-1] if k[0] + k[-1] == "()" else k: n for k, n in rows.dropped.items() if k != "(test)"
+    }
+    causes = listing([f"{name} {n:,}" for name, n in unusable.items()])
     parts = [f"unusable: {causes}"] if causes else []
     parts += [f"{rows.filtered:,} filtered out"] if rows.filtered else []
     parts += [f"{counted(rows.totals, 'total')} left out"] if rows.totals else []

@@ -17,7 +17,7 @@ def quantile_sandwich(fit: Solved) -> Errors:
     rows, linear, size = problem.rows, problem.linear, solution.rank
     # Each quantile's root fills its own columns, so their sum has them side by side.
     roots = classical.roots.sum(axis=0)
-    if fit.settings.weights is None:
+    if fit.settings.weights is None or fit.settings.weight_kind == "frequency":
         products = square(linear.summary.r[:, problem.design.x] @ roots)
     else:
         batches = Batches(rows.dataset, rows.encoder, keep=False)

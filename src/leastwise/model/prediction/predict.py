@@ -193,6 +193,14 @@ class Predictor:
         eta = eta if offset is None else eta + offset
         return eta if self.fitted.ceiling is None else np.minimum(eta, np.log(self.fitted.ceiling))
 
+    def eta_of_any(self, rows: Rows) -> Matrix:
+        """As `eta`, also for rows of no exposure: theirs is minus infinity."""
+        if self._screen.exposure is None:
+            return self.eta(rows)
+        eta, exposed = np.full((rows.size, 1), -np.inf), ~self._screen.exposure.absent(rows)
+        eta[exposed] = self.eta(rows.take(exposed))
+        return eta
+
     def values(self, rows: Rows, x: DesignMatrix) -> Matrix:
         """By estimate or bound, output and row."""
         eta = self.eta(rows, x)

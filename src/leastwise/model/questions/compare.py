@@ -82,7 +82,7 @@ def _difference(a: Fitted, b: Fitted) -> str | None:
         return f"have different responses, {a.response} and {b.response}"
     if a.rows.used != b.rows.used:
         return f"used different rows, {a.rows.used:,} and {b.rows.used:,} of them"
-    if a.settings.weights != b.settings.weights:
+    if len({(m.settings.weights, m.settings.precisions, m.rows.observations) for m in (a, b)}) > 1:
         return "weigh their rows differently"
     for name in a.inputs.keys() & b.inputs.keys():
         ranges = [np.array([m.inputs[name].low, m.inputs[name].high], float) for m in (a, b)]

@@ -31,7 +31,12 @@ from leastwise.selection.account.diagnosis import diagnose
 from leastwise.selection.account.held_out import HeldOut
 from leastwise.selection.account.importance import rank_inputs
 from leastwise.selection.account.lasso_report import lasso_path
-from leastwise.selection.account.suspicions import leak_notes, repeated_id_notes, validation_notes
+from leastwise.selection.account.suspicions import (
+    grouped_rows_note,
+    leak_notes,
+    repeated_id_notes,
+    validation_notes,
+)
 from leastwise.selection.account.time_order import time_columns, time_order_notes
 from leastwise.selection.automatic.candidates import AutomaticSearch
 from leastwise.selection.contest import Contest
@@ -101,10 +106,11 @@ def with_findings(
             notes.append(Note(note.code, f"Test rows: {note.message}", note.columns))
     report = _report(findings, fitted, folds, tested)
     notes += _left_out_notes(findings, report)
-    notes += validation_notes(report, fitted, folds)
+    notes += validation_notes(report)
     fitted = msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
     if len(findings.tried) == 1:
-        return fitted
+        why = grouped_rows_note(fitted, folds.group)
+        return fitted if why is None else withheld(fitted, why)
     remedy = "The nested error allows for the search."
     if findings.nested is None:
         remedy = "There is no nested error for this search; --test gives an unbiased one."

@@ -15,7 +15,6 @@ from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
 from leastwise.selection.account.time_order import name_words
-from leastwise.selection.folds import Folds
 from leastwise.selection.scoring.union import UnionDesign
 from leastwise.solvers.direct.ladder import summary_of
 from leastwise.summary.dataset import Dataset, chunk_rows
@@ -103,7 +102,7 @@ def leak_notes(dataset: Dataset, union: UnionDesign, times: Sequence[str]) -> It
         yield Note("target-leak", message, tuple(names))
 
 
-def validation_notes(report: SelectionReport, fitted: Fitted, folds: Folds) -> Iterator[Note]:
+def validation_notes(report: SelectionReport) -> Iterator[Note]:
     expected, tested = report.nested_loss or report.best.cv_loss, report.test_loss
     if (
         expected
@@ -115,12 +114,19 @@ def validation_notes(report: SelectionReport, fitted: Fitted, folds: Folds) -> I
             "be few, or differ from the training rows; if they are like new rows, expect theirs."
         )
         yield Note("test-worse", message)
-    if folds.group is not None and fitted.settings.cluster is None and fitted.gives_errors:
-        message = (
-            f"The standard errors take rows as independent. If those of one {folds.group} are "
-            f"alike they are too small: add --cluster {folds.group}."
-        )
-        yield Note("grouped-rows", message, (folds.group,))
+
+
+def grouped_rows_note(fitted: Fitted, group: str | None) -> Note | None:
+    """Why the errors would mislead, if they take the rows of the folds' groups as independent."""
+    if group is None or fitted.se == "cluster" or not fitted.gives_errors:
+        return None
+    if any(c.role == "shrunk" and c.name == group for c in fitted.design.categories):
+        return None
+    message = (
+        f"The folds take the rows of one {group} to be alike, and without --cluster {group} the "
+        "standard errors would not."
+    )
+    return Note("grouped-rows", message, (group,))
 
 
 def _is_named_like_an_id(name: str) -> bool:
