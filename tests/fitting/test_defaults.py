@@ -58,3 +58,18 @@ def test_a_lasso_that_keeps_nothing_is_at_no_edge():
     model = lw.select(rows, "y ~ .", lasso="auto").model
     assert not model.coef[1:].any()
     assert "edge-of-range" not in [note.code for note in model.notes]
+
+
+def test_a_quantile_that_many_rows_tie_with_has_no_errors():
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.integers(0, 2, 200), "y": rng.poisson(2.7, 200)}
+    model = lw.fit(rows, "y ~ x", quantile=0.5)
+    assert np.isnan(model.std_errors).all()
+    assert [note.code for note in model.notes] == ["tied-quantile"]
+
+
+def test_advice_on_a_family_says_that_it_takes_one_response():
+    rows = line(400).assign(cost=lambda r: np.exp(r["noise"]), sold=lambda r: (r["y"] > 0) * 1)
+    notes = {note.code: note.message for note in lw.fit(rows, "cost + sold ~ x").notes}
+    assert "alone" in notes["skewed"]
+    assert "alone" in notes["binary-response"]

@@ -69,8 +69,10 @@ def uncertainty_of(
 
 def with_tests(fitted: Fitted) -> Fitted:
     """With an F test that rests on the model's own errors, and without any that would mislead."""
-    fitted = msgspec.structs.replace(fitted, notes=(*fitted.notes, *_lone_notes(fitted)))
-    reasons = list(_reasons_to_withhold(fitted)) if fitted.uncertainty else []
+    reasons = [note for note in fitted.notes if note.code == "tied-quantile"]
+    notes = [note for note in fitted.notes if note not in reasons]
+    fitted = msgspec.structs.replace(fitted, notes=(*notes, *_lone_notes(fitted)))
+    reasons += _reasons_to_withhold(fitted) if fitted.uncertainty else ()
     for why in reasons:
         fitted = withheld(fitted, why)
     if fitted.has_classical_errors and not (fitted.smoothing or fitted.listed.start):

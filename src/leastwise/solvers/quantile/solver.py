@@ -129,7 +129,7 @@ def _doubts(family: Pinball, densities: list[Density]) -> Iterator[Note]:
     if tied := [f"{d.tied:.0%} of the rows at {q}" for q, d in pairs if d.tied]:
         message = (
             f"Many rows lie exactly on the fit ({listing(tied)}), as when the response takes few "
-            "values. The coefficients are exact, but they move in jumps, so their errors and "
-            "p-values are only a guide. For counts, consider --family poisson."
+            "values. The coefficients are exact, but move in jumps that no standard error "
+            "describes."
         )
         yield Note("tied-quantile", message)
