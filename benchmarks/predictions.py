@@ -68,7 +68,7 @@ def compared(name, n_rows, n_runs):
     return name, f"{n_rows:,}", *shares, f"{default[2] / classical[2]:.2f}"
 
 
-def run(n_runs=200):
+def run(n_runs=100):
     warnings.simplefilter("ignore")
     header = ["Rows", "All", "Top fifth", "Classical: all", "Top fifth", "Width over classical"]
     rows = (compared(name, size, n_runs) for name in SCENARIOS for size in (20, 100, 1_000))

@@ -62,6 +62,8 @@ def assert_same(found, expected, rtol=1e-5):
         ("y ~ x", {"lasso": 5}),
         ("fanned ~ x", {}),
         ("y ~ spline(x, 5)", {}),
+        ("y ~ smooth(x)", {}),
+        ("y ~ x + shrunk(g)", {}),
         ("y ~ x | g", {}),
         ("sold ~ x", {}),
         ("sold ~ x", {"firth": True}),
