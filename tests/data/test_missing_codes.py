@@ -39,6 +39,7 @@ def test_codes_are_refused_until_they_are_settled(codes, block_rows):
     data = table(*codes)
     with pytest.raises(lw.DataError, match=f'row {41 - len(codes)}: column "x"') as caught:
         lw.fit(data, "y ~ x", block_rows=block_rows)
+    assert lw.inspect(data).to_dict()["columns"][0]["problem"] == str(caught.value)
     for code in codes:
         assert f"--na {code}" in str(caught.value)
         assert f"--not-na {code}" in str(caught.value)
@@ -107,3 +108,11 @@ def test_the_automatic_model_takes_codes_and_stray_words_for_gaps(tmp_path, stra
         assert module["predict"]({"x": -999}) == pytest.approx(expected[0])
     with pytest.raises(lw.DataError, match="--na"):
         lw.select({"y": [*strays, *cells], "x": data["y"]}, "y")
+
+
+def test_the_automatic_model_takes_a_code_for_a_gap_though_training_had_none():
+    model = lw.select(table(), "y").model
+    gap = model.predict({"x": [None]}).row(0)
+    assert model.predict({"x": -999.0}).row(0) == model.predict({"x": ["9999"]}).row(0) == gap
+    value = model.predict(lw.read({"x": [-999]}, not_na=[-999]))
+    assert value["flag"].to_list() == ["extrapolation"]

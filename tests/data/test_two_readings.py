@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -154,3 +155,15 @@ def test_scales_and_flags_after_a_number(column, cells, values):
 def test_a_letter_that_may_be_a_unit_is_no_scale_or_flag(column, cells):
     with pytest.raises(DataError, match="one unit"):
         column(cells)
+
+
+def test_exported_sql_goes_by_the_clock_of_its_timestamps():
+    query = lw.fit(ZONED["text"](), "y ~ weekday(t)").equation("sql")
+    with duckdb.connect() as database:
+        for kind, text in (
+            ("TIMESTAMP", "2024-06-01 23:30"),
+            ("TIMESTAMPTZ", "2024-06-02 06:30:00Z"),
+        ):
+            database.execute("SET TimeZone = 'America/Los_Angeles'")
+            found = database.execute(f"SELECT {query} FROM (SELECT {kind} '{text}' AS t)")
+            assert found.fetchone()[0] == pytest.approx(80, abs=0.01)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from leastwise.data.block import Block, Labels
+from leastwise.data.missing_codes import LIKELY_CODES
 from leastwise.data.raw import RowOrigin
 from leastwise.errors import DataError
 from leastwise.model.fitted import Fitted
@@ -35,7 +36,7 @@ class Server:
         kinds = {name: fitted.inputs[name].type.kind for name in self._names}
         self._numeric = [name for name, kind in kinds.items() if kind == "number"]
         self._others = {name: kind for name, kind in kinds.items() if kind != "number"}
-        self._has_codes = any(fitted.inputs[name].type.gap_codes for name in self._names)
+        self._minds_codes = any(fitted.inputs[name].type.new_codes_are_gaps for name in self._names)
         self._levels = {name: frozenset(known) for name, known in fitted.design.levels.items()}
 
     def predict(self, data: Any, asked: Asked) -> tuple[pl.DataFrame, list[Note]] | None:
@@ -67,7 +68,7 @@ class Server:
         return -(-len(data) // (len(data) // _HUGE_PAGE_ROWS // 2 * 2))
 
     def _block(self, data: Any) -> Block | None:
-        if self._fitted.markers.na or self._has_codes or not 0 < len(self._names) <= _MOST_CELLS:
+        if self._fitted.markers.na or not 0 < len(self._names) <= _MOST_CELLS:
             return None
         if type(data) is dict:
             return self._from_dict(data)
@@ -92,7 +93,9 @@ class Server:
                 return None
         return self._of(np.array([values], float), labels)
 
-    def _of(self, matrix: Any, labels: dict[str, Labels]) -> Block:
+    def _of(self, matrix: Any, labels: dict[str, Labels]) -> Block | None:
+        if self._minds_codes and not LIKELY_CODES.isdisjoint(matrix.ravel().tolist()):
+            return None
         numbers = dict(zip(self._numeric, matrix.T, strict=True))
         whole = matrix if self._numeric else None
         return Block(0, len(matrix), RowOrigin("", 0), numbers, labels, None, whole)

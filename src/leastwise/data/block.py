@@ -41,6 +41,7 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     # What the automatic model took for gaps: these codes, and any cell of another kind.
     gap_codes: tuple[float, ...] = ()
     stray_gaps: bool = False
+    new_codes_are_gaps: bool = False  # in new rows, even if training had none
 
     @property
     def is_labels(self) -> bool:

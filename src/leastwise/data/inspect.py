@@ -12,10 +12,11 @@ from leastwise.data.block import Block, Kind
 from leastwise.data.cells import DAY, Cells
 from leastwise.data.findings import WithFindings
 from leastwise.data.joined import JoinedTables, Tallies
+from leastwise.data.missing_codes import LIKELY_CODES, Sightings, refuse_codes, sight_codes
 from leastwise.data.source import ColumnError, Request, Scan, Source
 from leastwise.data.spellings import alike_labels, merges
 from leastwise.data.types.settle import Question, Verdict
-from leastwise.data.types.tally import FormTally, quoted
+from leastwise.data.types.tally import FormTally, merged_sightings, quoted
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
@@ -88,7 +89,7 @@ def _inspect(source: Source, runner: Runner, problems: dict[str, str]) -> Inspec
         least, most = (_shown(low, kind), _shown(high, kind)) if low <= high else (None, None)
         counts = profile.levels.get(name)
         levels = None if counts is None else dict(sorted(counts.items(), key=_commonest_first))
-        problem = problems.get(name) or profile.infinite.get(name)
+        problem = problems.get(name) or profile.infinite.get(name) or _codes(name, profile, scan)
         if levels and scan.types[name].spellings == "words":
             problem = problem or _unclear_spellings(name, levels)
         columns.append(ColumnFacts(name, kind, missing, least, most, levels, problem))
@@ -137,6 +138,8 @@ class _Profile:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     levels: dict[str, Counter[str] | None] = field(default_factory=dict)
     infinite: dict[str, str] = field(default_factory=dict)
+    # By column: the range without likely codes for missing, and those codes.
+    codes: dict[str, tuple[float, float, Sightings]] = field(default_factory=dict)
 
     def merge(self, later: "_Profile") -> "_Profile":
         ranges = {
@@ -148,7 +151,12 @@ class _Profile:
             more = later.levels[name]
             levels[name] = None if counts is None or more is None else _if_few(counts + more)
         missing, infinite = self.missing + later.missing, later.infinite | self.infinite
-        return _Profile(self.n_rows + later.n_rows, missing, ranges, levels, infinite)
+        codes: dict[str, tuple[float, float, Sightings]] = {
+            name: (min(low, other[0]), max(high, other[1]), merged_sightings(seen, other[2]))
+            for name, (low, high, seen) in self.codes.items()
+            for other in [later.codes[name]]
+        }
+        return _Profile(self.n_rows + later.n_rows, missing, ranges, levels, infinite, codes)
 
 
 def _profile(part: Loadable[Block]) -> _Profile:
@@ -158,6 +166,10 @@ def _profile(part: Loadable[Block]) -> _Profile:
         finite = values[np.isfinite(values)]
         low, high = finite.min(initial=math.inf), finite.max(initial=-math.inf)
         profile.ranges[name] = float(low), float(high)
+        profile.codes[name] = float(low), float(high), {}
+        if low in LIKELY_CODES or high in LIKELY_CODES:
+            rows = np.flatnonzero(np.isfinite(values))
+            profile.codes[name] = sight_codes(finite, block.origin, rows)
         profile.missing[name] = int(np.isnan(values).sum())
         if len(finite) + profile.missing[name] < len(values):
             row = int(np.isinf(values).argmax())
@@ -170,6 +182,17 @@ def _profile(part: Loadable[Block]) -> _Profile:
         profile.missing[name] = gaps
         profile.levels[name] = _if_few(+Counter(dict(zip(labels.levels, counts, strict=True))))
     return profile
+
+
+def _codes(name: str, profile: _Profile, scan: Scan) -> str | None:
+    """What a fit would say of a column's codes for missing."""
+    if name in scan.code_searches:
+        low, high, sightings = profile.codes[name]
+        try:
+            refuse_codes({name: sightings}, {name: (low, high)}, scan.code_searches)
+        except DataError as error:
+            return str(error)
+    return None
 
 
 def _if_few(counts: Counter[str]) -> Counter[str] | None:

@@ -263,7 +263,9 @@ class JoinedTables(Source):
         for name, whole in wholes.items():
             if not self.is_text_anyway(questions[name]):
                 from_text = whole.written and all(table.typed for table in self.tables)
-                verdict = replace(verdicts[name], type=types[name])
+                # Of new rows, only those with a code hear of it: by their flag.
+                verdict = verdicts[name]
+                verdict = verdict if questions[name].trained else replace(verdict, type=types[name])
                 notes += column_notes(name, verdict, whole, from_text)
         values = frozenset(map(number_in, self.options.not_na))
         searches = {
@@ -279,8 +281,10 @@ class JoinedTables(Source):
         if found.kind != "text":
             is_compared = found.kind == "number" and column in request.compared
             found = msgspec.structs.replace(found, compared=True) if is_compared else found
-            codes = request.gap_codes.get(column)
-            return msgspec.structs.replace(found, gap_codes=codes) if codes else found
+            values = set(map(number_in, self.options.not_na))
+            if codes := [code for code in request.gap_codes.get(column, ()) if code not in values]:
+                return msgspec.structs.replace(found, gap_codes=(*found.gap_codes, *codes))
+            return found
         want = request.wanted[column]
         rule = self.options.spellings or ("words" if isinstance(want, str) else want.spellings)
         orders = [table.categories(self._own(i, column)) for i, table in enumerate(self.tables)]

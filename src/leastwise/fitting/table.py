@@ -10,12 +10,12 @@ import msgspec
 
 from leastwise.data.arrays import Arrays
 from leastwise.data.contacts import contact_notes
+from leastwise.data.missing_codes import run_with_codes_as_gaps
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
 from leastwise.design.conditions import compared_columns
 from leastwise.design.fill import GapSummary, placeholders
 from leastwise.design.filters.exposure import Exposure
-from leastwise.design.filters.missing_codes import run_with_codes_as_gaps
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.design.spellings import with_one_spelling

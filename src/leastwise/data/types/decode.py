@@ -61,7 +61,7 @@ class Reading:
         if self.want == "category" and self.guessed_from is not None:
             self._confirm_codes(numbers, cells)
         if self.type.gap_codes:
-            numbers = np.where(np.isin(numbers, self.type.gap_codes), np.nan, numbers)
+            numbers = _without(numbers, np.array(self.type.gap_codes))
         if self.rules.markers.moments and self.type.kind in ("date", "datetime"):
             numbers = np.where(self.rules.markers.among_moments(numbers, offsets), np.nan, numbers)
         if self.type.kind == "date":
@@ -218,6 +218,13 @@ class Reading:
         codes = np.array([*truth, -1], np.int32)[labels.codes]
         self._refuse(codes == 2, cells, origin)
         return Labels(codes, ("false", "true"))
+
+
+def _without(numbers: Vector, codes: Vector) -> Vector:
+    """With gaps for the codes, of which few if any are within the range of the numbers."""
+    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    codes = codes[(low <= codes) & (codes <= high)]
+    return np.where(np.isin(numbers, codes), np.nan, numbers) if len(codes) else numbers
 
 
 def tidy_level(text: str) -> str:

@@ -95,6 +95,8 @@ class Question:
         if self.trained:
             return Verdict(self.trained, ways)
         found = self._type(broad_kind, whole, ways, unit)
+        if self.want == "input" and broad_kind == "number":
+            found = replace(found, new_codes_are_gaps=True)
         return Verdict(replace(found, scaled=scaled, stray_gaps=len(counts) > 1), ways)
 
     def doubted_labels(self, tally: FormTally) -> frozenset[str]:

@@ -206,4 +206,5 @@ def is_long(numbers: NDArray[Any]) -> bool:
 def quoted(text: str, most: int = 60) -> str:
     """A user's text, fit for a message."""
     shown = text if len(text) <= most else text[: most - 1] + "…"
-    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown) + '"'
+    mark = "'" if text == '"' else '"'
+    return mark + "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown) + mark

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.block import Block, ColumnType, KeptRows
+from leastwise.data.missing_codes import (
+    LIKELY_CODES,
+    Sightings,
+    refuse_codes,
+    sight_codes,
+)
 from leastwise.data.source import CodeSearch, Scan
 from leastwise.data.spellings import SpellingRule
 from leastwise.data.types.tally import merged_sightings
 from leastwise.design.conditions import Kinds
 from leastwise.design.fill import Fills
 from leastwise.design.filters.exposure import Exposure
-from leastwise.design.filters.missing_codes import (
-    LIKELY_CODES,
-    Sightings,
-    refuse_codes,
-    sight_codes,
-)
 from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, with_values
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
@@ -243,10 +243,10 @@ class RowFilter:
         inner, codes = extremes.copy(), {}
         ends = zip(self.numeric, *extremes.tolist(), strict=True) if self.code_searches else ()
         for index, (name, low, negated_high) in enumerate(ends):
-            if (
-                low in LIKELY_CODES or -negated_high in LIKELY_CODES
-            ) and name in self.code_searches:
-                low, high, codes[name] = sight_codes(rows, name)
+            ends_in_code = low in LIKELY_CODES or -negated_high in LIKELY_CODES
+            if ends_in_code and name in self.code_searches:
+                values = rows.column(name)
+                low, high, codes[name] = sight_codes(values, rows.block.origin, rows.indices)
                 inner[:, index] = low, -high
         return inner, codes
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from leastwise.data.block import Block, offsets_name
+from leastwise.data.missing_codes import codes_beyond
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design.spellings import respelled
 from leastwise.model.fitted import Fitted
@@ -47,7 +48,13 @@ class NewRows:
                 scan = replace(scan, types=types, parts=[_Renamed(p, found) for p in scan.parts])
             return work(respelled(scan, fitted.levels))
 
-        return self.source.run(Request(wanted, kept, self.block_rows), self.runner, renamed)
+        codes = {
+            found[name]: codes_beyond(known.low, known.high)
+            for name, known in fitted.inputs.items()
+            if known.type.new_codes_are_gaps and name in found
+        }
+        request = Request(wanted, kept, self.block_rows, gap_codes=codes)
+        return self.source.run(request, self.runner, renamed)
 
     def weights(self, fitted: Fitted) -> str | None:
         """The model's weights column, if the table has it."""

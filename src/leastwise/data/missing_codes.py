@@ -6,14 +6,16 @@ ends in a likely code is looked into.
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
+from leastwise.data.block import Origin
 from leastwise.data.source import CodeSearch, R, Request, Scan, Source
 from leastwise.data.types.tally import Sighting
-from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
+from leastwise.numeric import Indices, Vector
 from leastwise.runners.runner import Runner
 
 # Each likely code in a column, with its count and its first cell.
@@ -46,18 +48,17 @@ class _GapsFound(Exception):
     """Its argument is the codes in the inputs of the automatic model, by column."""
 
 
-def sight_codes(rows: Rows, name: str) -> tuple[float, float, Sightings]:
+def sight_codes(values: Vector, origin: Origin, rows: Indices) -> tuple[float, float, Sightings]:
     """The range of a column without its likely codes, and those that lie outside that range."""
-    values = rows.column(name)
     distinct = np.unique(values)
     others = distinct[~np.isin(distinct, _SORTED_CODES)]
     low, high = others.min(initial=np.inf), others.max(initial=-np.inf)
     sightings = {}
     for code in distinct[(distinct < low) | (distinct > high)].tolist():
         is_code = values == code
-        row = int(rows.indices[is_code.argmax()])
+        row = int(rows[is_code.argmax()])
         text = f"{code:.6g}" if code % 1 else f"{code:.0f}"
-        sightings[code] = Sighting(int(is_code.sum()), text, rows.block.origin, row)
+        sightings[code] = Sighting(int(is_code.sum()), text, origin, row)
     return low, high, sightings
 
 
@@ -71,8 +72,9 @@ def refuse_codes(
     for name, seen in sightings.items():
         search, (low, high) = searches[name], ranges[name]
         low, high = min(low, search.low), max(high, search.high)
-        codes = _run(sorted(code for code in seen if code < low), seen, low, high)
-        codes += _run(sorted((code for code in seen if code > high), reverse=True), seen, high, low)
+        counts = {code: sighting.count for code, sighting in seen.items()}
+        codes = _run(sorted(code for code in seen if code < low), counts, low, high)
+        codes += _run(sorted((c for c in seen if c > high), reverse=True), counts, high, low)
         codes = [code for code in codes if float(seen[code].text) not in search.values]
         if set(codes) <= {-1}:
             continue
@@ -83,7 +85,17 @@ def refuse_codes(
         raise _GapsFound(gaps)
 
 
-def _run(outermost_first: list[float], seen: Sightings, near: float, far: float) -> list[float]:
+@lru_cache(maxsize=4096)
+def codes_beyond(low: float, high: float) -> tuple[float, ...]:
+    """The codes of which a single cell would stand apart from values in this range."""
+    below = [code for code in _TELLING_CODES if code < low and _run([code], {code: 1}, low, high)]
+    above = [code for code in _TELLING_CODES if code > high and _run([code], {code: 1}, high, low)]
+    return tuple(sorted(below + above))
+
+
+def _run(
+    outermost_first: list[float], counts: Mapping[float, int], near: float, far: float
+) -> list[float]:
     """The longest run of these that stands apart from the values between `near` and `far`."""
     for length in range(len(outermost_first), 0, -1):
         run, rest = outermost_first[:length], outermost_first[length:]
@@ -94,9 +106,9 @@ def _run(outermost_first: list[float], seen: Sightings, near: float, far: float)
         is_far = gap > (spread if run[0] < edge else 2 * spread)
         has_wrong_sign = run[-1] < 0 <= edge
         is_telling = not _TELLING_CODES.isdisjoint(run)
-        is_repeated = sum(seen[code].count for code in run if code != -1) > 2
+        is_repeated = sum(counts[code] for code in run if code != -1) > 2
         is_apart = is_far or has_wrong_sign or gap > spread / 2
-        if is_apart and is_far + has_wrong_sign + is_telling + is_repeated > 1:
+        if is_apart and sum([is_far, has_wrong_sign, is_telling, is_repeated]) > 1:
             return run
     return []
 
