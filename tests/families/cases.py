@@ -7,7 +7,10 @@ import statsmodels.api as sm
 from leastwise.families import FAMILIES
 
 CASES = [
-    (name, link) for name, kind in FAMILIES.items() if name != "multinomial" for link in kind.links
+    (name, link)
+    for name, kind in FAMILIES.items()
+    if name not in ("multinomial", "ordinal")
+    for link in kind.links
 ] + [("shares", link) for link in FAMILIES["binomial"].links]
 NEW = [("poisson", "log"), ("negative-binomial", "log"), ("gamma", "log"), ("tweedie", "log")]
 NEW += [("shares", "logit"), ("binomial", "probit"), ("gamma", "inverse")]

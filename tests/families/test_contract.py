@@ -51,7 +51,7 @@ def test_the_multinomial_gradient_agrees_with_finite_differences():
 
 
 def test_every_family_is_covered():
-    assert {name for name, _ in CASES} | {"multinomial"} == {*FAMILIES, "shares"}
+    assert {name for name, _ in CASES} | {"multinomial", "ordinal"} == {*FAMILIES, "shares"}
 
 
 @pytest.mark.parametrize(("name", "link"), CASES)

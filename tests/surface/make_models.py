@@ -84,6 +84,7 @@ def fitted():
         "smooth-surface": ("y2 ~ smooth(x, z, k=4)", {}),
         "smooth-by": ("y ~ kind + smooth(x, by=kind, k=5)", {}),
         "smooth-classes": ("grade ~ smooth(x, k=5) + z", {}),
+        "ordinal": ('factor(grade, levels=["low", "mid", "top"]) ~ x + z', {"family": "ordinal"}),
         "by": ("y ~ x + z", {"by": "kind"}),
         "notation": ('y ~ I(x >= 5) + weekday(day) + factor(kind, levels=["c", "a", "b"])', {}),
         "packed": ("y ~ I(x > 5) + site + factor(year)", {}),

@@ -57,8 +57,9 @@ def fit(
 ) -> Model:
     """Fit one model to a table: a path, a glob, a frame, a dict of columns or `lw.read(...)`.
 
-    `family` is "gaussian", "binomial", "multinomial", "poisson", "negative-binomial", "gamma" or
-    "tweedie", with its `power`; by default it follows the response. `link` replaces its usual one.
+    `family` is "gaussian", "binomial", "multinomial", "ordinal", "poisson", "negative-binomial",
+    "gamma" or "tweedie", with its `power`; by default it follows the response. `link` replaces its
+    usual one.
     `positive` is the class whose probability a binomial model gives, and which it predicts from
     `threshold` on. `robust` resists outliers, and `quantile` fits quantiles in place of the mean.
 

@@ -56,7 +56,7 @@ class Model:
     @property
     def terms(self) -> tuple[str, ...]:
         """The name of each coefficient."""
-        return self._fitted.design.names[self._fitted.listed]
+        return self._fitted.listing.names
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -67,11 +67,11 @@ class Model:
     @property
     def coef(self) -> Matrix:
         """Intercept first, NaN for a dropped term; with several outputs, a column for each."""
-        return squeezed(self._fitted.estimates[self._fitted.listed])
+        return squeezed(self._fitted.listed_estimates)
 
     @property
     def std_errors(self) -> Matrix:
-        return squeezed(self._fitted.std_errors[self._fitted.listed])
+        return squeezed(self._fitted.listing.take(self._fitted.std_errors))
 
     @property
     def covariance(self) -> Matrix:

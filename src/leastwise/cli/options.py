@@ -87,7 +87,8 @@ _model = under(
     option(
         "--family",
         metavar="NAME",
-        help="gaussian, binomial, multinomial, poisson, negative-binomial, gamma or tweedie. "
+        help="gaussian, binomial, multinomial, ordinal, poisson, negative-binomial, gamma or "
+        "tweedie. "
         "By default it follows the response.",
     ),
     option("--link", metavar="NAME", help="identity, log, inverse, logit, probit or cloglog."),

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from leastwise.data.options import ReadOptions
 from leastwise.data.types.missing import Markers
@@ -90,6 +91,8 @@ def build(fitted: Fitted) -> Equation:
 
 def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
     classes = fitted.design.classes
+    if classes is not None and fitted.distribution.orders_classes:
+        return _ordered_lines(fitted, classes)
     scores = [(name, total(_terms(fitted, k))) for k, name in enumerate(fitted.outputs)]
     link = fitted.distribution.link
     if fitted.ceiling is not None:
@@ -110,6 +113,19 @@ def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
         for k, name in enumerate(classes.levels)
     ]
     return steps, results[1:] if len(results) == 2 else results
+
+
+def _ordered_lines(fitted: Fitted, classes: Category) -> tuple[list[Line], list[Line]]:
+    """One score, which is taken from the first threshold, and the chance of passing each."""
+    steps = [Line(f"score({classes.name})", "", total(_terms(fitted, 0)))]
+    gaps = (fitted.coef[0, 0] - fitted.coef[0]).tolist()
+    for name, gap in zip(classes.levels, gaps, strict=False):
+        chance = _mean(fitted.distribution.link, shifted(call("step", 0), gap))
+        steps.append(Line(f"P({classes.name} > {name})", "", chance))
+    above = [call("step", k) for k in range(1, len(steps))]
+    chances = [*(join(a, "-", b) for a, b in pairwise([constant(1), *above])), above[-1]]
+    each = zip(classes.levels, chances, strict=True)
+    return steps, [Line(f"P({classes.name} = {name})", f"p_{name}", p) for name, p in each]
 
 
 def _mean(link: Link, eta: Node) -> Node:

@@ -11,6 +11,7 @@ from leastwise.families.gaussian import Gaussian, LeastSquares
 from leastwise.families.links import LINKS
 from leastwise.families.multinomial import Multinomial
 from leastwise.families.negative_binomial import NegativeBinomial
+from leastwise.families.ordinal import Ordinal
 from leastwise.families.pinball import Pinball
 from leastwise.families.poisson import Poisson
 from leastwise.families.tweedie import Tweedie
@@ -18,7 +19,7 @@ from leastwise.notes import listing
 
 FAMILIES: dict[str, type[Family]] = {
     kind.name: kind
-    for kind in (Gaussian, Binary, Multinomial, Poisson, NegativeBinomial, Gamma, Tweedie)
+    for kind in (Gaussian, Binary, Multinomial, Ordinal, Poisson, NegativeBinomial, Gamma, Tweedie)
 }
 # Those that --quantile and --robust ask for, and --family does not.
 _LOSSES: dict[str, type[Family]] = {kind.name: kind for kind in (Pinball, Bisquare)}

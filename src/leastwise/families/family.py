@@ -32,12 +32,14 @@ OverRows: TypeAlias = Callable[[Callable[[Matrix, Matrix, Vector], Vector]], Vec
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Derivatives:
-    """A loss at some linear predictors, row by row."""
+    """A loss at some linear predictors, row by row.
+
+    Where q of them are joint, a subclass gives each row's q × q curvature C through the methods.
+    """
 
     losses: Vector  # half the deviance: 0 for a perfect prediction
     residuals: Matrix  # minus the loss's derivative by each linear predictor
-    # The expected second derivative if there is one linear predictor; else every class's
-    # probability, from which it follows.
+    # One column: the expected second derivative. Of joint predictors, as they all move together.
     curvature: Matrix
 
     def pair_weights(self) -> Iterator[Matrix]:
@@ -45,18 +47,20 @@ class Derivatives:
 
         c is outcome k's linear predictor less outcome j's. There is a matrix for each j.
         """
-        if self.curvature.shape[1] == 1:
-            yield self.curvature
-            return
-        for j in range(self.curvature.shape[1] - 1):
-            yield self.curvature[:, j, None] * self.curvature[:, j + 1 :]
+        yield self.curvature
 
     def times(self, change: Matrix) -> Matrix:
-        """Each row's curvature, times a change of its linear predictors."""
-        if self.curvature.shape[1] == 1:
-            return self.curvature * change
-        shares = self.curvature[:, 1:]
-        return np.asarray(shares * (change - (shares * change).sum(axis=1, keepdims=True)))
+        """Each row's C, times a change of its linear predictors."""
+        return self.curvature * change
+
+    def root_times(self, changes: Matrix) -> Matrix:
+        """R times some changes, which are by row, joint predictor and direction. RᵀR is C."""
+        return np.asarray(np.sqrt(self.curvature)[:, :, None] * changes)
+
+    def matrices(self, n_joint: int) -> Matrix:
+        """Each row's C."""
+        units = (np.broadcast_to(unit, (len(self.losses), n_joint)) for unit in np.eye(n_joint))
+        return np.stack([self.times(unit) for unit in units], axis=1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -108,6 +112,8 @@ class Family(ABC):
     is_least_squares: ClassVar[bool] = False
     # Whether Y is indicators of classes, whose probabilities are the mean.
     models_classes: ClassVar[bool] = False
+    # Whether they have an order, and their linear predictors differ only in the intercept.
+    orders_classes: ClassVar[bool] = False
     # Whether Y holds whole numbers, so that its quantiles rise in steps.
     models_counts: ClassVar[bool] = False
     # Whether the prediction is a reading that could be repeated: no probability and no quantile.
@@ -172,9 +178,18 @@ class Family(ABC):
         """How many linear predictors go with so many columns of Y."""
         return n_outputs
 
+    def n_slopes(self, n_outputs: int) -> int:
+        """How many coefficients of each column are solved for together."""
+        is_joint = self.models_classes and not self.orders_classes
+        return self.n_predictors(n_outputs) if is_joint else 1
+
     def mean(self, eta: Matrix) -> Matrix:
         """The expected Y."""
         return self.link.mean(eta)
+
+    def mean_slopes(self, eta: Matrix, means: Matrix) -> Matrix:
+        """Of joint predictors: the derivatives of `mean`, by row, class and linear predictor."""
+        raise NotImplementedError
 
     def start(self, means: Vector) -> Vector:
         """The linear predictors whose expected Y is `means`; not finite if there are none."""

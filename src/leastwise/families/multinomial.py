@@ -1,5 +1,6 @@
 """Classes: each has its log-odds against the first."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,6 +14,26 @@ from leastwise.families.family import (
     deviance_statistics,
 )
 from leastwise.numeric import Matrix, Vector
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Softmax(Derivatives):
+    """C is diag(p) - p·pᵀ, over the classes but the first."""
+
+    probabilities: Matrix  # of every class
+
+    def pair_weights(self) -> Iterator[Matrix]:
+        for j in range(self.probabilities.shape[1] - 1):
+            yield self.probabilities[:, j, None] * self.probabilities[:, j + 1 :]
+
+    def times(self, change: Matrix) -> Matrix:
+        shares = self.probabilities[:, 1:]
+        return np.asarray(shares * (change - (shares * change).sum(axis=1, keepdims=True)))
+
+    def root_times(self, changes: Matrix) -> Matrix:
+        # R is diag(√p) - √p·pᵀ / (1 + √p₀).
+        roots, shares = np.sqrt(self.probabilities)[:, :, None], self.probabilities[:, None, 1:]
+        return np.asarray(roots[:, 1:] * (changes - shares @ changes / (1 + roots[:, :1])))
 
 
 @dataclass(frozen=True)
@@ -34,8 +55,8 @@ class Multinomial(Family):
         # 1 - p would round to 0 for a sure row, so add up the other classes instead.
         others = probabilities * (1 - y.T)
         residuals = (y.T * others.sum(axis=0) - others)[1:].T
-        curvature = probabilities if len(odds) > 2 else probabilities[:1] * probabilities[1:]
-        return Derivatives(losses, residuals, curvature.T)
+        curvature = probabilities[0] * probabilities[1:].sum(axis=0)
+        return _Softmax(losses, residuals, curvature[:, None], probabilities.T)
 
     def assess(self, fit: FitTotals) -> Assessment:
         n_predictors = self.n_predictors(len(fit.design.output_names))
@@ -48,6 +69,9 @@ class Multinomial(Family):
         odds = np.exp(_below_largest(eta))
         probabilities: Matrix = (odds / odds.sum(axis=0)).T
         return probabilities
+
+    def mean_slopes(self, eta: Matrix, means: Matrix) -> Matrix:
+        return np.asarray(means[:, :, None] * (np.eye(means.shape[1])[:, 1:] - means[:, None, 1:]))
 
     def start(self, means: Vector) -> Vector:
         eta: Vector = np.log(means[1:] / means[0])

@@ -29,7 +29,7 @@ def without_uninformative_levels(data: PreparedData, formula: Formula) -> Prepar
         return data
     factors = [data.factors[node] for node in formula.factors]
     absorbed = [f for f in factors if isinstance(f, Categorical) and f.role == "absorbed"]
-    if not absorbed or (data.class_levels and len(data.class_levels.levels) > 2):
+    if not absorbed or data.n_slopes > 1:
         return data
     if not data.family.separated:
         return _without_singletons(data, absorbed)

@@ -110,7 +110,7 @@ def _lone_notes(fitted: Fitted) -> Iterator[Note]:
     """On the coefficients that rest on one row, cluster or period."""
     if fitted.uncertainty is None or not fitted.freedom.has_unseen:
         return
-    lone = np.isnan(fitted.freedom.of_coefficients(len(fitted.outputs))).any(axis=1)
+    lone = np.isnan(fitted.freedom.of_coefficients(fitted.coef.shape[1])).any(axis=1)
     lone &= is_unpenalised(fitted.design) & np.isfinite(fitted.estimates).all(axis=1)
     if not (names := [fitted.design.names[j] for j in np.flatnonzero(lone)]):
         return

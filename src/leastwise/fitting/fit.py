@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from leastwise.checks.proportional_odds import with_odds_checked
 from leastwise.checks.run import checked, expect_checks
 from leastwise.errors import FitError
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
@@ -58,7 +59,9 @@ def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:
     check_errors(problem, data.settings)
     solution = solve(problem)
     refuse_unconverged(solution, data.settings.descent)
-    return assemble(problem, solution, Provenance.of(data, formula))
+    provenance = Provenance.of(data, formula)
+    fitted = assemble(problem, solution, provenance)
+    return with_odds_checked(fitted, data.dataset, provenance.structure.clusters)
 
 
 def build_problem(data: PreparedData, formula: Formula) -> Problem:

@@ -12,7 +12,7 @@ from leastwise.data.block import ColumnType
 from leastwise.design import plain
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
-from leastwise.design.factors import Categorical, Factor, interpret
+from leastwise.design.factors import Categorical, Factor, interpret, type_of
 from leastwise.design.filters.row_filter import RowCounts
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.profile import Profile, ProfileRequest
@@ -22,7 +22,7 @@ from leastwise.design.spellings import check_spellings
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
 from leastwise.fitting.problem import problem_of
-from leastwise.fitting.response import choose_family, for_rates, in_order
+from leastwise.fitting.response import check_order, choose_family, for_rates, in_order
 from leastwise.formula.syntax import Call, Node, quote, unparse
 from leastwise.formula.terms import Formula
 from leastwise.notes import Note, counted
@@ -157,7 +157,10 @@ class PreparedData(OpenData):
         """The classes, the reference first."""
         if self.classes is None:
             return None
-        return in_order(self.resolver().category(self.classes), self.settings, self.outputs[0])
+        found = in_order(self.resolver().category(self.classes), self.settings, self.outputs[0])
+        if self.settings.family == "ordinal":
+            check_order(found, self.classes, type_of(found.expression, self.types))
+        return found
 
     @cached_property
     def family(self) -> Family:
@@ -169,6 +172,12 @@ class PreparedData(OpenData):
                 self.dataset.reduce(partial(_check, family, response), chunk_rows(1), "Checking")
             family = for_rates(family, self.settings, response, self.dataset)
         return family
+
+    @property
+    def n_slopes(self) -> int:
+        """How many coefficients each column has for the classes; 1 for numbers."""
+        classes = self.class_levels
+        return 1 if classes is None or self.family.orders_classes else len(classes.levels) - 1
 
     @cached_property
     def response_means(self) -> Vector | None:
@@ -245,7 +254,7 @@ class PreparedData(OpenData):
             suffixes = self.family.output_suffixes
             outputs = [Variable(text, 0.0, 1.0, end) for text in self.responses for end in suffixes]
         design = resolver.design(columns, outputs, self.class_levels)
-        if design.offsets and self.classes and len(design.output_names) > 2:
+        if design.offsets and self.classes and self.n_slopes > 1:
             raise FormulaError(
                 "an offset needs one linear predictor, and these classes have one each.\n"
                 "Write it as an ordinary term."

@@ -57,9 +57,8 @@ def check_errors(problem: Problem, settings: Settings) -> None:
         raise OptionError(
             "HC3 needs the leverage of the absorbed effects.\nUse --se hc1, or --cluster."
         )
-    n_joint = problem.n_predictors if problem.family.models_classes else 1
     sizes = [term.size for term in problem.design.listed_terms if term.kind == "shrunk"]
-    if max(sizes, default=0) * n_joint > MOST_JOINED_LEVELS:
+    if max(sizes, default=0) * problem.n_slopes > MOST_JOINED_LEVELS:
         raise OptionError(
             f"HC3 errors take at most {MOST_JOINED_LEVELS} shrunk levels in one term.\n"
             "Use --se hc1, or --cluster."

@@ -16,7 +16,7 @@ from leastwise.families import FAMILIES, make_family
 from leastwise.families.family import Family
 from leastwise.families.negative_binomial import NegativeBinomial, NegativeBinomialRates
 from leastwise.fitting.losses import choose_loss
-from leastwise.formula.syntax import Call, Name, Node, unparse
+from leastwise.formula.syntax import Call, Name, Node, Text, unparse
 from leastwise.notes import listing
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
@@ -94,6 +94,28 @@ def in_order(classes: Category, settings: Settings, node: Node) -> Category:
             f'To choose the reference, write factor({classes.expression}, ref="{levels[0]}").'
         )
     return classes.starting_at(1 - classes.position(positive))
+
+
+def check_order(classes: Category, factor: Categorical, column: ColumnType) -> None:
+    """Raise an error unless the classes have an order, and are enough to need one."""
+    name, levels = classes.name, classes.levels
+    if len(levels) == 2:
+        raise FitError(
+            f"{name} has two classes, {listing(levels)}, and the ordinal family takes three or "
+            "more.\nUse --family binomial, which is the same model."
+        )
+    if factor.reference is not None:
+        raise FormulaError(
+            f"ordered classes have no reference, and ref= would change the order of {name}.\n"
+            "Leave it out, or give the whole order with levels=."
+        )
+    if classes.values is None and not factor.order and not {*column.levels} >= {*levels}:
+        example = ", ".join(unparse(Text(level)) for level in levels[:8])
+        raise FormulaError(
+            f"{name} holds words, which have no order of their own.\nList them from the lowest to "
+            f"the highest, by putting these in order: factor({classes.expression}, "
+            f"levels=[{example}{', ...' * (len(levels) > 8)}])."
+        )
 
 
 def choose_family(settings: Settings, classes: Category | None, n_outputs: int) -> Family:

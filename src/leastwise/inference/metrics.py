@@ -98,10 +98,19 @@ class ClassTotals:
     calibration: Matrix  # by bin: weight, and the weighted sums of claimed and observed
     threshold: float
     reached: Matrix  # by class, and by how many of `_THRESHOLDS` the last class's estimate reaches
+    # Of ordered classes: the squared error of the cumulative probabilities, averaged over them.
+    ranked_error: float | None = None
 
     @classmethod
     def of(
-        cls, y: Matrix, estimates: Matrix, losses: Vector, weights: Vector, threshold: float | None
+        cls,
+        y: Matrix,
+        estimates: Matrix,
+        losses: Vector,
+        weights: Vector,
+        threshold: float | None,
+        *,
+        ordered: bool = False,
     ) -> Self:
         """`y` and `estimates` are rows by classes."""
         n_classes, rows = y.shape[1], np.arange(len(y))
@@ -127,6 +136,7 @@ class ClassTotals:
             np.array(sums, float).T,
             threshold or DEFAULT_THRESHOLD,
             np.array(reached, float),
+            float(weights @ _ranked_errors(y, estimates)) if ordered else None,
         )
 
     def merge(self, other: Self) -> Self:
@@ -138,6 +148,7 @@ class ClassTotals:
             self.calibration + other.calibration,
             self.threshold,
             self.reached + other.reached,
+            None if self.ranked_error is None else self.ranked_error + (other.ranked_error or 0),
         )
 
     def scores(self, classes: tuple[str, ...]) -> dict[str, Any]:
@@ -145,7 +156,7 @@ class ClassTotals:
         actual, predicted = (self.confusion.sum(axis=axis).tolist() for axis in (1, 0))
         areas = [ranking.auc() for ranking in self.rankings]
         known = [area for area in areas[len(classes) == 2 :] if area is not None]
-        return (self._by_threshold() if len(classes) == 2 else {}) | {
+        return (self._by_threshold() if len(classes) == 2 else self._by_order()) | {
             "log_loss": None if math.isnan(self.log_loss) else self.log_loss / weight,
             "rmse": math.sqrt(self.squared_error / weight),
             "accuracy": sum(right) / weight,
@@ -169,6 +180,18 @@ class ClassTotals:
             ],
         }
 
+    def _by_order(self) -> dict[str, Any]:
+        """Of ordered classes: scores by which a near miss is better than a far one."""
+        if self.ranked_error is None:
+            return {}
+        weight, places = float(self.confusion.sum()), np.arange(len(self.confusion))
+        steps = np.abs(places - places[:, None])
+        return {
+            "ranked_probability_score": self.ranked_error / weight,
+            "mean_steps": float(np.vdot(steps, self.confusion)) / weight,
+            "within_one_step": float(self.confusion[steps <= 1].sum()) / weight,
+        }
+
     def _by_threshold(self) -> dict[str, Any]:
         """Of two classes: what calling the second from each threshold on would give."""
         negatives, positives = self.reached.sum(axis=1).tolist()
@@ -184,6 +207,10 @@ class ClassTotals:
             for threshold, hits, misses in zip(_THRESHOLDS.tolist(), right, wrong, strict=True)
         ]
         return {"threshold": self.threshold, "thresholds": rows}
+
+
+def _ranked_errors(y: Matrix, estimates: Matrix) -> Vector:
+    return np.asarray(np.square(np.cumsum(y - estimates, axis=1)[:, :-1]).mean(axis=1))
 
 
 def choose_classes(estimates: Matrix, threshold: float | None) -> Indices:

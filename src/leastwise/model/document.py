@@ -74,7 +74,7 @@ def se_reason(fitted: Fitted) -> str | None:
 
 def reaches(fitted: Fitted) -> Matrix:
     """Half the width of each coefficient's interval, by column and output."""
-    df = fitted.freedom.of_coefficients(len(fitted.outputs))
+    df = fitted.freedom.of_coefficients(fitted.coef.shape[1])
     return critical_values(fitted.settings.level, df) * fitted.std_errors
 
 
@@ -90,13 +90,13 @@ def plain(value: object) -> dict[str, Any]:
 
 def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
     """Output by output, with NaN where undefined. The `df` of a z test are infinite."""
-    listed = fitted.listed
-    names, df = fitted.design.names[listed], fitted.freedom.of_coefficients(len(fitted.outputs))
-    estimates, errors = fitted.estimates[listed].T.ravel(), fitted.std_errors[listed].T.ravel()
-    df = np.where(np.isnan(errors), np.nan, df[listed].T.ravel())
+    listed, df = fitted.listing, fitted.freedom.of_coefficients(fitted.coef.shape[1])
+    names, estimates = listed.names, fitted.listed_estimates.T.ravel()
+    errors = listed.take(fitted.std_errors).T.ravel()
+    df = np.where(np.isnan(errors), np.nan, listed.take(df).T.ravel())
     statistic = estimates / np.where(errors > 0, errors, np.nan)
     # The columns of a penalised term get no tests of their own, and may be very many.
-    tested = np.tile(is_unpenalised(fitted.design)[listed], len(fitted.outputs))
+    tested = np.tile(is_unpenalised(fitted.design)[listed.columns], len(fitted.outputs))
     p_values = np.full(len(statistic), np.nan)
     p_values[tested] = two_sided_p(statistic[tested], df[tested])
     reach = critical_values(fitted.settings.level, df) * errors
@@ -113,6 +113,7 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
     }
     if keys := ratio_keys(fitted):
         logs = np.array([estimates, estimates - reach, estimates + reach])
+        logs[:, : listed.n_thresholds] = np.nan
         table |= dict(zip(keys, np.exp(np.where(logs < 709, logs, np.nan)), strict=True))
     return table
 
@@ -122,7 +123,7 @@ def listed_coefficients(fitted: Fitted) -> dict[str, list[str] | Vector]:
     table = coefficient_table(fitted)
     if not fitted.smoothing:
         return table
-    kept = np.tile(is_unpenalised(fitted.design)[fitted.listed], len(fitted.outputs))
+    kept = np.tile(is_unpenalised(fitted.design)[fitted.listing.columns], len(fitted.outputs))
     return {
         k: list(compress(c, kept)) if isinstance(c, list) else c[kept] for k, c in table.items()
     }

@@ -22,6 +22,7 @@ from leastwise.inference.freedom import Freedom
 from leastwise.inference.selection import SelectionReport
 from leastwise.inference.spread import Spread
 from leastwise.inference.uncertainty import Uncertainty as Uncertainty
+from leastwise.model.listing import Listing
 from leastwise.notes import Note
 from leastwise.numeric import Array
 from leastwise.settings import Settings
@@ -170,9 +171,22 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         design = self.design.without_absorbed()
         return slice(0 if design is self.design else 1, len(design.columns))
 
+    @cached_property
+    def listing(self) -> Listing:
+        """Those coefficients as a table."""
+        ordered = self.distribution.orders_classes
+        return Listing.of(self.design, self.listed, self.coef.shape[1], ordered=ordered)
+
+    @property
+    def listed_estimates(self) -> Array:
+        """As in `listing`."""
+        return self.listing.signs * self.listing.take(self.estimates)
+
     @property
     def outputs(self) -> tuple[str, ...]:
-        """What each column of `estimates` is for: a response, or a class."""
+        """What each set of slopes is for: a response, or a class."""
+        if self.distribution.orders_classes:
+            return (self.response,)
         return self.design.output_names[-self.estimates.shape[1] :]
 
     @cached_property

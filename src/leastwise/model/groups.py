@@ -83,7 +83,7 @@ class Groups:
     def terms(self) -> tuple[str, ...]:
         """Of all the models together: a group may lack a level that another has."""
         models = [self.example] if self.stacked else self.models.values()
-        return tuple(dict.fromkeys(n for model in models for n in model.design.names[model.listed]))
+        return tuple(dict.fromkeys(n for model in models for n in model.listing.names))
 
     @cached_property
     def coefficients(self) -> tuple[Matrix, Matrix]:
@@ -94,8 +94,8 @@ class Groups:
         shape = (2, len(self.grouping.by.levels), len(places), len(self.example.outputs))
         found = np.full(shape, np.nan)
         for k, model in zip(self.fitted_levels, self.models.values(), strict=True):
-            own = [places[name] for name in model.design.names[model.listed]]
-            found[:, k, own] = model.estimates[model.listed], model.std_errors[model.listed]
+            own = [places[name] for name in model.listing.names]
+            found[:, k, own] = model.listed_estimates, model.listing.take(model.std_errors)
         return found[0], found[1]
 
     def document(self) -> dict[str, Any]:

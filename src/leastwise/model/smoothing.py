@@ -25,7 +25,7 @@ def smoothing(fitted: Fitted) -> list[dict[str, Any]]:
             )
             entry["levels"] = [
                 {"output": output, "level": level, "estimate": estimate, "std_error": error}
-                for output, *own in zip(fitted.outputs, estimates, errors, strict=True)
+                for output, *own in zip(fitted.outputs, estimates, errors, strict=False)
                 for level, estimate, error in zip(levels, *own, strict=True)
             ]
         entries.append(entry)
@@ -50,5 +50,7 @@ def level_spreads(fitted: Fitted, rows: Rows, x: DesignMatrix) -> Matrix:
         own = [x @ uncertainty.level_root(k) for k in range(n_classes - 1)]
         parts.append(np.array([0 * own[0], *own]))
     if (variances := new_level_variances(fitted, rows)).any():
-        parts.append(np.eye(n_classes)[:, None] * np.sqrt(variances)[:, None])
+        # A new level moves all the predictors of ordered classes alike.
+        moved = np.ones((n_classes, 1)) if fitted.distribution.orders_classes else np.eye(n_classes)
+        parts.append(moved[:, None] * np.sqrt(variances)[:, None])
     return np.dstack(parts)

@@ -26,7 +26,8 @@ def is_summarised(fitted: Fitted, term: Term) -> bool:
 
 def table_entries(fitted: Fitted, output: int) -> list[int | list[str]]:
     """In order: the position of a listed coefficient, or the two cells that stand for a basis."""
-    first, stop = fitted.listed.start, fitted.listed.stop
+    stop = fitted.listed.stop
+    first = stop - len(fitted.listing.names)
     entries: list[int | list[str]] = list(range(stop - first))
     bases = () if fitted.design.plain_inputs else fitted.design.terms
     terms = [term for term in bases if is_summarised(fitted, term)]

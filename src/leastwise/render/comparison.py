@@ -78,15 +78,16 @@ def _cells_by_name(fitted: Fitted) -> dict[str, tuple[str, str]]:
         for term in design.terms
         if term.kind in ("smooth", "shrunk", "absorbed") or is_summarised(fitted, term)
     }
-    listed, cells = ~absorbed_columns(fitted), {}
+    alone, shown, cells = ~absorbed_columns(fitted), fitted.listing, {}
     for term in whole.values():
-        listed[term.columns] = False
+        alone[term.columns] = False
+    estimates, errors = fitted.listed_estimates, shown.take(fitted.std_errors)
     for k, output in enumerate(fitted.outputs):
         prefix = f"{output}: " if len(fitted.outputs) > 1 else ""
-        for j in np.flatnonzero(listed).tolist():
-            estimate, error = float(fitted.estimates[j, k]), float(fitted.std_errors[j, k])
-            shown = "dropped" if np.isnan(estimate) else number(estimate)
-            cells[prefix + design.names[j]] = (shown, f"({number(error, 3)})" if error >= 0 else "")
+        for j in np.flatnonzero(alone[shown.columns]).tolist():
+            estimate, error = float(estimates[j, k]), float(errors[j, k])
+            text = "dropped" if np.isnan(estimate) else number(estimate)
+            cells[prefix + shown.names[j]] = (text, f"({number(error, 3)})" if error >= 0 else "")
     return cells | {term.name: ("yes", "") for term in whole.values()}
 
 

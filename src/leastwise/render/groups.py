@@ -22,7 +22,7 @@ def groups_text(groups: Groups, width: int) -> str:
     rows = [[by.name, "term", "rows", "estimate", "std error", "errors"]]
     for k in groups.fitted_levels[:_MOST_GROUPS]:
         model = groups.model(k)
-        first, own = [by.levels[k], f"{model.rows.used:,}", model.se], set(model.design.names)
+        first, own = [by.levels[k], f"{model.rows.used:,}", model.se], set(model.listing.names)
         for q, output in enumerate(outputs):
             for j, term in enumerate(groups.terms):
                 if term in own:

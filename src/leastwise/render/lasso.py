@@ -9,15 +9,15 @@ from leastwise.render.text import number
 
 def lasso_rows(fitted: Fitted, output: int, most: int) -> list[list[str]]:
     """A header, a row for each term that stayed, and rows of two cells that count the others."""
-    design, estimates = fitted.design, fitted.estimates[:, output]
-    stayed = estimates != 0
-    stayed[0] |= design.intercept
+    listed, estimates = fitted.listing, fitted.listed_estimates[:, output]
+    stayed = (estimates != 0) | ((listed.columns == 0) & fitted.design.intercept)
     shown = np.flatnonzero(stayed)[:most]
-    names = [design.names[j] for j in shown]
+    names = [listed.names[j] for j in shown]
     table = {"term": names, "estimate": [number(float(x), 6) for x in estimates[shown]]}
     if ratio := fitted.distribution.link.ratio:
         with np.errstate(over="ignore"):
             table[ratio] = [number(float(x), 4) for x in np.exp(estimates[shown])]
+        table[ratio][: listed.n_thresholds] = "-" * listed.n_thresholds
     if fitted.selection is not None and (path := fitted.selection.lasso_path):
         counts = [path.folds_kept.get(name) for name in names]
         table["folds kept"] = ["" if n is None else f"{n} of {path.n_folds}" for n in counts]

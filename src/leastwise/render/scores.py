@@ -39,6 +39,13 @@ def class_lines(found: dict[str, Any], width: int) -> list[str]:
         f"ROC AUC {number(found['roc_auc'], 3)}.",
         width,
     )
+    if "mean_steps" in found:
+        lines += wrap(
+            f"The chosen class is {number(found['mean_steps'], 3)} steps off on average, and "
+            f"within one step for {found['within_one_step']:.1%}. Ranked probability score "
+            f"{number(found['ranked_probability_score'])}.",
+            width,
+        )
     if "threshold" in found:
         positive, threshold = classes[1]["class"], found["threshold"]
         lines += wrap(f'A row is called "{positive}" at a threshold of {threshold:g}.', width)

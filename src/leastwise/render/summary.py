@@ -92,6 +92,11 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
         first, second, *others = classes.levels
         if not fitted.gives_probabilities:
             yield f"One indicator for each class of {classes.name}; the largest wins."
+        elif family.orders_classes:
+            order = " < ".join(
+                classes.levels if len(others) < 10 else (first, second, "...", others[-1])
+            )
+            yield f"{classes.name} runs {order}. A positive slope means higher classes."
         elif others:
             yield f'Log-odds of each class of {classes.name} against the reference, "{first}".'
         else:
@@ -137,7 +142,7 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
     """A header, then a row for each term. That of a dropped term or a basis has two cells."""
     if fitted.settings.lasso:
         return lasso_rows(fitted, output, MOST_ROWS)
-    size, percent = len(fitted.design.names[fitted.listed]), f"{fitted.settings.level * 100:g}%"
+    size, percent = len(fitted.listing.names), f"{fitted.settings.level * 100:g}%"
     entries, own = table_entries(fitted, output), slice(output * size, (output + 1) * size)
     table = {key: column[own] for key, column in coefficient_table(fitted).items()}
     keys, header = ["lower", "upper", "statistic"], [f"{percent} from", "to", "t"]
@@ -182,6 +187,8 @@ def fit_lines(found: Statistics) -> Iterator[str]:
             f"(null {number(found.get('null_deviance'), 6)})."
         )
         own = [f"{name} {shown[key]}." for key, name in _PARAMETERS.items() if key in found]
+        if isinstance(p := found.get("proportional_odds_p_value"), float):
+            yield f"Test of the same slopes at every threshold: p {p_value(p)}."
         if found.get("dispersion") not in (None, 1):
             own.append(f"Dispersion {shown['dispersion']}.")
         yield " ".join(own if own and found["aic"] is None else [*own, criteria])

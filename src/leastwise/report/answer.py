@@ -200,6 +200,8 @@ def _classifier(evidence: Evidence) -> Iterator[str]:
         f"The model picks the right class for {_percent(found['accuracy'])} of {rows}. Always "
         f'answering "{commonest["class"]}" would be right for {_percent(baseline)}.'
     )
+    if "within_one_step" in found:
+        yield f"It is within one class of the truth for {_percent(found['within_one_step'])}."
     hardest = min(classes, key=lambda entry: entry["recall"])
     if hardest["recall"] < 0.9:
         yield f'It finds {_percent(hardest["recall"])} of the rows that are "{hardest["class"]}".'
@@ -225,8 +227,9 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
     if uncertainty.withheld:
         yield "The coefficients have no intervals, for the reason in the notes."
     terms = readable_terms(fitted)
-    estimates, errors = fitted.estimates[terms], fitted.std_errors[terms]
-    clear, count = np.abs(estimates) > reaches(fitted)[terms], int(np.isfinite(errors).sum())
+    own = terms, slice(len(fitted.outputs))
+    clear = np.abs(fitted.estimates[own]) > reaches(fitted)[own]
+    count = int(np.isfinite(fitted.std_errors[own]).sum())
     p = statistics(fitted)[0].get("f_p_value") if len(fitted.outputs) == 1 else None
     if isinstance(p, float) and p > 1 - fitted.settings.level:
         yield f"Chance alone could explain this fit (p = {p:.2f} for all terms together)."

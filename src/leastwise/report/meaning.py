@@ -212,6 +212,13 @@ def _quantity(evidence: Evidence, k: int) -> str:
         return names[k]
     if not fitted.gives_probabilities:
         return f'in the score of "{names[k]}"'
+    if fitted.distribution.orders_classes:
+        is_ratio = fitted.distribution.link.ratio
+        return (
+            f"of a higher {fitted.response}"
+            if is_ratio
+            else f'that {fitted.response} is "{names[-1]}"'
+        )
     rival = f' rather than "{names[0]}"' if len(names) > 2 else ""
     return f'that {fitted.response} is "{names[k + 1]}"{rival}'
 

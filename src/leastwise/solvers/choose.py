@@ -29,7 +29,7 @@ def choose_solver(problem: Problem) -> Solver:
         is_exact = not (problem.has_levels_or_terms or problem.monotone) and size <= MOST_COLUMNS
         return Simplex() if is_exact else Newton(is_wide=problem.has_levels_or_terms)
     may_be_wide = problem.method == "auto" and size > FEW_COLUMNS and family.is_likelihood
-    if not problem.is_plain:
+    if not problem.is_plain or family.orders_classes:
         if problem.features == ["absorbed effects"] and family.is_least_squares:
             return Direct(is_wide=True)
         wide = may_be_wide and bool(problem.lasso) and is_wide(problem)
@@ -76,7 +76,12 @@ def _check(problem: Problem) -> None:
             "--lasso cannot be combined with a ridge penalty on the raw intercept.\n"
             "Standardise the ridge penalty, or leave the intercept free."
         )
-    is_joint = family.models_classes and problem.n_predictors > 1
+    if family.orders_classes and (ridge.penalize_intercept or not problem.design.intercept):
+        raise OptionError(
+            "the thresholds of ordered classes are their intercept, so it must be there, and free."
+            "\nLeave out the 0 or -1 of the formula, and any penalty on the intercept."
+        )
+    is_joint = problem.n_slopes > 1
     if problem.design.absorbed and is_joint:
         raise OptionError(
             "absorbed effects take one linear predictor, not one for each class.\n"

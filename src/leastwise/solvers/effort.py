@@ -38,7 +38,7 @@ def steps_before_dual(problem: Problem) -> int:
 
 def n_coefficients(problem: Problem) -> int:
     """How many are solved for together."""
-    classes = problem.design.classes
+    classes = None if problem.family.orders_classes else problem.design.classes
     return len(problem.design.columns) * (1 if classes is None else len(classes.levels) - 1)
 
 

@@ -37,8 +37,8 @@ def null_intercepts(problem: Problem) -> Vector:
     step = partial(_offset_totals, rows.encoder)
     total, weight = rows.dataset.reduce(step, chunk_rows(1), "Fitting").parts
     loss = _NullLoss(problem)
-    first = loss.expand((eta - total / weight)[None], curvature=True)
-    found: Vector = minimise(loss, Penalty(), first, _PRECISION).point[0]
+    first = loss.expand((eta - total / weight)[:, None], curvature=True)
+    found: Vector = minimise(loss, Penalty(), first, _PRECISION).point[:, 0]
     return found
 
 
@@ -56,7 +56,7 @@ def null_deviance(problem: Problem) -> Vector:
     design, rows = problem.design, problem.rows
     eta = null_intercepts(problem) if design.intercept else np.zeros(problem.n_predictors)
     if design.classes is None or design.offsets:
-        return np.array([2 * _NullLoss(problem).expand(eta[None], curvature=False).loss])
+        return np.array([2 * _NullLoss(problem).expand(eta[:, None], curvature=False).loss])
     # One row of each class stands for all.
     classes = np.eye(len(design.output_names))
     losses = problem.family.derivatives(np.tile(eta, (len(classes), 1)), classes).losses
@@ -69,15 +69,15 @@ def link_unit(problem: Problem) -> float:
 
 
 class _NullLoss:
-    """The loss as a function of a single intercept. Its passes build no X."""
+    """The loss as a function of the intercepts. Its passes build no X."""
 
     def __init__(self, problem: Problem) -> None:
         self._rows, self.family, self.unit = problem.rows, problem.family, link_unit(problem)
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
-        step = partial(_null_terms, self.family, self._rows.encoder, point)
+        step = partial(_null_terms, self.family, self._rows.encoder, point.T)
         loss, gradient, hessian = self._rows.dataset.reduce(step, chunk_rows(1), "Fitting").parts
-        return Expansion(point, loss, gradient[None], Hessian(hessian[None], float(hessian[0])))
+        return Expansion(point, loss, gradient[:, None], Hessian(hessian, float(hessian.sum())))
 
 
 def _null_terms(family: Family, encoder: Encoder, coef: Matrix, rows: Rows) -> Sums:
@@ -85,7 +85,8 @@ def _null_terms(family: Family, encoder: Encoder, coef: Matrix, rows: Rows) -> S
     eta = coef + (np.zeros((rows.size, 1)) if offset is None else offset)
     found = family.derivatives(eta, encoder.responses(rows))
     with np.errstate(all="ignore"):
-        return Sums((weights @ found.losses, -weights @ found.residuals, weights @ found.curvature))
+        hessian = np.tensordot(weights, found.matrices(coef.shape[1]), 1)
+        return Sums((weights @ found.losses, -weights @ found.residuals, hessian))
 
 
 def _offset_totals(encoder: Encoder, rows: Rows) -> Sums:

@@ -191,6 +191,11 @@ class Problem:
         return self.family.n_predictors(len(self.design.output_names))
 
     @property
+    def n_slopes(self) -> int:
+        """How many coefficients of each column are solved for together."""
+        return self.family.n_slopes(len(self.design.output_names))
+
+    @property
     def strength(self) -> Strength:
         """The penalties' strengths, where there must be just one of each."""
         return Strength(self.ridge.value, single_strength("lasso", self.lasso))
@@ -205,6 +210,7 @@ class Problem:
         """What it has beyond a likelihood of plain columns under ridge, as a user would name it."""
         asked = {
             "--lasso": self.lasso,
+            "--family ordinal": self.family.orders_classes,
             f"--{self.family.name}": not self.family.is_likelihood,
             "a smooth or shrunk term": is_penalised(self.design),
             "absorbed effects": self.design.absorbed,
@@ -229,7 +235,8 @@ class Problem:
     def shared_sums(self) -> SharedSums | None:
         """As `TrainingRows.shared_sums`, where the rows are many and X is dense."""
         dense = not (self.has_levels_or_terms or self.design.is_sparse)
-        return self.rows.shared_sums(self.family) if self.has_many_rows and dense else None
+        pays = self.has_many_rows and dense and not self.family.orders_classes
+        return self.rows.shared_sums(self.family) if pays else None
 
     def plain_part(self, terms: Sequence[TermPenalty]) -> tuple[Indices, "Problem"]:
         """The columns of no absorbed effect and of none of these terms, and their own problem.

@@ -59,7 +59,8 @@ class Effects:
         indicators = _indicators(self.others, rows)
         if self.swept is not None:
             indicators = indicators - self.means[self.swept.codes(rows)]
-        return replace(white, white=np.dstack([white.white, (indicators @ self.root)[None]]))
+        columns = np.tile(indicators @ self.root, (len(white.white), 1, 1))
+        return replace(white, white=np.dstack([white.white, columns]))
 
     def swept_leverages(self, rows: Rows) -> Vector | float:
         """For rows of weight 1."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
-from leastwise.families.family import Family
+from leastwise.families.family import Derivatives, Family
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import square
 from leastwise.summary.dataset import chunk_rows
@@ -28,25 +28,22 @@ class Whitened:
     eta: Matrix
     white: Matrix  # X times the root: by linear predictor of a joint model, row and direction
     slopes: Matrix  # minus the weighted loss's derivative by each linear predictor
-    curvature: Matrix  # as in `Derivatives`
+    derivatives: Derivatives
     weights: Vector
     copies: Vector  # each row's frequency, or 1
 
     @cached_property
     def information(self) -> Vector:
         """Each row's weight in the linearised model, if there is one linear predictor."""
-        return self.weights * np.maximum(self.curvature[:, 0], _LEAST_CURVATURE)
+        return self.weights * np.maximum(self.derivatives.curvature[:, 0], _LEAST_CURVATURE)
 
     @cached_property
     def factors(self) -> Matrix:
         """By row, a matrix F whose FᵀF is the row's share of the Hessian."""
         white = self.white.swapaxes(0, 1)
-        if self.curvature.shape[1] == 1:
+        if len(self.white) == 1:
             return white * np.sqrt(self.information)[:, None, None]
-        # diag(√p) - √p·pᵀ / (1 + √p₀) is a root of the classes' covariance, diag(p) - p·pᵀ.
-        roots, shares = np.sqrt(self.curvature), self.curvature[:, None, 1:]
-        centred = white - shares @ white / (1 + roots[:, :1, None])
-        return np.asarray(centred * (roots[:, 1:] * np.sqrt(self.weights)[:, None])[:, :, None])
+        return self.derivatives.root_times(white) * np.sqrt(self.weights)[:, None, None]
 
     @property
     def leverages(self) -> Vector:
@@ -101,7 +98,7 @@ class Sandwich:
         found, ones = self.family.for_weights(rows.weights).derivatives(eta, y), np.ones(rows.size)
         weights, copies = (ones if w is None else w for w in (rows.weights, rows.frequencies))
         slopes = found.residuals * weights[:, None]
-        return Whitened(eta, white, slopes, found.curvature, weights, copies)
+        return Whitened(eta, white, slopes, found, weights, copies)
 
     def sparse_gradients(self, rows: Rows, slopes: Matrix) -> Any:
         """Before they are whitened: those of each linear predictor, side by side."""

@@ -127,7 +127,7 @@ def invert(fitted: Fitted, readings: Sequence[Reading], request: Request) -> Inv
 def output_name(fitted: Fitted) -> str:
     """What a reading is a value of. Raises a FitError unless the model has just one such."""
     classes, outputs = fitted.design.classes, fitted.outputs
-    if len(outputs) > 1:
+    if fitted.coef.shape[1] > 1:
         raise FitError(
             f"invert needs one output, but the model has {listing(fitted.design.output_names)}.\n"
             "Fit one response, or a logistic model of two classes."

@@ -394,7 +394,7 @@ class Predictor:
         if eta.shape[1] > 1:
             own = level_spreads(self.fitted, rows, x)
             reach = np.max([self._reach(x, k) for k in range(eta.shape[1])], axis=0)
-            return class_intervals(x, eta, uncertainty.roots, own, reach)
+            return class_intervals(self.fitted.distribution, x, eta, uncertainty.roots, own, reach)
         reach = (self._reach(x, 0) * self._errors(rows, x, 0))[:, None]
         return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
 

@@ -78,7 +78,7 @@ class Residuals:
         fitted = self.predictor.fitted
         white = np.stack([x @ root for root in self.roots], axis=1)
         spread = white @ white.swapaxes(1, 2)
-        hat = weights[:, None, None] * _curvatures(found, len(self.roots)) @ spread
+        hat = weights[:, None, None] * found.matrices(len(self.roots)) @ spread
         leverage, free = np.trace(hat, axis1=1, axis2=2), np.eye(len(self.roots)) - hat
         # The fit passes through a row of leverage 1, whatever its value.
         pinned = ~(np.linalg.det(free) > _LEAST_ROOM)
@@ -161,6 +161,8 @@ def _obstacle(fitted: Fitted, saved: bool) -> str | None:
         return None
     if kinds & {"smooth", "shrunk"}:
         return "with smooth or shrunk terms, leverage needs a model with classical errors"
+    if fitted.distribution.orders_classes:
+        return "for ordered classes, leverage needs classical errors and no absorbed effects"
     if fitted.coef.size > _MOST_REFACTORED:
         return f"leverage is worked out for up to {_MOST_REFACTORED:,} coefficients"
     return None
@@ -176,7 +178,7 @@ def _saved_roots(fitted: Fitted) -> Matrix | None:
 
 def _refactored_roots(predictor: Predictor, dataset: Dataset) -> Matrix:
     fitted, design = predictor.fitted, predictor.fitted.design
-    count = len(fitted.outputs) if fitted.gives_probabilities else 1
+    count = fitted.coef.shape[1] if fitted.gives_probabilities else 1
     step = partial(_factors, predictor, count)
     found = dataset.reduce(step, chunk_rows(design.width * count**2), "Leverage")
     blocks = ridge_blocks(fitted.settings.ridge, design, summary_moments(design, found.second))
@@ -193,19 +195,10 @@ def _factors(predictor: Predictor, count: int, rows: Rows) -> Together[QRSummary
     fitted, encoder = predictor.fitted, predictor.encoder
     matrix = encoder.matrix(rows) * np.sqrt(_weights(rows))[:, None]
     found = fitted.distribution.derivatives(predictor.eta(rows), encoder.responses(rows))
-    values, vectors = np.linalg.eigh(_curvatures(found, count))
-    roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None]).swapaxes(1, 2)
+    roots = found.root_times(np.broadcast_to(np.eye(count), (rows.size, count, count)))
     stacked = roots[:, :, :, None] * matrix[:, None, None, fitted.design.x]
     hessian = QRSummary.of(stacked.reshape(-1, count * len(fitted.design.columns)))
     return Together(hessian, QRSummary.of(matrix if fitted.settings.ridge.value else matrix[:1]))
-
-
-def _curvatures(found: Derivatives, count: int) -> Matrix:
-    """Each row's second derivatives by `count` linear predictors."""
-    if count == 1:
-        return found.curvature[:, :1, None]
-    shares = found.curvature[:, 1:, None]
-    return shares * np.eye(count) - shares * shares.swapaxes(1, 2)
 
 
 def _weights(rows: Rows) -> Vector:

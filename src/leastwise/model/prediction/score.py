@@ -88,9 +88,8 @@ def class_totals(
     estimates, losses = family.mean(eta), np.full(len(y), np.nan)
     if family.models_classes:
         losses = family.derivatives(eta, y).losses
-    return ClassTotals.of(
-        y, estimates, losses, np.ones(len(y)) if weights is None else weights, threshold
-    )
+    weights = np.ones(len(y)) if weights is None else weights
+    return ClassTotals.of(y, estimates, losses, weights, threshold, ordered=family.orders_classes)
 
 
 @np.errstate(all="ignore")  # a score that overflows is null

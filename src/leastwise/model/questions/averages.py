@@ -55,8 +55,8 @@ class Averager:
             Encoder(msgspec.structs.replace(design, columns=tuple(design.columns[j] for j in own)))
             for own in self._columns
         ]
-        self._joint = fitted.gives_probabilities and len(fitted.outputs) > 1
-        self.chunk_rows = chunk_rows(design.row_entries + (len(fitted.outputs) + 1) ** 2)
+        self._joint = fitted.gives_probabilities and fitted.coef.shape[1] > 1
+        self.chunk_rows = chunk_rows(design.row_entries + (fitted.coef.shape[1] + 1) ** 2)
 
     def __call__(self, rows: Rows) -> GroupTotals:
         new = self._predictor.unknown_levels(rows)
@@ -124,5 +124,4 @@ class Averager:
             means = family.link.mean(eta)
             return means, family.link.slope(eta, means)
         means = family.mean(eta)
-        slopes = means[:, :, None] * (np.eye(means.shape[1])[:, 1:] - means[:, None, 1:])
-        return means, slopes.reshape(len(eta), -1)
+        return means, family.mean_slopes(eta, means).reshape(len(eta), -1)

@@ -138,6 +138,11 @@ def _dropped_alike(a: Fitted, b: Fitted) -> bool:
 def _obstacle(small: Fitted, large: Fitted) -> str | None:
     """Why no test between them is valid."""
     kinds = [(m.family, m.link, m.parameters.get("power")) for m in (small, large)]
+    if small.distribution.orders_classes and small.design.output_names not in (
+        large.design.output_names,
+        large.design.output_names[::-1],
+    ):
+        return "they order the classes differently"
     if kinds[0] != kinds[1]:
         return "they differ in family or link"
     for model in (small, large):

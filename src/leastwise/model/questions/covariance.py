@@ -17,7 +17,7 @@ from leastwise.numeric.sparse import stack
 
 def joint_outputs(fitted: Fitted) -> list[tuple[int, ...]]:
     """The outputs whose covariance with each other is known: all classes, or each by itself."""
-    every = tuple(range(len(fitted.outputs)))
+    every = tuple(range(fitted.coef.shape[1]))
     return [every] if fitted.gives_probabilities else [(output,) for output in every]
 
 
@@ -77,13 +77,13 @@ def covariance(fitted: Fitted) -> Matrix:
         result -= _products(
             fitted, msgspec.structs.replace(fitted.uncertainty, roots=surplus, level_roots=None)
         )
-    dropped = np.isnan(fitted.std_errors[fitted.listed].T.ravel())
+    dropped = np.isnan(fitted.listing.take(fitted.std_errors).T.ravel())
     result[dropped] = result[:, dropped] = np.nan
     return result
 
 
 def _products(fitted: Fitted, uncertainty: Uncertainty) -> Matrix:
-    design, listed, count = fitted.design.without_absorbed(), fitted.listed, len(fitted.outputs)
+    design, listed, count = fitted.design.without_absorbed(), fitted.listed, fitted.coef.shape[1]
     size, expansion = len(design.names[listed]), Expansion(design)
     limits.DENSE_COLUMNS.check(size * count, "The covariance")
     roots = [
@@ -99,4 +99,7 @@ def _products(fitted: Fitted, uncertainty: Uncertainty) -> Matrix:
         if uncertainty.level_roots is not None:
             own = stack([uncertainty.own_root(k)[listed] / scales[k] for k in outputs])
             result[within, within] += (own @ own.T).toarray()
-    return result
+    shown = fitted.listing
+    places = (shown.predictors * size + shown.columns[:, None] - listed.start).T.ravel()
+    signs = np.resize(shown.signs, len(places))
+    return np.asarray(result[np.ix_(places, places)] * np.outer(signs, signs))

@@ -270,7 +270,7 @@ def _model_spelling(fitted: Fitted, name: str) -> str:
 
 
 def _scale(fitted: Fitted) -> str:
-    if fitted.gives_probabilities and len(fitted.outputs) == 1:
+    if fitted.gives_probabilities and fitted.coef.shape[1] == 1:
         return f"P({fitted.response} = {fitted.outputs[0]})"
     return (
         f"the probability of each {fitted.response}"

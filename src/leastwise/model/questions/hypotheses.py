@@ -79,7 +79,9 @@ class Tester:
         self._fitted, self._design, self._outputs = fitted, fitted.design, outputs
         self._estimates = estimates_of(fitted, outputs)
         self._size = len(fitted.design.columns)
-        self._unit = fitted.design.output_variables[-len(fitted.outputs) :][outputs[0]]
+        self._unit = fitted.design.output_variables[-fitted.coef.shape[1] :][outputs[0]]
+        # Ordered classes share their slopes.
+        self._n_slopes = min(len(outputs), len(fitted.outputs))
 
     def terms(self, terms: Sequence[Term]) -> TestResult:
         """Type II: after all other terms, but for the interactions that contain these."""
@@ -133,7 +135,7 @@ class Tester:
     def _penalised(self, name: str, terms: Sequence[Term], columns: list[int]) -> TestResult:
         """With the posterior covariance, the statistic's mean by chance is the effective df."""
         effective = {s.term: s.effective_df for s in self._fitted.smoothing}
-        count = len(self._outputs)
+        count = self._n_slopes
         share = count / len(self._fitted.outputs) if self._fitted.gives_probabilities else 1
         df = sum(
             effective[t.name] * share if t.name in effective else t.size * count for t in terms
@@ -181,7 +183,7 @@ class Tester:
         return msgspec.structs.replace(result, estimate=float(value), std_error=error)
 
     def _zeros(self, columns: Iterable[int]) -> list[Equation]:
-        starts = range(0, len(self._outputs) * self._size, self._size)
+        starts = range(0, self._n_slopes * self._size, self._size)
         return [Equation({start + j: Fraction(1)}) for j in columns for start in starts]
 
     def _all_zero(self, columns: Iterable[int]) -> Hypothesis:
@@ -200,6 +202,8 @@ class Tester:
 
     def _read(self, text: str) -> list[Equation]:
         """With several classes, a hypothesis is about each, unless it names them: "class:x"."""
+        if self._fitted.distribution.orders_classes:
+            return self._read_with_thresholds(text)
         listed = range(self._size)[self._fitted.listed]
         plain = {self._design.names[j]: j for j in listed}
         if self._design.intercept and 0 in listed:
@@ -211,6 +215,14 @@ class Tester:
         named = {f"{output}:{n}": j for output, names in classes for n, j in names.items()}
         found = [e for names in each for e in read_equations(text, named | names)]
         return list({(tuple(e.multiples.items()), e.value): e for e in found}.values())
+
+    def _read_with_thresholds(self, text: str) -> list[Equation]:
+        shown = self._fitted.listing
+        places = (shown.predictors[:, 0] * self._size + shown.columns).tolist()
+        return [
+            Equation({j: m if j % self._size else -m for j, m in e.multiples.items()}, e.value)
+            for e in read_equations(text, dict(zip(shown.names, places, strict=True)))
+        ]
 
     def _named_terms(self, text: str) -> list[Term]:
         """The term of this name, with its factors in any order; else those that read this input."""

@@ -95,6 +95,8 @@ def plain_names(names: Sequence[str], most: int) -> list[str]:
 def on_link(fitted: Fitted, k: int) -> str:
     """The name of linear predictor k: "y", "log of y", "log-odds of yes"."""
     link, name = fitted.distribution.link.name, fitted.outputs[k]
+    if fitted.distribution.orders_classes:
+        name = f"higher {name}"
     return name if link == "identity" else f"{link.replace('logit', 'log-odds')} of {name}"
 
 

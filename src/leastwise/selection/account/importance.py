@@ -17,7 +17,7 @@ def rank_inputs(fitted: Fitted, rows: Rows) -> tuple[Importance, ...]:
         names = {n for text in term.factors for n in column_names(parse_expression(text))}
         groups.setdefault(tuple(n for n in fitted.inputs if n in names), []).append(term.columns)
     coef = fitted.coef / [y.scale for y in design.output_variables[-fitted.coef.shape[1] :]]
-    if fitted.gives_probabilities and coef.shape[1] > 1:
+    if fitted.gives_probabilities and len(fitted.outputs) > 1:
         # Against the average class, so that the reference changes nothing.
         coef = np.pad(coef, ((0, 0), (1, 0)))
         coef -= coef.mean(axis=1, keepdims=True)

@@ -29,7 +29,9 @@ def lasso_path(
     scores = _rivals(tried, best)
     problem, solver = scorer.problem(formula, [everything(plan)], 0), scorer.solver(formula)
     design, first = problem.design, int(problem.design.intercept)
-    outputs = design.output_variables[-estimates.shape[1] :]
+    outputs = design.output_variables[
+        -(1 if problem.family.orders_classes else estimates.shape[1]) :
+    ]
     units: Matrix = deviations(problem, wide=solver.is_wide)[first:, None] / np.array(
         [y.scale for y in outputs]
     )
@@ -37,7 +39,7 @@ def lasso_path(
     # Only the coefficients that are not 0 are held, since there may be millions of the others.
     n_kept, points, entered = [], [], dict[int, None]()
     for solution in solver.path(problem, [score.strength for score in scores]):
-        coef: Matrix = solution.coef.hi[first:] * units
+        coef: Matrix = solution.coef.hi[first:, : len(outputs)] * units
         n_kept.append(int(coef.any(axis=1).sum()))
         for cell in _largest(coef.ravel()).tolist():
             if len(entered) < _MOST_TERMS:

@@ -11,7 +11,7 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.design.sandwich import row_variances
 from leastwise.errors import FitError
 from leastwise.families.family import Family
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.penalties.monotone import Monotone
 from leastwise.penalties.penalty import Penalty
 from leastwise.selection.automatic.inputs import Input
@@ -149,6 +149,8 @@ class Grower:
         batch = self._batch(response, x, rows)
         weights = self._parts.weights[rows]
         means = weights @ batch.y / weights.sum()
+        if family.orders_classes and not means.all():
+            batch = _with_absent_classes(batch, means == 0, weights)
         if family.models_classes:
             means = np.maximum(means, 0.5 / len(rows))
         mixing = mixing_of(family, family.n_predictors(len(means)))
@@ -260,6 +262,14 @@ class Grower:
         return added
 
 
+def _with_absent_classes(batch: Batch, absent: Mask, weights: Vector) -> Batch:
+    """With half a row of each, which keeps the thresholds about it apart."""
+    first = batch.take(np.zeros(absent.sum(), np.intp))
+    halves = np.full(absent.sum(), weights.mean() / 2)
+    added = replace(first, y=np.eye(len(absent))[absent], weights=halves)
+    return Batch.joined([replace(batch, weights=weights), added])
+
+
 def _loss(model: Grown) -> RowsLoss:
     assert model.fit is not None
     assert isinstance(model.fit.loss, RowsLoss)
@@ -267,7 +277,7 @@ def _loss(model: Grown) -> RowsLoss:
 
 
 def _violations(monotone: Monotone, frame: Frame, point: Vector) -> Matrix:
-    return frame.gradient(monotone.violations(frame.coefficients(point[:, None])[:, 0]))
+    return frame.by_coordinate(monotone.violations(frame.coefficients(point[:, None])[:, 0]))
 
 
 def _by_part(parts: Sequence[Part], coef: Vector) -> list[Vector]:

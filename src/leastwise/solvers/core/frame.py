@@ -2,7 +2,9 @@
 
 They run over the plain columns, then each penalised term, and last the levels that are eliminated:
 the absorbed ones, or else those of the largest term. Each is repeated for every joint linear
-predictor (those of classes). A point has a column for each separate response of least squares.
+predictor (those of classes). Ordered classes share their coordinates, but for the gaps between
+their intercepts, which follow the plain columns. A point has a column for each separate response of
+least squares.
 """
 
 from collections.abc import Sequence
@@ -18,6 +20,7 @@ from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.sparse import block_diagonal, is_sparse
 from leastwise.penalties.penalty import TunedBlocks
 from leastwise.penalties.terms import TermPenalty
+from leastwise.solvers.core.gaps import WithGaps, bordered
 from leastwise.solvers.core.hessian import Factor, Hessian
 from leastwise.solvers.direct.within import absorb_into
 from leastwise.solvers.scaling import Centred
@@ -56,6 +59,8 @@ def mixing_of(family: Family, n_predictors: int, *, each_class: bool = False) ->
     """
     if not family.models_classes or n_predictors == 1:
         return np.eye(1)
+    if family.orders_classes:
+        return np.ones((n_predictors, 1))
     if each_class:
         return np.hstack([-np.ones((n_predictors, 1)), np.eye(n_predictors)])
     values, vectors = np.linalg.eigh(family.coupling(n_predictors))
@@ -83,7 +88,10 @@ class Frame:
         self.absorbed, self.n_joint = tuple(absorbed), mixing.shape[1]
         self.eliminated = eliminated_term(terms, absorbed)
         self.terms = sorted(terms, key=lambda term: term is self.eliminated)
-        ends = np.cumsum([len(plain), *(term.n_coordinates for term in self.terms)]).tolist()
+        # The intercepts of ordered classes, each less the first.
+        self.n_gaps = max(len(mixing) - self.n_joint, 0)
+        self.gaps = slice(len(plain), len(plain) + self.n_gaps)
+        ends = np.cumsum([self.gaps.stop, *(term.n_coordinates for term in self.terms)]).tolist()
         self.size: int = (ends[-1] + sum(absorbed)) * self.n_joint
         self.n_dense: int = ends[-2 if self.eliminated else -1] * self.n_joint
         # By term: its coordinates, and its strengths.
@@ -91,14 +99,14 @@ class Frame:
         self.coordinates = [slice(a * self.n_joint, b * self.n_joint) for a, b in pairwise(ends)]
         counts = np.cumsum([0, *(term.n_strengths for term in self.terms)]).tolist()
         self.strengths = [slice(a, b) for a, b in pairwise(counts)]
-        self._is_identity = len(plain) == n_columns and scaling is None
+        self._is_identity = len(plain) == n_columns and scaling is None and not self.n_gaps
 
     @cached_property
     def tuned_blocks(self) -> TunedBlocks | None:
         """The penalties of its terms."""
         size = self.size // self.n_joint
         return (
-            TunedBlocks.of(self.terms, len(self.plain), size, self.n_joint) if self.terms else None
+            TunedBlocks.of(self.terms, self.gaps.stop, size, self.n_joint) if self.terms else None
         )
 
     @cached_property
@@ -118,10 +126,16 @@ class Frame:
         for term, at in zip(self.terms, self._spans, strict=True):
             own = point[at].reshape(len(term.places), term.weights.shape[2], point.shape[1])
             coef[term.columns] = own if term.basis is None else term.basis @ own
-        return absorb_into(coef, self.absorbed, point[len(point) - sum(self.absorbed) :])
+        coef = absorb_into(coef, self.absorbed, point[len(point) - sum(self.absorbed) :])
+        if self.n_gaps:
+            coef = np.tile(coef, len(self.mixing))
+            coef[0, point.shape[1] :] += point[self.gaps].ravel()
+        return coef
 
     def point_of(self, coef: Matrix) -> Matrix:
         """The point with these coefficients of the plain columns, and the terms at 0."""
+        gaps = coef[0, 1:] - coef[0, 0]
+        coef = coef[:, :1] if self.n_gaps else coef
         own = coef[self.plain] if self.scaling is None else self.scaling.solve(coef[self.plain])
         if self.n_joint > 1:
             # Where every class has coordinates, those of the reference stay 0.
@@ -129,12 +143,21 @@ class Frame:
             own = np.pad(mixed, ((0, 0), (self.n_joint - len(self.mixing), 0))).reshape(-1, 1)
         point = np.zeros((self.size, own.shape[1]))
         point[: len(own)] = own
+        point[self.gaps, 0] = gaps[: self.n_gaps]
         if self.absorbed:
             point[-self.absorbed[-1] :] = coef[0]
         return point
 
     def gradient(self, by_column: Matrix) -> Matrix:
         """From one by column and linear predictor."""
+        found = self.by_coordinate(by_column)
+        if self.n_gaps:
+            found = found @ self.mixing
+            found[self.gaps, 0] = by_column[0, 1:]
+        return found if self.n_joint == 1 else (found @ self.mixing).reshape(-1, 1)
+
+    def by_coordinate(self, by_column: Matrix) -> Matrix:
+        """From a first axis by column, before any mixing. Gaps get 0."""
         parts = [self._on_dense(by_column, None)]
         if self.eliminated is not None:
             parts.append(_on_term(self.eliminated, by_column[self.eliminated.columns]))
@@ -142,11 +165,13 @@ class Frame:
         for size in self.absorbed:
             rest, start = by_column[start : start + size - 1], start + size - 1
             parts += [by_column[:1] - rest.sum(axis=0), rest]
-        found = np.concatenate(parts) if parts[1:] else parts[0]
-        return found if self.n_joint == 1 else (found @ self.mixing).reshape(-1, 1)
+        return np.concatenate(parts) if parts[1:] else parts[0]
 
-    def hessian(self, sums: Sandwich, curvature: float, noise: float) -> Hessian:
+    def hessian(self, sums: Sandwich | WithGaps, curvature: float, noise: float) -> Hessian:
         """From products with a layer for each pair of outcomes. The rest is as in `Hessian`."""
+        if isinstance(sums, WithGaps):
+            common = self.hessian(sums.common, curvature, noise)
+            return bordered(common, self.gaps, self.by_coordinate(sums.cross), sums.own)
         dense = self._joint(self._across(self._across(sums.dense).mT))
         if sums.own is None:
             return Hessian(dense, curvature)
@@ -199,6 +224,7 @@ class Frame:
             return values
         first = values[_beside(self.plain, lacking)]
         parts = [first if self.scaling is None else self.scaling.transposed_times(first)]
+        parts.append(np.zeros((self.n_gaps, values.shape[1])))
         for term in self.terms[: -1 if self.eliminated else None]:
             parts.append(_on_term(term, values[_beside(term.columns, lacking)]))
         return np.concatenate(parts)

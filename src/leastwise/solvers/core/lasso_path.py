@@ -48,6 +48,7 @@ def follow(
     while done < len(lassos):
         working = _working_set(whole, point, pressure)
         places = (working[:, None] * n_joint + np.arange(n_joint)).ravel()
+        places = np.r_[places, whole.frame.gaps]
         part, found = setup.objective(output, ridge, working), []
         first = part.loss.expand(point[places], curvature=True)
         try:
@@ -127,6 +128,7 @@ def _working_set(objective: Objective, point: Matrix, pressure: Vector) -> Indic
     """The columns in use, and those that press hardest to enter."""
     n_joint = objective.frame.n_joint
     used = ((point[:, 0] != 0) | (objective.penalty.l1 == 0)).reshape(-1, n_joint).any(axis=1)
+    used = used[: len(pressure)]
     size = int(used.sum() + max(_FEWEST_SPARE // n_joint, _SPARE_SHARE * used.sum(), 1))
     order = np.argsort(-np.where(used, np.inf, pressure), kind="stable")
     return np.sort(order[:size])

@@ -9,9 +9,11 @@ import numpy as np
 
 from leastwise.design.sandwich import Sandwich, row_variances, sandwich
 from leastwise.families.family import Derivatives, Family
+from leastwise.families.ordinal import Cumulative
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.triangular import inverse_root
 from leastwise.solvers.core.frame import Frame
+from leastwise.solvers.core.gaps import WithGaps
 from leastwise.solvers.core.hessian import Factor, Hessian
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
@@ -181,12 +183,14 @@ def row_sums(family: Family, coef: Matrix, asked: Asked, batch: Batch) -> Sums:
     return Sums((*parts, totals[0], *products))
 
 
-def _products(batch: Batch, found: Derivatives, blocks: Indices | None) -> tuple[float, Sandwich]:
+def _products(batch: Batch, found: Derivatives, blocks: Indices | None) -> tuple[float, Any]:
     """The rows' total curvature for each linear predictor, and the products that it weighs."""
     total, layers = 0.0, []
     for weights in map(batch.weighted, found.pair_weights()):
         total += float(weights.sum())
         layers.append(sandwich(batch.x, weights, blocks))
+    if isinstance(found, Cumulative):
+        return total, WithGaps.of(layers[0], batch, found)
     return 2 * total / (len(layers) + 1), Sandwich.stacked(layers)
 
 

@@ -46,7 +46,7 @@ def solution_of(
         rank=rank + (absorbed.rank if absorbed else 0),
         effective_df=effective_df
         if problem.ridge.strength or problem.monotone or frame.terms or problem.lasso
-        else round(effective_df),
+        else (round(effective_df * n_models) / n_models if frame.n_gaps else round(effective_df)),
         dependence=_dependence(setup),
         report=SolverReport(_name(setup), problem.rows.dataset.passes, iterations),
         notes=_notes(setup),
@@ -133,8 +133,8 @@ def _with_errors(
         return replace(solution, notes=(*solution.notes, Note("no-standard-errors", reason)))
     joined = frame.eliminated is None or frame.size - frame.n_dense <= MOST_JOINED_LEVELS
     by_column = [setup.coefficients(objective, factor.root(whole=joined)) for factor in factors]
-    if frame.n_joint > 1:
-        solution = replace(solution, root=np.vstack(np.split(by_column[0], frame.n_joint, axis=1)))
+    if (count := len(frame.mixing)) > 1:
+        solution = replace(solution, root=np.vstack(np.split(by_column[0], count, axis=1)))
     else:
         solution = replace(solution, root=side_by_side(by_column))
     if not setup.problem.family.is_likelihood and not setup.problem.is_plain:

@@ -78,6 +78,8 @@ def _outcome(problem: Problem, cell: _Cell) -> str:
     if classes is None:
         return f"{problem.design.output_names[0]} is always {1 if cell.held[1] else 0}"
     present, absent = np.flatnonzero(cell.held), np.flatnonzero(cell.held == 0)
+    if problem.family.orders_classes:
+        present = -present  # its two outcomes are the ends
     if len(present) == 1:
         return f'{classes.name} is always "{classes.levels[present[0]]}"'
     return f'{classes.name} is never "{classes.levels[absent[0]]}"'

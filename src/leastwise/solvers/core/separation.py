@@ -14,6 +14,7 @@ import numpy as np
 from leastwise.design.matrix import DesignMatrix
 from leastwise.design.usage import columns_by_input
 from leastwise.errors import FitError
+from leastwise.families import make_family
 from leastwise.families.family import Family
 from leastwise.notes import listing
 from leastwise.numeric import Mask, Matrix, Vector
@@ -32,7 +33,11 @@ def refuse_if_separated(problem: Problem) -> None:
     family = problem.family
     if not family.separated:
         return
-    separation = Separation(problem.rows.batches, family)
+    batches = problem.rows.batches
+    if family.orders_classes:
+        separation = Separation(batches.mapped(_at_thresholds), make_family("binomial"))
+    else:
+        separation = Separation(batches, family)
     direction = separation.direction()
     if direction is None:
         return
@@ -130,6 +135,14 @@ class _Worst:
 def _lowest(margins: Vector) -> np.ndarray:
     # Equal margins are nearly always repeats of one row.
     return np.unique(margins, return_index=True)[1][:_ADDED_PER_PASS]
+
+
+def _at_thresholds(batch: Batch) -> Batch:
+    """Ordered classes as two: a row lies above the threshold below it, and not above the next."""
+    classes, count = batch.y.argmax(axis=1), batch.y.shape[1] - 1
+    sides, rows = np.nonzero([classes < count, classes > 0])
+    gaps = np.eye(count)[classes[rows] - sides, 1:]
+    return Batch(DesignMatrix(np.hstack([batch.x.dense()[rows], gaps])), np.eye(2)[sides])
 
 
 def _held(family: Family, batch: Batch) -> Matrix:

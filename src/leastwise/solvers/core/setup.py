@@ -320,12 +320,12 @@ class Setup:
         if self.basis is not None:
             size = self.basis.shape[0]
             normals[:size] = self.basis.T @ normals[:size]
-        return frame.gradient(normals)
+        return frame.by_coordinate(normals)
 
 
 def _check_size(problem: Problem, terms: list[TermPenalty], absorbed: list[int]) -> None:
     largest = eliminated_term(terms, absorbed)
-    n_joint = problem.n_predictors if problem.family.models_classes else 1
+    n_joint = problem.n_slopes
     n_levels = (0 if largest is None else largest.term.size) * n_joint
     n_dense = len(problem.design.without_absorbed().columns) * n_joint - n_levels
     limits.DENSE_COLUMNS.check(n_dense, f"The model, with {n_dense:,} coefficients,")

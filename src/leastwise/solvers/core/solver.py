@@ -99,7 +99,7 @@ def precision_of(setup: Setup) -> Precision:
         if family.is_least_squares:
             return replace(found, move=math.inf, laplace=False)
         return replace(
-            found, laplace=found.laplace and setup.frame.n_joint == 1 and not setup.absorbed
+            found, laplace=found.laplace and len(setup.frame.mixing) == 1 and not setup.absorbed
         )
     if isinstance(family, Bisquare):
         return Precision(_ROBUST_ROUGH if problem.rough else _ROBUST_EXACT)
