@@ -49,6 +49,11 @@ def test_codes_are_refused_until_they_are_settled(codes, block_rows):
         assert estimates(model) == pytest.approx(expected)
 
 
+def test_one_code_above_a_wide_range():
+    with pytest.raises(lw.DataError, match="--na 999"):
+        lw.fit(table(999, x=AGES * 6), "y ~ x")
+
+
 def test_the_rest_of_a_run_is_refused_too():
     with pytest.raises(lw.DataError, match="--na -998"):
         lw.fit(lw.read(table(-999, -998), na=[-999]), "y ~ x")
@@ -69,6 +74,7 @@ def test_a_code_is_found_in_32_bit_floats_and_in_the_response(tmp_path):
         np.arange(40) - 9.0,
         np.arange(60, 100.0),
         np.resize([-100, 0, 100.0], 40),
+        np.resize([149.0, 299, 499, 999], 40),
         table(-100, x=AGES * 50)["x"],
     ],
 )

@@ -103,11 +103,13 @@ def _run(
         gap, spread = abs(run[-1] - edge), abs(edge - far)
         if not 0 < spread < np.inf or run[0] == -far or run == [-1]:
             continue  # nothing to compare with, or the ends of a scale such as -100 to 100
-        is_far = gap > (spread if run[0] < edge else 2 * spread)
+        # Values often have a long tail upward, and a list of prices goes from 499 to 999.
+        is_price = edge > 0 and (edge % 50 == 49 or round(edge % 1, 2) == 0.99)
+        is_far = gap > spread * (1 if run[0] < edge or (run[-1] > 900 and not is_price) else 2)
         has_wrong_sign = run[-1] < 0 <= edge
         is_telling = not _TELLING_CODES.isdisjoint(run)
         is_repeated = sum(counts[code] for code in run if code != -1) > 2
-        is_apart = is_far or has_wrong_sign or gap > spread / 2
+        is_apart = is_far or has_wrong_sign or (gap > spread / 2 and not is_price)
         if is_apart and sum([is_far, has_wrong_sign, is_telling, is_repeated]) > 1:
             return run
     return []
