@@ -87,7 +87,7 @@ def test_the_moments_of_spark_reach_beyond_2262():
     assert read(data).columns["t"] == [days(9999, 12, 31), days(1500, 1, 1), None]
 
 
-@pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP"])
+@pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP", "TIMESTAMPTZ"])
 def test_an_infinite_date_is_refused_or_declared_missing(tmp_path, kind):
     cells = "('2020-01-01', 1), ('2020-01-02', 3), ('2020-01-04', 7), ('infinity', 0)"
     table = duckdb.sql(f"SELECT t::{kind} AS t, y FROM (VALUES {cells}) AS v(t, y)")

@@ -9,6 +9,7 @@ import tempfile
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import leastwise as lw
@@ -124,3 +125,11 @@ def test_a_draft_is_no_more_readable_than_its_output(tmp_path):
         drafts = [stat.S_IMODE(path.stat().st_mode) for path in (draft, other)]
     done = [stat.S_IMODE(path.stat().st_mode) for path in (file, folder, tmp_path / "new")]
     assert (drafts, done) == ([0o600, 0o700], [0o640, 0o700, 0o644])
+
+
+def test_looking_for_contact_data_does_not_run_a_query_again():
+    runs = []
+    query = pl.from_pandas(VISITS).lazy()
+    query = query.map_batches(lambda rows: runs.append(1) or rows, projection_pushdown=False)
+    assert lw.fit(lw.read(query, where="x < 9"), "y ~ .").terms[1:] == ("x",)
+    assert len(runs) == 1

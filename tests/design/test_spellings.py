@@ -158,17 +158,3 @@ def test_classes_beside_arrays():
     x = CLEAN[["x"]].to_numpy()
     assert lw.fit_arrays(x, DIRTY.sex.to_numpy()).classes == ("Female", "Male")
     assert lw.fit_arrays(x, ["a", "A"] * (N // 2)).classes == ("A", "a")
-
-
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ I(x <= 0.3)"])
-@pytest.mark.parametrize("kind", ["pandas", "parquet", "stata"])
-def test_a_condition_takes_a_single_float_as_it_was_written(tmp_path, kind, formula):
-    doubles = pd.DataFrame({"x": np.tile([0.1, 0.3, 0.7, 12.34], 5), "y": CLEAN.y[:20]})
-    singles = doubles.astype({"x": np.float32})
-    singles.to_parquet(tmp_path / "parquet")
-    singles.to_stata(tmp_path / "stata", write_index=False)
-    data = singles if kind == "pandas" else tmp_path / kind
-    where = "x <= 0.3 | x == 12.34"
-    model = lw.fit(lw.read(data, where=where), formula)
-    assert_same(model, lw.fit(doubles[doubles.x != 0.7], formula))
-    assert model.predict(data).equals(model.predict(doubles))

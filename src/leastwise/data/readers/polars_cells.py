@@ -41,7 +41,9 @@ def from_series(column: pl.Series) -> Cells | None:
     if dtype == pl.Time:
         return from_array(column.cast(pl.Duration("ns")).to_numpy())
     if isinstance(dtype, pl.Datetime) and dtype.time_zone not in (None, "UTC"):
-        return from_zoned(column.to_numpy(), column.dt.replace_time_zone(None).to_numpy())
+        # Polars panics at the clock of the date "infinity".
+        finite = column.set(column.to_physical().abs() == np.iinfo(np.int64).max, None)
+        return from_zoned(column.to_numpy(), finite.dt.replace_time_zone(None).to_numpy())
     if dtype.is_temporal():
         return from_array(column.to_numpy())
     if dtype in (pl.Object, pl.Binary):
