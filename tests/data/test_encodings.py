@@ -30,6 +30,12 @@ def test_a_clear_guess_is_right_and_noted(write, encoding):
     assert not read(path, encoding=encoding).notes
 
 
+def test_control_characters_do_not_make_a_guess(write):
+    towns = ["\x1b[2JOslo", "\x1b[2JLima", "Oslo"]
+    result = read(write(table(towns, "utf-8")))
+    assert (result.columns["town"], result.notes) == (towns, "")
+
+
 def test_signs_alone_are_western(write):
     result = read(write(table(["a", "b"], "cp1252", "µg/m³,€ at 20 °C")))
     assert list(result.columns) == ["µg/m³", "€ at 20 °C"]

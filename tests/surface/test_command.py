@@ -66,7 +66,7 @@ def test_an_output_never_replaces_an_input(command, tmp_path):
 def test_names_cannot_command_the_terminal(command, tmp_path):
     (tmp_path / "d.csv").write_text("g,y\n" + "a,1\na,2\n" * 50 + "\x1b[2Jb,3\n\x1b[2Jc,4\n")
     done = command("fit", "d.csv", "y ~ g")
-    assert "[2Jb" in done.stdout
+    assert "[2Jc" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
 
 

@@ -46,7 +46,10 @@ def as_utf8(file: File, encoding: str | None) -> tuple[File, str, tuple[Note, ..
                 f"{file.name} is not text, Parquet or a workbook.\n"
                 "Save it as one of those. If it is text, name its encoding with --encoding."
             )
-        if codecs.lookup(encoding).name not in _UNICODE:
+        is_unicode = codecs.lookup(encoding).name in _UNICODE
+        if not is_unicode and _is_utf8(head):  # control characters mislead chardet
+            encoding = "utf-8"
+        elif not is_unicode:
             encoding = _code_page(head)
             taken = f"is taken for {encoding}" if encoding else "cannot be told"
             message = f"The file is not UTF-8, and its encoding {taken}; --encoding names it."
@@ -56,6 +59,15 @@ def as_utf8(file: File, encoding: str | None) -> tuple[File, str, tuple[Note, ..
     if not (encoding.startswith("utf-8") and has_line_feeds):
         file = temporary(file.name, _transcode(file, encoding))
     return file, encoding, tuple(notes)
+
+
+def _is_utf8(start: bytes) -> bool:
+    """Whether the start of a file is valid, but for a last character that may be cut short."""
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start, len(start) < _SAMPLE_BYTES)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _code_page(text: bytes) -> str | None:
