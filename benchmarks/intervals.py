@@ -159,8 +159,9 @@ SCENARIOS = [
 ]
 
 
-def interval(model):
-    return model.coefficients.filter(term="x").select("lower", "upper").row(0)
+def interval(document):
+    (found,) = (row for row in document["coefficients"] if row["term"] == "x")
+    return found["lower"], found["upper"]
 
 
 def measure(scenario, faulty, n_rows, repeats):
@@ -171,10 +172,10 @@ def measure(scenario, faulty, n_rows, repeats):
     plain = {key: value for key, value in scenario.options.items() if key != "cluster"}
     for _ in range(repeats):
         rows = scenario.table(n_rows, rng, faulty)
-        model = usual = lw.fit(rows, scenario.formula, threads=1, **scenario.options)
-        if model.to_dict()["se"] != "classical":
+        model = usual = lw.fit(rows, scenario.formula, threads=1, **scenario.options).to_dict()
+        if model["se"] != "classical":
             switched += 1
-            usual = lw.fit(rows, scenario.formula, se="classical", threads=1, **plain)
+            usual = lw.fit(rows, scenario.formula, se="classical", threads=1, **plain).to_dict()
         ends.append([interval(model), interval(usual)])
     lower, upper = np.array(ends, float).T
     given = np.isfinite(lower[0])

@@ -47,6 +47,7 @@ INFORMATIVE = frozenset(
         "smoothed-quantile",
         "singletons",
         "uncentred-r-squared",
+        "unequal-spread",
         "weighted-scores",
         "zero-weights",
     }

@@ -82,7 +82,7 @@ def test_equals_a_fit_on_all_the_rows(frame, formula, options):
 def test_a_mean_of_exactly_zero_moves_too():
     x = np.r_[-3:4, 4:20].astype(float)
     rows = pl.DataFrame({"x": x, "y": np.cos(x)})
-    whole = lw.fit(rows, "y ~ poly(x, 3)", ridge=2)
+    whole = lw.fit(rows, "y ~ poly(x, 3)", ridge=2, se="classical")
     assert_same(grown([rows[:7], rows[7:]], "y ~ poly(x, 3)", ridge=2), whole, rows)
 
 

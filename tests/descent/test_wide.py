@@ -209,7 +209,7 @@ def test_a_costly_dual_waits_for_a_few_steps(decay, name):
 
 def test_auto_stays_direct_where_that_is_cheap_or_needed():
     X, y, _ = words()
-    model = lw.fit_arrays(X, y, ridge=5)
+    model = lw.fit_arrays(X, y, ridge=5, se="classical")
     assert solver(model)["name"] == "direct"
     assert np.isfinite(model.std_errors).all()
     assert solver(lw.fit_arrays(X[:400], y[:400], ridge=5, se="hc1"))["name"] == "direct"

@@ -57,7 +57,7 @@ def test_errors_and_degrees_of_freedom(firms, formula, options, expected, monkey
 
 @pytest.mark.parametrize(("formula", "options", "expected"), CLUB_SANDWICH)
 def test_large_problems_take_a_lower_bound(firms, formula, options, expected, monkeypatch):
-    monkeypatch.setattr(leverage, "_EXACT_UNITS", 0)
+    monkeypatch.setattr(leverage, "_EXACT_CELLS", 1)
     ratios = np.divide(slopes(lw.fit(firms, formula, **options)), expected)
     assert_allclose(ratios[:2], 1, rtol=1e-6)
     assert ((ratios[2:] > 0.5) & (ratios[2:] < 1)).all()

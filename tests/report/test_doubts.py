@@ -200,7 +200,7 @@ def test_the_remedies_combine_with_the_model(formula, options, rng):
         r"Write (.*?) for", notes(lw.fit(rows, formula, **options))["curvature"].message
     )
     formula = formula.replace("x", curve[1])
-    spread = notes(lw.fit(rows, formula, **options))["unequal-spread"].message
+    spread = notes(lw.fit(rows, formula, **options, se="classical"))["unequal-spread"].message
     errors = re.findall(r"--se (\w+)", spread)
     assert len(errors) == ("lasso" not in options)
     for se in errors:

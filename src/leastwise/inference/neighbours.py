@@ -11,8 +11,9 @@ from leastwise.numeric import Indices, Matrix, Vector
 MOST_ROWS = 2_000
 # One-sided: errors that alternate seldom make classical errors too small.
 _ALARM_RATE = 0.02
-# Along a trend, this makes the variance a fifth larger.
-_LEAST_CORRELATION = 0.1
+# Along a trend, this makes the variance a tenth larger.
+_LEAST_CORRELATION = 0.05
+_NEAR = 4  # rows
 _FEWEST_PAIRS = 8
 # A file is in order if so many of its steps go forward, as when short series are stacked.
 _MOSTLY = 0.62
@@ -50,11 +51,17 @@ class Timed:
             return None
         return adjacent, adjacent + 1
 
-    def on_clock(self, units: Indices) -> Pairs:
-        """The rows that follow each other in time within these units, or share a time."""
-        order = np.lexsort((self.times, units))
-        alike = np.flatnonzero(np.diff(units[order]) == 0)
+    def within_units(self) -> Pairs:
+        """The rows of a unit that follow each other in time."""
+        order = np.lexsort((self.times, self.units))
+        alike = np.flatnonzero(np.diff(self.units[order]) == 0)
         return order[alike], order[alike + 1]
+
+    def near_in_time(self) -> Pairs:
+        """Each row and the next few, of any unit. They show a slow drift, or shocks to a period."""
+        order, lags = np.argsort(self.times, kind="stable"), range(1, _NEAR + 1)
+        earlier, later = [order[:-lag] for lag in lags], [order[lag:] for lag in lags]
+        return np.concatenate(earlier), np.concatenate(later)
 
     def correlation(self, pairs: Pairs, alarms: float) -> float | None:
         """The highest among the outputs, if it is large and beyond chance."""

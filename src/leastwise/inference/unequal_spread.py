@@ -51,7 +51,9 @@ def are_unequal(products: Matrix, is_discrete: bool, alarms: float = 1.0) -> Mas
     with_square, with_size = np.split(first[..., 1 : 1 + 2 * n_outputs], 2, axis=-1)
 
     # HC2's variance over the classical one is about a χ² over its mean, so its cube root is normal.
-    inflation, kurtosis = with_square / feature / square, square_2 / square**2 - 1
+    # Unequal spread looks like long tails too, so only counts are granted any.
+    inflation = with_square / feature / square
+    kurtosis = square_2 / square**2 - 1 if is_discrete else 2
     noise = variance / feature**2 * kurtosis / n_rows / 9
     score = (np.cbrt(inflation) - 1 + noise) / np.sqrt(noise)
     limit = _critical(alarms * _INFLATION_RATE / n_coefficients / n_outputs)

@@ -12,6 +12,7 @@ from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.matrix import is_sparse
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.hashing import scramble
 from leastwise.summary.sums import S, Together
 
 # Rows are taken in runs of neighbours, so that they can show serial correlation.
@@ -100,10 +101,11 @@ def spread_runs(n_rows: int, wanted: float, seed: int) -> Indices:
     """About `wanted` positions among so many rows: a random run from each equal stretch."""
     if wanted + _RUN >= n_rows:
         return np.arange(n_rows)
-    chances = np.random.default_rng(seed).random(int(wanted / _RUN) + 2)
+    chances = scramble(np.arange(int(wanted / _RUN) + 2, dtype=np.uint64), seed) / 2.0**64
     count = int(wanted / _RUN + chances[-1])
     runs = (np.arange(count) + chances[:count]) * (n_rows / _RUN / max(count, 1))
-    positions = (np.unique(runs.astype(np.intp))[:, None] * _RUN + np.arange(_RUN)).ravel()
+    starts = np.array(list(dict.fromkeys(runs.astype(np.intp).tolist())), np.intp)
+    positions = (starts[:, None] * _RUN + np.arange(_RUN)).ravel()
     return positions[positions < n_rows]
 
 

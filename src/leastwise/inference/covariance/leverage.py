@@ -17,6 +17,8 @@ from leastwise.numeric.products import cross, square
 LEAST_ROOM = 1e-7  # of a leverage below 1
 # Beyond these sizes the degrees of freedom are a lower bound, which is close where units are many.
 _EXACT_CELLS, _EXACT_WORK, _EXACT_UNITS = 2e6, 5e8, 50_000
+# Units of less leverage than this, however many, take no test below 1,000 degrees of freedom.
+_SLIGHT = 1e-3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,6 +68,7 @@ class Correction:
     size: int  # of the whitened directions; any further ones are those of absorbed effects
     directions: Matrix | None = None  # of the coefficients, if their degrees of freedom are wanted
     is_exact: bool = False
+    least: float = 0.0  # a unit of less leverage is left out of the degrees of freedom
 
     @classmethod
     def with_df(cls, fit: Solved, n_units: float, n_effects: int) -> Self:
@@ -73,7 +76,7 @@ class Correction:
         count, size = fit.directions.shape
         cells = count * (size + n_effects) ** 2
         is_exact = cells <= min(_EXACT_CELLS, _EXACT_WORK / n_units) and n_units <= _EXACT_UNITS
-        return cls(0.5, size, fit.directions, is_exact)
+        return cls(0.5, size, fit.directions, is_exact, _SLIGHT * (n_units > _EXACT_UNITS))
 
     def most_units(self, height: int, n_effects: int) -> int:
         """How many units to take at a time, if each has a factor of this height."""
@@ -108,6 +111,9 @@ class Correction:
         )
         if self.directions is None:
             return found
+        if self.least:
+            kept = leverages.sum(axis=1) >= self.least * room.min(axis=1, initial=1)
+            rows, leverages, room, copies = (a[kept] for a in (rows, leverages, room, copies))
         return found.merge(self._df_sums(self.directions, rows, leverages, room, copies))
 
     def _df_sums(
@@ -117,10 +123,10 @@ class Correction:
         their corrected gradients. Each unit's sum over h is at most p(g, g) times `stretched`.
         """
         white = rows[:, :, : self.size]
-        flat, counts = white.reshape(-1, self.size), copies[:, None]
+        flat, counts = white.reshape(room.size, self.size), copies[:, None]
         inner = np.einsum("gri,gsi->grs", white, white) * (counts / room)[:, None]
         bound = cross(flat, np.einsum("grs,gsi->gri", inner, white).reshape(flat.shape))
-        shares = (flat @ directions.T).reshape(*room.shape, -1)
+        shares = (flat @ directions.T).reshape(*room.shape, len(directions))
         squares = np.square(shares)
         seen = np.einsum("grj,gr->gj", squares, np.isfinite(room).astype(float))
         if not self.is_exact:

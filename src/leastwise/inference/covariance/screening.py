@@ -87,15 +87,15 @@ class _Screening:
             return None
         unit = unit_of(fit, clock)
         step = partial(_timed, fit.sandwich, clock, unit, self._shares(unit))
-        sample = None if excerpt is None else step(excerpt)
+        sample = first = None if excerpt is None else step(excerpt)
         pairs = None if sample is None else sample.in_file()
-        first = sample
-        if sample is None or (pairs is None and not self._is_whole):
+        if first is None or (pairs is None and not self._is_whole):
             first = dataset.reduce(step, max(fit.sandwich.chunk_rows, MOST_ROWS), "Checking")
-        assert first is not None
-        within = first.correlation(pairs or first.on_clock(first.units), self.alarms)
-        sample = sample or first
-        across = sample.correlation(sample.on_clock(0 * sample.units), self.alarms)
+        within, sample = (
+            first.correlation(pairs or first.within_units(), self.alarms),
+            sample or first,
+        )
+        across = sample.correlation(sample.near_in_time(), self.alarms)
         if within and unit is not None and len(unit.levels) >= _FEWEST_UNITS:
             return Neighbours(clock, high, within, unit.name, across is not None)
         found = within or across
