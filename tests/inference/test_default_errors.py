@@ -116,6 +116,17 @@ def test_related_neighbours_need_a_clock_and_no_order(n, shuffled):
     assert "serial-correlation" not in codes(model)
 
 
+@pytest.mark.parametrize("options", [{"robust": True}, {"quantile": [0.3, 0.5]}, {}])
+def test_other_losses_allow_for_neighbours_too(options):
+    rows = series(3_000, rho=0.85)
+    rows = rows if options else rows.assign(y=pd.cut(rows.y - rows.x, [-99, -1, 1, 99]).astype(str))
+    model = lw.fit(rows, "y ~ x", time="t", **options)
+    blocks = lw.fit(rows.assign(block=rows.t // 100), "y ~ x", cluster="block", **options)
+    assert kind(model) == "series"
+    assert_allclose(model.std_errors, blocks.std_errors, rtol=0.3)
+    assert (model.std_errors > 1.4 * lw.fit(rows, "y ~ x", **options).std_errors).all()
+
+
 def test_a_short_wandering_series_gets_no_errors():
     model = lw.fit(series(40, rho=1.0).assign(y=lambda rows: rows.y.cumsum()), "y ~ date")
     assert np.isnan(model.std_errors).all()

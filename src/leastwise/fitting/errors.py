@@ -26,8 +26,8 @@ ROWS_NEEDED = Note(
 )
 # Each update is another chance of a false alarm, which would cost the model its errors.
 _UPDATE_ALARMS = 0.01
-# A quantile has errors if so many rows lie beyond it, and so many for each coefficient.
-_FEWEST_BEYOND, _BEYOND_EACH = 5, 1
+# A quantile has errors if so many rows lie beyond it, and one for each coefficient.
+_FEWEST_BEYOND = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +44,7 @@ def uncertainty_of(
     """The covariance that holds, if there is one, and notes on it."""
     settings, departures = fit.settings, Departures()
     is_exact = any(note.code in ("exact-fit", "constant-response") for note in assessment.notes)
-    is_screened = settings.se != "classical" and fit.solution.report.converged and not is_exact
-    if is_screened and not (settings.robust or settings.quantile):
+    if settings.se != "classical" and fit.solution.report.converged and not is_exact:
         if summarised is None:
             departures = departures_of(fit, assessment.overdispersion)
         elif not summarised.are_sound or (
@@ -53,7 +52,7 @@ def uncertainty_of(
         ):
             return None, [ROWS_NEEDED]
     found, notes = standard_errors(fit, departures)
-    fewest = math.ceil(max(_FEWEST_BEYOND, _BEYOND_EACH * fit.solution.effective_df))
+    fewest = math.ceil(max(_FEWEST_BEYOND, fit.solution.effective_df))
     quantiles = np.array(settings.quantile)
     thin = fit.n_rows * np.minimum(quantiles, 1 - quantiles) < fewest - 1e-9
     if not thin.any():
@@ -115,7 +114,7 @@ def _lone_notes(fitted: Fitted) -> Iterator[Note]:
     if not (names := [fitted.design.names[j] for j in np.flatnonzero(lone)]):
         return
     code, unit, remedy = "leverage-one", "row", "Merge rare levels, or get more rows of them."
-    if fitted.se == "cluster" or fitted.settings.time:
+    if fitted.se == "cluster" or (fitted.se == "hac" and fitted.settings.time):
         code, unit = "degenerate-errors", "cluster" if fitted.se == "cluster" else "period"
         remedy = f"A comparison needs several {unit}s on each side; a control needs no error."
     elif fitted.settings.robust:

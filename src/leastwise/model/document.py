@@ -51,14 +51,10 @@ def document(fitted: Fitted) -> dict[str, Any]:
 
 def se_reason(fitted: Fitted) -> str | None:
     """Why `--se auto` did not give classical errors, if the rows are why."""
-    if (
-        fitted.uncertainty is None
-        or fitted.se == "classical"
-        or not fitted.settings.classical_errors
-    ):
+    found, settings = fitted.departures, fitted.settings
+    if settings.se != "auto" or settings.cluster or fitted.se in ("classical", "hc1"):
         return None
-    found = fitted.uncertainty.departures
-    if (near := found.neighbours) is not None and not fitted.settings.ridge.value:
+    if (near := found.neighbours) is not None and not settings.ridge.value:
         within = f" within each {near.unit}" if near.unit else ""
         return (
             f"neighbours in {near.clock}{within} have related residuals "

@@ -32,14 +32,14 @@ def _chosen(fit: Solved, departures: Departures) -> Errors:
         return with_penalties(fit, newey_west)
     if kind in ("hc1", "hc2", "hc3"):
         return with_penalties(fit, partial(heteroscedastic, kind=kind))
+    if departures.neighbours is not None and not settings.ridge.value:
+        return _for_neighbours(fit, departures.neighbours)
     if fit.solution.dispersion is not None:
         return with_penalties(fit, partial(heteroscedastic, kind="hc1"))
     if settings.quantile or settings.robust:
         return quantile_sandwich(fit) if settings.quantile else mm_sandwich(fit)
     if settings.weight_kind == "sampling":
         return with_penalties(fit, partial(heteroscedastic, kind="hc1"))
-    if departures.neighbours is not None and not settings.ridge.value:
-        return _for_neighbours(fit, departures.neighbours)
     if dispersion is not None:
         return _for_overdispersion(fit, dispersion)
     # Ridge gives only bands, which a sandwich would make too narrow to hold its bias.

@@ -34,10 +34,10 @@ _FEWEST_UNITS = 5
 
 def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0) -> Departures:
     """`overdispersion` is what the family found. `alarms` scales the chance of false ones."""
-    if fit.residual_df < FEWEST_DF or fit.sandwich.n_roots > 1 or not fit.sandwich.root.shape[1]:
+    if fit.residual_df < FEWEST_DF or not fit.sandwich.root.shape[1]:
         return Departures(overdispersion=overdispersion)
     screening = _Screening(fit, alarms)
-    is_even = fit.problem.family.models_classes or overdispersion is not None
+    is_even = fit.problem.family.models_classes or overdispersion or not fit.has_residuals
     clocks = [fit.settings.time] if fit.settings.time else dates_of(fit.design, fit.dataset)
     neighbours = next(filter(None, map(screening.neighbours, clocks)), None)
     return Departures(() if is_even else screening.unequal_spread(), overdispersion, neighbours)
@@ -86,7 +86,7 @@ class _Screening:
         if low == high:
             return None
         unit = unit_of(fit, clock)
-        step = partial(_timed, fit.sandwich, clock, unit, self._shares(unit))
+        step = partial(_timed, fit.sandwich, fit.has_residuals, clock, unit, self._shares(unit))
         sample = first = None if excerpt is None else step(excerpt)
         pairs = None if sample is None else sample.in_file()
         if first is None or (pairs is None and not self._is_whole):
@@ -151,11 +151,17 @@ def _spread_sums(
 
 
 def _timed(
-    sandwich: Sandwich, clock: str, unit: Category | None, shares: Vector, rows: Rows
+    sandwich: Sandwich,
+    has_residuals: bool,
+    clock: str,
+    unit: Category | None,
+    shares: Vector,
+    rows: Rows,
 ) -> Timed:
     rows = rows.at(earliest(rows.column(clock), _codes(unit, rows)))
     white, units = sandwich.whitened(rows), _codes(unit, rows)
+    residuals, x = white.slopes / np.sqrt(white.weights)[:, None], np.empty((rows.size, 0))
+    if has_residuals:
+        residuals, x = white.residuals, white.factors[:, 0]
     places = Places.of(rows.block, rows.indices).numbers
-    return Timed(
-        rows.column(clock), units, places, white.residuals, white.factors[:, 0], shares[units]
-    )
+    return Timed(rows.column(clock), units, places, residuals, x, shares[units])

@@ -5,6 +5,7 @@ hold on short series, and the equal-weighted cosine estimate of Lazarus, Lewis, 
 which assumes no model.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -13,13 +14,14 @@ import numpy as np
 from leastwise.design.rows import Rows
 from leastwise.inference.covariance.clustered import cluster_errors
 from leastwise.inference.covariance.hac import periods_of
+from leastwise.inference.covariance.hc import lone_rows
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.notes import Note
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.grouped import GroupSums
 from leastwise.numeric.products import square
-from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.sums import Together
 
 # The clock's range is cut into so many stretches, and the rows of one count as a period.
 _MOST_PERIODS = 16_384
@@ -31,31 +33,28 @@ _CORRELATIONS = np.tanh(np.linspace(0, 4, 161))
 
 
 def series_errors(fit: Solved, clock: str) -> Errors:
+    """Without Pearson's residuals, the sandwich over periods stands in for the autoregression."""
     sandwich, dataset = fit.sandwich, fit.dataset
-    size, n_outputs = sandwich.root.shape[1], sandwich.coef.shape[1]
     low, high = dataset.reader.row_filter.ranges(dataset.counts)[clock]
-    step = partial(_by_period, sandwich, clock, low, (_MOST_PERIODS - 1) / (high - low))
-    sums = dataset.reduce(step, chunk_rows(size * (1 + n_outputs)), "Standard errors").sums
-    sums = sums[sums[:, 0] > 0]
-    if len(sums) < _FEW_PERIODS and fit.n_rows >= 2 * len(sums):
+    periods = partial(_periods, clock, low, (_MOST_PERIODS - 1) / (high - low))
+    step, size = partial(_by_period, sandwich, periods, fit.has_residuals), sandwich.chunk_rows
+    sums = dataset.reduce(step, size, "Standard errors")
+    occur = sums.second.sums[:, 0] > 0
+    gradients, n_periods = sums.first.sums[occur].swapaxes(0, 1), int(occur.sum())
+    if n_periods < _FEW_PERIODS and fit.n_rows >= 2 * n_periods:
         return cluster_errors(fit, [periods_of(dataset, clock)], by_leverage=True)
-    counts, x, residuals, squares, gradients = np.split(
-        sums, np.cumsum([1, size, n_outputs, n_outputs]), axis=1
-    )
-    x, residuals = x / np.sqrt(counts), residuals / np.sqrt(counts)
-    # What the rows of a period do not share is independent noise.
-    within_df = max(fit.residual_df - len(x) + float(np.square(x).sum()), 1)
-    noises = np.maximum((squares - np.square(residuals)).sum(axis=0), 0) / within_df
-    level = np.sqrt(counts / counts.sum())[:, : bool(fit.absorbed)]
-    meats, dfs = zip(*map(partial(_autoregression, x, level), residuals.T, noises), strict=True)
 
-    n_cosines = int(np.clip(0.4 * len(x) ** (2 / 3), 1, _MOST_COSINES))
-    angles = np.outer(np.arange(1, n_cosines + 1), np.arange(len(x)) + 0.5) * np.pi / len(x)
-    waves = (np.cos(angles) @ gradients).reshape(n_cosines, n_outputs, size).swapaxes(0, 1)
+    n_cosines = int(np.clip(0.4 * n_periods ** (2 / 3), 1, _MOST_COSINES))
+    angles = np.outer(np.arange(1, n_cosines + 1), np.arange(n_periods) + 0.5) * np.pi / n_periods
+    waves = np.cos(angles) @ gradients
     floor = fit.sandwiched("series", waves.swapaxes(1, 2) @ waves * 2 / n_cosines)
-    found = fit.at_least(fit.sandwiched("series", np.array(meats)), floor)
-    found = msgspec.structs.replace(found, df=max(min(*dfs, 2 * n_cosines), 1.0))
-    if min(dfs) >= _LEAST_DF:
+    if not fit.has_residuals:
+        found = fit.at_least(fit.sandwiched("series", gradients.swapaxes(1, 2) @ gradients), floor)
+        return msgspec.structs.replace(found, df=n_cosines, support=lone_rows(fit)), []
+    meat, df = _autoregressive(fit, sums.second.sums[occur])
+    found = fit.at_least(fit.sandwiched("series", meat), floor)
+    found = msgspec.structs.replace(found, df=max(min(df, 2 * n_cosines), 1.0))
+    if df >= _LEAST_DF:
         return found, []
     message = (
         f"The residuals wander so slowly along {clock} that the series holds hardly two "
@@ -66,17 +65,38 @@ def series_errors(fit: Solved, clock: str) -> Errors:
     return msgspec.structs.replace(found, withheld=note.code), [note]
 
 
-def _by_period(sandwich: Sandwich, clock: str, low: float, rate: float, rows: Rows) -> GroupSums:
-    white = sandwich.whitened(rows)
-    roots, residuals = np.sqrt(white.copies)[:, None], white.residuals
-    columns = [np.square(roots), white.factors[:, 0] * roots, residuals * roots, residuals**2]
-    periods = np.rint((rows.column(clock) - low) * rate).astype(np.intp)
-    return GroupSums.of(periods, np.hstack([*columns, *white.gradients]), _MOST_PERIODS)
+def _periods(clock: str, low: float, rate: float, rows: Rows) -> Indices:
+    return np.rint((rows.column(clock) - low) * rate).astype(np.intp)
 
 
-def _autoregression(
-    x: Matrix, level: Matrix, residuals: Vector, noise: float
-) -> tuple[Matrix, float]:
+def _by_period(
+    sandwich: Sandwich, periods: Callable[[Rows], Indices], has_residuals: bool, rows: Rows
+) -> Together[GroupSums, GroupSums]:
+    """The gradients; and the count, the whitened X, the residuals and their squares."""
+    white, codes = sandwich.whitened(rows), periods(rows)
+    columns, roots = [white.copies[:, None]], np.sqrt(white.copies)[:, None]
+    if has_residuals:
+        columns += [white.factors[:, 0] * roots, white.residuals * roots, white.residuals**2]
+    return Together(
+        GroupSums.of(codes, white.gradients.swapaxes(0, 1), _MOST_PERIODS),
+        GroupSums.of(codes, np.hstack(columns), _MOST_PERIODS),
+    )
+
+
+def _autoregressive(fit: Solved, sums: Matrix) -> tuple[Matrix, float]:
+    """The meat by output and the fewest degrees of freedom, from the second of `_by_period`."""
+    size, n_outputs = fit.sandwich.root.shape[1], fit.sandwich.coef.shape[1]
+    counts, x, residuals, squares = np.split(sums, np.cumsum([1, size, n_outputs]), axis=1)
+    x, residuals = x / np.sqrt(counts), residuals / np.sqrt(counts)
+    # What the rows of a period do not share is independent noise.
+    within_df = max(fit.residual_df - len(x) + float(np.square(x).sum()), 1)
+    noises = np.maximum((squares - np.square(residuals)).sum(axis=0), 0) / within_df
+    level = np.sqrt(counts / counts.sum())[:, : bool(fit.absorbed)]
+    meats, dfs = zip(*map(partial(_of_output, x, level), residuals.T, noises), strict=True)
+    return np.array(meats), min(dfs)
+
+
+def _of_output(x: Matrix, level: Matrix, residuals: Vector, noise: float) -> tuple[Matrix, float]:
     """The meat and its degrees of freedom. `level` is a column for the mean, if x has none."""
     within = np.eye(x.shape[1]) - square(x)
     df = max(len(x) - float(np.square(x).sum()) - level.shape[1], 1)

@@ -68,6 +68,11 @@ class Solved:
         return max(self.n_rows - self.solution.effective_df * n_predictors, 1)
 
     @property
+    def has_residuals(self) -> bool:
+        """Pearson's: robust fits, quantiles and several classes have only gradients."""
+        return self.sandwich.n_roots == 1 and not (self.settings.robust or self.settings.quantile)
+
+    @property
     def absorbed(self) -> list[Category]:
         """The one with the most levels first."""
         effects = [c for c in self.design.categories if c.role == "absorbed"]
@@ -111,21 +116,26 @@ class Solved:
 
     def at_least(self, found: Uncertainty, floor: Uncertainty) -> Uncertainty:
         """`found`, with variance added along each coefficient whose error is below `floor`'s."""
-        units = coefficient_rows(self.design, self.classical.roots)[0]
-        sizes = np.hypot.reduce(units, axis=1, initial=np.finfo(float).tiny)
-        directions, roots = self.directions, []
-        for output in range(len(found.scales)):
-            both = [u.root(output)[None] for u in (found, floor)]
+        units = np.vstack(list(coefficient_rows(self.design, self.classical.roots)))
+        sizes = np.hypot.reduce(units, axis=1, keepdims=True, initial=np.finfo(float).tiny)
+        directions, n_outputs, n_roots = (
+            self.directions,
+            len(found.scales),
+            len(self.classical.roots),
+        )
+        overlaps, roots = np.square(directions @ directions.T), []
+        # The outputs of a joint model are raised together, and those of least squares one by one.
+        for outputs in np.arange(n_outputs).reshape(-1, n_roots).tolist():
+            own, least = (np.array([u.root(k) for k in outputs]) for u in (found, floor))
             has, wanted = (
-                np.square(coefficient_rows(self.design, root)[0] / sizes[:, None]).sum(axis=1)
-                for root in both
+                np.square(np.vstack(list(coefficient_rows(self.design, r))) / sizes).sum(axis=1)
+                for r in (own, least)
             )
-            added = _shortfalls(wanted - has, np.square(directions @ directions.T))
-            more = self.classical.roots[0] @ (directions.T * np.sqrt(added))
-            roots.append(np.hstack([found.root(output), more]))
-        joined = np.array(roots)
+            added = directions.T * np.sqrt(_shortfalls(wanted - has, overlaps))
+            roots.append(np.dstack([own, self.classical.roots @ added]))
+        joined = np.concatenate(roots)
         return msgspec.structs.replace(
-            found, roots=joined[:, :, joined.any(axis=(0, 1))], scales=np.ones(len(roots))
+            found, roots=joined[:, :, joined.any(axis=(0, 1))], scales=np.ones(n_outputs)
         )
 
 
