@@ -12,11 +12,11 @@ from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.families.ordinal import Ordinal
 from leastwise.inference.wald import chi_squared_tail
+from leastwise.kernels.grouped import GroupSums
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.notes import Note, listing
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.grouped import GroupSums
 from leastwise.numeric.products import cross
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.sums import Sums

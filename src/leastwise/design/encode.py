@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from itertools import product
 from operator import mul
 from typing import Any
@@ -14,14 +14,16 @@ from leastwise import limits
 from leastwise.design.bases.smooth import Smooth
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
-from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
+from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, with_values
 from leastwise.design.rows import Rows
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import Name
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.double import Double
 
-# Shifts, over their column's range, that can be left to the products at a cost of a digit or
-# two: in a product of X with itself, and in one with a vector.
-_NEAR, _FAR = 0.6, 30
+# A shift, over its column's range, that can be left to the products at a cost of a digit or two.
+_FAR = 30
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,35 +43,15 @@ class Encoder:
         self.design = design
         self._plain = design.plain_inputs
         self._groups = [] if self._plain else _groups(design)
-        self._shifts = np.array([variable.shift for variable in design.variables])
+        self.shifts = np.array([variable.shift for variable in design.variables])
         scales = np.array([variable.scale for variable in design.variables])
         self._scales = scales if (scales != 1).any() else None
 
-    @property
-    def shifts(self) -> Vector:
-        return self._shifts
-
-    def is_near(self, spans: Mapping[str, float]) -> bool:
-        """Whether X is plain columns so near 0 that a WideMatrix of them has an accurate `gram`.
-
-        `spans` gives each column's high less its low.
-        """
-        far = self.far_columns(spans, _NEAR)
-        return far is not None and not far.any() and self.design.intercept and self._scales is None
-
-    def is_in_place(self, products: Matrix) -> bool:
-        """As `is_near`, judged by some weighted XᵀX, which a far row of no weight cannot fool."""
-        if not self._plain or not self.design.intercept or self._scales is not None:
-            return False
-        means = products[0, 1:] / products[0, 0]
-        variances = products.diagonal()[1:] / products[0, 0] - means**2
-        return bool((self._shifts**2 + (self._shifts + means) ** 2 < 50 * variances).all())
-
-    def far_columns(self, spans: Mapping[str, float], reach: float = _FAR) -> Mask | None:
-        """For `wide_predictors`. None unless X is plain columns."""
+    def far_columns(self, spans: Mapping[str, float]) -> Mask | None:
+        """For `wide_predictors`, given each column's range. None unless X is plain columns."""
         if not self._plain:
             return None
-        far: Mask = np.abs(self._shifts) > reach * np.array([spans.get(n, 1) for n in self._plain])
+        far: Mask = np.abs(self.shifts) > _FAR * np.array([spans.get(n, 1) for n in self._plain])
         return far
 
     def matrix(self, rows: Rows) -> Matrix:
@@ -80,6 +62,49 @@ class Encoder:
         if not design.intercept:
             matrix[:, design.ones] = 1
         return matrix
+
+    def compact_predictors(self, rows: Rows) -> DesignMatrix:
+        """X alone: dense, and not copied if it is a few plain columns."""
+        if self._plain and len(self._plain) <= FEW_COLUMNS:
+            return self.wide_predictors(rows)
+        return DesignMatrix(self.predictors(rows))
+
+    def gram(self, rows: Rows, extremes: Matrix | None = None) -> Matrix:
+        """The weighted products of the columns of `matrix`.
+
+        If that is the table's own columns, the same sweep can find their `extremes`.
+        """
+        design, weights = self.design, None if rows.weights is None else rows.weights[:, None]
+        if (own := self.table_columns(rows)) is not None:
+            places, shifts = own
+            products = Panels(rows.panels, shifts, ones=True).gram(weights, extremes)[0]
+            return np.asarray(products[places[:, None], places])
+        beside = [self.targets(rows), np.ones((rows.size, int(not design.intercept)))]
+        return np.asarray(self.compact_predictors(rows).panels(*beside).gram(weights)[0])
+
+    def table_columns(self, rows: Rows) -> tuple[Indices, Vector] | None:
+        """If `matrix` is only the panels' columns, shifted: where each of its own lies in
+        [1 | panels], and the panels' shifts.
+        """
+        design = self.design
+        if (columns := self._table_columns) is None or any(map(is_sparse, rows.panels)):
+            return None
+        first = rows.panels[0].shape[1]
+        at = np.array(
+            [slot + first * panel for panel, slot in map(rows.slots.__getitem__, columns)]
+        )
+        shifts = np.zeros(len(rows.slots))
+        shifts[at] = [variable.shift for variable in (*design.variables, *design.outputs)]
+        return np.roll(np.append(at + 1, 0), design.intercept), shifts
+
+    @cached_property
+    def _table_columns(self) -> list[str] | None:
+        design = self.design
+        nodes = [parse_expression(output.expression) for output in design.outputs]
+        names = [*self._plain, *(node.name for node in nodes if isinstance(node, Name))]
+        if not (self._plain and nodes) or design.offsets or len(set(names)) < design.width - 1:
+            return None
+        return names if self._scales is None and {y.scale for y in design.outputs} == {1} else None
 
     def responses(self, rows: Rows) -> Matrix:
         """Y alone."""
@@ -110,7 +135,8 @@ class Encoder:
     def wide_predictors(self, rows: Rows, far: Mask | None = None) -> DesignMatrix:
         """X alone, without its zeros or a copy.
 
-        `far` marks plain columns that lie so far from 0 that they must really be shifted.
+        `far` marks plain columns that lie so far from 0 that a sparse or a very wide X must really
+        be shifted.
         """
         if not self._plain:
             body = self._sparse(rows)
@@ -120,8 +146,8 @@ class Encoder:
                 # Multiplied out, each row with a new level would fill all its category's columns.
                 body = operator(body) + operator(cells) @ operator(averages)
             return DesignMatrix(body)
-        body, offsets = self._inputs(rows), self._shifts
-        if far is not None and far.any():
+        body, offsets = self._inputs(rows), self.shifts
+        if far is not None and far.any() and (is_sparse(body) or body.shape[1] > FEW_COLUMNS):
             # They hold no zeros, so a sparse body stores all their entries.
             moved = np.where(far, offsets, 0)
             offsets = offsets - moved
@@ -161,7 +187,7 @@ class Encoder:
         lo = np.zeros_like(hi)
         if self._plain:
             first = int(design.intercept)
-            rest = Double.sum(_dense(self._inputs(rows)), -self._shifts).lo
+            rest = Double.sum(_dense(self._inputs(rows)), -self.shifts).lo
             lo[:, first : design.x.stop] = rest if self._scales is None else rest * self._scales
         else:
             for where, values in self._entries(rows, _exactly_shifted):
@@ -180,7 +206,7 @@ class Encoder:
             by_rows = inputs.strides[0] > inputs.strides[1]
             matrix = np.empty((rows.size, width), order="C" if by_rows else "F")
             matrix[:, :first] = 1
-            np.subtract(inputs, self._shifts, out=matrix[:, first : first + len(self._plain)])
+            np.subtract(inputs, self.shifts, out=matrix[:, first : first + len(self._plain)])
             if self._scales is not None:
                 matrix[:, first : first + len(self._plain)] *= self._scales
             return matrix

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.kernels.dense import Panels, add_effects, dense_normal_times
+from leastwise.kernels.grouped import sum_by
+from leastwise.kernels.sparse import sparse_normal_times
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.grouped import sum_by
-from leastwise.numeric.products import cross, square
+from leastwise.numeric.products import cross
+from leastwise.numeric.sparse import as_dense
 from leastwise.numeric.sparse import is_sparse as is_sparse
 from leastwise.numeric.sparse import stack as stack
 
@@ -27,7 +30,8 @@ class Levels(NamedTuple):
 class DesignMatrix:
     """[1 | body - offsets | absorbed levels], which offers `x @ coef` and `x.T @ residuals`.
 
-    Subtracting the offsets would fill a sparse body, so the products allow for them instead.
+    Subtracting the offsets would fill a sparse body or copy a very wide one, so for those the
+    products allow for them instead.
     """
 
     body: Any  # a scipy.sparse.csr_array, or an array
@@ -55,15 +59,43 @@ class DesignMatrix:
 
     def __matmul__(self, coef: Matrix) -> Matrix:
         start = self.ones + self.body.shape[1]
-        slopes = coef[int(self.ones) : start]
-        eta: Matrix = self.body @ slopes
-        if self.offsets is not None:
-            eta += (coef[0] if self.ones else 0) - self.offsets @ slopes
+        if self._is_tiled:
+            eta = self.panels().times(coef[:start])
+        else:
+            slopes = coef[int(self.ones) : start]
+            eta = self.body @ slopes
+            if self.offsets is not None:
+                eta += (coef[0] if self.ones else 0) - self.offsets @ slopes
         for codes, size in self.absorbed:
-            effects = coef[start - 1 : start + size - 1].copy()
+            effects = coef[start - 1 : start + size - 1].reshape(size, -1).copy()
             effects[0], start = 0, start + size - 1
-            eta += effects.take(codes, axis=0)
+            add_effects(eta if eta.ndim > 1 else eta[:, None], effects, codes)
         return eta
+
+    @property
+    def _is_tiled(self) -> bool:
+        return isinstance(self.body, np.ndarray) and self.body.shape[1] <= FEW_COLUMNS
+
+    def panels(self, *beside: Matrix) -> Panels:
+        """The listed columns, and then any others, for the kernels."""
+        offsets = self.offsets
+        if beside and offsets is not None:
+            offsets = np.concatenate([offsets, *(np.zeros(part.shape[1]) for part in beside)])
+        return Panels([as_dense(self.body), *beside], offsets, ones=self.ones)
+
+    def normal_times(self, weights: Vector | None, direction: Matrix) -> Matrix:
+        """XᵀWX times some directions. For one, a wide X is read from memory just once."""
+        by_rows = is_sparse(self.body) or (self.body.flags.c_contiguous and not self._is_tiled)
+        if direction.shape[1] > 1 or self.absorbed or not by_rows:
+            change = self @ direction
+            return self.T @ (change if weights is None else change * weights[:, None])
+        slopes, offsets = direction[int(self.ones) :, 0], self.offsets
+        constant = self.ones * direction[0, 0] - (0 if offsets is None else offsets @ slopes)
+        kernel = sparse_normal_times if is_sparse(self.body) else dense_normal_times
+        products, total = kernel(self.body, weights, slopes, constant)
+        if offsets is not None:
+            products -= total * offsets
+        return (np.append(total, products) if self.ones else products)[:, None]
 
     def of_columns(self, columns: Indices) -> "DesignMatrix":
         """Some of the listed columns, among which must be any column of ones."""
@@ -82,26 +114,6 @@ class DesignMatrix:
             cells = cells - self.offsets
         return np.hstack([np.ones((len(self), 1)), cells]) if self.ones else cells
 
-    def gram(self, roots: Vector | None, y: Matrix | None = None) -> Matrix:
-        """All products of [self | y], with its rows times `roots`."""
-        if self.offsets is None or not self.ones or is_sparse(self.body):
-            cells = self.dense() if y is None else np.hstack([self.dense(), y])
-            return square(cells if roots is None else cells * roots[:, None])
-        body, x = self.body, slice(1, self.shape[1])
-        side = np.ones((len(self), 1 if y is None else 1 + y.shape[1]), order="F")
-        if y is not None:
-            side[:, 1:] = y
-        if roots is not None:
-            body, side = body * roots[:, None], side * roots[:, None]
-        inner, edge, corner = square(body), cross(side, body), square(side)
-        products = np.empty((x.stop + len(edge) - 1,) * 2)
-        beside = np.array([0, *range(x.stop, len(products))])
-        products[x, x], products[beside[:, None], beside] = inner, corner
-        products[beside, x], products[x, beside] = edge, edge.T
-        products[x] -= self.offsets[:, None] * products[0]
-        products[:, x] -= products[:, :1] * self.offsets
-        return products
-
     @classmethod
     def stacked(cls, parts: Sequence["DesignMatrix"]) -> "DesignMatrix":
         absorbed = tuple(
@@ -117,11 +129,14 @@ class _Transposed:
 
     def __matmul__(self, values: Matrix) -> Matrix:
         x = self.x
-        products = cross(x.body, values)
-        if x.offsets is not None:
-            totals = values.sum(axis=0)
-            products -= np.multiply.outer(x.offsets, totals)
-            products = np.concatenate([totals[None], products]) if x.ones else products
+        if x._is_tiled:
+            products = x.panels().transposed_times(values)
+        else:
+            products = cross(x.body, values)
+            if x.offsets is not None:
+                totals = values.sum(axis=0)
+                products -= np.multiply.outer(x.offsets, totals)
+                products = np.concatenate([totals[None], products]) if x.ones else products
         if not x.absorbed:
             return products
         return np.concatenate([products, *(sum_by(c, values, n)[1:] for c, n in x.absorbed)])

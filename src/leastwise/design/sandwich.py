@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
+from leastwise.kernels.grouped import GroupSums, sum_by
+from leastwise.kernels.sparse import sparse_gram
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.grouped import GroupSums, sum_by
-from leastwise.numeric.products import cross, square
 
-# With this many columns for each entry of a row, a sparse product beats a dense one.
-_SPARSE_FROM = 11
 _CELLS_IN_CACHE, _LEAST_ROWS = 150_000, 600
 # The products of levels with more columns than this stay sparse.
 _NARROW = 50
@@ -58,24 +56,20 @@ def sandwich(x: DesignMatrix, weights: Matrix, blocks: Indices | None = None) ->
     """
     if x.absorbed:
         return _with_absorbed(x, weights[:, 0])
+    if not is_sparse(x.body) or x.offsets is not None:
+        return Sandwich(x.panels().gram(weights))
     if blocks is None:
-        return Sandwich(_grams(x, weights))
-    (n_levels, size), stop = blocks.shape, int(blocks.max()) + 1
-    others = x.body[:, np.r_[: stop - blocks.size, stop : x.shape[1]]]
-    levels = x.body[:, blocks.ravel()]
-    columns = levels.T.tocsr()
-    crossed, own = [], np.zeros((weights.shape[1], n_levels * size, size))
-    for layer, w in zip(own, weights.T, strict=True):
-        weighted = with_values(columns, columns.data * w[columns.indices])
-        crossed.append(weighted @ others)
-        inner = (weighted @ levels).tocoo()
-        layer[inner.row, inner.col % size] = inner.data
-    is_wide = len(crossed) == 1 and others.shape[1] > _NARROW
-    return Sandwich(
-        _grams(DesignMatrix(others), weights),
-        crossed[0] if is_wide else np.array([layer.toarray() for layer in crossed]),
-        own.reshape(-1, n_levels, size, size),
+        return Sandwich(sparse_gram(x.body, weights)[0])
+    apart = range(int(blocks[0, 0]), int(blocks[-1, -1]) + 1)
+    is_wide = weights.shape[1] == 1 and x.shape[1] - len(apart) > _NARROW
+    dense, crossed, own = sparse_gram(
+        x.body, weights, apart, blocks.shape[1], with_cross=not is_wide
     )
+    if is_wide:
+        levels = x.body[:, apart.start : apart.stop].T.tocsr()
+        others = x.body[:, np.r_[: apart.start, apart.stop : x.shape[1]]]
+        crossed = with_values(levels, levels.data * weights[levels.indices, 0]) @ others
+    return Sandwich(dense, crossed, own)
 
 
 def _with_absorbed(x: DesignMatrix, weights: Vector) -> Sandwich:
@@ -85,46 +79,14 @@ def _with_absorbed(x: DesignMatrix, weights: Vector) -> Sandwich:
         weighted = with_values(body, body.data * np.repeat(weights, np.diff(body.indptr)))
         crossed = [sum_by(c.codes, weighted, c.size).toarray() for c in x.absorbed]
     else:
-        weighted = listed.dense() * weights[:, None]
-        crossed = [sum_by(c.codes, weighted, c.size) for c in x.absorbed]
+        crossed = [listed.panels().level_sums(c.codes, c.size, weights) for c in x.absorbed]
     pairs = {
         (j, k): GroupSums.of(a.codes * b.size + b.codes, weights, a.size * b.size)
         for (j, a), (k, b) in combinations(enumerate(x.absorbed), 2)
     }
     # The first column is the intercept.
-    totals = np.concatenate(crossed)[None]
-    return Sandwich(_grams(listed, weights[:, None]), totals, totals[:, :, :1, None], pairs)
-
-
-def _grams(x: DesignMatrix, weights: Matrix) -> Matrix:
-    if is_sparse(x.body) and x.offsets is None:
-        return _sparse_grams(x.body, weights)
-    if weights.min(initial=0) >= 0:
-        return np.array([x.gram(np.sqrt(w)) for w in weights.T])
-    cells = x.dense()
-    return np.array([cross(cells, cells * w[:, None]) for w in weights.T])
-
-
-def _sparse_grams(x: Any, weights: Matrix) -> Matrix:
-    n_rows, width = x.shape
-    if width * n_rows > _SPARSE_FROM * x.nnz or weights.min(initial=0) < 0:
-        columns = x.T.tocsr()
-        weighted = (with_values(columns, columns.data * w[columns.indices]) for w in weights.T)
-        return np.array([(left @ x).toarray() for left in weighted])
-    grams = np.zeros((weights.shape[1], width, width))
-    size = max(_CELLS_IN_CACHE // max(width, 1), _LEAST_ROWS)
-    counts, cells = np.diff(x.indptr), np.empty((min(size, n_rows), width))
-    # Where each entry goes among the cells of its chunk of rows.
-    places = np.repeat(np.arange(n_rows) % size * width, counts) + x.indices
-    for gram, roots in zip(grams, np.sqrt(weights.T), strict=True):
-        values = x.data * np.repeat(roots, counts) if (roots != 1).any() else x.data
-        for start in range(0, n_rows, size):
-            stop = min(start + size, n_rows)
-            entries = slice(x.indptr[start], x.indptr[stop])
-            cells.fill(0)
-            cells.ravel()[places[entries]] = values[entries]
-            gram += square(cells[: stop - start])
-    return grams
+    totals, dense = np.concatenate(crossed)[None], sandwich(listed, weights[:, None]).dense
+    return Sandwich(dense, totals, totals[:, :, :1, None], pairs)
 
 
 def row_variances(x: DesignMatrix, root: Matrix) -> Vector:

@@ -18,9 +18,9 @@ from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.fitting.prepare import SAMPLED_ROWS, PreparedData
 from leastwise.formula.terms import Formula
+from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask, Matrix
-from leastwise.numeric.grouped import GroupSums
 
 
 def without_uninformative_levels(data: PreparedData, formula: Formula) -> PreparedData:

@@ -29,12 +29,12 @@ from leastwise.formula.syntax import column_names, quote
 from leastwise.formula.terms import Formula
 from leastwise.inference.covariance.screening import dates_of
 from leastwise.inference.group_spread import unequal_groups
+from leastwise.kernels.grouped import GroupSums
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.groups import Grouping, Groups
 from leastwise.model.prediction.original_scale import bends_of
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Indices, Mask, Matrix
-from leastwise.numeric.grouped import GroupSums
 from leastwise.runners.runner import Loadable
 from leastwise.runners.threads import Threads
 from leastwise.solvers.direct.solver import linear_solution

@@ -309,9 +309,7 @@ def _from_first_rows(
     if settings.ridge.penalize_intercept or not is_linear(design.columns):
         return None
     rows = TrainingRows(dataset, design, None)
-    spans = dict(zip(request.spreads, (profile.high - profile.low).tolist(), strict=True))
-    in_place = not dataset.reader.row_filter.sparse_entries and rows.encoder.is_near(spans)
-    linear = rows.try_gram(problem_of(rows, first.family, settings).solve_linear, in_place=in_place)
+    linear = rows.try_gram(problem_of(rows, first.family, settings).solve_linear)
     if linear is None or len(linear.decomposition.dependence.aliased):
         return None
     return replace(first, resolved=rows)

@@ -9,8 +9,8 @@ from leastwise.design.encode import Encoder
 from leastwise.design.expansion import Expansion
 from leastwise.design.rows import Rows
 from leastwise.inference.unequal_spread import FEWEST_DF, are_unequal, spread_columns
+from leastwise.kernels.grouped import GroupSums
 from leastwise.numeric import Indices, Mask, Matrix
-from leastwise.numeric.grouped import GroupSums
 from leastwise.solvers.direct.stacked import StackedFits
 from leastwise.solvers.problem import TrainingRows
 from leastwise.summary.dataset import chunk_rows

@@ -103,11 +103,9 @@ class TrainingRows:
             self._summary = ladder.by_qr(self.dataset, self.design)
         return solve(self._summary)
 
-    def try_gram(
-        self, solve: Callable[[QRSummary], LinearFit], *, in_place: bool = False
-    ) -> LinearFit | None:
+    def try_gram(self, solve: Callable[[QRSummary], LinearFit]) -> LinearFit | None:
         """As `ladder.by_gram`, keeping the summary if it is accurate."""
-        linear = ladder.by_gram(self.dataset, self.design, solve, in_place=in_place)
+        linear = ladder.by_gram(self.dataset, self.design, solve)
         if linear is not None:
             self._summary, self.from_gram = linear.summary, True
         return linear
@@ -157,7 +155,8 @@ class TrainingRows:
         def on_demand(function: Callable[[Matrix, Matrix, Vector], Vector]) -> Vector:
             if len(self.design.columns) > FEW_COLUMNS:
                 return self.wide_batches.total(coef, function)
-            return Batches(self.dataset, self.encoder, "in place", keep=False).total(coef, function)
+            known = vars(self).get("batches")
+            return (known or Batches(self.dataset, self.encoder, keep=False)).total(coef, function)
 
         return on_demand
 

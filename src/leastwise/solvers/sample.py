@@ -8,11 +8,7 @@ import numpy as np
 
 from leastwise.design.sandwich import row_variances
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.solvers.direct.linear import LinearFit
-from leastwise.solvers.problem import Problem
 from leastwise.summary.batches import Batch, Batches
-
-_KEPT_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -74,25 +70,6 @@ class Sample:
         drawn = batches.reduce(partial(_by_leverage, root, floor, per_column, most), "Drawing")
         target, weights, chances = drawn.values.T
         return cls(drawn.x, target, weights, np.maximum(drawn.bar / chances, 1))
-
-
-def batches_of(problem: Problem) -> Batches:
-    """The rows, for several passes. Those of a long table are not copied."""
-    rows = problem.rows
-    if rows.n_rows * problem.design.width <= _KEPT_CELLS:
-        return rows.batches
-    return Batches(rows.dataset, rows.encoder, "in place", keep=not problem.design.plain_inputs)
-
-
-def least_squares(problem: Problem) -> LinearFit:
-    """`Problem.linear`, without a copy of a long table's rows if that is accurate."""
-    rows, dataset = problem.rows, problem.rows.dataset
-    if not (problem.rough or rows.from_gram) and rows.n_rows * problem.design.width > _KEPT_CELLS:
-        row_filter, spans = dataset.reader.row_filter, -dataset.counts.extremes[:2].sum(axis=0)
-        near = rows.encoder.is_near(dict(zip(row_filter.numeric, spans.tolist(), strict=True)))
-        if near and not row_filter.sparse_entries:
-            rows.try_gram(problem.solve_linear, in_place=True)
-    return problem.linear
 
 
 def weights_of(batch: Batch) -> Vector:

@@ -10,16 +10,18 @@ import numpy as np
 
 from leastwise.data.block import Block
 from leastwise.design.categorical import Category
+from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
-from leastwise.design.matrix import DesignMatrix, Levels
+from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, Levels
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.runners.store import MEMORY_BUDGET, InMemory
-from leastwise.runners.threads import Threads
-from leastwise.summary.dataset import Dataset, Reader, chunk_rows, in_place_rows
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 from leastwise.summary.sums import S, Sums, merged
 
+# Plain columns are not copied, so more of them fit in the cache.
+_SWEPT_CHUNKS = 2
 _CELLS_IN_BLOCKS = 2_000_000
 
 
@@ -71,24 +73,24 @@ class Batches:
         self,
         dataset: Dataset,
         encoder: Encoder,
-        layout: Literal["dense", "in place", "wide", "blocks"] = "dense",
+        layout: Literal["dense", "wide", "blocks"] = "dense",
         *,
         keep: bool = True,
     ) -> None:
-        """A wide X stores no zeros, and one in place is not copied if its columns are plain. One in
-        blocks holds absorbed levels as codes. Without `keep`, just one pass is expected.
+        """A wide X stores no zeros. One in blocks holds absorbed levels as codes.
+
+        Without `keep`, just one pass is expected.
         """
         dataset.expect_more_passes()
         self._dataset, self.design, self.n_rows = dataset, encoder.design, dataset.counts.used
         reader, width, wide = dataset.reader, self.design.width, layout == "wide"
         self.row_entries = dataset.row_entries(self.design) if wide else width
-        predictors, size = partial(_dense, encoder), chunk_rows(width)
-        copy_saved = self.design.plain_inputs and not reader.row_filter.sparse_entries
-        if wide or (layout == "in place" and copy_saved):
+        predictors = encoder.compact_predictors
+        size = _SWEPT_CHUNKS * chunk_rows(width) if self.design.plain_inputs else chunk_rows(width)
+        if wide:
             spans = (-dataset.counts.extremes[:2].sum(axis=0)).tolist()
             far = encoder.far_columns(dict(zip(reader.row_filter.numeric, spans, strict=True)))
-            predictors = partial(encoder.wide_predictors, far=far)
-            size = encoder.wide_rows if wide else in_place_rows(width)
+            predictors, size = partial(encoder.wide_predictors, far=far), encoder.wide_rows
         if layout == "blocks":
             listed = Encoder(self.design.without_absorbed())
             categories = self.design.absorbed
@@ -101,7 +103,11 @@ class Batches:
         self._parts: Sequence[Loadable[Any]] = dataset.parts
         self._open: Callable[[Any], Iterator[Batch]] = build
         small = self.n_rows // reader.stride * self.row_entries * 8 < MEMORY_BUDGET
-        if keep and wide and _are_arrays_here(dataset):
+        if (
+            keep
+            and (matrix := dataset.own_matrix) is not None
+            and (wide or _is_read_in_place(matrix, self.design, reader))
+        ):
             # These are views of the user's array, which a store would count and spill to disk.
             work = partial(_loaded, build)
             self._parts = list(map(InMemory, dataset.runner.map(work, dataset.parts, "Reading")))
@@ -188,18 +194,14 @@ def _drawn(share: float, seed: int, batch: Batch) -> Sums:
     return _alone(batch.take(np.flatnonzero(chances < share)))
 
 
-def _are_arrays_here(dataset: Dataset) -> bool:
-    first = dataset.parts[0]
-    here = isinstance(dataset.runner, Threads) and isinstance(first, InMemory)
-    return here and first.load().matrix is not None
-
-
-def _dense(encoder: Encoder, rows: Rows) -> DesignMatrix:
-    return DesignMatrix(encoder.predictors(rows))
+def _is_read_in_place(matrix: Any, design: Design, reader: Reader) -> bool:
+    is_whole = reader.complete and reader.selector is None and not reader.row_filter.fills
+    is_plain = 0 < len(design.plain_inputs) == matrix.shape[1] <= FEW_COLUMNS
+    return is_whole and is_plain and isinstance(matrix, np.ndarray) and matrix.dtype == float
 
 
 def _in_blocks(listed: Encoder, categories: Sequence[Category], rows: Rows) -> DesignMatrix:
-    x = listed.wide_predictors(rows) if listed.design.is_sparse else _dense(listed, rows)
+    x = listed.wide_predictors(rows) if listed.design.is_sparse else listed.compact_predictors(rows)
     return replace(x, absorbed=tuple(Levels(c.codes(rows), len(c.levels)) for c in categories))
 
 

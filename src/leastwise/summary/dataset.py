@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from leastwise.data.block import Block
 from leastwise.design.design import Design
@@ -10,13 +11,16 @@ from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
+from leastwise.numeric import Matrix
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
+from leastwise.runners.store import InMemory
 from leastwise.runners.threads import Threads
 from leastwise.summary.excerpt import Excerpt, with_excerpt
 from leastwise.summary.sums import S, Sums, Together, merged
 
 # Labels or thins the usable rows of one block, in order. See `selection.assign`.
 Selector = Callable[[Iterator[Rows]], Iterator[Rows]]
+Ranges = Callable[[Rows], Matrix | None]
 
 _COUNTED_ROWS = 16_384
 
@@ -28,8 +32,8 @@ def chunk_rows(width: int) -> int:
 
 
 def in_place_rows(width: int) -> int:
-    """As `chunk_rows`, where X is the user's own array and no copy shares the cache with it."""
-    return 2 * chunk_rows(width // 2)
+    """As `chunk_rows`, where X is not copied, and Python's overhead is what there is to save."""
+    return 4 * chunk_rows(width)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +92,13 @@ class Dataset:
         assert self._counts is not None
         return self._counts
 
+    @property
+    def own_matrix(self) -> Any:
+        """The first part of the user's own matrix, if passes read that in this process."""
+        first = self.parts[0]
+        here = isinstance(self.runner, Threads) and isinstance(first, InMemory)
+        return first.load().matrix if here else None
+
     def row_entries(self, design: Design) -> float:
         """How many entries of a row are not 0 by construction."""
         return self.reader.row_filter.sparse_entries or design.row_entries
@@ -101,11 +112,16 @@ class Dataset:
         """Have the next pass set about so many rows aside, as `excerpt`."""
         self._excerpt_rows = n_rows if self.reader.selector is None else 0
 
-    def reduce(self, step: Callable[[Rows], S], size: int, label: str) -> S:
-        """One pass: `step` on each chunk of `size` rows, merged in a fixed order."""
+    def reduce(
+        self, step: Callable[[Rows], S], size: int, label: str, ranges: Ranges | None = None
+    ) -> S:
+        """One pass: `step` on each chunk of `size` rows, merged in a fixed order.
+
+        `ranges` may give the extremes of a chunk that must still be checked, as a by-product.
+        """
         if self._excerpt_rows:
             each, self._excerpt_rows = self._excerpt_rows / len(self.parts), 0
-            both = self.reduce(partial(with_excerpt, each, step), size, label)
+            both = self.reduce(partial(with_excerpt, each, step), size, label, ranges)
             self.excerpt = both.second
             return both.first
         self.passes += 1
@@ -118,7 +134,7 @@ class Dataset:
             self.expect_more_passes()
             work = partial(_summarise, self.reader, step, size)
             return self.runner.reduce(work, merged, self.parts, label)
-        counting = partial(_summarise_and_count, self.reader, step, size)
+        counting = partial(_summarise_and_count, self.reader, step, size, ranges)
         result = self.runner.reduce(counting, merged, self.parts, label)
         self._keep_counts(result.second)
         return result.first
@@ -201,11 +217,16 @@ def _summarise(reader: Reader, step: Callable[[Rows], S], size: int, part: Loada
 
 
 def _summarise_and_count(
-    reader: Reader, step: Callable[[Rows], S], size: int, part: Loadable[Block]
+    reader: Reader,
+    step: Callable[[Rows], S],
+    size: int,
+    ranges: Ranges | None,
+    part: Loadable[Block],
 ) -> Together[S, RowCounts]:
     block, row_filter = part.load(), reader.row_filter
     chunks = row_filter.cut(block, size) if reader.selector is None else reader.chunks(block, size)
-    results = (Together(step(rows), counts) for rows, counts in map(row_filter.usable, chunks))
+    checked = (row_filter.usable(rows, ranges(rows) if ranges else None) for rows in chunks)
+    results = (Together(step(rows), counts) for rows, counts in checked)
     return merge_in_order(merged, results)
 
 

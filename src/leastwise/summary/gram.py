@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import Matrix, Vector
-from leastwise.numeric.products import square
 
 
 def weighted(matrix: Matrix, weights: Vector | None) -> Matrix:
@@ -25,7 +25,7 @@ class Gram:
     def of(cls, matrix: Matrix) -> Self:
         # Overflow shows in the result, and the caller then takes the careful way.
         with np.errstate(all="ignore"):
-            return cls(square(matrix), len(matrix))
+            return cls(Panels([matrix]).gram()[0], len(matrix))
 
     def merge(self, other: Self) -> Self:
         with np.errstate(all="ignore"):

@@ -10,6 +10,7 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases.basis import Basis, BasisInput
+from leastwise.kernels.sparse import spline_entries
 from leastwise.numeric import Indices, Matrix, Vector
 
 # Columns for each input, by the number of inputs.
@@ -17,7 +18,6 @@ _SIZES = {1: 20, 2: 8, 3: 5}
 _RANKED_SIZES = {1: 24, 2: 6, 3: 4}
 _CUBIC, _STRAIGHT = 3, 1
 _FAR_GAP = 20  # times the gap beside it
-_MOST_COMPARED = 64  # up to so many knots, comparing with each beats a binary search
 # More than a few knots along ranks go this share of the way to Chebyshev's, which crowd the ends.
 _FEW_KNOTS, _CROWDING = 8, 2 / 3
 
@@ -128,27 +128,9 @@ def knots_along_ranks(values: Vector, counts: Vector, size: int) -> tuple[float,
     return tuple(distinct.tolist())
 
 
-def _pieces(knots: Vector, x: Vector) -> Indices:
-    """How many knots lie at or below each value."""
-    if len(knots) > _MOST_COMPARED or len(x) < _MOST_COMPARED**2:
-        return np.searchsorted(knots, x, side="right")
-    counts, x = np.zeros(len(x), np.uint8), np.ascontiguousarray(x)
-    for knot in knots:
-        counts += (x >= knot).view(np.uint8)
-    return counts.astype(np.intp)
-
-
 def _entries(knots: tuple[float, ...], degree: int, x: Vector) -> Iterator[tuple[Indices, Vector]]:
-    at = np.array(knots)
-    piece = _pieces(at, x)
-    t = (x - np.append(at[0], at).take(piece)) / (at[-1] - at[0])
-    first = np.clip(piece - 1, 0, len(at) - 2)
-    for offset, polynomial in enumerate(polynomials(knots, degree)):
-        heights = polynomial[degree].take(piece)
-        for coefficients in polynomial[-2::-1]:
-            heights *= t
-            heights += coefficients.take(piece)
-        yield first + offset, heights
+    first, heights = spline_entries(x, np.array(knots), polynomials(knots, degree))
+    return ((first + offset, own) for offset, own in enumerate(heights))
 
 
 @lru_cache(maxsize=1_024)

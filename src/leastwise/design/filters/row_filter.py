@@ -27,6 +27,7 @@ from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, wit
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.products import rounding_like_a_copy
 
@@ -160,13 +161,16 @@ class RowFilter:
             )
             filtered = 0
 
-    def usable(self, rows: Rows) -> tuple[Rows, RowCounts]:
-        """Without the rows that lack a value or weigh nothing. An infinite value is an error."""
+    def usable(self, rows: Rows, extremes: Matrix | None = None) -> tuple[Rows, RowCounts]:
+        """Without the rows that lack a value or weigh nothing. An infinite value is an error.
+
+        `extremes` are the `column_extremes` of the rows, if they are known.
+        """
         read, missing, zero_weights = rows.size, Counter[str](), 0
         is_first = isinstance(rows.positions, slice) and rows.positions.start == 0
         totals = rows.block.n_totals if is_first else 0
         # NaN and infinity both show in the ranges, so complete rows cost no check of their own.
-        extremes = column_extremes(rows.panels)
+        extremes = column_extremes(rows.panels) if extremes is None else extremes
         if np.isnan(extremes).any() or any(
             rows.labels(name).codes.min(initial=0) < 0 for name in self._needed_labels
         ):
@@ -293,21 +297,9 @@ def _panel(matrix: Any, run: slice, n_rows: int) -> Any:
 
 def column_extremes(panels: Sequence[Matrix]) -> Matrix:
     """The lows and the negated highs of the columns, NaN where one is missing."""
-    found = np.empty((2, sum(panel.shape[1] for panel in panels)))
-    start = 0
-    for panel in panels:
-        n_rows, width = panel.shape
-        lows = highs = panel
-        if is_sparse(panel):
-            lows, highs = (ends[None] for ends in sparse_extremes(panel))
-        elif panel.flags.c_contiguous and n_rows >= 512 and width > 1:
-            # NumPy is slow over short rows, so take several as one.
-            fold = math.gcd(n_rows, 64 if width <= 32 else 16)
-            long = panel.reshape(-1, fold * width)
-            # A flat sweep fetches from memory three times as fast as one by columns.
-            long.max()
-            lows, highs = long.min(axis=0).reshape(fold, -1), long.max(axis=0).reshape(fold, -1)
-        found[0, start : start + width] = lows.min(axis=0, initial=np.inf)
-        found[1, start : start + width] = -highs.max(axis=0, initial=-np.inf)
-        start += width
-    return found
+    if not panels:
+        return np.empty((2, 0))
+    if not is_sparse(panels[0]):
+        return Panels(panels).extremes()
+    low, high = sparse_extremes(panels[0])
+    return np.hstack([np.array([low, -high]), column_extremes(panels[1:])])

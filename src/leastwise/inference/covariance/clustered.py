@@ -17,9 +17,9 @@ from leastwise.inference.covariance.leverage import Reliance
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.inference.uncertainty import Uncertainty
+from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note
 from leastwise.numeric import Indices, Mask, Matrix, Vector
-from leastwise.numeric.grouped import GroupSums
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.sums import Together
 

@@ -17,9 +17,9 @@ from leastwise.inference.covariance.clustered import Totals
 from leastwise.inference.covariance.hc import lone_rows
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix
-from leastwise.numeric.grouped import GroupSums
 from leastwise.summary.dataset import Dataset, chunk_rows
 
 # Andrews (1991), for Bartlett weights.

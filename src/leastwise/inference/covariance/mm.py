@@ -12,7 +12,6 @@ from leastwise.inference.covariance.quantile import with_prior
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import cross, square
-from leastwise.solvers.sample import batches_of
 from leastwise.summary.batches import Batch
 from leastwise.summary.sums import Sums
 
@@ -24,7 +23,7 @@ def mm_sandwich(fit: Solved) -> Errors:
     assert isinstance(problem.family, Bisquare)
     root, coef = classical.roots[0], solution.coef.hi[:, 0]
     step = partial(_sums, root, coef, solution.resistant_coef, problem.family.scale)
-    sums = batches_of(problem).reduce(step, "Standard errors").parts
+    sums = problem.rows.batches.reduce(step, "Standard errors").parts
     meat, by_scale, growth, with_rho, rho_squares = sums
     # A row's rho moves the scale, and so the gradient, by this much for each unit.
     shift = by_scale / growth

@@ -17,9 +17,9 @@ from leastwise.inference.covariance.hac import periods_of
 from leastwise.inference.covariance.hc import lone_rows
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.grouped import GroupSums
 from leastwise.numeric.products import square
 from leastwise.summary.sums import Together
 

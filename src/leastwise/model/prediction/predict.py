@@ -21,6 +21,7 @@ from leastwise.design.sandwich import row_variances
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
+from leastwise.kernels.dense import Panels
 from leastwise.model.fitted import Constraints, Fitted
 from leastwise.model.prediction.class_intervals import class_intervals
 from leastwise.model.prediction.new_row_bounds import (
@@ -30,7 +31,6 @@ from leastwise.model.prediction.new_row_bounds import (
 )
 from leastwise.model.prediction.notes import DEPENDENCY, LATER, MOST_NAMED, NEGATIVE, Cause
 from leastwise.model.prediction.original_scale import own_smearing, smearing_of
-from leastwise.model.prediction.straight import Straight
 from leastwise.model.smoothing import level_spreads, new_level_variances
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.distributions import critical_value, critical_values
@@ -118,6 +118,7 @@ class Predictor:
             if asked.interval and fitted.uncertainty:
                 self.chunk_rows = chunk_rows(fitted.uncertainty.roots[:, 0].size)
         self._ranges[:, [name in levels for name in self._screen.numeric]] = -np.inf
+        self._bounds_seen = self._ranges * np.array([[1], [-1]])
         self._straight = self._as_straight()
 
     @np.errstate(all="ignore")
@@ -150,34 +151,32 @@ class Predictor:
             found.causes[NEGATIVE] += int(negative.sum())
         return found
 
-    def _as_straight(self) -> Straight | None:
-        """If the model is just a multiple of each column, and no more than that is asked."""
+    def _as_straight(self) -> Matrix | None:
+        """The coefficients of the table's own columns, if no more than their sum is asked."""
         fitted, design = self.fitted, self.fitted.design
-        if self._far is None or self._far.any() or design.plain_inputs != self._screen.numeric:
+        if self._far is None or design.plain_inputs != self._screen.numeric:
             return None
         if self.asked.interval or self.asked.original_scale or design.offsets or fitted.constraints:
             return None
-        scales = np.array([[variable.scale] for variable in design.variables])
-        slopes = fitted.coef[int(design.intercept) :] * scales
-        constant = (fitted.coef[0] if design.intercept else 0) - self.encoder.shifts @ slopes
-        return Straight(constant, slopes, self._ranges[0], -self._ranges[1])
+        scales = [1.0] * design.intercept + [variable.scale for variable in design.variables]
+        return np.asarray(fitted.coef * np.array(scales)[:, None])
 
     def _swept(self, block: Block) -> Predictions | None:
-        """The short way, for a dense array without gaps."""
-        straight, array = self._straight, block.matrix
-        if straight is None or not isinstance(array, np.ndarray):
+        """The short way, for a dense array without gaps: one sweep predicts and checks ranges."""
+        array, (low, high) = block.matrix, self._bounds_seen
+        if self._straight is None or not isinstance(array, np.ndarray):
             return None
-        eta, outside = straight.sweep(array)
-        flags = np.zeros(block.n_rows, np.uint8)
+        columns = Panels([array], self.encoder.shifts, ones=self.fitted.design.intercept)
+        eta, outside = columns.checked_times(self._straight, self._bounds_seen)
         causes: Counter[Cause] = Counter()
-        if len(outside):
-            flags[outside] = Flag.EXTRAPOLATION
-            cells = array[np.flatnonzero(flags)]
+        if outside.any():
+            cells = array[outside]
             if not np.isfinite(cells).all():
                 return None
-            counts = ((cells < straight.low) | (cells > straight.high)).sum(axis=0)
+            counts = ((cells < low) | (cells > high)).sum(axis=0)
             for j in np.flatnonzero(counts):
                 causes[Cause("extrapolation", self._screen.numeric[j])] = int(counts[j])
+        flags = outside.view(np.uint8)  # true is Flag.EXTRAPOLATION
         return self._with_negatives_flagged(Predictions(self._means(eta)[None], flags, causes))
 
     def predictors(self, rows: Rows) -> DesignMatrix:

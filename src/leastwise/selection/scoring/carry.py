@@ -72,9 +72,7 @@ class SummarisedRows(TrainingRows):
         if isinstance(known, QRSummary):
             self._summary = known
 
-    def try_gram(
-        self, solve: Callable[[QRSummary], LinearFit], *, in_place: bool = False
-    ) -> LinearFit | None:
+    def try_gram(self, solve: Callable[[QRSummary], LinearFit]) -> LinearFit | None:
         assert isinstance(self._known, Gram)
         summary = QRSummary.from_gram(self._known, len(self.design.columns))
         if summary is None or not (linear := solve(summary)).is_accurate(from_gram=True):

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from leastwise.errors import FitError
+from leastwise.kernels.grouped import GroupSums
 from leastwise.numeric import Matrix, Vector
-from leastwise.numeric.grouped import GroupSums
 
 _TOLERANCE = 1e-13
 _SPARE_STEPS = 1_000

@@ -56,12 +56,7 @@ def from_sample(setup: Setup, stride: int) -> tuple[Objective, Fit] | None:
     known, point = rough.expansion.hessian, rough.point
     if not rough.converged or known is None:
         return None
-    # Plain columns need no copy, unless products of them would then lose digits.
-    in_place = setup.basis is None and len(point) == len(setup.design.columns)
-    in_place = in_place and rows.encoder.is_in_place(known.dense)
-    whole = replace(
-        loss, batches=Batches(rows.dataset, rows.encoder, "in place") if in_place else setup.batches
-    )
+    whole = replace(loss, batches=setup.batches)
     family = loss.family.refitted(over_rows(loss, point))
     if has_parameters := family is not loss.family:
         known = replace(loss, family=family).expand(point, curvature=True).hessian or known
@@ -81,6 +76,6 @@ def from_sample(setup: Setup, stride: int) -> tuple[Objective, Fit] | None:
         return None
     # The sample cannot see what a step does to a far row that it lacks.
     is_typical = (last.dense.diagonal() < 2 * guess.dense.diagonal()).all()
-    if not is_typical or (in_place and not rows.encoder.is_in_place(last.dense)):
+    if not is_typical:
         return None
     return replace(objective, loss=whole), Fit(whole, found)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leastwise import limits
+from leastwise.design.matrix import DesignMatrix
 from leastwise.design.sandwich import sandwich
 from leastwise.errors import FitError
 from leastwise.numeric import Indices, Matrix, Vector
@@ -350,7 +351,9 @@ def _survey(blocks: Indices | None, at_zero: Any, batch: Batch) -> Sums:
 
 
 def _multiplied(basis: Any, batch: Batch) -> Batch:
-    return replace(batch, x=replace(batch.x, body=batch.x.body @ basis))
+    x = batch.x
+    body = x.body @ basis if is_sparse(basis) else x.listed() @ basis
+    return replace(batch, x=DesignMatrix(body, absorbed=x.absorbed))
 
 
 def _part(columns: Indices | None, output: int | None, batch: Batch) -> Batch:

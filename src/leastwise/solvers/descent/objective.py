@@ -68,4 +68,4 @@ def _hessp(family: Family, direction: Matrix, at: Matrix, batch: Batch) -> Sums:
 
 
 def _uniform_hessp(curvature: float, direction: Matrix, batch: Batch) -> Sums:
-    return Sums((batch.x.T @ batch.weighted(curvature * (batch.x @ direction)),))
+    return Sums((curvature * batch.x.normal_times(batch.weights, direction),))

@@ -24,33 +24,19 @@ def by_gram(
     dataset: Dataset,
     design: Design,
     solve: Callable[[QRSummary], LinearFit],
-    *,
-    in_place: bool = False,
 ) -> LinearFit | None:
-    """What `solve` makes of the Gram matrix, in one pass; None if rounding cost too many digits.
-
-    `in_place` shifts the products instead of a copy of the rows. See `Encoder.is_near`.
-    """
+    """What `solve` makes of the Gram matrix, in one pass; None if rounding cost too many digits."""
     check_narrow(len(design.columns))
     encoder = Encoder(design)
-    if in_place:
-        step, size = partial(_gram_in_place, encoder), in_place_rows(design.width)
-    else:
-        step, size = partial(summary_of, Gram.of, encoder), chunk_rows(design.width)
-    gram = dataset.reduce(step, size, "Fitting")
+    size = (in_place_rows if design.plain_inputs else chunk_rows)(design.width)
+    gram = dataset.reduce(partial(_gram, encoder), size, "Fitting", partial(_extremes, encoder))
     if is_small(dataset, design):
         return None
     summary = QRSummary.from_gram(gram, len(design.columns))
     if summary is None:
         return None
-    cancellation = 1.0
-    if in_place:
-        weight, *squares = gram.products.diagonal()[design.x]
-        if not all(squares):
-            return None
-        cancellation += float((weight * encoder.shifts**2 / squares).max())
     linear = solve(summary)
-    return linear if linear.is_accurate(from_gram=True, cancellation=cancellation) else None
+    return linear if linear.is_accurate(from_gram=True) else None
 
 
 def by_qr(dataset: Dataset, design: Design) -> QRSummary:
@@ -81,7 +67,18 @@ def summary_of(kind: Callable[[Matrix], S], encoder: Encoder, rows: Rows) -> S:
         return kind(weighted(encoder.matrix(rows), rows.weights))
 
 
-def _gram_in_place(encoder: Encoder, rows: Rows) -> Gram:
+def _gram(encoder: Encoder, rows: Rows) -> Gram:
+    known = rows.memo.pop(Gram, None)
+    if isinstance(known, Gram) and known.n_rows == rows.size:
+        return known
     with np.errstate(all="ignore"):
-        roots = None if rows.weights is None else np.sqrt(rows.weights)
-        return Gram(encoder.wide_predictors(rows).gram(roots, encoder.targets(rows)), rows.size)
+        return Gram(encoder.gram(rows), rows.size)
+
+
+def _extremes(encoder: Encoder, rows: Rows) -> Matrix | None:
+    """Those of unchecked rows, from a sweep whose Gram matrix will do if no row is then dropped."""
+    if encoder.table_columns(rows) is None:
+        return None
+    extremes = np.empty((2, len(rows.slots)))
+    rows.memo[Gram] = Gram(encoder.gram(rows, extremes), rows.size)
+    return extremes

@@ -51,12 +51,8 @@ class LinearFit:
             return self.decomposition.rank
         return float(np.square(self.summary.r[:, self.design.x] @ self.decomposition.root).sum())
 
-    def is_accurate(self, *, from_gram: bool, cancellation: float = 1.0) -> bool:
-        """Whether rounding, to first order, has left every reported number about ten digits.
-
-        The summary's own rounding is taken to be `cancellation` times the usual.
-        """
-        rounding = _ROUNDING * cancellation
+    def is_accurate(self, *, from_gram: bool) -> bool:
+        """Whether rounding, to first order, has left every reported number about ten digits."""
         design, parts = self.design, self.decomposition
         condition, squared_error = parts.condition, self.squared_error
         # Rounding acts on the terms of y - Xw before they cancel.
@@ -67,24 +63,24 @@ class LinearFit:
         residual = np.sqrt(squared_error)
         if from_gram:
             if (
-                rounding * condition**2 > _OF_VARIANCES
+                _ROUNDING * condition**2 > _OF_VARIANCES
                 or parts.norms[parts.dependence.aliased].any()
             ):
                 return False
             in_residual, in_fit = size * size, size * condition
         else:
             in_residual, in_fit = size * residual, size + condition * residual
-        if (rounding * in_residual > _OF_VARIANCES * squared_error).any():
+        if (_ROUNDING * in_residual > _OF_VARIANCES * squared_error).any():
             return False
         allowed = _OF_ERROR * residual / math.sqrt(self.summary.n_rows)
-        if (rounding * in_fit <= allowed).all():
+        if (_ROUNDING * in_fit <= allowed).all():
             return True
         expansion = Expansion(design)
         unit_errors = expansion.row_norms(parts.root)[:, None]
         estimates = expansion.times(self.coef)
         estimates[0] += [y.shift * y.scale for y in design.output_variables]
         tolerance = np.maximum(_OF_ESTIMATE * np.abs(estimates), allowed * unit_errors)
-        return bool((rounding * in_fit * unit_errors <= tolerance).all())
+        return bool((_ROUNDING * in_fit * unit_errors <= tolerance).all())
 
 
 def solve_linear(

@@ -8,6 +8,7 @@ import numpy as np
 from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import EPSILON, Indices, Mask, Matrix, Vector
 
 # As in `LinearFit.is_accurate`: ten digits of the variances.
@@ -25,31 +26,19 @@ class StackedSums:
 
     @classmethod
     def of(cls, encoder: Encoder, groups: Category, rows: Rows) -> Self:
-        from scipy.sparse import csc_array
-
-        codes, n_groups, matrix = groups.codes(rows), len(groups.levels), encoder.matrix(rows)
-        by_rows = np.ascontiguousarray(matrix)
+        codes, n_groups = groups.codes(rows), len(groups.levels)
         log_weights: Vector = np.zeros(n_groups)
         if rows.weights is not None:
-            matrix = matrix * rows.weights[:, None]
             log_weights = np.bincount(codes, np.log(rows.weights), n_groups).astype(float)
-        # With a column's values as its entries, this sums their products with a row by group.
-        places = codes.astype(np.int32), np.arange(rows.size + 1, dtype=np.int32)
-        summing = csc_array((np.ones(rows.size), *places), shape=(n_groups, rows.size))
-        products = np.empty((matrix.shape[1], n_groups, matrix.shape[1]))
-        for i, column in enumerate(matrix.T[1:], 1):
-            summing.data = np.ascontiguousarray(column)
-            products[i] = summing @ by_rows
+        if (own := encoder.table_columns(rows)) is not None:
+            table = Panels(rows.panels, own[1], ones=True)
+            products, extremes = table.level_grams(codes, n_groups, rows.weights)
+            products = products[:, own[0][:, None], own[0]]
+        else:
+            products, _ = Panels([encoder.matrix(rows)]).level_grams(codes, n_groups, rows.weights)
+            _, extremes = Panels(rows.panels).level_grams(codes, n_groups)
         sizes = np.bincount(codes, minlength=n_groups)
-        # The first column is all ones.
-        products[0] = products[:, :, 0].T
-        products[0, :, 0] = np.bincount(codes, rows.weights, n_groups)
-        numeric = [column for panel in rows.panels for column in panel.T]
-        lows, highs = np.full((2, len(numeric), n_groups), [[[np.inf]], [[-np.inf]]])
-        for low, high, column in zip(lows, highs, numeric, strict=True):
-            np.minimum.at(low, codes, column)
-            np.maximum.at(high, codes, column)
-        return cls(products.swapaxes(1, 2), sizes, log_weights, np.array([lows, -highs]))
+        return cls(np.moveaxis(products, 0, 2), sizes, log_weights, np.moveaxis(extremes, 0, 2))
 
     def merge(self, other: Self) -> Self:
         return type(self)(

@@ -18,6 +18,7 @@ from leastwise.design.encode import Encoder
 from leastwise.design.matrix import DesignMatrix, Levels
 from leastwise.design.rows import Rows
 from leastwise.design.sandwich import sandwich
+from leastwise.kernels.dense import add_effects
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.quadratic import PenaltyBlock
@@ -132,5 +133,6 @@ def _projected(
 ) -> QRSummary:
     matrix = encoder.matrix(rows)
     for category, by_level in zip(categories, effects, strict=True):
-        matrix[:, 1:] -= by_level.take(category.codes(rows), axis=0)[:, 1:]
+        add_effects(matrix, by_level, category.codes(rows), -1.0)
+    matrix[:, 0] = 1
     return QRSummary.of(matrix if rows.weights is None else matrix * np.sqrt(rows.weights)[:, None])

@@ -18,7 +18,7 @@ from leastwise.solvers.quantile.density import Density, hessians
 from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory
 from leastwise.solvers.quantile.lasso import PenaltyRows
 from leastwise.solvers.quantile.rounds import fit_in_rounds
-from leastwise.solvers.sample import Sample, batches_of, least_squares
+from leastwise.solvers.sample import Sample
 from leastwise.solvers.solution import LASSO_NOTE, Solution, SolverReport
 from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batches
@@ -33,7 +33,7 @@ class Simplex(Solver):
     """Each quantile in turn, to a vertex of its linear programme."""
 
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
-        family, linear, batches = problem.family, least_squares(problem), batches_of(problem)
+        family, linear, batches = problem.family, problem.linear, problem.rows.batches
         assert isinstance(family, Pinball)
         columns = Columns(
             linear.decomposition.root, linear.penalty.hessian if linear.penalty else None

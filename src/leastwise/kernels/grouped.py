@@ -1,10 +1,12 @@
 """Sums by group. Their size follows the groups that occur, not the rows."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import Indices
 from leastwise.numeric.sparse import is_sparse, stack
 
@@ -54,7 +56,5 @@ def sum_by(groups: Indices, values: Any, n_groups: int) -> Any:
 
         size = len(groups)
         return csr_array((np.ones(size), (groups, np.arange(size))), (n_groups, size)) @ values
-    sums = np.empty((n_groups, *values.shape[1:]), order="F")
-    for index in np.ndindex(values.shape[1:]):
-        sums[:, *index] = np.bincount(groups, values[:, *index], n_groups)
-    return sums
+    columns = values.reshape(len(values), math.prod(values.shape[1:]))
+    return Panels([columns]).level_sums(groups, n_groups).reshape(n_groups, *values.shape[1:])

@@ -1,0 +1,85 @@
+/* Sums by level, row by row: a level's columns then share their cache lines. */
+#include "tiles.h"
+
+#define ROWS_AHEAD 24
+
+INLINE int are_levels(const Int *codes, Int n_rows, Int n_levels) {
+    int all = 1;
+    for (Int r = 0; r < n_rows; r++) all &= (uint64_t)codes[r] < (uint64_t)n_levels;
+    return all;
+}
+
+/* Fetches the cells of the level that a later row has. */
+INLINE void expect(const double *by_level, Int size, const Int *codes, Int row, Int n_rows) {
+    const char *at = (const char *)(by_level + codes[least(row + ROWS_AHEAD, n_rows - 1)] * size);
+    for (Int byte = 0; byte < size * 8 + LINE - 8; byte += LINE)
+        __builtin_prefetch(at + least(byte, size * 8 - 8), 1, 2);
+}
+
+INLINE void add_scaled(double *restrict to, const double *restrict from, double factor, Int n) {
+    Int j = 0;
+    for (; j + LANES <= n; j += LANES) store(to + j, load(to + j) + factor * load(from + j));
+    for (; j < n; j++) to[j] += factor * from[j];
+}
+
+/* Adds each row of X, times its weight unless that is NULL, to out[its level]. */
+KERNEL(level_sums)(const Matrix *x, const Int *codes, Int n_levels, const double *weights, double *out) {
+    Tile t;
+    if (!are_levels(codes, x->n_rows, n_levels)) return BAD_INDEX;
+    if (open_tile(&t, x, 0, 0)) return NO_MEMORY;
+    while (next_tile(&t)) {
+        shift_tile(&t, NULL);
+        for (Int r = 0, row = t.start; r < t.n_rows; r++, row++) {
+            double weight = weights ? weights[row] : 1, *to = out + codes[row] * t.width;
+            expect(out, t.width, codes, row, x->n_rows);
+            if (x->ones) *to++ += weight;
+            add_scaled(to, t.cells + r * t.stride, weight, t.n_columns);
+        }
+    }
+    free(t.memory);
+    return OK;
+}
+
+/* Adds factor·effects[each row's level] to `out`, whose strides are in cells. */
+KERNEL(add_effects)(const double *effects, Int n_levels, Int width, const Int *codes, Int n_rows,
+                    double factor, double *out, Int row_stride, Int column_stride) {
+    if (!are_levels(codes, n_rows, n_levels)) return BAD_INDEX;
+    for (Int row = 0; row < n_rows && width; row++) {
+        const double *from = effects + codes[row] * width;
+        expect(effects, width, codes, row, n_rows);
+        for (Int j = 0; j < width; j++) out[row * row_stride + j * column_stride] += factor * from[j];
+    }
+    return OK;
+}
+
+/* For each level, with rows of the width `stride` that `padded_width` gives: the weighted products
+   of the tile's columns, and then their lows and their highs before any shift. */
+KERNEL(level_grams)(const Matrix *x, const Int *codes, Int n_levels, const double *weights, double *out) {
+    Tile t;
+    if (!are_levels(codes, x->n_rows, n_levels)) return BAD_INDEX;
+    if (open_tile(&t, x, 1, 0)) return NO_MEMORY;
+    const Int stride = t.stride, size = (t.width + 2) * stride;
+    while (next_tile(&t)) {
+        for (Int r = 0, row = t.start; r < t.n_rows; r++, row++) {
+            double weight = weights ? weights[row] : 1, *to = out + codes[row] * size;
+            double *lows = to + t.width * stride, *highs = lows + stride;
+            expect(out, size, codes, row, x->n_rows);
+            for (Int j = 0; j < stride; j += LANES) {
+                Vector v = load(t.cells + r * stride + j), low = load(lows + j), high = load(highs + j);
+                store(lows + j, either(v < low, v, low));
+                store(highs + j, either(v > high, v, high));
+                store(t.spare + j, v - load(t.shifts + j));
+            }
+            for (Int i = 0; i < t.width; i++)
+                add_scaled(to + i * stride, t.spare, weight * t.spare[i], stride);
+        }
+    }
+    free(t.memory);
+    return OK;
+}
+
+/* The stride of a tile with so many columns. */
+KERNEL(padded_width)(Int width, Int *out) {
+    *out = rounded_up(width, LANES < 4 ? 4 : LANES);
+    return OK;
+}

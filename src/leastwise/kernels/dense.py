@@ -1,0 +1,177 @@
+"""A dense matrix of any layout, read in place. Its layout changes no bit of a result."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from leastwise.kernels.library import call, contiguous, packed
+from leastwise.numeric import Indices, Mask, Matrix, Vector
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+# Past these, BLAS on a shifted copy is faster: for the products of columns, and for many outputs.
+_WIDEST_GRAM, _MOST_OUTPUTS = 200, 8
+_WIDEST_TILE = 1_024  # that stays in the cache
+_COPIED_CELLS = 1_000_000
+
+
+class Panels:
+    """[1 | panels side by side - shifts], where the ones and the shifts may be left out."""
+
+    def __init__(
+        self, panels: Sequence[Any], shifts: Vector | None = None, *, ones: bool = False
+    ) -> None:
+        # The kernels see only addresses, so the arrays must be kept alive.
+        self._panels = [p if p.dtype in _FLOATS else p.astype(float) for p in panels]
+        self.n_rows, self._ones = len(panels[0]), ones
+        self._n_columns = sum(panel.shape[1] for panel in panels)
+        self.width: int = self._n_columns + ones
+        self._shifts = contiguous(shifts, (self._n_columns,))
+        fields = [self.n_rows, len(panels), ones, 0 if shifts is None else self._shifts.ctypes.data]
+        for panel in self._panels:
+            if len(panel) != self.n_rows:
+                raise ValueError("the panels differ in length")
+            fields += [panel.ctypes.data, *panel.strides, panel.shape[1], panel.itemsize]
+        self._struct = packed(fields)
+
+    def gram(self, weights: Matrix | None = None, extremes: Matrix | None = None) -> Matrix:
+        """XᵀWX for each column of `weights`, or for None XᵀX, with the layer as the first axis.
+
+        The same sweep can fill an array with what `extremes` gives.
+        """
+        n_layers = 1 if weights is None else weights.shape[1]
+        layers = contiguous(None if weights is None else weights.T, (n_layers, self.n_rows))
+        found = None if extremes is None else np.empty((2, self._n_columns))
+        if self.width > _WIDEST_GRAM:
+            out, found = self._wide_gram(layers), None if found is None else self.extremes()
+        else:
+            out = np.empty((n_layers, self.width, self.width))
+            call("gram", self._struct, layers, n_layers, out, found)
+        if extremes is not None:
+            extremes[:] = found
+        return out
+
+    def extremes(self) -> Matrix:
+        """The lows and the negated highs of the panels' columns, NaN where one holds NaN."""
+        if self._n_columns > _WIDEST_TILE:
+            cut = (
+                p[:, j : j + _WIDEST_TILE]
+                for p in self._panels
+                for j in range(0, p.shape[1], _WIDEST_TILE)
+            )
+            return np.hstack([Panels([part]).extremes() for part in cut])
+        out = np.empty((2, self._n_columns))
+        call("extremes", self._struct, out)
+        return out
+
+    def times(self, coef: Matrix) -> Matrix:
+        """X @ coef."""
+        if math.prod(coef.shape[1:]) > _MOST_OUTPUTS:
+            parts = [cells @ coef for _, cells in self._copies()]
+            return np.concatenate(parts) if parts[1:] else parts[0]
+        return self.checked_times(coef, None)[0]
+
+    def checked_times(self, coef: Matrix, bounds: Matrix | None) -> tuple[Matrix, Mask]:
+        """X @ coef, and the rows with a value that is not between its column's two `bounds`."""
+        out = np.empty((*coef.shape[1:], self.n_rows))
+        outside = np.empty(0 if bounds is None else self.n_rows, bool)
+        coef, count = contiguous(coef, (self.width, *coef.shape[1:])), math.prod(coef.shape[1:])
+        call(
+            "times",
+            self._struct,
+            coef,
+            count,
+            out,
+            contiguous(bounds, (2, self._n_columns)),
+            outside,
+        )
+        return out.T, outside
+
+    def transposed_times(self, values: Matrix) -> Matrix:
+        """Xᵀ @ values."""
+        outputs = values.shape[1:]
+        if math.prod(outputs) > _MOST_OUTPUTS:
+            return np.asarray(sum(cells.T @ values[rows] for rows, cells in self._copies()))
+        out, by_output = (
+            np.empty((self.width, *outputs)),
+            contiguous(values.T, (*outputs, self.n_rows)),
+        )
+        call("transposed_times", self._struct, by_output, math.prod(outputs), out)
+        return out
+
+    def level_sums(self, codes: Indices, n_levels: int, weights: Vector | None = None) -> Matrix:
+        """By level: the sum of its rows, each times its weight."""
+        out = np.zeros((n_levels, self.width))
+        call("level_sums", self._struct, *self._by_level(codes, n_levels, weights), out)
+        return out
+
+    def level_grams(
+        self, codes: Indices, n_levels: int, weights: Vector | None = None
+    ) -> tuple[Matrix, Matrix]:
+        """By level: XᵀWX of its rows, and their `extremes`. The rows must hold no NaN."""
+        stride, size = np.zeros(1, np.int64), self._n_columns
+        call("padded_width", self.width, stride)
+        out = np.zeros((n_levels, self.width + 2, stride[0]))
+        out[:, -2], out[:, -1] = np.inf, -np.inf
+        call("level_grams", self._struct, *self._by_level(codes, n_levels, weights), out)
+        order = np.roll(np.arange(self.width), self._ones)
+        return out[:, order[:, None], order], out[:, -2:, :size] * np.array([[1], [-1]])
+
+    def _by_level(self, codes: Indices, n_levels: int, weights: Vector | None) -> tuple[Any, ...]:
+        shape = (self.n_rows,)
+        return contiguous(codes, shape, np.int64), n_levels, contiguous(weights, shape)
+
+    def _wide_gram(self, layers: Matrix | None) -> Matrix:
+        out = np.zeros((1 if layers is None else len(layers), self.width, self.width))
+        with np.errstate(all="ignore"):
+            for rows, cells in self._copies():
+                for total, w in zip(
+                    out, [None] if layers is None else layers[:, rows], strict=True
+                ):
+                    if w is not None and w.min(initial=0) < 0:
+                        total += cells.T @ (cells * w[:, None])
+                    else:
+                        scaled = cells if w is None else cells * np.sqrt(w)[:, None]
+                        total += scaled.T @ scaled
+        return out
+
+    def _copies(self) -> Any:
+        """Runs of rows, each with its cells in a new array."""
+        size = max(_COPIED_CELLS // max(self.width, 1), 512)
+        for start in range(0, max(self.n_rows, 1), size):
+            rows = slice(start, min(start + size, self.n_rows))
+            cells = np.empty((rows.stop - start, self.width))
+            cells[:, : int(self._ones)] = 1
+            column = int(self._ones)
+            for panel in self._panels:
+                own = slice(column - self._ones, column - self._ones + panel.shape[1])
+                shifts = 0.0 if self._shifts is None else self._shifts[own]
+                np.subtract(
+                    panel[rows], shifts, out=cells[:, column : column + panel.shape[1]], dtype=float
+                )
+                column += panel.shape[1]
+            yield rows, cells
+
+
+def add_effects(matrix: Matrix, effects: Matrix, codes: Indices, factor: float = 1.0) -> None:
+    """matrix += factor · effects[codes], in place."""
+    n_rows, width = matrix.shape
+    if matrix.dtype != float or not (matrix.flags.writeable and matrix.flags.aligned):
+        raise ValueError("effects are added to a writable array of float64")
+    effects, codes = (
+        contiguous(effects, (len(effects), width)),
+        contiguous(codes, (n_rows,), np.int64),
+    )
+    strides = (stride // 8 for stride in matrix.strides)
+    call("add_effects", effects, len(effects), width, codes, n_rows, factor, matrix, *strides)
+
+
+def dense_normal_times(
+    x: Matrix, weights: Vector | None, slopes: Vector, constant: float
+) -> tuple[Vector, float]:
+    """Xᵀe and the sum of e, for e = weights·(X @ slopes + constant). It suits long rows."""
+    x, out = contiguous(x, x.shape), np.zeros(x.shape[1] + 1)
+    weights, slopes = contiguous(weights, x.shape[:1]), contiguous(slopes, x.shape[1:])
+    call("normal_times", x, *x.shape, x.shape[1], weights, slopes, constant, out)
+    return out[:-1], float(out[-1])
