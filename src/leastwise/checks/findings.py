@@ -109,7 +109,7 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
         f"The errors' size changes with {_named(spread)}, by a factor of {_about(spread.size)}, so "
         f"the fit is less precise than it could be. {remedy}{_alone(fitted)}"
     )
-    if fitted.has_classical_errors:
+    if fitted.has_classical_errors and fitted.gives_errors:
         message += " Its standard errors may be off: --se hc2 allows for that."
     return Check(code, "found", message, _columns(spread), not fitted.settings.classical_errors)
 

@@ -94,9 +94,8 @@ def _survey_rows(predictor: Predictor, root: Matrix, n_outputs: int, rows: Rows)
 
 
 def _known_root(fitted: Fitted) -> Matrix | None:
-    if fitted.uncertainty is None or not fitted.has_classical_errors:
-        return None
-    return np.asarray(fitted.uncertainty.roots[0])
+    roots = fitted.hessian_roots
+    return None if roots is None else np.asarray(roots[0])
 
 
 def _factor(fitted: Fitted, sample: Sample, stands_for: float) -> QRSummary:

@@ -156,6 +156,15 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         return self.uncertainty is not None and self.se == "classical"
 
     @property
+    def hessian_roots(self) -> Array | None:
+        """Of the inverse Hessian, which gives leverages, if its kind of errors keeps them."""
+        if self.uncertainty is None:
+            return None
+        if self.se == "hc2" and self.uncertainty.support and not self.listed.start:
+            return self.uncertainty.support.axes
+        return self.uncertainty.roots if self.se == "classical" else None
+
+    @property
     def gives_errors(self) -> bool:
         """Of coefficients, and tests. A model without them may still give bands."""
         return self.uncertainty is not None and self.uncertainty.withheld is None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -90,13 +91,18 @@ class Groups:
         """As `stacked`, with NaN for a level without a model and a term that it lacks."""
         if self.stacked is not None:
             return self.stacked
+        return self.by_term(attrgetter("estimates")), self.by_term(attrgetter("std_errors"))
+
+    def by_term(self, figures: Callable[[Fitted], Matrix]) -> Matrix:
+        """What each model gives by column and output, laid out by level, term and output."""
         places = {name: j for j, name in enumerate(self.terms)}
-        shape = (2, len(self.grouping.by.levels), len(places), len(self.example.outputs))
-        found = np.full(shape, np.nan)
+        found = np.full(
+            (len(self.grouping.by.levels), len(places), len(self.example.outputs)), np.nan
+        )
         for k, model in zip(self.fitted_levels, self.models.values(), strict=True):
-            own = [places[name] for name in model.listing.names]
-            found[:, k, own] = model.listed_estimates, model.listing.take(model.std_errors)
-        return found[0], found[1]
+            own = [places[name] for name in model.design.names[model.listed]]
+            found[k, own] = figures(model)[model.listed]
+        return found
 
     def document(self) -> dict[str, Any]:
         """As for one model, with the `group` of each coefficient and each set of statistics."""

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 
 from leastwise.atomic import PathLike, replacing
 from leastwise.errors import OptionError
+from leastwise.model import document
 from leastwise.model.groups import Groups
 from leastwise.notes import counted
-from leastwise.numeric import Vector
+from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value, f_tail
 from leastwise.render.summary import description, rows_text
 from leastwise.render.text import number
@@ -64,9 +65,9 @@ def named_figure(groups: Groups, name: str) -> Figure:
     return titled_figure(_plot(groups))
 
 
-def _shown(groups: Groups) -> list[tuple[str, Vector, Vector]]:
-    """Each term's name, and its estimates and errors in the groups that have a model."""
-    example, (estimates, errors) = groups.example, groups.coefficients
+def _shown(groups: Groups, errors: Matrix) -> list[tuple[str, Vector, Vector]]:
+    """Each term's name, and its estimates and these `errors` in the groups that have a model."""
+    example, estimates = groups.example, groups.coefficients[0]
     names = [example.design.names[j] for j in tables.readable_terms(example)]
     terms = [groups.terms.index(name) for name in names] or [0]
     shown = [(j, k) for j in terms for k in range(len(example.outputs))][:_MOST_TERMS]
@@ -87,14 +88,13 @@ def _names(groups: Groups) -> list[str]:
 def _plot(groups: Groups) -> Plot:
     level = groups.example.settings.level
     # Where groups were fitted together, each one's model is worked out only on demand.
-    critical: Any = critical_value(level, None)
+    reaches = critical_value(level, None) * groups.coefficients[1]
     if groups.stacked is None or len(groups.fitted_levels) <= 1_000:
-        known = [model.uncertainty for model in groups.models.values()]
-        critical = np.array([critical_value(level, u.df) if u else np.nan for u in known])
+        reaches = groups.by_term(document.reaches)
     panel = partial(levels_panel, groups.grouping.by.name, _names(groups))
     panels = [
-        panel(each, critical * errors, f"coefficient of {name}")
-        for name, each, errors in _shown(groups)
+        panel(each, reach, f"coefficient of {name}")
+        for name, each, reach in _shown(groups, reaches)
     ]
     caption = f"Each group's own coefficient, in order of size, with its {level * 100:g}% interval."
     return Plot("How the groups differ", caption, panels)
@@ -103,7 +103,7 @@ def _plot(groups: Groups) -> Plot:
 def _sentences(groups: Groups) -> Iterator[str]:
     levels, example = _names(groups), groups.example
     df_error = groups.grouping.rows.used / len(levels) - len(example.design.columns)
-    for name, estimates, errors in _shown(groups):
+    for name, estimates, errors in _shown(groups, groups.coefficients[1]):
         if np.isfinite(estimates).sum() < 2:
             continue
         low, high = int(np.nanargmin(estimates)), int(np.nanargmax(estimates))

@@ -91,7 +91,7 @@ class Residuals:
             moved, deviance = spread @ step, weights * _deviances(fitted, found)[:, k]
             total, dispersion = _deviance(fitted, k), _dispersion(fitted, k)
             without = 1.0
-            if fitted.uncertainty is None or fitted.uncertainty.df is not None:
+            if fitted.distribution.estimates_dispersion:
                 df = float(statistics["df_residual"] or math.nan) - 1
                 without = (total - deviance / (1 - leverage)) / df if df > 0 else math.nan
             signs = np.sign(own[:, 0]) if own.shape[1] == 1 else 1
@@ -160,7 +160,7 @@ def _obstacle(fitted: Fitted, saved: bool) -> str | None:
     if saved:
         return None
     if kinds & {"smooth", "shrunk"}:
-        return "with smooth or shrunk terms, leverage needs a model with classical errors"
+        return "with smooth or shrunk terms, leverage needs --se classical or hc2"
     if fitted.distribution.orders_classes:
         return "for ordered classes, leverage needs classical errors and no absorbed effects"
     if fitted.coef.size > _MOST_REFACTORED:
@@ -169,11 +169,9 @@ def _obstacle(fitted: Fitted, saved: bool) -> str | None:
 
 
 def _saved_roots(fitted: Fitted) -> Matrix | None:
-    if fitted.uncertainty and fitted.has_classical_errors and not fitted.listed.start:
-        return (
-            fitted.uncertainty.roots if fitted.gives_probabilities else fitted.uncertainty.roots[:1]
-        )
-    return None
+    if (roots := fitted.hessian_roots) is None or fitted.listed.start:
+        return None
+    return roots if fitted.gives_probabilities else roots[:1]
 
 
 def _refactored_roots(predictor: Predictor, dataset: Dataset) -> Matrix:
