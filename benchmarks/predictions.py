@@ -1,4 +1,4 @@
-"""How often 95% prediction intervals hold a new response, in simulations."""
+"""Simulations: how often prediction intervals hold a new response, and totals after log(y)."""
 
 import warnings
 
@@ -68,8 +68,22 @@ def compared(name, n_rows, n_runs):
     return name, f"{n_rows:,}", *shares, f"{default[2] / classical[2]:.2f}"
 
 
+def totals(name, sd):
+    """Predicted totals over the true one, after a fit of log(y) to 2,000 rows."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(20):
+        x = rng.random(2_000)
+        model = lw.fit({"x": x, "y": np.exp(rng.normal(2 * x, sd(x)))}, "log(y) ~ x")
+        each = (model.predict({"x": x}, original_scale=True, median=m) for m in (False, True))
+        found.append([p["prediction"].sum() / np.exp(2 * x + sd(x) ** 2 / 2).sum() for p in each])
+    return name, *(f"{ratio:.3f}" for ratio in np.mean(found, axis=0))
+
+
 def run(n_runs=100):
     warnings.simplefilter("ignore")
     header = ["Rows", "All", "Top fifth", "Classical: all", "Top fifth", "Width over classical"]
     rows = (compared(name, size, n_runs) for name in SCENARIOS for size in (20, 100, 1_000))
     table(["Coverage of 95% prediction intervals", *header], rows)
+    spreads = {"0.5": lambda x: 0.5, "1": lambda x: 1, "From 0.2 to 1.2": lambda x: 0.2 + x}
+    header = ["SD of log(y)", "Total of the means, over the truth", "Of the medians"]
+    table(header, (totals(name, sd) for name, sd in spreads.items()))

@@ -170,6 +170,8 @@ def test_two_values_between_zero_and_one_are_shares():
     rows = {"arm": [0, 0, 1, 1], "share": [0.2, 0.2, 0.25, 0.25], "n": [20] * 4}
     model = lw.fit(rows, "share ~ arm", family="binomial", weights="n")
     assert model.coef[1] == pytest.approx(np.log(4 / 3))
+    with pytest.raises(lw.FitError, match="trials"):
+        lw.fit(rows, "share ~ arm", family="binomial", weights="n", weight_kind="frequency")
 
 
 def test_the_negative_binomial_of_a_rate_is_that_of_its_count():

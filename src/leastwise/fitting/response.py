@@ -13,15 +13,18 @@ from leastwise.design.factors import Categorical, check_numeric, interpret
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError, OptionError
 from leastwise.families import FAMILIES, make_family
+from leastwise.families.binomial import Fractions
 from leastwise.families.family import Family
 from leastwise.families.negative_binomial import NegativeBinomial, NegativeBinomialRates
 from leastwise.fitting.losses import choose_loss
-from leastwise.formula.syntax import Call, Name, Node, Text, unparse
+from leastwise.formula.syntax import Call, Name, Node, Text, quote, unparse
 from leastwise.notes import listing
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.sums import Sums
+
+_ROUNDING = 1e-6
 
 
 class HoldsShares(Exception):
@@ -146,16 +149,27 @@ def for_rates(family: Family, settings: Settings, response: str, dataset: Datase
 
     A response of whole numbers is taken for the counts themselves, as in R.
     """
-    if not (isinstance(family, NegativeBinomial) and settings.precisions):
-        return family
-    step = partial(_count_fractions, response)
-    if dataset.reduce(step, chunk_rows(1), "Checking").parts[0]:
-        return NegativeBinomialRates(family.link)
+    if isinstance(family, NegativeBinomial) and settings.precisions:
+        are_rates = _has_fractions(dataset, response)
+        return NegativeBinomialRates(family.link) if are_rates else family
+    if isinstance(family, Fractions) and settings.weight_kind == "frequency":
+        successes = f"({response}) * {quote(str(settings.weights))}"
+        if not _has_fractions(dataset, successes):
+            raise FitError(
+                f"every share is a whole number over {settings.weights}, so those weights are its "
+                "trials, and not how often the row occurred.\nLeave out --weight-kind."
+            )
     return family
 
 
+def _has_fractions(dataset: Dataset, expression: str) -> bool:
+    step = partial(_count_fractions, expression)
+    return bool(dataset.reduce(step, chunk_rows(1), "Checking").parts[0])
+
+
 def _count_fractions(expression: str, rows: Rows) -> Sums:
-    return Sums((np.count_nonzero(rows.values(expression) % 1),))
+    values = rows.values(expression)
+    return Sums((np.count_nonzero(np.abs(values - values.round()) > _ROUNDING),))
 
 
 def _begins_with_shares(expression: str, settings: Settings, dataset: Dataset) -> bool:
