@@ -20,6 +20,7 @@ NAMES = [
     "families",
     "robust",
     "smooths",
+    "sizes",
     "panels",
     "selection",
     "lasso",

@@ -37,6 +37,7 @@ INFORMATIVE = frozenset(
         "normal-smearing",
         "oscillating",
         "penalised",
+        "quantiles-cross",
         "rate-too-small",
         "rows-filled",
         "solver-chosen",

@@ -137,6 +137,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.cluster if isinstance(self.cluster, tuple) else (self.cluster,)
 
     @property
+    def is_monotone(self) -> bool:
+        """Whether the prediction is held to rise or fall with some input."""
+        return bool(self.increasing or self.decreasing)
+
+    @property
     def precisions(self) -> str | None:
         """The column of weights, if they divide each row's variance. Trials and exposures do."""
         return self.weights if self.weight_kind in (None, "precision") else None

@@ -74,6 +74,8 @@ class _Linear(_Estimator):
     lasso: float = 0.0
     link: str | None = None
     missing: str = "drop"
+    increasing: Any = ()
+    decreasing: Any = ()
 
     @property
     def coef_(self) -> Matrix:
@@ -115,7 +117,7 @@ class _Linear(_Estimator):
                 options["weight_kind"] = "precision"
         ridge = Ridge(self.ridge, standardize=self.standardize)
         options |= {"ridge": ridge, "lasso": self.lasso, "link": self.link, "solver": self.solver}
-        options["missing"] = self.missing
+        options |= {name: getattr(self, name) for name in ("missing", "increasing", "decreasing")}
         if self.formula is None:
             # The names go with the matrix, so that `model_` speaks of the user's columns.
             names = getattr(self, "feature_names_in_", None)
@@ -170,9 +172,12 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         robust: bool = False,
         quantile: Any = None,
         missing: str = "drop",
+        increasing: Any = (),
+        decreasing: Any = (),
     ) -> None:
         self.formula, self.solver, self.missing = formula, solver, missing
         self.ridge, self.standardize, self.lasso = ridge, standardize, lasso
+        self.increasing, self.decreasing = increasing, decreasing
         self.family, self.link, self.power = family, link, power
         self.robust, self.quantile = robust, quantile
 
@@ -217,9 +222,12 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         lasso: float = 0.0,
         link: str | None = None,
         missing: str = "drop",
+        increasing: Any = (),
+        decreasing: Any = (),
     ) -> None:
         self.formula, self.link, self.solver, self.missing = formula, link, solver, missing
         self.ridge, self.standardize, self.lasso = ridge, standardize, lasso
+        self.increasing, self.decreasing = increasing, decreasing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = validate_data(self, y=y)

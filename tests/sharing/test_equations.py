@@ -18,6 +18,7 @@ from formulas.functions import wrap_ufunc
 
 import leastwise as lw
 
+STEPS = ("log_odds", "fitted(")
 ODD = ["it's", 'say "hi"', "a\\b", "two\nlines", "*/ -- {0} $%_^~", "=1+1", "Ünï", "x" * 300]
 
 
@@ -92,7 +93,7 @@ def run_excel(model, table):
         sheet = {cell: as_cell(row[name]) for cell, name in holds}
         for cell, _, function in cells:
             sheet[cell] = np.ravel(function(*(sheet[name] for name in function.inputs)))[0]
-        values = [sheet[cell] for cell, label, _ in cells if not label.startswith("log_odds")]
+        values = [sheet[cell] for cell, label, _ in cells if not label.startswith(STEPS)]
         results.append([None if str(value) == "#N/A" else value for value in values])
     return results
 
@@ -142,6 +143,14 @@ def assert_agrees(run, model, table):
 )
 def test_agrees_with_predict_within_and_beyond_the_range(run, formula):
     assert_agrees(run, lw.fit(TABLE, formula), NEW)
+
+
+@RUNNERS
+def test_quantiles_do_not_cross(run):
+    model = lw.fit(TABLE, "w ~ z + x", quantile=[0.9, 0.1, 0.5, 0.7])
+    rows = NEW.with_columns(z=pl.col("z") * 30)
+    assert (model.predict(rows).select(pl.nth(0) == pl.nth(2))).to_series().any()
+    assert_agrees(run, model, rows)
 
 
 @RUNNERS

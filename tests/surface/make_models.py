@@ -75,6 +75,7 @@ def fitted():
         "lasso": ("y ~ x + z + w + kind", {"lasso": 30.0, "ridge": 1.0}),
         "robust": ("y ~ x + z", {"robust": True}),
         "quantile": ("y ~ x + z", {"quantile": [0.25, 0.9]}),
+        "smoothed-quantile": ("y ~ smooth(x) + z", {"quantile": [0.25, 0.9], "increasing": "x"}),
         "absorbed": ("level ~ x + z | site + year", {"cluster": "site"}),
         "two-way": ("y ~ x + z + u + w", {"cluster": ["kind", "year"]}),
         "hac": ("y ~ x + z", {"se": "hac", "lags": 4}),

@@ -98,10 +98,10 @@ def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
     if fitted.ceiling is not None:
         highest = math.log(fitted.ceiling)
         scores = [(name, call("clamp", eta, _LOWEST_LOG, highest)) for name, eta in scores]
+    if fitted.quantile_order:
+        return _ordered_quantiles(fitted, scores)
     if classes is None:
-        scores = [(name, _mean(link, score)) for name, score in scores]
-    if classes is None:
-        return [], [Line(name, f"{name}_prediction", score) for name, score in scores]
+        return [], [Line(name, f"{name}_prediction", _mean(link, eta)) for name, eta in scores]
     if not fitted.gives_probabilities:
         return [], [Line(f"score({name})", f"score_{name}", score) for name, score in scores]
     if fitted.link is not None:
@@ -126,6 +126,18 @@ def _ordered_lines(fitted: Fitted, classes: Category) -> tuple[list[Line], list[
     chances = [*(join(a, "-", b) for a, b in pairwise([constant(1), *above])), above[-1]]
     each = zip(classes.levels, chances, strict=True)
     return steps, [Line(f"P({classes.name} = {name})", f"p_{name}", p) for name, p in each]
+
+
+def _ordered_quantiles(
+    fitted: Fitted, scores: list[tuple[str, Node]]
+) -> tuple[list[Line], list[Line]]:
+    """Each quantile as it was fitted; then as it is predicted, kept from crossing the others."""
+    values = [call("step", k) for k in range(len(scores))]
+    for outer, inner, is_higher in fitted.quantile_order:
+        values[outer] = call("max" if is_higher else "min", values[outer], values[inner])
+    steps = [Line(f"fitted({name})", "", score) for name, score in scores]
+    named = zip(fitted.outputs, values, strict=True)
+    return steps, [Line(name, f"{name}_prediction", value) for name, value in named]
 
 
 def _mean(link: Link, eta: Node) -> Node:

@@ -34,6 +34,8 @@ class Excel(Writer):
         **{name: name.upper() + "({})" for name in ("log10", "exp", "sqrt", "abs", "sin", "cos")},
         "missing": "IF({}, 1, 0)",
         "filled": "IF({0}, {2}, {1})",
+        "max": "MAX({}, {})",
+        "min": "MIN({}, {})",
         "clamp": "MIN(MAX({}, {}), {})",
         "month": f"MONTH({_DAY})",
         "weekday": f"WEEKDAY({_DAY}, 2)",

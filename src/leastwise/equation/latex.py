@@ -26,6 +26,8 @@ class Latex(Plain):
         "daubechies": r"\mathrm{{db{}}}\left({}, {}, {}\right)",
         "missing": r"\left[{} \text{{ is missing}}\right]",
         "filled": r"\mathrm{{filled}}\left({1}, {2}\right)",
+        "max": r"\max\left({}, {}\right)",
+        "min": r"\min\left({}, {}\right)",
         "clamp": r"\mathrm{{clamp}}\left({}, {}, {}\right)",
         **{part: r"\mathrm{{" + part + r"}}\left({}\right)" for part in CALENDAR},
         "log": r"\ln\left({}\right)",

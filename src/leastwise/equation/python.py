@@ -92,6 +92,8 @@ class Python(Writer):
         "between": "({1} <= {0} < {2})",
         "missing": "({})",
         "filled": "({2} if {0} else {1})",
+        "max": "max({}, {})",
+        "min": "min({}, {})",
         "clamp": "min(max({}, {}), {})",
         "month": f"{_DAY}.month",
         "weekday": f"{_DAY}.isoweekday()",

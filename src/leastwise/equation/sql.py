@@ -84,6 +84,8 @@ class Sql(Writer):
         **{name: name.upper() + "({})" for name in ("log10", "sqrt", "abs", "sin", "cos")},
         "missing": "CASE WHEN {} THEN 1e0 ELSE 0e0 END",
         "filled": "CASE WHEN {0} THEN {2} ELSE {1} END",
+        "max": "GREATEST({}, {})",
+        "min": "LEAST({}, {})",
         "clamp": "LEAST(GREATEST({}, {}), {})",
         **{
             part: f"CAST(EXTRACT({field} FROM {_DAY}) AS DOUBLE PRECISION)"

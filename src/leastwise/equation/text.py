@@ -26,6 +26,8 @@ class Plain(Writer):
         "between": "[{1} <= {0} < {2}]",
         "missing": "[{} is missing]",
         "filled": "filled({1}, {2})",
+        "max": "max({}, {})",
+        "min": "min({}, {})",
         "clamp": "clamp({}, {}, {})",
         **{part: part + "({})" for part in CALENDAR},
         "safe_exp": "exp({})",

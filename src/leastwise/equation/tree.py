@@ -5,6 +5,7 @@ equals(x, number), matches(column, text), at_least(x, a), below(x, b), between(x
 missing(column)                1 or 0
 filled(column, number)         the column, or the number where it has a gap
 clamp(x, low, high)            x, held between the two
+max(a, b), min(a, b)
 month(x, n), weekday, hour, year       where n units of x make a day
 safe_exp(x)                    exp, kept from overflowing
 normal_cdf(x)                  the standard normal distribution function

@@ -195,6 +195,7 @@ class Family(ABC):
         """The linear predictors whose expected Y is `means`; not finite if there are none."""
         return self.link.eta(means)
 
+    @np.errstate(all="ignore")  # a mean that the link cannot reach is refused at the start
     def typical_curvature(self, means: Vector) -> float:
         """About the second derivative of a model without inputs."""
         return float(self.derivatives(self.start(means)[None], means[None]).curvature[0, 0])

@@ -133,9 +133,9 @@ class Pinball(Family):
         ]
         if pairs:
             message = (
-                f"The fitted quantiles cross: {listing(pairs)}, of {fit.n_rows:,}. The data is "
-                "thin there, or the model's shape is wrong. Try fewer terms, a transform such as "
-                "log(y), or quantiles further apart."
+                f"As fitted, the quantiles cross: {listing(pairs)}, of {fit.n_rows:,}. Predictions "
+                "never do: each stops at its neighbour toward the middle quantile. If those rows "
+                "are many, try fewer terms, or a transform such as log(y)."
             )
             yield Note("quantiles-cross", message, (fit.response,))
 
@@ -176,13 +176,14 @@ class SmoothedPinball(Pinball):
 
     def narrowed(self, over_rows: OverRows, effective_df: float, n_rows: float) -> Self | None:
         """With a bandwidth nearer the one that suits these residuals; None if this one does."""
-        (width,), normal = self.bandwidths, NormalDist()
+        (quantile,), (width,), normal = self.quantiles, self.bandwidths, NormalDist()
         weight, inside, size = over_rows(partial(_near_the_fit, width, 10 * self.spread)).tolist()
         # It should hold the share of the rows that it would under normal errors, and besides
         # those that the fit is drawn to.
         share = _WIDTH * ((effective_df + math.log(n_rows)) / n_rows) ** _WIDTH_POWER
-        wanted = 4 * share / _LOGISTIC_SD * normal.pdf(normal.inv_cdf(self.quantiles[0]))
-        wanted = min(wanted + effective_df / n_rows / 2, 0.8)
+        wanted = 4 * share / _LOGISTIC_SD * normal.pdf(normal.inv_cdf(quantile))
+        widest = 4 * quantile * (1 - quantile)  # the share that an endless bandwidth holds
+        wanted = min(wanted + effective_df / n_rows / 2, 0.8 * widest)
         ratio = np.clip(wanted * weight / max(inside, 1e-300), 1 / _FASTEST_NARROWING, 2)
         better = max(width * ratio, _LEAST_WIDTH * size / weight, _LEAST_EVER * self.spread)
         density = max(inside, 1e-3 * wanted * weight) / weight / (4 * width)
@@ -192,6 +193,17 @@ class SmoothedPinball(Pinball):
         ):
             return None
         return replace(self, density=density, bandwidths=(float(better),))
+
+
+def outward_pairs(quantiles: Sequence[float]) -> list[tuple[int, int, bool]]:
+    """Each output but the middle one, its neighbour toward the middle, and whether it is higher.
+
+    They run outward from the quantile nearest 0.5, which is the one that the rows determine best.
+    """
+    order = sorted(range(len(quantiles)), key=quantiles.__getitem__)
+    middle = min(range(len(order)), key=lambda k: round(abs(quantiles[order[k]] - 0.5), 12))
+    above = [(outer, inner, True) for inner, outer in pairwise(order[middle:])]
+    return above + [(outer, inner, False) for inner, outer in pairwise(order[middle::-1])]
 
 
 def _near_the_fit(width: float, most: float, eta: Matrix, y: Matrix, weights: Vector) -> Vector:

@@ -147,6 +147,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         constraints=inference.constraints,
         memory=memory,
         smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,
+        ordered_quantiles=len(settings.quantile) > 1,
     )
     return with_tests(fitted)
 

@@ -17,6 +17,7 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.questions.hypotheses import Tester
 from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
+from leastwise.numeric import Mask
 from leastwise.penalties.terms import is_unpenalised
 
 ROWS_NEEDED = Note(
@@ -28,6 +29,9 @@ ROWS_NEEDED = Note(
 _UPDATE_ALARMS = 0.01
 # A quantile has errors if so many rows lie beyond it, and one for each coefficient.
 _FEWEST_BEYOND = 5
+# At this bias, a spread that grows fivefold along an input moves its slope by about one error.
+# The median has a little too, where the noise is skewed.
+_MOST_BIAS, _MEDIAN_BIAS = 4.0, 0.15
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,18 +56,46 @@ def uncertainty_of(
         ):
             return None, [ROWS_NEEDED]
     found, notes = standard_errors(fit, departures)
-    fewest = math.ceil(max(_FEWEST_BEYOND, fit.solution.effective_df))
-    quantiles = np.array(settings.quantile)
-    thin = fit.n_rows * np.minimum(quantiles, 1 - quantiles) < fewest - 1e-9
-    if not thin.any():
+    if not settings.quantile:
         return found, notes
-    named = listing([str(quantile) for quantile in quantiles[thin]])
-    message = (
-        f"Fewer than {fewest} rows lie beyond the quantile {named}, so it has no errors or "
-        "intervals. Use more rows, fewer terms, or a quantile nearer 0.5."
-    )
-    found = msgspec.structs.replace(found, scales=np.where(thin, np.nan, found.scales))
-    return None if thin.all() else found, [*notes, Note("extreme-quantile", message)]
+    lacking, reasons = _quantiles_without_errors(fit)
+    found = msgspec.structs.replace(found, scales=np.where(lacking, np.nan, found.scales))
+    return None if lacking.all() else found, [*notes, *reasons]
+
+
+def _quantiles_without_errors(fit: Solved) -> tuple[Mask, list[Note]]:
+    """Which quantiles have intervals that would miss, and the notes that say why."""
+    quantiles, notes = np.array(fit.settings.quantile), []
+    fewest = math.ceil(max(_FEWEST_BEYOND, fit.solution.effective_df))
+    thin = fit.n_rows * np.minimum(quantiles, 1 - quantiles) < fewest - 1e-9
+    if thin.any():
+        message = (
+            f"Fewer than {fewest} rows lie beyond the quantile "
+            f"{listing(list(map(str, quantiles[thin])))}, so it has no errors or intervals. "
+            "Use more rows, fewer terms, or a quantile nearer 0.5."
+        )
+        notes.append(Note("extreme-quantile", message))
+    # The incidental-parameter bias, in standard errors and up to a factor.
+    bias = _n_level_effects(fit) * np.maximum(np.abs(2 * quantiles - 1), _MEDIAN_BIAS)
+    biased = bias > _MOST_BIAS * np.sqrt(fit.n_rows * quantiles * (1 - quantiles))
+    if biased.any():
+        message = (
+            "The levels are many and their rows few, which biases the coefficients of the quantile "
+            f"{listing(list(map(str, quantiles[biased])))} toward those of the mean by more than "
+            "their errors allow for. Use a coarser category, or fit the mean."
+        )
+        if fit.settings.se == "auto" and (biased & ~thin).any():
+            thin, message = thin | biased, f"{message} Only --se hc1 gives those errors."
+        notes.append(Note("short-levels", message))
+    return thin, notes
+
+
+def _n_level_effects(fit: Solved) -> float:
+    """The degrees of freedom that absorbed and shrunk levels take."""
+    shrunk = {term.name for term in fit.design.listed_terms if term.kind == "shrunk"}
+    terms = fit.solution.shrinkage.terms if fit.solution.shrinkage else ()
+    n_absorbed = sum(len(category.levels) for category in fit.absorbed)
+    return n_absorbed + sum(found.effective_df for found in terms if found.term in shrunk)
 
 
 def with_tests(fitted: Fitted) -> Fitted:

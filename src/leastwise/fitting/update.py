@@ -76,6 +76,8 @@ def _memory(fitted: Fitted) -> Memory:
         reason = "robust and clustered errors need the old rows' residuals, which new rows change"
     elif settings.lasso:
         reason = "--lasso chose its terms and their scales on all the rows"
+    elif settings.is_monotone:
+        reason = "it is held to rise or fall, and keeps no summary of its rows"
     elif settings.descent is not None:
         reason = f"the steps of --solver {settings.solver} depend on all the rows"
     elif fitted.design.fills:

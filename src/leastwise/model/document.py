@@ -65,7 +65,7 @@ def se_reason(fitted: Fitted) -> str | None:
             f"{fitted.response} varies {found.overdispersion:.3g} times as much as the "
             f"{fitted.family} family allows"
         )
-    return "the residuals are larger in some rows than in others"
+    return "the residuals are larger in some rows than in others" if found.unequal_spread else None
 
 
 def reaches(fitted: Fitted) -> Matrix:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from leastwise.data.block import ColumnType
 from leastwise.design.design import Design
@@ -14,6 +15,7 @@ from leastwise.design.filters.exposure import Exposure
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.families import make_family
 from leastwise.families.family import Family, Statistics
+from leastwise.families.pinball import outward_pairs
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.inference.coefficients import Constraints as Constraints
@@ -24,7 +26,8 @@ from leastwise.inference.spread import Spread
 from leastwise.inference.uncertainty import Uncertainty as Uncertainty
 from leastwise.model.listing import Listing
 from leastwise.notes import Note
-from leastwise.numeric import Array
+from leastwise.numeric import Array, Mask
+from leastwise.penalties.terms import is_unpenalised
 from leastwise.settings import Settings
 from leastwise.solvers.solution import Smoothing, SolverReport
 
@@ -122,6 +125,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     # By response, if any needs it: the SD of a new row, over the root of the family's variance.
     spreads: tuple[Spread | None, ...] = ()
     uneven_smearing: tuple[int, ...] = ()  # the responses whose smearing follows that SD
+    ordered_quantiles: bool = False  # whether predictions of several are kept from crossing
 
     @cached_property
     def distribution(self) -> Family:
@@ -131,6 +135,11 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         return make_family(
             self.family, self.link, classes=classes, trials=trials, **self.parameters
         )
+
+    @cached_property
+    def quantile_order(self) -> list[tuple[int, int, bool]]:
+        """As `outward_pairs`; empty unless predictions are kept from crossing."""
+        return outward_pairs(self.settings.quantile) if self.ordered_quantiles else []
 
     @property
     def gives_probabilities(self) -> bool:
@@ -190,6 +199,13 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     def listed_estimates(self) -> Array:
         """As in `listing`."""
         return self.listing.signs * self.listing.take(self.estimates)
+
+    @cached_property
+    def plain_columns(self) -> Mask:
+        """Which coefficients are listed, and belong to no smooth or shrunk term."""
+        found = np.zeros(len(self.design.names), bool)
+        found[self.listed] = True
+        return found & is_unpenalised(self.design)
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -134,6 +134,11 @@ def _shapes(design: Design, name: str) -> Iterator[tuple[str, _Shape]]:
     """The shapes that change with an input, each with the expression that it is in."""
     for text in (text for text in design.offsets if _reads(text, name)):
         _refuse(f"offset({text})", name)
+    if name in design.inputs_without_range():
+        raise FormulaError(
+            f"{name} is used as levels, and the prediction can be held to rise or fall only with a "
+            f"number.\nGive {name} as numbers and write it by itself, or leave it free."
+        )
     for term in design.terms:
         if term.size and any(_reads(text, name) for text in term.factors):
             text, shape = _shape_of(design, term, name) or _refuse(term.name, name)

@@ -15,6 +15,8 @@ def smoothing_text(fitted: Fitted, term: Term, found: Smoothing) -> str:
     text = f"{found.effective_df:.2f} effective df"
     if fitted.gives_probabilities and len(fitted.outputs) > 1:
         text += " in all"
+    if len(fitted.settings.quantile) > 1:
+        text += ", the quantiles' mean"
     if term.kind != "shrunk":
         return text
     spread = "" if found.sd is None else f" with SD {number(found.sd)}"

@@ -16,6 +16,7 @@ from leastwise.model.document import (
 )
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import counted, listing
+from leastwise.penalties.monotone import EVERY_NUMBER
 from leastwise.render.bases import table_entries
 from leastwise.render.lasso import lasso_rows
 from leastwise.render.losses import loss_line
@@ -27,6 +28,7 @@ _ERRORS = {
     "overdispersed": "errors for overdispersion",
     "series": "errors for a series",
 }
+_USUAL_SOLVERS = ("direct", "newton", "absorb", "simplex", "mm", "smoothed", "lasso", "reml")
 _PARAMETERS = {"theta": "Theta", "power": "Power"}
 
 
@@ -70,19 +72,19 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     yield f"{method}{with_what}, on {rows_text(fitted.rows)}."
     if with_errors and (reason := se_reason(fitted)):
         yield f"Classical errors would mislead, since {reason}. --se classical gives R's."
+    held = (*settings.increasing, *settings.decreasing)
+    for names, move in ((settings.decreasing, "rises"), (settings.increasing, "falls")):
+        if names:
+            others = "any other number" if len(held) > 1 else "any number"
+            inputs = [name for name in names if name != EVERY_NUMBER]
+            inputs += [others] * (EVERY_NUMBER in names)
+            yield f"The prediction never {move} with {listing(inputs)}."
+    if fitted.solver.name == "smoothed":
+        yield "It minimises a smoothed pinball loss."
     if absorbed := absorbed_levels(fitted):
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
-    if fitted.solver.name not in (
-        "direct",
-        "newton",
-        "absorb",
-        "simplex",
-        "mm",
-        "smoothed",
-        "lasso",
-        "reml",
-    ):
+    if fitted.solver.name not in _USUAL_SOLVERS:
         steps = (
             f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
         )
@@ -153,6 +155,7 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
         keys, header = list(ratio_keys(fitted)), [ratio, *header[:2]]
     if (df < fitted.freedom.most).any():
         keys, header = [*keys, "df"], [*header, "df"]
+    held = {name for note in fitted.notes if note.code == "at-bound" for name in note.columns}
     rows = [["term", "estimate", "std error", *header, "p"]]
     equations = fitted.constraints.equations if fitted.constraints else {}
     for j in entries[:MOST_ROWS]:
@@ -165,6 +168,9 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
             rows.append(
                 [term, f"dropped: {term} = {equations[term]}" if term in equations else "dropped"]
             )
+            continue
+        if term in held:
+            rows.append([term, "0, at its bound; no error"])
             continue
         # Enough digits to tell the ends of the interval from the estimate.
         digits = 4 + int(min(math.log10(1 + abs(estimate) / error / 30), 4)) if error > 0 else 4

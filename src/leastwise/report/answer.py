@@ -162,7 +162,8 @@ def _regression(evidence: Evidence) -> Iterator[str]:
             error = number(evidence.scores.scores[k]["rmse"], 3)
             yield f"On the rows of {evidence.table} its RMSE is {error}."
     if fitted.settings.lasso:
-        slopes = fitted.estimates[int(fitted.design.intercept) :]
+        first = int(fitted.design.intercept)
+        slopes = fitted.estimates[first:][fitted.plain_columns[first:]]
         kept = np.count_nonzero(slopes.any(axis=1))
         yield f"The lasso kept {kept:,} of {counted(len(slopes), 'term')}."
     if len(evidence.outputs) < len(fitted.outputs):

@@ -36,6 +36,8 @@ def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0
     """`overdispersion` is what the family found. `alarms` scales the chance of false ones."""
     if fit.residual_df < FEWEST_DF or not fit.sandwich.root.shape[1]:
         return Departures(overdispersion=overdispersion)
+    if not fit.classical.scales.all():  # an exact fit has no residuals to screen
+        return Departures()
     screening = _Screening(fit, alarms)
     is_even = fit.problem.family.models_classes or overdispersion or not fit.has_residuals
     clocks = [fit.settings.time] if fit.settings.time else dates_of(fit.design, fit.dataset)

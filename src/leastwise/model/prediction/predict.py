@@ -158,6 +158,8 @@ class Predictor:
             return None
         if self.asked.interval or self.asked.original_scale or design.offsets or fitted.constraints:
             return None
+        if fitted.quantile_order:
+            return None
         scales = [1.0] * design.intercept + [variable.scale for variable in design.variables]
         return np.asarray(fitted.coef * np.array(scales)[:, None])
 
@@ -190,6 +192,9 @@ class Predictor:
         eta = (self.predictors(rows) if x is None else x) @ self.fitted.coef
         offset = self.encoder.offset(rows)
         eta = eta if offset is None else eta + offset
+        # Unlike sorting, this leaves the middle quantile as it was fitted.
+        for outer, inner, is_higher in self.fitted.quantile_order:
+            eta[:, outer] = (np.maximum if is_higher else np.minimum)(eta[:, outer], eta[:, inner])
         return eta if self.fitted.ceiling is None else np.minimum(eta, np.log(self.fitted.ceiling))
 
     def eta_of_any(self, rows: Rows) -> Matrix:

@@ -15,7 +15,7 @@ from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.questions.scenarios import Levels, Slope, changed_columns
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
 
@@ -38,8 +38,38 @@ class GroupTotals:
         groups = dict(self.groups)
         for key, totals in other.groups.items():
             groups[key] = groups[key].merge(totals) if key in groups else totals
-        limits.EFFECTS.check(len(groups), "The number of groups")
         return type(self)(groups, self.new_levels + other.new_levels)
+
+
+@dataclass(frozen=True, slots=True)
+class GroupCensus:
+    """The groups in some rows. It refuses too many, before any of them is averaged."""
+
+    groups: frozenset[Level]
+    n_effects: int  # in each
+
+    def __post_init__(self) -> None:
+        limits.EFFECTS.check(len(self.groups) * max(self.n_effects, 1), "The table of effects")
+
+    @classmethod
+    def of(cls, by: str, n_effects: int, rows: Rows) -> Self:
+        return cls(frozenset(_groups(by, rows)[0]), n_effects)
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.groups | other.groups, self.n_effects)
+
+
+def _groups(by: str | None, rows: Rows) -> tuple[list[Level], Indices]:
+    """The groups that occur, and each row's place among them."""
+    if by is None:
+        return [""], np.zeros(rows.size, np.intp)
+    if by in rows.slots:
+        values, places = np.unique(rows.column(by), return_inverse=True)
+        return values.tolist(), places
+    labels = rows.labels(by)
+    codes, places = np.unique(labels.codes, return_inverse=True)
+    names = (*labels.levels, MISSING_LEVEL)
+    return [names[code] for code in codes.tolist()], places
 
 
 class Averager:
@@ -61,20 +91,9 @@ class Averager:
     def __call__(self, rows: Rows) -> GroupTotals:
         new = self._predictor.unknown_levels(rows)
         rows = rows.take(~new)
-        groups = {key: self._totals(part) for key, part in self._groups(rows) if part.size}
+        keys, places = _groups(self._by, rows) if rows.size else ([], np.empty(0, np.intp))
+        groups = {key: self._totals(rows.take(places == k)) for k, key in enumerate(keys)}
         return GroupTotals(groups, int(new.sum()))
-
-    def _groups(self, rows: Rows) -> list[tuple[Level, Rows]]:
-        if self._by is None:
-            return [("", rows)]
-        if self._by in rows.slots:
-            values = rows.column(self._by)
-            distinct = np.unique(values).tolist()
-            limits.EFFECTS.check(len(distinct), "The number of groups")
-            return [(value, rows.take(values == value)) for value in distinct]
-        labels = rows.labels(self._by)
-        names = (*labels.levels, MISSING_LEVEL)
-        return [(names[k], rows.take(labels.codes == k)) for k in np.unique(labels.codes).tolist()]
 
     def _totals(self, rows: Rows) -> Sums:
         x = self._predictor.predictors(rows)

@@ -148,6 +148,8 @@ def _obstacle(small: Fitted, large: Fitted) -> str | None:
     for model in (small, large):
         if is_penalised(model) or model.settings.firth:
             return "a penalty shrinks one of them. Compare them with select"
+        if model.settings.is_monotone:
+            return "one of them is held to rise or fall. Compare them with select"
         if model.uncertainty and model.uncertainty.withheld == "post-selection":
             return "a search chose one of them on these rows"
         if not model.solver.converged:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
 import msgspec
@@ -20,7 +21,7 @@ from leastwise.inference.hypothesis_text import squeezed
 from leastwise.inference.multiplicity import holm, tukey
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.prediction.new_rows import NewRows
-from leastwise.model.questions.averages import Averager
+from leastwise.model.questions.averages import Averager, GroupCensus
 from leastwise.model.questions.covariance import (
     absorbed_columns,
     estimates_of,
@@ -33,7 +34,7 @@ from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_values, two_sided_p
 from leastwise.settings import check_fraction
-from leastwise.summary.dataset import Dataset, Reader
+from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +97,15 @@ def average_effects(fitted: Fitted, rows: NewRows, question: Question) -> Averag
         row_filter = RowFilter.of(types, weights, fills=fitted.design.fills)
         row_filter = replace(row_filter, exposure=fitted.row_filter(fitted.predictors).exposure)
         dataset = Dataset(rows.runner, scan.parts, Reader(row_filter))
+        if by:
+            dataset.expect_more_passes()
+            dataset.reduce(partial(GroupCensus.of, by, size), chunk_rows(1), "Counting")
         totals = dataset.reduce(averager, averager.chunk_rows, "Averaging")
         if not totals.groups:
             raise DataError(
                 "every row has a level that did not occur in training.\n"
                 "Check that the table spells them as the training table did."
             )
-        limits.EFFECTS.check(size * len(totals.groups), "The table of effects")
         kind = scan.types[by].kind if by else "text"
         effects = [
             effect
@@ -200,6 +203,8 @@ class _Table:
             df = fitted.freedom.of(gradients, joint_outputs(fitted)[number])
             has_error = known & ~np.isnan(df) & ~gradients[:, self._absorbed].any(axis=1)
             errors = np.where(has_error, self._estimates[number].errors(gradients), np.nan)
+        if fitted.settings.is_monotone:
+            errors = np.where(errors > 0, errors, np.nan)  # of an effect that a bound holds at 0
         return np.where(known, values, np.nan), errors, df
 
     def _tests(

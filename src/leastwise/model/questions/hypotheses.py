@@ -31,6 +31,7 @@ _PENALISED = ("smooth", "shrunk")
 _DOUBTS = (
     *("post-selection", "few-clusters", "overdispersed", "not-converged", "exact-fit"),
     *("degenerate-errors", "leverage-one", "indefinite-errors", "extreme-quantile"),
+    *("short-levels", "at-bound"),
 )
 
 
@@ -180,6 +181,8 @@ class Tester:
         error = float(self._estimates.errors(row, positions)[0])
         if np.isnan(self._fitted.freedom.of(row, self._outputs, positions)).any():
             error = math.nan
+        if not error and self._fitted.settings.is_monotone:
+            error = math.nan
         return msgspec.structs.replace(result, estimate=float(value), std_error=error)
 
     def _zeros(self, columns: Iterable[int]) -> list[Equation]:
@@ -279,10 +282,12 @@ def _notes(fitted: Fitted, tests: Sequence[TestResult]) -> Iterator[Note]:
     if empty := list(dict.fromkeys(test.term for test in tests if not test.df)):
         message = f"There is no test of {listing(empty)}: other terms can give the same columns."
         yield Note("no-test", message, tuple(empty))
-    if singular := list(dict.fromkeys(t.term for t in tests if t.df and math.isnan(t.statistic))):
+    failed = (test for test in tests if test.df and math.isnan(test.statistic))
+    if singular := list(dict.fromkeys(test.term for test in failed)):
+        exact = "it is held at a bound" if fitted.settings.is_monotone else "the fit is exact"
         message = (
             f"There is no test of {listing(singular)}: the rows do not tell its covariance, as "
-            "when it rests on one row or cluster, the clusters are too few, or the fit is exact."
+            f"when it rests on one row or cluster, the clusters are too few, or {exact}."
         )
         yield Note("no-test", message, tuple(singular))
     yield from lasting_doubts(fitted)

@@ -49,6 +49,7 @@ def lasso_path(
     names, labels = design.names[first:], design.output_names[-len(outputs) :]
     prefixes = [f"{label}: " for label in labels] if len(labels) > 1 else [""]
     in_folds = scorer.folds_kept(formula, best.strength, plan.splits)[first:]
+    stayed = np.flatnonzero((estimates[first:] * units).any(axis=1))
     candidates = [reported(score) for score in scores[: len(points)]]
     return LassoPath(
         lassos=tuple(candidate.lasso for candidate in candidates),
@@ -58,9 +59,7 @@ def lasso_path(
         terms=tuple(prefixes[cell % len(labels)] + names[cell // len(labels)] for cell in entered),
         coefficients=tuple(tuple(point.get(cell, 0.0) for point in points) for cell in entered),
         n_folds=len(plan.splits),
-        folds_kept={
-            names[j]: int(in_folds[j]) for j in np.flatnonzero(estimates[first:].any(axis=1))
-        },
+        folds_kept={names[j]: int(in_folds[j]) for j in stayed},
     )
 
 

@@ -1,5 +1,6 @@
 """The inner solve: the exact minimum of a loss's quadratic expansion plus a penalty."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from leastwise.solvers.core.active_set import ActiveSet
 from leastwise.solvers.core.hessian import Factor, Hessian
 from leastwise.solvers.core.loss import Expansion
 
-_MOST_ROUNDS = 2_000
+_MOST_ROUNDS, _MOST_RETURNS = 2_000, 3
 _SLACK = 1e-9
 
 
@@ -27,6 +28,7 @@ class Step:
     factor: Factor  # over the coordinates that no kink or bound holds at 0
     # The inequalities that bind: their normals A, and a root of the inverse of Aᵀ·H⁻¹·A.
     binding: tuple[Matrix, Matrix] | None = None
+    cuts: Matrix | None = None  # those of the normals that are the penalty's own, and no signs
 
     @cached_property
     def change(self) -> Matrix:
@@ -104,11 +106,12 @@ def minimum(
     return Step(expansion, hessian, penalty, point, factor.on_face(free, root * units[free, None]))
 
 
-def obeying(step: Step) -> Step:
+def obeying(step: Step, cuts: Matrix | None = None) -> Step:
     """The minimum under the penalty's inequalities too, given that without them.
 
     Once the coordinates with a kink or a bound have their signs, those are more inequalities.
-    Each round then frees the zeros that pull hard enough, which lowers the objective.
+    Each round then frees the zeros that pull hard enough, which lowers the objective. The `cuts`
+    of an earlier step save most of the search.
     """
     penalty, centre = step.penalty, step.expansion.point
     if penalty.violations is None:
@@ -116,6 +119,7 @@ def obeying(step: Step) -> Step:
     normals = penalty.violations(step.point[:, 0])
     if not normals.size:
         return step
+    normals = normals if cuts is None or not cuts.size else cuts
     factor, size = step.hessian.factor(penalty), len(step.factor.reduced)
     l1, bounds = (np.zeros(size) if v is None else v for v in (penalty.l1, penalty.signs))
     kinked = (l1 > 0) | (bounds != 0)
@@ -141,7 +145,8 @@ def obeying(step: Step) -> Step:
         if entering.any():
             signs[entering] = np.sign(pull[entering])
         elif not len(pinned):
-            return replace(step, point=point, factor=face, binding=(known[:, held], root))
+            binding, cuts = (known[:, held], root), known[:, held[held >= len(signed)]]
+            return replace(step, point=point, factor=face, binding=binding, cuts=cuts)
     raise FitError("the monotone fit did not converge.\nAdd --ridge, or use fewer terms.")
 
 
@@ -160,7 +165,7 @@ def _project(
     assert penalty.violations is not None
     moves = factor.solve(normals)
     multipliers: Vector = np.zeros(normals.shape[1])
-    seen = {normal.tobytes() for normal in normals.T}
+    n_given, entries = len(multipliers), Counter(normal.tobytes() for normal in normals.T)
     while True:
         gram = normals.T @ moves
         units = np.where(gram.diagonal() > 0, gram.diagonal(), np.inf) ** -0.5
@@ -168,10 +173,16 @@ def _project(
         dual = ActiveSet(zeros, slack, gram * units * units[:, None], zeros + 1)
         multipliers = dual.minimise(zeros, np.append(multipliers, zeros[len(multipliers) :]))
         point = target + moves @ (multipliers * units)[:, None]
-        new = [a for a in penalty.violations(point[:, 0]).T if a.tobytes() not in seen]
+        keys = [normal.tobytes() for normal in normals.T]
+        known = set(keys)
+        new = [a for a in penalty.violations(point[:, 0]).T if a.tobytes() not in known]
         if not new:
             held, root = dual.face()
             return point, normals, multipliers * units, (held, root * units[held, None])
-        seen |= {normal.tobytes() for normal in new}
-        added = np.array(new).T
-        normals, moves = np.hstack([normals, added]), np.hstack([moves, factor.solve(added)])
+        # Those that no longer bind would pile up by thousands. One that keeps returning stays.
+        stays = (multipliers > 0) | np.array([entries[key] > _MOST_RETURNS for key in keys], bool)
+        stays[:n_given] = True
+        entries.update(normal.tobytes() for normal in new)
+        added, multipliers = np.array(new).T, multipliers[stays]
+        normals = np.hstack([normals[:, stays], added])
+        moves = np.hstack([moves[:, stays], factor.solve(added)])

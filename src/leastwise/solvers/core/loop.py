@@ -43,6 +43,8 @@ _SAFE_SHARE, _LEAST_DISPERSION = 1e-6, 1e-22
 _TRUSTED_DISTANCE, _LONGEST_FALL = 10.0, 4.0
 # A loss that is no likelihood keeps its strengths from this Hessian on, for they can cycle.
 _MOST_RETUNINGS = 15
+# The effect of a level with two far rows can drift for ever along a flat stretch of a robust loss.
+_HESSIANS_BEFORE_DRIFT, _DRIFT = 60, 1e-3
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +102,7 @@ def minimise(
         try:
             exact = last_move < _NEAR_MOVE and not loss.family.is_likelihood
             step = _newton_step(here, hessian, penalty, guess, exact)
-            step = obeying(tuner.retuned(step, n_hessians) if fresh else step)
+            step = tuner.obeying(tuner.retuned(step, n_hessians) if fresh else step)
         except np.linalg.LinAlgError:
             if fresh:
                 break
@@ -111,6 +113,8 @@ def minimise(
         is_short = _is_short(step, move, last_move, precision, tuner.dispersion)
         if loss.family.is_least_squares and precision.move == math.inf:
             is_short = tuner.keeps_digits(step)
+        if not loss.family.is_likelihood and n_hessians > _HESSIANS_BEFORE_DRIFT:
+            is_short |= 0 < move < _DRIFT
         if is_short and tuner.may_stop(fresh):
             return Minimum(step.point, here, step, iteration, True, tuner.dispersion)
         if n_hessians >= most_hessians:
@@ -141,6 +145,7 @@ class _Tuner:
         self.dispersion: Vector = np.ones(1)
         # Whether the latest Hessian changed no strength; and whether it may be the last.
         self._is_steady, self._is_trusted, self._is_refined = True, False, False
+        self._obeyed: tuple[Step, Step] | None = None
 
     def retuned(self, step: Step, n_hessians: int) -> Step:
         """The step at better strengths, if the expansion can be trusted to choose them."""
@@ -168,6 +173,12 @@ class _Tuner:
         )
         return step
 
+    def obeying(self, step: Step) -> Step:
+        """The step under the penalty's inequalities too, starting from those that bound last."""
+        if self._obeyed is None or self._obeyed[0] is not step:
+            self._obeyed = step, obeying(step, self._obeyed[1].cuts if self._obeyed else None)
+        return self._obeyed[1]
+
     def may_stop(self, fresh: bool) -> bool:
         return self._is_steady if fresh else self._is_trusted
 
@@ -192,7 +203,7 @@ class _Tuner:
             self._reml = replace(self._reml, log_det_gradient=found)
 
     def _is_near(self, step: Step, reach: float) -> bool:
-        return obeying(step).decrement < reach * (1 + step.effective_df) * (
+        return self.obeying(step).decrement < reach * (1 + step.effective_df) * (
             self.dispersion[0] or math.inf
         )
 

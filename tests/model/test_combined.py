@@ -1,0 +1,128 @@
+"""What a user sees of models that combine losses, penalties and terms. The data is simulated."""
+
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import nnls
+
+import leastwise as lw
+from leastwise.model.questions.averages import Averager
+from leastwise.sklearn import Classifier, Regressor
+from leastwise.solvers.core import frame, results
+
+
+def simulate(n, n_levels):
+    rng = np.random.default_rng(0)
+    (x, z, w), g = rng.random((3, n)), np.arange(n) % n_levels
+    y = np.sin(4 * x + g / 9) + 2 * z - w + rng.normal(size=n_levels)[g] + rng.normal(0, 0.3, n)
+    return pl.DataFrame({"x": x, "z": z, "w": w, "g": [f"g{k}" for k in g], "y": y})
+
+
+ROWS = simulate(400, 40)
+
+
+@pytest.fixture(scope="module")
+def held():
+    return lw.fit(ROWS, "y ~ z + w", increasing="w")
+
+
+def test_a_coefficient_at_its_bound_has_no_error_anywhere(held):
+    assert "The prediction never falls with w." in str(held)
+    assert "0, at its bound; no error" in str(held)
+    (effect,) = held.effects(ROWS, "w").to_dict()["effects"]
+    tests = held.test("w")
+    for found in (effect, tests.to_dict()["tests"][0], held.to_dict()["coefficients"][2]):
+        assert (found["estimate"], found["std_error"], found["p_value"]) == (0, None, None)
+    assert "at-bound" in {note.code for note in tests.notes}
+
+
+def test_a_held_model_is_neither_updated_nor_tested_against_another(held):
+    with pytest.raises(lw.FitError, match="held to rise or fall"):
+        held.update(simulate(50, 5))
+    assert not lw.compare(lw.fit(ROWS, "y ~ w", increasing="w"), held).to_dict()["tests"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "name", "message"),
+    [
+        ("y ~ x + g", "g", "g is used as levels"),
+        ("y ~ x | g", "g", "g is used as levels"),
+        ("y ~ poly(x, 2)", "x", r"poly\(x, 2\) cannot be held"),
+        ("y ~ x * z", "x", "x:z cannot be held"),
+        ("y ~ z", "x", "no input of the model"),
+    ],
+)
+@pytest.mark.parametrize("run", [lw.fit, lw.select])
+def test_what_cannot_obey_is_named(run, formula, name, message):
+    with pytest.raises(lw.LeastwiseError, match=message):
+        run(ROWS, formula, increasing=name)
+
+
+def test_each_of_many_groups_obeys():
+    model = lw.fit(ROWS, "y ~ z + w", by="g", increasing=".")
+    for (name,), rows in ROWS.group_by("g"):
+        cells = rows["z", "w", "y"].to_numpy()
+        cells = cells - cells.mean(axis=0)
+        assert_allclose(model.group(name).coef[1:], nnls(cells[:, :2], cells[:, 2])[0], atol=1e-9)
+
+
+def test_scikit_learn_takes_directions_and_opens_pickles_without_them():
+    cells = ROWS["z", "w", "y"].to_numpy()
+    X, y = (cells - cells.mean(axis=0))[:, :2], cells[:, 2]
+    fitted = Regressor(increasing=".").fit(X, y)
+    assert_allclose(fitted.coef_, nnls(X, y - y.mean())[0], atol=1e-9)
+    assert Classifier(decreasing="x1").fit(X, y > 0).coef_[0] == 0
+    del fitted.increasing, fitted.decreasing
+    assert pickle.loads(pickle.dumps(fitted)).fit(X, y).coef_[1] < 0
+
+
+def test_a_lasso_table_lists_plain_columns_and_one_row_for_a_term():
+    lines = str(lw.fit(ROWS, "y ~ smooth(x) + z + w | g", lasso=1e4)).splitlines()
+    table = lines[lines.index("") + 2 :][:2]
+    assert [line.split()[0] for line in table] == ["smooth(x)", "..."]
+    assert table[1].endswith("2 terms left the model")
+
+
+def test_the_table_names_a_smoothed_loss_and_blames_no_residuals():
+    model = lw.fit(ROWS, "y ~ smooth(x) + z", quantile=0.5)
+    assert "smoothed pinball loss" in str(model)
+    assert "se_reason" not in model.to_dict()
+
+
+def test_frequencies_equal_repeated_rows_in_a_smoothed_quantile():
+    counts = np.arange(len(ROWS)) % 3 + 1
+    options = {"weights": "n", "weight_kind": "frequency", "quantile": 0.5}
+    weighted = lw.fit(ROWS.with_columns(n=counts), "y ~ z + w | g", **options)
+    repeated = lw.fit(ROWS[np.arange(len(ROWS)).repeat(counts)], "y ~ z + w | g", quantile=0.5)
+    assert_allclose(weighted.coef, repeated.coef, rtol=0.01)
+    assert_allclose(weighted.std_errors, repeated.std_errors, rtol=0.05)
+
+
+@pytest.mark.parametrize("most_joined", [0, 10_000])
+def test_eliminated_curves_have_the_dense_intervals_and_tests(most_joined, monkeypatch):
+    rows = simulate(900, 30)
+
+    def answers():
+        model = lw.fit(rows, "y ~ z + smooth(x, by=g, k=5)", se="classical")
+        bands = model.predict(rows, interval="confidence")["lower", "upper"].to_numpy()
+        tests = [(test["statistic"], test["df"]) for test in model.test().to_dict()["tests"]]
+        errors = [effect["std_error"] for effect in model.effects(rows, "x").to_dict()["effects"]]
+        return model._fitted.uncertainty.level_size, bands, tests, errors
+
+    monkeypatch.setattr(results, "MOST_JOINED_LEVELS", most_joined)
+    level_size, *by_blocks = answers()
+    assert level_size == (1 if most_joined else 5)
+    monkeypatch.setattr(frame, "_ELIMINATED_FROM", 1_000)
+    for found, dense in zip(by_blocks, answers()[1:], strict=True):
+        assert_allclose(found, dense, rtol=1e-4, atol=1e-6)
+
+
+def test_too_many_groups_of_effects_are_refused_before_any_is_averaged(monkeypatch):
+    rows = simulate(6_000, 6_000)
+    model = lw.fit(rows, "y ~ x + z")
+    monkeypatch.delattr(Averager, "_totals")
+    with pytest.raises(lw.LeastwiseError, match="limit of 10,000 effects"):
+        model.effects(rows, by="g", block_rows=500)
