@@ -31,6 +31,7 @@ LEVELS = Limit("levels in a category", 2_000_000, "Leave the column out, or grou
 SHRUNK_CELLS = Limit(
     "shrunk levels times other coefficients", 50_000_000, "Use fewer terms, or group the levels."
 )
+RANDOM_EFFECTS = Limit("random effects for each level", 24, "Let fewer terms vary by level.")
 CLASSES = Limit("classes", 100, "Group the classes, or model a number with --family gaussian.")
 CANDIDATES = Limit("candidates", 10_000, "Search fewer sizes or penalties.")
 LAGS = Limit("lags", 100_000, "Cluster by period instead.")

@@ -44,6 +44,7 @@ INFORMATIVE = frozenset(
         "post-selection",
         "read-as",
         "at-bound",
+        "boundary-fit",
         "set-aside",
         "smoothed-quantile",
         "singletons",

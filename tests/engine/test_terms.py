@@ -162,7 +162,7 @@ def test_the_stated_limits_are_the_real_ones():
         ("y ~ poly(a, 2, raw=TRUE)", "always raw"),
         ("y ~ log(a, base=10)", "log10("),
         ("y ~ np.log(a)", "log(x)"),
-        ("y ~ (a | g)", "random slopes"),
+        ("y ~ (0 | g)", "plain terms before its bar"),
         ("y ~ a > 2", "within I()"),
         ("y ~ I(1 < a < 2)", "chained"),
         ("y ~ I(g = 'u')", '"=="'),

@@ -106,13 +106,6 @@ def test_crossed_and_weighted_levels_agree_with_lme4():
     assert model.statistics[0]["residual_sd"] == pytest.approx(0.947779887, rel=1e-6)
 
 
-def test_logistic_levels_agree_with_the_laplace_reml_of_mgcv():
-    model = lw.fit(TABLE, "yes ~ z + shrunk(g)")
-    assert_allclose(model.coef[:2], [-0.11285221, 0.21530909], rtol=1e-4)
-    assert_allclose(model.std_errors[:2], [0.11616035, 0.08912976], rtol=1e-4)
-    assert_allclose(sds(model), [0.5003642], rtol=1e-4)
-
-
 def test_a_smooth_shrinks_to_a_line_and_to_nothing():
     rng = np.random.default_rng(3)
     x, junk = rng.uniform(size=(2, 400))

@@ -81,6 +81,8 @@ def fitted():
         "hac": ("y ~ x + z", {"se": "hac", "lags": 4}),
         "shrunk": ("level ~ x + z + shrunk(site)", {}),
         "shrunk-cells": ("level ~ x + z + shrunk(kind:year)", {}),
+        "mixed-slopes": ("level ~ x + z + (x | site)", {}),
+        "mixed-counts": ("count ~ x + (z || site)", {"family": "poisson"}),
         "smooth": ("y ~ smooth(x) + z", {}),
         "smooth-surface": ("y2 ~ smooth(x, z, k=4)", {}),
         "smooth-by": ("y ~ kind + smooth(x, by=kind, k=5)", {}),

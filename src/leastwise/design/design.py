@@ -113,6 +113,26 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         columns, names = (tuple(each[j] for j in chosen) for each in (self.columns, self.names))
         return msgspec.structs.replace(self, columns=columns, names=names, listed_terms=())
 
+    def effects_of(self, term: Term) -> "Design":
+        """The columns that a level's effects multiply, for a shrunk term."""
+        group = self.pieces.index(self.category_of(term))
+        first = self.of_columns(range(term.start, term.start + term.width))
+        columns = [
+            Column(c.powers, tuple(p for p in c.parts if p[0] != group)) for c in first.columns
+        ]
+        return msgspec.structs.replace(first, columns=tuple(columns))
+
+    @cached_property
+    def shrunk_terms(self) -> tuple[Term, ...]:
+        """They follow all others but the absorbed ones."""
+        return tuple(term for term in self.listed_terms if term.kind == "shrunk")
+
+    @cached_property
+    def n_fixed(self) -> int:
+        """How many columns come before the levels of shrunk and absorbed terms."""
+        levels = (t.start for t in self.listed_terms if t.kind in ("shrunk", "absorbed"))
+        return next(levels, len(self.columns))
+
     def expressions(self) -> list[str]:
         """All that the right side evaluates: variables, categories, inputs of bases, offsets."""
         texts = [variable.expression for variable in self.variables]
@@ -207,7 +227,7 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             (c.powers, *[(p, j % filled[p] if filled[p] else j) for p, j in c.parts])
             for c in others
         }
-        return len(kinds) + len(bulk)
+        return len(kinds) + sum(term.width for term in bulk)
 
     @cached_property
     def x(self) -> slice:

@@ -339,10 +339,11 @@ def _groups(design: Design) -> list[_Group]:
     groups: dict[tuple[Column, tuple[int, ...]], _Group] = {}
     sizes = {n: len(p.levels) for n, p in enumerate(design.pieces) if isinstance(p, Category)}
     sizes |= {n: math.prod(p.shape) for n, p in enumerate(design.pieces) if isinstance(p, Smooth)}
-    alone: dict[int, Indices] = {}  # the targets of plain indicators, which may be very many
+    # By their powers and category: the targets of indicators and slopes, which may be very many.
+    alone: dict[tuple[Any, int], Indices] = {}
     for index, column in enumerate(design.columns):
-        if not column.powers and len(column.parts) == 1 and column.parts[0][0] in alone:
-            alone[column.parts[0][0]][column.parts[0][1]] = index
+        if len(column.parts) == 1 and (key := (column.powers, column.parts[0][0])) in alone:
+            alone[key][column.parts[0][1]] = index
             continue
         levels = [part for part in column.parts if part[0] in sizes]
         rest = Column(column.powers, tuple(p for p in column.parts if p[0] not in sizes))
@@ -353,6 +354,6 @@ def _groups(design: Design) -> list[_Group]:
             limits.LEVELS.check(math.prod(shape) / 2, f"The interaction {design.names[index]}")
             groups[rest, categories] = _Group(rest, categories, np.full(shape, -1))
         groups[rest, categories].targets[tuple(level for _, level in levels)] = index
-        if rest == Column() and len(categories) == 1:
-            alone[categories[0]] = groups[rest, categories].targets
+        if not rest.parts and len(categories) == 1:
+            alone[rest.powers, categories[0]] = groups[rest, categories].targets
     return list(groups.values())

@@ -31,6 +31,7 @@ from leastwise.formula.syntax import (
     label,
     unparse,
 )
+from leastwise.formula.terms import random_effects
 
 # Expressions with their exponents, sorted.
 Powers: TypeAlias = tuple[tuple[str, int], ...]
@@ -55,10 +56,12 @@ class Categorical:
     reference: Level | None = None
     order: tuple[Level, ...] = ()
     role: Role = "plain"
+    slopes: tuple["Factor", ...] = ()  # those whose effects vary with its levels
 
     @property
     def needs(self) -> ProfileRequest:
-        return ProfileRequest(levels=(self.expression,))
+        own = ProfileRequest(levels=(self.expression,))
+        return ProfileRequest.of_all([own, *(slope.needs for slope in self.slopes)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,10 @@ def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
         case Call("shrunk" | "absorbed" as role, (group,)):
             margins = [_grouping(margin, types) for margin in crossed(group)]
             return Categorical(":".join(margins), role=role)
+        case Call("|" | "||", (_, group)):
+            slopes = (interpret(f, types) for part in random_effects(node) for f in part.factors)
+            margins = [_grouping(margin, types) for margin in crossed(group)]
+            return Categorical(":".join(margins), role="shrunk", slopes=tuple(slopes))
         case Call("month" | "weekday" | "hour"):
             check_numeric(node, types)
             return Categorical(unparse(node))
@@ -161,7 +168,7 @@ def _grouping(node: Node, types: Mapping[str, ColumnType]) -> str:
     if isinstance(node, Chain) and not is_condition(node):
         raise FormulaError(
             f"{unparse(node)} is not one grouping.\n"
-            "Give each its own term. For h within g, write shrunk(g) + shrunk(g:h)."
+            "Give each its own term. For h within g, write (1 | g/h)."
         )
     if not isinstance(node, Name):
         check_numeric(node, types)

@@ -1,6 +1,7 @@
 """From a formula and a profile of its columns to a Design, with categories coded as R does."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -30,6 +31,7 @@ from leastwise.design.terms import Term, TermKind
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import (
+    RANDOM,
     Call,
     Name,
     Node,
@@ -41,7 +43,7 @@ from leastwise.formula.syntax import (
     quote,
     unparse,
 )
-from leastwise.formula.terms import Formula, is_absorbed
+from leastwise.formula.terms import Formula, is_absorbed, random_effects
 from leastwise.notes import listing
 
 Named = tuple[str, Monomial]
@@ -97,10 +99,14 @@ class Resolver:
                     terms.append(Term(name, (monomial.powers[0][0],), len(named), len(named) + 1))
                     named[monomial] = name
         layout = self._centred(named, products)
+        # The random terms of one category are one term, whose levels can be eliminated together.
+        by_category: dict[tuple[str, str | None], list[Node]] = {}
         for (node,) in grouping:
+            by_category.setdefault((_role([node]), self._levels_of(node)), []).append(node)
+        for (role, _), nodes in by_category.items():
             # One level has no variance to estimate, and cannot be told from the intercept.
-            if not (formula.intercept and is_call(node, "shrunk") and self._has_one_level(node)):
-                terms.append(self._add_levels(layout, node))
+            if not (formula.intercept and role == "shrunk" and self._has_one_level(nodes[0])):
+                terms.append(self._add_levels(layout, nodes))
         layout.terms = tuple(terms)
         return layout
 
@@ -143,21 +149,61 @@ class Resolver:
             columns[Column(powers, monomial.parts)] = name
         return columns
 
-    def _add_levels(self, layout: Layout, node: Node) -> Term:
-        """Adds the indicators of a shrunk or absorbed term in bulk, for they may be very many."""
+    def _add_levels(self, layout: Layout, nodes: Sequence[Node]) -> Term:
+        """Adds the columns of a shrunk or absorbed term in bulk, for they may be very many."""
+        node = nodes[0]
         factor = self._factors[node]
         assert isinstance(factor, Categorical)
         if node not in self._groupings:
             self._groupings[node] = self._piece(factor)
         category, start = self._groupings[node], len(layout)
         number = self._pieces.setdefault(category, len(self._pieces))
+        margins = tuple(margin.expression for margin in category.margins or [category])
+        if not all(is_call(each, "shrunk", "absorbed") for each in nodes):
+            name, effects = " + ".join(map(label, nodes)), self._effects(nodes)
+            self._add_slopes(layout, number, category, [e for part in effects for e in part])
+            names = tuple(tuple(name for name, _ in part) for part in effects)
+            return Term(name, margins, start, len(layout), "shrunk", names)
         name, first = (label(node), 0) if factor.role == "shrunk" else (category.name, 1)
         limits.COLUMNS.check(start + len(category.levels) - first, f"The formula, with {name},")
         parts = zip(zip(repeat(number), range(first, len(category.levels))))
         columns = map(tuple.__new__, repeat(Column), zip(repeat(()), parts))
         layout.update(zip(columns, [f"{name}[{v}]" for v in category.levels[first:]], strict=True))
-        margins = tuple(margin.expression for margin in category.margins or [category])
         return Term(name, margins, start, len(layout), factor.role)
+
+    def _effects(self, nodes: Sequence[Node]) -> list[list[Named]]:
+        """Those of one category's random terms, in related sets. The intercept comes first."""
+        found: list[list[Named]] = []
+        parts = [part for node in nodes for part in random_effects(node)]
+        for part in sorted(parts, key=lambda part: not part.intercept):
+            found.append([(INTERCEPT, Monomial())] * part.intercept)
+            for coding in self._codings(part, ()):
+                found[-1] += [_product(chosen[::-1]) for chosen in product(*coding[::-1])]
+        effects, shown = [e for part in found for e in part], " + ".join(map(label, nodes))
+        limits.RANDOM_EFFECTS.check(len(effects), shown)
+        if twice := [name for (name, _), count in Counter(effects).items() if count > 1]:
+            raise FormulaError(
+                f"{shown} gives each level {listing(twice)} twice.\nWrite (x | g) for a related "
+                "intercept and slope, or (x || g) for unrelated ones."
+            )
+        return [part for part in found if part]
+
+    def _add_slopes(
+        self, layout: Layout, number: int, category: Category, effects: Sequence[Named]
+    ) -> None:
+        """Level by level. They are not shifted, for unrelated effects would change with that."""
+        size = len(layout) + len(category.levels) * len(effects)
+        limits.COLUMNS.check(size, f"The formula, with slopes by {category.name},")
+        each, name = [], f"shrunk({category.name})"
+        for effect, monomial in effects:
+            variables = [(Variable(text, 0.0, 1.0), k) for text, k in monomial.powers]
+            powers = [
+                (self._variables.setdefault(v, len(self._variables)), k) for v, k in variables
+            ]
+            each.append((tuple(powers), monomial.parts, f":{effect}" * (effect != INTERCEPT)))
+        for index, level in enumerate(category.levels):
+            for own, parts, suffix in each:
+                layout[Column(own, (*parts, (number, index)))] = f"{name}[{level}]{suffix}"
 
     def _has_one_level(self, node: Node) -> bool:
         return len(self._profile.levels[str(self._levels_of(node))]) == 1
@@ -328,10 +374,9 @@ def _parts(piece: int, names: Sequence[str]) -> list[Named]:
 
 
 def _role(term: Sequence[Node]) -> str:
-    node = term[0]
-    return (
-        node.function if isinstance(node, Call) and is_call(node, "shrunk", "absorbed") else "plain"
-    )
+    if is_call(term[0], *RANDOM):
+        return "shrunk"
+    return "absorbed" if is_call(term[0], "absorbed") else "plain"
 
 
 def _in_given_order(category: Category, order: Sequence[Level]) -> Category:

@@ -19,6 +19,13 @@ class Term(msgspec.Struct, frozen=True):
     start: int
     stop: int
     kind: TermKind = "plain"
+    # Of a shrunk term with slopes: what each level has a column for, in sets of related effects.
+    effects: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def width(self) -> int:
+        """How many columns each level of a shrunk term has."""
+        return sum(map(len, self.effects)) or 1
 
     @property
     def columns(self) -> slice:

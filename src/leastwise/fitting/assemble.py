@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
+import numpy as np
 
 from leastwise.data.block import ColumnType
 from leastwise.design.design import Design
@@ -12,7 +13,8 @@ from leastwise.design.factors import Categorical
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.plain import formula_text
 from leastwise.errors import FitError
-from leastwise.families.family import Assessment, FitTotals, Statistics
+from leastwise.families.exponential import ExponentialFamily
+from leastwise.families.family import Assessment, Family, FitTotals, Statistics, criteria
 from leastwise.fitting.errors import Summarised, uncertainty_of, with_tests
 from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.formula.syntax import label, quote
@@ -27,7 +29,7 @@ from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.solvers.null import null_deviance
 from leastwise.solvers.problem import Problem
-from leastwise.solvers.solution import Solution
+from leastwise.solvers.solution import Marginal, Solution
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +150,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         memory=memory,
         smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,
         ordered_quantiles=len(settings.quantile) > 1,
+        mixed=solution.mixed and solution.mixed.method,
     )
     return with_tests(fitted)
 
@@ -180,7 +183,22 @@ def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Ass
         over_rows=problem.rows.at(solution.coef.hi),
         has_precisions=provenance.row_filter.weight_kind in (None, "precision"),
     )
-    return problem.family.assess(totals)
+    found = problem.family.assess(totals)
+    if solution.mixed is None:
+        return found
+    marginal = _marginal_criteria(problem.family, totals, solution.mixed.marginal)
+    return replace(found, statistics=[entry | marginal for entry in found.statistics])
+
+
+def _marginal_criteria(family: Family, totals: FitTotals, found: Marginal | None) -> Statistics:
+    """A mixed model's, with the random effects integrated out."""
+    if found is None:
+        return criteria(None, 0, totals.n_rows)
+    (own,) = family.assess(replace(totals, deviance=np.array([found.deviance]))).statistics
+    if not isinstance(likelihood := own["log_likelihood"], float):
+        return criteria(None, 0, totals.n_rows)
+    count = found.n_parameters + (family.n_extra if isinstance(family, ExponentialFamily) else 0)
+    return criteria(likelihood - found.log_det / 2, count, totals.n_rows)
 
 
 def describe_inputs(

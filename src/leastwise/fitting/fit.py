@@ -1,5 +1,6 @@
 """One formula, fitted."""
 
+from dataclasses import replace
 from functools import partial
 
 from leastwise.checks.proportional_odds import with_odds_checked
@@ -53,9 +54,9 @@ def _fit_unseparated(data: PreparedData, formula: Formula) -> tuple[Fitted, Prep
     return _fit_unseparated(without_uninformative_levels(rest, formula), formula)
 
 
-def fit_prepared(data: PreparedData, formula: Formula) -> Fitted:
-    """As `fit`, for data that is prepared already."""
-    problem = build_problem(data, formula)
+def fit_prepared(data: PreparedData, formula: Formula, *, mixed: bool = True) -> Fitted:
+    """As `fit`, for data that is prepared already. `mixed` is as in `Problem`."""
+    problem = replace(build_problem(data, formula), mixed=mixed)
     check_errors(problem, data.settings)
     solution = solve(problem)
     refuse_unconverged(solution, data.settings.descent)

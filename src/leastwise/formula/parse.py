@@ -17,6 +17,8 @@ from leastwise.formula.syntax import (
     NAME_PATTERN,
     NEGATION_BINDING,
     NOT_BINDING,
+    RELATED,
+    UNRELATED,
     Call,
     Chain,
     Dot,
@@ -28,8 +30,8 @@ from leastwise.formula.syntax import (
     Number,
     Span,
     Text,
+    crossed,
     is_condition,
-    unparse,
 )
 
 _TOKEN = re.compile(
@@ -92,6 +94,17 @@ def _tokens(text: str) -> Iterator[_Token]:
     yield _Token("end", "", len(text.rstrip()))
 
 
+def _nested_groups(group: Node) -> list[Node]:
+    """Those that a/b/c stands for: a, a:b and a:b:c."""
+    if not (isinstance(group, Chain) and set(group.operators) == {"/"}):
+        return [group]
+    groups = [group.operands[0]]
+    for inner in group.operands[1:]:
+        margins = (*crossed(groups[-1]), *crossed(inner))
+        groups.append(Chain((":",) * len(margins[1:]), margins))
+    return groups
+
+
 class _Parser:
     def __init__(self, text: str, noun: str = "formula") -> None:
         self._text, self._noun = text, noun
@@ -99,6 +112,7 @@ class _Parser:
         self.among_terms = False
         self._pending = list(_tokens(text))[::-1]
         self._depth = self._recursion = 0
+        self._bars: dict[int, str] = {}  # by depth: the latest, as it was typed
 
     def peek(self) -> _Token:
         return self._pending[-1]
@@ -140,6 +154,9 @@ class _Parser:
             while BINDING.get(self.peek().text) == found:
                 if operators and operators[0] in COMPARISONS:
                     self.fail("comparisons cannot be chained", "Write a < x & x < b.")
+                if self.peek().text == "|":
+                    is_double = self._text.startswith(UNRELATED, self.peek().position)
+                    self._bars[self._depth] = UNRELATED if is_double else RELATED
                 operators.append(self._pending.pop().text)
                 # Powers group to the right: 2^3^2 is 2^(3^2).
                 operands.append(self.expression(found - (operators[-1] == "^")))
@@ -156,23 +173,21 @@ class _Parser:
         self._depth -= 1
         self.among_terms = outer
 
-    def _bracketed(self, opening: _Token) -> Node:
+    def _bracketed(self) -> Node:
         with self._nested(among_terms=self.among_terms):
             inner = self.expression()
         self.expect(")", f"Close the bracket. {_BACKTICKS}")
         if not (self.among_terms and isinstance(inner, Chain) and inner.operators == ("|",)):
             return inner
-        varying, group = inner.operands
-        if is_condition(varying):
+        effects, group = inner.operands
+        if is_condition(effects):
             return inner
-        if varying != Number(1):
-            text = unparse(group)
-            self.fail(
-                f"({unparse(inner)}) asks for random slopes, which leastwise does not fit",
-                f"Write (1 | {text}) for a shrunk intercept, or x:{text} for a slope by level.",
-                opening,
-            )
-        return Call("shrunk", (group,))
+        bar = self._bars[self._depth + 1]
+        terms = [
+            Call("shrunk", (each,)) if effects == Number(1) else Call(bar, (effects, each))
+            for each in _nested_groups(group)
+        ]
+        return Chain(("+",) * len(terms[1:]), tuple(terms)) if terms[1:] else terms[0]
 
     def _accept(self, sign: str) -> bool:
         if self.peek().text != sign:
@@ -208,7 +223,7 @@ class _Parser:
             case "sign", ".":
                 return Dot()
             case "sign", "(":
-                return self._bracketed(token)
+                return self._bracketed()
             case "sign", "[":
                 with self._nested():
                     return Items(tuple(self.expression() for _ in self._until("]")))

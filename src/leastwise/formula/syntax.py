@@ -89,6 +89,9 @@ NOT_BINDING, NEGATION_BINDING = 3, 8
 PI = Call("pi", ())
 # The only keyword that holds a column: smooth(x, by=g).
 BY = "by"
+# (x | g) and (x || g) are held as calls of these, on x and g. (1 | g) is shrunk(g).
+RELATED, UNRELATED = "|", "||"
+RANDOM = ("shrunk", RELATED, UNRELATED)
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -187,6 +190,8 @@ def unparse(node: Node, spell: Callable[[str], str] = quote) -> str:
             return f"[{', '.join(unparse(item, spell) for item in node.items)}]"
         case Call("pi", (), ()) if spell is str:
             return "pi"
+        case Call("|" | "||" as bar, (effects, group)):
+            return f"({unparse(effects, spell)} {bar} {unparse(group, spell)})"
         case Not():
             return "!" + within(node.operand, NEGATION_BINDING)
         case Call():

@@ -12,6 +12,9 @@ from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import (
     BY,
     PI,
+    RANDOM,
+    RELATED,
+    UNRELATED,
     Call,
     Chain,
     Dot,
@@ -97,12 +100,37 @@ def is_absorbed(term: Term) -> bool:
     return is_call(term[0], ABSORBED)
 
 
+def random_effects(node: Node) -> list[Formula]:
+    """What each level of a random term has: a right side for each set of related effects.
+
+    As in lme4, (x + z || g) stands for (1 | g) + (0 + x | g) + (0 + z | g).
+    """
+    if is_call(node, "shrunk"):
+        return [Formula((), (), True)]
+    algebra = _Algebra(())
+    terms = algebra.terms(children(node)[0])
+    factors = [factor for term in terms for factor in term]
+    if any(is_call(f, "smooth", "auto", "offset", *RANDOM) for f in factors) or not (
+        terms or algebra.intercept
+    ):
+        raise FormulaError(
+            f"{unparse(node)} needs plain terms before its bar.\nWrite (1 | g) for an intercept "
+            "by level, (x | g) for a slope too, or smooth(x, by=g) for a curve."
+        )
+    if is_call(node, RELATED):
+        return [Formula((), tuple(terms), algebra.intercept)]
+    return [Formula((), (), True)] * algebra.intercept + [Formula((), (t,), False) for t in terms]
+
+
 def column_uses(node: Node) -> Iterator[tuple[str, bool]]:
     """Each mention of a column, and whether it is only for its levels, as in factor(x)."""
     if isinstance(node, Name):
         yield node.name, False
         return
     inner = children(node)
+    if is_call(node, RELATED, UNRELATED):
+        yield from (*column_uses(inner[0]), *column_uses(Call("shrunk", inner[1:])))
+        return
     as_levels = is_call(node, "factor", "shrunk", ABSORBED)
     as_levels |= isinstance(node, Chain) and any(isinstance(child, Text) for child in inner)
     for part in (part for child in inner for part in crossed(child)):
@@ -179,9 +207,17 @@ def _set_apart(node: Node) -> Iterator[Node]:
     """The calls whose columns play a part of their own, and so are not among "."."""
     if is_call(node, "offset", "shrunk"):
         yield node
+    elif is_call(node, RELATED, UNRELATED):
+        if _has_dot(node):
+            raise FormulaError(f'{unparse(node)} cannot hold ".".\nName its columns.')
+        yield children(node)[1]
     elif isinstance(node, Chain):
         for operand in node.operands:
             yield from _set_apart(operand)
+
+
+def _has_dot(node: Node) -> bool:
+    return isinstance(node, Dot) or any(map(_has_dot, children(node)))
 
 
 def _by_columns(node: Node) -> list[str]:
@@ -196,6 +232,11 @@ def _check_terms(terms: Sequence[Term], outputs: Sequence[Node]) -> None:
                 f"{unparse(output)} is on both sides of the formula.\nTake it off the right side."
             )
     for term in terms:
+        if term[1:] and any(is_call(factor, RELATED, UNRELATED) for factor in term):
+            raise FormulaError(
+                f"{':'.join(map(unparse, term))}: a random term cannot be crossed.\n"
+                "Add it by itself, and cross within it: + (x * z | g)."
+            )
         for call in (f for f in term if isinstance(f, Call) and is_call(f, "offset", "shrunk")):
             if len(term) > 1 or len(call.args) != 1 or call.keywords:
                 raise FormulaError(

@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.design.matrix import DesignMatrix
+from leastwise.inference.satterthwaite import MixedFreedom
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.numeric import Indices, Matrix, Vector
 
@@ -29,6 +30,10 @@ class Freedom:
         self._support = None if uncertainty is None else uncertainty.support
         self._by_rows = uncertainty is not None and uncertainty.kind == "hc2"
         self.most = np.nan if uncertainty is None else float(uncertainty.df or np.inf)
+        self.mixed, self._ceiling = None, self.most
+        if uncertainty is not None and uncertainty.satterthwaite is not None:
+            self.mixed = MixedFreedom(design, uncertainty)
+            self._ceiling = np.inf if uncertainty.kind == "classical" else self.most
 
     @property
     def has_unseen(self) -> bool:
@@ -43,6 +48,10 @@ class Freedom:
             for k, along in enumerate(self._directions):
                 own = np.zeros(len(along)) if inverse is None else inverse[k]
                 df[: len(along), k:] = self._limited(own, along)[:, None]
+        if self.mixed is not None:
+            fixed = df[: self._design.n_fixed]
+            own = self._ceiling if support is None else fixed
+            fixed[:] = np.minimum(self.mixed.of_coefficients, own)
         return df
 
     def of(
@@ -52,8 +61,14 @@ class Freedom:
         positions: Indices | slice = slice(None),
     ) -> Vector:
         """Of combinations of the solver's coefficients, those of each output after the last's."""
+        df = self._of_sandwich(rows, outputs, positions)
+        return df if self.mixed is None else np.minimum(df, self.mixed.of(rows, outputs, positions))
+
+    def _of_sandwich(
+        self, rows: Matrix | DesignMatrix, outputs: Sequence[int], positions: Indices | slice
+    ) -> Vector:
         if (support := self._support) is None:
-            return np.full(len(rows), self.most)
+            return np.full(len(rows), self._ceiling)
         along = self._along(rows, outputs, positions)
         inverse = np.square(along) @ support.inverse_df
         if support.coefficient_inverse_df is not None:
@@ -76,20 +91,31 @@ class Freedom:
     def of_joint_test(
         self, rows: Matrix, outputs: Sequence[int], positions: Indices
     ) -> tuple[float, float]:
-        """F's second degrees of freedom and its factor, for the equations in `rows`.
+        """F's second degrees of freedom and its factor, for the equations in `rows`."""
+        df, factor = self._of_sandwich_test(rows, outputs, positions)
+        if self.mixed is not None:
+            df = float(np.minimum(df, self.mixed.of_joint_test(rows, outputs, positions)))
+        return df, factor
+
+    def _of_sandwich_test(
+        self, rows: Matrix, outputs: Sequence[int], positions: Indices
+    ) -> tuple[float, float]:
+        """As `of_joint_test`, for what a sandwich allows.
 
         An estimated covariance makes Wald's statistic like Hotelling's T², which matters when the
         equations are nearly as many as the clusters. With q equations, its degrees of freedom lie
         between theirs and (q + 1) / 2 times that, and are taken at the geometric middle.
         """
         if (support := self._support) is None:
-            return self.most, 1.0
+            return self._ceiling, 1.0
         size, span = len(rows), np.linalg.qr(self._along(rows, outputs, positions).T)[0]
         if support.n_unseen and np.linalg.norm(span[: support.n_unseen], 2) ** 2 > _MOST_UNSEEN:
             return np.nan, np.nan
         if support.coefficient_inverse_df is None:
             return self.most, 1.0
-        inverse = float(np.mean(1 / self.of(rows, outputs, positions))) / np.sqrt((size + 1) / 2)
+        inverse = float(np.mean(1 / self._of_sandwich(rows, outputs, positions))) / np.sqrt(
+            (size + 1) / 2
+        )
         if self._by_rows:
             # A bound that holds for single rows, and is close for a category of many levels.
             total = float(support.inverse_df @ np.square(span).sum(axis=1))
@@ -128,9 +154,8 @@ class Freedom:
 def coefficient_rows(design: Design, roots: Matrix) -> Matrix:
     """Each root in the user's coefficients, up to the first shrunk or absorbed one."""
     design = design.without_absorbed()
-    stop = next((t.start for t in design.listed_terms if t.kind == "shrunk"), len(design.columns))
     expansion = Expansion(design)
-    return np.array([expansion.times(root[design.x])[:stop] for root in roots])
+    return np.array([expansion.times(root[design.x])[: design.n_fixed] for root in roots])
 
 
 def unit_rows(matrix: Matrix) -> Matrix:

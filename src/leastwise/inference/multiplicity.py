@@ -13,18 +13,22 @@ from leastwise.numeric.distributions import critical_value, critical_values, two
 _LEAST_INTEGRATED = 1e-10
 
 
-def tukey(statistics: Vector, n_levels: int, df: float, level: float) -> tuple[Vector, float]:
-    """The p-value of each t statistic, and the critical value of simultaneous intervals."""
+def tukey(statistics: Vector, n_levels: int, df: Vector, level: float) -> tuple[Vector, float]:
+    """The p-value of each t statistic, and the critical value of simultaneous intervals.
+
+    That is for the fewest degrees of freedom.
+    """
+    fewest = float(np.fmin.reduce(df))
     plain = two_sided_p(statistics, df)
-    if n_levels < 3:
-        return plain, critical_value(level, df)
+    if n_levels < 3 or math.isnan(fewest):
+        return plain, critical_value(level, fewest)
     from scipy.stats import studentized_range
 
     p_values = np.minimum(plain * math.comb(n_levels, 2), 1)
     wanted = p_values > _LEAST_INTEGRATED
-    tails = studentized_range.sf(np.abs(statistics[wanted]) * math.sqrt(2), n_levels, df)
+    tails = studentized_range.sf(np.abs(statistics[wanted]) * math.sqrt(2), n_levels, df[wanted])
     p_values[wanted] = np.clip(tails, plain[wanted], p_values[wanted])
-    return p_values, _tukey_critical(level, n_levels, df)
+    return p_values, _tukey_critical(level, n_levels, fewest)
 
 
 @lru_cache(maxsize=16)

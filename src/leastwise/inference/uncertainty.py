@@ -8,6 +8,7 @@ import numpy as np
 from leastwise.inference.departures import Departures
 from leastwise.numeric import Array
 from leastwise.numeric.sparse import block_diagonal, placed
+from leastwise.solvers.solution import Satterthwaite
 
 
 class Support(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
@@ -50,6 +51,7 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     # The code of the note that says why only the bands of curves and predictions are given.
     withheld: str | None = None
     level_size: int = 1  # the columns of each of those levels
+    satterthwaite: Satterthwaite | None = None  # of a mixed model
 
     def root(self, output: int) -> Array:
         root: Array = self.roots[min(output, len(self.roots) - 1)] * self.scales[output]

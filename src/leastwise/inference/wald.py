@@ -151,6 +151,17 @@ class Estimates:
             sizes = (sizes + np.outer(np.abs(times), sizes[pivot]))[others]
         return Hypothesis(positions, rows, values)
 
+    def beyond(self, hypothesis: Hypothesis, given: Hypothesis) -> Hypothesis:
+        """Its combinations, less as much of another's as makes the two independent."""
+        positions = np.union1d(hypothesis.positions, given.positions)
+        own, other = (np.zeros((len(each), len(positions))) for each in (hypothesis, given))
+        own[:, np.searchsorted(positions, hypothesis.positions)] = hypothesis.rows
+        other[:, np.searchsorted(positions, given.positions)] = given.rows
+        shares = np.linalg.lstsq(*(self.spread(rows, positions).T for rows in (other, own)))[0].T
+        return Hypothesis(
+            positions, own - shares @ other, hypothesis.values - shares @ given.values
+        )
+
     def chi_squared(
         self, hypothesis: Hypothesis, given: Hypothesis | None = None, *, shrunk: bool = False
     ) -> float:

@@ -39,6 +39,8 @@ def document(fitted: Fitted) -> dict[str, Any]:
         result["threshold"] = fitted.settings.threshold
     if absorbed := absorbed_levels(fitted):
         result["absorbed"] = absorbed
+    if fitted.mixed:
+        result["mixed"] = fitted.mixed
     if fitted.smoothing:
         result["smoothing"] = smoothing(fitted)
     if fitted.selection is not None:

@@ -126,6 +126,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     spreads: tuple[Spread | None, ...] = ()
     uneven_smearing: tuple[int, ...] = ()  # the responses whose smearing follows that SD
     ordered_quantiles: bool = False  # whether predictions of several are kept from crossing
+    mixed: str | None = None  # how a mixed model's variances were found: reml, laplace or pql
 
     @cached_property
     def distribution(self) -> Family:

@@ -20,14 +20,15 @@ def kept_terms(fitted: Fitted, source: Source | None = None) -> Fitted:
     kept = np.flatnonzero(stays)
     return msgspec.structs.replace(
         fitted,
-        design=_with_columns(fitted.design, kept),
+        design=with_columns(fitted.design, kept),
         coef=fitted.coef[kept],
         estimates=fitted.estimates[kept],
         std_errors=fitted.std_errors[kept],
     )
 
 
-def _with_columns(design: Design, kept: Indices) -> Design:
+def with_columns(design: Design, kept: Indices) -> Design:
+    """Some of the columns, with only the inputs and terms that they need."""
     columns = [design.columns[j] for j in kept]
     variables = _renumbered({number for column in columns for number, _ in column.powers})
     pieces = _renumbered({number for column in columns for number, _ in column.parts})

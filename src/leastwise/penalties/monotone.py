@@ -16,6 +16,7 @@ from leastwise.design.bases.spline import Spline
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.terms import Term
+from leastwise.design.usage import numeric_inputs
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number, column_names
@@ -140,6 +141,10 @@ def _shapes(design: Design, name: str) -> Iterator[tuple[str, _Shape]]:
             f"number.\nGive {name} as numbers and write it by itself, or leave it free."
         )
     for term in design.terms:
+        # Random slopes are normal, so they take either sign in some levels.
+        slopes = design.effects_of(term).columns if term.effects else ()
+        if any(name in numeric_inputs(design, column) for column in slopes):
+            _refuse(term.name, name)
         if term.size and any(_reads(text, name) for text in term.factors):
             text, shape = _shape_of(design, term, name) or _refuse(term.name, name)
             if not _direction(parse_expression(text)):

@@ -1,6 +1,7 @@
 """The penalties of smooth() and shrunk() terms, whose strengths REML chooses."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -8,18 +9,21 @@ import numpy as np
 from leastwise.design.bases.smooth import Smooth
 from leastwise.design.design import Column, Design
 from leastwise.design.terms import Term
-from leastwise.errors import FormulaError
+from leastwise.errors import FitError, FormulaError
+from leastwise.notes import listing
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric.triangular import inverse_root
 from leastwise.penalties.smoothness import roughness
 
 PENALISED_KINDS = ("smooth", "shrunk")
 _OF_MEDIAN = 1_000  # about the whole variance of a usual curve, over its median coordinate's
 _NO_VARIANCE = 1e-13  # as a share of the mean square, where subtracting the mean leaves rounding
+_DEPENDENT = 1e-11  # an eigenvalue of the products of columns of unit length
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TermPenalty:
-    """A term is some copies of one block: a curve for each level, or each level's one effect.
+    """A term is some copies of one block: a curve for each level, or each level's effects.
 
     Copy i has the coefficients basis[i] @ v, and adds Σ strength[k]·weights[i, k, j]·v[j]²/2.
     """
@@ -47,11 +51,19 @@ class TermPenalty:
     def n_strengths(self) -> int:
         return int(self.weights.shape[1]) * (1 if self.shared else len(self.weights))
 
+    @property
+    def related(self) -> list[slice]:
+        """Of a shrunk term: the sets of a level's effects that may be correlated."""
+        ends = np.cumsum([0, *(map(len, self.term.effects) if self.term.effects else [1])])
+        return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
+
     def standardised(self, squares: Matrix, means: Vector) -> Self:
         """The penalty centred, and scaled so that a strength of 1 expects an effect of variance 1.
 
         `squares` holds by copy the mean products of its columns, and `means` is by design column.
         """
+        if self.term.effects:
+            return self._orthonormal(squares.sum(axis=0))
         own, basis = means[self.columns][:, None], self.basis
         if basis is None:
             second, first = squares.diagonal(axis1=1, axis2=2), own[:, 0]
@@ -73,6 +85,21 @@ class TermPenalty:
             expected = expected.sum(axis=0, keepdims=True)
         scales = np.where(expected > 0, expected, 1)
         return replace(self, basis=basis, weights=self.weights * scales[:, :, None])
+
+    def _orthonormal(self, squares: Matrix) -> Self:
+        """With each set of related effects on columns whose mean products are the identity."""
+        basis = np.zeros(squares.shape)
+        for at, names in zip(self.related, self.term.effects, strict=True):
+            sizes = np.sqrt(squares.diagonal()[at])
+            cosines = squares[at, at] / np.outer(sizes, sizes) if sizes.all() else 0 * squares
+            if not np.isfinite(cosines).all() or np.linalg.eigvalsh(cosines)[0] < _DEPENDENT:
+                raise FitError(
+                    f"{self.term.name}: the columns of {listing(names)} are 0 or depend on each "
+                    "other, so their effects cannot be told apart.\nLeave one out, or centre an "
+                    "input that lies far from 0: I(x - 2000)."
+                )
+            basis[at, at] = inverse_root(cosines) / sizes[:, None]
+        return replace(self, basis=np.broadcast_to(basis, (len(self.places), *basis.shape)))
 
 
 def is_penalised(design: Design) -> bool:
@@ -103,8 +130,9 @@ def term_penalties(design: Design, *, pooled: bool | None = None) -> list[TermPe
             found.append(replace(penalty, pool=pool) if smooth.ranked else penalty)
         elif term.kind == "shrunk" or (pooled and term.factors[0].startswith("missing(")):
             pool = ("levels" if len(term.factors) == 1 else "pairs") if pooled else ""
-            places = np.arange(term.size)[:, None]
-            found.append(TermPenalty(term, places, np.ones((term.size, 1, 1)), pool=pool))
+            places = np.arange(term.size).reshape(-1, term.width)
+            weights = np.tile(np.eye(term.width), (len(places), 1, 1))
+            found.append(TermPenalty(term, places, weights, pool="" if term.effects else pool))
     return found
 
 

@@ -7,7 +7,7 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.questions.hypotheses import Tester
 from leastwise.notes import counted
 from leastwise.penalties.terms import PENALISED_KINDS
-from leastwise.render.smoothing import smoothing_text
+from leastwise.render.smoothing import effect_rows, smoothing_text
 from leastwise.render.text import number, p_value
 
 # People read and quote the coefficients of a polynomial up to a cubic.
@@ -34,12 +34,13 @@ def table_entries(fitted: Fitted, output: int) -> list[int | list[str]]:
     smoothed = {found.term: found for found in fitted.smoothing}
     tester = Tester(fitted, [output]) if terms[len(smoothed) :] and fitted.gives_errors else None
     for term in reversed(terms):
-        text = counted(term.size, "coefficient")
+        text, below = counted(term.size, "coefficient"), []
         if term.name in smoothed:
             text = smoothing_text(fitted, term, smoothed[term.name])
+            below = list(effect_rows(term, smoothed[term.name]))
         elif tester is not None and not math.isnan((test := tester.terms([term])).statistic):
             name = "χ²" if test.df_residual is None else "F"
             text += f"; {name} {number(test.statistic)} on {number(test.df)} df"
             text += f", p {p_value(test.p_value)}"
-        entries[term.start - first : term.stop - first] = [[term.name, text]]
+        entries[term.start - first : term.stop - first] = [[term.name, text], *below]
     return entries

@@ -1,5 +1,7 @@
 """Smooth and shrunk terms, one row for each; and the inputs of the automatic model, ranked."""
 
+from collections.abc import Iterator
+
 from leastwise.design.terms import Term
 from leastwise.inference.selection import SelectionReport
 from leastwise.model.fitted import Fitted
@@ -20,7 +22,19 @@ def smoothing_text(fitted: Fitted, term: Term, found: Smoothing) -> str:
     if term.kind != "shrunk":
         return text
     spread = "" if found.sd is None else f" with SD {number(found.sd)}"
-    return f"{counted(term.size, 'level')}{spread}; {text}"
+    return f"{counted(term.size // term.width, 'level')}{spread}; {text}"
+
+
+def effect_rows(term: Term, found: Smoothing) -> Iterator[list[str]]:
+    """For a term with slopes: each effect's SD, and its correlations with those before it."""
+    first = 0
+    for names in term.effects if found.sds else ():
+        for j, name in enumerate(names, first):
+            others = zip(found.correlation[j][first:j], found.sds[first:], names, strict=False)
+            ties = [f"{r:z.2f} with {other}" for r, sd, other in others if sd and found.sds[j]]
+            related = f"; correlation {', '.join(ties)}" if ties else ""
+            yield [f"  {name}", f"SD {number(found.sds[j])}{related}"]
+        first += len(names)
 
 
 def ranking_lines(report: SelectionReport, scale: str, width: int) -> list[str]:

@@ -29,6 +29,7 @@ _ERRORS = {
     "series": "errors for a series",
 }
 _USUAL_SOLVERS = ("direct", "newton", "absorb", "simplex", "mm", "smoothed", "lasso", "reml")
+_MIXED = {"reml": "REML", "laplace": "Laplace's approximation", "pql": "penalised quasi-likelihood"}
 _PARAMETERS = {"theta": "Theta", "power": "Power"}
 
 
@@ -58,6 +59,9 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     settings, classes = fitted.settings, fitted.design.classes
     family = fitted.distribution
     method = family.title
+    if fitted.mixed:
+        model = "Linear" if family.is_least_squares else f"{method} as a"
+        method = f"{model} mixed model by {_MIXED.get(fitted.mixed, fitted.mixed)}"
     details = [
         f"the {family.link.name} link" if fitted.link or family.link.name == "log" else "",
         f"{settings.weight_kind or ''} weights {settings.weights}".lstrip()
@@ -149,11 +153,11 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
     table = {key: column[own] for key, column in coefficient_table(fitted).items()}
     keys, header = ["lower", "upper", "statistic"], [f"{percent} from", "to", "t"]
     df = np.array(table["df"], float)
-    if np.isinf(df).any():
+    if np.isinf(df).any() and not fitted.freedom.mixed:
         header[-1] = "z"
     if ratio := fitted.distribution.link.ratio:
         keys, header = list(ratio_keys(fitted)), [ratio, *header[:2]]
-    if (df < fitted.freedom.most).any():
+    if (df < fitted.freedom.most).any() or fitted.freedom.mixed:
         keys, header = [*keys, "df"], [*header, "df"]
     held = {name for note in fitted.notes if note.code == "at-bound" for name in note.columns}
     rows = [["term", "estimate", "std error", *header, "p"]]

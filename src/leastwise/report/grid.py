@@ -13,9 +13,10 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.design.terms import Term
 from leastwise.design.usage import columns_by_input
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, quote, texts_in
+from leastwise.formula.syntax import Name, column_names, quote, texts_in
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
+from leastwise.model.smoothing import random_columns, without_levels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 MOST_LEVELS = 20
@@ -60,10 +61,14 @@ class Axis:
 class Grid:
     def __init__(self, fitted: Fitted, sample: Sample | None) -> None:
         self._fitted = fitted
-        self._predictors: dict[str | None, Predictor] = {}
+        self._predictors: dict[tuple[str | None, tuple[Term, ...]], Predictor] = {}
         seen = {} if sample is None else sample.columns
         self.axes = [_axis(fitted, name, seen.get(name)) for name in fitted.predictors]
-        self.columns = columns_by_input(fitted.design)
+        random = range(len(fitted.design.columns))[random_columns(fitted)]
+        self.columns = {
+            name: [j for j in columns if j not in random]
+            for name, columns in columns_by_input(fitted.design).items()
+        }
         telling = _telling_columns(fitted)
         hidden = {name for n in fitted.notes if n.code == "not-identified" for name in n.columns}
         # The inputs that have an effect to show.
@@ -75,20 +80,25 @@ class Grid:
 
     def predict(self, varied: Columns, interval: str | None = None) -> Matrix:
         """By estimate or bound, output and row; NaN where the formula is undefined."""
-        return self._predictor(interval).block(self._block(varied)).values
+        return self._predictor(varied, interval).block(self._block(varied)).values
 
     def linear(self, varied: Columns) -> tuple[DesignMatrix, Matrix, Indices]:
         """X and eta where the formula is defined, and which rows those are."""
-        block, predictor = self._block(varied), self._predictor(None)
+        block, predictor = self._block(varied), self._predictor(varied, None)
         row_filter = replace(self._fitted.row_filter(self._fitted.predictors), fills={})
         rows = row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
         x = predictor.predictors(rows)
         return x, predictor.eta(rows, x), rows.indices
 
-    def _predictor(self, interval: str | None) -> Predictor:
-        if interval not in self._predictors:
-            self._predictors[interval] = Predictor(self._fitted, Asked(interval, fill=False))
-        return self._predictors[interval]
+    def _predictor(self, varied: Columns, interval: str | None) -> Predictor:
+        """A mixed model's random effects are 0, unless their category is varied."""
+        fitted = self._fitted
+        random = fitted.design.shrunk_terms if fitted.mixed else ()
+        held = tuple(term for term in random if not set(grouping_columns(term)) <= varied.keys())
+        if (key := (interval, held)) not in self._predictors:
+            typical = without_levels(fitted, held) if held else fitted
+            self._predictors[key] = Predictor(typical, Asked(interval, fill=False))
+        return self._predictors[key]
 
     def _block(self, varied: Columns) -> Block:
         size = len(next(iter(varied.values())))
@@ -135,6 +145,11 @@ def terms_of_levels(fitted: Fitted) -> list[Term]:
     searched = fitted.selection is not None and fitted.selection.importance
     kinds = ("absorbed",) if searched else ("absorbed", "shrunk")
     return [term for term in fitted.design.listed_terms if term.kind in kinds]
+
+
+def grouping_columns(term: Term) -> list[str]:
+    """Those that give a shrunk term its levels."""
+    return [name for text in term.factors for name in column_names(parse_expression(text))]
 
 
 def _axis(fitted: Fitted, name: str, seen: NDArray[Any] | None) -> Axis:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.design.design import INTERCEPT
 from leastwise.design.terms import Term
 from leastwise.design.usage import categories_of
 from leastwise.equation import equation
@@ -16,6 +17,7 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, label, quote
 from leastwise.model.fitted import Fitted
 from leastwise.model.questions.covariance import estimates_of
+from leastwise.model.smoothing import random_columns
 from leastwise.notes import counted, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
@@ -170,6 +172,7 @@ def _outcome(
     if len(eta) < 2:
         return None
     step, constraints = np.diff(x.dense(), axis=0)[0], fitted.constraints
+    step[random_columns(fitted)] = 0
     if not evidence.outputs:
         k = int(np.abs(eta[1] - eta[0]).argmax())
     scale = fitted.design.output_variables[k].scale
@@ -242,7 +245,14 @@ def _of_levels(fitted: Fitted, term: Term) -> str:
         return f"{levels} has its own baseline, so the other effects compare rows within a level."
     if term.name in vanished_terms(fitted):
         return f"The levels of {category.name} do not differ by more than chance."
-    sd = next((each.sd for each in fitted.smoothing if each.term == term.name), None)
+    found = next(each for each in fitted.smoothing if each.term == term.name)
+    if term.effects:
+        names = [name for related in term.effects for name in related]
+        own = ["baseline" if name == INTERCEPT else f"effect of {name}" for name in names]
+        for j, sd in enumerate(found.sds):
+            own[j] += f" (typically {number(sd, 3)} from the average)"
+        return f"{levels} has its own {listing(own, 6)}, in {effect_scale(fitted)}."
+    sd = found.sd
     spread = f", typically {number(sd, 3)} from the average in {effect_scale(fitted)}" if sd else ""
     return f"{levels} has its own baseline{spread}."
 

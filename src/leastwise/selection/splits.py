@@ -16,7 +16,7 @@ from leastwise.fitting.fit import build_problem
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
 from leastwise.fitting.table import filled_from
 from leastwise.formula.candidates import is_auto
-from leastwise.formula.syntax import Call, Name, Node, column_names, is_call, quote
+from leastwise.formula.syntax import RANDOM, Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.account.rivals import MOST_CURVED
@@ -93,7 +93,7 @@ def inputs_of(given: Sequence[Formula]) -> list[Node]:
     """The columns that the formulas mention, as plain factors."""
     found: dict[str, Node] = {}
     for factor in dict.fromkeys(factor for formula in given for factor in formula.factors):
-        if is_call(factor, "shrunk", ABSORBED):
+        if is_call(factor, *RANDOM, ABSORBED):
             continue
         as_levels = is_call(factor, "factor")
         for name in column_names(factor):

@@ -179,6 +179,8 @@ class Problem:
     rough: bool = False
     # Of a `plain_part`: the categories that the whole problem absorbs.
     beside: Sequence[Category] = ()
+    # Whether shrunk terms are the random effects of a mixed model, and not just steadied inputs.
+    mixed: bool = True
 
     @property
     def design(self) -> Design:

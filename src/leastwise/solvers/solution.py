@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.design.terms import Term
 from leastwise.families.family import Family
 from leastwise.notes import Note
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric import Array, Indices, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.summary.qr import QRSummary
@@ -44,6 +44,39 @@ class Smoothing(msgspec.Struct, frozen=True, omit_defaults=True):
     term: str
     effective_df: float
     sd: float | None = None
+    # In its place, for a term with slopes: the SD of each effect, and their correlations.
+    sds: tuple[float, ...] = ()
+    correlation: tuple[tuple[float, ...], ...] = ()
+
+
+class Satterthwaite(msgspec.Struct, frozen=True, eq=False):
+    """How unsure a mixed model's covariance RRᵀ is, over the columns before its levels.
+
+    It changes by R·M·Rᵀ with one standard error of each of some independent variance parameters.
+    """
+
+    roots: Array  # R, by joint linear predictor
+    changes: Array  # M, by parameter
+
+
+@dataclass(frozen=True, slots=True)
+class Marginal:
+    """A mixed model's likelihood at its maximum, in the solver's units."""
+
+    deviance: float  # with the penalty of the random effects
+    log_det: float  # what integrating them out takes from twice the log-likelihood
+    n_parameters: float  # but for the family's own
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Mixed:
+    """What a mixed model has besides."""
+
+    method: str
+    marginal: Marginal | None = None
+    satterthwaite: Satterthwaite | None = None
+    # A and B, where the marginal likelihood's errors have the solution's root times I + ABᵀ.
+    widening: tuple[Matrix, Matrix] | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -84,6 +117,7 @@ class Solution:
     # The family, if its own parameters were fitted too.
     family: Family | None = None
     shrinkage: Shrinkage | None = None
+    mixed: Mixed | None = None
     # The columns whose coefficient a bound holds at 0. Their rows of `root` are 0.
     fixed: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     # By output, for a loss that is no likelihood: what the inverse Hessian must be multiplied by to

@@ -13,14 +13,14 @@ from leastwise.inference.covariance.mm import mm_sandwich
 from leastwise.inference.covariance.quantile import quantile_sandwich
 from leastwise.inference.covariance.screening import unit_of
 from leastwise.inference.covariance.series import series_errors
-from leastwise.inference.covariance.shrunk import with_levels, with_penalties
+from leastwise.inference.covariance.shrunk import with_levels, with_penalties, with_variances
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.inference.departures import Departures, Neighbours
 
 
 def standard_errors(fit: Solved, departures: Departures) -> Errors:
     """The kind that the settings ask for or, under `auto`, that the departures call for."""
-    found, notes = _chosen(fit, departures)
+    found, notes = with_variances(fit, _chosen(fit, departures))
     return msgspec.structs.replace(with_levels(fit, found), departures=departures), notes
 
 

@@ -16,8 +16,12 @@ from leastwise.design.categorical import Category
 from leastwise.design.terms import Term
 from leastwise.inference.covariance.clustered import is_nested
 from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.freedom import coefficient_rows
 from leastwise.inference.uncertainty import Uncertainty
+from leastwise.penalties.terms import is_unpenalised
 from leastwise.summary.gram import square_root
+
+_MATTERS = 1.15  # an error this much too small leaves a 95% interval 91%
 
 
 def with_penalties(
@@ -48,6 +52,40 @@ def with_penalties(
     prior = classical.roots @ square_root(penalty).T
     prior = prior * (classical.scales / robust.scales)[: len(robust.roots), None, None]
     return msgspec.structs.replace(robust, roots=np.dstack([robust.roots, prior])), notes
+
+
+def with_variances(fit: Solved, chosen: Errors) -> Errors:
+    """With what a mixed model's errors owe to its variances being estimated.
+
+    Its random effects take up much of what makes rows differ. So a sandwich that was not asked for
+    is kept only where it matters, and then makes no error smaller.
+    """
+    (found, notes), mixed, own = chosen, fit.solution.mixed, fit.classical
+    if mixed is None:
+        return chosen
+    if mixed.widening is not None:
+        roots, (left, right) = own.roots.copy(), mixed.widening
+        roots[:, :, : len(left)] += roots[:, :, : len(left)] @ left @ right.T
+        own = msgspec.structs.replace(own, roots=roots)
+    settings = fit.settings
+    is_asked = not settings.classical_errors or fit.solution.dispersion is not None
+    if found is fit.classical or not (is_asked or _is_wider(fit, found, own)):
+        found, notes = own, []
+    elif not is_asked and len(own.roots) == 1:
+        found = fit.at_least(found, own)
+    if settings.se == "classical" and not fit.problem.family.is_least_squares:
+        return found, notes  # z tests, as in glmer
+    return msgspec.structs.replace(found, satterthwaite=mixed.satterthwaite), notes
+
+
+def _is_wider(fit: Solved, found: Uncertainty, own: Uncertainty) -> bool:
+    """Whether some coefficient's error is so much larger that its usual interval would mislead."""
+    tested = is_unpenalised(fit.design)[: fit.design.n_fixed]
+    errors = [
+        np.hypot.reduce(coefficient_rows(fit.design, each.roots), axis=2) * each.scales[:, None]
+        for each in (found, own)
+    ]
+    return bool((errors[0] > _MATTERS * errors[1])[:, tested].any())
 
 
 def with_levels(fit: Solved, found: Uncertainty) -> Uncertainty:

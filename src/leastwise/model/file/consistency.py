@@ -14,6 +14,7 @@ from leastwise.design.factors import check_numeric
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name
 from leastwise.model.fitted import Fitted
+from leastwise.model.smoothing import spreads_of
 
 
 def check_consistent(fitted: Fitted) -> None:
@@ -48,9 +49,14 @@ def check_consistent(fitted: Fitted) -> None:
         if (support := uncertainty.support) is not None:
             _require(support.axes.shape[1:] == (p, len(support.inverse_df)), "covariance")
             fitted.freedom.of_coefficients(q)
+        if (mixed := fitted.freedom.mixed) is not None:
+            _require(len(mixed.of_coefficients) == design.n_fixed, "degrees of freedom")
         _require(uncertainty.withheld in (None, *(n.code for n in fitted.notes)), "notes")
     penalised = [t.name for t in design.listed_terms if t.size and t.kind in ("smooth", "shrunk")]
     _require([found.term for found in fitted.smoothing] == penalised, "smooth terms")
+    for term, spread in spreads_of(fitted):
+        n_levels = len(design.category_of(term).levels)
+        _require(spread.shape == (term.width,) * 2 and term.size == n_levels * term.width, "levels")
     _require(fitted.ceiling is None or fitted.ceiling > 0, "predictions")
     spreads = () if fitted.selection is None else fitted.selection.spreads
     _require(len(spreads) in (0, q) and all(s.is_whole for s in spreads), "validated intervals")

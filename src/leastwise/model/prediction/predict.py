@@ -31,7 +31,7 @@ from leastwise.model.prediction.new_row_bounds import (
 )
 from leastwise.model.prediction.notes import DEPENDENCY, LATER, MOST_NAMED, NEGATIVE, Cause
 from leastwise.model.prediction.original_scale import own_smearing, smearing_of
-from leastwise.model.smoothing import level_spreads, new_level_variances
+from leastwise.model.smoothing import level_spreads, new_level_df, new_level_variances
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.distributions import critical_value, critical_values
 from leastwise.settings import check_choice, check_fraction
@@ -351,9 +351,10 @@ class Predictor:
             return errors
         return np.hypot(errors, np.sqrt(new_level_variances(fitted, rows)))
 
-    def _reach(self, x: DesignMatrix, output: int) -> Vector:
+    def _reach(self, rows: Rows, x: DesignMatrix, output: int) -> Vector:
         """Each row's critical value. NaN where its fit rests on a single row or cluster."""
-        return critical_values(self._level, self.fitted.freedom.of(x, [output]))
+        df = np.minimum(self.fitted.freedom.of(x, [output]), new_level_df(self.fitted, rows))
+        return critical_values(self._level, df)
 
     @np.errstate(all="ignore")
     def _validated(self, rows: Rows, eta: Matrix) -> Matrix:
@@ -370,7 +371,7 @@ class Predictor:
     @np.errstate(all="ignore")
     def _bounds(self, rows: Rows, x: DesignMatrix, eta: Vector, output: int) -> Matrix:
         """The lower and the upper end of each row's interval, on the scale that was asked for."""
-        errors, reach = self._errors(rows, x, output), self._reach(x, output)
+        errors, reach = self._errors(rows, x, output), self._reach(rows, x, output)
         if self.asked.interval != "confidence":
             usual = critical_value(self._level, self.fitted.freedom.most)
             # Where no residual shows the error of the fit, the noise of other rows stands in.
@@ -397,9 +398,9 @@ class Predictor:
         assert uncertainty is not None
         if eta.shape[1] > 1:
             own = level_spreads(self.fitted, rows, x)
-            reach = np.max([self._reach(x, k) for k in range(eta.shape[1])], axis=0)
+            reach = np.max([self._reach(rows, x, k) for k in range(eta.shape[1])], axis=0)
             return class_intervals(self.fitted.distribution, x, eta, uncertainty.roots, own, reach)
-        reach = (self._reach(x, 0) * self._errors(rows, x, 0))[:, None]
+        reach = (self._reach(rows, x, 0) * self._errors(rows, x, 0))[:, None]
         return np.sort([mean(eta - reach).T, mean(eta + reach).T], axis=0)
 
 

@@ -15,6 +15,7 @@ from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.questions.scenarios import Levels, Slope, changed_columns
+from leastwise.model.smoothing import random_columns
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
@@ -80,6 +81,13 @@ class Averager:
         self._predictor = Predictor(fitted, Asked())
         design = fitted.design
         self._columns = [changed_columns(design, varied) for varied in inputs]
+        # An input's effect is the population's, so the levels' own effects do not follow it, and
+        # add no error. Only a random category itself is an exception.
+        random, self._held = random_columns(fitted), []
+        for columns in self._columns:
+            fixed = [j for j in columns if not random.start <= j < random.stop]
+            self._held.append(random if fixed else slice(0, 0))
+            columns[:] = fixed or columns
         # Only the columns that follow an input are worked out again.
         self._encoders = [
             Encoder(msgspec.structs.replace(design, columns=tuple(design.columns[j] for j in own)))
@@ -101,6 +109,11 @@ class Averager:
         for index, varied in enumerate(self._inputs):
             columns = self._columns[index]
             rest = eta - self._own(index, rows) @ self._fitted.coef[columns]
+            if self._fitted.mixed and self._fitted.distribution.is_least_squares:
+                # They average 0 in the population, though not over these rows.
+                own, held = np.zeros(self._fitted.coef.shape), self._held[index]
+                own[held] = self._fitted.coef[held]
+                rest -= x @ own
             if isinstance(varied, Levels):
                 changed = (varied.at(rows, level) for level in range(len(varied.levels)))
                 ones = np.ones(rows.size)
@@ -133,7 +146,7 @@ class Averager:
             return np.column_stack(entries)
         slopes = slopes * weights[:, None]
         gradient = x.T @ slopes
-        gradient[columns] = own.T @ slopes
+        gradient[columns], gradient[self._held[index]] = own.T @ slopes, 0
         return np.column_stack([*entries, gradient.T.reshape(means.shape[1], -1)])
 
     def _means(self, eta: Matrix) -> tuple[Matrix, Matrix]:

@@ -7,17 +7,19 @@ from itertools import combinations, pairwise
 import msgspec
 import numpy as np
 
+from leastwise.design.terms import Term
 from leastwise.inference.wald import chi_squared_tail
 from leastwise.model.fitted import Fitted
 from leastwise.model.questions.covariance import absorbed_columns, is_penalised, joint_outputs
 from leastwise.model.questions.hypotheses import Tester, lasting_doubts
-from leastwise.model.questions.nesting import is_nested, shares_columns
+from leastwise.model.questions.nesting import is_nested, shares_columns, shares_random_terms
 from leastwise.notes import Note
 from leastwise.numeric import Vector
 from leastwise.numeric.distributions import f_tail
 from leastwise.summary.qr import QRSummary
 
 _SAME = 1e-8
+_FEW_DF = 30
 
 
 class NestedTest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,13 +66,18 @@ def compare(models: Sequence[Fitted]) -> Compared:
             )
             continue
         widest = max(models, key=_size)
-        widest = widest if chain and not _needs_wald(widest) else models[large]
+        widest = widest if chain and not (_needs_wald(widest) or widest.mixed) else models[large]
         tests += _tests(models[small], models[large], widest, (small + 1, large + 1))
-        notes += [note for note in lasting_doubts(models[large]) if note not in notes]
+        doubts = [*lasting_doubts(models[large]), *_few_levels(models[small], models[large])]
+        notes += [note for note in doubts if note not in notes]
     return Compared(models, True, tests, tuple(notes))
 
 
 def _size(fitted: Fitted) -> float:
+    """Its parameters, but for those of the family."""
+    if fitted.mixed and math.isfinite(aic := _figure(fitted, 0, "aic")):
+        count = aic / 2 + _figure(fitted, 0, "log_likelihood")
+        return round(count - getattr(fitted.distribution, "n_extra", 0), 6)
     return float(fitted.statistics[0].get("effective_df") or fitted.coef.size)
 
 
@@ -154,13 +161,15 @@ def _obstacle(small: Fitted, large: Fitted) -> str | None:
             return "a search chose one of them on these rows"
         if not model.solver.converged:
             return "one of them has not converged"
+        if model.mixed and model.statistics[0]["aic"] is None and not _by_wald(small, large):
+            return "one of them is a mixed model without a likelihood"
     if not is_nested(small, large):
         return "neither is a special case of the other"
-    if _size(small) == _size(large):
+    if _size(small) >= _size(large):
         return "they are the same model"
     if not large.gives_errors:
         return "the larger has no standard errors"
-    if _needs_wald(large):
+    if _by_wald(small, large):
         added = [name not in small.design.names for name in large.design.names]
         if not shares_columns(small, large) or absorbed_columns(large)[added].any():
             return (
@@ -176,13 +185,31 @@ def _needs_wald(fitted: Fitted) -> bool:
     return not fitted.has_classical_errors or settings.robust or bool(settings.quantile)
 
 
+def _by_wald(small: Fitted, large: Fitted) -> bool:
+    """Variances have no Wald test."""
+    return _needs_wald(large) and shares_random_terms(small, large)
+
+
+def _few_levels(small: Fitted, large: Fitted) -> Iterator[Note]:
+    if not large.mixed or _by_wald(small, large):
+        return
+    known = set(small.design.names)
+    added = [j for j in range(large.design.n_fixed) if large.design.names[j] not in known]
+    if (large.freedom.of_coefficients(len(large.outputs))[added] < _FEW_DF).any():
+        message = (
+            "The added terms rest on few levels or rows, so the likelihood ratio's p-value is too "
+            "small. Use test on the larger model, which allows for that."
+        )
+        yield Note("few-clusters", message)
+
+
 def _tests(
     small: Fitted, large: Fitted, widest: Fitted, models: tuple[int, int]
 ) -> Iterator[NestedTest]:
-    known = {frozenset(term.factors) for term in small.design.terms}
-    term = " + ".join(t.name for t in large.design.terms if frozenset(t.factors) not in known)
+    known = {_identity(term) for term in small.design.terms}
+    term = " + ".join(t.name for t in large.design.terms if _identity(t) not in known)
     term = term or "(Intercept)"
-    if _needs_wald(large):
+    if _by_wald(small, large):
         kept = set(small.design.names)
         added = [j for j, name in enumerate(large.design.names) if name not in kept]
         for outputs in joint_outputs(large):
@@ -197,7 +224,10 @@ def _tests(
         # Squares are taken in the response's own unit, so that they cannot overflow.
         unit = _figure(large, k, "residual_sd") or 1.0
         gain = max(_misfit(small, k, unit) - _misfit(large, k, unit), 0)
-        if widest.uncertainty is None or widest.uncertainty.df is None:
+        if large.mixed:
+            likelihoods = [_figure(model, k, "log_likelihood") for model in (small, large)]
+            gain = max(2 * (likelihoods[1] - likelihoods[0]), 0)
+        if large.mixed or widest.uncertainty is None or widest.uncertainty.df is None:
             yield NestedTest(
                 output, term, models, "likelihood-ratio", df, gain, chi_squared_tail(gain, df)
             )
@@ -213,6 +243,10 @@ def _tests(
         yield NestedTest(
             output, term, models, "f", df, f, f_tail(f, df, df_residual), df_residual, sum_sq
         )
+
+
+def _identity(term: Term) -> tuple[object, ...]:
+    return frozenset(term.factors), term.kind == "shrunk", term.effects
 
 
 def _misfit(fitted: Fitted, response: int, unit: float) -> float:

@@ -46,8 +46,8 @@ def absorbed_columns(fitted: Fitted) -> Mask:
 
 
 def is_penalised(fitted: Fitted) -> bool:
-    """Whether a penalty shrinks any coefficient."""
-    kinds = {term.kind for term in fitted.design.terms}
+    """Whether a penalty shrinks any coefficient, other than a mixed model's random effects."""
+    kinds = {term.kind for term in fitted.design.terms} - ({"shrunk"} if fitted.mixed else set())
     return any(fitted.settings.strength) or not kinds.isdisjoint(("smooth", "shrunk"))
 
 

@@ -211,7 +211,7 @@ class _Table:
         self, statistics: Vector, df: Vector, n_levels: int
     ) -> tuple[Vector, Vector | float]:
         if self.adjustment == "tukey":
-            return tukey(statistics, n_levels, self._fitted.freedom.most, self.level)
+            return tukey(statistics, n_levels, df, self.level)
         if self.adjustment == "holm":
             return holm(statistics, df, self.level)
         return two_sided_p(statistics, df), critical_values(self.level, df)

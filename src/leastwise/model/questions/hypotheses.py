@@ -94,7 +94,10 @@ class Tester:
         whole, given = self._all_zero([*above, *own]), self._all_zero(above)
         df = len(whole) - len(given)
         chi_squared = self._estimates.chi_squared(whole, given) if df else math.nan
-        result = self._result(name, chi_squared, df, self._all_zero(own) if above else whole)
+        tested = self._all_zero(own) if above else whole
+        if self._fitted.freedom.mixed and tested and given:
+            tested = self._estimates.beyond(tested, given)
+        result = self._result(name, chi_squared, df, tested)
         if df == len(own) == 1 and not above:
             return self._with_estimate(result, self._zeros(own)[0])
         return result
@@ -164,7 +167,7 @@ class Tester:
             chi_squared, df_residual, factor = math.nan, fitted.freedom.most, 1.0
         # As in R, a likelihood's own errors give χ² even if its dispersion is estimated.
         is_own = self._estimates.classical and not fitted.distribution.is_least_squares
-        if is_own or df_residual == math.inf:
+        if (is_own and not fitted.freedom.mixed) or df_residual == math.inf:
             return TestResult(output, name, df, chi_squared, chi_squared_tail(chi_squared, df))
         f, sum_sq = chi_squared / max(df, 1) * factor, None
         if self._estimates.classical and not self._is_penalised:
@@ -277,6 +280,14 @@ def _notes(fitted: Fitted, tests: Sequence[TestResult]) -> Iterator[Note]:
         message = (
             "A penalty shrinks this model, so its tests are approximate: they take the penalty "
             "for a prior, and its strength as known."
+        )
+        yield Note("approximate-test", message)
+    elif random := [
+        t.name for t in fitted.design.shrunk_terms if t.name in {x.term for x in tests}
+    ]:
+        message = (
+            f"The test of {listing(random)} takes its variance as known. For a likelihood-ratio "
+            "test, fit the model without it too, and use compare."
         )
         yield Note("approximate-test", message)
     if empty := list(dict.fromkeys(test.term for test in tests if not test.df)):

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from leastwise.data.block import Block, Labels
+from leastwise.design.design import INTERCEPT
 from leastwise.design.encode import Encoder
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Node, Text, children
 from leastwise.model.fitted import Fitted
+from leastwise.model.kept import with_columns
+from leastwise.model.smoothing import random_columns
 
 _MOST_COLUMNS = 1_000
 _ROWS_PER_COLUMN, _SPARE_ROWS = 8, 1_000
@@ -35,6 +39,10 @@ def is_nested(small: Fitted, large: Fitted) -> bool:
     So x is nested in spline(x, 4) and in factor(x), and I(a + b) in a + b. That is tried on
     made-up rows.
     """
+    if small.mixed or large.mixed:
+        outer = _related_sets(large)
+        is_within = all(any(own <= other for other in outer) for own in _related_sets(small))
+        return is_within and is_nested(_fixed_part(small), _fixed_part(large))
     if shares_columns(small, large):
         return True
     size = len(large.design.columns)
@@ -50,6 +58,26 @@ def is_nested(small: Fitted, large: Fitted) -> bool:
     wanted, x = (m / np.maximum(np.linalg.norm(m, axis=0), 1e-300) for m in (wanted, x))
     left = wanted - x @ np.linalg.lstsq(x, wanted)[0]
     return bool(np.linalg.norm(left, axis=0).max() < _UNEXPLAINED)
+
+
+def shares_random_terms(a: Fitted, b: Fitted) -> bool:
+    """Whether they have the same, or none."""
+    return _related_sets(a) == _related_sets(b)
+
+
+def _related_sets(fitted: Fitted) -> set[frozenset[tuple[frozenset[str], str]]]:
+    """Each set of related random effects, as its group with each name."""
+    return {
+        frozenset((frozenset(term.factors), name) for name in names)
+        for term in fitted.design.shrunk_terms
+        for names in term.effects or [(INTERCEPT,)]
+    }
+
+
+def _fixed_part(fitted: Fitted) -> Fitted:
+    """Only its design is of use."""
+    kept = np.delete(np.arange(len(fitted.design.columns)), random_columns(fitted))
+    return msgspec.structs.replace(fitted, design=with_columns(fitted.design, kept), mixed=None)
 
 
 def _made_up_rows(small: Fitted, large: Fitted, count: int, rng: np.random.Generator) -> Rows:

@@ -15,6 +15,7 @@ from leastwise.report.plots import (
     descent,
     errors,
     levels,
+    lines,
     planes,
     search,
 )
@@ -24,6 +25,7 @@ PLOTS: dict[str, Callable[[Evidence], Plot | None]] = {
     "curve": curves.curve,
     "surface": planes.surface,
     "boundary": planes.boundary,
+    "lines": lines.lines,
     "effects": curves.effects,
     "pairs": planes.pairs,
     "levels": levels.levels,
@@ -67,6 +69,8 @@ def applicable(evidence: Evidence) -> dict[str, Plot]:
 def most_telling(fitted: Fitted, plots: dict[str, Plot]) -> str:
     """One that shows the whole model if there is one; else its errors; else its parts."""
     whole: tuple[str, ...] = ("curve", "boundary", "surface") if len(fitted.predictors) <= 2 else ()
+    if fitted.mixed and len(fitted.predictors) <= 2:
+        whole = ("lines", *whole)
     if fitted.settings.quantile:
         whole = ("curve", "effects")
     if fitted.selection is not None and fitted.selection.left_out is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.design.usage import numeric_inputs
+from leastwise.model.smoothing import random_columns
 from leastwise.notes import listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.report.evidence import Evidence
@@ -60,7 +61,9 @@ def effects(evidence: Evidence) -> Plot | None:
         caption += "Each point is a row, adjusted to those values. "
     if unshown := [a.name for a in evidence.grid.axes if a not in evidence.grid.effects]:
         caption += f"No effect is drawn for {listing(unshown)}. "
-    if any(len(c.powers) + len(c.parts) > 1 for c in evidence.fitted.design.columns):
+    columns = list(evidence.fitted.design.columns)
+    del columns[random_columns(evidence.fitted)]
+    if any(len(c.powers) + len(c.parts) > 1 for c in columns):
         caption += "Where inputs interact, other values of the rest give other shapes. "
     if evidence.fitted.constraints is not None:
         caption += (

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from leastwise.design.design import INTERCEPT
 from leastwise.design.terms import Term
 from leastwise.model import document
 from leastwise.numeric import Vector
@@ -14,7 +15,7 @@ from leastwise.report.grid import terms_of_levels
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot
 
-_MOST_NAMED, _MOST_DRAWN, _MOST_TERMS = 30, 300, 4
+_MOST_NAMED, _MOST_DRAWN, _MOST_TERMS, _MOST_PANELS = 30, 300, 4, 6
 
 
 def levels(evidence: Evidence) -> Plot | None:
@@ -28,7 +29,8 @@ def levels(evidence: Evidence) -> Plot | None:
         caption += "A shrunk level with few rows is drawn toward 0. "
         if fitted.uncertainty is not None:
             caption += f"Its bar is a {fitted.settings.level * 100:g}% interval."
-    return Plot("The effect of each level", caption, [_panel(evidence, term) for term in terms])
+    panels = [_panel(evidence, term, j) for term in terms for j in range(term.width)]
+    return Plot("The effect of each level", caption, panels[:_MOST_PANELS])
 
 
 def levels_panel(
@@ -39,14 +41,19 @@ def levels_panel(
     return Panel(partial(_draw, category, names, estimates, reaches, quantity), height)
 
 
-def _panel(evidence: Evidence, term: Term) -> Panel:
+def _panel(evidence: Evidence, term: Term, effect: int) -> Panel:
     fitted, k = evidence.fitted, (evidence.outputs or [0])[0]
-    category, estimates = fitted.design.category_of(term), fitted.estimates[term.columns, k]
-    reaches = document.reaches(fitted)[term.columns, k]
+    category, at = (
+        fitted.design.category_of(term),
+        slice(term.start + effect, term.stop, term.width),
+    )
+    estimates, reaches = fitted.estimates[at, k], document.reaches(fitted)[at, k]
     if term.kind == "absorbed":
         estimates = np.append(0, np.nan_to_num(estimates))
         estimates, reaches = estimates - estimates.mean(), np.full(len(estimates), np.nan)
     quantity = f"effect on {canvas.on_link(fitted, k)}"
+    if term.effects and (name := [n for names in term.effects for n in names][effect]) != INTERCEPT:
+        quantity = f"change in the effect of {name}"
     return levels_panel(category.name, category.levels, estimates, reaches, quantity)
 
 

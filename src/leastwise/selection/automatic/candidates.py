@@ -134,7 +134,7 @@ class AutomaticSearch:
         if family is not self._cv.family:
             settings = msgspec.structs.replace(settings, family=family.name, **family.parameters)
         data = replace(data, settings=settings).profiled(data.request_for(score.formula))
-        fitted = fit_prepared(data, score.formula)
+        fitted = fit_prepared(data, score.formula, mixed=False)
         if family is self._cv.family:
             return fitted
         return msgspec.structs.replace(fitted, ceiling=fitted.inputs[fitted.response].high)

@@ -1,5 +1,6 @@
-"""The coordinates of the one loop, in which every penalty that REML tunes is diagonal.
+"""The coordinates of the one loop, in which the penalties that REML tunes are diagonal.
 
+That of related random effects is so along axes of its own, which the penalty holds.
 They run over the plain columns, then each penalised term, and last the levels that are eliminated:
 the absorbed ones, or else those of the largest term. Each is repeated for every joint linear
 predictor (those of classes). Ordered classes share their coordinates, but for the gaps between
@@ -189,8 +190,8 @@ class Frame:
         else:
             cross = self._across(cross.toarray()[None] if is_sparse(cross) else cross)
             if basis is not None:
-                by_level = basis.mT @ cross.reshape(len(cross), *basis.shape[:2], -1)
-                cross = by_level.reshape(len(cross), -1, cross.shape[2])
+                by_level = basis.mT @ cross.reshape(len(cross), *basis.shape[:2], cross.shape[2])
+                cross = by_level.reshape(len(cross), self.eliminated.n_coordinates, cross.shape[2])
             cross = self._joint(cross)
         return Hessian(dense, curvature, cross, self._joint(own))
 
@@ -215,8 +216,8 @@ class Frame:
         """With the last axis, which lacks the levels' columns, in the dense coordinates."""
         if self._is_identity:
             return layers
-        flat = layers.reshape(-1, layers.shape[2]).T
-        return self._on_dense(flat, self.eliminated).T.reshape(*layers.shape[:2], -1)
+        found = self._on_dense(np.concatenate(layers).T, self.eliminated)
+        return found.T.reshape(*layers.shape[:2], len(found))
 
     def _on_dense(self, values: Matrix, lacking: TermPenalty | None) -> Matrix:
         """From a first axis by column, which may lack one term's, to one by dense coordinate."""

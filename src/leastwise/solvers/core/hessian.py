@@ -1,9 +1,10 @@
 """A loss's second derivatives in a frame's coordinates, and their inverse under a penalty."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.sparse import as_dense, block_diagonal, is_sparse
 from leastwise.numeric.triangular import inverse_root
-from leastwise.penalties.penalty import Penalty
+from leastwise.penalties.penalty import Penalty, RandomTerm
 
 if TYPE_CHECKING:
     from leastwise.solvers.core.absorbed import AbsorbedLevels
@@ -63,7 +64,8 @@ class Factor:
     """The inverse of a penalised Hessian [[A, Cᵀ], [C, D]], with the levels eliminated.
 
     It is RRᵀ + diag(0, D⁻¹), where R = [L; -D⁻¹C·L] and L is a root of (A - CᵀD⁻¹C)⁻¹.
-    Whatever needs L raises LinAlgError if there is none.
+    Whatever needs L raises LinAlgError if there is none. `reduced` and `diagonal` are along the
+    penalty's axes, where a vast strength costs the other directions no digits.
     """
 
     def __init__(self, hessian: Hessian, penalty: Penalty) -> None:
@@ -77,27 +79,37 @@ class Factor:
             on_diagonal[: len(ridge)] += ridge
         self.diagonal = penalty.diagonal
         if penalty.blocks is not None:
-            self.diagonal = self.diagonal + _LEAST_PENALTY * hessian.curvature * (self.diagonal > 0)
-            on_diagonal += self.diagonal[:size]
+            least = _LEAST_PENALTY * hessian.curvature * (self.diagonal > 0)
+            for term in penalty.random:
+                least[term.coordinates] /= term.n_levels
+            self.diagonal = self.diagonal + least
         # D⁻¹C, and by level a root of D⁻¹.
         self._effects: Any = np.empty((0, size))
         self.level_roots: Matrix | None = None
+        self._triangles: Matrix = np.empty((0, 1, 1))  # those roots, along the axes
+        rotated = partial(_rotated_blocks, penalty, size)
         if hessian.absorbed is not None:
             self._effects = hessian.absorbed_effects
             self.reduced -= hessian.cross.T @ self._effects
         elif hessian.blocks is not None:
-            self.level_roots = _level_roots(hessian.blocks, self.diagonal[size:])
+            self._triangles = _level_roots(hessian.blocks, self.diagonal[size:], rotated)
+            self.level_roots = rotated(self._triangles, back=True)
             halves = _by_block(self.level_roots.mT, hessian.cross)
             self.reduced -= as_dense(halves.T @ halves)
             self._effects = _by_block(self.level_roots, halves)
-        self.free: Indices | slice = slice(None)
+        if penalty.axes:
+            self.reduced = penalty.rotated(penalty.rotated(self.reduced).T)
+        if penalty.blocks is not None:
+            np.einsum("ii->i", self.reduced)[:] += self.diagonal[:size]
+        self.free: Indices | slice = slice(None) if penalty.free is None else penalty.free
         self._root: Matrix | None = None
         # For the inner solve: an active set, with the expansion that it was made for.
         self.memo: Any = None
 
     def has(self, penalty: Penalty) -> bool:
         """Whether it was made for this penalty's quadratic part."""
-        return self._penalty.ridge is penalty.ridge and self._penalty.strengths is penalty.strengths
+        parts = ("ridge", "strengths", "axes", "free")
+        return all(getattr(self._penalty, part) is getattr(penalty, part) for part in parts)
 
     def on_face(self, free: Indices, root: Matrix | None = None) -> Self:
         """With all the other dense coordinates held fixed. `root` is L over the free ones."""
@@ -106,15 +118,14 @@ class Factor:
         return face
 
     def reduce(self, gradient: Matrix) -> Matrix:
-        """A gradient by the dense coordinates, where the levels follow them at their best."""
-        size = len(self.reduced)
-        if size == len(gradient):
-            return gradient
-        return np.asarray(gradient[:size] - self._effects.T @ gradient[size:])
+        """A gradient to go with `reduced`: the levels follow the others at their best."""
+        if (size := len(self.reduced)) < len(gradient):
+            gradient = gradient[:size] - self._effects.T @ gradient[size:]
+        return self._penalty.rotated(gradient)
 
     def extend(self, step: Matrix, gradient: Matrix) -> Matrix:
-        """A step of the dense coordinates, with the levels' best step beside it."""
-        levels = gradient[len(step) :]
+        """From a step that goes with `reduced` to a whole one, with the levels at their best."""
+        step, levels = self._penalty.rotated(step, back=True), gradient[len(step) :]
         if self._absorbed is not None:
             own = self._absorbed.solve(levels, self._noise)
         elif self.level_roots is not None:
@@ -132,7 +143,7 @@ class Factor:
 
     def root(self, *, whole: bool = False) -> Matrix:
         """R, by coordinate and direction. A `whole` one has the blocks' D⁻¹ in it too."""
-        dense = self._dense_root()
+        dense = self._penalty.rotated(self._dense_root(), back=True)
         root = np.concatenate([dense, self._effects @ -dense])
         if not whole or self.level_roots is None:
             return root
@@ -140,7 +151,7 @@ class Factor:
         return np.hstack([root, np.pad(own, ((len(dense), 0), (0, 0)))])
 
     def degrees_of_freedom(self) -> Vector:
-        """By coordinate: how much of it the rows determine. Absorbed levels are left out."""
+        """Along the axes: how much of each the rows determine. Absorbed levels are left out."""
         found, ridge = np.zeros(len(self.reduced)), self._penalty.ridge
         found[self.free] = 1
         if not len(self.diagonal) and not len(ridge):
@@ -152,13 +163,34 @@ class Factor:
         else:
             found[: len(ridge)] -= ridge * variances[: len(ridge)]
         if self.level_roots is not None:
-            spread = self._effects @ np.ascontiguousarray(root)
-            own = np.square(self.level_roots).sum(axis=2).ravel()
+            spread = self._level_spread(root)
+            own = np.square(self._triangles).sum(axis=2).ravel()
             variances = np.append(variances, np.einsum("ij,ij->i", spread, spread) + own)
             found = np.append(found, np.ones(len(own)))
         if len(self.diagonal):
             found -= self.diagonal[: len(found)] * variances
         return np.maximum(found, 0)
+
+    def log_det(self) -> float:
+        """Of the penalised Hessian over what is free, but for any absorbed levels' own part."""
+        levels = np.log(self._triangles.diagonal(axis1=1, axis2=2)).sum()
+        return float(-2 * (np.log(self._free_root().diagonal()).sum() + levels))
+
+    def of_term(self, term: RandomTerm) -> tuple[Matrix, Matrix | None]:
+        """By level: its rows of R, and any root of its D⁻¹. Both are along the axes, in units in
+        which the penalty is the identity.
+        """
+        root, at = self._dense_root(), term.coordinates
+        units = np.sqrt(self.diagonal[at]).reshape(term.n_levels, -1, 1)
+        is_dense = at.start < len(root)
+        shared = root[at] if is_dense else self._level_spread(-root)
+        shared = shared.reshape(*units.shape[:2], root.shape[1]) * units
+        return shared, None if is_dense else self._triangles * units
+
+    def _level_spread(self, root: Matrix) -> Matrix:
+        """D⁻¹C times a root, both along the axes."""
+        plain = np.ascontiguousarray(self._penalty.rotated(root, back=True))
+        return self._penalty.rotated(self._effects @ plain, len(root))
 
     def _free_root(self) -> Matrix:
         if self._root is None:
@@ -175,11 +207,17 @@ class Factor:
         return whole
 
 
-def _level_roots(blocks: Matrix, diagonal: Vector) -> Matrix:
+def _rotated_blocks(penalty: Penalty, first: int, blocks: Matrix, *, back: bool = False) -> Matrix:
+    """As `Penalty.rotated`, for the rows of each level's block."""
+    rows = blocks.reshape(-1, blocks.shape[2])
+    return penalty.rotated(rows, first, back=back).reshape(blocks.shape)
+
+
+def _level_roots(blocks: Matrix, diagonal: Vector, rotated: Callable[[Matrix], Matrix]) -> Matrix:
     size = blocks.shape[1]
     if size == 1:
         return np.asarray((blocks + diagonal[:, None, None]) ** -0.5)
-    penalised = blocks + diagonal.reshape(-1, size, 1) * np.eye(size)
+    penalised = rotated(rotated(blocks).mT) + diagonal.reshape(-1, size, 1) * np.eye(size)
     return np.asarray(np.linalg.inv(np.linalg.cholesky(penalised).mT))
 
 
@@ -189,4 +227,6 @@ def _by_block(blocks: Any, values: Any) -> Any:
         return block_diagonal(blocks) @ values
     if blocks.shape[1] == 1:
         return blocks[:, 0] * values
-    return (blocks @ values.reshape(len(blocks), blocks.shape[2], -1)).reshape(values.shape)
+    return (blocks @ values.reshape(len(blocks), blocks.shape[2], values.shape[1])).reshape(
+        values.shape
+    )

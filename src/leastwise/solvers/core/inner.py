@@ -61,9 +61,10 @@ class Step:
         found = self.factor.degrees_of_freedom()
         if self.binding is None:
             return found
-        normals = self.binding[0] @ self.binding[1]
+        normals, rotated = self.binding[0] @ self.binding[1], self.penalty.rotated
         moves = self.factor.solve(normals)
-        taken: Vector = (moves * (normals - self.penalty.gradient(moves))).sum(axis=1)
+        pulls = normals - self.penalty.gradient(moves)
+        taken: Vector = (rotated(moves) * rotated(pulls)).sum(axis=1)
         return found - taken[: len(found)]
 
     @property
@@ -85,6 +86,7 @@ def minimum(
         descent = -expansion.gradient - penalty.gradient(centre)
         return Step(expansion, hessian, penalty, centre + factor.solve(descent), factor)
     size = len(factor.reduced)
+    origin = penalty.rotated(centre[:size])
     if factor.memo is None or factor.memo[0] is not centre:
         descent = -expansion.gradient - penalty.gradient(centre)
         # The active set judges rounding by the largest curvature, and a term's can be vast.
@@ -93,14 +95,15 @@ def minimum(
             units /= np.sqrt(np.maximum(factor.reduced.diagonal() / hessian.curvature, 1))
         reduced = factor.reduced * units * units[:, None] if penalty.blocks else factor.reduced
         gradient = -factor.reduce(descent)[:, 0] * units
-        active_set = ActiveSet(centre[:size, 0] / units, gradient, reduced, penalty.signs)
+        active_set = ActiveSet(origin[:, 0] / units, gradient, reduced, penalty.signs)
         factor.memo = centre, descent, units, active_set
     _, descent, units, active_set = factor.memo
     weights = np.zeros(size) if penalty.l1 is None else penalty.l1 * units
-    start = (centre if guess is None else guess)[:size, 0] / units
-    point = dense = (active_set.minimise(weights, start) * units)[:, None]
+    start = (origin if guess is None else penalty.rotated(guess[:size]))[:, 0] / units
+    along = (active_set.minimise(weights, start) * units)[:, None]
+    point = dense = penalty.rotated(along, back=True)
     if size < len(centre):
-        point = centre + factor.extend(dense - centre[:size], descent)
+        point = centre + factor.extend(along - origin, descent)
         point[:size] = dense
     free, root = active_set.face()
     return Step(expansion, hessian, penalty, point, factor.on_face(free, root * units[free, None]))

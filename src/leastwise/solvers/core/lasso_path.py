@@ -117,9 +117,8 @@ def _along(
                 "Use a larger --lasso, or add --ridge 1."
             )
         if objective.penalty.blocks is not None:
-            objective = replace(
-                objective, penalty=objective.penalty.retuned(found.step.penalty.strengths)
-            )
+            tuned = found.step.penalty.strengths, found.step.penalty.axes
+            objective = replace(objective, penalty=objective.penalty.retuned(*tuned))
         here, guess = found.expansion, found.point
         yield objective, Fit(loss, found)
 

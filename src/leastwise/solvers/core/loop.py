@@ -54,7 +54,7 @@ class Precision:
     move: float = 0.0
     decrement: float = 0.0  # the squared length of a step, in standard errors
     strengths: float = math.inf  # a change of them, in degrees of freedom
-    most_retunings: int = 0  # for one Hessian
+    most_retunings: int = 0  # for one Hessian; with none, the strengths stay
     # Further steps with one Hessian, each of which costs only a gradient.
     reuses: int = 0
     # Whether REML allows for the curvature's change with the strengths, as Laplace's method does.
@@ -152,9 +152,8 @@ class _Tuner:
         precision, family = self._precision, self._loss.family
         if step.expansion.pearson is not None:
             self.dispersion = self._reml.dispersion(step)
-        if step.penalty.blocks is None or (
-            not family.is_likelihood and n_hessians > _MOST_RETUNINGS
-        ):
+        is_cycling = not family.is_likelihood and n_hessians > _MOST_RETUNINGS
+        if step.penalty.blocks is None or not precision.most_retunings or is_cycling:
             self._is_steady = True
             return step
         tolerance, most, fall = precision.strengths, precision.most_retunings, math.inf

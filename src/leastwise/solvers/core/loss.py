@@ -1,7 +1,7 @@
 """Losses as the one loop sees them: to second order about a point. Most take a pass for that."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -59,6 +59,8 @@ class RowsLoss:
     frame: Frame
     unit: float
     n_rows: float
+    # Whether a model with terms steps by the observed curvature, at the cost of a second Hessian.
+    observed: bool = field(default=False, kw_only=True)
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
         return self.read(point, self.batches.reduce(self.step(point, curvature), "Fitting"))
@@ -66,7 +68,8 @@ class RowsLoss:
     def step(self, point: Matrix, curvature: bool) -> Any:
         """What a pass must add up for an expansion."""
         frame = self.frame
-        asked = Asked(curvature, frame.blocks, bool(frame.terms or frame.absorbed), self._is_tuned)
+        one_hessian = bool(frame.terms or frame.absorbed) and not self.observed
+        asked = Asked(curvature, frame.blocks, one_hessian, self._is_tuned)
         return partial(row_sums, self.family, frame.coefficients(point), asked)
 
     def read(self, point: Matrix, sums: Sums) -> Expansion:
@@ -85,7 +88,10 @@ class RowsLoss:
         )
 
     def log_det_gradient(self, point: Matrix, factor: Factor) -> Matrix:
-        """How the penalised Hessian's log-determinant changes with the point, for one predictor."""
+        """How the penalised Hessian's log-determinant changes with the point.
+
+        It is for one linear predictor, or for ordered classes with their gaps held fixed.
+        """
         coef, root = self.frame.coefficients(point), self.row_root(factor)
         sums = self.batches.reduce(partial(_log_det_sums, self.family, coef, root), "Fitting")
         return self.frame.gradient(sums.parts[0])
@@ -93,10 +99,10 @@ class RowsLoss:
     def row_root(self, factor: Factor) -> Matrix:
         """For one linear predictor: a root by column, as `row_variances` takes it."""
         frame = self.frame
-        root = frame.coefficients(factor.root())
+        root = np.split(frame.coefficients(factor.root()), len(frame.mixing), axis=1)[0]
         if frame.eliminated is None:
             return root
-        (blocks,) = frame.level_roots(factor)
+        blocks = frame.level_roots(factor)[0]
         own = np.zeros((frame.n_columns, blocks.shape[2]))
         own[frame.eliminated.columns] = blocks
         return np.hstack([root, own])
@@ -197,7 +203,12 @@ def _products(batch: Batch, found: Derivatives, blocks: Indices | None) -> tuple
 def _log_det_sums(family: Family, coef: Matrix, root: Matrix, batch: Batch) -> Sums:
     eta = batch.eta(coef)
     step = _SMALL_STEP * (np.abs(eta) + _SMALL_STEP)
-    above, below = (family.derivatives(eta + s, batch.y).curvature for s in (step, -step))
+    above, below = (
+        np.hstack(
+            [family.derivatives(eta + s * at, batch.y).curvature for at in np.eye(len(eta.T))]
+        )
+        for s in (step, -step)
+    )
     slopes = (above - below) / (2 * step) * row_variances(batch.x, root)[:, None]
     return Sums((batch.x.T @ batch.weighted(slopes),))
 

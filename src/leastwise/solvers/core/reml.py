@@ -1,7 +1,8 @@
 """REML for a quadratic expansion, by the iteration of Fellner and Schall. It needs no rows.
 
 At the maximum, each penalty's value over the dispersion equals the degrees of freedom that it
-leaves. So each step multiplies a strength by the ratio of the two.
+leaves. So each step multiplies a strength by the ratio of the two. Related effects take the same
+step in matrices, which also turns the axes of their penalty.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.numeric import Matrix, Vector
+from leastwise.penalties.penalty import RandomTerm
 from leastwise.solvers.core.inner import Step, minimum
 
 # In a pool, each term counts as if it had this many more degrees of freedom at the pool's strength.
@@ -17,6 +19,7 @@ _LEAST_POOLED = 1e-3  # a strength that expects effects of about 30 on the scale
 _LONGEST_STEP = 4.0  # of a strength's logarithm
 _MOST_STRETCH, _STRETCH_GROWTH = 1_000.0, 2.0
 _NEGLIGIBLE = 1e-9  # degrees of freedom
+_FADED = 1e-7  # those of each level
 _LEAST_ERROR = 1e-15  # as a share of the squared error that it is taken from
 
 
@@ -52,9 +55,13 @@ class Reml:
         stretch: Vector = np.ones(len(least))
         for count in range(most_steps + 1):
             changes, held = self._changes(step)
+            axes, turn = {}, 0.0
+            for term in (term for term in step.penalty.random if term.is_related):
+                changes[term.strengths], axes[term], moved = self._related_change(step, term)
+                turn = max(turn, moved)
             # A term with next to no degrees of freedom may still be on its way back.
             reach = np.minimum(held, 1) + (changes < 0) * tolerance**0.5
-            size = float((np.abs(changes) * np.maximum(reach, np.sqrt(held))).max())
+            size = max(float((np.abs(changes) * np.maximum(reach, np.sqrt(held))).max()), turn)
             if size < tolerance or count == most_steps or (step.penalty.strengths <= least).any():
                 break
             if count:
@@ -63,24 +70,58 @@ class Reml:
                 most = np.minimum(_STRETCH_GROWTH * stretch, _MOST_STRETCH)
                 stretch = np.where(changes * before > 0, 1 / np.clip(shrinkage, 1 / most, 1), 1)
             before, taken = changes, np.clip(changes * stretch, -_LONGEST_STEP, _LONGEST_STEP)
-            penalty = step.penalty.retuned(
-                np.maximum(step.penalty.strengths * np.exp(taken), least)
-            )
+            strengths = np.maximum(step.penalty.strengths * np.exp(taken), least)
+            penalty = step.penalty.retuned(strengths, axes)
             step = minimum(step.expansion, step.hessian, penalty, step.point)
         return step, count, size
 
+    def _related_change(self, step: Step, term: RandomTerm) -> tuple[Vector, Matrix, float]:
+        """The changes of a term's strengths, its new axes, and the size of that turn."""
+        allowed = determined(*step.factor.of_term(term), term.width)
+        units = np.sqrt(step.factor.diagonal[term.coordinates]).reshape(term.n_levels, -1, 1)
+        effects = step.penalty.rotated(step.point)[term.coordinates]
+        noise = np.sqrt(np.where((dispersion := self.dispersion(step)) > 0, dispersion, np.inf))
+        whitened = effects.reshape(*units.shape[:2], -1) * units / noise
+        spent = products(whitened.reshape(term.n_levels, term.width, -1)) / len(noise)
+        deviations = step.penalty.strengths[term.strengths] ** -0.5
+        axes = step.penalty.axes.get(term, np.eye(term.width)).copy()
+        changes, turn = np.zeros(term.width), 0.0
+        for at in term.penalty.related:
+            # The root of the covariance is multiplied by the square root of allowed⁻¹·spent.
+            held = np.maximum(allowed.diagonal()[at], 0) + _NEGLIGIBLE**2
+            sizes = np.sqrt(np.outer(held, held))
+            values, vectors = np.linalg.eigh(allowed[at, at] / sizes)
+            root = vectors / np.sqrt(np.maximum(values, _LEAST_ERROR))
+            ratios, turned = np.linalg.eigh(root.T @ (spent[at, at] / sizes) @ root)
+            ratios = ratios.clip(np.exp(-_LONGEST_STEP), np.exp(_LONGEST_STEP))
+            root = root @ turned
+            growth = (root * np.sqrt(ratios)) @ np.linalg.inv(root) * np.sqrt(held / held[:, None])
+            rotation, new, _ = np.linalg.svd(deviations[at, None] * growth)
+            axes[at, at] = axes[at, at] @ rotation
+            changes[at] = 2 * np.log(deviations[at] / new)
+            turn = max(
+                turn, np.abs(np.triu(growth @ growth.T * sizes, 1)).max() / held.sum() ** 0.5
+            )
+        # A direction that is all but gone keeps enough variance for its axis to be found.
+        is_gone = allowed.diagonal() < _FADED * term.n_levels
+        return np.where(is_gone, np.minimum(changes, 0), changes), axes, turn
+
     def _changes(self, step: Step) -> tuple[Vector, Vector]:
         """By strength: Fellner and Schall's change of its logarithm, and the df that it holds."""
-        blocks, strengths, point = step.penalty.blocks, step.penalty.strengths, step.point
+        blocks, strengths, rotated = (
+            step.penalty.blocks,
+            step.penalty.strengths,
+            step.penalty.rotated,
+        )
         assert blocks is not None
-        determined, diagonal = step.degrees_of_freedom, step.factor.diagonal
-        shares = determined / np.where(diagonal > 0, diagonal, np.inf)[: len(determined)]
+        df, diagonal, point = step.degrees_of_freedom, step.factor.diagonal, rotated(step.point)
+        shares = df / np.where(diagonal > 0, diagonal, np.inf)[: len(df)]
         dispersion = self.dispersion(step)
         squares = np.square(point) / np.where(dispersion > 0, dispersion, np.inf)
         allowed = held = strengths * blocks.by_strength(shares)
         spent = strengths * blocks.by_strength(squares.mean(axis=1))
         if self.log_det_gradient is not None:
-            moved = step.factor.solve(self.log_det_gradient) * point
+            moved = rotated(step.factor.solve(self.log_det_gradient)) * point
             drift = strengths * blocks.by_strength(moved[:, 0])
             allowed, spent = allowed + np.maximum(drift, 0), spent + np.maximum(-drift, 0)
         pools = blocks.pools
@@ -93,3 +134,16 @@ class Reml:
         changes = np.log((allowed + _NEGLIGIBLE**2) / (spent + _NEGLIGIBLE**2))
         # A term that is gone stays so.
         return np.where(held < _NEGLIGIBLE, np.minimum(changes, 0), changes), held
+
+
+def products(by_level: Matrix) -> Matrix:
+    """The sum over the levels of each one's matrix times its transpose."""
+    rows = by_level.swapaxes(0, 1).reshape(by_level.shape[1], -1)
+    return rows @ rows.T
+
+
+def determined(shared: Matrix, own: Matrix | None, width: int) -> Matrix:
+    """From `Factor.of_term`: the matrix whose diagonal holds each effect's degrees of freedom."""
+    n_levels, size, _ = shared.shape
+    left = n_levels * np.eye(size) - products(shared) - (0 if own is None else products(own))
+    return np.asarray(left.reshape(width, size // width, width, -1).trace(axis1=1, axis2=3))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from leastwise.design.terms import Term
@@ -17,6 +18,7 @@ from leastwise.solvers.core.setup import Objective, Setup
 from leastwise.solvers.core.stages import Fit
 from leastwise.solvers.direct.linear import conditioning_notes
 from leastwise.solvers.direct.rank import Dependence
+from leastwise.solvers.mixed.summary import effects_root
 from leastwise.solvers.solution import LASSO_NOTE, Shrinkage, Smoothing, Solution, SolverReport
 
 # Up to this many coefficients of eliminated levels, their covariance is kept like any other.
@@ -110,15 +112,28 @@ def _smoothing(setup: Setup, fits: Sequence[tuple[Objective, Fit]]) -> tuple[Smo
     frame, (first, *others) = fits[0][0].frame, [fit for _, fit in fits]
     determined = np.mean([fit.step.degrees_of_freedom for _, fit in fits], axis=0)
     found, dispersion = {}, first.minimum.dispersion
+    roots = {each.penalty.term: effects_root(each, first.step) for each in first.penalty.random}
+    unit = math.sqrt(dispersion[0]) / setup.design.output_variables[0].scale
     for penalty, at in zip(frame.terms, frame.coordinates, strict=True):
-        term, deviation = penalty.term, None
+        if (term := penalty.term).kind not in PENALISED_KINDS:
+            continue
+        found[term.start] = Smoothing(term.name, max(float(determined[at].sum()), 0.0))
         if term.kind == "shrunk" and len(dispersion) == 1 and not others:
-            deviation = math.sqrt(dispersion[0] / first.step.factor.diagonal[at.start])
-            deviation /= setup.design.output_variables[0].scale
-        if term.kind in PENALISED_KINDS:
-            effective_df = max(float(determined[at].sum()), 0.0)
-            found[term.start] = Smoothing(term.name, effective_df, deviation)
+            root = roots.get(term, first.step.factor.diagonal[at.start, None, None] ** -0.5)
+            found[term.start] = _with_spread(found[term.start], term, root * unit)
     return tuple(found[start] for start in sorted(found))
+
+
+def _with_spread(found: Smoothing, term: Term, root: Matrix) -> Smoothing:
+    """`root` is that of the covariance of a level's effects. One that does not vary has no ties."""
+    deviations = np.hypot.reduce(root, axis=1, initial=0)
+    if not term.effects:
+        return msgspec.structs.replace(found, sd=float(deviations[0]))
+    units = root / np.where(deviations > 0, deviations, 1)[:, None]
+    correlation = np.clip(units @ units.T, -1, 1)
+    np.fill_diagonal(correlation, 1)
+    rows = tuple(map(tuple, correlation.tolist()))
+    return msgspec.structs.replace(found, sds=tuple(deviations.tolist()), correlation=rows)
 
 
 def _with_errors(
@@ -146,9 +161,9 @@ def _with_errors(
 
     def penalty_root(term: Term) -> Matrix:
         at = places[term]
-        return side_by_side(
-            [f.root(whole=joined)[at] * np.sqrt(f.diagonal[at, None]) for f in factors]
-        )
+        each = zip(fits, factors, strict=True)
+        roots = ((fit.penalty.rotated(f.root(whole=joined)), f.diagonal) for (_, fit), f in each)
+        return side_by_side([root[at] * np.sqrt(diagonal[at, None]) for root, diagonal in roots])
 
     shrinkage = replace(solution.shrinkage, penalised=tuple(places), penalty_root=penalty_root)
     if not joined and frame.eliminated is not None:

@@ -333,14 +333,25 @@ def _check_size(problem: Problem, terms: list[TermPenalty], absorbed: list[int])
     n_levels += sum(absorbed) * bool(terms)
     what = f"The model, with {n_levels:,} effects of levels and {n_dense:,} other coefficients,"
     limits.SHRUNK_CELLS.check(n_levels * n_dense, what)
-    if problem.rough or not problem.family.estimates_dispersion:
-        return
-    for term in (p.term for p in terms if p.term.kind == "shrunk" and not p.pool):
-        if term.size >= problem.rows.n_observations:
-            raise FitError(
-                f"{term.name} has a level for every row, so its effects cannot be told from the "
-                "noise.\nLeave it out, or group the rows more coarsely."
-            )
+    for penalty in (p for p in terms if p.term.kind == "shrunk" and not p.pool):
+        _check_random(problem, penalty)
+
+
+def _check_random(problem: Problem, penalty: TermPenalty) -> None:
+    term, family = penalty.term, problem.family
+    if term.effects and problem.n_predictors > 1 and not family.models_classes:
+        raise FitError(
+            f"{term.name} needs variances of its own for each response or quantile.\n"
+            "Fit them one at a time."
+        )
+    width = max(at.stop - at.start for at in penalty.related)
+    is_saturated = len(penalty.places) * width >= problem.rows.n_observations
+    if is_saturated and family.estimates_dispersion and not problem.rough:
+        what = "an effect" if width > 1 else "a level"
+        raise FitError(
+            f"{term.name} has {what} for every row, so its effects cannot be told from the "
+            "noise.\nLeave it out, or group the rows more coarsely."
+        )
 
 
 def _survey(blocks: Indices | None, at_zero: Any, batch: Batch) -> Sums:

@@ -17,11 +17,11 @@ from leastwise.solvers.core import stages
 from leastwise.solvers.core.lasso_path import follow, pressures
 from leastwise.solvers.core.loop import Precision, minimise
 from leastwise.solvers.core.loss import FirthLoss, RowsLoss
-from leastwise.solvers.core.results import solution_of
 from leastwise.solvers.core.sample_start import from_sample, sample_linear, sample_stride
 from leastwise.solvers.core.separation import refuse_if_separated
 from leastwise.solvers.core.setup import Objective, Setup
 from leastwise.solvers.core.stages import Fit
+from leastwise.solvers.mixed.fit import finished, has_likelihood, method_of
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver
@@ -96,6 +96,12 @@ def precision_of(setup: Setup) -> Precision:
     if terms:
         found = stages.VALIDATED if problem.rough else stages.EXACT
         found = stages.POOLED if any(term.pool for term in terms) else found
+        if (
+            method_of(setup)
+            and has_likelihood(setup)
+            and len(terms) == len(setup.design.shrunk_terms)
+        ):
+            found = stages.BEFORE_MARGINAL
         if family.is_least_squares:
             return replace(found, move=math.inf, laplace=False)
         return replace(
@@ -186,7 +192,7 @@ def _solution(setup: Setup, fits: Sequence[tuple[Objective, Fit]]) -> Solution:
     if not all(fit.minimum.converged for _, fit in fits):
         _give_up(setup)
     try:
-        solution = solution_of(setup, fits)
+        solution, fits = finished(setup, fits, partial(_refuse_if_separated, setup))
     except np.linalg.LinAlgError:
         _give_up(setup)
     families = [fit.loss.family for _, fit in fits]

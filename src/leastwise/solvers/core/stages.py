@@ -21,6 +21,8 @@ from leastwise.summary.batches import Batch
 # With smooth or shrunk terms: for a final fit, and for a held-out loss.
 EXACT = Precision(decrement=1e-9, strengths=1e-5, most_retunings=200, laplace=True)
 VALIDATED = Precision(decrement=1e-3, strengths=0.01, most_retunings=50, reuses=3)
+# A start for the marginal likelihood of a mixed model. Separated classes still show in its steps.
+BEFORE_MARGINAL = Precision(decrement=1e-9, strengths=2.0, most_retunings=30)
 # Pooled strengths are a compromise, whose last digits mean nothing.
 POOLED = Precision(decrement=1e-3, strengths=0.1, most_retunings=30, reuses=6)
 ROUGH = Precision(decrement=0.3, strengths=0.4, most_retunings=8, reuses=4)
@@ -156,7 +158,8 @@ def _smoothed_start(loss: RowsLoss, penalty: Penalty, near: Fit | None) -> Fit:
 
 def _resumed(near: Fit, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:
     assert isinstance(near.loss, RowsLoss)
-    return near.loss, penalty.retuned(near.penalty.strengths), near.minimum.point
+    tuned = near.penalty
+    return near.loss, penalty.retuned(tuned.strengths, tuned.axes), near.minimum.point
 
 
 def _near_median(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:

@@ -18,6 +18,7 @@ from leastwise.solvers.core.loss import RowsLoss
 from leastwise.solvers.core.results import solution_of
 from leastwise.solvers.core.setup import Objective, Setup
 from leastwise.solvers.core.stages import Fit
+from leastwise.solvers.mixed.fit import finished
 from leastwise.solvers.robust.search import Effort, indicator_columns, median_fit, promising_starts
 from leastwise.solvers.robust.set_aside import set_aside_notes
 from leastwise.solvers.sample import Sample
@@ -57,7 +58,7 @@ def mm_solution(
     family = fit.loss.family
     assert isinstance(family, Bisquare)
     try:
-        solution, notes = solution_of(setup, [(objective, fit)]), []
+        solution, notes = finished(setup, [(objective, fit)])[0], []
     except np.linalg.LinAlgError:
         message = (
             "The rows that were not set aside do not determine every coefficient, so there are no "

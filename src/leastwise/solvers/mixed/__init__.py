@@ -1,0 +1,1 @@
+"""Mixed models. Their marginal likelihood is one more loss, and the one loop minimises it."""

@@ -1,0 +1,237 @@
+"""From a fit with shrunk terms to a mixed model: its likelihood, and what its errors rest on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from leastwise.errors import FitError
+from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.penalties.penalty import Penalty, RandomTerm
+from leastwise.solvers.core.inner import Step
+from leastwise.solvers.core.loop import Minimum, minimise
+from leastwise.solvers.core.loss import RowsLoss
+from leastwise.solvers.core.reml import determined
+from leastwise.solvers.core.results import solution_of
+from leastwise.solvers.core.setup import Objective, Setup
+from leastwise.solvers.core.stages import EXACT, Fit
+from leastwise.solvers.mixed.laplace import LaplaceLoss
+from leastwise.solvers.mixed.linear import LinearMixedLoss
+from leastwise.solvers.mixed.summary import boundary_notes
+from leastwise.solvers.mixed.variances import (
+    Likelihood,
+    Variances,
+    level_noise,
+    positive,
+    random_coordinates,
+)
+from leastwise.solvers.solution import Marginal, Mixed, Satterthwaite, Solution
+
+MarginalLoss = TypeVar("MarginalLoss", LinearMixedLoss, LaplaceLoss)
+Fits = Sequence[tuple[Objective, Fit]]
+
+# A squared distance in standard errors, within which rounding may stop the steps.
+_NEAR_ENOUGH = 1e-3
+_MOST_HESSIANS = 100
+_EXACT_FIT = 1e-11  # the noise of a level's own estimate, over the variance of the levels
+_UNSEEN = 1e-7  # degrees of freedom
+_LEAST_LINEAR = 1e-4  # as `Variances.unbounded` takes it: less would cost its digits
+
+
+def method_of(setup: Setup) -> Literal["reml", "laplace", "pql"] | None:
+    """How the variances are found; None unless it is a mixed model.
+
+    Kinks, robust losses, several linear predictors and absorbed effects leave no marginal
+    likelihood to maximise. Then REML acts on the loss's quadratic expansion.
+    """
+    problem, terms, family = setup.problem, setup.frame.terms, setup.problem.family
+    if problem.rough or not (problem.mixed and setup.design.shrunk_terms):
+        return None
+    if any(term.pool for term in terms):
+        return None
+    if family.is_least_squares:
+        return "reml"
+    return "laplace" if has_likelihood(setup) else "pql"
+
+
+def has_likelihood(setup: Setup) -> bool:
+    """Whether the marginal likelihood of a mixed model can be maximised."""
+    problem, family = setup.problem, setup.problem.family
+    if not family.is_likelihood or problem.lasso or problem.monotone:
+        return False
+    is_single = problem.n_predictors == 1 or family.orders_classes
+    return is_single and (family.is_least_squares or not setup.absorbed)
+
+
+def finished(
+    setup: Setup, fits: Fits, doubt: Callable[[], None] | None = None
+) -> tuple[Solution, Fits]:
+    """As `solution_of`, with the fits that it is of. A mixed model's need only be near the end."""
+    if (method := method_of(setup)) is None:
+        return solution_of(setup, fits), fits
+    objective, fit = fits[0]
+    _check_identified(setup, fit.step)
+    if setup.problem.lasso:
+        mixed = Mixed(method)
+    elif not has_likelihood(setup):
+        mixed = Mixed(method, satterthwaite=_expected(setup, objective, fit))
+    elif method == "reml":
+        fit, mixed = _linear(setup, objective, fit)
+    else:
+        fit, mixed = _by_laplace(setup, objective, fit, doubt)
+    fits = [(objective, fit), *fits[1:]]
+    solution = solution_of(setup, fits)
+    notes = [note for term in fit.penalty.random for note in boundary_notes(term, fit.step)]
+    return replace(solution, mixed=mixed, notes=(*solution.notes, *notes)), fits
+
+
+def _by_laplace(
+    setup: Setup, objective: Objective, near: Fit, doubt: Callable[[], None] | None
+) -> tuple[Fit, Mixed]:
+    loss = LaplaceLoss(near, float(setup.problem.rows.response_means[0]))
+    found = _maximised(loss, doubt)
+    mode, hessian = loss.latest, found.expansion.hessian
+    assert hessian is not None
+    here, penalty = mode.step.expansion, replace(mode.step.penalty, free=None)
+    expected = here.information or mode.step.hessian
+    step = Step(here, expected, penalty, mode.step.point, expected.factor(penalty))
+    fit = _ended(replace(near, loss=mode.rows), step, found, near.minimum.dispersion)
+    root = _with_rows(step.factor.root()[loss.fixed], loss.covariance_root(hessian))
+    marginal = _marginal(step, mode.likelihood)
+    return fit, Mixed("laplace", marginal, _expected(setup, objective, fit), root)
+
+
+def _linear(setup: Setup, objective: Objective, near: Fit) -> tuple[Fit, Mixed]:
+    """By REML. As in lme4's anova, the likelihood is that of an unrestricted second fit."""
+    rows = near.loss
+    assert isinstance(rows, RowsLoss)
+    if any(_is_exact(term, near.step).any() for term in near.penalty.random):
+        return _exact_fit(rows, near.step), Mixed("reml")
+    loss = LinearMixedLoss(rows, near.step, restricted=True)
+    found = _maximised(loss)
+    step, likelihood = loss.latest.step, loss.latest.likelihood
+    fit = _ended(near, step, found, np.array([likelihood.dispersion]))
+    shared = likelihood.with_dispersion()
+    freedom = _satterthwaite(setup, objective, likelihood, loss.information(), shared, loss.df)
+    unrestricted = LinearMixedLoss(rows, step, restricted=False)
+    _maximised(unrestricted)
+    return fit, Mixed(
+        "reml", _marginal(unrestricted.latest.step, unrestricted.latest.likelihood), freedom
+    )
+
+
+def _is_exact(term: RandomTerm, step: Step) -> Mask:
+    """By axis: whether its variance is so far beyond the noise that the likelihood is rounding."""
+    return step.penalty.strengths[term.strengths] * level_noise(term, step) < _EXACT_FIT
+
+
+def _exact_fit(rows: RowsLoss, near: Step) -> Fit:
+    """Where there is no noise, the variance of some effects is their mean square."""
+    precision = replace(EXACT, move=np.inf, laplace=False)
+    found = minimise(rows, near.penalty, near.expansion, precision)
+    step = found.step or near
+    strengths, point = step.penalty.strengths.copy(), step.penalty.rotated(step.point)
+    for term in step.penalty.random:
+        df, effects = (
+            a[term.coordinates].reshape(-1, term.width) for a in (step.degrees_of_freedom, point)
+        )
+        own, exact = strengths[term.strengths], _is_exact(term, step)
+        squares = np.square(effects).sum(axis=0)[exact] * term.weight
+        own[exact] = found.dispersion * df.sum(axis=0)[exact] / squares
+    return Fit(rows, replace(found, step=replace(step, penalty=step.penalty.retuned(strengths))))
+
+
+def _maximised(loss: MarginalLoss, doubt: Callable[[], None] | None = None) -> Minimum:
+    """A run of the loop, which leaves the loss's `latest` at its end."""
+    found = minimise(
+        loss, Penalty(), loss.start(), loss.precision, doubt=doubt, most_hessians=_MOST_HESSIANS
+    )
+    if found.converged:
+        return found
+    if doubt is not None:
+        doubt()
+    if found.step is None or not found.step.decrement < _NEAR_ENOUGH:
+        raise FitError(
+            "the variances of the random effects did not settle: the levels give the response all "
+            "but exactly, or have too few rows for their effects.\n"
+            "Let fewer terms vary by level, or write (x || g) for (x | g)."
+        )
+    return replace(found, expansion=loss.expand(found.expansion.point, curvature=True))
+
+
+def _ended(near: Fit, step: Step, outer: Minimum, dispersion: Vector) -> Fit:
+    iterations = near.minimum.iterations + outer.iterations
+    return Fit(near.loss, Minimum(step.point, step.expansion, step, iterations, True, dispersion))
+
+
+def _marginal(step: Step, likelihood: Likelihood) -> Marginal:
+    df = step.degrees_of_freedom.copy()
+    for term in step.penalty.random:
+        df[term.coordinates] = 0
+    n_variances = sum(len(part.changes) for part in likelihood.covariance.parts)
+    n_absorbed = step.hessian.absorbed.rank if step.hessian.absorbed else 0
+    count = float(df.sum()) + n_absorbed + n_variances
+    return Marginal(2 * step.loss + likelihood.squares(), likelihood.log_det(), count)
+
+
+def _expected(setup: Setup, objective: Objective, fit: Fit) -> Satterthwaite:
+    """From the information that REML expects of the loss's quadratic expansion."""
+    step, rows = fit.step, fit.loss
+    assert isinstance(rows, RowsLoss)
+    covariance = Variances(step).unbounded(_LEAST_LINEAR)
+    factor = step.hessian.factor(covariance.penalty)
+    if not isinstance(free := step.factor.free, slice):
+        factor = factor.on_face(free)
+    likelihood = Likelihood(covariance, step.point, factor, 1.0)
+    information, shared = (
+        likelihood.expected_information(),
+        likelihood.with_dispersion(expected=True),
+    )
+    df = np.inf
+    if step.expansion.pearson is not None:
+        df = max(rows.n_rows - len(rows.frame.plain) - sum(setup.absorbed), 1)
+        information = information - np.outer(shared, shared) * 2 / df
+    return _satterthwaite(setup, objective, likelihood, information, shared, df)
+
+
+def _satterthwaite(
+    setup: Setup,
+    objective: Objective,
+    likelihood: Likelihood,
+    information: Matrix,
+    shared: Vector,
+    df: float,
+) -> Satterthwaite:
+    """`information` has the dispersion profiled out, `shared` is that between the two, and the
+    dispersion has `df` degrees of freedom.
+    """
+    root, n_dense = likelihood.factor.root(), len(likelihood.factor.reduced)
+    fixed = np.delete(root[:n_dense], random_coordinates(likelihood.covariance.penalty, n_dense), 0)
+    basis = np.linalg.qr(fixed[fixed.any(axis=1)].T)[0]
+    identity = np.eye(basis.shape[1])
+    changes = likelihood.covariance_changes(basis) - 2 / df * shared[:, None, None] * identity
+    changes = np.tensordot(np.linalg.inv(np.linalg.cholesky(positive(information))), changes, 1)
+    by_column = setup.coefficients(objective, root @ basis)[: setup.design.n_fixed]
+    by_output = np.array(np.split(by_column, len(objective.frame.mixing), axis=1))
+    return Satterthwaite(by_output, np.concatenate([changes, identity[None] * (2 / df) ** 0.5]))
+
+
+def _with_rows(rows: Matrix, wanted: Matrix) -> tuple[Matrix, Matrix]:
+    """A and B, such that a root times I + ABᵀ has the covariance `wanted` in these of its rows."""
+    basis, triangle = np.linalg.qr(rows.T)
+    change = np.linalg.solve(triangle.T, wanted) - np.eye(len(wanted))
+    return basis @ change, basis
+
+
+def _check_identified(setup: Setup, step: Step) -> None:
+    """Beside absorbed effects such a term changes nothing."""
+    for term in () if setup.absorbed or setup.problem.lasso else step.penalty.random:
+        variances = 1 / (step.penalty.strengths[term.strengths] * term.weight)
+        df = determined(*step.factor.of_term(term), term.width).trace()
+        if variances.max() > 1e-3 * level_noise(term, step) and df < _UNSEEN:
+            raise FitError(
+                f"the other terms can give every effect of {term.penalty.term.name}, so no rows "
+                "tell how much its levels vary.\nA treatment of whole levels needs more levels "
+                "than treatments. A category that is a term already needs no random intercept."
+            )
