@@ -23,6 +23,7 @@ class Note(msgspec.Struct, frozen=True):
 # Notes with any other code are also raised as warnings.
 INFORMATIVE = frozenset(
     {
+        "anderson-rubin",
         "approximate-test",
         "date-unit",
         "degenerate-errors",

@@ -88,6 +88,7 @@ def fitted():
         "smooth-by": ("y ~ kind + smooth(x, by=kind, k=5)", {}),
         "smooth-classes": ("grade ~ smooth(x, k=5) + z", {}),
         "ordinal": ('factor(grade, levels=["low", "mid", "top"]) ~ x + z', {"family": "ordinal"}),
+        "instruments": ("y ~ z | x ~ I(x > 7.9)", {}),
         "by": ("y ~ x + z", {"by": "kind"}),
         "notation": ('y ~ I(x >= 5) + weekday(day) + factor(kind, levels=["c", "a", "b"])', {}),
         "packed": ("y ~ I(x > 5) + site + factor(year)", {}),

@@ -82,6 +82,8 @@ def obstacle(fitted: Fitted) -> str | None:
         return "The solver has not converged, so the residuals are not those of the best fit."
     if classes is not None and (len(classes.levels) > 2 or not fitted.gives_probabilities):
         return "The checks cover numeric responses, and probabilities of two classes."
+    if fitted.instruments:
+        return "With instruments the residuals should follow an input, so they are not checked."
     if settings.robust or settings.quantile:
         return "The checks cover fits of the mean, not robust fits or quantiles."
     if settings.weights != settings.precisions:

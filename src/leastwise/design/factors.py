@@ -27,6 +27,7 @@ from leastwise.formula.syntax import (
     Number,
     column_names,
     crossed,
+    is_call,
     is_condition,
     label,
     unparse,
@@ -57,6 +58,8 @@ class Categorical:
     order: tuple[Level, ...] = ()
     role: Role = "plain"
     slopes: tuple["Factor", ...] = ()  # those whose effects vary with its levels
+    # Of an absorbed number without factor(): fractions are more likely an instrument than levels.
+    is_whole: bool = False
 
     @property
     def needs(self) -> ProfileRequest:
@@ -92,7 +95,8 @@ def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
             return _factor(node, types)
         case Call("shrunk" | "absorbed" as role, (group,)):
             margins = [_grouping(margin, types) for margin in crossed(group)]
-            return Categorical(":".join(margins), role=role)
+            is_whole = role == "absorbed" and not any(is_call(m, "factor") for m in crossed(group))
+            return Categorical(":".join(margins), role=role, is_whole=is_whole)
         case Call("|" | "||", (_, group)):
             slopes = (interpret(f, types) for part in random_effects(node) for f in part.factors)
             margins = [_grouping(margin, types) for margin in crossed(group)]

@@ -24,7 +24,8 @@ from leastwise.formula.terms import Formula
 def bare_names(formula: Formula) -> tuple[str, ...]:
     """The name of each term, if all are names; else nothing."""
     nodes = [term[0] for term in formula.terms if len(term) == 1]
-    return names_of(nodes) if len(nodes) == len(formula.terms) and not formula.offsets else ()
+    is_bare = len(nodes) == len(formula.terms) and not (formula.offsets or formula.instruments)
+    return names_of(nodes) if is_bare else ()
 
 
 def names_of(nodes: Collection[Node]) -> tuple[str, ...]:

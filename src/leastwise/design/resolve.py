@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import product, repeat
 
 import msgspec
+import numpy as np
 
 from leastwise import limits
 from leastwise.data.block import ColumnType
@@ -29,6 +30,7 @@ from leastwise.design.profile import Profile
 from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.design.terms import Term, TermKind
 from leastwise.errors import FormulaError
+from leastwise.formula.hints import BAR_NOTATIONS
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import (
     RANDOM,
@@ -76,6 +78,8 @@ class Resolver:
 
     def columns(self, formula: Formula, *, products: bool = False) -> Layout:
         """The columns of X, with their names. `products` says that other formulas have some."""
+        if formula.instruments:
+            raise FormulaError("only fit takes instruments.\nLeave them out, or use fit.")
         self._take_offsets(formula)
         named: dict[Monomial, str] = {Monomial(): INTERCEPT} if formula.intercept else {}
         grouping = sorted((t for t in formula.terms if _role(t) != "plain"), key=is_absorbed)
@@ -264,6 +268,8 @@ class Resolver:
         if len(types) > 1:
             return Category.crossing(text, found, types)
         category = Category.of(text, found, types[0])
+        if factor.is_whole and types[0].kind == "number":
+            _refuse_fractions(category)
         if factor.order:
             category = _in_given_order(category, factor.order)
         if factor.reference is not None:
@@ -377,6 +383,16 @@ def _role(term: Sequence[Node]) -> str:
     if is_call(term[0], *RANDOM):
         return "shrunk"
     return "absorbed" if is_call(term[0], "absorbed") else "plain"
+
+
+def _refuse_fractions(category: Category) -> None:
+    values = np.array(category.values)
+    if len(fractions := np.flatnonzero(values % 1)):
+        raise FormulaError(
+            f"{category.name} holds fractions, such as {category.levels[fractions[0]]}, so it "
+            f"looks like an instrument, and not like levels to absorb.\n{BAR_NOTATIONS} To absorb "
+            f"it all the same, write factor({category.expression})."
+        )
 
 
 def _in_given_order(category: Category, order: Sequence[Level]) -> Category:

@@ -20,6 +20,8 @@ from leastwise.families.links import Cloglog, ProbabilityLink
 from leastwise.numeric import Indices, Matrix, Vector
 
 _TINY = 1e-300
+# The log chance of lying above the lowest class's floor, and above the highest one's ceiling.
+_OPEN = np.array([[0], [-np.inf]])
 
 
 class _MirroredCloglog(ProbabilityLink):
@@ -97,8 +99,7 @@ class Ordinal(Family):
         is_open = np.array([classes == 0, classes == count])
         pair = eta[np.arange(len(eta)), places]
         higher, lower, density = self.link.logs(pair)
-        higher = np.where(is_open, [[0], [-np.inf]], higher)
-        lower = np.where(is_open, [[-np.inf], [0]], lower)
+        higher, lower = np.where(is_open, _OPEN, higher), np.where(is_open, _OPEN[::-1], lower)
         logs = _log_between(higher[0], higher[1], lower[0], lower[1])
         slopes = np.where(is_open, 0, np.exp(density - logs)) * [[1], [-1]]
         own = np.maximum(slopes * (slopes - self.link.slope_growth(pair)), 0)
@@ -159,4 +160,5 @@ def _log_between(above_a: Matrix, above_b: Matrix, below_a: Matrix, below_b: Mat
 def _spread(pair: Matrix, places: Indices, count: int) -> Matrix:
     """From values by side and row to values by row and linear predictor."""
     cells = places + count * np.arange(pair.shape[1])
-    return np.bincount(cells.ravel(), pair.ravel(), count * pair.shape[1]).reshape(-1, count)
+    totals = np.bincount(cells.ravel(), pair.ravel(), count * pair.shape[1])
+    return np.asarray(totals.reshape(-1, count), float)

@@ -8,6 +8,7 @@ from leastwise.checks.run import checked, expect_checks
 from leastwise.errors import FitError
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
+from leastwise.fitting.instruments import check_instruments, fit_with_instruments
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.problem import check_errors, problem_of
 from leastwise.fitting.separated_rows import USUAL_STEPS, without_separated_rows
@@ -34,8 +35,13 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
     """As `fit`, for a table that is open already."""
     if check or data.settings.se != "classical":
         expect_checks(data.dataset)
+    if formula.instruments:
+        check_instruments(data)
     data = without_uninformative_levels(prepare(data, formula), formula)
-    fitted, data = _fit_unseparated(data, formula)
+    if formula.instruments:
+        fitted = fit_with_instruments(data, formula)
+    else:
+        fitted, data = _fit_unseparated(data, formula)
     fitted = checked(fitted, data.dataset) if check else fitted
     return with_smearing(with_spreads(fitted, data.dataset), data.dataset)
 

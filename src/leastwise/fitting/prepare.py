@@ -19,6 +19,7 @@ from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.resolve import Resolver
 from leastwise.design.rows import Rows
 from leastwise.design.spellings import check_spellings
+from leastwise.design.stages import Stages
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
 from leastwise.fitting.problem import problem_of
@@ -240,6 +241,12 @@ class PreparedData(OpenData):
         design.__dict__["plain_inputs"] = names
         return design
 
+    def stages(self, formula: Formula) -> Stages:
+        """The columns of a formula with instruments."""
+        resolver = self.resolver()
+        with_response = partial(self.with_response, resolver, intercept=formula.intercept)
+        return Stages.of(formula, resolver, with_response)
+
     def with_response(
         self, resolver: Resolver, columns: Mapping[Column, str], intercept: bool
     ) -> Design:
@@ -303,7 +310,7 @@ def _from_first_rows(
     if not profile.weight:
         return None
     first = data.with_profile(profile)
-    design = first.design(formula)
+    design = first.stages(formula).joint if formula.instruments else first.design(formula)
     if are_all:
         return replace(first, resolved=TrainingRows(dataset, design, profile.weight, small=True))
     if settings.ridge.penalize_intercept or not is_linear(design.columns):

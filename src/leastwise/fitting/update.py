@@ -68,6 +68,8 @@ def _memory(fitted: Fitted) -> Memory:
     if not fitted.distribution.is_least_squares:
         kind = fitted.distribution.title.lower()
         reason = f"a {kind} weighs every row by the coefficients, which new rows change"
+    elif fitted.instruments:
+        reason = "it keeps no summary of its instruments"
     elif fitted.smoothing:
         reason = "the knots, levels and strengths of its terms were chosen on all the rows"
     elif fitted.listed.start:

@@ -47,9 +47,15 @@ _ADVICE = {
 _HINTS = {key: advice for keys, advice in _ADVICE.items() for key in keys}
 _MODULES = ("np.", "numpy.", "math.")
 
+BAR_NOTATIONS = (
+    "Write y ~ x | firm + year to absorb effects, and y ~ x | d ~ z for an input d with the "
+    "instrument z. Both: y ~ x | firm | d ~ z."
+)
+
 # By the token at which a parser stops.
 SIGN_HINTS = {
     "=": 'To compare, write "==". Put back-ticks around a name that holds signs.',
+    "~": BAR_NOTATIONS,
     "<>": 'Write "!=".',
     **dict.fromkeys(("%in%", "in", "IN"), 'Write g == "a" | g == "b".'),
     **dict.fromkeys(("and", "or", "AND", "OR"), 'Join conditions with "&" and "|".'),

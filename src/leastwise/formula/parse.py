@@ -56,8 +56,8 @@ class _Token(NamedTuple):
     position: int
 
 
-def parse_formula(text: str) -> tuple[Node, Node]:
-    """The left and the right side."""
+def parse_formula(text: str) -> tuple[Node, ...]:
+    """The left and the right side, and any instruments after a second "~"."""
     limits.FORMULA_LENGTH.check(len(text), "The formula")
     parser = _Parser(text)
     if parser.peek().text == "~":
@@ -65,9 +65,12 @@ def parse_formula(text: str) -> tuple[Node, Node]:
     left = parser.expression()
     parser.expect("~", f"A formula looks like y ~ x + z. {_BACKTICKS}")
     parser.among_terms = True
-    right = parser.expression()
+    sides = [left, parser.expression()]
+    if parser.peek().text == "~" and isinstance(sides[1], Chain) and "|" in sides[1].operators:
+        parser.expect("~", "")
+        sides.append(parser.expression())
     parser.finish()
-    return left, right
+    return tuple(sides)
 
 
 def parse_condition(text: str) -> Node:

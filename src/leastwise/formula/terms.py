@@ -7,7 +7,7 @@ from itertools import combinations
 
 from leastwise import limits
 from leastwise.errors import DataError, FormulaError
-from leastwise.formula.hints import refuse_foreign
+from leastwise.formula.hints import BAR_NOTATIONS, refuse_foreign
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import (
     BY,
@@ -52,6 +52,9 @@ class Formula:
     terms: tuple[Term, ...]
     intercept: bool
     offsets: tuple[Node, ...] = ()  # what stands within each offset()
+    # The two sides of d ~ z. Neither is among `terms`.
+    instrumented: tuple[Term, ...] = ()
+    instruments: tuple[Term, ...] = ()
 
     def __hash__(self) -> int:
         # A search looks formulas up again and again, and one may have thousands of terms.
@@ -64,11 +67,22 @@ class Formula:
         text = f"{' + '.join(map(unparse, self.outputs))} ~ {' + '.join(right)}"
         if absorbed := self.absorbed:
             text += f" | {' + '.join(map(unparse, absorbed))}"
+        if self.instruments:
+            text += f" | {_sum_text(self.instrumented)} ~ {_sum_text(self.instruments)}"
         return text
 
     @property
     def factors(self) -> tuple[Node, ...]:
-        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+        terms = (*self.terms, *self.instrumented, *self.instruments)
+        return tuple(dict.fromkeys(factor for term in terms for factor in term))
+
+    def stages(self) -> tuple["Formula", "Formula"]:
+        """Without the d ~ z: with d after the other terms, and with z there instead."""
+        plain = replace(self, instrumented=(), instruments=())
+        return (
+            replace(plain, terms=(*self.terms, *self.instrumented)),
+            replace(plain, terms=(*self.terms, *self.instruments)),
+        )
 
     @property
     def absorbed(self) -> tuple[Node, ...]:
@@ -93,6 +107,10 @@ class Formula:
         terms = ([changes.get(factor, factor) for factor in term] for term in self.terms)
         kept = (tuple(f for f in term if f is not None) for term in terms if None not in term)
         return replace(self, terms=tuple(dict.fromkeys(kept)))
+
+
+def _sum_text(terms: Iterable[Term]) -> str:
+    return " + ".join(":".join(map(unparse, term)) for term in terms)
 
 
 def is_absorbed(term: Term) -> bool:
@@ -164,22 +182,68 @@ def read_formula(text: str, resolve: Callable[[str], str], available: Sequence[s
     sides = parse_formula(text)
     for side in sides:
         refuse_foreign(side)
-    left, right = (bind_names(side, resolve) for side in sides)
+    left, right, *last = (bind_names(side, resolve) for side in sides)
     outputs = _outputs(left)
+    if last and isinstance(right, Chain):
+        *before, endogenous = right.operands
+        right = Chain(right.operators[1:], tuple(before)) if before[1:] else before[0]
+        last.insert(0, endogenous)
     right, absorbed = _split_at_bar(right)
-    taken = {
-        name for node in (*outputs, *absorbed, *_set_apart(right)) for name in column_names(node)
-    }
+    apart = (*outputs, *absorbed, *_set_apart(right), *last)
+    taken = {name for node in apart for name in column_names(node)}
     algebra = _Algebra([name for name in available if name not in taken])
     terms = algebra.terms(right)
     _check_terms(terms, outputs)
+    _check_absorbed(terms, absorbed)
+    first_stage = _first_stage(last, terms, outputs)
     offsets = tuple(children(term[0])[0] for term in terms if is_call(term[0], "offset"))
     terms = [term for term in terms if not is_call(term[0], "offset")] + list(zip(absorbed))
     # Absorbed effects span the intercept, whether it is written or not.
     intercept = algebra.intercept or bool(absorbed)
-    if not terms and not intercept:
+    if not (terms or intercept or last):
         raise FormulaError("the formula has no terms.\nAdd a column, or write y ~ 1 for the mean.")
-    return Formula(outputs, tuple(terms), intercept, offsets)
+    return Formula(outputs, tuple(terms), intercept, offsets, *first_stage)
+
+
+def _check_absorbed(terms: Sequence[Term], absorbed: Sequence[Node]) -> None:
+    """ivreg's y ~ d + x | z + x must not pass for absorbed effects."""
+    for (group,) in map(children, absorbed):
+        if (group,) in terms or (Call("factor", (group,)),) in terms:
+            raise FormulaError(
+                f"{unparse(group)} stands on both sides of the bar, as instruments are written in "
+                f"ivreg, but here it would be absorbed.\n{BAR_NOTATIONS} For a slope in each "
+                f"absorbed level, write x:{unparse(group)}."
+            )
+
+
+def _first_stage(
+    sides: Sequence[Node], others: Sequence[Term], outputs: Sequence[Node]
+) -> list[tuple[Term, ...]]:
+    """The terms on either side of d ~ z, if the formula has that."""
+    found, before = [], [frozenset(term) for term in others]
+    for side in sides:
+        algebra = _Algebra(())
+        terms = algebra.terms(side)
+        _check_terms(terms, outputs)
+        is_plain = algebra.intercept and not any(is_call(t[0], "offset") for t in terms)
+        if not (terms and is_plain) or _has_dot(side):
+            raise FormulaError(
+                f"{unparse(side)} cannot stand on a side of the instruments' ~.\nName columns, as "
+                "in y ~ x | d ~ z1 + z2. The terms before the bar count in both stages."
+            )
+        if repeated := [term for term in terms if frozenset(term) in before]:
+            raise FormulaError(
+                f"{_sum_text(repeated[:1])} has two parts to play in the formula.\n"
+                "In y ~ x | d ~ z, write each term once: x needs no instrument, d needs one, and z "
+                "is one."
+            )
+        found.append(tuple(terms))
+        before += map(frozenset, terms)
+    return found
+
+
+def _has_dot(node: Node) -> bool:
+    return isinstance(node, Dot) or any(map(_has_dot, children(node)))
 
 
 def _split_at_bar(right: Node) -> tuple[Node, list[Node]]:
@@ -189,16 +253,13 @@ def _split_at_bar(right: Node) -> tuple[Node, list[Node]]:
     if any(map(is_condition, right.operands)):
         raise _not_a_term(right)
     if len(right.operands) > 2:
-        raise FormulaError(
-            'the formula has more than one "|", and leastwise fits no instruments.\n'
-            "Join absorbed effects with +, as in y ~ x | firm + year."
-        )
+        raise FormulaError(f'the formula has more than one "|".\n{BAR_NOTATIONS}')
     before, after = right.operands
     if isinstance(after, Chain) and "^" in unparse(after, lambda _: "x"):
         raise FormulaError(f"{unparse(after)} cannot be absorbed.\nWrite firm:year for the pairs.")
     terms = _Algebra(()).terms(after)
-    if not terms and after != Number(0):
-        raise FormulaError(f"{unparse(after)} cannot be absorbed.\nName columns: y ~ x | firm.")
+    if (not terms and after != Number(0)) or _has_dot(after):
+        raise FormulaError(f"{unparse(after)} cannot be absorbed.\n{BAR_NOTATIONS}")
     groups = (Chain((":",) * (len(t) - 1), t) if len(t) > 1 else t[0] for t in terms)
     return before, [Call(ABSORBED, (group,)) for group in groups]
 

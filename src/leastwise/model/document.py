@@ -76,6 +76,14 @@ def reaches(fitted: Fitted) -> Matrix:
     return critical_values(fitted.settings.level, df) * fitted.std_errors
 
 
+def intervals(fitted: Fitted) -> Matrix:
+    """By end, column and output. An open end is infinite."""
+    ends = fitted.estimates + np.multiply.outer([-1, 1], reaches(fitted))
+    if (test := fitted.anderson_rubin) is not None:
+        ends[:, test.column, 0] = test.interval(fitted.settings.level, test.unit)
+    return np.asarray(ends)
+
+
 def absorbed_levels(fitted: Fitted) -> dict[str, int]:
     """How many levels each absorbed category has."""
     return {c.name: len(c.levels) for c in fitted.design.categories if c.role == "absorbed"}
@@ -97,7 +105,11 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
     tested = np.tile(is_unpenalised(fitted.design)[listed.columns], len(fitted.outputs))
     p_values = np.full(len(statistic), np.nan)
     p_values[tested] = two_sided_p(statistic[tested], df[tested])
-    reach = critical_values(fitted.settings.level, df) * errors
+    ends = np.sort([listed.signs * listed.take(end) for end in intervals(fitted)], axis=0)
+    lower, upper = (end.T.ravel() for end in ends)
+    if (test := fitted.anderson_rubin) is not None:
+        own = listed.columns == test.column
+        statistic[own], df[own], p_values[own] = np.nan, np.nan, test.test(0)[1]
     table: dict[str, list[str] | Vector] = {
         "output": [output for output in fitted.outputs for _ in names],
         "term": list(names) * len(fitted.outputs),
@@ -106,11 +118,11 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
         "statistic": statistic,
         "df": df,
         "p_value": p_values,
-        "lower": estimates - reach,
-        "upper": estimates + reach,
+        "lower": lower,
+        "upper": upper,
     }
     if keys := ratio_keys(fitted):
-        logs = np.array([estimates, estimates - reach, estimates + reach])
+        logs = np.array([estimates, lower, upper])
         logs[:, : listed.n_thresholds] = np.nan
         table |= dict(zip(keys, np.exp(np.where(logs < 709, logs, np.nan)), strict=True))
     return table

@@ -18,6 +18,7 @@ from leastwise.families.family import Family, Statistics
 from leastwise.families.pinball import outward_pairs
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
+from leastwise.inference.anderson_rubin import AndersonRubin, Instruments
 from leastwise.inference.coefficients import Constraints as Constraints
 from leastwise.inference.departures import Departures
 from leastwise.inference.freedom import Freedom
@@ -127,6 +128,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     uneven_smearing: tuple[int, ...] = ()  # the responses whose smearing follows that SD
     ordered_quantiles: bool = False  # whether predictions of several are kept from crossing
     mixed: str | None = None  # how a mixed model's variances were found: reml, laplace or pql
+    instruments: Instruments | None = None
 
     @cached_property
     def distribution(self) -> Family:
@@ -158,7 +160,13 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         asked = (
             "cluster" if self.settings.cluster else self.settings.se.replace("auto", "classical")
         )
+        asked = self.instruments.se if self.instruments else asked
         return (self.uncertainty and self.uncertainty.kind) or asked
+
+    @property
+    def anderson_rubin(self) -> AndersonRubin | None:
+        """The test that stands in for the usual one of a weakly instrumented coefficient."""
+        return self.instruments.anderson_rubin if self.instruments else None
 
     @property
     def has_classical_errors(self) -> bool:

@@ -28,7 +28,7 @@ _ERRORS = {
     "overdispersed": "errors for overdispersion",
     "series": "errors for a series",
 }
-_USUAL_SOLVERS = ("direct", "newton", "absorb", "simplex", "mm", "smoothed", "lasso", "reml")
+_USUAL_SOLVERS = ("direct", "newton", "absorb", "2sls", "simplex", "mm", "smoothed", "lasso", "reml")
 _MIXED = {"reml": "REML", "laplace": "Laplace's approximation", "pql": "penalised quasi-likelihood"}
 _PARAMETERS = {"theta": "Theta", "power": "Power"}
 
@@ -58,7 +58,7 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     """Sentences on what was fitted, to which rows, and how."""
     settings, classes = fitted.settings, fitted.design.classes
     family = fitted.distribution
-    method = family.title
+    method = "Two-stage least squares" if fitted.instruments else family.title
     if fitted.mixed:
         model = "Linear" if family.is_least_squares else f"{method} as a"
         method = f"{model} mixed model by {_MIXED.get(fitted.mixed, fitted.mixed)}"
@@ -85,6 +85,9 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
             yield f"The prediction never {move} with {listing(inputs)}."
     if fitted.solver.name == "smoothed":
         yield "It minimises a smoothed pinball loss."
+    if found := fitted.instruments:
+        verb = "are" if found.instrumented[1:] else "is"
+        yield f"{listing(found.instrumented)} {verb} instrumented by {listing(found.instruments)}."
     if absorbed := absorbed_levels(fitted):
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
@@ -179,6 +182,12 @@ def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
         # Enough digits to tell the ends of the interval from the estimate.
         digits = 4 + int(min(math.log10(1 + abs(estimate) / error / 30), 4)) if error > 0 else 4
         rest = [number(table[key][j], 3 if key in ("statistic", "df") else digits) for key in keys]
+        if not ratio:
+            # An open end of Anderson and Rubin's interval.
+            rest[:2] = [
+                str(table[k][j]) if math.isinf(float(table[k][j])) else cell
+                for k, cell in zip(keys, rest[:2], strict=False)
+            ]
         rows.append([term, number(estimate, max(digits, 6)), number(error, 3), *rest, p_value(p)])
     if len(entries) > MOST_ROWS:
         rows.append(["...", f"and {len(entries) - MOST_ROWS:,} more terms, which the JSON holds"])
@@ -212,7 +221,12 @@ def fit_lines(found: Statistics) -> Iterator[str]:
     p = found.get("f_p_value")
     terms = f"{shown['df_model']} term{'s' * (shown['df_model'] != '1')}"
     test = f"F {shown['f_statistic']} on {terms}, p {p_value(p)}. " if isinstance(p, float) else ""
-    yield test + criteria
+    if "first_stage_f" not in found:
+        yield test + criteria
+        return
+    p = found["sargan_p_value"]
+    sargan = f" Sargan's test that the instruments agree: p {p_value(p)}." if p is not None else ""
+    yield f"{test}First-stage F {shown['first_stage_f']}.{sargan}"
 
 
 def _near_one(value: object) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.checks.findings import TITLES
 from leastwise.families.family import Statistics
-from leastwise.model.document import reaches, statistics
+from leastwise.model.document import intervals, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import INFORMATIVE, Note, counted, listing
 from leastwise.numeric.distributions import critical_value
@@ -112,7 +112,9 @@ def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
     tested = fitted.selection is not None and fitted.selection.test_loss is not None
     for entry in fitted.statistics[:2]:
         share, alone = _explained(entry), len(fitted.statistics) == 1
-        if share is not None and fitted.design.intercept and fitted.predictors:
+        if fitted.instruments and isinstance(f := entry["first_stage_f"], float):
+            yield number(f, 3), "first-stage F"
+        elif share is not None and fitted.design.intercept and fitted.predictors:
             whole = "the deviance" if "deviance" in entry else "the variation"
             yield _percent(share), f"of {whole if alone else entry['output']} explained"
         if alone and loss is not None and fitted.selection and fitted.selection.loss == "rmse":
@@ -145,12 +147,14 @@ def _regression(evidence: Evidence) -> Iterator[str]:
         if not fitted.predictors:
             mean = number(fitted.distribution.mean(fitted.estimates[:1, k])[0])
             yield f"With no inputs, the model predicts {mean} for {name}."
+        elif fitted.instruments:
+            yield "It uses instruments to estimate effects, and does not aim at the closest fit."
         elif share is not None:
             what = "variation in" if fitted.design.intercept else "squared size (not variation) of"
             what = "deviance of" if "deviance" in entry else what
             subject = "It" if k else "On its training rows the model"
             yield f"{subject} explains {_percent(share)} of the {what} {name}."
-        if isinstance(within := entry.get("within_r_squared"), float):
+        if isinstance(within := entry.get("within_r_squared"), float) and not fitted.instruments:
             yield f"Of what the absorbed effects leave, the inputs explain {_percent(within)}."
         if isinstance(aside := entry.get("set_aside"), int):
             yield f"The fit set aside {counted(aside, 'row')} as far from the others."
@@ -221,6 +225,11 @@ def _validated(fitted: Fitted) -> Iterator[str]:
 
 def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
     fitted, uncertainty = evidence.fitted, evidence.fitted.uncertainty
+    if isinstance(f := fitted.statistics[0].get("first_stage_f"), float):
+        yield f"The first stage's F, which measures the instruments' strength, is {number(f, 3)}."
+    if uncertainty is None and fitted.anderson_rubin:
+        yield "The instruments are weak, so only the instrumented input has an interval."
+        return
     if uncertainty is None:
         yield "This model has no standard errors, so the page shows no intervals."
         return
@@ -228,9 +237,8 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
     if uncertainty.withheld:
         yield "The coefficients have no intervals, for the reason in the notes."
     terms = readable_terms(fitted)
-    own = terms, slice(len(fitted.outputs))
-    clear = np.abs(fitted.estimates[own]) > reaches(fitted)[own]
-    count = int(np.isfinite(fitted.std_errors[own]).sum())
+    low, high = intervals(fitted)[:, terms, : len(fitted.outputs)]
+    clear, count = (low > 0) | (high < 0), int((low <= high).sum())
     p = statistics(fitted)[0].get("f_p_value") if len(fitted.outputs) == 1 else None
     if isinstance(p, float) and p > 1 - fitted.settings.level:
         yield f"Chance alone could explain this fit (p = {p:.2f} for all terms together)."
@@ -268,6 +276,13 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
 
 def _steps(evidence: Evidence) -> Iterator[str]:
     fitted = evidence.fitted
+    if found := fitted.instruments:
+        yield (
+            f"The estimates are effects only if {listing(found.instruments)} can move "
+            f"{fitted.response} in no other way than through {listing(found.instrumented)}. The "
+            "rows cannot prove that."
+        )
+        return
     if fitted.selection is not None:
         yield verdict(fitted.selection)
     elif evidence.standing != "other":

@@ -70,7 +70,7 @@ def meaning(evidence: Evidence) -> Meaning | None:
         subject = f" for {fitted.outputs[0]}" if len(outputs) > 1 else ""
         lead = f"The input that matters most{subject} is {ranked[0].name}, then "
         lead += listing([axis.name for axis in ranked[1:3]]) + "."
-    if effects and fitted.gives_errors:
+    if effects and (fitted.gives_errors or fitted.anderson_rubin):
         footnote = f"Brackets hold {fitted.settings.level * 100:g}% intervals. "
     if effects and (fitted.settings.lasso or fitted.settings.ridge.value):
         footnote += "The penalty shrinks these effects toward none."
@@ -180,16 +180,19 @@ def _outcome(
     if fitted.gives_errors:
         error = estimates_of(fitted, [k]).errors(step[None])[0] / scale
         reach = critical_value(fitted.settings.level, fitted.freedom.of(step[None], [k])[0]) * error
-    words = _in_words(evidence, k, eta, size, reach)
+    ends = size + np.array([0, -reach, reach])
+    if (weak := fitted.anderson_rubin) and (multiple := weak.multiples_in(step[None])[0]):
+        ends[1:] = weak.interval(fitted.settings.level, multiple / scale)
+    words = _in_words(evidence, k, eta, ends)
     if constraints is not None and (np.abs(step @ constraints.null) > constraints.tolerance).any():
         words += ", counting the columns that always move with it"
-    return words, not abs(size) < reach
+    return words, not ends[1] < 0 < ends[2]
 
 
-def _in_words(evidence: Evidence, k: int, eta: Matrix, size: float, reach: float) -> str:
-    """`size` and `reach` are on the scale of the link."""
+def _in_words(evidence: Evidence, k: int, eta: Matrix, ends: Vector) -> str:
+    """`ends` are the estimate and its interval, on the scale of the link."""
     fitted, name = evidence.fitted, _quantity(evidence, k)
-    family, ends = fitted.distribution, size + np.array([0, -reach, reach])
+    family, size = fitted.distribution, ends[0]
     response = parse_expression(fitted.design.outputs[k].expression) if evidence.outputs else None
     if family.link.name == "identity" and isinstance(response, Call) and response.function == "log":
         name = name.replace(label(response), label(response.args[0]))

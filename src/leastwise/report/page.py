@@ -9,6 +9,7 @@ from leastwise.atomic import PathLike, replacing
 from leastwise.checks.findings import TITLES
 from leastwise.design.categorical import MISSING_LEVEL, Category, spell
 from leastwise.formula import syntax
+from leastwise.formula.terms import read_formula
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
@@ -104,7 +105,9 @@ def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
     levels = {
         p.expression: p.levels for p in (*design.pieces, design.classes) if isinstance(p, Category)
     }
-    roles = dict.fromkeys(settings.clusters, "clusters") | {
+    instruments = read_formula(fitted.formula, str, ()).inputs() if fitted.instruments else ()
+    roles = dict.fromkeys(instruments, "instrument") | dict.fromkeys(settings.clusters, "clusters")
+    roles |= {
         settings.weights or "": "weights",
         by: "groups",
     }

@@ -44,6 +44,11 @@ def select(
         table = replace(table, settings=settings, is_automatic=True)
         known = _automatic_formula(table, texts[0], validation.folds.time)
     read = [known or table.formula(text) for text in texts]
+    if any(formula.instruments for formula in read):
+        raise FormulaError(
+            "select cannot take instruments: held-out error favours the confounded fit, which "
+            "they are there to avoid.\nUse fit, and test its terms."
+        )
     if len({formula.outputs for formula in read}) > 1:
         raise FormulaError(
             "the formulas have different left sides, so their errors cannot be compared.\n"

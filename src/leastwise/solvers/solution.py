@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from leastwise.design.design import Design
 from leastwise.design.terms import Term
 from leastwise.families.family import Family
 from leastwise.notes import Note
@@ -124,3 +125,6 @@ class Solution:
     # give a covariance. None for plain columns, which have sandwiches of their own.
     dispersion: Vector | None = None
     resistant_coef: Vector | None = None  # of a robust fit: those that its scale comes from
+    # With instruments: a wider design, in which these coefficients give the same residuals, and
+    # this root whitens the first stage's predictions of X. Sandwiches are made there.
+    projected: tuple[Design, Matrix, Matrix] | None = None

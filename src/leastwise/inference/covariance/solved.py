@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.design.categorical import Category, LevelCounts
 from leastwise.design.design import Design
+from leastwise.design.encode import Encoder
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.freedom import coefficient_rows, unit_rows
 from leastwise.inference.uncertainty import Uncertainty
@@ -83,6 +84,9 @@ class Solved:
         solution = self.solution
         assert solution.root is not None
         encoder, family = self.problem.rows.encoder, self.problem.family
+        if solution.projected is not None:
+            design, coef, root = solution.projected
+            return Sandwich(Encoder(design), family, coef, root)
         return Sandwich(encoder, family, solution.coef.hi, solution.root)
 
     @cached_property

@@ -66,6 +66,11 @@ def check_consistent(fitted: Fitted) -> None:
     if (constraints := fitted.constraints) is not None:
         _require(constraints.null.shape == (p, len(constraints.tolerance)), "dependencies")
         _require(constraints.tolerance.ndim == 1, "dependencies")
+    if (test := fitted.anderson_rubin) is not None:
+        count = test.effects.shape[-1]
+        shapes = (test.effects.shape, test.covariance.shape) == ((2, count), (3, count, count))
+        positive = min(count, test.step, test.df, test.factor) > 0
+        _require(shapes and positive and 0 <= test.column < p, "instruments")
     if fitted.memory is not None:
         _require(fitted.memory.factor.shape[1:] == (design.width,), "summary")
 

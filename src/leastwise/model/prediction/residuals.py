@@ -153,6 +153,8 @@ def _obstacle(fitted: Fitted, saved: bool) -> str | None:
     if settings.robust or settings.quantile or settings.lasso:
         kind = "the lasso" if settings.lasso else "a robust or quantile fit"
         return f"leverage and Cook's distance are not defined for {kind}"
+    if fitted.instruments:
+        return "leverage and Cook's distance are not worked out for a fit with instruments"
     if settings.weight_kind == "sampling":
         return "leverage and Cook's distance are not defined under sampling weights"
     if fitted.uncertainty and fitted.uncertainty.level_roots is not None:

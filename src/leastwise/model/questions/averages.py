@@ -142,7 +142,7 @@ class Averager:
         sizes = np.count_nonzero(weights), cases[weights != 0].sum()
         weights = weights * cases
         entries = [np.tile(sizes, (means.shape[1], 1)), weights @ means]
-        if fitted.uncertainty is None and fitted.constraints is None:
+        if not (fitted.uncertainty or fitted.constraints or fitted.anderson_rubin):
             return np.column_stack(entries)
         slopes = slopes * weights[:, None]
         gradient = x.T @ slopes

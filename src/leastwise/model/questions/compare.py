@@ -152,6 +152,8 @@ def _obstacle(small: Fitted, large: Fitted) -> str | None:
         return "they order the classes differently"
     if kinds[0] != kinds[1]:
         return "they differ in family or link"
+    if bool(small.instruments) != bool(large.instruments):
+        return "only one of them has instruments"
     for model in (small, large):
         if is_penalised(model) or model.settings.firth:
             return "a penalty shrinks one of them. Compare them with select"
@@ -182,7 +184,9 @@ def _obstacle(small: Fitted, large: Fitted) -> str | None:
 def _needs_wald(fitted: Fitted) -> bool:
     """Whether the likelihood is not what the model's errors rest on."""
     settings = fitted.settings
-    return not fitted.has_classical_errors or settings.robust or bool(settings.quantile)
+    return not fitted.has_classical_errors or any(
+        [settings.robust, settings.quantile, fitted.instruments]
+    )
 
 
 def _by_wald(small: Fitted, large: Fitted) -> bool:

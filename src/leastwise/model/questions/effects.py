@@ -186,6 +186,13 @@ class _Table:
             if self._question.means:
                 estimates, p_values = estimates + unit.shift, np.full(len(errors), np.nan)
             ends = estimates + np.outer([-1, 1], critical * errors)
+            if (weak := self._fitted.anderson_rubin) and not self._question.means:
+                multiples = weak.multiples_in(np.array(entries)[:, 1:] / unit.scale)
+                for j in np.flatnonzero(multiples):
+                    ends[:, j], p_values[j] = (
+                        weak.interval(self.level, multiples[j]),
+                        weak.test(0)[1],
+                    )
             figures = np.array([estimates, errors, *ends, p_values]).T.tolist()
             for (a, b), values in zip(contrasts, figures, strict=True):
                 versus = None if b is None else names[b]

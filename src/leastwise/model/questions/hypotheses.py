@@ -32,6 +32,7 @@ _DOUBTS = (
     *("post-selection", "few-clusters", "overdispersed", "not-converged", "exact-fit"),
     *("degenerate-errors", "leverage-one", "indefinite-errors", "extreme-quantile"),
     *("short-levels", "at-bound"),
+    *("weak-instruments", "anderson-rubin", "instruments-disagree", "non-proportional-odds"),
 )
 
 
@@ -57,11 +58,14 @@ class TestResults(msgspec.Struct, frozen=True):
 
 def run_tests(fitted: Fitted, hypotheses: Sequence[str]) -> TestResults:
     """A test of each hypothesis; with none, the type II test of each term."""
-    require_errors(fitted, "tests")
+    if (weak := fitted.anderson_rubin) is None:
+        require_errors(fitted, "tests")
     for text in hypotheses:
         if not isinstance(text, str):
             raise OptionError(f'a hypothesis cannot be {text!r}.\nGive text, such as "a = b".')
     terms = [term for term in fitted.design.terms if term.kind != "absorbed"]
+    if weak is not None and not fitted.gives_errors:
+        terms = [term for term in terms if term.start == weak.column]
     if not terms and not hypotheses:
         raise FitError('the model has no terms to test.\nName a hypothesis: "(Intercept) = 0".')
     tests = []
@@ -92,6 +96,8 @@ class Tester:
             return self._penalised(name, terms, own)
         above = [j for term in self._containing(terms) for j in range(term.start, term.stop)]
         whole, given = self._all_zero([*above, *own]), self._all_zero(above)
+        if found := self._anderson_rubin(name, whole):
+            return found
         df = len(whole) - len(given)
         chi_squared = self._estimates.chi_squared(whole, given) if df else math.nan
         tested = self._all_zero(own) if above else whole
@@ -129,12 +135,24 @@ class Tester:
             hypothesis = Hypothesis.of(equations)
         except OverflowError:
             raise FormulaError(f'"{text}" holds too large a number.\nRescale it.') from None
+        if found := self._anderson_rubin(text, hypothesis):
+            return found
         if not self._estimates.is_estimable(hypothesis.rows, hypothesis.positions).all():
             raise self._inestimable(text)
         result = self._result(
             text, self._estimates.chi_squared(hypothesis), len(hypothesis), hypothesis
         )
         return self._with_estimate(result, stated[0]) if len(stated) == 1 else result
+
+    def _anderson_rubin(self, name: str, tested: Hypothesis) -> TestResult | None:
+        """Of a weakly instrumented coefficient by itself. Any other test needs the usual errors."""
+        if (weak := self._fitted.anderson_rubin) is None:
+            return None
+        if tested.positions.tolist() != [weak.column]:
+            require_errors(self._fitted, f"test of {name}")
+            return None
+        f, p_value = weak.test(float(tested.values[0] / tested.rows[0, 0]))
+        return TestResult(self._fitted.response, name, weak.effects.shape[1], f, p_value, weak.df)
 
     def _penalised(self, name: str, terms: Sequence[Term], columns: list[int]) -> TestResult:
         """With the posterior covariance, the statistic's mean by chance is the effective df."""

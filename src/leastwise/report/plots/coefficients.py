@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.checks.run import MOST_OUTPUTS
-from leastwise.model.document import reaches
+from leastwise.model.document import intervals
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
 from leastwise.report.evidence import Evidence
@@ -23,7 +23,7 @@ def coefficients(evidence: Evidence) -> Plot:
         terms = _shown_terms(fitted, k)
         panels.append(Panel(partial(_draw, fitted, k, terms), max(1.1 + 0.24 * len(terms), 2)))
     caption = "Each is in its own term's units, so a longer reach is not a stronger effect. "
-    if fitted.gives_errors:
+    if fitted.gives_errors or fitted.anderson_rubin:
         caption += f"Bars are {fitted.settings.level * 100:g}% intervals; hollow marks could be 0. "
     if (count := len(_candidates(fitted))) > _MOST_TERMS:
         which = "clearest" if fitted.gives_errors else "largest"
@@ -51,11 +51,11 @@ def _shown_terms(fitted: Fitted, k: int) -> Indices:
 
 def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
     estimates, places = fitted.estimates[terms, k], np.arange(len(terms))
-    reach = reaches(fitted)[terms, k]
+    low, high = intervals(fitted)[:, terms, k]
     axes.axvline(0, color=GREY, linewidth=1)
-    if fitted.gives_errors:
-        axes.hlines(places, estimates - reach, estimates + reach, color=BLUE, linewidth=1.8)
-    faces = np.where(np.abs(estimates) < reach, "white", BLUE).tolist()
+    if (closed := np.isfinite(low) & np.isfinite(high)).any():
+        axes.hlines(places[closed], low[closed], high[closed], color=BLUE, linewidth=1.8)
+    faces = np.where((low < 0) & (high > 0), "white", BLUE).tolist()
     axes.scatter(estimates, places, s=28, facecolors=faces, edgecolors=BLUE, zorder=3)
     axes.set_yticks(places, [plain(fitted.design.names[j], 26) for j in terms])
     axes.set_ylim(len(terms) - 0.4, -0.6)

@@ -127,11 +127,11 @@ class Frame:
         for term, at in zip(self.terms, self._spans, strict=True):
             own = point[at].reshape(len(term.places), term.weights.shape[2], point.shape[1])
             coef[term.columns] = own if term.basis is None else term.basis @ own
-        coef = absorb_into(coef, self.absorbed, point[len(point) - sum(self.absorbed) :])
+        found = absorb_into(coef, self.absorbed, point[len(point) - sum(self.absorbed) :])
         if self.n_gaps:
-            coef = np.tile(coef, len(self.mixing))
-            coef[0, point.shape[1] :] += point[self.gaps].ravel()
-        return coef
+            found = np.tile(found, len(self.mixing))
+            found[0, point.shape[1] :] += point[self.gaps].ravel()
+        return found
 
     def point_of(self, coef: Matrix) -> Matrix:
         """The point with these coefficients of the plain columns, and the terms at 0."""

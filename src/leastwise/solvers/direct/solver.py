@@ -10,6 +10,7 @@ from leastwise.numeric.double import Double
 from leastwise.solvers.direct.ladder import is_small
 from leastwise.solvers.direct.linear import LinearFit, conditioning_notes, total_squares
 from leastwise.solvers.direct.refine import Refined, refine
+from leastwise.solvers.direct.within import Within
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.solvers.solver import Solver
@@ -32,9 +33,17 @@ class Direct(Solver):
 
 def _with_absorbed(problem: Problem) -> Solution:
     _, plain = problem.plain_part(())
-    linear, within, design = plain.linear, plain.within, plain.design
+    linear, within = plain.linear, plain.within
     assert within is not None
-    report, n_effects = SolverReport("absorb", problem.rows.dataset.passes), within.levels.rank - 1
+    report = SolverReport("absorb", problem.rows.dataset.passes)
+    return absorbed_solution(within, linear, report, islands=not problem.rough)
+
+
+def absorbed_solution(
+    within: Within, linear: LinearFit, report: SolverReport, *, islands: bool = True
+) -> Solution:
+    """The solution that a fit of the projected columns amounts to. See `Within.dependence`."""
+    design, n_effects = linear.design, within.levels.rank - 1
     solution = linear_solution(linear, None, report)
     return replace(
         solution,
@@ -42,7 +51,7 @@ def _with_absorbed(problem: Problem) -> Solution:
         root=within.with_effects(linear.decomposition.root[:, 1:]),
         rank=solution.rank + n_effects,
         effective_df=solution.effective_df + n_effects,
-        dependence=within.dependence(linear, islands=not problem.rough),
+        dependence=within.dependence(linear, islands=islands),
         notes=(*solution.notes, *within.notes(linear)),
         null_deviance=within.total_squares,
         within_deviance=np.square(linear.summary.r[1:, design.y]).sum(axis=0),

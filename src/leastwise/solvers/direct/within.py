@@ -74,9 +74,13 @@ class Within:
 
     def linear_fit(self, blocks: tuple[PenaltyBlock, ...]) -> LinearFit:
         """The fit of the projected columns, under a penalty."""
+        return solve_linear(self.design, self.summary, Ridge(), blocks, self.noise)
+
+    @property
+    def noise(self) -> Vector:
+        """As `column_noise`, for the projected columns."""
         norms = np.sqrt(self.products.diagonal())
-        noise = column_noise(self.design, norms) + _PROJECTION_NOISE * norms[self.design.x]
-        return solve_linear(self.design, self.summary, Ridge(), blocks, noise)
+        return column_noise(self.design, norms) + _PROJECTION_NOISE * norms[self.design.x]
 
     def with_effects(self, slopes: Matrix, effects: Matrix | float = 0.0) -> Matrix:
         """Coefficients of the columns and then of the levels, which give these combinations of the

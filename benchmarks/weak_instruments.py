@@ -1,0 +1,63 @@
+"""How often 95% intervals cover an instrumented effect, on simulated rows.
+
+    python benchmarks/weak_instruments.py [RUNS]
+
+The input's and the response's noise have the correlation 0.9. "F" is the instruments' expected
+strength. A withheld or an empty interval counts as a miss.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+
+import leastwise as lw
+
+N_ROWS, N_CLUSTERS = 200, 20
+# F, instruments, and the kind of noise.
+CASES = [
+    (1, 1, "even"),
+    (4, 1, "even"),
+    (12, 1, "even"),
+    (100, 1, "even"),
+    (4, 5, "even"),
+    (4, 1, "uneven"),
+    (4, 1, "clustered"),
+]
+
+
+def simulate(rng, strength, count, noise):
+    """Rows in which d has the effect 1."""
+    groups = np.arange(N_ROWS) % N_CLUSTERS
+    x, v, e, *z = rng.normal(size=(3 + count, N_ROWS))
+    if noise == "clustered":
+        v, e, *z = ((each + rng.normal(size=N_CLUSTERS)[groups]) / 2**0.5 for each in (v, e, *z))
+    u = 0.9 * v + 0.19**0.5 * e
+    if noise == "uneven":
+        u *= 0.4 + 0.6 * np.abs(z[0])
+    d = np.sum(z, axis=0) * ((strength - 1) / N_ROWS) ** 0.5 + x + v
+    return {"y": d + x + u, "x": x, "d": d, "g": groups} | {f"z{j}": own for j, own in enumerate(z)}
+
+
+def covers(model):
+    row = model.coefficients.row(-1, named=True)
+    return row["lower"] is not None and row["lower"] <= 1 <= row["upper"]
+
+
+def main(runs):
+    warnings.simplefilter("ignore", lw.LeastwiseWarning)
+    print("  F  instruments  noise      default  --se classical")
+    for strength, count, noise in CASES:
+        rng, hits = np.random.default_rng([strength, count]), np.zeros(2)
+        formula = f"y ~ x | d ~ {' + '.join(f'z{j}' for j in range(count))}"
+        cluster = "g" if noise == "clustered" else None
+        for _ in range(runs):
+            rows = simulate(rng, strength, count, noise)
+            default = lw.fit(rows, formula, cluster=cluster)
+            hits += covers(default), covers(lw.fit(rows, formula, se="classical"))
+        default, classical = hits / runs
+        print(f"{strength:3}  {count:11}  {noise:9}  {default:7.1%}  {classical:14.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 1_000)
