@@ -1,4 +1,4 @@
-"""Compares ordered classes and instruments with R's ordinal and AER, on the tables that come with R.
+"""Compares ordered classes and instruments with R's ordinal and AER, on the tables of R.
 
     python benchmarks/agreement_classes.py
 

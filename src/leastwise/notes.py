@@ -44,6 +44,7 @@ INFORMATIVE = frozenset(
         "solver-chosen",
         "post-selection",
         "read-as",
+        "readable-only",
         "at-bound",
         "boundary-fit",
         "set-aside",

@@ -127,9 +127,6 @@ def test_categories_too_large_for_any_dense_matrix():
     # The best penalty is the noise's variance over that of the effects.
     assert found.best.ridge == 4
     assert 2 < found.best.cv_loss < y.std()
-    table |= {"u": rng.normal(size=len(y)), "v": rng.normal(size=len(y))}
-    with pytest.raises(lw.LeastwiseError, match="several auto terms"):
-        lw.select(table, "y ~ factor(a) + factor(b) + auto(u) + auto(v)")
 
 
 def test_what_cannot_be_done_says_so():

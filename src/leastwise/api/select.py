@@ -112,6 +112,7 @@ def select(
     folds: int | Literal["loo"] | Folds = 5,
     test: Any = None,
     rule: Literal["best", "one-se"] = "best",
+    detail: bool = True,
     family: str | None = None,
     link: str | None = None,
     power: float | None = None,
@@ -138,7 +139,8 @@ def select(
     A column's name in place of a formula asks for the automatic model of that column.
     A formula may hold sizes to try, `poly(x, 1..12)`, or `auto(x)`, which implies `ridge="auto"`.
     `test` is a fraction of the rows or another table. The rule "one-se" takes the simplest
-    candidate within a standard error of the best. The other options are those of `fit`.
+    candidate within a standard error of the best. Without `detail`, the automatic model keeps to
+    curves, levels and pairs. The other options are those of `fit`.
 
     With `(X, y)` for `data` and no formula, it chooses the penalty for `fit_arrays(X, y)`.
     """
@@ -162,7 +164,9 @@ def select(
         raise OptionError("with (X, y), test must be a fraction.\nScore other rows afterwards.")
     elif test is not None:
         test = source_of(test, markers)
-    validation = Validation(folds if isinstance(folds, Folds) else Folds(folds), test, rule)
+    validation = Validation(
+        folds if isinstance(folds, Folds) else Folds(folds), test, rule, bool(detail)
+    )
     with runner_for(running) as runner:
         source: Source
         formula = None

@@ -212,6 +212,9 @@ validation = under(
         default="best",
         help="one-se: the simplest candidate within a standard error of the best.",
     ),
+    option(
+        "--no-detail", is_flag=True, help="The automatic model keeps to curves, levels and pairs."
+    ),
 )
 threshold = click.option(
     "--threshold",
@@ -280,6 +283,7 @@ def validation_arguments(options: Options) -> Options:
             test = table(test, options)
     plan = pick(options, "group", "time", "fold_column", "validation", "seed")
     arguments = {"folds": lw.Folds(options["folds"], **plan), "test": test, "rule": options["rule"]}
+    arguments["detail"] = not options["no_detail"]
     # With no penalty given, auto() terms imply a search for one.
     if (
         options["ridge"] is None

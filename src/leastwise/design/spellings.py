@@ -4,6 +4,7 @@ Levels are counted anyway, so a table with one spelling for each pays nothing mo
 show several stop the work, which starts again on respelled blocks.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,9 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, crossed
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
+
+# Nobody mistypes a word so. In the vowels hid and hId, the case is the meaning.
+_CODE = re.compile(r"[a-z][A-Z][a-z]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +95,10 @@ def check_spellings(levels: Mapping[str, LevelCounts], types: Mapping[str, Colum
             if not isinstance(node, Name) or types[node.name].spellings == "keep":
                 continue
             sizes = _margin(counts, position) if margins[1:] else counts
-            if alike := alike_labels([level for level in sizes if isinstance(level, str)]):
+            alike = alike_labels([level for level in sizes if isinstance(level, str)])
+            if types[node.name].spellings == "words":
+                alike = {k: v for k, v in alike.items() if not any(map(_CODE.fullmatch, v))}
+            if alike:
                 found[node.name] = {key: _commonest_first(alike[key], sizes) for key in alike}
     if found:
         raise _SeveralSpellings(found)

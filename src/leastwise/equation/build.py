@@ -15,6 +15,7 @@ from leastwise.data.types.missing import Markers
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design
+from leastwise.design.detail import Detail, Ranks
 from leastwise.design.spellings import Spellings
 from leastwise.equation.bases import weighted
 from leastwise.equation.reading import NEW_LEVEL, Reading
@@ -52,6 +53,9 @@ class Equation:
     results: list[Line]
     # By column: the texts that also stand for their other spellings.
     spellings: dict[str, Spellings]
+    detail: Detail | None = None
+    # By axis of the detail: a number's value, or a category's position.
+    axes: tuple[Node, ...] = ()
 
 
 def build(fitted: Fitted) -> Equation:
@@ -86,7 +90,17 @@ def build(fitted: Fitted) -> Equation:
         [p for p in pieces if isinstance(p, Wavelet) and p.mother.startswith("db")],
         *_lines(fitted),
         reading.spellings,
+        fitted.detail and fitted.detail.times(1 / fitted.design.output_variables[0].scale),
+        tuple(_on_axis(reading, axis) for axis in (fitted.detail.axes if fitted.detail else ())),
     )
+
+
+def _on_axis(reading: Reading, axis: Ranks | Category) -> Node:
+    if isinstance(axis, Ranks):
+        return reading.value(axis.expression, held=False)
+    # A new level meets no test, and so has the last position.
+    size = len(axis.levels)
+    return total([(size, ()), *((j - size, reading.indicator(axis, j)) for j in range(size))])
 
 
 def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
@@ -95,6 +109,11 @@ def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
         return _ordered_lines(fitted, classes)
     scores = [(name, total(_terms(fitted, k))) for k, name in enumerate(fitted.outputs)]
     link = fitted.distribution.link
+    if fitted.detail is not None:
+        scores = [
+            (name, total([(fitted.detail.readable, (score,)), (1.0, (call("detail", k),))]))
+            for k, (name, score) in enumerate(scores)
+        ]
     if fitted.ceiling is not None:
         highest = math.log(fitted.ceiling)
         scores = [(name, call("clamp", eta, _LOWEST_LOG, highest)) for name, eta in scores]

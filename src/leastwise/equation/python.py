@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from leastwise.data.spellings import FINAL_STOPS, IGNORED
+from leastwise.equation.detail import PYTHON_FUNCTION, python_constants
 from leastwise.equation.writer import Writer
 from leastwise.formula.syntax import Node, Number, Text
 from leastwise.render.text import harmless
@@ -124,6 +125,10 @@ class Python(Writer):
             constants.append(f"FILTERS = {filters}")
             helpers.append(_DAUBECHIES)
             modules.append("functools")
+        if equation.detail is not None:
+            constants += python_constants(equation.detail)
+            helpers.append(PYTHON_FUNCTION)
+            modules.append("bisect")
         head = [
             # Users' words start on the third line: a "coding:" in the first two would count.
             '"""A model fitted by leastwise."""',
@@ -158,6 +163,8 @@ class Python(Writer):
         ]
         for test in tests:
             body += [f"if {test}:", "    return None"]
+        if equation.detail is not None:
+            body += ["detail = _detail([", *(f"    {self.write(x)}," for x in equation.axes), "])"]
         names = [*map(self.step, range(len(equation.steps)))]
         names += [f"y{k}" for k in range(1, len(results) + 1)]
         for name, line in zip(names, [*equation.steps, *results], strict=True):
@@ -186,6 +193,9 @@ class Python(Writer):
 
     def step(self, index: int) -> str:
         return f"z{index + 1}"
+
+    def detail(self, index: int) -> str:
+        return f"detail[{index}]"
 
     def power(self, base: Node, exponent: Node) -> str:
         if isinstance(exponent, Number) and exponent.value.is_integer():

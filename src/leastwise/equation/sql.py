@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from leastwise.data.spellings import FINAL_STOPS
+from leastwise.equation.detail import sql_query, sql_total
 from leastwise.equation.tree import constant
 from leastwise.equation.underflow import SMALLEST, constant_value, without_underflow
 from leastwise.equation.writer import Writer, literal_parts
@@ -107,7 +108,7 @@ class Sql(Writer):
         guard = "\n  AND ".join(self._guards()) or "1 = 1"
         cases = [
             f"CASE WHEN {guard}\nTHEN "
-            + self._computed(line.value, "\n  ")
+            + self._with_detail(self._computed(line.value, "\n  "))
             + "\nEND"
             + f" AS {_identifier(line.name)}" * (len(equation.results) > 1)
             for line in equation.results
@@ -163,6 +164,16 @@ class Sql(Writer):
 
     def step(self, index: int) -> str:
         return "(" + self._computed(self.equation.steps[index].value, "\n    ") + ")"
+
+    def detail(self, index: int) -> str:
+        return sql_total(index)
+
+    def _with_detail(self, expression: str) -> str:
+        """A subquery names the detail's sums, so that each is worked out once for a result."""
+        if self.equation.detail is None:
+            return expression
+        query = sql_query(self.equation.detail, [*map(self.write, self.equation.axes)], self.number)
+        return f"(SELECT {expression}\nFROM ({query}) AS detail)"
 
     def _computed(self, node: Node, newline: str) -> str:
         inputs = self.equation.inputs.values()

@@ -10,6 +10,7 @@ from leastwise.formula.syntax import Call, Node, Text, quote, unparse
 from leastwise.render.text import harmless
 
 _LEGENDS = {
+    "detail": "detail is a sum of lookup tables and radial bases; the python format computes it.",
     "filled": "filled(x, m) is x, or m where x is missing.",
     "clamp": "clamp(x, a, b) is x, but a where it is below a and b where it is above b.",
     "weekday": "weekday is 1 on a Monday, and 7 on a Sunday.",
@@ -69,6 +70,11 @@ class Plain(Writer):
 
     def step(self, index: int) -> str:
         return harmless(self.equation.steps[index].label)
+
+    def detail(self, index: int) -> str:
+        return self.column("detail") + self.brackets.format(index + 1) * bool(
+            self.equation.steps[1:]
+        )
 
     def number(self, value: float) -> str:
         # The last two of a float's digits are rounding, and would print 2.5 as 2.4999999999999996.

@@ -10,6 +10,7 @@ month(x, n), weekday, hour, year       where n units of x make a day
 safe_exp(x)                    exp, kept from overflowing
 normal_cdf(x)                  the standard normal distribution function
 daubechies(order, t, j, k)     copy k at scale j of a wavelet, for t from 0 to 1
+detail(k)                      what `Equation.detail` adds to linear predictor k
 step(number)                   the value of one of `Equation.steps`
 """
 

@@ -60,6 +60,13 @@ class Writer:
     def step(self, index: int) -> str:
         return self.brackets.format(self.write(self.equation.steps[index].value))
 
+    def detail(self, index: int) -> str:
+        """What the detail adds to a linear predictor."""
+        raise FormulaError(
+            f"the detail of this model is too large to be written in {self.format}.\n"
+            "Use --equation python or sql, or select it again with --no-detail."
+        )
+
     def number(self, value: float) -> str:
         return number_text(value)
 
@@ -80,6 +87,8 @@ class Writer:
                 return "-" + self.within(operand, "^")
             case Call("step", (Number(index),)):
                 return self.step(int(index))
+            case Call("detail", (Number(index),)):
+                return self.detail(int(index))
             case Call("utc_offset", (Name(name),)):
                 return self.utc_offset(name)
             case Call("I", (inner,)):

@@ -242,10 +242,6 @@ def _first_stage(
     return found
 
 
-def _has_dot(node: Node) -> bool:
-    return isinstance(node, Dot) or any(map(_has_dot, children(node)))
-
-
 def _split_at_bar(right: Node) -> tuple[Node, list[Node]]:
     """What stands before the bar, and a factor for each term after it."""
     if not (isinstance(right, Chain) and right.operators[0] == "|"):

@@ -21,6 +21,7 @@ class Candidate(msgspec.Struct, frozen=True, omit_defaults=True):
     effective_df: float | None
     lasso: float = 0.0
     link: str | None = None  # if the automatic model chose another
+    detail: bool = False  # whether it is the automatic model with its detail
 
     def __post_init__(self) -> None:
         share_defaults(self)
@@ -45,6 +46,27 @@ class Importance(msgspec.Struct, frozen=True):
     share: float  # of the sum of all their variances
 
 
+class Beyond(msgspec.Struct, frozen=True):
+    """The error on rows with a level of a column that training never saw, or later than its own."""
+
+    column: str
+    kind: Literal["new-level", "later"]
+    loss: float
+    spreads: tuple[Spread, ...] = ()  # by response, for the intervals of such rows
+
+
+class DetailReport(msgspec.Struct, frozen=True):
+    """What detail adds to the readable terms."""
+
+    share: float  # its variance, over that plus the variance of the terms
+    readable_weight: float  # of the terms beside it: 1, except for classes
+    tables: int
+    cells: int
+    centres: int
+    # The inputs that it uses together, those that matter most first.
+    together: tuple[Importance, ...]
+
+
 class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     best: Candidate
     candidates: tuple[Candidate, ...]
@@ -66,3 +88,7 @@ class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     spreads: tuple[Spread, ...] = ()
     # Whether the folds ran forward in time, so that prediction intervals are the validated ones.
     forward: bool = False
+    # Of the automatic model: the nested error without detail.
+    readable_loss: float | None = None
+    detail: DetailReport | None = None
+    beyond: tuple[Beyond, ...] = ()

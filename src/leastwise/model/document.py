@@ -45,7 +45,8 @@ def document(fitted: Fitted) -> dict[str, Any]:
         result["smoothing"] = smoothing(fitted)
     if fitted.selection is not None:
         result["selection"] = selection = plain(fitted.selection)
-        selection.pop("spreads", None)
+        for entry in (selection, *selection.setdefault("beyond", [])):
+            entry.pop("spreads", None)
         for candidate in (selection["best"], *selection["candidates"]):
             candidate.setdefault("lasso", 0.0)
     return plain(result)

@@ -10,6 +10,7 @@ import numpy as np
 
 from leastwise.data.block import ColumnType
 from leastwise.design.design import Design
+from leastwise.design.detail import Detail
 from leastwise.design.filters import row_filter as filtering
 from leastwise.design.filters.exposure import Exposure
 from leastwise.design.filters.row_filter import RowFilter
@@ -129,6 +130,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     ordered_quantiles: bool = False  # whether predictions of several are kept from crossing
     mixed: str | None = None  # how a mixed model's variances were found: reml, laplace or pql
     instruments: Instruments | None = None
+    detail: Detail | None = None  # what the automatic model adds to its terms
 
     @cached_property
     def distribution(self) -> Family:

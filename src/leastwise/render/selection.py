@@ -5,11 +5,12 @@ from leastwise.formula.terms import read_formula
 from leastwise.inference.selection import Candidate, SelectionReport
 from leastwise.notes import counted
 from leastwise.render.scores import LOSSES, class_lines
-from leastwise.render.smoothing import ranking_lines
+from leastwise.render.smoothing import detail_lines, ranking_lines
 from leastwise.render.text import columns, length, number, wrap
 
 _SHOWN = 6
 _FIGURES_WIDTH = 44
+_DETAIL_WIDTH = len(" + detail")
 _VERDICTS = {"balanced": "Balanced", "high-bias": "High bias", "high-variance": "High variance"}
 
 
@@ -19,8 +20,8 @@ def leaders(report: SelectionReport) -> list[Candidate]:
         (c for c in report.candidates if c.cv_loss is not None), key=lambda c: c.cv_loss or 0
     )
     if len({candidate.formula for candidate in fitted}) > 1:
-        best = {c.formula: c for c in reversed(fitted)} | {report.best.formula: report.best}
-        fitted = [candidate for candidate in fitted if best[candidate.formula] == candidate]
+        best = {(c.formula, c.detail): c for c in (*reversed(fitted), report.best)}
+        fitted = [c for c in fitted if best[c.formula, c.detail] == c]
     shown = fitted[:_SHOWN]
     return shown if report.best in shown else [*shown[:-1], report.best]
 
@@ -29,14 +30,17 @@ def selection_text(report: SelectionReport, width: int, weighted: bool, scale: s
     """`scale` names what the effects of the inputs are measured on."""
     loss = "weighted " * weighted + LOSSES[report.loss]
     shown = leaders(report)
-    names, legend = _short_names([candidate.formula for candidate in shown], width)
+    room = width - _DETAIL_WIDTH * any(candidate.detail for candidate in shown)
+    names, legend = _short_names([candidate.formula for candidate in shown], room)
     penalties = ["ridge", "lasso"] if any(c.lasso for c in report.candidates) else ["ridge"]
     rows = [["  candidate", *penalties, "df", "training", "validation", "±"]]
     for c, name in zip(shown, names, strict=True):
         losses = number(c.train_loss), number(c.cv_loss), number(c.cv_se, 2)
         mark = "* " if c == report.best else "  "
         strengths = [number(getattr(c, penalty)) for penalty in penalties]
-        rows.append([mark + name, *strengths, number(c.effective_df, 3), *losses])
+        rows.append(
+            [mark + name + " + detail" * c.detail, *strengths, number(c.effective_df, 3), *losses]
+        )
     heading = f"{counted(len(report.candidates), 'candidate')}, by {loss} on {report.validation}:"
     errors = [f"Validation {loss} {number(report.best.cv_loss)}."]
     if len(report.candidates) > 1 and report.nested_loss is not None:
@@ -46,14 +50,26 @@ def selection_text(report: SelectionReport, width: int, weighted: bool, scale: s
     verdict = f"{_VERDICTS[report.diagnosis.verdict]}. {report.diagnosis.advice}"
     lines = [*wrap(heading, width), "", *columns(rows, width), *legend, ""]
     lines += [*wrap(" ".join(errors), width), *wrap(verdict, width)]
-    ranking = ranking_lines(report, scale, width)
+    ranking = [*ranking_lines(report, scale, width), *detail_lines(report, width)]
+    others = [line for text in other_errors(report, loss) for line in wrap(text, width)]
     if report.left_out is not None:
-        lines = [*wrap(_expectation(report, loss), width), "", *ranking, *lines]
-    elif ranking:
-        lines += ["", *ranking[:-1]]
+        lines = [*wrap(_expectation(report, loss), width), *others, "", *ranking, *lines]
+    else:
+        lines += [*others, "", *ranking[:-1]] if ranking else others
     if report.scores is not None:
         lines += ["", "On the validation rows:", *class_lines(report.scores, width)]
     return "\n".join(lines)
+
+
+def other_errors(report: SelectionReport, loss: str) -> list[str]:
+    """A sentence each for the error without detail, and on rows unlike those of training."""
+    said = []
+    if report.detail is not None and report.readable_loss is not None:
+        said.append(f"Without the detail: {loss} {number(report.readable_loss)}.")
+    for beyond in report.beyond:
+        rows = "After the last" if beyond.kind == "later" else "On a level never seen of"
+        said.append(f"{rows} {beyond.column}: {loss} {number(beyond.loss)}.")
+    return said
 
 
 def _expectation(report: SelectionReport, loss: str) -> str:

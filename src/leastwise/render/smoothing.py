@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from leastwise.design.terms import Term
-from leastwise.inference.selection import SelectionReport
+from leastwise.inference.selection import DetailReport, SelectionReport
 from leastwise.model.fitted import Fitted
 from leastwise.notes import counted, listing
 from leastwise.render.text import columns, number, wrap
 from leastwise.solvers.solution import Smoothing
 
-_MOST_RANKED, _BAR = 15, 20
+_MOST_RANKED, _MOST_DETAILED, _MOST_CROSSED, _BAR = 15, 5, 4, 20
 
 
 def smoothing_text(fitted: Fitted, term: Term, found: Smoothing) -> str:
@@ -57,6 +57,30 @@ def ranking_lines(report: SelectionReport, scale: str, width: int) -> list[str]:
         parts = [f"{listing(names, 8)} ({reason})" for reason, names in by_reason.items()]
         lines += [*wrap(f"Left out: {'; '.join(parts)}.", width), ""]
     return lines
+
+
+def detail_lines(report: SelectionReport, width: int) -> list[str]:
+    """The size of any detail, and the inputs that it uses together."""
+    if report.detail is None:
+        return []
+    rows = [["used together", "effect", "share"]]
+    for found in report.detail.together[:_MOST_DETAILED]:
+        rows.append(
+            [listing(found.inputs, _MOST_CROSSED), number(found.sd, 3), f"{found.share:.0%}"]
+        )
+    return [*wrap(detail_text(report.detail), width), "", *columns(rows, width), ""]
+
+
+def detail_text(detail: DetailReport) -> str:
+    """What the detail is made of, and how much of the prediction it makes."""
+    kinds = [f"{counted(detail.tables, 'lookup table')} with {counted(detail.cells, 'cell')}"]
+    kinds = kinds * bool(detail.tables) + [f"{detail.centres:,} radial bases"] * bool(
+        detail.centres
+    )
+    text = f"Detail makes {detail.share:.1%} of the prediction's variance: {' and '.join(kinds)}."
+    if detail.readable_weight != 1:
+        text += f" Beside it, the readable terms have the weight {detail.readable_weight:.2f}."
+    return text
 
 
 def effect_scale(fitted: Fitted) -> str:

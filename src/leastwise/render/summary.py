@@ -28,7 +28,17 @@ _ERRORS = {
     "overdispersed": "errors for overdispersion",
     "series": "errors for a series",
 }
-_USUAL_SOLVERS = ("direct", "newton", "absorb", "2sls", "simplex", "mm", "smoothed", "lasso", "reml")
+_USUAL_SOLVERS = (
+    "direct",
+    "newton",
+    "absorb",
+    "2sls",
+    "simplex",
+    "mm",
+    "smoothed",
+    "lasso",
+    "reml",
+)
 _MIXED = {"reml": "REML", "laplace": "Laplace's approximation", "pql": "penalised quasi-likelihood"}
 _PARAMETERS = {"theta": "Theta", "power": "Power"}
 

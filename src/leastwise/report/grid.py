@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -94,6 +95,9 @@ class Grid:
         """A mixed model's random effects are 0, unless their category is varied."""
         fitted = self._fitted
         random = fitted.design.shrunk_terms if fitted.mixed else ()
+        if interval != "prediction":
+            # Curves show the readable terms. Only a new row's interval rests on the detail.
+            fitted = msgspec.structs.replace(fitted, detail=None)
         held = tuple(term for term in random if not set(grouping_columns(term)) <= varied.keys())
         if (key := (interval, held)) not in self._predictors:
             typical = without_levels(fitted, held) if held else fitted

@@ -12,7 +12,8 @@ from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
 from leastwise.render.bases import is_summarised
-from leastwise.render.selection import leaders
+from leastwise.render.selection import leaders, other_errors
+from leastwise.render.smoothing import detail_text
 from leastwise.render.summary import coefficient_rows, description, fit_lines
 from leastwise.render.text import harmless, number
 
@@ -102,7 +103,8 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
     )
     room = 200 if len({c.formula for c in shown}) > 1 else 40
     for c in shown:
-        name = shortened(c.formula.partition(" ~ ")[2], room) + " (chosen)" * (c == selection.best)
+        name = shortened(c.formula.partition(" ~ ")[2], room) + " + detail" * c.detail
+        name += " (chosen)" * (c == selection.best)
         losses = number(c.cv_loss), number(c.cv_se, 2), number(c.train_loss)
         rows.append(
             [name, *losses, number(c.ridge), number(c.lasso or None), number(c.effective_df, 3)]
@@ -112,12 +114,16 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
         "Nested, allowing for the search": selection.nested_loss if count > 1 else None,
         "On the test rows": selection.test_loss,
     }
+    said = [f"{name}: {loss} {number(v)}." for name, v in errors.items() if v is not None]
+    said += other_errors(selection, loss)
+    if selection.detail is not None:
+        said.append(f"{detail_text(selection.detail)} The curves show only the readable terms.")
     lead = f"The best of {count:,} candidates" if count > 1 else "One candidate"
     return {
         "heading": f"{lead}, by {loss} on {selection.validation}.",
         "rows": _filled(rows),
         "chosen": shown.index(selection.best) + 1,
-        "errors": [f"{name}: {loss} {number(v)}." for name, v in errors.items() if v is not None],
+        "errors": said,
         "verdict": verdict(selection),
     }
 

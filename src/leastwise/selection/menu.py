@@ -1,4 +1,4 @@
-"""What auto(x) may stand for."""
+"""The formulas that one with auto() terms may stand for."""
 
 import math
 
@@ -7,7 +7,9 @@ import numpy as np
 from leastwise.design.factors import Categorical, check_numeric, interpret
 from leastwise.errors import FormulaError
 from leastwise.fitting.prepare import OpenData, PreparedData
+from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import Call, Name, Node, Number, children, unparse
+from leastwise.formula.terms import Formula
 
 # In order of need: where there are many columns, each gets only the first few.
 _BASES = (
@@ -24,7 +26,7 @@ _BASES = (
     ("cosine", 12),
 )
 _MOST_COLUMNS, _MOST_OPERATIONS, _MOST_EACH = 1_000, 2e11, 52
-_MOST_LEVELS = 200
+_MOST_LEVELS, _MOST_SMOOTHS = 200, 40
 
 
 def probe(auto: Node, data: OpenData) -> Node:
@@ -40,27 +42,56 @@ def probe(auto: Node, data: OpenData) -> Node:
     return sized("spline", inner, 3)
 
 
-def menu(auto: Node, data: PreparedData, n_autos: int) -> list[Node | None]:
-    """From the simplest up. None leaves the column out."""
-    assert isinstance(auto, Call)
-    inner, n_rows = auto.args[0], data.dataset.counts.used
-    if probe(auto, data) == inner:
-        (levels,) = interpret(inner, data.types).needs.levels
-        usable = 1 < len(data.profile.levels[levels]) <= min(_MOST_LEVELS, n_rows / 2)
-        return [None, inner] if usable else [None]
-    distinct = len(np.unique(data.profile.sampled(unparse(inner))[0]))
-    if distinct == 1:
-        return [None]
-    room = min(_MOST_COLUMNS, math.sqrt(_MOST_OPERATIONS / n_rows)) / n_autos - 1
-    room = min(room, _MOST_EACH) if n_autos > 1 else room
+def menu(formula: Formula, data: PreparedData) -> list[Formula]:
+    """From the simplest up: without the auto terms, with all straight, and with all in a basis."""
+    plain, distinct = _plain(formula, data)
+    if not plain:
+        return [formula]
+    n_rows = data.dataset.counts.used
+    room = min(_MOST_COLUMNS, math.sqrt(_MOST_OPERATIONS / n_rows)) / len(plain) - 1
+    room = min(room, _MOST_EACH) if len(plain) > 1 else room
     chosen = []
     for basis, size in _BASES:
         cost = 1 if basis == "poly" else size
         can_obey = basis == "spline" or not (data.settings.increasing or data.settings.decreasing)
-        if can_obey and size < distinct and size <= n_rows / 5 and cost <= room:
-            chosen.append((size, basis))
-            room -= cost
-    return [None, straight(auto), *(sized(basis, inner, size) for size, basis in sorted(chosen))]
+        if can_obey and size < max(distinct.values(), default=0) and size <= n_rows / 5:
+            chosen += [(size, basis)] * (cost <= room)
+            room -= cost * (cost <= room)
+    choices = [dict.fromkeys(plain), plain]
+    for size, basis in sorted(chosen):
+        curved = (auto for auto, count in distinct.items() if size < count)
+        choices.append(plain | {auto: sized(basis, children(auto)[0], size) for auto in curved})
+    return [formula.substitute(choice) for choice in choices]
+
+
+def penalised_form(formula: Formula, data: PreparedData) -> list[Formula]:
+    """For several auto terms, one formula in which REML gives each its own size, down to none."""
+    plain, distinct = _plain(formula, data)
+    curved = {auto for auto, count in distinct.items() if count > 2}
+    crosses_curves = any(len(curved.intersection(term)) > 1 for term in formula.terms)
+    if len(plain) < 2 or len(curved) > _MOST_SMOOTHS or crosses_curves:
+        return []
+    crossed = {factor for term in formula.terms if term[1:] for factor in term}
+    levelled = (auto for auto in plain.keys() - distinct.keys() - crossed if plain[auto])
+    shrunk = {auto: Call("shrunk", children(auto)) for auto in levelled}
+    smooth = {auto: Call("smooth", children(auto)) for auto in curved}
+    return [formula.substitute(plain | shrunk | smooth)] if shrunk or smooth else []
+
+
+def _plain(formula: Formula, data: PreparedData) -> tuple[dict[Node, Node | None], dict[Node, int]]:
+    """Each auto as a plain factor, or None if it is useless; and each number's distinct values."""
+    plain: dict[Node, Node | None] = {}
+    distinct, n_rows = {}, data.dataset.counts.used
+    for auto in filter(is_auto, formula.factors):
+        (inner,) = children(auto)
+        if probe(auto, data) == inner:
+            (levels,) = interpret(inner, data.types).needs.levels
+            usable = 1 < len(data.profile.levels[levels]) <= min(_MOST_LEVELS, n_rows / 2)
+        else:
+            distinct[auto] = len(np.unique(data.profile.sampled(unparse(inner))[0]))
+            usable = distinct[auto] > 1
+        plain[auto] = straight(auto) if usable else None
+    return plain, distinct
 
 
 def straight(auto: Node) -> Node:

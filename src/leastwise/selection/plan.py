@@ -11,7 +11,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.profile import Profile, quantiles
 from leastwise.errors import DataError
 from leastwise.formula.syntax import quote
-from leastwise.numeric import Indices, Mask
+from leastwise.numeric import Indices, Mask, Vector
 from leastwise.selection.assign import TEST, TIERS, Assigner, ByLevel, ByTime, Scheme, Shuffled
 from leastwise.selection.folds import Folds
 from leastwise.summary.dataset import Dataset
@@ -19,6 +19,8 @@ from leastwise.summary.dataset import Dataset
 DEFAULT_FOLDS = 5
 # Nested validation and learning curves pool folds beyond this many.
 _MOST_OUTER = 10
+
+Bounds = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +40,14 @@ class Plan:
     n_folds: int
     splits: list[Split]
     outer: list[Split]  # as `splits`, but never many
-    forward: bool
     description: str
     closed_form: bool  # leave-one-out, from leverages in place of `splits`
+    clock: tuple[str, Vector] | None = None  # forward in time: the column, and each period's end
+
+    @property
+    def forward(self) -> bool:
+        """Whether each split validates on rows that are later than its training rows."""
+        return self.clock is not None
 
     def inner(self, outer: Split) -> list[Split]:
         """The search's own validation, within the training side of an outer split."""
@@ -56,6 +63,12 @@ class Plan:
 
     def sides(self, split: Split) -> tuple[Mask, Mask]:
         return self.cells(split.train, split.tiers), self.cells(split.held, split.held_tiers)
+
+    def bounds(self, split: Split) -> Bounds:
+        """Forward in time, where a split's training rows end."""
+        if self.clock is None:
+            return {}
+        return {self.clock[0]: (-np.inf, float(self.clock[1][max(split.train)]))}
 
     def rows(self, cells: Mask) -> Dataset:
         """Those of some cells, each labelled with its own."""
@@ -96,8 +109,9 @@ class Planner:
         tier_ends = np.geomspace(min(0.2, 20 / n_rows), 1, TIERS)
         assigner = Assigner(scheme, self.strata, starts, tier_ends, int(folds.seed))
         description = "leave-one-out" if one_by_one else f"{what}, {way}"
-        forward, closed_form = folds.time is not None, one_by_one and self.closed_form
-        return Plan(dataset, assigner, n_folds, splits, outer, forward, description, closed_form)
+        closed_form = one_by_one and self.closed_form
+        clock = (str(folds.time), scheme.ends) if isinstance(scheme, ByTime) else None
+        return Plan(dataset, assigner, n_folds, splits, outer, description, closed_form, clock)
 
     def _count(self, available: int, what: str) -> int:
         """How many folds to make of so many rows or groups."""

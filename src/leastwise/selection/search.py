@@ -1,19 +1,18 @@
 """Scores every formula at every strength, and again inside each outer split."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
+
+import numpy as np
 
 from leastwise import limits
 from leastwise.errors import OptionError
 from leastwise.families.family import Family
 from leastwise.fitting.prepare import PreparedData
-from leastwise.formula.candidates import is_auto
-from leastwise.formula.syntax import Node
 from leastwise.formula.terms import Formula, is_absorbed
-from leastwise.selection.greedy import Greedy
-from leastwise.selection.menu import menu
+from leastwise.numeric import Matrix, Vector
 from leastwise.selection.plan import Plan, Split
 from leastwise.selection.scoring.fold_rows import REPORTED
 from leastwise.selection.scoring.leave_one_out import everything, leave_one_out
@@ -58,30 +57,43 @@ class CrossValidation:
         return Scorer(self.plan, union, splits, digits, self.family, settings, earlier)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class RowLosses:
+    """Each row's loss as `select` counts it, from its linear predictors and its Y."""
+
+    family: Family
+    output_weights: Vector  # of squared errors
+
+    def __call__(self, eta: Matrix, y: Matrix) -> Vector:
+        if self.family.is_least_squares:
+            return np.asarray(np.square(eta - y) @ self.output_weights)
+        return self.family.loss_factor * self.family.losses(eta, y)
+
+
 class Search:
     """The candidates, and their scores: on the splits, and again within each outer split."""
 
-    def __init__(self, cv: CrossValidation, given: Sequence[Formula]) -> None:
-        plan = cv.plan
+    def __init__(
+        self, cv: CrossValidation, given: Sequence[Formula], unridged: Sequence[Formula] = ()
+    ) -> None:
+        """The `unridged` formulas compete too, with no ridge beside their own penalties."""
+        plan, self._unridged = cv.plan, unridged
         self.cv, self.has_choice = cv, _has_choice(given, cv.data.settings)
         # The first is the search itself. Each other repeats it on one outer split's training side.
         self._split_sets = [plan.splits, *(_inner_splits(plan) if self.has_choice else [])]
         splits = [*self._all_splits(), *plan.outer, everything(plan)]
 
-        proposers = [_proposer(cv, formula, splits) for formula in given]
-        self._proposed = [
-            list(dict.fromkeys(f for propose in proposers for f in propose(split_set)))
-            for split_set in self._split_sets
-        ]
+        self._formulas = list(dict.fromkeys([*given, *unridged]))
         constant = Formula(given[0].outputs, (), True, given[0].offsets)
-        self.union = cv.union([*chain.from_iterable(self._proposed), constant])
+        self.union = cv.union([*self._formulas, constant])
         self.scorer = cv.scorer(self.union, splits, REPORTED)
+        self.row_losses = RowLosses(cv.family, self.union.output_weights[0])
         self.strengths = strengths_to_try(
-            cv.data, cv.family, self.union, self.scorer, self._proposed[0], everything(plan)
+            cv.data, cv.family, self.union, self.scorer, self._formulas, everything(plan)
         )
         self._check_size()
         if not self._can_afford_nesting():
-            del self._split_sets[1:], self._proposed[1:]
+            del self._split_sets[1:]
         self._on_all_splits = self._scorer_of_all_splits()
         # A mean loss that is only rounding.
         self.floor = _ROUNDING * self._training_loss(constant)
@@ -95,18 +107,23 @@ class Search:
         return self._scores(1 + outer) if len(self._split_sets) > 1 else []
 
     def _scores(self, index: int) -> list[CandidateScore]:
-        formulas, strengths = self._proposed[index], self.strengths
+        formulas, strengths = self._formulas, self.strengths
         usable = [formula for formula in formulas if self.union.size(formula)]
         if index == 0 and self.cv.plan.closed_form and usable:
             found = leave_one_out(self.cv.plan, self.union, self.scorer, usable, strengths)
         else:
-            found = {f: trials(f, strengths, self._losses(f, index)) for f in usable}
+            found = {f: trials(f, self._strengths_for(f), self._losses(f, index)) for f in usable}
         return [score for f in formulas for score in found.get(f) or failed_trials(f, strengths)]
+
+    def _strengths_for(self, formula: Formula) -> Sequence[Strength]:
+        if formula not in self._unridged:
+            return self.strengths
+        return list(dict.fromkeys(strength._replace(ridge=0.0) for strength in self.strengths))
 
     def _losses(self, formula: Formula, index: int) -> FoldLosses:
         splits = self._split_sets[index]
         if self._on_all_splits is None:
-            return self.scorer.losses(formula, self.strengths, splits)
+            return self.scorer.losses(formula, self._strengths_for(formula), splits)
         start = sum(map(len, self._split_sets[:index]))
         return self._on_all_splits(formula).of_splits(slice(start, start + len(splits)))
 
@@ -120,7 +137,7 @@ class Search:
             self.cv.family.is_least_squares
             and len(splits) * self.union.design.width**2 < _SMALL
             and not (self.cv.plan.closed_form or self.union.wide)
-            and all(formulas == self._proposed[0] for formulas in self._proposed)
+            and not self._unridged
         ):
             return cache(partial(self.scorer.losses, strengths=self.strengths, splits=splits))
         return None
@@ -131,7 +148,7 @@ class Search:
         return trials(formula, unpenalised, losses)[0].train
 
     def _check_size(self) -> None:
-        limits.CANDIDATES.check(len(self._proposed[0]) * len(self.strengths), "The search")
+        limits.CANDIDATES.check(len(self._formulas) * len(self.strengths), "The search")
         if self.union.wide and self.cv.plan.closed_form:
             raise OptionError(
                 "--folds loo needs a direct solve, and the model is too wide for a cheap one.\n"
@@ -140,7 +157,7 @@ class Search:
 
     def _can_afford_nesting(self) -> bool:
         effort = sum(pass_cost(self.union.problem(formula)) for formula in self.union.wide)
-        absorbing = [f for f in self._proposed[0] if any(map(is_absorbed, f.terms))]
+        absorbing = [f for f in self._formulas if any(map(is_absorbed, f.terms))]
         return (
             effort * len(self.strengths) <= _MOST_NESTED_EFFORT
             and len(absorbing) * len(self.strengths) <= _MOST_NESTED_ABSORBING
@@ -149,22 +166,10 @@ class Search:
 
 def _has_choice(given: Sequence[Formula], settings: Settings) -> bool:
     is_fixed = all(type(s) is float for s in (settings.ridge.strength, settings.lasso))
-    return len(given) > 1 or any(map(is_auto, given[0].factors)) or not is_fixed
+    return len(given) > 1 or not is_fixed
 
 
 def _inner_splits(plan: Plan) -> list[Sequence[Split]]:
     """Those within each outer split, if every one has some."""
     inner: list[Sequence[Split]] = [plan.inner(outer) for outer in plan.outer]
     return inner if all(inner) else []
-
-
-def _proposer(
-    cv: CrossValidation, formula: Formula, splits: Sequence[Split]
-) -> Callable[[Sequence[Split]], list[Formula]]:
-    """Gives the formulas to score on some splits, having looked at no other rows' responses."""
-    autos = [factor for factor in formula.factors if is_auto(factor)]
-    menus: Mapping[Node, list[Node | None]] = {a: menu(a, cv.data, len(autos)) for a in autos}
-    if len(autos) > 1:
-        return Greedy(cv.data, cv.plan, formula, menus, splits).propose
-    every = [formula.substitute({auto: option}) for auto in autos for option in menus[auto]]
-    return lambda _: every or [formula]

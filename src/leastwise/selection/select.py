@@ -1,12 +1,15 @@
 """The whole of `select`: split, cross-validate, choose, refit, and give an account."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 import msgspec
+import numpy as np
 
 from leastwise.data.source import Want
+from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError
 from leastwise.fitting.fit import fit_prepared
 from leastwise.fitting.prepare import OpenData
@@ -21,8 +24,10 @@ from leastwise.selection.account.findings import Findings, why_failed, with_find
 from leastwise.selection.automatic.inputs import read_columns
 from leastwise.selection.contest import Contest
 from leastwise.selection.scoring.scores import CandidateScore
-from leastwise.selection.search import Search
+from leastwise.selection.search import CrossValidation, Search
 from leastwise.selection.splits import Validation, inputs_of, make_splits
+from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.sums import Sums
 
 
 def select(
@@ -43,7 +48,7 @@ def select(
         settings = msgspec.structs.replace(table.settings, missing="fill")
         table = replace(table, settings=settings, is_automatic=True)
         known = _automatic_formula(table, texts[0], validation.folds.time)
-    read = [known or table.formula(text) for text in texts]
+    read = [_without_exposure(known or table.formula(text)) for text in texts]
     if any(formula.instruments for formula in read):
         raise FormulaError(
             "select cannot take instruments: held-out error favours the confounded fit, which "
@@ -64,24 +69,76 @@ def select(
     given = [formula for open_formula in read for formula in candidates(open_formula)]
 
     def search_and_refit(data: OpenData) -> Fitted:
+        if family := _implied_family(data, given[0], is_automatic):
+            settings = msgspec.structs.replace(table.settings, family=family)
+            return replace(table, settings=settings).open(given, search_and_refit)
         formulas, unread = given, dict[str, str]()
         if is_automatic:
             nodes, unread = read_columns(data, list(given[0].inputs()))
             formulas = [given[0].with_terms((Call("auto", (node,)),) for node in nodes)]
         cv = make_splits(data, formulas, validation)
-        contest = Contest.of(cv, formulas, validation.rule, is_automatic)
+        contest = Contest.of(cv, formulas, validation, is_automatic)
         tried = contest.candidates()
         best = contest.choose(tried) or _explain_failure(contest.search, tried[0])
         nested = contest.nested_loss(best)
-        fitted = _refit_winner(contest, best, is_automatic, validation.folds.time)
+        fitted = _refit_winner(contest, best)
         if not is_automatic:
             fitted = with_spreads(fitted, cv.data.dataset)
         fitted = with_smearing(fitted, cv.data.dataset)
         left_out = {**unread, **contest.left_out} if is_automatic else None
         findings = Findings(contest, tried, best, nested, written, inputs_of(formulas), left_out)
+        if contest.leaks:
+            without = _loss_without(contest.leaks, cv, formulas[0], validation)
+            findings = replace(findings, without_leaks=without)
         return with_findings(fitted, findings, table, validation)
 
     return table.open(given, search_and_refit)
+
+
+def _exposures(formula: Formula) -> set[str]:
+    """The columns of offsets that are logarithms."""
+    return {name for node in formula.offsets if is_call(node, "log") for name in column_names(node)}
+
+
+def _without_exposure(formula: Formula) -> Formula:
+    """In auto(.) + offset(log(years)), the years must stay proportional: they are no input."""
+    exposures = _exposures(formula)
+    dotted = (f for f in formula.factors if isinstance(f, Call) and f.dotted and is_auto(f))
+    taken = [factor for factor in dotted if exposures.intersection(column_names(factor))]
+    return formula.substitute(dict.fromkeys(taken)) if taken else formula
+
+
+def _implied_family(data: OpenData, formula: Formula, is_automatic: bool) -> str | None:
+    """Where the user has left it open: two classes for 0 and 1, and rates for an exposure."""
+    settings, (output, *others) = data.settings, formula.outputs
+    is_settled = settings.family or settings.link or settings.robust or settings.quantile
+    if is_settled or data.classes or others or not isinstance(output, Name):
+        return None
+    if _exposures(formula) and formula.terms and all(map(is_auto, formula.factors)):
+        return "poisson"
+    if not is_automatic:
+        return None
+    step, size = partial(_count_values, output.name), chunk_rows(1)
+    if data.dataset.glance(step, size)[0].parts[2]:
+        return None
+    zeros, ones, other = data.dataset.reduce(step, size, "Checking").parts
+    return "binomial" if zeros and ones and not other else None
+
+
+def _count_values(name: str, rows: Rows) -> Sums:
+    """Of 0, of 1 and of any other."""
+    zeros, ones = (np.count_nonzero(rows.column(name) == value) for value in (0, 1))
+    return Sums((zeros, ones, rows.size - zeros - ones))
+
+
+def _loss_without(
+    columns: Collection[str], cv: CrossValidation, formula: Formula, asked: Validation
+) -> float | None:
+    """The nested error of the same search without some columns."""
+    leaky = (f for f in formula.factors if not set(column_names(f)).isdisjoint(columns))
+    other = Contest.of(cv, [formula.substitute(dict.fromkeys(leaky))], asked, True)
+    best = other.choose(other.candidates())
+    return best and other.nested_loss(best)
 
 
 def _names_a_column(table: TrainingTable, text: str) -> bool:
@@ -109,29 +166,15 @@ def _with_plan_columns(
     return replace(table, plan_columns=columns), replace(validation, folds=folds)
 
 
-def _refit_winner(
-    contest: Contest, best: CandidateScore, is_automatic: bool, time: str | None
-) -> Fitted:
+def _refit_winner(contest: Contest, best: CandidateScore) -> Fitted:
     data, automatic = contest.search.cv.data, contest.automatic
     if automatic is not None and automatic.has(best):
         return automatic.refit(best)
     fitted = _refit(contest.search, best)
-    if contest.empty is None:
+    if not (held := contest.bounded_columns(best)):
         return fitted
-    # A polynomial that nobody asked for must not explode beyond the data, unless it is the law.
-    curved = [
-        f for f in best.formula.factors if is_call(f, "poly") and f not in contest.empty.factors
-    ]
-    held = (
-        {n for f in curved for n in column_names(f)} if best.loss > contest.search.floor else set()
-    )
-    if is_automatic:
-        held = fitted.design.inputs() - fitted.design.inputs_without_range()
     ranges = data.dataset.reader.row_filter.ranges(data.dataset.counts)
-    # Folds forward in time have judged how the trend goes on.
-    bounds = {name: ends for name, ends in ranges.items() if name in held and name != time}
-    if not bounds:
-        return fitted
+    bounds = {name: ends for name, ends in ranges.items() if name in held}
     return msgspec.structs.replace(fitted, design=fitted.design.held_within(bounds), memory=None)
 
 

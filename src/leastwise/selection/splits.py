@@ -19,7 +19,6 @@ from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import RANDOM, Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula
 from leastwise.penalties.terms import PENALISED_KINDS
-from leastwise.selection.account.rivals import MOST_CURVED
 from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized, straight
@@ -30,6 +29,8 @@ from leastwise.solvers.choose import solve
 from leastwise.summary.sums import Together
 
 _ROWS_PER_COLUMN = 5
+# With more inputs than this, the verdict tries no curves.
+MOST_CURVED = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Validation:
     folds: Folds
     test: float | Source | None
     rule: str
+    detail: bool = True  # whether the automatic model may have any
 
 
 def make_splits(

@@ -32,6 +32,11 @@ class Curve:
         design, weights = fitted.design, fitted.settings.precisions
         self._fitted = fitted
         self.at = _by_column(at, [*fitted.predictors, *filter(None, [weights])])
+        if fitted.detail is not None:
+            raise OptionError(
+                "the detail of this model moves in steps, so it cannot be inverted.\n"
+                "Select it again with --no-detail."
+            )
         self.name = _free_input(fitted, self.at)
         column = fitted.inputs[self.name]
         self.kind, self.low, self.high = column.type.kind, column.low or 0.0, column.high or 0.0
@@ -73,7 +78,7 @@ class Curve:
         return np.asarray(np.isnan(self._transformed(x)).any(axis=0))
 
     def extrapolates(self, x: Vector) -> Mask:
-        return np.asarray(self._predict(self._plain, x).flags == Flag.EXTRAPOLATION)
+        return np.asarray(self._predict(self._plain, x).flags & Flag.EXTRAPOLATION > 0)
 
     def grid(self) -> Vector:
         """Points over the fitted range, close enough to catch every turn of the curve."""

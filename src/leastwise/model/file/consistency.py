@@ -9,6 +9,7 @@ from leastwise import limits
 from leastwise.data.block import ColumnType
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
+from leastwise.design.detail import BINS, Detail, Ranks, last_position
 from leastwise.design.encode import Encoder
 from leastwise.design.factors import check_numeric
 from leastwise.formula.parse import parse_expression
@@ -60,6 +61,11 @@ def check_consistent(fitted: Fitted) -> None:
     _require(fitted.ceiling is None or fitted.ceiling > 0, "predictions")
     spreads = () if fitted.selection is None else fitted.selection.spreads
     _require(len(spreads) in (0, q) and all(s.is_whole for s in spreads), "validated intervals")
+    for beyond in () if fitted.selection is None else fitted.selection.beyond:
+        whole = all(s.is_whole and (s.drift or beyond.kind != "later") for s in beyond.spreads)
+        _require(len(beyond.spreads) in (0, q) and whole, "validated intervals")
+    if fitted.detail is not None:
+        _check_detail(fitted.detail, {n: fitted.inputs[n].type for n in fitted.predictors}, q)
     whole = all(spread.is_whole for spread in fitted.spreads if spread)
     _require(len(fitted.spreads) in (0, q) and whole, "prediction intervals")
     _require(len(fitted.smearing) in (0, q), "smearing factors")
@@ -105,6 +111,25 @@ def _check_design(design: Design, fitted: Fitted) -> None:
         _require(0 <= term.start <= term.stop <= len(design.columns), "terms")
     _require(types.keys() >= {*design.fills, *design.bounds}, "inputs")
     Encoder(design)
+
+
+def _check_detail(detail: Detail, types: Mapping[str, ColumnType], n_predictors: int) -> None:
+    for axis in detail.axes:
+        if isinstance(axis, Ranks):
+            check_numeric(parse_expression(axis.expression), types)
+            _require(axis.edges.ndim == 1 and (np.diff(axis.edges) >= 0).all(), "edges")
+        else:
+            _check_category(axis, types)
+    _require(detail.constant.shape == (n_predictors,), "details")
+    for table in detail.tables:
+        _require(table.effects.shape == (len(table.cells), n_predictors), "tables")
+        _require(table.cells.ndim == 1 and (np.diff(table.cells) > 0).all(), "tables")
+        for axis_number, width, shift, bins in table.cuts:
+            last = last_position(detail.axes[axis_number])
+            _require(0 <= shift < width <= BINS and bins == (last + shift) // width + 1, "tables")
+    for block in detail.blocks:
+        eta = block.eta(np.zeros((len(detail.axes), 1), np.intp))
+        _require(eta.shape == (1, n_predictors) and np.isfinite(block.effects).all(), "details")
 
 
 def _check_category(category: Category, types: Mapping[str, ColumnType]) -> None:

@@ -1,11 +1,13 @@
 """Prediction intervals: where the response of a new row will lie, on the scale that was fitted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from leastwise.design.rows import Rows
 from leastwise.families.exponential import ExponentialFamily
+from leastwise.inference.selection import Beyond
 from leastwise.inference.spread import LOCAL_SHARE, Spread, time_past
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Mask, Matrix, Vector
@@ -28,6 +30,31 @@ class NewRowBounds:
             sizes *= spread.drift.factors(rows, means, self.level)
         bounds = spread.bounds(means, sizes, self.level)
         return np.maximum(bounds, 0) if self.fitted.distribution.complaint(-1) else bounds
+
+    def widened(self, bounds: Matrix, output: int, rows: Rows, means: Vector) -> Matrix:
+        """To take in the errors that were measured on later rows, or on new levels, where due."""
+        for beyond, such in self._beyond(rows):
+            own = self.validated(beyond.spreads[output], rows.take(such), means[such])
+            bounds[0, such] = np.fmin(bounds[0, such], own[0])
+            bounds[1, such] = np.fmax(bounds[1, such], own[1])
+        return bounds
+
+    def is_measured(self, rows: Rows) -> Mask:
+        """The rows that `widened` gives an interval."""
+        return np.asarray(sum((such for _, such in self._beyond(rows)), np.zeros(rows.size)) > 0)
+
+    def _beyond(self, rows: Rows) -> Iterator[tuple[Beyond, Mask]]:
+        """Each kind of row that has errors of its own and occurs here, with its rows."""
+        report, categories = self.fitted.selection, self.fitted.design.categories
+        for beyond in (each for each in (report.beyond if report else ()) if each.spreads):
+            such = np.zeros(rows.size, bool)
+            if (drift := beyond.spreads[0].drift) is not None:
+                such = time_past(rows, drift.column, drift.last) > 0
+            else:
+                for category in (c for c in categories if c.name == beyond.column):
+                    such |= category.codes(rows) < 0
+            if such.any():
+                yield beyond, such
 
     def modelled(
         self, output: int, rows: Rows, eta: Vector, errors: Vector, reach: float
@@ -91,7 +118,7 @@ def validated_spreads(fitted: Fitted, interval: str | None) -> tuple[Spread, ...
     report = fitted.selection
     if report is None or interval in (None, "confidence"):
         return ()
-    is_usual = report.left_out is not None or report.forward
+    is_usual = report.left_out is not None or report.forward or fitted.detail is not None
     return report.spreads if interval == "validated" or is_usual else ()
 
 

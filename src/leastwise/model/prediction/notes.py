@@ -17,6 +17,7 @@ _MEANINGS = {
     "new-level": "no prediction, because a level did not occur in training",
     "filled": "a missing input was filled",
     "extrapolation": "inputs beyond what the model was trained on",
+    "capped": "the prediction is held at the largest response in training",
 }
 
 

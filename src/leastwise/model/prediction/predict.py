@@ -39,14 +39,21 @@ from leastwise.summary.dataset import chunk_rows
 
 
 class Flag(IntEnum):
+    """Bits. A row has all that apply, except that one that lacks an input is just missing."""
+
     NONE = 0
     EXTRAPOLATION = 1
     NEW_LEVEL = 2
-    MISSING = 3
     FILLED = 4
+    CAPPED = 8
+    MISSING = 16
 
 
-FLAG_NAMES = ("", "extrapolation", "new-level", "missing", "filled")
+_WORDS = ("extrapolation", "new-level", "filled", "capped", "missing")
+FLAG_NAMES = tuple(
+    "+".join(word for bit, word in enumerate(_WORDS) if flags >> bit & 1)
+    for flags in range(Flag.MISSING + 1)
+)
 SEPARATED = "(separated)"  # among the dropped rows
 
 
@@ -139,6 +146,10 @@ class Predictor:
             if counts.unexposed and self._screen.exposure:
                 unexposed = chunk.indices[self._screen.exposure.absent(chunk)]
                 values[:, :, unexposed], flags[unexposed] = 0, Flag.NONE
+        if self.fitted.ceiling is not None:
+            flags[
+                (flags < Flag.MISSING) & np.isclose(values[0, 0], self.fitted.ceiling, 1e-12, 0)
+            ] |= Flag.CAPPED.value
         if flags.max(initial=0) >= Flag.MISSING:
             values[:, :, flags == Flag.MISSING] = np.nan
         return self._with_negatives_flagged(Predictions(values, flags, causes))
@@ -147,7 +158,7 @@ class Predictor:
         """The identity and inverse links can give a count or an amount a mean below 0."""
         if self.fitted.link and self.fitted.distribution.complaint(-1):
             negative = (found.values[0] < 0).any(axis=0)
-            found.flags[negative & (found.flags == Flag.NONE)] = Flag.EXTRAPOLATION
+            found.flags[negative] |= Flag.EXTRAPOLATION.value
             found.causes[NEGATIVE] += int(negative.sum())
         return found
 
@@ -192,6 +203,8 @@ class Predictor:
         eta = (self.predictors(rows) if x is None else x) @ self.fitted.coef
         offset = self.encoder.offset(rows)
         eta = eta if offset is None else eta + offset
+        if self.fitted.detail is not None:
+            eta = self.fitted.detail.added_to(eta, rows)
         # Unlike sorting, this leaves the middle quantile as it was fitted.
         for outer, inner, is_higher in self.fitted.quantile_order:
             eta[:, outer] = (np.maximum if is_higher else np.minimum)(eta[:, outer], eta[:, inner])
@@ -293,9 +306,9 @@ class Predictor:
         if self.asked.interval == "prediction" and not self._spreads:
             later = past_the_series(self.fitted, rows)
             flags[later] = Flag.EXTRAPOLATION
-            causes[LATER] += int(later.sum())
+            causes[LATER] += int((later & ~self._new_rows.is_measured(rows)).sum())
         if counts.filled:
-            flags[rows.filled(counts.filled)] = Flag.FILLED
+            flags[rows.filled(counts.filled)] |= Flag.FILLED.value
         for flag, columns in (("missing", counts.missing), ("filled", counts.filled)):
             for name, count in columns.items():
                 causes[Cause(flag, name)] += count
@@ -303,7 +316,7 @@ class Predictor:
             if (new := category.codes(rows) < 0).any():
                 # A gap where training had none is no new level, though it is treated as one.
                 new &= ~rows.filled(column_names(parse_expression(category.expression)))
-                flags[new] = Flag.NEW_LEVEL
+                flags[new] |= Flag.NEW_LEVEL.value
                 causes += self._new_levels(category, rows.take(new))
         return flags
 
@@ -363,6 +376,7 @@ class Predictor:
         for k, y in enumerate(fitted.design.output_variables):
             means = family.mean(eta[:, k] / y.scale + y.shift)
             bounds = self._new_rows.validated(self._spreads[k], rows, means)
+            bounds = self._new_rows.widened(bounds, k, rows, means)
             found.append(
                 np.vstack([self._restored_mean(k, rows, means), self._restored(k, bounds)])
             )
@@ -378,7 +392,8 @@ class Predictor:
             lone = np.hypot(errors, self.fitted.freedom.unseen(x, output) * self._noise(output))
             errors = np.where(np.isnan(reach), lone, errors * (reach / usual))
             bounds = self._new_rows.modelled(output, rows, eta, errors, usual)
-            return self._restored(output, bounds)
+            means = self.fitted.distribution.mean(eta)
+            return self._restored(output, self._new_rows.widened(bounds, output, rows, means))
         family = self.fitted.distribution
         if (found := self._smearing.get(output)) is None:
             return self._restored(output, family.link.interval(eta, reach * errors))
@@ -428,6 +443,12 @@ def _check_possible(fitted: Fitted, asked: Asked, weights: str | None) -> None:
         raise DataError(
             f"a row's prediction interval depends on its weight, and there is no column {needed}."
             "\nAdd that column, or use --interval confidence for the mean."
+        )
+    if asked.interval == "confidence" and fitted.detail is not None:
+        raise OptionError(
+            "the detail of this model has no standard errors, so it gives no confidence intervals."
+            "\nSelect it again with --no-detail"
+            + ("." if classes else ", or use --interval prediction.")
         )
     if validated_spreads(fitted, asked.interval):
         return

@@ -28,7 +28,7 @@ from leastwise.model.prediction.new_row_bounds import clock_of
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.notes import Cause, flag_notes
 from leastwise.model.prediction.original_scale import smearing_notes
-from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Predictor
+from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Flag, Predictor
 from leastwise.model.prediction.residuals import COLUMNS, Residuals, prepare_residuals
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
@@ -156,8 +156,9 @@ class Tabulator:
             ]
         if np.count_nonzero(flags):
             columns.append(_FLAGS.gather(flags))
-            counts = np.bincount(flags[flags > 0]).tolist()
-            causes += Counter(dict(zip(map(Cause, FLAG_NAMES), counts, strict=False)))
+            causes += Counter(
+                {Cause(FLAG_NAMES[f]): np.count_nonzero(flags & f.value) for f in Flag}
+            )
         else:
             columns.append(_no_flags(len(flags)))
         if block.kept is None:

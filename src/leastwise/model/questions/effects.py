@@ -129,6 +129,9 @@ def average_effects(fitted: Fitted, rows: NewRows, question: Question) -> Averag
             *_range_notes(fitted, row_filter.ranges(dataset.counts)),
             *_notes(fitted, inputs, effects),
         ]
+        if fitted.detail is not None:
+            message = "These are the effects of the readable terms. The detail is not in them."
+            notes.append(Note("readable-only", message))
         return AverageEffects(
             _scale(fitted), by, table.level, table.adjustment, usage, effects, tuple(notes)
         )

@@ -21,7 +21,6 @@ class Challenge:
 
     remedy: str  # a sentence, for when the richer model wins
     kinds: str  # of terms that were tried
-    thorough: bool  # whether they include every kind that two inputs can have together
     richer: CandidateScore
     winner: CandidateScore
 
@@ -96,8 +95,6 @@ def _tried(challenge: Challenge | None) -> str:
     said = f"Adding {challenge.kinds} does not do clearly better"
     if challenge.richer is challenge.winner:
         said = f"The search has tried {challenge.kinds}"
-    if not challenge.thorough:
-        return f"{said}. Interactions were not tried: select DATA TARGET does that."
     return f"{said}; to do better, look for new inputs."
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import msgspec
@@ -15,10 +15,10 @@ from leastwise.design.plain import formula_text
 from leastwise.errors import DataError
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import edges
-from leastwise.formula.syntax import Node, column_names, is_call, unparse
+from leastwise.formula.syntax import Node, column_names, is_call
 from leastwise.formula.terms import Formula
 from leastwise.inference.data_notes import row_notes
-from leastwise.inference.selection import Candidate, CurvePoint, Importance, SelectionReport
+from leastwise.inference.selection import Beyond, Candidate, CurvePoint, Importance, SelectionReport
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.score import Scores, score, score_dataset
@@ -26,10 +26,11 @@ from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.account import review
+from leastwise.selection.account.beyond import errors_beyond
 from leastwise.selection.account.challenge import challenge
 from leastwise.selection.account.diagnosis import diagnose
 from leastwise.selection.account.held_out import HeldOut
-from leastwise.selection.account.importance import rank_inputs
+from leastwise.selection.account.importance import detail_report, rank_inputs
 from leastwise.selection.account.lasso_report import lasso_path
 from leastwise.selection.account.suspicions import (
     grouped_rows_note,
@@ -38,14 +39,14 @@ from leastwise.selection.account.suspicions import (
     validation_notes,
 )
 from leastwise.selection.account.time_order import time_columns, time_order_notes
-from leastwise.selection.automatic.candidates import AutomaticSearch
+from leastwise.selection.automatic.candidates import AutomaticSearch, has_detail
 from leastwise.selection.contest import Contest
 from leastwise.selection.folds import Folds
 from leastwise.selection.scoring.scores import CandidateScore
 from leastwise.selection.search import CrossValidation, Search
 from leastwise.selection.splits import Validation
 
-_MOST_CHECKED_COLUMNS, _MOST_CHECKED_LEVELS = 2_000, 12
+_MOST_CHECKED_COLUMNS = 2_000
 _RANKED_ROWS = 5_000
 
 
@@ -61,6 +62,7 @@ class Findings:
     written: Mapping[Formula, str]
     inputs: Sequence[Node]
     left_out: Mapping[str, str] | None  # for the automatic model
+    without_leaks: float | None = None  # the nested error without the contest's suspects
 
     @property
     def search(self) -> Search:
@@ -84,11 +86,7 @@ def with_findings(
     if folds.column is None:
         notes += time_order_notes(fitted, cv.data.dataset, times)
         notes += repeated_id_notes(table.source, table.runner, fitted.responses)
-    if findings.left_out is not None:
-        levels = cv.data.profile.levels
-        inputs = [n for n in inputs if len(levels.get(unparse(n), ())) <= _MOST_CHECKED_LEVELS]
-        inputs = [n for n in inputs if findings.left_out.keys().isdisjoint(column_names(n))]
-    if 1 < len(inputs) <= _MOST_CHECKED_COLUMNS:
+    if findings.left_out is None and 1 < len(inputs) <= _MOST_CHECKED_COLUMNS:
         plain = cv.union([Formula(best.formula.outputs, tuple(zip(inputs)), True)])
         if plain.design.width <= _MOST_CHECKED_COLUMNS:
             notes += leak_notes(cv.data.dataset, plain, times)
@@ -106,6 +104,7 @@ def with_findings(
             notes.append(Note(note.code, f"Test rows: {note.message}", note.columns))
     report = _report(findings, fitted, folds, tested)
     notes += _left_out_notes(findings, report)
+    notes += _suspect_notes(findings, report)
     notes += validation_notes(report)
     fitted = msgspec.structs.replace(fitted, rows=rows, notes=tuple(notes), selection=report)
     if len(findings.tried) == 1:
@@ -135,7 +134,7 @@ def _report(
         )
 
     def shown(mean: float) -> float:
-        return math.sqrt(mean) * unit if as_root else mean
+        return _shown(search, mean)
 
     def candidate(score: CandidateScore) -> Candidate:
         formula, (ridge, lasso), size = (
@@ -152,8 +151,8 @@ def _report(
             return Candidate(formula, ridge, None, None, None, size, None, lasso)
         error = score.error * unit / (2 * math.sqrt(score.loss) or 1) if as_root else score.error
         losses = shown(score.train), shown(score.loss), None if math.isnan(error) else error
-        df = score.effective_df if known_df else None
-        return Candidate(formula, ridge, *losses, size, df, lasso, link)
+        df = score.effective_df if known_df and not has_detail(score) else None
+        return Candidate(formula, ridge, *losses, size, df, lasso, link, has_detail(score))
 
     held_out, scores = HeldOut.of(findings.contest, best), None
     validation, automatic = cv.plan.description, findings.automatic(best)
@@ -168,9 +167,20 @@ def _report(
             validation += f", with fits to a sample of {automatic.rows.size:,} rows"
     richer = challenge(findings.contest, best, findings.tried, findings.inputs, held_out)
     importance: tuple[Importance, ...] = ()
+    detail, readable, beyond = None, None, list[Beyond]()
     if held_out is not None and findings.contest.empty is not None:
         stride = math.ceil(held_out.rows.size / _RANKED_ROWS)
-        importance = rank_inputs(fitted, held_out.rows.at(np.arange(0, held_out.rows.size, stride)))
+        ranked = replace(held_out.rows.at(np.arange(0, held_out.rows.size, stride)), memo={})
+        importance, detail = rank_inputs(fitted, ranked), detail_report(fitted, ranked)
+    if findings.contest.automatic is not None:
+        readable = nested
+    if has_detail(best):
+        plain = findings.contest.choose([t for t in findings.tried if not has_detail(t)])
+        readable = plain and findings.contest.nested_loss(plain, detail=False)
+    if folds.fold_column is None and folds.column is not None and nested is not None:
+        beyond.append(Beyond(folds.column, "later" if folds.time else "new-level", nested))
+    if held_out is not None:
+        beyond += errors_beyond(findings.contest, best, fitted, held_out.rows, folds)
     return SelectionReport(
         best=candidate(best),
         candidates=tuple(map(candidate, findings.tried)),
@@ -184,9 +194,35 @@ def _report(
         lasso_path=lasso_path(search, findings.tried, best, fitted.estimates, candidate),
         importance=importance,
         left_out=_left_out(findings, fitted),
-        spreads=() if held_out is None else held_out.spreads(findings.contest, fitted, folds.time),
+        spreads=() if held_out is None else held_out.spreads(cv.family, fitted, folds.time),
         forward=cv.plan.forward,
+        readable_loss=None if readable is None else shown(readable),
+        detail=detail,
+        beyond=tuple(msgspec.structs.replace(each, loss=shown(each.loss)) for each in beyond),
     )
+
+
+def _shown(search: Search, mean: float) -> float:
+    """A mean loss as it is reported: for least squares, the RMSE in the user's units."""
+    is_root = search.cv.family.loss_name == "rmse"
+    return math.sqrt(mean) * search.union.output_weights[1] if is_root else mean
+
+
+def _suspect_notes(findings: Findings, report: SelectionReport) -> Iterator[Note]:
+    if not (leaks := findings.contest.leaks):
+        return
+    verb, them = ("restate", "them") if len(leaks) > 1 else ("restates", "it")
+    message = (
+        f"{listing(list(leaks))} all but {verb} the target (R² {max(leaks.values()):.3f} alone)."
+    )
+    if report.nested_loss is not None and findings.without_leaks is not None:
+        without = _shown(findings.search, findings.without_leaks)
+        message += (
+            f" The expected error is {report.nested_loss:.4g} with {them}, "
+            f"and {without:.4g} without."
+        )
+    message += " Leave out any column that will not be known when you predict."
+    yield Note("target-leak", message, tuple(leaks))
 
 
 def _is_penalised(formula: Formula) -> bool:
@@ -198,7 +234,8 @@ def _left_out(findings: Findings, fitted: Fitted) -> dict[str, str] | None:
         return None
     offered = (name for node in findings.inputs for name in column_names(node))
     useless = [name for name in offered if name not in fitted.predictors]
-    return {**findings.left_out} | {n: "no help" for n in useless if n not in findings.left_out}
+    unused = {n: why for n, why in findings.left_out.items() if n not in fitted.predictors}
+    return unused | {name: "no help" for name in useless if name not in unused}
 
 
 def _left_out_notes(findings: Findings, report: SelectionReport) -> Iterator[Note]:

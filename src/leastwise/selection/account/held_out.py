@@ -1,6 +1,7 @@
 """The winner's predictions for a sample of the rows, each made by a fit that did not see it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,12 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.score import class_totals
 from leastwise.numeric import Matrix
 from leastwise.selection.contest import Contest
-from leastwise.selection.plan import Plan
+from leastwise.selection.plan import Plan, Split
 from leastwise.selection.sample import draw_sample
+from leastwise.selection.scoring.fold_rows import ROUGH
+from leastwise.selection.scoring.scorer import Scorer
 from leastwise.selection.scoring.scores import CandidateScore
+from leastwise.selection.search import Search
 
 _SAMPLED_ROWS, _MOST_COLUMNS = 4_000, 2_000
 _LEAST_ERRORS = 10
@@ -30,15 +34,16 @@ class HeldOut:
     rows: Rows
     eta: Matrix
     design: Design
+    plan: Plan
 
     @classmethod
     def of(cls, contest: Contest, best: CandidateScore) -> "HeldOut | None":
         """None for a table or a model so wide that this would cost as much as the search."""
         search, automatic = contest.search, contest.automatic
         if automatic is not None and automatic.has(best):
-            return cls(automatic.rows, automatic.held_out(best), automatic.design)
+            return cls(automatic.rows, automatic.held_out(best), automatic.design, search.cv.plan)
         plan, dataset = search.cv.plan, search.cv.data.dataset
-        row_filter, design = dataset.reader.row_filter, search.union.design_of(best.formula)
+        row_filter = dataset.reader.row_filter
         if len(row_filter.numeric) > _MOST_COLUMNS or row_filter.sparse_entries:
             return None
         if automatic is not None:
@@ -46,15 +51,51 @@ class HeldOut:
         else:
             rows = draw_sample(plan, row_filter, _SAMPLED_ROWS / dataset.counts.used)
         splits = plan.outer if plan.closed_form or len(plan.outer) == 1 else plan.splits
-        coefs = search.scorer.coefficients(best.formula, best.strength, splits)
-        encoder, eta = Encoder(design), np.full((rows.size, coefs.shape[2]), np.nan)
-        wide = best.formula in search.union.wide
-        x = encoder.wide_predictors(rows) if wide else encoder.predictors(rows)
+        return cls._of_formula(contest, best, search.scorer, plan, splits, rows)
+
+    @classmethod
+    def of_refits(cls, contest: Contest, best: CandidateScore, plan: Plan, rows: Rows) -> "HeldOut":
+        """From the splits of another plan, whose cells the sample's rows have."""
+        automatic, cv = contest.automatic, replace(contest.search.cv, plan=plan)
+        if automatic is not None and automatic.has(best):
+            assert rows.cells is not None
+            return cls(rows, automatic.held_out_by(best, plan, rows.cells), automatic.design, plan)
+        scorer = cv.scorer(contest.search.union, plan.splits, ROUGH)
+        return cls._of_formula(contest, best, scorer, plan, plan.splits, rows)
+
+    @classmethod
+    def _of_formula(
+        cls,
+        contest: Contest,
+        best: CandidateScore,
+        scorer: Scorer,
+        plan: Plan,
+        splits: Sequence[Split],
+        rows: Rows,
+    ) -> "HeldOut":
+        design = contest.search.union.design_of(best.formula)
+        bounded = contest.bounded_columns(best) & rows.slots.keys()
+        coefs = scorer.coefficients(best.formula, best.strength, splits)
+        eta = np.full((rows.size, coefs.shape[2]), np.nan)
         for coef, split in zip(coefs, splits, strict=True):
-            held = plan.sides(split)[1][rows.cells]
-            eta[held] = (x @ coef)[held]
-        offset = encoder.offset(rows)
-        return cls(rows, eta if offset is None else eta + offset, design)
+            train, held = (side[rows.cells] for side in plan.sides(split))
+            seen = {name: rows.column(name)[train] for name in bounded if train.any()}
+            encoder = Encoder(design.held_within({n: (x.min(), x.max()) for n, x in seen.items()}))
+            if held.any():
+                eta[held] = encoder.wide_predictors(rows.take(held)) @ coef
+        offset = Encoder(design).offset(rows)
+        return cls(rows, eta if offset is None else eta + offset, design, plan)
+
+    def mean_loss(self, search: Search) -> float | None:
+        """Over the rows that were held out; None if they are too few, or it is not finite."""
+        known = np.flatnonzero(np.isfinite(self.eta).all(axis=1))
+        if len(known) < _LEAST_ERRORS:
+            return None
+        rows = self.rows.at(known)
+        with np.errstate(all="ignore"):
+            losses = search.row_losses(self.eta[known], Encoder(self.design).responses(rows))
+            loss = float(np.average(losses, weights=rows.weights))
+        return loss if np.isfinite(loss) else None
 
     def class_scores(self, family: Family) -> dict[str, Any]:
         """A classifier's accuracy, confusion, ROC and calibration."""
@@ -65,31 +106,31 @@ class HeldOut:
             self.design.output_names
         )
 
-    def spreads(self, contest: Contest, fitted: Fitted, time: str | None) -> tuple[Spread, ...]:
+    def spreads(self, family: Family, fitted: Fitted, time: str | None) -> tuple[Spread, ...]:
         """For each response: how large the errors are. None for classes, or from too few rows."""
-        cv, outputs = contest.search.cv, self.design.outputs
+        outputs = self.design.outputs
         known = np.flatnonzero(np.isfinite(self.eta).all(axis=1))
         if fitted.settings.quantile or not outputs or len(known) < _LEAST_ERRORS:
             return ()
         known = known[:: -(-len(known) // (2 * _SAMPLED_ROWS))]
         rows, found = self.rows.at(known), []
         for eta, output in zip(self.eta[known].T, outputs, strict=True):
-            predictions = cv.family.mean(eta / output.scale + output.shift)
+            predictions = family.mean(eta / output.scale + output.shift)
             errors = rows.values(output.expression) - predictions
             if not np.isfinite(errors).all():
                 return ()
             if time is None:
                 found.append(spread_of(fitted.design, rows, predictions, errors))
             else:
-                origins, last = self._origins(cv.plan, time)[known], fitted.inputs[time].high
+                origins, last = self._origins(time)[known], fitted.inputs[time].high
                 assert last is not None
                 found.append(forecast_spread(rows, predictions, errors, time, origins, last))
         return tuple(found)
 
-    def _origins(self, plan: Plan, time: str) -> Matrix:
+    def _origins(self, time: str) -> Matrix:
         """For each row, the last time on the training side of the split that holds it out."""
         times, origins = self.rows.column(time), np.full(self.rows.size, np.nan)
-        for split in plan.splits:
-            train, held = (side[self.rows.cells] for side in plan.sides(split))
+        for split in self.plan.splits:
+            train, held = (side[self.rows.cells] for side in self.plan.sides(split))
             origins[held] = times[train].max(initial=times.min())
         return origins

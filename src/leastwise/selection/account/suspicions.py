@@ -14,8 +14,9 @@ from leastwise.inference.selection import SelectionReport
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
-from leastwise.selection.account.time_order import name_words
+from leastwise.selection.automatic.leaks import SUSPECT
 from leastwise.selection.scoring.union import UnionDesign
+from leastwise.selection.times import name_words
 from leastwise.solvers.direct.ladder import summary_of
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram
@@ -54,7 +55,6 @@ _ID_WORDS = frozenset(
 )
 _COUNT_WORDS = frozenset(["years", "yrs", "months", "weeks", "days", "n", "num", "per"])
 _LARGEST_COUNT = 100
-_RESTATES = 0.97
 # A leak shows in a sample of this many rows. The strides are primes, so they miss no phase.
 _ENOUGH_ROWS, _STRIDES = 10_000, (1, 7, 13, 31, 127, 509, 2_039)
 
@@ -93,7 +93,7 @@ def leak_notes(dataset: Dataset, union: UnionDesign, times: Sequence[str]) -> It
     spreads = np.sqrt(np.where(varies, centred.diagonal(), np.inf))
     shares = np.square(centred / spreads / spreads[:, None])[design.x, design.y].max(axis=1)
     shares[[name in times for name in design.names]] = 0
-    if names := [design.names[j] for j in np.argsort(-shares) if shares[j] >= _RESTATES]:
+    if names := [design.names[j] for j in np.argsort(-shares) if shares[j] >= SUSPECT]:
         message = (
             f"{listing(names)} all but restate{'s' * (len(names) == 1)} the target (R² "
             f"{shares.max():.3f} alone). Leave out any column that will not be known when "

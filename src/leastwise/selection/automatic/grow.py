@@ -1,12 +1,13 @@
 """The search on one training side: the additive model, its link, and rounds of pairs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from leastwise.design.detail import Detail
 from leastwise.design.matrix import DesignMatrix
 from leastwise.design.sandwich import row_variances
 from leastwise.errors import FitError
@@ -16,7 +17,7 @@ from leastwise.penalties.monotone import Monotone
 from leastwise.penalties.penalty import Penalty
 from leastwise.selection.automatic.inputs import Input
 from leastwise.selection.automatic.pairs import Pair, promising_pairs
-from leastwise.selection.automatic.parts import Part, Parts, monotone_of, side_by_side
+from leastwise.selection.automatic.parts import Part, Parts, has_support, monotone_of, side_by_side
 from leastwise.selection.automatic.pruning import needless
 from leastwise.solvers.core.frame import Frame, mixing_of
 from leastwise.solvers.core.inner import minimum, obeying
@@ -69,12 +70,21 @@ class Grown:
     # By term, and under "" for the intercept: its coordinates and strengths, to start others from.
     found: dict[str, tuple[Matrix, Vector]]
     fit: Fit | None  # its matrices are dropped when the search on its rows ends
+    detail: Detail | None = None
+
+    def readable_eta(self) -> Matrix:
+        """Over the whole sample, without the detail or the ceiling."""
+        eta, offset = self.x @ self.coef, self.response.offset
+        return np.asarray(eta if offset is None else eta + offset)
 
     def eta(self, rows: Indices) -> Matrix:
-        """For some rows of the sample."""
-        eta, offset = (self.x @ self.coef)[rows], self.response.offset
-        held: Matrix = np.minimum(eta if offset is None else eta + offset[rows], self.ceiling)
-        return held
+        """Of the terms, for some rows of the sample."""
+        return np.asarray(np.minimum(self.readable_eta()[rows], self.ceiling))
+
+    def effects(self) -> Iterator[tuple[Part, Matrix]]:
+        """Each part, with what it adds to the linear predictors of the sample."""
+        for part, coef in zip(self.parts, _by_part(self.parts, self.coef), strict=True):
+            yield part, part.x @ coef
 
 
 class Grower:
@@ -223,12 +233,11 @@ class Grower:
 
     def _paired(self, model: Grown) -> list[Input]:
         """The inputs that may be in a pair: if there are many, those with the largest effects."""
-        sizes, start = {}, 1
-        for part in model.parts:
-            (found,) = part.inputs
-            if found.pair_size <= _MOST_PAIRED_LEVELS:
-                sizes[found] = (part.x @ model.coef[start : start + part.size]).var(axis=0).sum()
-            start += part.size
+        sizes = {
+            part.inputs[0]: effects.var(axis=0).sum()
+            for part, effects in model.effects()
+            if part.inputs[0].pair_size <= _MOST_PAIRED_LEVELS
+        }
         chosen = set(sorted(sizes, key=lambda found: -sizes[found])[:_MOST_PAIRED_INPUTS])
         return [found for found in sizes if found in chosen]
 
@@ -254,8 +263,11 @@ class Grower:
         room = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // frame.n_joint
         room -= sum(part.size for part in model.parts[len(self._own) :])
         added: list[Part] = []
+        own = {part.inputs[0]: part for part in self._own}
         for pair in promising_pairs(margins, weights * residuals, weights * curvature, known):
-            if len(added) < _PAIRS_PER_ROUND and pair[0].pair_size * pair[1].pair_size <= room:
+            if not has_support(own[pair[0]], own[pair[1]]):
+                known.add(pair)
+            elif len(added) < _PAIRS_PER_ROUND and pair[0].pair_size * pair[1].pair_size <= room:
                 added.append(self._parts.pair(*pair))
                 known.add(pair)
                 room -= added[-1].size

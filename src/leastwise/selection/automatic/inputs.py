@@ -1,7 +1,6 @@
 """What the automatic model makes of each column: a number, a category, or nothing."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +11,20 @@ from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.factors import Categorical
 from leastwise.design.rows import Rows
 from leastwise.fitting.prepare import OpenData, PreparedData
-from leastwise.formula.syntax import Call, Chain, Name, Node, Number, column_names, quote, unparse
+from leastwise.formula.syntax import (
+    Call,
+    Chain,
+    Name,
+    Node,
+    Number,
+    children,
+    column_names,
+    is_call,
+    quote,
+    unparse,
+)
+from leastwise.formula.terms import ABSORBED
+from leastwise.selection.times import name_words
 from leastwise.summary.sums import Sums
 
 KNOTS, PAIR_KNOTS = 24, 6  # what smooth() has by default along ranks
@@ -94,7 +106,7 @@ def usable_inputs(data: PreparedData, nodes: Iterable[Node]) -> tuple[list[Input
                 reasons[names[0]] = "constant" if len(counts) == 1 else reason
             else:
                 grouping = (
-                    node.args[0] if isinstance(node, Call) and node.function == "factor" else node
+                    children(node)[0] if is_call(node, "factor", "shrunk", ABSORBED) else node
                 )
                 inputs.append(Input(grouping, len(counts), True))
         elif (size := len(np.unique(data.profile.sampled(unparse(node))[0]))) > 1:
@@ -116,7 +128,7 @@ def _judged(names: Sequence[str], rows: Rows) -> Sums:
             if reason := _not_a_category(counts) or contact_kind(name, texts):
                 reasons[name] = reason
             continue
-        known, words = rows.column(name)[~rows.gaps(name)], list(_words(name)) or [""]
+        known, words = rows.column(name)[~rows.gaps(name)], name_words(name) or [""]
         distinct = len(np.unique(known))
         is_code = words[-1] in _CODE_WORDS or words[-2:] in (["zip", "code"], ["post", "code"])
         if name in rows.kinds or (known % 1).any():
@@ -135,7 +147,3 @@ def _not_a_category(counts: LevelCounts) -> str:
         return ""
     words = np.mean([len(text.split()) for text in singles[:1_000]])
     return "free text" if words > _FREE_TEXT_WORDS else "an id"
-
-
-def _words(name: str) -> Iterator[str]:
-    return (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+", name))

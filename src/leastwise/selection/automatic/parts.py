@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -16,13 +17,16 @@ from leastwise.design.sandwich import sandwich
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Node
 from leastwise.formula.terms import Formula
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.penalties.monotone import Monotone
 from leastwise.penalties.terms import TermPenalty, term_penalties
 from leastwise.selection.automatic.inputs import PAIR_KNOTS, Input, pair_term
 
+# The rows that a term must rest on; in a short table, this share of them.
+_SUPPORT, _SUPPORTING_SHARE = 20, 0.05
 
-@dataclass(frozen=True, slots=True, eq=False)
+
+@dataclass(frozen=True, eq=False)
 class Part:
     """The effect of one input, with the indicator of its gaps; or that of a pair."""
 
@@ -37,6 +41,19 @@ class Part:
     @property
     def size(self) -> int:
         return len(self.columns)
+
+    @cached_property
+    def unusual(self) -> Mask:
+        """The rows that differ from the commonest. Only they tell of an effect."""
+        keys = self.x @ np.random.default_rng(0).standard_normal(self.size)
+        values, counts = np.unique(keys, return_counts=True)
+        return np.asarray(keys != values[counts.argmax()])
+
+
+def has_support(*parts: Part) -> bool:
+    """Whether enough rows tell of an input's effect, or of that of two together."""
+    rows = np.logical_and.reduce([part.unusual for part in parts])
+    return bool(rows.sum() >= min(_SUPPORT, _SUPPORTING_SHARE * len(rows)))
 
 
 class Parts:
@@ -125,16 +142,17 @@ class Effects:
         self, parts: Sequence[Part], coef: Matrix, bounds: Mapping[str, tuple[float, float]]
     ) -> None:
         self._intercept, self._terms, start = coef[0], [], 1
+        self._bounds = bounds
         for part in parts:
             whole = np.zeros((len(part.design.columns), coef.shape[1]))
             whole[part.columns] = coef[start : start + part.size]
             start += part.size
             if whole.any():
-                self._terms.append((Encoder(part.design.held_within(bounds)), whole))
+                self._terms.append((part.design, whole))
 
     def eta(self, rows: Rows) -> Matrix:
         """Without any offset."""
         eta = np.tile(self._intercept, (rows.size, 1))
-        for encoder, coef in self._terms:
-            eta += encoder.wide_predictors(rows) @ coef
+        for design, coef in self._terms:
+            eta += Encoder(design.held_within(self._bounds)).wide_predictors(rows) @ coef
         return eta

@@ -25,6 +25,7 @@ class Scope:
     crowded_out: list[Input]
     rounds: int = 3  # of screening for pairs
     most_splits: int | None = None
+    detail: bool = False
 
     @classmethod
     def of(cls, cv: CrossValidation, inputs: Sequence[Input]) -> "Scope | None":

@@ -1,0 +1,1 @@
+"""Fitting the automatic model's detail to what its readable terms leave."""

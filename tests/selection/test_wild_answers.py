@@ -1,0 +1,114 @@
+"""Tables on which the automatic model once crashed, or gave answers far from the truth."""
+
+from string import ascii_lowercase
+
+import numpy as np
+import polars as pl
+import pytest
+
+import leastwise as lw
+
+
+def linear(n, n_inputs, slope, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((n, n_inputs))
+    table = pl.DataFrame(x, [f"x{j}" for j in range(n_inputs)])
+    return table.with_columns(y=slope * x.sum(axis=1) + rng.standard_normal(n))
+
+
+def rmse(model, table):
+    return float(np.sqrt(((model.predict(table)["prediction"] - table["y"]) ** 2).mean()))
+
+
+@pytest.mark.parametrize(("n_classes", "noise"), [(26, 0.3), (6, 0.01)])
+def test_many_classes_or_sure_ones(n_classes, noise):
+    rng = np.random.default_rng(0)
+    codes = np.arange(260) % n_classes
+    x = rng.normal(0, 3, (n_classes, 2))[codes] + rng.normal(0, noise, (260, 2))
+    table = {"a": x[:, 0], "b": x[:, 1], "y": [ascii_lowercase[k] for k in codes]}
+    assert lw.select(table, "y", folds=3).nested_loss < np.log(n_classes) / 3
+
+
+def test_classes_that_differ_by_an_inner_capital_stay_apart():
+    table = {"x": np.arange(40.0) % 7, "y": ["hid", "hId"] * 20}
+    assert set(lw.fit(table, "y ~ x").classes) == {"hid", "hId"}
+
+
+def test_a_few_rows_give_no_term():
+    table = linear(600, 2, 1, 0).with_columns(pool=np.r_[np.arange(1, 8), np.zeros(593)])
+    table = table.with_columns(y=pl.col("y") + pl.col("x0").abs() * 3 + pl.col("pool") % 2 * 5)
+    assert lw.select(table, "y").to_dict()["selection"]["left_out"] == {"pool": "too few rows"}
+
+
+def test_a_capped_prediction_is_flagged():
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(0, 2, (2, 400))
+    table = pl.DataFrame({"a": a, "b": b, "y": rng.gamma(50, np.exp(a + b) / 50)})
+    table = table.filter(pl.col("a") + pl.col("b") < 2.5)
+    rows = lw.select(table, "y").model.predict({"a": [1.0, 1.9], "b": [1.0, 1.9]})
+    assert rows["flag"].to_list() == ["", "capped"]
+    assert rows["prediction"][1] == pytest.approx(table["y"].max())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_mistyped_input_leaves_the_expected_error_near_the_true_one(seed):
+    def drawn(n):
+        x, z = rng.uniform(1, 10, (2, n))
+        return {"x": x, "z": z, "y": (x - 4) ** 2 + 2 * z + rng.normal(0, 5, n)}
+
+    rng = np.random.default_rng(seed)
+    table = drawn(120)
+    table["x"][7] *= 100
+    found = lw.select(table, "y")
+    assert found.nested_loss == pytest.approx(
+        rmse(found.model, pl.DataFrame(drawn(2_000))), rel=0.35
+    )
+
+
+def test_zero_and_one_are_classes():
+    table = linear(100, 2, 1, 0).with_columns((pl.col("y") > 0).cast(int))
+    assert lw.select(table, "y").to_dict()["family"] == "binomial"
+    assert lw.select(table, "y", family="gaussian").to_dict()["family"] == "gaussian"
+
+
+def test_an_input_that_restates_the_target_is_refused_until_the_user_decides():
+    table = linear(100, 2, 1, 0).with_columns(tax=pl.col("y").exp())
+    with pytest.raises(lw.DataError, match=r'"y ~ auto\(\.\) - tax"'):
+        lw.select(table, "y")
+    assert lw.select(table, "y ~ auto(.)").nested_loss < 0.5
+    assert lw.select(table, "y ~ auto(.) - tax").nested_loss == pytest.approx(1, abs=0.2)
+    labelled = table.select("x0", y=pl.col("y") > 0, outcome=(pl.col("y") > 0).cast(int))
+    with pytest.raises(lw.DataError, match="outcome"):
+        lw.select(labelled, "y")
+
+
+def test_near_a_leak_both_errors_are_given():
+    table = linear(150, 2, 1, 0)
+    leaky = table.with_columns(guess=pl.col("y") + np.random.default_rng(1).normal(0, 0.15, 150))
+    found, without = lw.select(leaky, "y"), lw.select(table, "y")
+    (note,) = (note for note in found.notes if note.code == "target-leak")
+    assert f"{found.nested_loss:.4g} with it, and {without.nested_loss:.4g} without" in note.message
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ten_weak_inputs_in_a_hundred_rows(seed):
+    table = linear(4_100, 10, 0.3, seed)
+    chosen, plain = lw.select(table[:100], "y").model, lw.fit(table[:100], "y ~ .")
+    assert rmse(chosen, table[100:]) < 1.05 * rmse(plain, table[100:])
+
+
+def test_an_exposure_gives_a_rate_model():
+    rng = np.random.default_rng(0)
+    x, years = rng.random(500), rng.uniform(0.2, 8, 500)
+    table = {"x": x, "years": years, "claims": rng.poisson(years * np.exp(np.sin(4 * x)))}
+    found = lw.select(table, "claims ~ auto(.) + offset(log(years))")
+    one, hundred = found.model.predict({"x": [0.4, 0.4], "years": [1, 100]})["prediction"]
+    assert found.to_dict()["family"] == "poisson"
+    assert (one, hundred) == (pytest.approx(np.exp(np.sin(1.6)), rel=0.1), pytest.approx(100 * one))
+
+
+def test_several_autos_beside_a_fixed_term_get_a_size_each():
+    table = linear(2_300, 5, 0, 0).with_columns(y=pl.col("y") + 3 * (2 * pl.col("x1")).sin())
+    found = lw.select(table[:300], "y ~ x0 + auto(x1) + auto(x2) + auto(x3) + auto(x4)")
+    assert "x0" in found.model.terms
+    assert rmse(found.model, table[300:]) < 1.1
