@@ -132,7 +132,7 @@ for (const width of [320, 1200]) {
     found[width] = {
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       images: [...page.images].map(image => [image.naturalWidth, image.currentSrc.slice(0, 5)]),
-      cut: [...page.querySelectorAll(".scroll")].filter(e => e.scrollWidth > e.clientWidth).length,
+      cut: [...page.querySelectorAll(".table")].filter(e => e.scrollWidth > e.clientWidth).length,
       active: page.querySelectorAll("script, link, iframe, object, [href]").length,
       title: page.querySelector("h1").textContent,
       cells: [...page.querySelectorAll("th")].map(cell => cell.textContent),

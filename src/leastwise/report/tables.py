@@ -15,7 +15,7 @@ from leastwise.render.bases import is_summarised
 from leastwise.render.selection import leaders, other_errors
 from leastwise.render.smoothing import detail_text
 from leastwise.render.summary import coefficient_rows, description, fit_lines
-from leastwise.render.text import harmless, number
+from leastwise.render.text import harmless, length, number
 
 _LOSS_NAMES = {"rmse": "RMSE", "deviance": "mean deviance"}
 _MOST_TABLES = 12
@@ -140,7 +140,18 @@ def _environment() -> jinja2.Environment:
     )
     # Every second piece is a flag, which a line must not break after its hyphens.
     environment.filters["around_flags"] = _FLAG.split
+    environment.globals["characters_across"] = _characters_across
     return environment
+
+
+def _characters_across(rows: list[list[str]]) -> int:
+    """The width below which a table is shown as cards. Names, headings and long cells can wrap."""
+    header, *body = ([str(cell) for cell in row] for row in rows if len(row) == len(rows[0]))
+    widths = [
+        max(length(text) for text in (*heading.split(), "", *cells))
+        for heading, *cells in zip(header, *body, strict=True)
+    ]
+    return min(widths[0], 14) + sum(min(width, 30) + 2 for width in widths[1:])
 
 
 def _visible(value: object) -> object:
