@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from leastwise import old_pickles
 
 if TYPE_CHECKING:
+    from leastwise.api.explanation import Explanation as Explanation
     from leastwise.api.fit import fit as fit
     from leastwise.api.fit import fit_arrays as fit_arrays
     from leastwise.api.fit import load as load
@@ -44,6 +45,7 @@ old_pickles.register()
 
 # Each loads when it is first used, so that `leastwise --help` needs no NumPy.
 _EXPORTS = {
+    "api.explanation": ("Explanation",),
     "api.fit": ("fit", "fit_arrays", "load"),
     "api.grouped": ("GroupedModel",),
     "api.inversion": ("Inversion",),

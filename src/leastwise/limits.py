@@ -44,5 +44,6 @@ WORKBOOK_BYTES = Limit("bytes in a workbook, unpacked", 2**30, "Save the sheet a
 SHEET_CELLS = Limit("cells in a sheet", 100_000_000, "Delete stray cells, or save it as CSV.")
 TURNS = Limit("turns of a curve to invert", 65_536, "Fit a shorter range, or a smoother basis.")
 EFFECTS = Limit("effects in one table", 10_000, "Name one input, or use fewer levels or groups.")
+PARTS = Limit("parts in an explanation", 5_000, "Use fewer inputs, or let --lasso choose some.")
 EXCEL_FORMULA = Limit("characters in an Excel formula", 8_192, "Use --equation python or sql.")
 MODEL_BYTES = Limit("bytes in a model file", 2**31, "Check that this is a leastwise model.")

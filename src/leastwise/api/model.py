@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
 
+    from leastwise.api.explanation import Explanation
     from leastwise.api.inversion import Inversion
     from leastwise.api.questions import Effects, Tests
     from leastwise.api.serving import Server
@@ -129,6 +130,7 @@ class Model:
         median: bool = False,
         threshold: float | None = None,
         residuals: bool = False,
+        explain: bool = False,
         as_pandas: bool = False,
         **running: Unpack[Running],
     ) -> Any:
@@ -138,10 +140,17 @@ class Model:
         columns to copy. `residuals` adds them, with each row's influence. The last column, `flag`,
         says what is doubtful about a row. After a left side such as log(y), `original_scale` gives
         the mean of y or, with `median`, its median.
+        `explain` adds `base` and each input's part, which add up to the linear predictor.
         The table is of Polars or, with `as_pandas`, of pandas and with the index of `data`.
         """
         asked = Asked(
-            interval, level, original_scale, threshold, residuals=residuals, median=median
+            interval,
+            level,
+            original_scale,
+            threshold,
+            residuals=residuals,
+            median=median,
+            explain=explain,
         )
         table, notes = self._predicted(data, asked, _listed(keep), running)
         warn(notes)
@@ -163,16 +172,32 @@ class Model:
         median: bool = False,
         threshold: float | None = None,
         residuals: bool = False,
+        explain: bool = False,
         **running: Unpack[Running],
     ) -> tuple[Note, ...]:
         """As `predict`, streamed in flat memory in the format that the name says."""
         asked = Asked(
-            interval, level, original_scale, threshold, residuals=residuals, median=median
+            interval,
+            level,
+            original_scale,
+            threshold,
+            residuals=residuals,
+            median=median,
+            explain=explain,
         )
         with self._new_rows(data, running) as rows:
             notes = self._predicting(rows, asked, _listed(keep)).write(target)
         warn(notes)
         return tuple(notes)
+
+    def explain(self, row: Any) -> "Explanation":
+        """Why one row gets its prediction: the base, the largest parts and the result."""
+        from leastwise.api.explanation import Explanation
+
+        with self._new_rows(row, {}) as rows:
+            accounts, notes = self._predicting(rows, Asked(explain=True), ()).accounts()
+        warn(notes)
+        return Explanation(accounts)
 
     def score(
         self,

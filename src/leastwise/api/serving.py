@@ -44,7 +44,9 @@ class Server:
         fitted = self._fitted
         # A new row's own spread may depend on other columns: its weight, or its time.
         reads_more = fitted.settings.precisions or fitted.selection or fitted.departures.neighbours
-        if asked.residuals or (reads_more and asked.interval not in (None, "confidence")):
+        if asked.residuals or asked.explain:
+            return None
+        if reads_more and asked.interval not in (None, "confidence"):
             return None
         if (block := self._block(data)) is None:
             return None

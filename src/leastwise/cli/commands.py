@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -116,6 +117,7 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
 @_level
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")
 @click.option("--residuals", is_flag=True, help="Add each row's residual and influence.")
+@click.option("--explain", is_flag=True, help="Add each input's part; for one row, in words too.")
 @_original_scale
 @_median
 @flags.threshold
@@ -126,16 +128,20 @@ def predict(model: str, data: str, output: str | None, **options: Any) -> None:
     """Write one prediction for each row, in order."""
     protect([model, data], output)
     asked = pick(options, "interval", "level", "keep", "original_scale", "threshold", "residuals")
-    asked |= pick(options, "median") | running_arguments(options)
+    asked |= pick(options, "median", "explain") | running_arguments(options)
     fitted, rows = lw.load(model), table(data, options)
+    target: Any = output or sys.stdout.buffer
     if options["json"] and output is None:
         from leastwise.model.prediction.table import JsonStream
 
-        document: Any = JsonStream(sys.stdout.buffer)
-        say_notes(fitted.write_predictions(rows, document, **asked), options)
-        return
-    asked["progress"] &= output is not None or not sys.stdout.isatty()
-    say_notes(fitted.write_predictions(rows, output or sys.stdout.buffer, **asked), options)
+        target = JsonStream(sys.stdout.buffer)
+    else:
+        asked["progress"] &= output is not None or not sys.stdout.isatty()
+    say_notes(fitted.write_predictions(rows, target, **asked), options)
+    if options["explain"] and not options["quiet"]:
+        sys.stdout.flush()
+        with suppress(lw.DataError):  # there are several rows, or the only one has no prediction
+            print(f"\n{fitted.explain(rows)}", file=sys.stderr)
 
 
 @leastwise.command()

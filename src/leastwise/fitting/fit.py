@@ -9,6 +9,7 @@ from leastwise.errors import FitError
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.instruments import check_instruments, fit_with_instruments
+from leastwise.fitting.means import with_means
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.problem import check_errors, problem_of
 from leastwise.fitting.separated_rows import USUAL_STEPS, without_separated_rows
@@ -43,6 +44,8 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
     else:
         fitted, data = _fit_unseparated(data, formula)
     fitted = checked(fitted, data.dataset) if check else fitted
+    # Where the formula is resolved already, only the first rows may have been profiled.
+    fitted = with_means(fitted, data.dataset, None if data.resolved else data.profile)
     return with_smearing(with_spreads(fitted, data.dataset), data.dataset)
 
 

@@ -191,7 +191,7 @@ class _Stack:
             return None
         if settings.ridge.strength or settings.solver != "auto" or settings.missing == "fill":
             return None
-        if settings.weights != settings.precisions or formula.instruments:
+        if settings.weights != settings.precisions or formula.instruments or formula.offsets:
             return None
         profile, _ = data.dataset.glance(
             partial(Profile.of, request), chunk_rows(len(request.spreads))

@@ -20,6 +20,7 @@ from leastwise.errors import DataError, FitError
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.errors import ROWS_NEEDED, Summarised
 from leastwise.fitting.extend_design import carried, grown_design
+from leastwise.fitting.means import with_added_means
 from leastwise.fitting.problem import problem_of
 from leastwise.fitting.repeats import Signature, first_rows, is_among, is_telling, signature
 from leastwise.formula.parse import parse_expression
@@ -123,6 +124,7 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     grown = assemble(
         problem, linear_solution(problem.solve_linear(factor), None, report), provenance
     )
+    grown = with_added_means(grown, fitted, dataset, added.moments(design.ones)[0] / rows.weight)
     held_out = _held_out(fitted)
     usage = msgspec.structs.replace(
         grown.rows,

@@ -96,6 +96,14 @@ class Memory(msgspec.Struct, frozen=True, eq=False):
     additions: tuple[tuple[float, ...], ...] = ()
 
 
+class Means(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
+    """Over the training rows, with their weights, in the solver's units."""
+
+    columns: Array | None = None  # of X, unless `Memory` holds them
+    offsets: tuple[float, ...] = ()
+    blocks: Array | None = None  # of the detail, by block and linear predictor
+
+
 class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omit_defaults=True):
     formula: str
     family: str
@@ -131,6 +139,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     mixed: str | None = None  # how a mixed model's variances were found: reml, laplace or pql
     instruments: Instruments | None = None
     detail: Detail | None = None  # what the automatic model adds to its terms
+    means: Means | None = None  # from which the parts of a prediction are measured
 
     @cached_property
     def distribution(self) -> Family:
@@ -145,6 +154,18 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     def quantile_order(self) -> list[tuple[int, int, bool]]:
         """As `outward_pairs`; empty unless predictions are kept from crossing."""
         return outward_pairs(self.settings.quantile) if self.ordered_quantiles else []
+
+    def held(self, eta: Array) -> Array:
+        """Linear predictors, by row, under the ceiling and kept from crossing. It changes `eta`."""
+        # Unlike sorting, this leaves the middle quantile as it was fitted.
+        for outer, inner, is_higher in self.quantile_order:
+            eta[:, outer] = (np.maximum if is_higher else np.minimum)(eta[:, outer], eta[:, inner])
+        return eta if self.ceiling is None else np.minimum(eta, np.log(self.ceiling))
+
+    @property
+    def summarises_columns(self) -> bool:
+        """Whether its `memory` is of the columns that it predicts from."""
+        return self.memory is not None and self.instruments is None
 
     @property
     def gives_probabilities(self) -> bool:

@@ -24,6 +24,8 @@ def kept_terms(fitted: Fitted, source: Source | None = None) -> Fitted:
         coef=fitted.coef[kept],
         estimates=fitted.estimates[kept],
         std_errors=fitted.std_errors[kept],
+        means=None,
+        memory=None,
     )
 
 

@@ -12,6 +12,7 @@ from leastwise.data.source import Want
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError
 from leastwise.fitting.fit import fit_prepared
+from leastwise.fitting.means import with_means
 from leastwise.fitting.prepare import OpenData
 from leastwise.fitting.smearing import with_smearing
 from leastwise.fitting.spreads import with_spreads
@@ -81,7 +82,7 @@ def select(
         tried = contest.candidates()
         best = contest.choose(tried) or _explain_failure(contest.search, tried[0])
         nested = contest.nested_loss(best)
-        fitted = _refit_winner(contest, best)
+        fitted = with_means(_refit_winner(contest, best), cv.data.dataset)
         if not is_automatic:
             fitted = with_spreads(fitted, cv.data.dataset)
         fitted = with_smearing(fitted, cv.data.dataset)

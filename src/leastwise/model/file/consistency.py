@@ -77,6 +77,11 @@ def check_consistent(fitted: Fitted) -> None:
         shapes = (test.effects.shape, test.covariance.shape) == ((2, count), (3, count, count))
         positive = min(count, test.step, test.df, test.factor) > 0
         _require(shapes and positive and 0 <= test.column < p, "instruments")
+    if (means := fitted.means) is not None:
+        known = fitted.summarises_columns if means.columns is None else means.columns.shape == (p,)
+        _require(known and len(means.offsets) == len(design.offsets), "means")
+        if fitted.detail is not None and fitted.detail.blocks:
+            _require(np.shape(means.blocks) == (len(fitted.detail.blocks), q), "means")
     if fitted.memory is not None:
         _require(fitted.memory.factor.shape[1:] == (design.width,), "summary")
 

@@ -23,7 +23,7 @@ from leastwise.model.smoothing import new_level_variances
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
 
-_LOG_RATES = {"log": 1.0, "log1p": 1.0, "log10": math.log(10), "log2": math.log(2)}
+LOG_RATES = {"log": 1.0, "log1p": 1.0, "log10": math.log(10), "log2": math.log(2)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class Bend:
         ((function, scale),) = found
         if function == "sqrt":
             return cls(node, 0.0)
-        return cls(node, _LOG_RATES[function] / scale) if function in _LOG_RATES else None
+        return cls(node, LOG_RATES[function] / scale) if function in LOG_RATES else None
 
     @np.errstate(over="ignore")
     def terms(self, residuals: Vector) -> Vector:

@@ -69,6 +69,7 @@ class Asked:
     residuals: bool = False
     replicates: int = 1  # a prediction interval is for the mean of so many new rows
     median: bool = False  # on the original scale, in place of the mean
+    explain: bool = False
 
     @property
     def smeared(self) -> bool:
@@ -205,10 +206,7 @@ class Predictor:
         eta = eta if offset is None else eta + offset
         if self.fitted.detail is not None:
             eta = self.fitted.detail.added_to(eta, rows)
-        # Unlike sorting, this leaves the middle quantile as it was fitted.
-        for outer, inner, is_higher in self.fitted.quantile_order:
-            eta[:, outer] = (np.maximum if is_higher else np.minimum)(eta[:, outer], eta[:, inner])
-        return eta if self.fitted.ceiling is None else np.minimum(eta, np.log(self.fitted.ceiling))
+        return self.fitted.held(eta)
 
     def eta_of_any(self, rows: Rows) -> Matrix:
         """As `eta`, also for rows of no exposure: theirs is minus infinity."""

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import islice
 from operator import add
 from pathlib import Path
 from typing import BinaryIO
@@ -22,12 +23,14 @@ from leastwise.inference.metrics import choose_classes
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import GroupPredictor, Groups
 from leastwise.model.kept import kept_terms
+from leastwise.model.prediction.explain import Account, Explainer
 from leastwise.model.prediction.file import Writer, file_writer, write_delimited
 from leastwise.model.prediction.folder import replacing_folder, write_part
 from leastwise.model.prediction.new_row_bounds import clock_of
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.notes import Cause, flag_notes
 from leastwise.model.prediction.original_scale import smearing_notes
+from leastwise.model.prediction.parts import BASE
 from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Flag, Predictor
 from leastwise.model.prediction.residuals import COLUMNS, Residuals, prepare_residuals
 from leastwise.notes import Note
@@ -71,6 +74,27 @@ class Predicting:
             return self._run(partial(self._write_folder, target))
         with file_writer(target) as write:
             return self._each(write)
+
+    def accounts(self) -> tuple[list[Account], list[Note]]:
+        """Why the table's only row gets its prediction."""
+        found: list[Account] = []
+
+        def explain(tabulator: Tabulator, scan: Scan) -> Counter[Cause]:
+            blocks = [*islice((b for part in scan.parts if (b := part.load()).n_rows), 2)]
+            if [block.n_rows for block in blocks] != [1]:
+                raise DataError(
+                    f"explain takes one row, and there {'are more' if blocks else 'is none'}.\n"
+                    "For the parts of any number of rows, use predict with explain."
+                )
+            table, causes = tabulator.table(blocks[0])
+            found[:] = tabulator.accounts(blocks[0], table)
+            return causes
+
+        notes = self._run(explain)
+        if not found:
+            why = "".join(f" {note.message}" for note in notes)
+            raise DataError(f"this row has no prediction to explain.{why}\nCorrect the row.")
+        return found, notes
 
     def _write_folder(self, target: PathLike, tabulator: "Tabulator", scan: Scan) -> Counter[Cause]:
         with replacing_folder(target) as draft:
@@ -124,7 +148,8 @@ class Predicting:
             residuals, doubts = prepare_residuals(predictor, self.rows)
             columns += [*residuals.row_filter.numeric, *residuals.row_filter.labelled]
             notes += doubts
-        tabulator = Tabulator(predictor, residuals)
+        explainer = Explainer(self.groups or self.fitted) if self.asked.explain else None
+        tabulator = Tabulator(predictor, residuals, explainer)
 
         def predict(scan: Scan) -> list[Note]:
             causes = work(tabulator, scan)
@@ -140,6 +165,7 @@ class Tabulator:
 
     predictor: Predictor
     residuals: Residuals | None = None
+    explainer: Explainer | None = None
 
     def table(self, block: Block) -> tuple[pl.DataFrame, Counter[Cause]]:
         """With the counts of its flags."""
@@ -153,6 +179,15 @@ class Tabulator:
                 _numbers(prefix + name, values)
                 for k, prefix in enumerate(prefixes)
                 for name, values in zip(COLUMNS, found[:, k], strict=True)
+            ]
+        if self.explainer is not None:
+            parts = np.where(
+                np.isnan(predictions.values[0, 0]), np.nan, self.explainer.block(block)
+            )
+            columns += [
+                _numbers(prefix + (name if j == 0 else f"part_{name}"), parts[j, k])
+                for k, prefix in enumerate(_prefixes(self.explainer.outputs))
+                for j, name in enumerate(self.explainer.names)
             ]
         if np.count_nonzero(flags):
             columns.append(_FLAGS.gather(flags))
@@ -169,6 +204,15 @@ class Tabulator:
                 "Rename it in the table."
             )
         return pl.DataFrame([*block.kept.get_columns(), *columns]), causes
+
+    def accounts(self, block: Block, table: pl.DataFrame) -> list[Account]:
+        """Of a block's only row, given its table. Nothing if it has no parts."""
+        assert self.explainer is not None
+        if table[0, _prefixes(self.explainer.outputs)[0] + BASE] is None:
+            return []
+        classes = self.predictor.fitted.design.classes
+        chosen = 0 if classes is None else classes.levels.index(table[0, "prediction"])
+        return self.explainer.accounts(block, chosen)
 
     def notes(self, causes: Counter[Cause]) -> list[Note]:
         """On all the tables, from the sum of their counts."""
