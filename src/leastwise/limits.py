@@ -23,6 +23,7 @@ class Limit:
 FORMULA_LENGTH = Limit("characters in a formula", 100_000, 'Write "." for all other columns.')
 FORMULA_NESTING = Limit("levels of nesting in a formula", 50, "Compute it as a column first.")
 FORMULA_TERMS = Limit("terms in a formula", 50_000, "Cross fewer columns, or to a lower order.")
+PARAMETERS = Limit("parameters in a curve", 100, "For a curve in each group, use --by.")
 DEGREE = Limit("for a degree", 50, "A spline follows a curve better: spline(x, 20).")
 BASIS_SIZE = Limit("columns in one basis", 4_096, "Use a smaller size.")
 COLUMNS = Limit("expanded columns", 2_000_000, "Use fewer terms or levels.")

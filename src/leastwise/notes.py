@@ -31,6 +31,7 @@ INFORMATIVE = frozenset(
         "infinite-effects",
         "grouped-rows",
         "left-out",
+        "lopsided-interval",
         "most-rows-dropped",
         "no-leverage",
         "no-standard-errors",

@@ -30,6 +30,7 @@ def fit(
     data: Any,
     formula: str,
     *,
+    parameters: Mapping[str, float] | None = None,
     family: str | None = None,
     link: str | None = None,
     power: float | None = None,
@@ -57,6 +58,8 @@ def fit(
 ) -> Model:
     """Fit one model to a table: a path, a glob, a frame, a dict of columns or `lw.read(...)`.
 
+    `parameters` maps names to their starts, and makes the right side a curve: "y ~ a * x^b".
+
     `family` is "gaussian", "binomial", "multinomial", "ordinal", "poisson", "negative-binomial",
     "gamma" or "tweedie", with its `power`; by default it follows the response. `link` replaces its
     usual one.
@@ -79,7 +82,11 @@ def fit(
     settings = settings_of(locals())
     with runner_for(running) as runner:
         table = TrainingTable(
-            source_of(data, runner=runner), settings, runner, running.get("block_rows")
+            source_of(data, runner=runner),
+            settings,
+            runner,
+            running.get("block_rows"),
+            parameters=parameters,
         )
         if by is not None:
             return _fit_groups(table, formula, by, markers_of(data))

@@ -47,6 +47,12 @@ leastwise.command_class = Command
 @flags.model
 @flags.under(
     Heading.MODEL,
+    flags.option(
+        "--parameters",
+        type=flags.starts,
+        metavar="A=1,...",
+        help="Fit a curve, y ~ a * exp(-b * x), from these starts of its parameters.",
+    ),
     flags.option("--by", metavar="COL", help="Fit one model for each level of this column."),
 )
 @flags.under(
@@ -63,7 +69,7 @@ def fit(data: str, formula: str, **options: Any) -> None:
     """
     protect([data], options["output"], options["report"])
     arguments = model_arguments(options) | running_arguments(options)
-    arguments |= pick(options, "by", "time", "group")
+    arguments |= pick(options, "parameters", "by", "time", "group")
     _deliver(lw.fit(table(data, options), formula, **arguments), options)
 
 

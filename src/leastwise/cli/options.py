@@ -38,6 +38,18 @@ def numbers(text: str) -> list[float]:
     return [float(part) for part in text.split(",")]
 
 
+def starts(text: str) -> dict[str, float]:
+    """a=1,b=0.1"""
+    pairs = [part.partition("=")[::2] for part in text.split(",")]
+    try:
+        found = {name.strip(): float(value) for name, value in pairs}
+    except ValueError:
+        found = {}
+    if len(found) < len(pairs):
+        raise click.BadParameter("give each name once, with a number: a=1,b=0.1.")
+    return found
+
+
 def _penalties(text: str) -> list[float] | str:
     return text if text == "auto" else numbers(text)
 

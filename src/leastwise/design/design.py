@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from leastwise.design.bases import AnyBasis
+from leastwise.design.bases.tangent import Tangent
 from leastwise.design.categorical import Category, levels_by_column
 from leastwise.design.fill import Fill
 from leastwise.design.terms import Term
@@ -87,6 +88,11 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def categories(self) -> list[Category]:
         """Those of the right side."""
         return [piece for piece in self.pieces if isinstance(piece, Category)]
+
+    @property
+    def curve(self) -> Tangent | None:
+        """That of nonlinear least squares."""
+        return self.pieces[0] if self.pieces and isinstance(self.pieces[0], Tangent) else None
 
     def category_of(self, term: Term) -> Category:
         """That of a shrunk or absorbed term. An absorbed one has no column for its first level."""

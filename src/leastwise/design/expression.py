@@ -33,6 +33,7 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "abs": np.abs,
     "sin": np.sin,
     "cos": np.cos,
+    "atan": np.arctan,
 }
 _OPERATORS: dict[str, np.ufunc] = {
     "+": np.add,

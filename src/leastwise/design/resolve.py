@@ -78,8 +78,8 @@ class Resolver:
 
     def columns(self, formula: Formula, *, products: bool = False) -> Layout:
         """The columns of X, with their names. `products` says that other formulas have some."""
-        if formula.instruments:
-            raise FormulaError("only fit takes instruments.\nLeave them out, or use fit.")
+        if formula.instruments or formula.curve:
+            raise FormulaError("only fit takes instruments, or a curve with parameters.\nUse fit.")
         self._take_offsets(formula)
         named: dict[Monomial, str] = {Monomial(): INTERCEPT} if formula.intercept else {}
         grouping = sorted((t for t in formula.terms if _role(t) != "plain"), key=is_absorbed)

@@ -32,6 +32,7 @@ class Excel(Writer):
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"IF({test}, 1, 0)" for name, test in _TESTS.items()},
         **{name: name.upper() + "({})" for name in ("log10", "exp", "sqrt", "abs", "sin", "cos")},
+        "atan": "ATAN({})",
         "missing": "IF({}, 1, 0)",
         "filled": "IF({0}, {2}, {1})",
         "max": "MAX({}, {})",

@@ -41,6 +41,7 @@ class Latex(Plain):
         "abs": r"\left|{}\right|",
         "sin": r"\sin\left({}\right)",
         "cos": r"\cos\left({}\right)",
+        "atan": r"\arctan\left({}\right)",
     }
     operators: ClassVar[Mapping[str, str]] = {"*": r"\cdot"}
     brackets = r"\left({}\right)"

@@ -84,8 +84,7 @@ class Python(Writer):
     format = "python"
     functions: ClassVar[Mapping[str, str]] = {
         **{f: f"math.{f}({{}})" for f in ("log", "log10", "log2", "log1p", "exp", "sqrt")},
-        "sin": "math.sin({})",
-        "cos": "math.cos({})",
+        **{f: f"math.{f}({{}})" for f in ("sin", "cos", "atan")},
         "equals": "({} == {})",
         "matches": "({} == {})",
         "at_least": "({} >= {})",

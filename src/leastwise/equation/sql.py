@@ -82,7 +82,7 @@ class Sql(Writer):
     format = "sql"
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"CASE WHEN {test} THEN 1e0 ELSE 0e0 END" for name, test in _TESTS.items()},
-        **{name: name.upper() + "({})" for name in ("log10", "sqrt", "abs", "sin", "cos")},
+        **{name: name.upper() + "({})" for name in ("log10", "sqrt", "abs", "sin", "cos", "atan")},
         "missing": "CASE WHEN {} THEN 1e0 ELSE 0e0 END",
         "filled": "CASE WHEN {0} THEN {2} ELSE {1} END",
         "max": "GREATEST({}, {})",

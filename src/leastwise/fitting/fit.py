@@ -5,10 +5,11 @@ from functools import partial
 
 from leastwise.checks.proportional_odds import with_odds_checked
 from leastwise.checks.run import checked, expect_checks
-from leastwise.errors import FitError
+from leastwise.errors import FitError, OptionError
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
-from leastwise.fitting.instruments import check_instruments, fit_with_instruments
+from leastwise.fitting.curve import fit_curve
+from leastwise.fitting.instruments import fit_with_instruments
 from leastwise.fitting.means import with_means
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.problem import check_errors, problem_of
@@ -36,17 +37,46 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
     """As `fit`, for a table that is open already."""
     if check or data.settings.se != "classical":
         expect_checks(data.dataset)
-    if formula.instruments:
-        check_instruments(data)
+    if formula.instruments or formula.curve:
+        _check_least_squares(data, formula)
     data = without_uninformative_levels(prepare(data, formula), formula)
     if formula.instruments:
         fitted = fit_with_instruments(data, formula)
+    elif formula.curve:
+        fitted = fit_curve(data, formula)
     else:
         fitted, data = _fit_unseparated(data, formula)
     fitted = checked(fitted, data.dataset) if check else fitted
     # Where the formula is resolved already, only the first rows may have been profiled.
     fitted = with_means(fitted, data.dataset, None if data.resolved else data.profile)
     return with_smearing(with_spreads(fitted, data.dataset), data.dataset)
+
+
+def _check_least_squares(data: OpenData, formula: Formula) -> None:
+    """Refuse the options that instruments and curves do not take."""
+    settings = data.settings
+    rivals = {
+        f"--family {settings.family}": settings.family not in (None, "gaussian"),
+        f"--link {settings.link}": settings.link not in (None, "identity"),
+        "--firth": settings.firth,
+        "--robust": settings.robust and formula.instruments,
+        "--quantile": settings.quantile,
+        "--ridge": settings.ridge.strength,
+        "--lasso": settings.lasso,
+        "--increasing or --decreasing": settings.increasing or settings.decreasing,
+        "--missing fill": settings.missing == "fill",
+        f"--solver {settings.solver}": settings.solver not in ("auto", "direct"),
+    }
+    what, why = "instruments", "the two stages give the effect only as plain least squares"
+    if formula.curve:
+        what, why = "curves", "their parameters are fitted by least squares or --robust"
+    for rival in (name for name, given in rivals.items() if given):
+        raise OptionError(f"{what} cannot be combined with {rival}: {why}.\nLeave it out.")
+    if data.classes is not None or len(data.outputs) > 1:
+        raise OptionError(
+            f"{what} take one response of numbers.\n"
+            'Fit each by itself; for the chance of a class, write I(y == "yes").'
+        )
 
 
 def _fit_unseparated(data: PreparedData, formula: Formula) -> tuple[Fitted, PreparedData]:

@@ -6,9 +6,8 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from leastwise.errors import OptionError
 from leastwise.fitting.assemble import Provenance, assemble
-from leastwise.fitting.prepare import OpenData, PreparedData
+from leastwise.fitting.prepare import PreparedData
 from leastwise.fitting.problem import check_errors, problem_of
 from leastwise.formula.terms import Formula
 from leastwise.inference.anderson_rubin import AndersonRubin, Instruments
@@ -25,33 +24,6 @@ _WEAK, _STRONG = 10, 100
 # Many instruments bias the estimate. An F of this much for each keeps that to 0.4 of its error.
 _FOR_EACH_INSTRUMENT = 6
 _DISAGREEMENT = 0.01
-
-
-def check_instruments(data: OpenData) -> None:
-    """Refuse the options under which two stages would not give the effect."""
-    settings = data.settings
-    rivals = {
-        f"--family {settings.family}": settings.family not in (None, "gaussian"),
-        f"--link {settings.link}": settings.link not in (None, "identity"),
-        "--firth": settings.firth,
-        "--robust": settings.robust,
-        "--quantile": settings.quantile,
-        "--ridge": settings.ridge.strength,
-        "--lasso": settings.lasso,
-        "--increasing or --decreasing": settings.increasing or settings.decreasing,
-        "--missing fill": settings.missing == "fill",
-        f"--solver {settings.solver}": settings.solver not in ("auto", "direct"),
-    }
-    for rival in (name for name, given in rivals.items() if given):
-        raise OptionError(
-            f"instruments cannot be combined with {rival}: the two stages give the effect only "
-            "as plain least squares.\nLeave it out."
-        )
-    if data.classes is not None or len(data.outputs) > 1:
-        raise OptionError(
-            "instruments take one response of numbers.\n"
-            'Fit each by itself; for the chance of a class, write I(y == "yes").'
-        )
 
 
 def fit_with_instruments(data: PreparedData, formula: Formula) -> Fitted:

@@ -297,6 +297,7 @@ def _from_first_rows(
     if (
         request.levels
         or request.sampled
+        or formula.curve
         or max(len(request.spreads), len(formula.terms)) > FEW_COLUMNS
     ):
         return None

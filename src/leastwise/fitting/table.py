@@ -49,6 +49,7 @@ class TrainingTable:
     is_automatic: bool = False
     # The columns of contact data that `formula` has kept out of a ".", with what they hold.
     contacts: dict[str, str] = field(default_factory=dict)
+    parameters: Mapping[str, float] | None = None  # the starts of a curve's
 
     def formula(self, text: str) -> Formula:
         """The formula over this table, where "." stands for the columns that play no other part."""
@@ -61,7 +62,7 @@ class TrainingTable:
             named.add(column := self.source.resolve(name))
             return column
 
-        formula = read_formula(text, resolve, others)
+        formula = read_formula(text, resolve, others, self.parameters)
         if named.issuperset(inputs := formula.inputs()):
             return formula
         responses = (name for node in formula.outputs for name in column_names(node))

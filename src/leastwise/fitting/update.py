@@ -69,6 +69,8 @@ def _memory(fitted: Fitted) -> Memory:
     if not fitted.distribution.is_least_squares:
         kind = fitted.distribution.title.lower()
         reason = f"a {kind} weighs every row by the coefficients, which new rows change"
+    elif fitted.design.curve:
+        reason = "a curve's slopes in the old rows depend on its parameters, which new rows change"
     elif fitted.instruments:
         reason = "it keeps no summary of its instruments"
     elif fitted.smoothing:

@@ -42,6 +42,9 @@ _ADVICE = {
     ("pow", "power", "square"): "Write I(x^2).",
     ("poly raw",): "The powers are always raw. Write poly(x, 3).",
     ("absorb", "absorbed", "fe"): "Write y ~ x | firm + year.",
+    ("SSmicmen", "SSfpl", "SSlogis", "SSasymp"): (
+        "Write michaelis(x), logistic4(x) or exponential(x), or the curve itself with --parameters."
+    ),
     ("Surv",): "leastwise has no survival models.",
 }
 _HINTS = {key: advice for keys, advice in _ADVICE.items() for key in keys}

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
 from leastwise import limits
 from leastwise.errors import DataError, FormulaError
+from leastwise.formula.curves import Curve, parameters_hint, read_curve
 from leastwise.formula.hints import BAR_NOTATIONS, refuse_foreign
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import (
@@ -55,12 +57,15 @@ class Formula:
     # The two sides of d ~ z. Neither is among `terms`.
     instrumented: tuple[Term, ...] = ()
     instruments: tuple[Term, ...] = ()
+    curve: Curve | None = None  # with one, `terms` only hold its inputs
 
     def __hash__(self) -> int:
         # A search looks formulas up again and again, and one may have thousands of terms.
         return hash((self.outputs, len(self.terms), self.terms[:12], self.terms[-12:]))
 
     def __str__(self) -> str:
+        if self.curve is not None:
+            return f"{' + '.join(map(unparse, self.outputs))} ~ {unparse(self.curve.written)}"
         terms = [":".join(map(unparse, term)) for term in self.terms if not is_absorbed(term)]
         terms += [f"offset({unparse(offset)})" for offset in self.offsets]
         right = (terms or ["1"]) if self.intercept else ["0", *terms]
@@ -175,14 +180,25 @@ def bind_names(node: Node, resolve: Callable[[str], str]) -> Node:
     return node
 
 
-def read_formula(text: str, resolve: Callable[[str], str], available: Sequence[str]) -> Formula:
-    """Parse and expand. `resolve` gives a typed name's column; "." stands for `available`."""
+def read_formula(
+    text: str, resolve: Callable[[str], str], available: Sequence[str], parameters: object = None
+) -> Formula:
+    """Parse and expand. `resolve` gives a typed name's column; "." stands for `available`.
+
+    With `parameters`, which maps names to starts, the right side is a curve.
+    """
     if not isinstance(text, str):
         raise FormulaError(f'the formula must be text, such as "y ~ x", not {type(text).__name__}.')
     sides = parse_formula(text)
     for side in sides:
         refuse_foreign(side)
-    left, right, *last = (bind_names(side, resolve) for side in sides)
+    bind = partial(bind_names, resolve=resolve)
+    if (curve := read_curve(sides[1], parameters, bind)) is not None:
+        return _curve_formula(_outputs(bind(sides[0])), curve, sides[2:])
+    try:
+        left, right, *last = map(bind, sides)
+    except DataError as error:
+        raise DataError(f"{error}{parameters_hint(sides[1], bind)}") from None
     outputs = _outputs(left)
     if last and isinstance(right, Chain):
         *before, endogenous = right.operands
@@ -203,6 +219,13 @@ def read_formula(text: str, resolve: Callable[[str], str], available: Sequence[s
     if not (terms or intercept or last):
         raise FormulaError("the formula has no terms.\nAdd a column, or write y ~ 1 for the mean.")
     return Formula(outputs, tuple(terms), intercept, offsets, *first_stage)
+
+
+def _curve_formula(outputs: tuple[Node, ...], curve: Curve, instruments: Sequence[Node]) -> Formula:
+    if instruments:
+        raise FormulaError("a curve cannot take instruments.\nLeave them out.")
+    _check_terms(list(zip(curve.inputs)), outputs)
+    return Formula(outputs, tuple((Call("I", (x,)),) for x in curve.inputs), False, curve=curve)
 
 
 def _check_absorbed(terms: Sequence[Term], absorbed: Sequence[Node]) -> None:

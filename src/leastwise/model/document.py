@@ -82,6 +82,9 @@ def intervals(fitted: Fitted) -> Matrix:
     ends = fitted.estimates + np.multiply.outer([-1, 1], reaches(fitted))
     if (test := fitted.anderson_rubin) is not None:
         ends[:, test.column, 0] = test.interval(fitted.settings.level, test.unit)
+    if fitted.profile:
+        own = np.array(fitted.profile, float).T[:, :, None]
+        ends = np.where(np.isnan(own), ends * 0 + [[[-np.inf]], [[np.inf]]], own)
     return np.asarray(ends)
 
 
@@ -111,6 +114,10 @@ def coefficient_table(fitted: Fitted) -> dict[str, list[str] | Vector]:
     if (test := fitted.anderson_rubin) is not None:
         own = listed.columns == test.column
         statistic[own], df[own], p_values[own] = np.nan, np.nan, test.test(0)[1]
+    if fitted.profile and fitted.settings.se != "classical":
+        # A t test that the profile contradicts is the one that is wrong.
+        is_clear = (lower > 0) | (upper < 0)
+        p_values[is_clear != (p_values < 1 - fitted.settings.level)] = np.nan
     table: dict[str, list[str] | Vector] = {
         "output": [output for output in fitted.outputs for _ in names],
         "term": list(names) * len(fitted.outputs),

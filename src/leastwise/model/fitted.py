@@ -138,6 +138,8 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     ordered_quantiles: bool = False  # whether predictions of several are kept from crossing
     mixed: str | None = None  # how a mixed model's variances were found: reml, laplace or pql
     instruments: Instruments | None = None
+    # By parameter of a curve: the ends of its interval, with None for an open one.
+    profile: tuple[tuple[float | None, float | None], ...] = ()
     detail: Detail | None = None  # what the automatic model adds to its terms
     means: Means | None = None  # from which the parts of a prediction are measured
 

@@ -38,6 +38,7 @@ _USUAL_SOLVERS = (
     "smoothed",
     "lasso",
     "reml",
+    "curve",
 )
 _MIXED = {"reml": "REML", "laplace": "Laplace's approximation", "pql": "penalised quasi-likelihood"}
 _PARAMETERS = {"theta": "Theta", "power": "Power"}
@@ -69,6 +70,8 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     settings, classes = fitted.settings, fitted.design.classes
     family = fitted.distribution
     method = "Two-stage least squares" if fitted.instruments else family.title
+    if fitted.design.curve:
+        method = f"Nonlinear {method[0].lower()}{method[1:]}"
     if fitted.mixed:
         model = "Linear" if family.is_least_squares else f"{method} as a"
         method = f"{model} mixed model by {_MIXED.get(fitted.mixed, fitted.mixed)}"
@@ -95,6 +98,8 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
             yield f"The prediction never {move} with {listing(inputs)}."
     if fitted.solver.name == "smoothed":
         yield "It minimises a smoothed pinball loss."
+    if fitted.profile and with_errors:
+        yield "The intervals are from the profile of the loss, and need not be symmetric."
     if found := fitted.instruments:
         verb = "are" if found.instrumented[1:] else "is"
         yield f"{listing(found.instrumented)} {verb} instrumented by {listing(found.instruments)}."

@@ -7,8 +7,12 @@ from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
 from leastwise.design.bases.smooth import Smooth
 from leastwise.design.bases.spline import Spline
+from leastwise.design.bases.tangent import Tangent
 from leastwise.design.bases.wavelet import Wavelet
 
-AnyBasis: TypeAlias = Cosine | Fourier | Rbf | Smooth | Spline | Wavelet
+AnyBasis: TypeAlias = Cosine | Fourier | Rbf | Smooth | Spline | Tangent | Wavelet
 
-BASES: dict[str, type[AnyBasis]] = {kind.__name__.lower(): kind for kind in get_args(AnyBasis)}
+# Those that a formula can name.
+BASES: dict[str, type[AnyBasis]] = {
+    kind.__name__.lower(): kind for kind in get_args(AnyBasis) if kind is not Tangent
+}

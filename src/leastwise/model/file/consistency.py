@@ -82,6 +82,7 @@ def check_consistent(fitted: Fitted) -> None:
         _require(known and len(means.offsets) == len(design.offsets), "means")
         if fitted.detail is not None and fitted.detail.blocks:
             _require(np.shape(means.blocks) == (len(fitted.detail.blocks), q), "means")
+    _require(len(fitted.profile) in (0, p * bool(design.curve)), "intervals")
     if fitted.memory is not None:
         _require(fitted.memory.factor.shape[1:] == (design.width,), "summary")
 

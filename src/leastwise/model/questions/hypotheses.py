@@ -31,7 +31,7 @@ _PENALISED = ("smooth", "shrunk")
 _DOUBTS = (
     *("post-selection", "few-clusters", "overdispersed", "not-converged", "exact-fit"),
     *("degenerate-errors", "leverage-one", "indefinite-errors", "extreme-quantile"),
-    *("short-levels", "at-bound"),
+    *("short-levels", "at-bound", "open-interval", "lopsided-interval"),
     *("weak-instruments", "anderson-rubin", "instruments-disagree", "non-proportional-odds"),
 )
 
@@ -221,6 +221,8 @@ class Tester:
             column = position % self._size
             row = {position - column + j: value / scale for j, value in self._rows[column].items()}
             shift = Fraction(self._unit.shift if column == 0 else 0)
+            if curve := self._design.curve:
+                shift = Fraction(curve.values[column])
             total = total.plus(Equation(row, -shift), multiple)
         return total
 

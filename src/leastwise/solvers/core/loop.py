@@ -4,14 +4,14 @@
         expand the loss to second order              (one pass)
         retune the penalty's strengths by REML       (no pass)
         step to the minimum of the two together      (no pass)
-        search along that step
+        search along that step, or for a curve among ever more damped ones
 
 It stops when a step no longer moves the linear predictors. The loss would be a poor guide: it also
 stops changing where classes are separated, while the linear predictors of those rows go on growing.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -23,6 +23,7 @@ from leastwise.solvers.core.hessian import Hessian
 from leastwise.solvers.core.inner import Step, minimum, obeying
 from leastwise.solvers.core.loss import Expansion, Loss, RowsLoss
 from leastwise.solvers.core.reml import Reml
+from leastwise.solvers.core.trust_region import TrustRegion
 
 # Moves are root mean squares of the change in eta, relative to eta itself where that passes this.
 _LARGE_ETA = 3
@@ -59,6 +60,7 @@ class Precision:
     reuses: int = 0
     # Whether REML allows for the curvature's change with the strengths, as Laplace's method does.
     laplace: bool = False
+    sizes: Vector | None = None  # with these, the steps keep within a `TrustRegion`
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -90,6 +92,7 @@ def minimise(
     """
     here, metric = start, start.hessian or hessian
     tuner, step = _Tuner(loss, precision), None
+    trials = _halvings if precision.sizes is None else TrustRegion(precision.sizes).trials
     last_move, iteration, n_hessians, age = math.inf, 0, 0, 0
     while math.isfinite(here.loss):
         iteration, age = iteration + 1, age + 1
@@ -97,6 +100,8 @@ def minimise(
             hessian, n_hessians, age = here.hessian, n_hessians + 1, 0
             if n_hessians == _HESSIANS_BEFORE_DOUBT and doubt is not None:
                 doubt()
+            # A curve's Jacobian changes too much for the first to measure its moves.
+            metric = metric if precision.sizes is None else hessian
         assert hessian is not None
         assert metric is not None
         try:
@@ -125,7 +130,7 @@ def minimise(
         renew |= precision.move > 0 and (
             ratio >= _GOOD_CONTRACTION or move * ratio <= precision.move / 2
         )
-        moved = _line_search(loss, step, move, renew)
+        moved = _line_search(loss, step, move, renew, trials(step, move))
         if moved is None and fresh:
             break
         moved = moved or loss.expand(here.point, curvature=True)
@@ -239,9 +244,17 @@ def _is_short(
     return bool(precision.decrement) and step.decrement <= precision.decrement * dispersion[0]
 
 
+def _halvings(step: Step, move: float) -> Iterator[tuple[float, Matrix]]:
+    """Ever smaller shares of a step, with the points that they lead to."""
+    for length in _LONGEST_MOVE / max(move, _LONGEST_MOVE) * 0.5 ** np.arange(_MOST_HALVINGS):
+        yield length, step.point if length == 1 else step.expansion.point + length * step.change
+
+
 @np.errstate(over="ignore", invalid="ignore")  # a wild step fails the test of descent
-def _line_search(loss: Loss, step: Step, move: float, curvature: bool) -> Expansion | None:
-    """The expansion at the first of the step's halvings that lowers the objective enough."""
+def _line_search(
+    loss: Loss, step: Step, move: float, curvature: bool, trials: Iterable[tuple[float, Matrix]]
+) -> Expansion | None:
+    """The expansion at the first of the trials that lowers the objective enough."""
     here, penalty = step.expansion, step.penalty
     if loss.family.is_least_squares:
         return replace(loss.expand(step.point, curvature=False), hessian=step.hessian)
@@ -251,9 +264,8 @@ def _line_search(loss: Loss, step: Step, move: float, curvature: bool) -> Expans
         return float(np.vdot(step.change, at.gradient + penalty.gradient(at.point))) + kinks
 
     value, promised = here.loss + penalty.value(here.point), -slope(here)
-    rounding, longest = 2 * _ROUNDING * abs(value), _LONGEST_MOVE / max(move, _LONGEST_MOVE)
-    for length in longest * 0.5 ** np.arange(_MOST_HALVINGS):
-        point = step.point if length == 1 else here.point + length * step.change
+    rounding = 2 * _ROUNDING * abs(value)
+    for length, point in trials:
         trial = loss.expand(point, curvature=curvature)
         if not math.isfinite(trial.loss):
             continue

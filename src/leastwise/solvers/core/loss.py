@@ -1,6 +1,7 @@
 """Losses as the one loop sees them: to second order about a point. Most take a pass for that."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
@@ -64,6 +65,10 @@ class RowsLoss:
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
         return self.read(point, self.batches.reduce(self.step(point, curvature), "Fitting"))
+
+    def total(self, point: Matrix, function: Callable[[Matrix, Matrix, Vector], Vector]) -> Vector:
+        """As `Batches.total`, at a point."""
+        return self.batches.total(self.frame.coefficients(point), function)
 
     def step(self, point: Matrix, curvature: bool) -> Any:
         """What a pass must add up for an expansion."""

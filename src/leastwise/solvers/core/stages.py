@@ -62,7 +62,7 @@ class Fit:
 
 def over_rows(loss: RowsLoss, point: Matrix) -> OverRows:
     """Passes over the linear predictors at a point."""
-    return partial(loss.batches.total, loss.frame.coefficients(point))
+    return partial(loss.total, point)
 
 
 def alternate(

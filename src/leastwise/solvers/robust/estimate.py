@@ -33,6 +33,13 @@ _COMPARED, _NO_WEIGHT = 1e-3, 1e-12
 # The resistant loss curves about this share as much as the efficient one, and so must its penalty.
 _RESISTANT_CURVATURE = 0.25
 
+EXACT_FIT = Note(
+    "exact-fit",
+    "Half of the rows or more lie exactly on the fit, so the robust SD is 0: every other row is "
+    "set aside, and there are no standard errors. If the response takes few values, or is mostly "
+    "0, use another family.",
+)
+
 
 def mm_solution(
     setup: Setup,
@@ -47,7 +54,7 @@ def mm_solution(
         start = stages.median_start(loss, penalty)
         penalty = start.penalty if start.minimum.converged else penalty
     else:
-        start = _s_estimate(
+        start = s_estimate(
             loss, penalty.scaled(_RESISTANT_CURVATURE), *_first(setup, objective), precision
         )
     fit = (
@@ -67,12 +74,7 @@ def mm_solution(
         solution = solution_of(setup, [(objective, fit)], errors=False)
         notes = [Note("not-identified", message)]
     if family.scale <= 2 * family.least_scale:
-        message = (
-            "Half of the rows or more lie exactly on the fit, so the robust SD is 0: every other "
-            "row is set aside, and there are no standard errors. If the response takes few "
-            "values, or is mostly 0, use another family."
-        )
-        solution, notes = replace(solution, root=None), [Note("exact-fit", message)]
+        solution, notes = replace(solution, root=None), [EXACT_FIT]
     aside = set_aside_notes(problem.rows, solution.coef.hi[:, 0], family.scale)
     return replace(
         solution,
@@ -82,7 +84,7 @@ def mm_solution(
     )
 
 
-def _s_estimate(
+def s_estimate(
     loss: RowsLoss, penalty: Penalty, point: Matrix, family: Resistant, precision: Precision
 ) -> Fit:
     """The nearby coefficients with the least robust scale of residuals, and that scale."""
@@ -125,7 +127,7 @@ def _first(setup: Setup, objective: Objective) -> tuple[Matrix, Resistant]:
     ):
         family, point = Resistant(link, scale, least), np.linalg.solve(basis[kept], found[:, None])
         own = RowsLoss(held, family, frame, scale, len(y))
-        ends.append(_s_estimate(own, Penalty(), point, family, Precision(_COMPARED)))
+        ends.append(s_estimate(own, Penalty(), point, family, Precision(_COMPARED)))
     best = min(ends, key=lambda end: end.loss.unit)
     # A level whose rows are all set aside could never come back, so it moves to their median.
     end, scale, x = best.minimum.point, best.loss.unit, x @ basis

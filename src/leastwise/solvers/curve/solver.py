@@ -1,0 +1,224 @@
+"""From a curve and its rows to its parameters, or to an error that names the one at fault."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from leastwise.design.bases.tangent import Tangent
+from leastwise.design.design import Column, Design, Variable, plain_columns
+from leastwise.design.rows import Rows
+from leastwise.design.terms import Term
+from leastwise.errors import DataError, FitError
+from leastwise.families.bisquare import Bisquare, Resistant
+from leastwise.families.gaussian import Gaussian
+from leastwise.families.links import LINKS
+from leastwise.formula.curves import Curve
+from leastwise.formula.syntax import quote, unparse
+from leastwise.notes import Note, counted, listing
+from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.double import Double
+from leastwise.penalties.penalty import Penalty
+from leastwise.solvers.core import stages
+from leastwise.solvers.core.frame import Frame
+from leastwise.solvers.core.loop import MOST_HESSIANS, Minimum
+from leastwise.solvers.curve import search
+from leastwise.solvers.curve.loss import CurveLoss
+from leastwise.solvers.curve.profile import profile_intervals
+from leastwise.solvers.curve.starts import other_starts
+from leastwise.solvers.direct.rank import Dependence
+from leastwise.solvers.problem import TrainingRows
+from leastwise.solvers.robust.estimate import EXACT_FIT, s_estimate
+from leastwise.solvers.robust.set_aside import set_aside_notes
+from leastwise.solvers.solution import Solution, SolverReport
+from leastwise.summary.batches import Batch, HeldBatch
+from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.sums import Sums
+
+_SAMPLE_ROWS = 4_000
+_EXACT, _ROBUST_EXACT = 1e-14, 1e-7
+# Of a profile's end, in half-widths: over rows in memory, and where each trial takes passes.
+_CLOSE, _CLOSE_BY_PASSES = 3e-4, 0.02
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CurveFit:
+    """The linear model that touches the curve at its estimates, and its solution, which is 0."""
+
+    rows: TrainingRows
+    solution: Solution
+    loss: CurveLoss
+    point: Matrix
+    size: float  # of a typical response, at a weight of 1
+
+    def intervals(self, reaches: Vector) -> Matrix:
+        """As `profile_intervals`."""
+        assert self.solution.root is not None
+        close = _CLOSE if isinstance(self.loss.batches, HeldBatch) else _CLOSE_BY_PASSES
+        return profile_intervals(self.loss, self.point, self.solution.root, reaches, close)
+
+
+def solve_curve(
+    curve: Curve, response: str, dataset: Dataset, weight: float, *, robust: bool
+) -> CurveFit:
+    """By least squares, or by the MM-estimate. `weight` is that of all the rows."""
+    inputs, size = tuple(map(unparse, curve.inputs)), len(curve.names)
+    *variables, output = (Variable(text, 0.0, 1.0) for text in (*inputs, response))
+    plain = Design(tuple(variables), (), plain_columns(len(inputs)), inputs, (output,))
+    rows = TrainingRows(dataset, plain, weight)
+    if rows.n_observations < size + robust:
+        raise FitError(
+            f"the curve has {counted(size, 'parameter')}, which {counted(rows.n_rows, 'row')} "
+            f"cannot determine: {listing(curve.names)}.\nUse more rows, or fewer parameters."
+        )
+    sample = rows.batches.draw(_SAMPLE_ROWS / rows.n_rows, 0)
+    starts = other_starts(curve, sample)
+    given = np.array(curve.starts)[:, None] if curve.starts else None
+    check = partial(_check_start, curve, (starts[0] if given is None else given)[:, 0].tolist())
+    dataset.reduce(check, chunk_rows(plain.width), "Checking")
+
+    frame, share = Frame(size, np.arange(size), np.eye(1)), len(sample.y) / rows.n_rows
+    known = Gaussian(LINKS["identity"]), frame, float(np.abs(sample.y).mean()) or 1.0
+    shape = unparse(curve.shape)
+    held = CurveLoss(HeldBatch(sample), *known, rows.n_observations * share, shape, curve.linear)
+    loss = held if share == 1 else replace(held, batches=rows.batches, n_rows=rows.n_observations)
+    best, *ends = search.least_squares_ends(held, given, starts)
+    if given is not None:
+        starts = [search.nearest_mirror(held, best.point, given), given, *starts]
+    else:
+        starts = [best.point, *starts]
+    if robust:
+        resistant = _s_estimate(loss, held, sample, starts)
+        start, notes = resistant.minimum.point, []
+        assert isinstance(resistant.loss, CurveLoss)
+        precision = resistant.loss.damped(start, _ROBUST_EXACT)
+        fit = stages.efficient_fit(resistant.loss, Penalty(), resistant, precision)
+        assert isinstance(fit.loss, CurveLoss)
+        loss, end = fit.loss, fit.minimum
+    else:
+        # What suits a sample may be undefined in another row.
+        runs = (search.descend(loss, at, _EXACT, MOST_HESSIANS) for at in starts)
+        end = next((run for run in runs if math.isfinite(run.expansion.loss)), best)
+        notes = list(_minima_notes(curve, held, best, ends))
+    _check_end(curve, loss, end)
+
+    values = end.point[:, 0].tolist()
+    design = _tangent_design(curve, plain, Tangent(inputs, shape, tuple(values)))
+    rows, r = TrainingRows(dataset, design, weight), loss.triangle(end.point)
+    solution = Solution(
+        coef=Double.of(np.zeros((size, 1))),
+        root=np.linalg.inv(r[:size, :size]),
+        deviance=np.array([2 * end.expansion.loss]),
+        rank=size,
+        effective_df=size,
+        dependence=Dependence.none(size),
+        report=SolverReport("curve", dataset.passes, best.iterations + end.iterations),
+        notes=tuple(notes),
+        null_deviance=np.array([weight * held.unit**2]),  # it sets what counts as rounding
+    )
+    if isinstance(family := loss.family, Bisquare):
+        solution = _robust_solution(solution, rows, family, end, start)
+    return CurveFit(
+        rows, solution, loss, end.point, held.unit * (weight / rows.n_observations) ** 0.5
+    )
+
+
+def _tangent_design(curve: Curve, plain: Design, tangent: Tangent) -> Design:
+    each = list(enumerate(curve.names))
+    return msgspec.structs.replace(
+        plain,
+        variables=(),
+        pieces=(tangent,),
+        columns=tuple(Column((), ((0, j),)) for j, _ in each),
+        names=curve.names,
+        offsets=(unparse(curve.at(tangent.values)),),
+        listed_terms=tuple(Term(name, (quote(name),), j, j + 1) for j, name in each),
+    )
+
+
+def _s_estimate(
+    loss: CurveLoss, held: CurveLoss, sample: Batch, starts: Sequence[Matrix]
+) -> stages.Fit:
+    """Of all the rows, from that of the sample."""
+    found = search.resistant_fit(held, sample, starts)
+    if found is None:
+        raise FitError("the robust fit of the curve did not converge.\nGive other starts.")
+    family, point, loss = found.loss.family, found.minimum.point, replace(loss, linear=())
+    assert isinstance(family, Resistant)
+    return s_estimate(loss, Penalty(), point, family, loss.damped(point, _ROBUST_EXACT))
+
+
+def _robust_solution(
+    solution: Solution, rows: TrainingRows, family: Bisquare, end: Minimum, start: Matrix
+) -> Solution:
+    notes, root = [*set_aside_notes(rows, solution.coef.hi[:, 0], family.scale)], None
+    assert end.expansion.information is not None
+    if family.scale <= 2 * family.least_scale:
+        notes.append(EXACT_FIT)
+    else:
+        root = end.expansion.information.factor(Penalty()).root()
+    resistant = (start - end.point)[:, 0]
+    return replace(solution, root=root, notes=tuple(notes), family=family, resistant_coef=resistant)
+
+
+def _check_start(curve: Curve, start: Sequence[float], rows: Rows) -> Sums:
+    try:
+        rows.values(unparse(curve.at(start)))
+    except DataError as error:
+        place, remedy = str(error).rsplit("\n", 1)
+        if curve.starts:
+            remedy = "Give starts at which it has a value in every row."
+        start_text = _spelled(curve, np.array(start))
+        raise DataError(f"{place}\nThat is the curve at the start {start_text}. {remedy}") from None
+    return Sums(())
+
+
+def _check_end(curve: Curve, loss: CurveLoss, end: Minimum) -> None:
+    if not math.isfinite(end.expansion.loss):
+        raise FitError(
+            f"the curve or its slope in {listing(curve.names)} overflows at every start tried.\n"
+            "Give other starts, or rescale the inputs, as in (year - 2000)."
+        )
+    at = _spelled(curve, end.point[:, 0])
+    if names := [curve.names[j] for j in np.flatnonzero(search.undetermined(end))]:
+        why = "a change in one is undone by another" if names[1:] else "it does not move the curve"
+        raise FitError(
+            f"the rows do not determine {listing(names)}: at {at}, {why}.\nWrite a number in place "
+            "of a parameter, use a simpler curve, or add rows where the curve bends."
+        )
+    # Along one parameter, a corner from which no step leads down is a minimum too.
+    is_corner = curve.has_corners and len(curve.names) - len(curve.linear) == 1
+    if search.is_settled(loss, end) or (is_corner and end.iterations < MOST_HESSIANS):
+        return
+    changes = np.abs(end.step.change / (np.abs(end.point) + 1e-300)) if end.step else np.ones(1)
+    raise FitError(
+        f"the fit did not converge: {curve.names[int(changes.argmax())]} was still moving at {at}."
+        "\nIts best value may be infinite, or where the curve is undefined. Try other starts, a "
+        "simpler curve, or inputs that count from a nearby origin, as in (year - 2000)."
+    )
+
+
+def _minima_notes(
+    curve: Curve, loss: CurveLoss, best: Minimum, ends: Sequence[Minimum]
+) -> Iterator[Note]:
+    """On a minimum that the given start led to and that was passed over, or the reverse."""
+    first, lowest = ends[0], min(ends, key=search.loss_at)
+    if curve.starts and search.is_sound(loss, first) and search.is_lower(loss, best, first):
+        message = (
+            f"The given start leads to a poorer minimum, at {_spelled(curve, first.point[:, 0])}. "
+            "This fit is from another start. Check on a plot that it is the one you mean."
+        )
+        yield Note("other-minimum", message)
+    elif search.is_lower(loss, lowest, best):
+        message = (
+            f"The curve fits slightly better at {_spelled(curve, lowest.point[:, 0])}, though by "
+            "no more than chance would give. This fit is the minimum that the given start leads to."
+        )
+        yield Note("other-minimum", message)
+
+
+def _spelled(curve: Curve, values: Vector) -> str:
+    return listing([f"{name} = {v:.4g}" for name, v in zip(curve.names, values, strict=True)], 10)
