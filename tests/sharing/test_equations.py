@@ -3,7 +3,9 @@
 import ast
 import datetime as dt
 import re
+import sqlite3
 import sys
+from contextlib import closing
 from functools import partial
 
 import duckdb
@@ -15,6 +17,7 @@ import pytest
 from families.cases import NEW as NEW_FAMILIES
 from families.cases import options, simulate
 from formulas.functions import wrap_ufunc
+from model import zoo
 
 import leastwise as lw
 
@@ -68,6 +71,18 @@ def run_duckdb(model, table):
         return database.execute(f"SELECT {model.equation('sql')} FROM rows").fetchall()
 
 
+def run_sqlite(model, table, column_type=""):
+    """Dates and times go in as ISO text."""
+    names = ['"{}" {}'.format(name.replace('"', '""'), column_type) for name in table.columns]
+    rows = [
+        [str(v) if isinstance(v, dt.date | dt.time) else v for v in row] for row in table.rows()
+    ]
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute(f"CREATE TABLE rows ({', '.join(names)})")
+        database.executemany(f"INSERT INTO rows VALUES ({', '.join('?' * len(names))})", rows)
+        return database.execute(f"SELECT {model.equation('sqlite')} FROM rows").fetchall()
+
+
 def run_postgres(postgres, model, table):
     return postgres.select(model.equation("sql"), table)
 
@@ -99,15 +114,19 @@ def run_excel(model, table):
 
 
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning")  # from compiling `formulas`
-RUNNERS = pytest.mark.parametrize("run", ["python", "duckdb", "postgres", "excel"], indirect=True)
-DATABASES = pytest.mark.parametrize("run", ["duckdb", "postgres"], indirect=True)
+RUNNERS = pytest.mark.parametrize(
+    "run", ["python", "duckdb", "postgres", "sqlite", "excel"], indirect=True
+)
+DATABASES = pytest.mark.parametrize("run", ["duckdb", "postgres", "sqlite"], indirect=True)
 
 
 @pytest.fixture
 def run(request):
     if request.param == "postgres":
         return partial(run_postgres, request.getfixturevalue("postgres"))
-    return {"python": run_python, "duckdb": run_duckdb, "excel": run_excel}[request.param]
+    return {"python": run_python, "duckdb": run_duckdb, "sqlite": run_sqlite, "excel": run_excel}[
+        request.param
+    ]
 
 
 def assert_agrees(run, model, table):
@@ -261,6 +280,66 @@ def test_tiny_values_that_matter_are_kept(run, formula):
     model = lw.fit(table, formula)
     expected = model.predict(table[:20])["prediction"]
     np.testing.assert_allclose(np.array(run(model, table[:20]), float)[:, 0], expected, rtol=1e-9)
+
+
+@DATABASES
+@pytest.mark.parametrize(
+    ("formula", "outside"),
+    [
+        ("y ~ log(x)", [0, -1]),
+        ("two ~ sqrt(log(x)) + z", [0, 0.5]),
+        ("three ~ spline(log1p(x), 3)", [-1, -2]),
+        ("y ~ I(z / x) + I(x^0.5)", [0, -1]),
+        ("y ~ I(x^-2) + exp(x)", [0, 800]),
+        ("y ~ I(x^z)", [-1.5]),
+    ],
+)
+def test_a_row_where_the_formula_is_undefined_gives_null(run, formula, outside):
+    model = lw.fit(TABLE, formula)
+    table = pl.DataFrame({"x": [2.0, *map(float, outside)], "z": 0.5})
+    first, *rest = run(model, table)
+    assert {value for row in rest for value in row} == {None}
+    assert_agrees(lambda *_: [first], model, table[:1])
+
+
+@DATABASES
+@pytest.mark.parametrize("name", ["eta", "tail", "a", "column1"])
+def test_no_name_of_the_query_hides_a_column(run, name):
+    model = lw.fit(TRAINING.rename({"x": name}), f"two ~ {name} + z", link="probit")
+    assert_agrees(run, model, NEW.rename({"x": name}))
+
+
+@DATABASES
+@pytest.mark.parametrize("kind", [*zoo.SELECTED, "ordinal", "mixed"])
+def test_detail_and_other_kinds_of_model(run, kind):
+    assert_agrees(run, zoo.model(kind), zoo.NEW)
+
+
+def test_sqlite_reads_an_imported_table_of_text():
+    model = lw.fit(TABLE, "y ~ x + flag + day")
+    good = {"x": "2.5", "flag": "true", "day": "2021-05-01"}
+    changes = [{"x": ""}, {"x": "NA"}, {"x": "2,5"}, {"flag": ""}, {"day": "2459000"}]
+    table = pl.DataFrame([good, *(good | change for change in changes)])
+    first, *rest = run_sqlite(model, table, "TEXT")
+    assert_agrees(lambda *_: [first], model, table[:1])
+    assert rest == [(None,)] * len(changes)
+    with pytest.raises(sqlite3.OperationalError, match="no such column: x"):
+        run_sqlite(model, table.drop("x"))
+
+
+def test_sql_names_its_dialect():
+    model = lw.fit(TABLE, "y ~ x")
+    assert model.equation("sql").startswith("/* SQL for PostgreSQL and DuckDB; not for MySQL")
+    assert model.equation("sqlite").startswith("/* SQL for SQLite")
+
+
+def test_no_excel_function_has_more_than_255_arguments():
+    # The lasso leaves few terms, but every level is still tested for.
+    k = np.arange(600) % 300
+    model = lw.fit({"k": k, "y": (k == 7) * 10.0}, "y ~ factor(k)", lasso=20)
+    formula = model.equation("excel").splitlines()[-1]
+    assert max(call.count(",") for call in re.findall(r"\(([^()]*)\)", formula)) == 254
+    assert_agrees(run_excel, model, pl.DataFrame({"k": [7, 299, 300]}))
 
 
 def test_nested_powers_give_sql_of_a_modest_length():

@@ -216,7 +216,7 @@ def compare(models: tuple[str, ...], format: str, **options: Any) -> None:
 @click.argument("model")
 @click.option(
     "--equation",
-    type=click.Choice(["text", "latex", "python", "excel", "sql"]),
+    type=click.Choice(["text", "latex", "python", "excel", "sql", "sqlite"]),
     help="Print the whole model in this notation.",
 )
 @flags.output

@@ -1,6 +1,6 @@
 """The automatic model's detail in Python and SQL: as data, with a few lines that look it up."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from leastwise.design.detail import Detail, Radial, Ranks, Table
 
@@ -52,59 +52,84 @@ def sql_total(index: int) -> str:
     return _alias("d", index)
 
 
-def sql_query(detail: Detail, values: Sequence[str], number: Callable[[float], str]) -> str:
-    """One row, with a column for each linear predictor. `values` are those of `Equation.axes`."""
+def sql_query(
+    detail: Detail, values: Sequence[str], number: Callable[[float], str], *, has_arrays: bool
+) -> str:
+    """One row, with a column for each linear predictor. `values` are those of `Equation.axes`.
 
-    def array(numbers: Iterable[float]) -> str:
-        return f"ARRAY[{', '.join(map(number, numbers))}]"
-
-    positions = ["0 AS unused"] * (not values)
+    SQLite has neither arrays nor lateral joins, but lets a sum stand beside plain columns.
+    """
+    positions = [f"0 AS {_alias('p', 0)}"] * (not values)
     for j, (axis, value) in enumerate(zip(detail.axes, values, strict=True)):
         if isinstance(axis, Ranks) and len(axis.edges):
-            edges = f'UNNEST({array(axis.edges.tolist())}) AS edges(" e")'
+            edges = _values([[number(edge)] for edge in axis.edges.tolist()], ['" e"'], has_arrays)
             value = f'(SELECT COUNT(*) FROM {edges} WHERE " e" <= {value})'
         elif isinstance(axis, Ranks):
             value = "0"
         positions.append(f"CAST({value} AS DOUBLE PRECISION) AS {_alias('p', j)}")
-    places = [f"{_place(table)} AS {_alias('t', j)}" for j, table in enumerate(detail.tables)]
+    places = [f"{_place(t, has_arrays)} AS {_alias('t', j)}" for j, t in enumerate(detail.tables)]
     listed = ",\n".join(positions)
-    query = ",\n".join(["SELECT *", *places]) + f"\nFROM (SELECT {listed}) AS positions"
+    query = ",\n".join(["SELECT *", *places]) + f'\nFROM (SELECT {listed}) AS " positions"'
+    sums, beside = list[str](), ""
+    if detail.radial is not None:
+        sums, centres = _radial(detail.radial, number, has_arrays)
+        beside = f",\n{centres}"
+        if has_arrays:
+            named = ", ".join(f"{own} AS {_alias('r', k)}" for k, own in enumerate(sums))
+            beside = f',\nLATERAL (SELECT {named}\nFROM {centres}) AS " radial"'
+            sums = [_alias("r", k) for k in range(len(sums))]
     totals = []
     for k, constant in enumerate(detail.constant.tolist()):
-        terms = [number(constant)]
+        terms = [number(constant), *sums[k : k + 1]]
         for j, table in enumerate(detail.tables):
-            terms.append(
-                f"COALESCE(({array(table.effects[:, k].tolist())})[{_alias('t', j)}], 0e0)"
-            )
-        terms += [_alias("r", k)] * (detail.radial is not None)
+            effects = list(map(number, table.effects[:, k].tolist()))
+            terms.append(_looked_up(table, effects, _alias("t", j), has_arrays))
         totals.append(f"{_sum(terms)} AS {sql_total(k)}")
-    radial = (
-        "" if detail.radial is None else f",\nLATERAL ({_radial(detail.radial, number)}) AS radial"
-    )
-    return "SELECT " + ",\n".join(totals) + f"\nFROM ({query}) AS places{radial}"
+    return "SELECT " + ",\n".join(totals) + f'\nFROM ({query}) AS " places"{beside}'
 
 
-def _place(table: Table) -> str:
-    """A row's place among a table's cells, from 1; NULL if it is in none."""
+def _place(table: Table, has_arrays: bool) -> str:
+    """A row's cell; with arrays its place among the table's cells, from 1, or else NULL."""
     bins, stride = [], 1
     for axis, width, shift, size in table.cuts:
         bins.append(f"{stride} * FLOOR(({_alias('p', axis)} + {shift}) / {width})")
         stride *= size
+    cell = f"CAST({' + '.join(bins)} AS INTEGER)"
     cells = ", ".join(str(int(cell)) for cell in table.cells)
-    return f"ARRAY_POSITION(ARRAY[{cells}], CAST({' + '.join(bins)} AS INTEGER))"
+    return f"ARRAY_POSITION(ARRAY[{cells}], {cell})" if has_arrays else cell
 
 
-def _radial(radial: Radial, number: Callable[[float], str]) -> str:
+def _looked_up(table: Table, effects: list[str], place: str, has_arrays: bool) -> str:
+    if has_arrays:
+        return f"COALESCE((ARRAY[{', '.join(effects)}])[{place}], 0e0)"
+    each = zip(table.cells, effects, strict=True)
+    return f"CASE {place} {' '.join(f'WHEN {int(c)} THEN {e}' for c, e in each)} ELSE 0e0 END"
+
+
+def _radial(
+    radial: Radial, number: Callable[[float], str], has_arrays: bool
+) -> tuple[list[str], str]:
+    """The sum for each linear predictor, and the table of centres that it runs over."""
     centres = [_alias("c", j) for j in range(len(radial.axes))]
     effects = [_alias("w", k) for k in range(radial.effects.shape[1])]
     each = zip(radial.axes, radial.scales.tolist(), centres, strict=True)
     squares = [f"POWER({_alias('p', j)} * {number(scale)} - {c}, 2)" for j, scale, c in each]
-    height = f"EXP(-LEAST(SQRT({_sum(squares)}), 600e0))"
-    totals = (f"SUM({effect} * {height}) AS {_alias('r', k)}" for k, effect in enumerate(effects))
+    height = f"EXP(-{'LEAST' if has_arrays else 'MIN'}(SQRT({_sum(squares)}), 600e0))"
     rows = zip(radial.centres.tolist(), radial.effects.tolist(), strict=True)
-    values = ",\n".join(f"({', '.join(map(number, [*at, *own]))})" for at, own in rows)
-    names = ", ".join([*centres, *effects])
-    return f"SELECT {', '.join(totals)}\nFROM (VALUES {values}) AS centres({names})"
+    cells = [list(map(number, [*at, *own])) for at, own in rows]
+    sums = [f"SUM({effect} * {height})" for effect in effects]
+    return sums, _values(cells, [*centres, *effects], has_arrays)
+
+
+def _values(rows: list[list[str]], names: list[str], has_arrays: bool) -> str:
+    """A table of constants. SQLite lets only a SELECT name its columns."""
+    if has_arrays and len(names) == 1:
+        return f'UNNEST(ARRAY[{", ".join(cell for (cell,) in rows)}]) AS " values"({names[0]})'
+    values = ",\n".join(f"({', '.join(row)})" for row in rows)
+    if has_arrays:
+        return f'(VALUES {values}) AS " values"({", ".join(names)})'
+    named = ", ".join(f"column{j} AS {name}" for j, name in enumerate(names, 1))
+    return f"(SELECT {named} FROM (VALUES {values}))"
 
 
 def _sum(terms: Sequence[str]) -> str:

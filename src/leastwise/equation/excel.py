@@ -12,6 +12,7 @@ from leastwise.render.text import harmless
 
 # A text in a formula holds 255 units of UTF-16, and a character can take two.
 _LONGEST_TEXT = 127
+_MOST_ARGUMENTS = 255
 _TESTS = {
     "at_least": "{0} >= {1}",
     "below": "{0} < {1}",
@@ -78,7 +79,7 @@ class Excel(Writer):
     def gap(self, name: str) -> str:
         tests = [f"NOT({test})" for test in self._has_value(name)]
         tests += [self._is(Name(name), gap) for gap in self.equation.fills.get(name, [])]
-        return f"OR({', '.join(tests)})" if tests else "FALSE"
+        return _joined("OR", tests) if tests else "FALSE"
 
     def text(self, value: str) -> str:
         starts = range(0, len(value) or 1, _LONGEST_TEXT)
@@ -101,7 +102,7 @@ class Excel(Writer):
         tests = [test for name in needed for test in self._has_value(name)]
         tests += [self._among(x, known) for x, known in self.equation.levels]
         tests += [f"NOT({self._among(x, gaps)})" for x, gaps in self.equation.markers]
-        return f"AND({', '.join(tests)})" if len(tests) > 1 else "".join(tests) or "TRUE"
+        return _joined("AND", tests) if len(tests) > 1 else "".join(tests) or "TRUE"
 
     def _has_value(self, name: str) -> list[str]:
         """No test for text, whose gaps are among the markers."""
@@ -111,7 +112,7 @@ class Excel(Writer):
         return [f"{'ISLOGICAL' if kind == 'boolean' else 'ISNUMBER'}({self._cells[name]})"]
 
     def _among(self, x: Node, values: list[Node]) -> str:
-        return f"OR({', '.join(self._is(x, value) for value in values)})"
+        return _joined("OR", [self._is(x, value) for value in values])
 
     def _is(self, x: Node, value: Node) -> str:
         cell, level = self.write(x), self.write(value)
@@ -127,6 +128,14 @@ class Excel(Writer):
             return f"EXACT(TRIM({cell}), {level})"  # "=" would ignore case
         # TRIM also shortens runs of spaces between words, where they tell levels apart.
         return f"AND(EXACT(TRIM({cell}), TRIM({level})), ISNUMBER(FIND({level}, {cell})))"
+
+
+def _joined(function: str, tests: list[str]) -> str:
+    """AND or OR, nested where one call would have too many arguments."""
+    if len(tests) > _MOST_ARGUMENTS:
+        starts = range(0, len(tests), _MOST_ARGUMENTS)
+        return _joined(function, [_joined(function, tests[j:][:_MOST_ARGUMENTS]) for j in starts])
+    return f"{function}({', '.join(tests)})"
 
 
 def _cell(index: int) -> str:

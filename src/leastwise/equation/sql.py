@@ -12,6 +12,7 @@ import numpy as np
 
 from leastwise.data.spellings import FINAL_STOPS
 from leastwise.equation.detail import sql_query, sql_total
+from leastwise.equation.domain import undefined
 from leastwise.equation.tree import constant
 from leastwise.equation.underflow import SMALLEST, constant_value, without_underflow
 from leastwise.equation.writer import Writer, literal_parts
@@ -48,7 +49,7 @@ _LONGEST_GUARDED = 2_000
 # SQL has no erf. The normal tail beyond z is exp(-z²/2) times the ratio of two polynomials, to
 # within 1e-14 (Hart's approximation). The subqueries name the argument, to compute it once.
 _ABOVE, _BELOW = (
-    reduce(lambda inner, constant: f"({inner} * z + {constant}e0)", constants, "0")
+    reduce(lambda inner, constant: f'({inner} * " z" + {constant}e0)', constants, "0")
     for constants in (
         (
             0.0352624965998911,
@@ -71,15 +72,18 @@ _ABOVE, _BELOW = (
         ),
     )
 )
+# No input's name starts with a space, so these names hide none.
 _NORMAL_CDF = (
-    "(SELECT CASE WHEN eta > 0 THEN 1 - tail ELSE tail END FROM "
-    f"(SELECT eta, EXP(-z * z / 2) * {_ABOVE} / {_BELOW} AS tail FROM "
-    "(SELECT eta, LEAST(ABS(eta), 30e0) AS z FROM (SELECT {} AS eta) AS a) AS b) AS c)"
+    '(SELECT CASE WHEN " eta" > 0 THEN 1 - " tail" ELSE " tail" END FROM '
+    f'(SELECT " eta", EXP(-" z" * " z" / 2) * {_ABOVE} / {_BELOW} AS " tail" FROM '
+    '(SELECT " eta", LEAST(ABS(" eta"), 30e0) AS " z" FROM (SELECT {} AS " eta") AS " a")'
+    ' AS " b") AS " c")'
 )
 
 
 class Sql(Writer):
     format = "sql"
+    dialect = "PostgreSQL and DuckDB; not for MySQL, SQL Server or BigQuery"
     functions: ClassVar[Mapping[str, str]] = {
         **{name: f"CASE WHEN {test} THEN 1e0 ELSE 0e0 END" for name, test in _TESTS.items()},
         **{name: name.upper() + "({})" for name in ("log10", "sqrt", "abs", "sin", "cos", "atan")},
@@ -101,19 +105,23 @@ class Sql(Writer):
         "safe_exp": "EXP(LEAST(GREATEST({}, -600e0), 600e0))",
         "normal_cdf": _NORMAL_CDF,
     }
+    readings: ClassVar[Mapping[str, str]] = _READINGS
+    quote, character, has_arrays = '"', "CHR({})", True
 
     def document(self) -> str:
         self.refuse_daubechies()
         equation = self.equation
         guard = "\n  AND ".join(self._guards()) or "1 = 1"
+        refusals = "".join(f"WHEN {test} THEN NULL\n" for test in self._undefined())
         cases = [
-            f"CASE WHEN {guard}\nTHEN "
-            + self._with_detail(self._computed(line.value, "\n  "))
+            f"CASE {refusals}WHEN {guard}\nTHEN "
+            + self._with_detail(self.write(self.safe(line.value), "\n  "))
             + "\nEND"
-            + f" AS {_identifier(line.name)}" * (len(equation.results) > 1)
+            + f" AS {self.identifier(line.name)}" * (len(equation.results) > 1)
             for line in equation.results
         ]
-        remarks = [*self.remarks(), *(harmless(f"Gives {line.label}") for line in equation.results)]
+        remarks = [f"SQL for {self.dialect}", *self.remarks()]
+        remarks += [harmless(f"Gives {line.label}") for line in equation.results]
         # A name must neither close the comment nor open another.
         comment = re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)", " ", "\n   ".join(remarks))
         return f"/* {comment} */\n" + ",\n".join(cases)
@@ -124,23 +132,26 @@ class Sql(Writer):
                 return f"CASE WHEN {self._among(x, [level])} THEN 1e0 ELSE 0e0 END"
         return super().write(node, newline)
 
+    def identifier(self, name: str) -> str:
+        return self.quote + name.replace(self.quote, 2 * self.quote) + self.quote
+
     def column(self, name: str) -> str:
-        return _READINGS[self.equation.inputs[name].type.kind].format(_identifier(name))
+        return self.readings[self.equation.inputs[name].type.kind].format(self.identifier(name))
 
     def gap(self, name: str) -> str:
-        tests = [self._has_value(name)]
+        tests = [self.has_value(name)]
         if gaps := self.equation.fills.get(name):
             tests.append(self._is_unmarked(Name(name), gaps))
         return f"NOT COALESCE({' AND '.join(tests)}, FALSE)"
 
     def utc_offset(self, name: str) -> str:
         """A timestamp with a time zone shows the session's clock."""
-        clock = _SECONDS.format(f"CAST({_identifier(name)} AS TIMESTAMP)")
+        clock = _SECONDS.format(f"CAST({self.identifier(name)} AS TIMESTAMP)")
         return f"COALESCE({clock} - {self.column(name)}, 0e0)"
 
     def text(self, value: str) -> str:
         parts = literal_parts(
-            value, lambda run: "'" + run.replace("'", "''") + "'", "CHR({})".format
+            value, lambda run: "'" + run.replace("'", "''") + "'", self.character.format
         )
         return parts[0] if len(parts) == 1 else f"({' || '.join(parts)})"
 
@@ -163,7 +174,7 @@ class Sql(Writer):
         return f"CASE WHEN {vanishes} THEN 0e0 ELSE {power} END"
 
     def step(self, index: int) -> str:
-        return "(" + self._computed(self.equation.steps[index].value, "\n    ") + ")"
+        return "(" + self.write(self.safe(self.equation.steps[index].value), "\n    ") + ")"
 
     def detail(self, index: int) -> str:
         return sql_total(index)
@@ -172,25 +183,35 @@ class Sql(Writer):
         """A subquery names the detail's sums, so that each is worked out once for a result."""
         if self.equation.detail is None:
             return expression
-        query = sql_query(self.equation.detail, [*map(self.write, self.equation.axes)], self.number)
-        return f"(SELECT {expression}\nFROM ({query}) AS detail)"
+        values = [*map(self.write, self.equation.axes)]
+        query = sql_query(self.equation.detail, values, self.number, has_arrays=self.has_arrays)
+        return f'(SELECT {expression}\nFROM ({query}) AS " detail")'
 
-    def _computed(self, node: Node, newline: str) -> str:
+    def safe(self, node: Node) -> Node:
+        """Rewritten so that no underflow stops the query."""
         inputs = self.equation.inputs.values()
         sizes = [max(abs(column.low or 0), abs(column.high or 0)) or 1 for column in inputs]
         negligible = max(_NEGLIGIBLE * min([1, *sizes]), math.ulp(0))
-        return self.write(without_underflow(node, negligible), newline)
+        return without_underflow(node, negligible)
+
+    def _undefined(self) -> list[str]:
+        """The tests for a row such as one with log(0). CASE makes them in their order."""
+        equation = self.equation
+        nodes = [x for x, _ in equation.levels] + [*equation.axes]
+        nodes += [self.safe(line.value) for line in (*equation.steps, *equation.results)]
+        tests = dict.fromkeys(test for node in nodes for test in undefined(node))
+        return [template.format(*map(self.write, operands)) for template, operands in tests]
 
     def _guards(self) -> Iterator[str]:
         """What a row must satisfy to have a result."""
         equation = self.equation
-        yield from (self._has_value(name) for name in equation.inputs if name not in equation.fills)
+        yield from (self.has_value(name) for name in equation.inputs if name not in equation.fills)
         yield from (self._is_unmarked(x, gaps) for x, gaps in equation.markers)
         yield from (self._among(x, known) for x, known in equation.levels)
 
-    def _has_value(self, name: str) -> str:
+    def has_value(self, name: str) -> str:
         if self.equation.inputs[name].type.is_labels:
-            return f"{_identifier(name)} IS NOT NULL"
+            return f"{self.identifier(name)} IS NOT NULL"
         # NULL and infinity fail this, and so does NaN, which sorts above all numbers.
         return f"ABS({self.column(name)}) <= {self.number(sys.float_info.max)}"
 
@@ -232,7 +253,3 @@ def _other_precision(node: Node) -> Node | None:
     single = np.float32(value)
     real = float(str(single)) if float(single) == value else float(single)
     return None if real in (value, 0) else constant(real)
-
-
-def _identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -54,7 +54,7 @@ class Explainer:
         ((parts, _, _),) = self._routed(block)
         values = self.block(block)[[self.names.index(name) for name in parts.names], :, 0]
         labels = [
-            ", ".join(f"{name} = {_cell(parts.fitted, block, name)}" for name in part.inputs)
+            " with ".join(f"{name} = {_cell(parts.fitted, block, name)}" for name in part.inputs)
             for part in parts.parts
         ]
         labels = [label or LABELS[DETAIL] for label in labels] + [LABELS[HELD]]
@@ -178,4 +178,4 @@ def _cell(fitted: Fitted, block: Block, name: str) -> str:
     value, kind = float(block.numbers[name][0]), fitted.inputs[name].type.kind
     if math.isnan(value):
         return MISSING_LEVEL
-    return f"{value:.10g}" if kind == "number" else spell(value, kind)
+    return f"{value:.7g}" if kind == "number" else spell(value, kind)
