@@ -37,12 +37,17 @@ FORMS = {
 }
 
 
+def as_released(options):
+    """With the options that CHANGELOG.md gives for the release's result."""
+    return {"se": "hc1" if "cluster" in options else "classical"} | options
+
+
 def fit(formula, rows=ROWS, **options):
-    return lambda: lw.fit(rows() if callable(rows) else rows, formula, **options)
+    return lambda: lw.fit(rows() if callable(rows) else rows, formula, **as_released(options))
 
 
 def fit_arrays(make, *shape, **options):
-    return lambda: lw.fit_arrays(*make(*shape), **options)
+    return lambda: lw.fit_arrays(*make(*shape), **as_released(options))
 
 
 def fit_file(formula, make, name="long.csv", **options):
@@ -51,17 +56,17 @@ def fit_file(formula, make, name="long.csv", **options):
             path, rows = Path(folder, name), make().select("x", "z", "u", "y")
             write = rows.write_csv if path.suffix == ".csv" else rows.write_parquet
             write(path)
-            return lw.fit(path, formula, **options)
+            return lw.fit(path, formula, **as_released(options))
 
     return run
 
 
 def update(formula, **options):
-    return lambda: lw.fit(ROWS[:250], formula, **options).update(ROWS[250:])
+    return lambda: lw.fit(ROWS[:250], formula, **as_released(options)).update(ROWS[250:])
 
 
 def select(formulas, rows=ROWS, **options):
-    return lambda: lw.select(rows() if callable(rows) else rows, formulas, **options)
+    return lambda: lw.select(rows() if callable(rows) else rows, formulas, **as_released(options))
 
 
 @cache
@@ -333,7 +338,8 @@ def test_the_answer_is_that_of_the_release(name, record):
     if name in WIDER_SEARCHES:
         kept = ("best", "learning_curve", "verdict")
         then["selection"] = {key: then["selection"][key] for key in kept}
-    assert list(differences(now, then, tolerance)) == []
+    found = list(differences(now, then, tolerance))
+    assert not found, "; ".join(found)
 
 
 if __name__ == "__main__":
