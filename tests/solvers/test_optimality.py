@@ -83,6 +83,26 @@ def pulls(family, model, rows):
     ), on_fit
 
 
+def laplace_slopes(family, model, rows, x, levels, effects):
+    """The slopes of ½·log det(H + λ) by the fixed effects, as the levels' effects follow them.
+
+    Laplace's approximation adds that to the loss of a mixed model.
+    """
+    y, mean = rows["y"].to_numpy(), means(model, rows)[:, 0]
+    power = {"gamma": 1, "tweedie": 0.5}.get(family, 0)
+    excess = 1 + mean / model._fitted.parameters.get("theta", np.inf)
+    # Each row's expected curvature, the slope of its logarithm, and the observed curvature.
+    expected = mean ** (1 - power) / excess
+    growth = 1 / excess - power
+    observed = expected * (1 + (y / mean - 1) * (1 - growth))
+    sums = levels.T @ pulls(family, model, rows)[0][:, 0]
+    strength = sums @ effects / (effects @ effects)
+    dispersion = strength * model.to_dict()["smoothing"][-1]["sd"] ** 2
+    followed = x - levels @ (levels.T * observed @ x / (observed @ levels + strength)[:, None])
+    leverage = expected / (levels @ (expected @ levels + strength))
+    return dispersion * (leverage * growth) @ followed / 2
+
+
 def by_class(family, coef, lasso=0.0, ridge=1.0):
     """With the reference's own coefficient, which is the one that the penalty likes best."""
     if family != "multinomial":
@@ -142,6 +162,14 @@ def test_the_fit_is_a_minimum(family, penalty, structure):
             by_class(family, coef[f"shrunk({name})[{v}]"]) for v in np.unique(rows[name].to_numpy())
         ]
         conditions.allow(at[name], effects, low=0)
+        if model._fitted.mixed == "laplace" and family in (
+            "poisson",
+            "tweedie",
+            "negative-binomial",
+        ):
+            fixed = slice(at[name].start)
+            known = x[:, fixed], blocks[name], np.ravel(effects)
+            conditions.gradient[fixed, 0] -= laplace_slopes(family, model, rows, *known)
     if "smooth" in terms:
         heights = np.array([by_class(family, c) for n, c in coef.items() if "smooth" in n])
         allow_smooth(conditions, at["smooth"], spline, heights, "monotone" in penalty)

@@ -1,6 +1,7 @@
 """Every way of solving gives what release 0.1.0 gave, on simulated data.
 
-The record comes from that release, never from the code under test:
+The record comes from that release, never from the code under test. There, leave out the keyword
+`weight_kind`, which it lacks:
 PYTHONPATH=RELEASE/src:tests python tests/surface/test_recorded.py
 """
 
@@ -247,8 +248,11 @@ WIDE_SEARCHES = {
     "binomial": select((), partial(scattered, 500, 600, 20, 2), ridge=[30, 300], folds=3),
 }
 
-# `auto` has more candidates than the release had. It must still choose the same.
-WIDER_SEARCHES = {"select/auto/several", "select classes/binomial/auto"}
+# What has changed on purpose, and no option gives back. See CHANGELOG.md.
+# Under ridge or after a search, sandwich errors would mislead as classical ones do.
+WITHHELD = {"squares/ridge/hc3", "descent/lbfgs/ridge", "select/squares/weights"}
+# Several `auto` terms have other candidates than the release had.
+OTHER_SEARCHES = {"select/auto/several", "select classes/binomial/auto"}
 
 CASES = {
     f"{group}/{name}": (run, tolerance)
@@ -335,9 +339,16 @@ def test_the_answer_is_that_of_the_release(name, record):
     now, then = outcome(run), dict(record[name])
     if name == "squares/qr":  # the release overlooked its variance inflation of 10⁷
         then["notes"] = ["near-collinear"]
-    if name in WIDER_SEARCHES:
-        kept = ("best", "learning_curve", "verdict")
-        then["selection"] = {key: then["selection"][key] for key in kept}
+    if "post-selection" in then.get("notes", ()):  # which says that there are no errors
+        then["notes"] = [code for code in then["notes"] if code != "grouped-rows"]
+    if name in WITHHELD:
+        errors = [None] * len(then["coefficients"]["std_error"])
+        then["coefficients"] = then["coefficients"] | {"std_error": errors}
+        then["statistics"] = [s | dict.fromkeys({"f_statistic"} & {*s}) for s in then["statistics"]]
+    if name in OTHER_SEARCHES:
+        best, released = now["selection"]["best"], then["selection"]["best"]
+        assert best["cv_loss"] < released["cv_loss"] + 2 * released["cv_se"]
+        then = {"rows": then["rows"], "selection": {"verdict": then["selection"]["verdict"]}}
     found = list(differences(now, then, tolerance))
     assert not found, "; ".join(found)
 

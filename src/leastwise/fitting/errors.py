@@ -106,7 +106,9 @@ def with_tests(fitted: Fitted) -> Fitted:
     reasons += _reasons_to_withhold(fitted) if fitted.uncertainty else ()
     for why in reasons:
         fitted = withheld(fitted, why)
-    if fitted.has_classical_errors and not (fitted.smoothing or fitted.listed.start):
+    # A wide model has no covariance, but its classical F test needs none.
+    is_classical = fitted.has_classical_errors or fitted.se == fitted.settings.se == "classical"
+    if is_classical and not (fitted.smoothing or fitted.listed.start):
         return fitted
     slopes = range(int(fitted.design.intercept), fitted.listed.stop)
     statistics = [dict(entry) for entry in fitted.statistics]

@@ -16,14 +16,15 @@ WITHHELD = (
 def withheld(fitted: Fitted, why: Note) -> Fitted:
     """The model with this note, and with no error or test of any coefficient.
 
-    Under `--se classical` it keeps them, as R would give them.
+    Under `--se classical` it keeps them, as R would give them. Only the first reason's note says
+    what is withheld.
     """
     uncertainty = fitted.uncertainty
-    if uncertainty is None or fitted.settings.se == "classical":
+    if uncertainty is None or uncertainty.withheld or fitted.settings.se == "classical":
         return msgspec.structs.replace(fitted, notes=(*fitted.notes, why))
     return msgspec.structs.replace(
         fitted,
-        uncertainty=msgspec.structs.replace(uncertainty, withheld=uncertainty.withheld or why.code),
+        uncertainty=msgspec.structs.replace(uncertainty, withheld=why.code),
         std_errors=np.where(is_unpenalised(fitted.design)[:, None], np.nan, fitted.std_errors),
         statistics=[e | dict.fromkeys(e.keys() & {"f_statistic"}) for e in fitted.statistics],
         notes=(*fitted.notes, Note(why.code, f"{why.message} {WITHHELD}", why.columns)),

@@ -52,7 +52,7 @@ def summary_text(fitted: Fitted, width: int) -> str:
         lines.append("")
         if len(fitted.outputs) > 1 or fitted.settings.quantile:
             lines += wrap(f"{output}:", width)
-        lines += columns(coefficient_rows(fitted, k), width)
+        lines += _table_lines(coefficient_rows(fitted, k), width)
         if not fitted.gives_probabilities or k == len(fitted.outputs) - 1:
             lines += [
                 "",
@@ -63,6 +63,16 @@ def summary_text(fitted: Fitted, width: int) -> str:
                 ),
             ]
     return "\n".join(lines)
+
+
+def _table_lines(rows: list[list[str]], width: int) -> list[str]:
+    """Without the columns of tests and intervals that are empty, nor t if that spares a wrap."""
+    header = rows[0]
+    full = [row for row in rows[1:] if len(row) == len(header)]
+    omitted = {j for j in range(3, len(header)) if all(row[j] == "-" for row in full)}
+    if not omitted and header[-3:-1] == ["t", "df"] and len(columns(rows, width)) > len(rows):
+        omitted = {len(header) - 3}
+    return columns([[c for j, c in enumerate(row) if j not in omitted] for row in rows], width)
 
 
 def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:

@@ -19,6 +19,8 @@ from leastwise.selection.automatic.candidates import (
 from leastwise.selection.automatic.inputs import usable_inputs
 from leastwise.selection.automatic.scope import Scope
 from leastwise.selection.contest import Contest, takes_penalised_terms
+from leastwise.selection.menu import sized
+from leastwise.selection.scoring.fold_rows import ROUGH
 from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, trials
 from leastwise.selection.search import Search
 from leastwise.selection.splits import MOST_CURVED
@@ -27,6 +29,7 @@ from leastwise.settings import Strength
 _CURVES_AND_PAIRS = "curves and pairs of inputs"
 # So few that the verdict costs little beside the search.
 _KNOTS, _MOST_ROWS, _MOST_SPLITS = 10, 2_500, 3
+_SPLINE_DF = 6
 _PAIR_GAIN = 0.05  # the share of the loss that pairs must save to be named
 # A ridge is too strong if this much less of it gains so large a share of what the rival does.
 _WEAKER, _RIDGE_SHARE = 1e-3, 0.8
@@ -48,6 +51,8 @@ def challenge(
     found = None
     if held_out is not None and 0 < len(inputs) <= MOST_CURVED:
         found = _by_automatic_model(search, best, inputs, held_out)
+    if found is None and len(best.formula.outputs) > 1 and not search.union.wide:
+        found = _by_splines(search, best, inputs)
     if found is not None and found.gain > 0 and _has_too_much_ridge(search, best, tried, found):
         return replace(found, remedy=f"Lower the ridge penalty from {best.strength.ridge:g}.")
     return found
@@ -94,6 +99,29 @@ def _by_automatic_model(
     richer = min(richer, _score(best, paired), key=lambda score: score.loss)
     remedy = f"Add {change}. The automatic model, select DATA TARGET, finds them for you."
     return Challenge(remedy, _CURVES_AND_PAIRS if inputs[1:] else "curves", richer, winner)
+
+
+def _by_splines(search: Search, best: CandidateScore, inputs: Sequence[Node]) -> Challenge | None:
+    """The automatic model has one response. Several get the winner with a spline of each number."""
+    cv, profile = search.cv, search.cv.data.profile
+    curves = [
+        (sized("spline", node, _SPLINE_DF),)
+        for node in inputs
+        if unparse(node) in profile.needs.sampled
+        and len(np.unique(profile.sampled(unparse(node))[0])) > _SPLINE_DF
+    ]
+    if not 0 < _SPLINE_DF * len(curves) <= cv.data.dataset.counts.used / 3:
+        return None
+    curved = best.formula.with_terms(sorted(dict.fromkeys([*best.formula.terms, *curves]), key=len))
+    splits = cv.plan.splits if len(cv.plan.outer) == 1 else cv.plan.outer
+    scorer, strengths = cv.scorer(cv.union([curved, best.formula]), splits, ROUGH), [best.strength]
+    richer, winner = (
+        trials(formula, strengths, scorer.losses(formula, strengths, splits))[0]
+        for formula in (curved, best.formula)
+    )
+    if richer.failed or winner.failed:
+        return None
+    return Challenge("Add curves, as with auto(.).", "curves", richer, winner)
 
 
 def _score(best: CandidateScore, losses: FoldLosses) -> CandidateScore:

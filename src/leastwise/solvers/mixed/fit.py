@@ -72,7 +72,8 @@ def finished(
         return solution_of(setup, fits), fits
     objective, fit = fits[0]
     _check_identified(setup, fit.step)
-    if setup.problem.lasso:
+    # A constant response has no dispersion, and so no likelihood.
+    if setup.problem.lasso or (method == "laplace" and not fit.minimum.dispersion.all()):
         mixed = Mixed(method)
     elif not has_likelihood(setup):
         mixed = Mixed(method, satterthwaite=_expected(setup, objective, fit))
