@@ -1,4 +1,4 @@
-"""Correct digits of the worst coefficient on NIST's certified linear regressions."""
+"""Correct digits of the worst coefficient on NIST's certified regressions, linear and nonlinear."""
 
 import json
 import warnings
@@ -9,9 +9,12 @@ import polars as pl
 import polars_ds as pds
 import statsmodels.api as sm
 from measure import SHARED, table
+from scipy.optimize import curve_fit
 from sklearn.linear_model import LinearRegression
 
 import leastwise as lw
+from leastwise.design.expression import evaluate
+from leastwise.formula.parse import parse_formula
 
 
 def with_scikit_learn(X, y, intercept):
@@ -63,6 +66,57 @@ def row(name, case):
     return name, f"{case['ceiling']:.1f}", *(digits(a, case["coefficients"]) for a in answers)
 
 
+def with_curve_fit(frame, formula, starts, **options):
+    left, right = parse_formula(formula)
+    columns = {name: frame[name].to_numpy() for name in frame.columns} | {"pi": np.pi}
+
+    def curve(_, *values):
+        return evaluate(right, (columns | dict(zip(starts, values, strict=True))).get)
+
+    try:
+        y = evaluate(left, columns.get)
+        return curve_fit(curve, None, y, list(starts.values()), **options)[0]
+    except RuntimeError:
+        return [np.nan]
+
+
+def curve_digits(case):
+    """Ours, then SciPy's with its defaults and with the tightest tolerances."""
+    _, path, formula, _, listed, *_ = case["run"][0]
+    path = path.replace("$DATA", str(SHARED))
+    starts = {name: float(value) for name, value in (p.split("=") for p in listed.split(","))}
+    frame = pl.read_csv(path, infer_schema_length=None).cast(pl.Float64)
+    tight = {"ftol": 1e-15, "xtol": 1e-15, "maxfev": 100_000}
+    answers = [
+        lw.fit(path, formula, parameters=starts).coef,
+        with_curve_fit(frame, formula, starts),
+        with_curve_fit(frame, formula, starts, **tight),
+    ]
+    certified = [case["expect"][f"coefficients.term={name}.estimate"] for name in starts]
+    return [digits(answer, certified) for answer in answers]
+
+
+def curves():
+    """Each of the 27 problems has two starts, the far one first."""
+    cases = json.loads((SHARED.parent / "acceptance/nist-curves.json").read_text())
+    found = np.array([curve_digits(case) for case in cases])
+    names = ["leastwise", "SciPy curve_fit", "curve_fit, tolerances 1e-15"]
+    pairs = zip(cases[::2], found[::2], found[1::2], strict=True)
+    table(
+        ["NIST curve, starts 1 / 2", *names],
+        ([c["name"][:-2], *map("{} / {}".format, far, near)] for c, far, near in pairs),
+    )
+    found = found.astype(float)
+    table(
+        [f"Of {len(found)} fits", *names],
+        [
+            ["8 digits or more", *map(str, (found >= 8).sum(axis=0))],
+            ["Under 1 digit, or no answer", *map(str, (found < 1).sum(axis=0))],
+            ["Fewest digits", *map(str, found.min(axis=0))],
+        ],
+    )
+
+
 def run():
     if not SHARED.is_dir():
         print("NIST is left out: ../shared/data is absent.\n")
@@ -70,3 +124,4 @@ def run():
     warnings.simplefilter("ignore")
     cases = json.loads((SHARED / "nist/certified.json").read_text())
     table(["NIST set", "Ceiling", "leastwise", *PEERS], (row(*pair) for pair in cases.items()))
+    curves()

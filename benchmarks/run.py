@@ -13,6 +13,7 @@ import leastwise as lw
 NAMES = [
     "league",
     "nist",
+    "curves",
     "arrays",
     "files",
     "formulas",

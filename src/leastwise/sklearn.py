@@ -13,7 +13,7 @@ from leastwise.api.fit import fit, fit_arrays
 from leastwise.api.model import Model, squeezed
 from leastwise.api.table import as_given, source_of
 from leastwise.data.arrays import Arrays, as_sparse_rows, is_scipy_sparse
-from leastwise.errors import FitError
+from leastwise.errors import FitError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.model.fitted import Fitted
@@ -92,6 +92,8 @@ class _Linear(_Estimator):
         fitted, names = self.model_._fitted, self._names()
         if self.formula is None:
             return np.asarray(np.abs(self._slopes()).reshape(-1, len(names)).sum(axis=0))
+        if fitted.design.curve:
+            raise AttributeError("the parameters of a curve belong to no one column of X")
         sizes = np.abs(np.nan_to_num(fitted.estimates)).sum(axis=1)
         totals = dict.fromkeys(names, 0.0)
         for term in fitted.design.terms:
@@ -118,6 +120,8 @@ class _Linear(_Estimator):
         ridge = Ridge(self.ridge, standardize=self.standardize)
         options |= {"ridge": ridge, "lasso": self.lasso, "link": self.link, "solver": self.solver}
         options |= {name: getattr(self, name) for name in ("missing", "increasing", "decreasing")}
+        if (parameters := getattr(self, "parameters", None)) is not None and self.formula is None:
+            raise OptionError("parameters are those of a formula.\nGive one, such as 'a * x0^b'.")
         if self.formula is None:
             # The names go with the matrix, so that `model_` speaks of the user's columns.
             names = getattr(self, "feature_names_in_", None)
@@ -129,7 +133,7 @@ class _Linear(_Estimator):
         if weights is not None:
             options["weights"] = matrices.unused("weights", table)
             table[options["weights"]] = weights
-        return fit(as_given(table), formula, **options)._fitted
+        return fit(as_given(table), formula, parameters=parameters, **options)._fitted
 
     def _scores(self, X: Any) -> Matrix:
         validation.check_is_fitted(self, "model_")
@@ -174,12 +178,13 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         missing: str = "drop",
         increasing: Any = (),
         decreasing: Any = (),
+        parameters: Any = None,
     ) -> None:
         self.formula, self.solver, self.missing = formula, solver, missing
         self.ridge, self.standardize, self.lasso = ridge, standardize, lasso
         self.increasing, self.decreasing = increasing, decreasing
         self.family, self.link, self.power = family, link, power
-        self.robust, self.quantile = robust, quantile
+        self.robust, self.quantile, self.parameters = robust, quantile, parameters
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = validate_data(self, y=y, multi_output=True, y_numeric=True)

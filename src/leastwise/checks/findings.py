@@ -61,6 +61,8 @@ def curvature(fitted: Fitted, patterns: Patterns) -> Check:
         remedy = "Add interactions (a * b), or transform the response."
     elif bend.name == PREDICTION:
         remedy = "Add interactions (a * b), or try another --link."
+    if fitted.design.curve:
+        remedy = "Try a curve of another form, or one with a further parameter."
     message = (
         f"The residuals still curve along {_named(bend)}: following the curve would remove about "
         f"{bend.size:.0%} of the squared error. {remedy}"
@@ -86,6 +88,8 @@ def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
         remedy = "For counts, use --family poisson or --family negative-binomial."
     elif patterns.skew > 0 and low == 0:
         remedy = "For amounts with zeros, use --family tweedie."
+    if fitted.design.curve:
+        remedy = "Take the log of both sides, or use --robust."
     return Check("skewed", "found", message + remedy + _alone(fitted))
 
 
@@ -101,7 +105,7 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
     remedy = "To even it out, give --weights."
     if not fitted.distribution.is_least_squares:
         remedy = "To even it out, give --weights or try another --family."
-    elif _lowest_response(fitted, k) > 0:
+    elif _lowest_response(fitted, k) > 0 and not fitted.design.curve:
         remedy = (
             "To even it out, give --weights, use --family gamma, or fit the log of the response."
         )
@@ -167,6 +171,8 @@ def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
 def negative_counts(fitted: Fitted, sample: Sample, k: int) -> Check | None:
     """A finding if least squares predicts below 0 for a response of counts."""
     if not (fitted.distribution.is_least_squares and _lowest_response(fitted, k) >= 0):
+        return None
+    if fitted.design.curve:
         return None
     output, name = fitted.design.outputs[k], fitted.outputs[k]
     # A fit of exactly 0, to a level whose counts are all 0, can round to just below it.

@@ -22,8 +22,6 @@ from leastwise.summary.sums import Sums
 
 # The symmetric interval misleads if an end is off by this share of its half-width.
 _LOPSIDED = 0.5
-# With noise below this share of the response, rounding hides the profile, and it is symmetric.
-_ALL_BUT_EXACT = 1e-8
 
 
 def fit_curve(data: PreparedData, formula: Formula) -> Fitted:
@@ -46,8 +44,7 @@ def fit_curve(data: PreparedData, formula: Formula) -> Fitted:
     fitted = msgspec.structs.replace(
         fitted, estimates=found.point, statistics=[statistics], notes=notes
     )
-    noise = float(statistics["residual_sd"] or 0)
-    if not fitted.gives_errors or noise < _ALL_BUT_EXACT * found.size:
+    if not fitted.gives_errors:
         return fitted
     symmetric = reaches(fitted)[:, 0]
     ends = found.intervals(symmetric)

@@ -27,7 +27,7 @@ from leastwise.notes import listing
 # Their parameters, and their shapes as in `Curve`.
 NAMED = {
     "michaelis": (("max", "half"), "p0 * x0 / (p1 + x0)"),
-    "logistic4": (("bottom", "top", "middle", "slope"), "p0 + (p1 - p0) / (1 + (p2 / x0)^p3)"),
+    "logistic4": (("bottom", "top", "middle", "slope"), "p0 + (p1 - p0) / (1 + (x0 / p2)^-p3)"),
     "exponential": (("start", "end", "rate"), "p1 + (p0 - p1) * exp(-p2 * x0)"),
 }
 # These read a column that may hold text or dates, so they are inputs as a whole.
@@ -46,6 +46,9 @@ class Curve:
 
     def at(self, values: Sequence[float]) -> Node:
         """In the table's columns, with numbers for the parameters."""
+        if is_call(self.written, "logistic4") and values[3] > 0:
+            # The same curve, in the form that exported code can compute at a dose of 0.
+            values = values[1], values[0], values[2], -values[3]
         known = {f"x{j}": node for j, node in enumerate(self.inputs)}
         for j, value in enumerate(values):
             known[f"p{j}"] = Negative(Number(-value)) if value < 0 else Number(value)
@@ -61,19 +64,19 @@ class Curve:
         return filled(self.shape)
 
     @property
-    def linear(self) -> list[int]:
-        """Parameters that are those of a linear model, once the others are fixed."""
-        found: list[int] = []
-        for j in range(len(self.names)):
-            if _degree(self.shape, {f"p{k}" for k in (*found, j)}) == 1:
-                found.append(j)
-        return found
-
-    @property
     def has_corners(self) -> bool:
         """Whether a parameter stands in a condition, or in abs()."""
         corners = (n for n in _nodes(self.shape) if is_condition(n) or is_call(n, "abs"))
         return any(name[0] == "p" for node in corners for name in column_names(node))
+
+
+def linear_parameters(shape: Node, count: int) -> list[int]:
+    """Some that are the coefficients of a linear model, once the others are fixed."""
+    found: list[int] = []
+    for j in range(count):
+        if _degree(shape, {f"p{k}" for k in (*found, j)}) == 1:
+            found.append(j)
+    return found
 
 
 def read_curve(right: Node, starts: object, bind: Callable[[Node], Node]) -> Curve | None:
@@ -82,6 +85,11 @@ def read_curve(right: Node, starts: object, bind: Callable[[Node], Node]) -> Cur
     if starts is None and not named:
         return None
     given = {} if starts is None else _checked(starts)
+    if is_condition(right):
+        raise FormulaError(
+            f"{unparse(right)} is no curve: a curve takes no absorbed effects or instruments.\n"
+            'Use --by, or give a level a parameter of its own: (a + d * (g == "b")) * x^c.'
+        )
     if named:
         return _named_curve(right, named[0], given, bind)
     if unused := [name for name in given if name not in set(column_names(right))]:

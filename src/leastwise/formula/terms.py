@@ -194,7 +194,7 @@ def read_formula(
         refuse_foreign(side)
     bind = partial(bind_names, resolve=resolve)
     if (curve := read_curve(sides[1], parameters, bind)) is not None:
-        return _curve_formula(_outputs(bind(sides[0])), curve, sides[2:])
+        return _curve_formula(_outputs(bind(sides[0])), curve)
     try:
         left, right, *last = map(bind, sides)
     except DataError as error:
@@ -221,9 +221,7 @@ def read_formula(
     return Formula(outputs, tuple(terms), intercept, offsets, *first_stage)
 
 
-def _curve_formula(outputs: tuple[Node, ...], curve: Curve, instruments: Sequence[Node]) -> Formula:
-    if instruments:
-        raise FormulaError("a curve cannot take instruments.\nLeave them out.")
+def _curve_formula(outputs: tuple[Node, ...], curve: Curve) -> Formula:
     _check_terms(list(zip(curve.inputs)), outputs)
     return Formula(outputs, tuple((Call("I", (x,)),) for x in curve.inputs), False, curve=curve)
 

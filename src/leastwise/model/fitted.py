@@ -170,6 +170,11 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         return self.memory is not None and self.instruments is None
 
     @property
+    def has_centred_r_squared(self) -> bool:
+        """Whether it compares with the mean, and not with 0."""
+        return self.design.intercept or self.design.curve is not None
+
+    @property
     def gives_probabilities(self) -> bool:
         """Of classes. Least squares on their indicators gives only scores."""
         return self.distribution.models_classes

@@ -114,7 +114,7 @@ def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
         share, alone = _explained(entry), len(fitted.statistics) == 1
         if fitted.instruments and isinstance(f := entry["first_stage_f"], float):
             yield number(f, 3), "first-stage F"
-        elif share is not None and fitted.design.intercept and fitted.predictors:
+        elif share is not None and fitted.has_centred_r_squared and fitted.predictors:
             whole = "the deviance" if "deviance" in entry else "the variation"
             yield _percent(share), f"of {whole if alone else entry['output']} explained"
         if alone and loss is not None and fitted.selection and fitted.selection.loss == "rmse":
@@ -150,7 +150,11 @@ def _regression(evidence: Evidence) -> Iterator[str]:
         elif fitted.instruments:
             yield "It uses instruments to estimate effects, and does not aim at the closest fit."
         elif share is not None:
-            what = "variation in" if fitted.design.intercept else "squared size (not variation) of"
+            what = (
+                "variation in"
+                if fitted.has_centred_r_squared
+                else "squared size (not variation) of"
+            )
             what = "deviance of" if "deviance" in entry else what
             subject = "It" if k else "On its training rows the model"
             yield f"{subject} explains {_percent(share)} of the {what} {name}."
@@ -286,7 +290,8 @@ def _steps(evidence: Evidence) -> Iterator[str]:
     if fitted.selection is not None:
         yield verdict(fitted.selection)
     elif evidence.standing != "other":
-        yield "Training rows flatter a model. Run leastwise select to measure it on held-out rows."
+        verb = "score" if fitted.design.curve else "select"
+        yield f"Training rows flatter a model. Run leastwise {verb} to measure it on held-out rows."
     if evidence.sample is None:
         yield "The residuals were not checked. Give the table: model.report(path, data)."
     if fitted.predictors:

@@ -170,6 +170,6 @@ def _same_error(fitted: Fitted, scores: Scores) -> bool:
         family = fitted.distribution
         mean = 2 / family.loss_factor * found[family.loss_name]
         return math.isclose(mean * fitted.rows.used, deviance, rel_tol=1e-4)
-    if isinstance(r_squared, float) and fitted.design.intercept and found.get("r_squared"):
+    if isinstance(r_squared, float) and fitted.has_centred_r_squared and found.get("r_squared"):
         return math.isclose(found["r_squared"], r_squared, rel_tol=1e-6, abs_tol=1e-6)
     return True

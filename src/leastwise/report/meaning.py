@@ -28,7 +28,7 @@ from leastwise.report.grid import Axis, Grid, terms_of_levels, vanished_terms
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_RESPONSES = 4, 2, 3
 _LONGEST_EQUATION, _MOST_EQUATION_TERMS = 400, 12
-_LONG_NUMBER, _FAR_FROM_ZERO = re.compile(r"(?<=[ (-])\d+\.\d{8,}(e[+-]?\d+)?"), 10
+_LONG_NUMBER, _FAR_FROM_ZERO = re.compile(r"(?<=[ (^-])\d+\.\d{8,}(e[+-]?\d+)?"), 10
 _DAY = 86_400
 _PERIODS = {"year": 365.25 * _DAY, "week": 7 * _DAY, "day": _DAY, "hour": 3_600, "minute": 60}
 

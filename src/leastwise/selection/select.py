@@ -55,6 +55,10 @@ def select(
             "select cannot take instruments: held-out error favours the confounded fit, which "
             "they are there to avoid.\nUse fit, and test its terms."
         )
+    if any(formula.curve for formula in read):
+        raise FormulaError(
+            "select cannot take a curve with parameters.\nFit each curve, and use compare or score."
+        )
     if len({formula.outputs for formula in read}) > 1:
         raise FormulaError(
             "the formulas have different left sides, so their errors cannot be compared.\n"

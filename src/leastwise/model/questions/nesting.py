@@ -7,15 +7,21 @@ import msgspec
 import numpy as np
 
 from leastwise.data.block import Block, Labels
+from leastwise.design.bases.tangent import Tangent
 from leastwise.design.design import INTERCEPT
 from leastwise.design.encode import Encoder
 from leastwise.design.filters.row_filter import RowFilter
+from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Node, Text, children
 from leastwise.model.fitted import Fitted
 from leastwise.model.kept import with_columns
+from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.smoothing import random_columns
+from leastwise.solvers.curve.loss import CurveLoss
+from leastwise.solvers.curve.search import descend, is_sound, loss_at
+from leastwise.summary.batches import Batch
 
 _MOST_COLUMNS = 1_000
 _ROWS_PER_COLUMN, _SPARE_ROWS = 8, 1_000
@@ -52,12 +58,23 @@ def is_nested(small: Fitted, large: Fitted) -> bool:
     rows = _made_up_rows(small, large, count, rng)
     if rows.size < count / 4:
         return False
+    if large.design.curve:
+        return _can_follow(small, large.design.curve, rows)
     inner, x = (Encoder(model.design).predictors(rows) for model in (small, large))
     offsets = [sum(map(rows.values, m.design.offsets), np.zeros(rows.size)) for m in (small, large)]
     wanted = np.column_stack([inner, offsets[0] - offsets[1]])
     wanted, x = (m / np.maximum(np.linalg.norm(m, axis=0), 1e-300) for m in (wanted, x))
     left = wanted - x @ np.linalg.lstsq(x, wanted)[0]
     return bool(np.linalg.norm(left, axis=0).max() < _UNEXPLAINED)
+
+
+def _can_follow(small: Fitted, curve: Tangent, rows: Rows) -> bool:
+    """Whether a curve gives the small model's predictions, at parameters that this determines."""
+    x = DesignMatrix(np.array([rows.values(text) for text in curve.inputs]).T)
+    y = Predictor(small, Asked()).values(rows, DesignMatrix(Encoder(small.design).predictors(rows)))
+    loss = CurveLoss.of(curve.shape, len(curve.values), Batch(x, y[0].T), rows.size)
+    end = descend(loss, np.array(curve.values)[:, None], _UNEXPLAINED / 100)
+    return is_sound(loss, end) and loss_at(end) < rows.size * (_UNEXPLAINED * loss.unit) ** 2
 
 
 def shares_random_terms(a: Fitted, b: Fitted) -> bool:

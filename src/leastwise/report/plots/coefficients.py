@@ -60,4 +60,5 @@ def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
     axes.set_yticks(places, [plain(fitted.design.names[j], 26) for j in terms])
     axes.set_ylim(len(terms) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)
-    axes.set_xlabel(plain(f"effect on {canvas.on_link(fitted, k)}", 36))
+    effect = plain(f"effect on {canvas.on_link(fitted, k)}", 36)
+    axes.set_xlabel("value of the parameter" if fitted.design.curve else effect)

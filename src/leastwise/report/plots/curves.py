@@ -76,7 +76,7 @@ def effects(evidence: Evidence) -> Plot | None:
 def basis(evidence: Evidence) -> Plot | None:
     design = evidence.fitted.design
     panels: list[Panel] = []
-    if not evidence.outputs or evidence.grid is None or design.width >= 5_000:
+    if not evidence.outputs or evidence.grid is None or design.width >= 5_000 or design.curve:
         return None
     uses = Counter(j for columns in evidence.grid.columns.values() for j in columns)
     # Nobody chose a smooth's basis, and the indicator of a gap is no part of a curve.

@@ -4,15 +4,21 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from leastwise.design.bases.tangent import curve_at
 from leastwise.design.matrix import DesignMatrix
+from leastwise.families.gaussian import Gaussian
+from leastwise.families.links import LINKS
+from leastwise.formula.curves import linear_parameters
+from leastwise.formula.parse import parse_expression
 from leastwise.numeric import Matrix, Vector
+from leastwise.solvers.core.frame import Frame
 from leastwise.solvers.core.loop import Precision
 from leastwise.solvers.core.loss import Expansion, RowsLoss
-from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.batches import Batch, Batches, HeldBatch
 from leastwise.summary.gram import weighted
 from leastwise.summary.qr import QRSummary
 
@@ -27,6 +33,16 @@ class CurveLoss(RowsLoss):
     shape: str
     # Those that each expansion first puts at their best: Golub and Pereyra's variable projection.
     linear: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, shape: str, size: int, batch: Batch, n_rows: float) -> Self:
+        """Half the squared error of rows in memory, for so many parameters and observations."""
+        frame, unit = Frame(size, np.arange(size), np.eye(1)), float(np.abs(batch.y).mean()) or 1.0
+        linear = linear_parameters(parse_expression(shape), size)
+        # The class of least squares would tell the loop that one expansion is exact.
+        return cls(
+            HeldBatch(batch), Gaussian(LINKS["identity"]), frame, unit, n_rows, shape, linear
+        )
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
         """Its point may differ in the linear parameters."""

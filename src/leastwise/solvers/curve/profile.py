@@ -10,34 +10,60 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.penalties.penalty import Penalty
 from leastwise.solvers.core.loop import minimise
 from leastwise.solvers.curve.loss import CurveLoss
 from leastwise.solvers.curve.search import loss_at
 
 _MOST_TRIALS, _MOST_STEPS = 40, 30
+# Of an end, in half-widths: over rows in memory, and where each trial takes passes.
+_CLOSE, _CLOSE_BY_PASSES = 3e-4, 0.02
 # In half-widths of the symmetric interval: the shortest first trial, and the furthest.
 _NEAREST, _OPEN = 1 / 64, 1e5
+# Rounding hides a rise below these shares. So near the minimum, the profile is symmetric anyway.
+_OF_LOSS, _OF_RESPONSE = 1e-10, 1e-8
 
 
 def profile_intervals(
-    loss: CurveLoss, point: Matrix, root: Matrix, reaches: Vector, tolerance: float
+    loss: CurveLoss, sample: CurveLoss, point: Matrix, root: Matrix, reaches: Vector
 ) -> Matrix:
     """By parameter and end; infinite where open. RRᵀ inverts the Hessian at the minimum `point`.
 
-    `reaches` are the half-widths of the symmetric intervals, and `tolerance` is a share of them.
+    `reaches` are the half-widths of the symmetric intervals, and `sample` holds some of the rows.
     """
-    least, ends = loss.expand(point, curvature=False).loss, np.full((len(point), 2), np.nan)
-    for j in np.flatnonzero(reaches > 0).tolist():
+    ends, is_held = point + np.outer(reaches, [-1, 1]), loss.batches is sample.batches
+    sizes = np.hypot.reduce(root, axis=1)
+    # By parameter: how the others follow it in a linear model, over one half-width.
+    traces, rises = root @ (root.T / sizes) / sizes * reaches, np.square(reaches / sizes) / 2
+    bent = np.isfinite(rises)
+    if not is_held:
+        bent &= ~_is_straight(sample, point, traces, rises * sample.n_rows / loss.n_rows)
+    if not bent.any():
+        return ends
+    at_least = loss.expand(point, curvature=True)
+    assert at_least.hessian is not None
+    weight = at_least.hessian.curvature / loss.n_rows
+    bent &= rises > _OF_LOSS * at_least.loss + weight * (_OF_RESPONSE * loss.unit) ** 2
+    close = _CLOSE if is_held else _CLOSE_BY_PASSES
+    for j in np.flatnonzero(bent).tolist():
         own = replace(loss, linear=[k for k in loss.linear if k != j])
-        size = math.hypot(*root[j])
-        # How the others follow this one in a linear model, over one half-width.
-        trace, rise = root @ (root[j, :, None] / size) / size * reaches[j], (reaches[j] / size) ** 2
         for side, sign in enumerate((-1, 1)):
-            distance = _distance(own, point, j, sign * trace, least, rise / 2, tolerance)
+            trace = sign * traces[:, [j]]
+            distance = _distance(own, point, j, trace, at_least.loss, rises[j], close)
             ends[j, side] = point[j, 0] + sign * distance * reaches[j]
     return ends
+
+
+@np.errstate(all="ignore")
+def _is_straight(sample: CurveLoss, point: Matrix, traces: Matrix, due: Vector) -> Mask:
+    """By trace: whether the curve follows its tangent, in rows that show their `due` rise."""
+    (here,) = sample.tangent(point).gathered()
+    moved = [sample.tangent(point + trace[:, None], ()).gathered()[0] for trace in traces.T]
+    linear = here.x @ traces
+    bends = np.hstack([here.target - there.target for there in moved]) - linear
+    rises, excess = (here.weighted(np.square(each)).sum(axis=0) / 2 for each in (linear, bends))
+    return np.asarray((rises > due / 2) & (excess < _CLOSE_BY_PASSES**2 * rises))
 
 
 def _distance(

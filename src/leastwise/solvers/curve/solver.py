@@ -14,16 +14,13 @@ from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.errors import DataError, FitError
 from leastwise.families.bisquare import Bisquare, Resistant
-from leastwise.families.gaussian import Gaussian
-from leastwise.families.links import LINKS
-from leastwise.formula.curves import Curve
+from leastwise.formula.curves import Curve, linear_parameters
 from leastwise.formula.syntax import quote, unparse
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.penalty import Penalty
 from leastwise.solvers.core import stages
-from leastwise.solvers.core.frame import Frame
 from leastwise.solvers.core.loop import MOST_HESSIANS, Minimum
 from leastwise.solvers.curve import search
 from leastwise.solvers.curve.loss import CurveLoss
@@ -34,14 +31,12 @@ from leastwise.solvers.problem import TrainingRows
 from leastwise.solvers.robust.estimate import EXACT_FIT, s_estimate
 from leastwise.solvers.robust.set_aside import set_aside_notes
 from leastwise.solvers.solution import Solution, SolverReport
-from leastwise.summary.batches import Batch, HeldBatch
+from leastwise.summary.batches import Batch
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.sums import Sums
 
-_SAMPLE_ROWS = 4_000
+_SAMPLE_ROWS, _FAR_EXPONENT = 4_000, 100
 _EXACT, _ROBUST_EXACT = 1e-14, 1e-7
-# Of a profile's end, in half-widths: over rows in memory, and where each trial takes passes.
-_CLOSE, _CLOSE_BY_PASSES = 3e-4, 0.02
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,14 +46,13 @@ class CurveFit:
     rows: TrainingRows
     solution: Solution
     loss: CurveLoss
+    sample: CurveLoss
     point: Matrix
-    size: float  # of a typical response, at a weight of 1
 
     def intervals(self, reaches: Vector) -> Matrix:
         """As `profile_intervals`."""
         assert self.solution.root is not None
-        close = _CLOSE if isinstance(self.loss.batches, HeldBatch) else _CLOSE_BY_PASSES
-        return profile_intervals(self.loss, self.point, self.solution.root, reaches, close)
+        return profile_intervals(self.loss, self.sample, self.point, self.solution.root, reaches)
 
 
 def solve_curve(
@@ -80,10 +74,8 @@ def solve_curve(
     check = partial(_check_start, curve, (starts[0] if given is None else given)[:, 0].tolist())
     dataset.reduce(check, chunk_rows(plain.width), "Checking")
 
-    frame, share = Frame(size, np.arange(size), np.eye(1)), len(sample.y) / rows.n_rows
-    known = Gaussian(LINKS["identity"]), frame, float(np.abs(sample.y).mean()) or 1.0
-    shape = unparse(curve.shape)
-    held = CurveLoss(HeldBatch(sample), *known, rows.n_observations * share, shape, curve.linear)
+    shape, share = unparse(curve.shape), len(sample.y) / rows.n_rows
+    held = CurveLoss.of(shape, size, sample, rows.n_observations * share)
     loss = held if share == 1 else replace(held, batches=rows.batches, n_rows=rows.n_observations)
     best, *ends = search.least_squares_ends(held, given, starts)
     if given is not None:
@@ -103,14 +95,15 @@ def solve_curve(
         runs = (search.descend(loss, at, _EXACT, MOST_HESSIANS) for at in starts)
         end = next((run for run in runs if math.isfinite(run.expansion.loss)), best)
         notes = list(_minima_notes(curve, held, best, ends))
-    _check_end(curve, loss, end)
+    r = loss.triangle(end.point)[:size, :size]
+    _check_end(curve, loss, end, r)
 
     values = end.point[:, 0].tolist()
     design = _tangent_design(curve, plain, Tangent(inputs, shape, tuple(values)))
-    rows, r = TrainingRows(dataset, design, weight), loss.triangle(end.point)
+    rows = TrainingRows(dataset, design, weight)
     solution = Solution(
         coef=Double.of(np.zeros((size, 1))),
-        root=np.linalg.inv(r[:size, :size]),
+        root=np.linalg.inv(r),
         deviance=np.array([2 * end.expansion.loss]),
         rank=size,
         effective_df=size,
@@ -121,9 +114,7 @@ def solve_curve(
     )
     if isinstance(family := loss.family, Bisquare):
         solution = _robust_solution(solution, rows, family, end, start)
-    return CurveFit(
-        rows, solution, loss, end.point, held.unit * (weight / rows.n_observations) ** 0.5
-    )
+    return CurveFit(rows, solution, loss, held, end.point)
 
 
 def _tangent_design(curve: Curve, plain: Design, tangent: Tangent) -> Design:
@@ -176,28 +167,37 @@ def _check_start(curve: Curve, start: Sequence[float], rows: Rows) -> Sums:
     return Sums(())
 
 
-def _check_end(curve: Curve, loss: CurveLoss, end: Minimum) -> None:
-    if not math.isfinite(end.expansion.loss):
-        raise FitError(
-            f"the curve or its slope in {listing(curve.names)} overflows at every start tried.\n"
-            "Give other starts, or rescale the inputs, as in (year - 2000)."
-        )
+def _check_end(curve: Curve, loss: CurveLoss, end: Minimum, r: Matrix) -> None:
+    """`r` is the Jacobian's triangle."""
     at = _spelled(curve, end.point[:, 0])
-    if names := [curve.names[j] for j in np.flatnonzero(search.undetermined(end))]:
+    is_flat = r.diagonal() == 0
+    is_flat |= search.undetermined(end) if math.isfinite(end.expansion.loss) else True
+    sizes = np.abs(end.point[end.point != 0])
+    if not math.isfinite(end.expansion.loss) or (
+        is_flat.any() and np.abs(np.log10(sizes)).max(initial=0) > _FAR_EXPONENT
+    ):
+        raise FitError(
+            f"the curve or its slopes pass the range of a float, at {at}.\nGive other starts, or "
+            "count the inputs from a nearby origin, as in exponential(year - 2000)."
+        )
+    if names := [curve.names[j] for j in np.flatnonzero(is_flat)]:
         why = "a change in one is undone by another" if names[1:] else "it does not move the curve"
         raise FitError(
             f"the rows do not determine {listing(names)}: at {at}, {why}.\nWrite a number in place "
             "of a parameter, use a simpler curve, or add rows where the curve bends."
         )
     # Along one parameter, a corner from which no step leads down is a minimum too.
-    is_corner = curve.has_corners and len(curve.names) - len(curve.linear) == 1
+    is_corner = (
+        curve.has_corners
+        and len(linear_parameters(curve.shape, len(end.point))) == len(end.point) - 1
+    )
     if search.is_settled(loss, end) or (is_corner and end.iterations < MOST_HESSIANS):
         return
     changes = np.abs(end.step.change / (np.abs(end.point) + 1e-300)) if end.step else np.ones(1)
     raise FitError(
         f"the fit did not converge: {curve.names[int(changes.argmax())]} was still moving at {at}."
         "\nIts best value may be infinite, or where the curve is undefined. Try other starts, a "
-        "simpler curve, or inputs that count from a nearby origin, as in (year - 2000)."
+        "simpler curve, or inputs that count from a nearby origin."
     )
 
 
