@@ -23,6 +23,7 @@ NAMES = [
     "smooths",
     "sizes",
     "panels",
+    "mixed",
     "selection",
     "lasso",
     "wide",

@@ -128,6 +128,21 @@ KERNEL(sparse_normal_times)(const Sparse *x, const double *weights, const double
     return OK;
 }
 
+/* For each row x of X: xᵀ·matrix·x, where the matrix is symmetric. */
+KERNEL(sparse_quadratic_forms)(const Sparse *x, const double *matrix, double *out) {
+    if (longest_row(x) < 0) return BAD_INDEX;
+    for (Int r = 0; r < x->n_rows; r++) {
+        out[r] = 0;
+        for (Int e = x->starts[r]; e < x->starts[r + 1]; e++) {
+            const double *row = matrix + x->columns[e] * x->n_columns;
+            double sum = row[x->columns[e]] * x->values[e] / 2;
+            for (Int f = x->starts[r]; f < e; f++) sum += row[x->columns[f]] * x->values[f];
+            out[r] += 2 * sum * x->values[e];
+        }
+    }
+    return OK;
+}
+
 /* For each x: the first of the `order` splines that are not 0 there, and by spline their heights.
    `pieces` holds, by piece, power and spline, the coefficients in (x - the piece's knot) / range.
    Piece 0 lies left of the first knot and starts from it too. */

@@ -11,7 +11,12 @@ from scipy.interpolate import BSpline
 from leastwise.design.bases.smooth import polynomials
 from leastwise.kernels import library
 from leastwise.kernels.dense import Panels, add_effects, dense_normal_times
-from leastwise.kernels.sparse import sparse_gram, sparse_normal_times, spline_entries
+from leastwise.kernels.sparse import (
+    sparse_gram,
+    sparse_normal_times,
+    sparse_quadratic_forms,
+    spline_entries,
+)
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 LAYOUTS = {
@@ -154,6 +159,9 @@ def test_sparse_products(n_rows, width, n_levels, size, n_layers, seed):
     assert_allclose(dense, [others.T * w @ others for w in weights.T], atol=1e-12)
     assert_allclose(cross, [levels.T * w @ others for w in weights.T], atol=1e-12)
     assert_allclose(own, np.einsum("nl,nmi,nmj->lmij", weights, blocks, blocks), atol=1e-12)
+    root = rng.normal(size=(cells.shape[1], 3))
+    forms = sparse_quadratic_forms(x, root @ root.T)
+    assert_allclose(forms, np.square(cells @ root).sum(axis=1), atol=1e-11)
     slopes = rng.normal(size=cells.shape[1])
     values = weights[:, 0] * (cells @ slopes + 2)
     for kernel, matrix in ((sparse_normal_times, x), (dense_normal_times, cells)):
@@ -170,6 +178,8 @@ def test_a_damaged_sparse_matrix_is_refused(part, value, place):
         sparse_gram(x, np.ones((4, 1)))
     with pytest.raises(IndexError):
         sparse_normal_times(x, None, np.ones(3), 0.0)
+    with pytest.raises(IndexError):
+        sparse_quadratic_forms(x, np.eye(3))
 
 
 @quick

@@ -137,8 +137,10 @@ class Expansion:
         """The user's standard errors, from a root of the solver's covariance."""
         product = self.times(root)
         # Squares of 1e200 would overflow.
-        largest = np.maximum(np.abs(product).max(axis=1, initial=0), np.finfo(float).tiny)
-        norms: Vector = largest * np.linalg.norm(product / largest[:, None], axis=1)
+        tiny = np.finfo(float).tiny
+        largest = np.maximum(product.max(axis=1, initial=tiny), -product.min(axis=1, initial=0))
+        product /= largest[:, None]
+        norms: Vector = largest * np.sqrt(np.square(product, out=product).sum(axis=1))
         return norms
 
 

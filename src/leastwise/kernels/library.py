@@ -23,6 +23,7 @@ _SIGNATURES = {
     "add_effects": "piipidpii",
     "sparse_gram": "ppiiiippp",
     "sparse_normal_times": "pppdp",
+    "sparse_quadratic_forms": "ppp",
     "spline_entries": "pipipipp",
 }
 _TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}

@@ -65,6 +65,13 @@ def sparse_normal_times(
     return out[:-1], float(out[-1])
 
 
+def sparse_quadratic_forms(x: Any, matrix: Matrix) -> Vector:
+    """The diagonal of X·matrix·Xᵀ, for a symmetric matrix."""
+    rows, out = _Rows(x), np.empty(x.shape[0])
+    call("sparse_quadratic_forms", rows.struct, contiguous(matrix, (x.shape[1],) * 2), out)
+    return out
+
+
 def spline_entries(x: Vector, knots: Vector, polynomials: Matrix) -> tuple[Indices, Matrix]:
     """For each x, the first spline that is not 0 there; and the heights of it and the next.
 

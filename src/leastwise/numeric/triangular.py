@@ -4,7 +4,7 @@ import numpy as np
 
 from leastwise.numeric import Matrix
 
-_INVERTED_WHOLE = 48
+_INVERTED_WHOLE, _STRIP = 48, 128
 
 
 def inverse_root(matrix: Matrix) -> Matrix:
@@ -24,4 +24,22 @@ def _invert(upper: Matrix) -> None:
     half = len(upper) // 2
     _invert(upper[:half, :half])
     _invert(upper[half:, half:])
-    upper[:half, half:] = upper[:half, :half] @ (upper[:half, half:] @ -upper[half:, half:])
+    corner = upper[:half, half:]
+    corner[:] = _upper_times(upper[:half, :half], corner) @ -upper[half:, half:]
+
+
+def _upper_times(upper: Matrix, other: Matrix) -> Matrix:
+    """By strips, which pass over most of the zeros."""
+    strips = range(0, len(upper), _STRIP)
+    return np.concatenate([upper[i : i + _STRIP, i:] @ other[i:] for i in strips])
+
+
+def from_root(root: Matrix) -> Matrix:
+    """R Rᵀ, in a third of the time if R is an upper triangle."""
+    found = np.empty((len(root), len(root)))
+    for i in range(0, len(root), _STRIP):
+        strip, stop = root[i : i + _STRIP], i + _STRIP
+        first = int(strip.any(axis=0).argmax()) if strip.size else 0
+        found[i:stop, :stop] = strip[:, first:] @ root[:stop, first:].T
+        found[:i, i:stop] = found[i:stop, :i].T
+    return found

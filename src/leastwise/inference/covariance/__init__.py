@@ -13,7 +13,12 @@ from leastwise.inference.covariance.mm import mm_sandwich
 from leastwise.inference.covariance.quantile import quantile_sandwich
 from leastwise.inference.covariance.screening import unit_of
 from leastwise.inference.covariance.series import series_errors
-from leastwise.inference.covariance.shrunk import with_levels, with_penalties, with_variances
+from leastwise.inference.covariance.shrunk import (
+    spread_may_matter,
+    with_levels,
+    with_penalties,
+    with_variances,
+)
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.inference.departures import Departures, Neighbours
 
@@ -43,7 +48,7 @@ def _chosen(fit: Solved, departures: Departures) -> Errors:
     if dispersion is not None:
         return _for_overdispersion(fit, dispersion)
     # Ridge gives only bands, which a sandwich would make too narrow to hold its bias.
-    if departures.unequal_spread and not settings.ridge.value:
+    if departures.unequal_spread and not settings.ridge.value and spread_may_matter(fit):
         return with_penalties(fit, partial(heteroscedastic, kind="hc2"))
     return fit.classical, []
 

@@ -8,20 +8,26 @@ clusters' own spread shows it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
 
 from leastwise.design.categorical import Category
+from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.inference.covariance.clustered import is_nested
+from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.inference.freedom import coefficient_rows
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.penalties.terms import is_unpenalised
 from leastwise.summary.gram import square_root
+from leastwise.summary.sums import Sums
 
 _MATTERS = 1.15  # an error this much too small leaves a 95% interval 91%
+# A sandwich of more products than this is tried on the coefficients alone first, with a margin.
+_COSTLY, _MAY_MATTER = 1e9, 1.08
 
 
 def with_penalties(
@@ -76,6 +82,25 @@ def with_variances(fit: Solved, chosen: Errors) -> Errors:
     if settings.se == "classical" and not fit.problem.family.is_least_squares:
         return found, notes  # z tests, as in glmer
     return msgspec.structs.replace(found, satterthwaite=mixed.satterthwaite), notes
+
+
+def spread_may_matter(fit: Solved) -> bool:
+    """False if a cheap pass shows that `with_variances` would not keep a costly sandwich."""
+    whole = fit.sandwich
+    if fit.solution.mixed is None or fit.problem.rows.n_rows * whole.root.shape[1] ** 2 < _COSTLY:
+        return True
+    sandwich = replace(whole, root=whole.root @ fit.directions.T)
+    step = partial(_variance_sums, sandwich)
+    seen, expected = fit.dataset.reduce(step, sandwich.chunk_rows, "Checking").parts
+    seen = seen * fit.n_rows / fit.residual_df / np.square(fit.classical.scales[:, None])
+    return bool((1 + seen - expected > _MAY_MATTER**2).any())
+
+
+def _variance_sums(sandwich: Sandwich, rows: Rows) -> Sums:
+    """By direction: what the rows add to its variance, by their residuals and under the model."""
+    white = sandwich.whitened(rows)
+    seen = (np.square(white.gradients) / white.copies[:, None]).sum(axis=1)
+    return Sums((seen, np.square(white.factors).sum(axis=(0, 1))))
 
 
 def _is_wider(fit: Solved, found: Uncertainty, own: Uncertainty) -> bool:

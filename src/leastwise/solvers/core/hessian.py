@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from leastwise.kernels.sparse import sparse_gram, sparse_quadratic_forms
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.sparse import as_dense, block_diagonal, is_sparse
-from leastwise.numeric.triangular import inverse_root
+from leastwise.numeric.sparse import block_diagonal, is_sparse
+from leastwise.numeric.triangular import from_root, inverse_root
 from leastwise.penalties.penalty import Penalty, RandomTerm
 
 if TYPE_CHECKING:
@@ -95,7 +96,10 @@ class Factor:
             self._triangles = _level_roots(hessian.blocks, self.diagonal[size:], rotated)
             self.level_roots = rotated(self._triangles, back=True)
             halves = _by_block(self.level_roots.mT, hessian.cross)
-            self.reduced -= as_dense(halves.T @ halves)
+            if is_sparse(halves):
+                self.reduced -= sparse_gram(halves, np.ones((halves.shape[0], 1)))[0][0]
+            else:
+                self.reduced -= halves.T @ halves
             self._effects = _by_block(self.level_roots, halves)
         if penalty.axes:
             self.reduced = penalty.rotated(penalty.rotated(self.reduced).T)
@@ -111,11 +115,18 @@ class Factor:
         parts = ("ridge", "strengths", "axes", "free")
         return all(getattr(self._penalty, part) is getattr(penalty, part) for part in parts)
 
-    def on_face(self, free: Indices, root: Matrix | None = None) -> Self:
+    def on_face(self, free: Indices | slice, root: Matrix | None = None) -> Self:
         """With all the other dense coordinates held fixed. `root` is L over the free ones."""
         face = copy(self)
         face.free, face._root, face.memo = free, root, None
+        vars(face).pop("degrees_of_freedom", None)
         return face
+
+    def seen_by(self, plain: Indices) -> Self:
+        """With R cut to the few directions in which these unrotated dense coordinates vary."""
+        rows = self._dense_root()[plain]
+        basis = np.linalg.qr(rows[rows.any(axis=1)].T)[0]
+        return self.on_face(self.free, self._free_root() @ basis)
 
     def reduce(self, gradient: Matrix) -> Matrix:
         """A gradient to go with `reduced`: the levels follow the others at their best."""
@@ -150,6 +161,7 @@ class Factor:
         own = block_diagonal(self.level_roots).toarray()
         return np.hstack([root, np.pad(own, ((len(dense), 0), (0, 0)))])
 
+    @cached_property
     def degrees_of_freedom(self) -> Vector:
         """Along the axes: how much of each the rows determine. Absorbed levels are left out."""
         found, ridge = np.zeros(len(self.reduced)), self._penalty.ridge
@@ -163,9 +175,8 @@ class Factor:
         else:
             found[: len(ridge)] -= ridge * variances[: len(ridge)]
         if self.level_roots is not None:
-            spread = self._level_spread(root)
             own = np.square(self._triangles).sum(axis=2).ravel()
-            variances = np.append(variances, np.einsum("ij,ij->i", spread, spread) + own)
+            variances = np.append(variances, self._level_variances(root) + own)
             found = np.append(found, np.ones(len(own)))
         if len(self.diagonal):
             found -= self.diagonal[: len(found)] * variances
@@ -187,6 +198,26 @@ class Factor:
         shared = shared.reshape(*units.shape[:2], root.shape[1]) * units
         return shared, None if is_dense else self._triangles * units
 
+    def determined(self, term: RandomTerm) -> Matrix:
+        """The matrix whose diagonal holds each effect's degrees of freedom. The rest is given
+        only where effects may be related.
+        """
+        n_levels, width = term.n_levels, term.width
+        if not term.is_related:
+            df = self.degrees_of_freedom[term.coordinates]
+            return np.diag(df.reshape(n_levels, width, -1).sum(axis=(0, 2)))
+        shared, own = self.of_term(term)
+        size = shared.shape[1]
+        left = n_levels * np.eye(size) - products(shared) - (0 if own is None else products(own))
+        return np.asarray(left.reshape(width, size // width, width, -1).trace(axis1=1, axis2=3))
+
+    def _level_variances(self, root: Matrix) -> Vector:
+        """What the other coordinates add to those of the levels."""
+        if is_sparse(self._effects) and not self._penalty.axes:
+            return sparse_quadratic_forms(self._effects, from_root(root))
+        spread = self._level_spread(root)
+        return np.asarray(np.einsum("ij,ij->i", spread, spread))
+
     def _level_spread(self, root: Matrix) -> Matrix:
         """D⁻¹C times a root, both along the axes."""
         plain = np.ascontiguousarray(self._penalty.rotated(root, back=True))
@@ -194,7 +225,9 @@ class Factor:
 
     def _free_root(self) -> Matrix:
         if self._root is None:
-            self._root = inverse_root(self.reduced[self.free][:, self.free])
+            free = self.free
+            cells = free if isinstance(free, slice) else np.ix_(free, free)
+            self._root = inverse_root(self.reduced[cells])
         return self._root
 
     def _dense_root(self) -> Matrix:
@@ -202,9 +235,15 @@ class Factor:
         root = self._free_root()
         if isinstance(self.free, slice):
             return root
-        whole = np.zeros((len(self.reduced), len(root)))
+        whole = np.zeros((len(self.reduced), root.shape[1]))
         whole[self.free] = root
         return whole
+
+
+def products(by_level: Matrix) -> Matrix:
+    """The sum over the levels of each one's matrix times its transpose."""
+    rows = by_level.swapaxes(0, 1).reshape(by_level.shape[1], -1)
+    return rows @ rows.T
 
 
 def _rotated_blocks(penalty: Penalty, first: int, blocks: Matrix, *, back: bool = False) -> Matrix:

@@ -58,7 +58,7 @@ class Step:
     @cached_property
     def degrees_of_freedom(self) -> Vector:
         """As `Factor.degrees_of_freedom`, less what the binding inequalities take."""
-        found = self.factor.degrees_of_freedom()
+        found = self.factor.degrees_of_freedom
         if self.binding is None:
             return found
         normals, rotated = self.binding[0] @ self.binding[1], self.penalty.rotated

@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.penalty import RandomTerm
+from leastwise.solvers.core.hessian import products
 from leastwise.solvers.core.inner import Step, minimum
 
 # In a pool, each term counts as if it had this many more degrees of freedom at the pool's strength.
@@ -77,7 +78,7 @@ class Reml:
 
     def _related_change(self, step: Step, term: RandomTerm) -> tuple[Vector, Matrix, float]:
         """The changes of a term's strengths, its new axes, and the size of that turn."""
-        allowed = determined(*step.factor.of_term(term), term.width)
+        allowed = step.factor.determined(term)
         units = np.sqrt(step.factor.diagonal[term.coordinates]).reshape(term.n_levels, -1, 1)
         effects = step.penalty.rotated(step.point)[term.coordinates]
         noise = np.sqrt(np.where((dispersion := self.dispersion(step)) > 0, dispersion, np.inf))
@@ -134,16 +135,3 @@ class Reml:
         changes = np.log((allowed + _NEGLIGIBLE**2) / (spent + _NEGLIGIBLE**2))
         # A term that is gone stays so.
         return np.where(held < _NEGLIGIBLE, np.minimum(changes, 0), changes), held
-
-
-def products(by_level: Matrix) -> Matrix:
-    """The sum over the levels of each one's matrix times its transpose."""
-    rows = by_level.swapaxes(0, 1).reshape(by_level.shape[1], -1)
-    return rows @ rows.T
-
-
-def determined(shared: Matrix, own: Matrix | None, width: int) -> Matrix:
-    """From `Factor.of_term`: the matrix whose diagonal holds each effect's degrees of freedom."""
-    n_levels, size, _ = shared.shape
-    left = n_levels * np.eye(size) - products(shared) - (0 if own is None else products(own))
-    return np.asarray(left.reshape(width, size // width, width, -1).trace(axis1=1, axis2=3))

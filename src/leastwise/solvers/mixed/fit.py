@@ -12,7 +12,6 @@ from leastwise.penalties.penalty import Penalty, RandomTerm
 from leastwise.solvers.core.inner import Step
 from leastwise.solvers.core.loop import Minimum, minimise
 from leastwise.solvers.core.loss import RowsLoss
-from leastwise.solvers.core.reml import determined
 from leastwise.solvers.core.results import solution_of
 from leastwise.solvers.core.setup import Objective, Setup
 from leastwise.solvers.core.stages import EXACT, Fit
@@ -24,7 +23,7 @@ from leastwise.solvers.mixed.variances import (
     Variances,
     level_noise,
     positive,
-    random_coordinates,
+    split_coordinates,
 )
 from leastwise.solvers.solution import Marginal, Mixed, Satterthwaite, Solution
 
@@ -114,7 +113,9 @@ def _linear(setup: Setup, objective: Objective, near: Fit) -> tuple[Fit, Mixed]:
     step, likelihood = loss.latest.step, loss.latest.likelihood
     fit = _ended(near, step, found, np.array([likelihood.dispersion]))
     shared = likelihood.with_dispersion()
-    freedom = _satterthwaite(setup, objective, likelihood, loss.information(), shared, loss.df)
+    freedom = _satterthwaite(
+        setup, objective, step, likelihood, loss.information(), shared, loss.df
+    )
     unrestricted = LinearMixedLoss(rows, step, restricted=False)
     _maximised(unrestricted)
     return fit, Mixed(
@@ -193,12 +194,13 @@ def _expected(setup: Setup, objective: Objective, fit: Fit) -> Satterthwaite:
     if step.expansion.pearson is not None:
         df = max(rows.n_rows - len(rows.frame.plain) - sum(setup.absorbed), 1)
         information = information - np.outer(shared, shared) * 2 / df
-    return _satterthwaite(setup, objective, likelihood, information, shared, df)
+    return _satterthwaite(setup, objective, step, likelihood, information, shared, df)
 
 
 def _satterthwaite(
     setup: Setup,
     objective: Objective,
+    step: Step,
     likelihood: Likelihood,
     information: Matrix,
     shared: Vector,
@@ -207,13 +209,12 @@ def _satterthwaite(
     """`information` has the dispersion profiled out, `shared` is that between the two, and the
     dispersion has `df` degrees of freedom.
     """
-    root, n_dense = likelihood.factor.root(), len(likelihood.factor.reduced)
-    fixed = np.delete(root[:n_dense], random_coordinates(likelihood.covariance.penalty, n_dense), 0)
-    basis = np.linalg.qr(fixed[fixed.any(axis=1)].T)[0]
-    identity = np.eye(basis.shape[1])
-    changes = likelihood.covariance_changes(basis) - 2 / df * shared[:, None, None] * identity
+    factor = likelihood.factor.seen_by(split_coordinates(step)[0])
+    root, changes = factor.root(), replace(likelihood, factor=factor).covariance_changes()
+    identity = np.eye(root.shape[1])
+    changes = changes - 2 / df * shared[:, None, None] * identity
     changes = np.tensordot(np.linalg.inv(np.linalg.cholesky(positive(information))), changes, 1)
-    by_column = setup.coefficients(objective, root @ basis)[: setup.design.n_fixed]
+    by_column = setup.coefficients(objective, root)[: setup.design.n_fixed]
     by_output = np.array(np.split(by_column, len(objective.frame.mixing), axis=1))
     return Satterthwaite(by_output, np.concatenate([changes, identity[None] * (2 / df) ** 0.5]))
 
@@ -229,7 +230,7 @@ def _check_identified(setup: Setup, step: Step) -> None:
     """Beside absorbed effects such a term changes nothing."""
     for term in () if setup.absorbed or setup.problem.lasso else step.penalty.random:
         variances = 1 / (step.penalty.strengths[term.strengths] * term.weight)
-        df = determined(*step.factor.of_term(term), term.width).trace()
+        df = step.factor.determined(term).trace()
         if variances.max() > 1e-3 * level_noise(term, step) and df < _UNSEEN:
             raise FitError(
                 f"the other terms can give every effect of {term.penalty.term.name}, so no rows "

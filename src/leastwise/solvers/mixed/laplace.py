@@ -18,7 +18,7 @@ from leastwise.solvers.core.inner import Step, minimum
 from leastwise.solvers.core.loop import Precision, minimise
 from leastwise.solvers.core.loss import Expansion, RowsLoss
 from leastwise.solvers.core.stages import Fit, over_rows
-from leastwise.solvers.mixed.variances import Likelihood, Variances, positive, random_coordinates
+from leastwise.solvers.mixed.variances import Likelihood, Variances, positive, split_coordinates
 
 _MODE, _MOST_MODE_HESSIANS = Precision(decrement=1e-12), 40
 # Of a difference: along a coefficient in standard errors, and along the other parameters.
@@ -54,10 +54,9 @@ class LaplaceLoss:
         assert isinstance(near.loss, RowsLoss)
         self._rows, self._near = replace(near.loss, observed=True), near.step
         self.family, self._dispersion = near.loss.family, float(near.minimum.dispersion[0])
-        self._variances, n_dense = Variances(near.step), len(near.step.hessian.dense)
-        self._free = random_coordinates(near.penalty, n_dense)
-        self.fixed = np.delete(np.arange(n_dense), self._free)
-        root = near.step.factor.root()[self.fixed] * self._dispersion**0.5
+        self._variances = Variances(near.step)
+        self.fixed, self._free = split_coordinates(near.step)
+        root = near.step.factor.seen_by(self.fixed).root()[self.fixed] * self._dispersion**0.5
         self._errors = np.linalg.qr(root.T, mode="r").T
         self._start = np.append(np.zeros(len(self.fixed)), self._variances.start)
         self._own = slice(len(self.fixed), len(self._start))
@@ -108,7 +107,7 @@ class LaplaceLoss:
         """By the coefficients and the variance parameters."""
         size, first = self._own.stop, self._own.start
         whole = here.step.hessian.factor(replace(here.step.penalty, free=None))
-        root = np.linalg.solve(self._errors, whole.root()[self.fixed])
+        root = np.linalg.solve(self._errors, whole.seen_by(self.fixed).root()[self.fixed])
         found = np.zeros((size, size))
         found[:first, :first] = np.linalg.inv(root @ root.T * self._dispersion)
         for j in (*range(min(first, n_differenced)), *range(first, size)):

@@ -11,11 +11,11 @@ from leastwise.solvers.core.hessian import Factor, Hessian
 from leastwise.solvers.core.inner import Step, minimum
 from leastwise.solvers.core.loop import Precision
 from leastwise.solvers.core.loss import Expansion, RowsLoss
-from leastwise.solvers.mixed.variances import Likelihood, Variances, positive, random_coordinates
+from leastwise.solvers.mixed.variances import Likelihood, Variances, positive, split_coordinates
 
 # Beyond so many coordinates that are not eliminated, the average information stands in for the
 # observed one: in the steps, and in the degrees of freedom too.
-_EXACT_STEPS, _EXACT_END = 300, 3_000
+_EXACT_STEPS, _EXACT_END = 300, 1_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,7 +75,7 @@ class LinearMixedLoss:
         if not self._restricted:
             if hessian.absorbed is not None:
                 factor = Factor(replace(hessian, cross=None, absorbed=None), penalty)
-            factor = factor.on_face(random_coordinates(penalty, len(hessian.dense)))
+            factor = factor.on_face(split_coordinates(step)[1])
         dispersion = 2 * (step.loss + penalty.value(step.point)) / self.df
         likelihood = Likelihood(covariance, step.point, factor, dispersion)
         value = (self.df * math.log(dispersion) + likelihood.log_det()) / 2

@@ -15,9 +15,8 @@ import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.penalties.penalty import Penalty, RandomTerm
-from leastwise.solvers.core.hessian import Factor
+from leastwise.solvers.core.hessian import Factor, products
 from leastwise.solvers.core.inner import Step
-from leastwise.solvers.core.reml import determined, products
 
 # Variances are compared with the noise of a typical level's own estimate. So much is always added,
 # which keeps the penalty finite.
@@ -48,7 +47,11 @@ class Variances:
 
     def at(self, parameters: Vector) -> "Covariance":
         """The penalty at these parameters, with its derivatives."""
-        return self._covariance(parameters, _LEAST_VARIANCE, linear=False)
+        found, known = self._covariance(parameters, _LEAST_VARIANCE, linear=False), self._penalty
+        is_known = np.array_equal(parameters, self.start) and not found.penalty.axes
+        if is_known and np.allclose(found.penalty.strengths, known.strengths, 1e-7, 0):
+            return Covariance(known, found.parts)  # whose factor is at hand
+        return found
 
     def unbounded(self, least: float) -> "Covariance":
         """At the known step, with the entries of the covariance as parameters, which still move it
@@ -157,10 +160,9 @@ class Likelihood:
         size = sum(len(part.changes) for part in self.covariance.parts)
         gradient, bend = np.zeros(size), np.zeros((size, size))
         drifts = [0 * u for u in self._effects] if drift is None else self._whitened(drift)
-        each = zip(self._placed(), self._roots, self._effects, drifts, strict=True)
-        for (part, at), roots, effects, moved in each:
+        for (part, at), effects, moved in zip(self._placed(), self._effects, drifts, strict=True):
             pulled = effects[:, :, 0].T @ (effects / self.dispersion - moved)[:, :, 0]
-            excess = determined(*roots, part.term.width) - (pulled + pulled.T) / 2
+            excess = self.factor.determined(part.term) - (pulled + pulled.T) / 2
             gradient[at] = np.tensordot(part.changes, excess) / 2
             is_paired = part.columns[:, None] == part.columns
             bend[at, at] = part.directions.T @ excess @ part.directions * is_paired
@@ -169,9 +171,9 @@ class Likelihood:
     def with_dispersion(self, *, expected: bool = False) -> Vector:
         """The second derivatives by each parameter and the dispersion's logarithm."""
         found = []
-        for part, roots, u in zip(self.covariance.parts, self._roots, self._effects, strict=True):
+        for part, u in zip(self.covariance.parts, self._effects, strict=True):
             spread = (
-                determined(*roots, part.term.width) if expected else products(u) / self.dispersion
+                self.factor.determined(part.term) if expected else products(u) / self.dispersion
             )
             found.append(np.tensordot(part.changes, spread) / 2)
         return np.concatenate(found)
@@ -202,14 +204,10 @@ class Likelihood:
             found[at, at] += np.tensordot(halves, changes, ([1, 2], [1, 2]))
         return found / 2
 
-    def covariance_changes(self, basis: Matrix | None = None) -> Matrix:
-        """By parameter: M, where RMRᵀ is the change of the other coefficients' covariance RRᵀ.
-
-        With a `basis`, R stands for the factor's root times that.
-        """
+    def covariance_changes(self) -> Matrix:
+        """By parameter: M, where RMRᵀ is the change of the other coefficients' covariance RRᵀ."""
         found = []
         for part, (shared, _) in zip(self.covariance.parts, self._roots, strict=True):
-            shared = shared if basis is None else shared @ basis
             flat = shared.reshape(len(shared), -1)
             sums = (flat.T @ flat).reshape(*shared.shape[1:], *shared.shape[1:])
             found.append(np.tensordot(self._joint(part, shared), sums, ([1, 2], [0, 2])))
@@ -245,7 +243,8 @@ def positive(hessian: Matrix) -> Matrix:
     return np.asarray(vectors * np.maximum(np.abs(values), _FLAT) @ vectors.T)
 
 
-def random_coordinates(penalty: Penalty, n_dense: int) -> Indices:
-    """Those of the random terms, as far as they are not eliminated."""
-    every = np.arange(n_dense)
-    return np.concatenate([every[term.coordinates] for term in penalty.random])
+def split_coordinates(step: Step) -> tuple[Indices, Indices]:
+    """Of those that are not eliminated: the fixed ones, and those of the random terms."""
+    every = np.arange(len(step.hessian.dense))
+    random = np.concatenate([every[term.coordinates] for term in step.penalty.random])
+    return np.delete(every, random), random
