@@ -61,7 +61,8 @@ def _for_overdispersion(fit: Solved, dispersion: float) -> Errors:
     """The larger of the quasi-likelihood error and HC3, which holds however the variance grows."""
     robust, notes = with_penalties(fit, partial(heteroscedastic, kind="hc3", dispersion=dispersion))
     quasi = msgspec.structs.replace(fit.classical, scales=fit.classical.scales * dispersion**0.5)
-    found = fit.at_least(robust, quasi)
+    # The dispersion would also multiply what a mixed model's errors owe to its random effects.
+    found = robust if fit.solution.mixed else fit.at_least(robust, quasi)
     return msgspec.structs.replace(found, kind="overdispersed", df=fit.residual_df), notes
 
 

@@ -60,7 +60,7 @@ class RowsLoss:
     frame: Frame
     unit: float
     n_rows: float
-    # Whether a model with terms steps by the observed curvature, at the cost of a second Hessian.
+    # Whether it steps by the observed curvature as it is, which Laplace's method needs.
     observed: bool = field(default=False, kw_only=True)
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
@@ -74,7 +74,7 @@ class RowsLoss:
         """What a pass must add up for an expansion."""
         frame = self.frame
         one_hessian = bool(frame.terms or frame.absorbed) and not self.observed
-        asked = Asked(curvature, frame.blocks, one_hessian, self._is_tuned)
+        asked = Asked(curvature, frame.blocks, one_hessian, self._is_tuned, self.observed)
         return partial(row_sums, self.family, frame.coefficients(point), asked)
 
     def read(self, point: Matrix, sums: Sums) -> Expansion:
@@ -173,6 +173,7 @@ class Asked:
     # Whether one Hessian must serve both the steps and the errors.
     one_hessian: bool = False
     pearson: bool = False
+    observed: bool = False  # as in `RowsLoss`
 
 
 @np.errstate(all="ignore")  # a wild step shows in the loss
@@ -187,7 +188,10 @@ def row_sums(family: Family, coef: Matrix, asked: Asked, batch: Batch) -> Sums:
         return Sums(parts)
     each = [found]
     if not (asked.one_hessian and family.is_likelihood):
-        safe = family.step_curvature(eta, batch.y, found)
+        if asked.observed:
+            safe = family.observed_curvature(eta, batch.y)
+        else:
+            safe = family.step_curvature(eta, batch.y, found)
         if safe is not None:
             each = [replace(found, curvature=safe), *each[asked.one_hessian :]]
     totals, products = zip(*(_products(batch, d, asked.blocks) for d in each), strict=True)
