@@ -89,6 +89,11 @@ def fitted():
         "smooth-classes": ("grade ~ smooth(x, k=5) + z", {}),
         "ordinal": ('factor(grade, levels=["low", "mid", "top"]) ~ x + z', {"family": "ordinal"}),
         "instruments": ("y ~ z | x ~ I(x > 7.9)", {}),
+        "ridge": ("y ~ x + z", {"ridge": 5.0}),
+        "signs": ("y ~ x + z", {"decreasing": "."}),
+        "frequencies": ("y ~ x + z", {"weights": "trials", "weight_kind": "frequency"}),
+        "overdispersed": ("visits ~ x + z", {"family": "poisson"}),
+        "lone-row": ("y ~ x + I(z > 2.6)", {"se": "hc2"}),
         "by": ("y ~ x + z", {"by": "kind"}),
         "notation": ('y ~ I(x >= 5) + weekday(day) + factor(kind, levels=["c", "a", "b"])', {}),
         "packed": ("y ~ I(x > 5) + site + factor(year)", {}),
@@ -103,6 +108,13 @@ def fitted():
         u=pl.format("{} kg", pl.col("u").round(2).cast(str).str.replace(".", ",", literal=True)),
     )
     yield "typed", "confidence", lw.fit(lw.read(typed, decimal=","), "y ~ day + u", se="hac")
+    yield from read_with_care(rows)
+    yield from with_departures(rows)
+    yield (
+        "updated",
+        "prediction",
+        lw.fit(rows[:200], "y ~ x + z", se="classical").update(rows[200:]),
+    )
     many = simulated(1_000).with_columns(site=pl.format("s{}", pl.int_range(1_000) % 310))
     many = many.with_columns(level=pl.col("y") + pl.col("site").str.slice(1).cast(int).sin())
     yield "shrunk-many", "prediction", lw.fit(many, "level ~ x + shrunk(site)")
@@ -113,6 +125,40 @@ def fitted():
     yield "automatic-log", "validated", lw.select(rows["x", "z", "cost"], "cost").model
     forecast = lw.select(rows, "y ~ month(day) + x", folds=lw.Folds(time="day"))
     yield "forecast", "validated", forecast.model
+
+
+def read_with_care(rows):
+    """Models that remember how their table was read."""
+    first = pl.int_range(pl.len()) < 4
+    typed = rows.select(
+        "y",
+        kind=pl.when(first).then(pl.col("kind").str.to_uppercase()).otherwise("kind"),
+        day=pl.col("day").dt.strftime("%Y-%m-%dT20:30-07:00"),
+        u=pl.when(first).then(pl.lit("0.1K")).otherwise(pl.format("${}", pl.col("u").round(2))),
+        x=pl.col("x").cast(pl.Float32),
+    )
+    typed = typed.with_columns(u=pl.col("u").str.replace("0.1K", "$0.1K", literal=True))
+    spelled = lw.read(typed, spellings="merge")
+    yield "spelled", "confidence", lw.fit(spelled, "y ~ kind + weekday(day) + u + I(x > 5)")
+    summed = rows["site", "x", "cost"]
+    summed = pl.concat([summed, summed.sum().with_columns(site=pl.lit("Total"))])
+    yield "totals", "prediction", lw.fit(summed, "cost ~ x")
+    coded = rows.select(
+        "y",
+        x=pl.when(first).then(-999.0).otherwise("x"),
+        z=pl.when(first).then(pl.lit("broken")).otherwise(pl.col("z").cast(str)),
+    )
+    yield "coded", "validated", lw.select(coded, "y").model
+
+
+def with_departures(rows):
+    """Models whose rows contradict classical errors."""
+    uneven = rows.with_columns(cost=(pl.col("z") * pl.col("x") / 6).exp())
+    yield "smeared", "prediction", lw.fit(uneven, "log(cost) ~ x")
+    shocks = np.random.RandomState(2).normal(size=(30, 10)).cumsum(axis=1) + np.cos(np.arange(10))
+    unit, period = np.indices(shocks.shape).reshape(2, -1)
+    panel = rows.with_columns(y=rows["x"] + shocks.ravel(), unit=unit, year=2011 + period)
+    yield "panel", "confidence", lw.fit(panel, "y ~ x", time="year", group="unit")
 
 
 def write(name, text):
