@@ -141,12 +141,7 @@ KERNEL(times)(const Matrix *x, const double *coef, Int n_outputs, double *out, c
                     UNROLLED for (int i = 0; i < LANES; i++)
                         sums[i] += (load(rows + i * stride + j) - shift) * slope;
                 }
-                Vector found = totals(sums);
-                double *to = out + k * x->n_rows + t.start + r;
-                if (n == LANES)
-                    store(to, found);
-                else
-                    memcpy(to, &found, (size_t)n * 8);
+                store_first(out + k * x->n_rows + t.start + r, totals(sums), n);
             }
             if (!bounds) continue;
             Vector strays[LANES] = {{0}};

@@ -9,9 +9,11 @@ INLINE int are_levels(const Int *codes, Int n_rows, Int n_levels) {
     return all;
 }
 
-/* Fetches the cells of the level that a later row has. */
+/* Fetches the cells of the level that a later row has, unless the row before it has that too. */
 INLINE void expect(const double *by_level, Int size, const Int *codes, Int row, Int n_rows) {
-    const char *at = (const char *)(by_level + codes[least(row + ROWS_AHEAD, n_rows - 1)] * size);
+    const Int later = row + ROWS_AHEAD;
+    if (later >= n_rows || codes[later] == codes[later - 1]) return;
+    const char *at = (const char *)(by_level + codes[later] * size);
     for (Int byte = 0; byte < size * 8 + LINE - 8; byte += LINE)
         __builtin_prefetch(at + least(byte, size * 8 - 8), 1, 2);
 }
@@ -22,21 +24,67 @@ INLINE void add_scaled(double *restrict to, const double *restrict from, double 
     for (; j < n; j++) to[j] += factor * from[j];
 }
 
-/* Adds each row of X, times its weight unless that is NULL, to out[its level]. */
-KERNEL(level_sums)(const Matrix *x, const Int *codes, Int n_levels, const double *weights, double *out) {
+/* Adds each row of X, times weights[l] unless that is NULL, to out[its level][l]. */
+KERNEL(level_sums)(const Matrix *x, const Int *codes, Int n_levels, const double *weights, Int n_layers,
+                   double *out) {
     Tile t;
     if (!are_levels(codes, x->n_rows, n_levels)) return BAD_INDEX;
     if (open_tile(&t, x, 0, 0)) return NO_MEMORY;
+    const Int size = n_layers * t.width;
     while (next_tile(&t)) {
         shift_tile(&t, NULL);
         for (Int r = 0, row = t.start; r < t.n_rows; r++, row++) {
-            double weight = weights ? weights[row] : 1, *to = out + codes[row] * t.width;
-            expect(out, t.width, codes, row, x->n_rows);
-            if (x->ones) *to++ += weight;
-            add_scaled(to, t.cells + r * t.stride, weight, t.n_columns);
+            double *to = out + codes[row] * size;
+            expect(out, size, codes, row, x->n_rows);
+            for (Int l = 0; l < n_layers; l++, to += t.n_columns) {
+                const double weight = weights ? weights[l * x->n_rows + row] : 1;
+                if (x->ones) *to++ += weight;
+                add_scaled(to, t.cells + r * t.stride, weight, t.n_columns);
+            }
         }
     }
     free(t.memory);
+    return OK;
+}
+
+/* out[k][row] = the row of X, times column k of its level's matrix. Those have rows of `stride`
+   cells, a multiple of LANES. */
+KERNEL(level_times)(const Matrix *x, const Int *codes, Int n_levels, const double *matrices, Int stride,
+                    double *out) {
+    Tile t;
+    if (!are_levels(codes, x->n_rows, n_levels) || stride % LANES) return BAD_INDEX;
+    if (open_tile(&t, x, 0, 0)) return NO_MEMORY;
+    while (next_tile(&t)) {
+        shift_tile(&t, NULL);
+        for (Int r = 0; r < t.n_rows; r += LANES) {
+            const Int n = least(LANES, t.n_rows - r);
+            for (Int k = 0; k < stride; k += LANES) {
+                Vector sums[LANES] = {{0}};
+                const double *own[LANES];
+                UNROLLED for (int i = 0; i < LANES; i++)
+                    own[i] = matrices + codes[t.start + r + least(i, n - 1)] * t.width * stride + k;
+                for (Int j = 0; j < t.width; j++) {
+                    const Int at = place(&t, j) * stride;
+                    UNROLLED for (int i = 0; i < LANES; i++)
+                        sums[i] += t.cells[(r + i) * t.stride + j] * load(own[i] + at);
+                }
+                transpose(sums);
+                UNROLLED for (int i = 0; i < LANES; i++)
+                    store_first(out + (k + i) * x->n_rows + t.start + r, sums[i], n);
+            }
+        }
+    }
+    free(t.memory);
+    return OK;
+}
+
+/* out[row] = table[keys[row] - first], or -1 for a key that is not one of those whole numbers. */
+KERNEL(look_up)(const double *keys, Int n_rows, double first, const Int *table, Int size, Int *out) {
+    for (Int r = 0; r < n_rows; r++) {
+        const double above = keys[r] - first;
+        const Int at = above >= 0 && above < (double)size ? (Int)above : 0;
+        out[r] = size && first + (double)at == keys[r] ? table[at] : -1;
+    }
     return OK;
 }
 

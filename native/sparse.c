@@ -143,6 +143,27 @@ KERNEL(sparse_quadratic_forms)(const Sparse *x, const double *matrix, double *ou
     return OK;
 }
 
+/* One entry of each row. Strides are in cells, and 0 where all the rows have the same. */
+typedef struct {
+    const Int *columns;
+    const double *values;
+    Int column_stride, value_stride;
+} Slot;
+
+/* Compressed rows of the slots' entries, without those that are 0 or whose column is negative. */
+KERNEL(compress_rows)(const Slot *slots, Int n_slots, Int n_rows, int32_t *starts, int32_t *columns,
+                      double *values) {
+    int32_t n = starts[0] = 0;
+    for (Int r = 0; r < n_rows; starts[++r] = n)
+        for (const Slot *slot = slots; slot < slots + n_slots; slot++) {
+            const Int column = slot->columns[r * slot->column_stride];
+            const double value = slot->values[r * slot->value_stride];
+            columns[n] = (int32_t)column, values[n] = value;
+            n += (column >= 0) & (value != 0);
+        }
+    return OK;
+}
+
 /* For each x: the first of the `order` splines that are not 0 there, and by spline their heights.
    `pieces` holds, by piece, power and spline, the coefficients in (x - the piece's knot) / range.
    Piece 0 lies left of the first knot and starts from it too. */

@@ -66,11 +66,24 @@ INLINE Vector cells(const char *from, Int item_size) {
     return memcpy(&narrow, from, sizeof narrow), __builtin_convertvector(narrow, Vector);
 }
 
-/* A last vector that would pass the end of a row overlaps the one before it instead. */
-INLINE void copy_panel(const Panel *p, Int item_size, Int start, Int n_rows, double *to, Int stride) {
+/* Copies LANES columns, each of which lies end to end, and says how many rows it has done. */
+INLINE Int copy_columns(const char *const *columns, Int item_size, Int n_rows, double *to, Int stride) {
+    Int r = 0;
+    for (; r + LANES <= n_rows; r += LANES) {
+        Vector v[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) v[i] = cells(columns[i] + r * item_size, item_size);
+        transpose(v);
+        UNROLLED for (int i = 0; i < LANES; i++) store(to + (r + i) * stride, v[i]);
+    }
+    return r;
+}
+
+/* A last vector that would pass the end of a row overlaps the one before it instead.
+   The rows before `done` are there already. */
+INLINE void copy_panel(const Panel *p, Int item_size, Int start, Int done, Int n_rows, double *to,
+                       Int stride) {
     const Int down = p->row_stride, across = p->column_stride, n = p->n_columns;
     const char *from = p->data + start * down;
-    Int done = 0;
     if (n >= LANES && across == item_size) {
         for (; done < n_rows; done++) {
             const char *row = from + done * down;
@@ -79,16 +92,11 @@ INLINE void copy_panel(const Panel *p, Int item_size, Int start, Int n_rows, dou
             store(to + done * stride + n - LANES, cells(row + (n - LANES) * item_size, item_size));
         }
     } else if (n >= LANES && down == item_size) {
-        done = n_rows / LANES * LANES;
         for (Int next = 0; next < n; next += LANES) {
-            Int j = least(next, n - LANES);
-            for (Int r = 0; r < done; r += LANES) {
-                Vector v[LANES];
-                UNROLLED for (int i = 0; i < LANES; i++)
-                    v[i] = cells(from + (j + i) * across + r * item_size, item_size);
-                transpose(v);
-                UNROLLED for (int i = 0; i < LANES; i++) store(to + (r + i) * stride + j, v[i]);
-            }
+            const Int j = least(next, n - LANES);
+            const char *columns[LANES];
+            for (int i = 0; i < LANES; i++) columns[i] = from + (j + i) * across;
+            done = copy_columns(columns, item_size, n_rows, to + j, stride);
         }
     }
     for (Int j = 0; j < n && done < n_rows; j++)
@@ -96,17 +104,32 @@ INLINE void copy_panel(const Panel *p, Int item_size, Int start, Int n_rows, dou
             to[r * stride + j] = cell(from + r * down + j * across, item_size);
 }
 
+/* Whether the panels are the columns of a frame: one each, of float64, and end to end. */
+INLINE int are_columns(const Matrix *x) {
+    int all = x->n_panels >= LANES;
+    for (const Panel *p = x->panels; all && p < x->panels + x->n_panels; p++)
+        all = p->n_columns == 1 && p->item_size == 8 && p->row_stride == 8;
+    return all;
+}
+
 /* Takes the next rows, not yet shifted. It is 0 when none are left. */
 static inline int next_tile(Tile *t) {
+    const Matrix *x = t->x;
     t->start += t->n_rows;
-    t->n_rows = least(TILE_ROWS, t->x->n_rows - t->start);
+    t->n_rows = least(TILE_ROWS, x->n_rows - t->start);
+    Int done = 0;
+    for (Int next = are_columns(x) ? 0 : x->n_panels; next < x->n_panels && t->n_rows; next += LANES) {
+        const Int j = least(next, x->n_panels - LANES);
+        const char *columns[LANES];
+        for (int i = 0; i < LANES; i++) columns[i] = x->panels[j + i].data + t->start * 8;
+        done = copy_columns(columns, 8, t->n_rows, t->cells + j, t->stride);
+    }
     double *to = t->cells;
-    for (Int k = 0; k < t->x->n_panels && t->n_rows; k++) {
-        const Panel *p = &t->x->panels[k];
+    for (const Panel *p = x->panels; p < x->panels + x->n_panels && done < t->n_rows; p++) {
         if (p->item_size == 8)
-            copy_panel(p, 8, t->start, t->n_rows, to, t->stride);
+            copy_panel(p, 8, t->start, done, t->n_rows, to, t->stride);
         else
-            copy_panel(p, 4, t->start, t->n_rows, to, t->stride);
+            copy_panel(p, 4, t->start, done, t->n_rows, to, t->stride);
         to += p->n_columns;
     }
     return t->n_rows > 0;

@@ -54,6 +54,13 @@ INLINE Vector load(const void *from) {
 
 INLINE void store(double *to, Vector v) { memcpy(to, &v, sizeof v); }
 
+INLINE void store_first(double *to, Vector v, Int n) {
+    if (n == LANES)
+        store(to, v);
+    else
+        for (Int i = 0; i < n; i++) to[i] = v[i];
+}
+
 /* Subtracting +0 changes no value, so the compiler drops it; adding it would change -0. */
 INLINE Vector splat(double x) { return x - (Vector){0}; }
 

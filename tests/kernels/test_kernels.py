@@ -10,8 +10,9 @@ from scipy.interpolate import BSpline
 
 from leastwise.design.bases.smooth import polynomials
 from leastwise.kernels import library
-from leastwise.kernels.dense import Panels, add_effects, dense_normal_times
+from leastwise.kernels.dense import Panels, add_effects, dense_normal_times, look_up
 from leastwise.kernels.sparse import (
+    compressed_rows,
     sparse_gram,
     sparse_normal_times,
     sparse_quadratic_forms,
@@ -53,6 +54,8 @@ def matrices(draw, gaps=False):
         if gaps and cells.size:
             cells.flat[rng.integers(cells.size, size=3)] = np.nan, np.inf, -np.inf
         panels.append(LAYOUTS[draw(st.sampled_from(list(LAYOUTS)))](cells))
+    if draw(st.integers(0, 3)) == 0:  # as the columns of a frame
+        panels = [column.astype(float)[:, None] for column in np.hstack(panels).T[:21]]
     raw, ones = np.hstack(panels).astype(float), draw(st.booleans())
     shifts = rng.normal(5, 1, raw.shape[1]) if draw(st.booleans()) else None
     x = np.hstack([np.ones((n_rows, int(ones))), raw - (0 if shifts is None else shifts)])
@@ -112,8 +115,14 @@ def test_sums_by_level(case, n_levels, weighted):
     codes, weights = rng.integers(n_levels, size=len(x)), rng.random(len(x)) if weighted else None
     shares = (codes == np.arange(n_levels)[:, None]) * (weights if weighted else 1)
     assert_allclose(panels.level_sums(codes, n_levels, weights), shares @ x, atol=1e-10)
+    layers, matrices = rng.normal(size=(len(x), 3)), rng.normal(size=(n_levels, x.shape[1], 11))
+    expected = [layers[codes == level].T @ x[codes == level] for level in range(n_levels)]
+    assert_allclose(panels.level_sums(codes, n_levels, layers), expected, atol=1e-10)
+    expected = np.einsum("ij,ijk->ik", x, matrices[codes])
+    assert_allclose(panels.level_times(codes, matrices), expected, atol=1e-10)
     grams, extremes = panels.level_grams(codes, n_levels, weights)
-    assert_allclose(grams, [x.T * own @ x for own in shares], atol=1e-9)
+    last = np.roll(x, raw.shape[1] - x.shape[1], axis=1)
+    assert_allclose(grams, [last.T * own @ last for own in shares], atol=1e-9)
     assert_array_equal(extremes, [extremes_of(raw[codes == level]) for level in range(n_levels)])
     effects = rng.normal(size=(n_levels, x.shape[1]))
     for layout in ("rows", "columns", "reversed", "spaced"):
@@ -129,8 +138,31 @@ def test_a_bad_code_is_refused(code):
         with pytest.raises(IndexError):
             kernel(codes, 3)
     with pytest.raises(IndexError):
+        Panels([x]).level_times(codes, np.ones((3, 2, 1)))
+    with pytest.raises(IndexError):
         add_effects(x, np.ones((3, 2)), codes)
     assert (x == 1).all()
+
+
+@quick
+@given(st.lists(st.floats() | st.integers(-9, 9)), st.integers(-5, 5), st.integers(0, 6))
+def test_look_up(keys, first, size):
+    known = {first + j: 7 * j for j in range(size)}
+    found = look_up(np.array(keys, float), first, 7 * np.arange(size))
+    assert found.tolist() == [known.get(key, -1) for key in keys]
+
+
+@quick
+@given(st.integers(0, 40), st.integers(0, 5), st.integers(0, 99))
+def test_compressed_rows(n_rows, n_slots, seed):
+    rng, slots, expected = np.random.default_rng(seed), [], np.zeros((n_rows, 7))
+    for _ in range(n_slots):
+        columns, values = (rng.integers(-1, 6, rng.choice([None, n_rows])) for _ in range(2))
+        slots.append((columns, values))
+        expected[np.arange(n_rows), columns] += values
+    found = compressed_rows(slots, (n_rows, 6))
+    assert found.data.all()
+    assert_array_equal(found.toarray(), expected[:, :6])
 
 
 def test_a_wrong_shape_is_refused():

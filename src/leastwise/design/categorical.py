@@ -30,6 +30,7 @@ from leastwise.formula.syntax import (
     number_text,
     unparse,
 )
+from leastwise.kernels.dense import look_up
 from leastwise.notes import listing
 from leastwise.numeric import Indices, Vector
 
@@ -158,8 +159,7 @@ class Category(
     def _look_up(self, keys: np.ndarray) -> Indices:
         ordered, order = self._sorted_keys
         if (table := self._table) is not None:
-            places = (keys.clip(ordered[0] - 1, ordered[-1] + 1) - (ordered[0] - 1)).astype(np.intp)
-            return np.where(places + (ordered[0] - 1) == keys, table.take(places), -1)
+            return look_up(keys, float(ordered[0]), table)
         found = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
         codes = np.where(ordered[found] == keys, order[found], -1)
         # A fraction that was stored as Float32, in training or now, is the level it was written as.
@@ -187,8 +187,8 @@ class Category(
         ordered, order = self._sorted_keys
         if (places := close_whole_numbers(ordered, _TABLE_ROOM * len(ordered))) is None:
             return None
-        table = np.full(places[-1] + 3, -1)
-        table[places + 1] = order
+        table = np.full(places[-1] + 1, -1)
+        table[places] = order
         return table
 
     @cached_property

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
-from itertools import product
+from itertools import count, product
 from operator import mul
 from typing import Any
 
@@ -18,7 +18,8 @@ from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, with_v
 from leastwise.design.rows import Rows
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name
-from leastwise.kernels.dense import Panels
+from leastwise.kernels.dense import Panels, add_effects
+from leastwise.kernels.sparse import compressed_rows
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.double import Double
 
@@ -37,6 +38,10 @@ class _Group:
     categories: tuple[int, ...]
     targets: Indices  # by level of each category: a column's number, or -1
 
+    def columns(self, codes: tuple[Indices, ...]) -> Any:
+        """The one that each row fills, or -1. Without categories, one number."""
+        return self.targets.take(codes[0]) if len(codes) == 1 else self.targets[codes]
+
 
 class Encoder:
     def __init__(self, design: Design) -> None:
@@ -46,6 +51,7 @@ class Encoder:
         self.shifts = np.array([variable.shift for variable in design.variables])
         scales = np.array([variable.scale for variable in design.variables])
         self._scales = scales if (scales != 1).any() else None
+        self._placed: tuple[object, tuple[Indices, Vector]] | None = None
 
     def far_columns(self, spans: Mapping[str, float]) -> Mask | None:
         """For `wide_predictors`, given each column's range. None unless X is plain columns."""
@@ -87,15 +93,15 @@ class Encoder:
         [1 | panels], and the panels' shifts.
         """
         design = self.design
-        if (columns := self._table_columns) is None or any(map(is_sparse, rows.panels)):
+        if (columns := self._table_columns) is None or any(map(is_sparse, rows.panels[:1])):
             return None
-        first = rows.panels[0].shape[1]
-        at = np.array(
-            [slot + first * panel for panel, slot in map(rows.slots.__getitem__, columns)]
-        )
-        shifts = np.zeros(len(rows.slots))
-        shifts[at] = [variable.shift for variable in (*design.variables, *design.outputs)]
-        return np.roll(np.append(at + 1, 0), design.intercept), shifts
+        if (placed := self._placed) is None or placed[0] is not rows.slots:
+            places = dict(zip(rows.slots, count()))
+            at, shifts = np.array([places[name] for name in columns]), np.zeros(len(places))
+            shifts[at] = [variable.shift for variable in (*design.variables, *design.outputs)]
+            order = np.roll(np.append(at + 1, 0), design.intercept)
+            placed = self._placed = rows.slots, (order, shifts)
+        return placed[1]
 
     @cached_property
     def _table_columns(self) -> list[str] | None:
@@ -168,11 +174,15 @@ class Encoder:
         columns = np.empty((len(full), rows.size))
         for column, (_, values) in zip(columns, full, strict=True):
             column[:] = values
-        result: Matrix = columns.T @ matrix[[target for target, _ in full]]
+        result: Matrix = (matrix[[target for target, _ in full]].T @ columns).T
         for group, codes, values in found:
-            if codes:
-                looked_up = matrix.take(group.targets[codes], axis=0)
-                result += looked_up if isinstance(values, float) else looked_up * values[:, None]
+            if not codes:
+                continue
+            targets = group.columns(codes)
+            if isinstance(values, float):
+                add_effects(result, matrix, np.where(targets < 0, len(matrix) - 1, targets))
+            else:
+                result += matrix.take(targets, axis=0) * values[:, None]
         return result
 
     @property
@@ -233,19 +243,8 @@ class Encoder:
                 yield by_cell, _averages(design, group)
 
     def _sparse(self, rows: Rows) -> Any:
-        from scipy.sparse import csr_array
-
-        entries = list(self._entries(rows, _shifted))
-        shape = (len(entries), rows.size)
-        columns, values = np.zeros(shape, np.int32), np.zeros(shape)
-        for slot, ((filled, targets), found) in enumerate(entries):
-            where = filled if isinstance(filled, slice) or len(filled) < rows.size else slice(None)
-            columns[slot, where], values[slot, where] = targets, found
-        starts = np.arange(rows.size + 1, dtype=np.int32) * np.int32(len(entries))
-        parts = (values.T.ravel(), columns.T.ravel(), starts)
-        matrix = csr_array(parts, shape=(rows.size, len(self.design.columns)))
-        matrix.eliminate_zeros()
-        return matrix
+        slots = [(group.columns(codes), v) for group, codes, v in self._products(rows, _shifted)]
+        return compressed_rows(slots, (rows.size, len(self.design.columns)))
 
     def _inputs(self, rows: Rows) -> Any:
         if rows.leads_with(self._plain):
@@ -262,7 +261,7 @@ class Encoder:
             if not codes:
                 yield (slice(None), int(group.targets)), values
                 continue
-            targets = group.targets[codes] if codes[1:] else group.targets.take(codes[0])
+            targets = group.columns(codes)
             if targets.min(initial=0) >= 0:
                 yield (every, targets), values
                 continue

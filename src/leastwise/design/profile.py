@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import eq
 
 import numpy as np
 
@@ -10,7 +12,9 @@ from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.fill import Fills
 from leastwise.design.filters.row_filter import column_extremes
 from leastwise.design.level_counts import add_counts
+from leastwise.design.matrix import FEW_COLUMNS, is_sparse
 from leastwise.design.rows import Rows
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.hashing import Words, scramble
 from leastwise.numeric.products import cross
@@ -93,18 +97,19 @@ class Profile:
 
     @classmethod
     def of(cls, needs: ProfileRequest, rows: Rows) -> "Profile":
-        whole = _leading_panel(needs, rows)
-        texts = needs.spreads[whole:]
-        values = np.array([rows.values(e) for e in texts]).reshape(len(texts), rows.size)
         weights = np.ones(rows.size) if rows.weights is None else rows.weights
         weight = float(weights.sum())
-        shares = weights / (weight or 1)
+        shares, panels = weights / (weight or 1), _leading_panels(needs, rows)
+        whole = sum(panel.shape[1] for panel in panels)
+        texts = needs.spreads[whole:]
+        values = np.array([rows.values(e) for e in texts]).reshape(len(texts), rows.size)
         mean = values @ shares
         low, high = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
-        if whole:
-            panel = rows.panels[0]
-            ends = column_extremes([panel]) if rows.extremes is None else rows.extremes[:, :whole]
-            mean = np.concatenate([cross(panel, shares), mean])
+        if panels:
+            ends = column_extremes(panels) if rows.extremes is None else rows.extremes[:, :whole]
+            is_tiled = whole <= FEW_COLUMNS and not is_sparse(panels[0])
+            own = Panels(panels).transposed_times(shares) if is_tiled else cross(panels[0], shares)
+            mean = np.concatenate([own, mean])
             low, high = np.concatenate([ends[0], low]), np.concatenate([-ends[1], high])
         sampled = [rows.values(expression) for expression in needs.sampled]
         return cls(
@@ -152,13 +157,16 @@ class Profile:
         return self.sample.values[:, self.needs.sampled.index(expression)], self.sample.counts
 
 
-def _leading_panel(needs: ProfileRequest, rows: Rows) -> int:
-    """How many of the first spreads are the columns of one panel, which is profiled whole."""
+def _leading_panels(needs: ProfileRequest, rows: Rows) -> tuple[Matrix, ...]:
+    """Those whose columns are the first spreads, and so can be profiled whole."""
     width = rows.panels[0].shape[1] if rows.panels else 0
-    if not 1 < width <= len(needs.spreads):
-        return 0
-    texts = needs.spreads[:width]
-    return width if rows.leads_with(texts) and "".join(texts).isidentifier() else 0
+    if width == 1 and len(rows.panels) == len(rows.slots):
+        same = takewhile(bool, map(eq, rows.slots, needs.spreads[:FEW_COLUMNS]))
+        width = len(panels := rows.panels[: sum(same)])
+    else:
+        panels = rows.panels[:1] if rows.leads_with(needs.spreads[:width]) else ()
+    are_names = "".join(needs.spreads[:width]).isidentifier()
+    return panels if 1 < width <= len(needs.spreads) and are_names else ()
 
 
 def quantiles(values: Vector, counts: Vector, probabilities: Vector) -> Vector:

@@ -97,10 +97,8 @@ class Rows:
         if name in self.slots:
             panel, index = self.slots[name]
             found: Any = self.panels[panel]
-            column: Vector = (
-                found[:, [index]].toarray()[:, 0] if is_sparse(found) else found[:, index]
-            )
-            return column
+            column = found[:, [index]].toarray()[:, 0] if is_sparse(found) else found[:, index]
+            return np.asarray(column, float)
         labels = self.labels(name)
         gap = self.fills[name].value if name in self.fills else np.nan
         return np.array([*(level == "true" for level in labels.levels), gap], float)[labels.codes]
@@ -123,7 +121,7 @@ class Rows:
         """With some numeric columns held within their bounds."""
         panels: list[Any] = list(self.panels)
         for number, panel in enumerate(panels):
-            panels[number] = panel.toarray() if is_sparse(panel) else panel.copy(order="K")
+            panels[number] = panel.toarray() if is_sparse(panel) else panel.astype(float)
         for name in bounds.keys() & self.slots.keys():
             number, index = self.slots[name]
             panels[number][:, index] = np.clip(panels[number][:, index], *bounds[name])

@@ -81,7 +81,7 @@ def _with_absorbed(x: DesignMatrix, weights: Vector) -> Sandwich:
     else:
         crossed = [listed.panels().level_sums(c.codes, c.size, weights) for c in x.absorbed]
     pairs = {
-        (j, k): GroupSums.of(a.codes * b.size + b.codes, weights, a.size * b.size)
+        (j, k): GroupSums.deferred(a.codes * b.size + b.codes, weights, a.size * b.size)
         for (j, a), (k, b) in combinations(enumerate(x.absorbed), 2)
     }
     # The first column is the intercept.

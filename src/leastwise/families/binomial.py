@@ -24,11 +24,14 @@ class Logistic(Multinomial):
         signs = y[:, 1] - y[:, 0]
         margins = eta[:, 0] * signs
         odds = np.exp(-np.abs(margins))
-        larger = 1 / (1 + odds)
-        against = np.minimum(margins, 0)
-        residuals = signs * np.exp(against - margins) * larger
-        curvature = odds * larger**2
-        return Derivatives(-np.log(larger) - against, residuals[:, None], curvature[:, None])
+        total = 1 + odds
+        losses = np.log(total)
+        losses -= np.minimum(margins, 0)
+        # Each share is taken directly, as 1 - p would round to 0 for a sure row.
+        residuals = np.maximum(odds, margins < 0)
+        residuals *= signs / total
+        odds /= np.square(total, out=total)
+        return Derivatives(losses, residuals[:, None], odds[:, None])
 
     def losses(self, eta: Matrix, y: Matrix) -> Vector:
         margins = eta[:, 0] * (y[:, 0] - y[:, 1])

@@ -65,8 +65,10 @@ class ExponentialFamily(Family):
     def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
         mean = self.link.mean(eta)
         slope = self.link.slope(eta, mean)
-        leverage = slope / self.variance(mean)
         losses = self.half_deviance(y, mean)[:, 0]
+        if self.link.name == self.canonical_link == "log":
+            return Derivatives(losses, y - mean, slope)
+        leverage = slope / self.variance(mean)
         return Derivatives(losses, (y - mean) * leverage, slope * leverage)
 
     @np.errstate(all="ignore")

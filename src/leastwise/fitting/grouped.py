@@ -47,7 +47,7 @@ from leastwise.summary.qr import QRSummary
 # Fewer groups than this are as quick one by one.
 _STACKED_FROM = 30
 _STACKED_COLUMNS, _STACKED_CELLS = 20, 20_000_000
-_ROWS_PER_GROUP = 12
+_ROWS_PER_GROUP = 40
 
 
 def fit_groups(table: TrainingTable, formula: Formula | str, by: str) -> Groups:
@@ -209,7 +209,7 @@ class _Stack:
         if not problem.is_plain or problem.firth or not (narrow and is_linear(design.columns)):
             return None
         step = partial(StackedSums.of, problem.rows.encoder, groups)
-        size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), SAMPLED_ROWS)
+        size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), 2 * SAMPLED_ROWS)
         sums = data.dataset.reduce(step, size, "Fitting")
         provenance = replace(
             Provenance.of(first, formula), notes=(), summarised=Summarised(True, are_all=True)
@@ -217,7 +217,7 @@ class _Stack:
         fits, smearing = solve_stacked(sums, len(design.columns)), None
         holds = fits.accurate
         if settings.se == "auto":
-            holds = holds & ~unequal_groups(problem.rows, groups, fits, sums.sizes)
+            holds = holds & ~unequal_groups(problem.rows, groups, fits, sums.sizes, size)
         if bends_of(design.outputs):
             by_group = partial(_smearing_by_group, problem.rows.encoder, groups, fits.coef)
             smearing = data.dataset.reduce(by_group, size, "Smearing").dense()
@@ -245,7 +245,7 @@ class _Stack:
         rows = TrainingRows(self.problem.rows.dataset, design, summary.moments(design.ones)[0])
         problem = replace(self.problem, rows=rows)
         solution = linear_solution(problem.solve_linear(summary), None, SolverReport("direct", 1))
-        extremes = np.tile(sums.extremes[:, :, k], (2, 1))
+        extremes = np.tile(sums.extremes[k], (2, 1))
         counts = RowCounts(
             int(self.n_read[k]), n_used, Counter(), 0, float(sums.log_weights[k]), extremes
         )
@@ -255,7 +255,7 @@ class _Stack:
 
 def _smearing_by_group(encoder: Encoder, groups: Category, coef: Matrix, rows: Rows) -> GroupSums:
     codes, outputs = groups.codes(rows), encoder.design.outputs
-    explained = np.einsum("ij,ijk->ik", encoder.predictors(rows), coef[codes])
+    explained = encoder.compact_predictors(rows).panels().level_times(codes, coef)
     residuals = (encoder.targets(rows) - explained) / [output.scale for output in outputs]
     terms = smearing_terms(bends_of(outputs), rows, residuals)
     return GroupSums.of(codes, terms, len(groups.levels))

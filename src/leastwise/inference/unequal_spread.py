@@ -13,6 +13,7 @@ from leastwise.numeric import Mask, Matrix, Vector
 
 # Each test's chance of a false alarm, shared among the coefficients and outputs.
 _INFLATION_RATE, _TREND_RATE = 0.03, 0.02
+FALSE_ALARMS = _INFLATION_RATE + _TREND_RATE
 # Of a coefficient's variance; and of the root of a residual's size, over one SD of an input.
 _LEAST_INFLATION, _LEAST_TREND = 1.1, 0.04
 FEWEST_DF = 5
@@ -27,13 +28,18 @@ def spread_columns(
     `influences` are how far each row's residual moves each coefficient. Residuals are by output,
     and about 1 in size.
     """
-    room = 1 - leverages[:, None]
-    counts = np.where(room > _LEAST_ROOM, np.reshape(copies, (-1, 1)), 0)
-    squares = np.square(residuals) / np.maximum(room, _LEAST_ROOM)
+    room, size = 1 - leverages, influences.shape[1]
+    counts = np.where(room > _LEAST_ROOM, copies, 0.0)
+    squares = np.square(residuals.T) / np.maximum(room, _LEAST_ROOM)
     sizes = np.sqrt(np.sqrt(squares))
-    features = np.concatenate([np.square(influences).T, influences.T, eta.T])
-    left = np.concatenate([np.ones((1, len(room))), features, np.square(features)]).T
-    return left, counts * np.hstack([np.ones_like(room), squares, sizes, squares**2, sizes**2])
+    right = np.concatenate([np.ones((1, len(room))), squares, sizes, squares**2, sizes**2])
+    n_features = 2 * size + eta.shape[1]
+    left = np.empty((1 + 2 * n_features, len(room)))
+    left[0], features = 1, left[1 : 1 + n_features]
+    np.square(influences.T, out=features[:size])
+    features[size : 2 * size], features[2 * size :] = influences.T, eta.T
+    np.square(features, out=left[1 + n_features :])
+    return left.T, (counts * right).T
 
 
 @np.errstate(all="ignore")

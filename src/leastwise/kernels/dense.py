@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.kernels.library import call, contiguous, packed
+from leastwise.kernels.library import address, call, contiguous, packed
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -14,6 +14,7 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _WIDEST_GRAM, _MOST_OUTPUTS = 200, 8
 _WIDEST_TILE = 1_024  # that stays in the cache
 _COPIED_CELLS = 1_000_000
+_MOST_LANES = 8  # of a vector
 
 
 class Panels:
@@ -28,11 +29,11 @@ class Panels:
         self._n_columns = sum(panel.shape[1] for panel in panels)
         self.width: int = self._n_columns + ones
         self._shifts = contiguous(shifts, (self._n_columns,))
-        fields = [self.n_rows, len(panels), ones, 0 if shifts is None else self._shifts.ctypes.data]
+        fields = [self.n_rows, len(panels), ones, 0 if shifts is None else address(self._shifts)]
         for panel in self._panels:
             if len(panel) != self.n_rows:
                 raise ValueError("the panels differ in length")
-            fields += [panel.ctypes.data, *panel.strides, panel.shape[1], panel.itemsize]
+            fields += [address(panel), *panel.strides, panel.shape[1], panel.itemsize]
         self._struct = packed(fields)
 
     def gram(self, weights: Matrix | None = None, extremes: Matrix | None = None) -> Matrix:
@@ -68,8 +69,10 @@ class Panels:
     def times(self, coef: Matrix) -> Matrix:
         """X @ coef."""
         if math.prod(coef.shape[1:]) > _MOST_OUTPUTS:
-            parts = [cells @ coef for _, cells in self._copies()]
-            return np.concatenate(parts) if parts[1:] else parts[0]
+            out = np.empty((coef.shape[1], self.n_rows))
+            for rows, cells in self._copies():
+                np.matmul(coef.T, cells.T, out=out[:, rows])
+            return out.T
         return self.checked_times(coef, None)[0]
 
     def checked_times(self, coef: Matrix, bounds: Matrix | None) -> tuple[Matrix, Mask]:
@@ -100,27 +103,40 @@ class Panels:
         call("transposed_times", self._struct, by_output, math.prod(outputs), out)
         return out
 
-    def level_sums(self, codes: Indices, n_levels: int, weights: Vector | None = None) -> Matrix:
-        """By level: the sum of its rows, each times its weight."""
-        out = np.zeros((n_levels, self.width))
-        call("level_sums", self._struct, *self._by_level(codes, n_levels, weights), out)
+    def level_sums(self, codes: Indices, n_levels: int, weights: Matrix | None = None) -> Matrix:
+        """By level: the sum of its rows, each times its weight. Several columns of weights give
+        a second axis.
+        """
+        layers = () if weights is None else weights.shape[1:]
+        out, codes = np.zeros((n_levels, *layers, self.width)), self._codes(codes)
+        weights = contiguous(None if weights is None else weights.T, (*layers, self.n_rows))
+        call("level_sums", self._struct, codes, n_levels, weights, math.prod(layers), out)
         return out
+
+    def level_times(self, codes: Indices, matrices: Matrix) -> Matrix:
+        """Each row times the matrix of its level."""
+        n_levels, _, size = matrices.shape
+        padded = np.zeros((n_levels, self.width, -(-size // _MOST_LANES) * _MOST_LANES))
+        padded[:, :, :size] = matrices
+        out = np.empty((padded.shape[2], self.n_rows))
+        call("level_times", self._struct, self._codes(codes), n_levels, padded, len(out), out)
+        return out[:size].T
 
     def level_grams(
         self, codes: Indices, n_levels: int, weights: Vector | None = None
     ) -> tuple[Matrix, Matrix]:
-        """By level: XᵀWX of its rows, and their `extremes`. The rows must hold no NaN."""
+        """By level: XᵀWX with any ones last, and the `extremes`. No row may hold NaN."""
         stride, size = np.zeros(1, np.int64), self._n_columns
         call("padded_width", self.width, stride)
         out = np.zeros((n_levels, self.width + 2, stride[0]))
         out[:, -2], out[:, -1] = np.inf, -np.inf
-        call("level_grams", self._struct, *self._by_level(codes, n_levels, weights), out)
-        order = np.roll(np.arange(self.width), self._ones)
-        return out[:, order[:, None], order], out[:, -2:, :size] * np.array([[1], [-1]])
+        weights = contiguous(weights, (self.n_rows,))
+        call("level_grams", self._struct, self._codes(codes), n_levels, weights, out)
+        out[:, -1] *= -1
+        return out[:, : self.width, : self.width], out[:, -2:, :size]
 
-    def _by_level(self, codes: Indices, n_levels: int, weights: Vector | None) -> tuple[Any, ...]:
-        shape = (self.n_rows,)
-        return contiguous(codes, shape, np.int64), n_levels, contiguous(weights, shape)
+    def _codes(self, codes: Indices) -> Any:
+        return contiguous(codes, (self.n_rows,), np.int64)
 
     def _wide_gram(self, layers: Matrix | None) -> Matrix:
         out = np.zeros((1 if layers is None else len(layers), self.width, self.width))
@@ -165,6 +181,13 @@ def add_effects(matrix: Matrix, effects: Matrix, codes: Indices, factor: float =
     )
     strides = (stride // 8 for stride in matrix.strides)
     call("add_effects", effects, len(effects), width, codes, n_rows, factor, matrix, *strides)
+
+
+def look_up(keys: Vector, first: float, table: Indices) -> Indices:
+    """table[keys - first], or -1 where a key is not one of those whole numbers."""
+    out, table = np.empty(len(keys), np.int64), contiguous(table, (len(table),), np.int64)
+    call("look_up", contiguous(keys, out.shape), len(out), first, table, len(table), out)
+    return out
 
 
 def dense_normal_times(

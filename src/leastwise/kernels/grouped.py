@@ -21,6 +21,7 @@ class GroupSums:
     groups: Indices
     sums: Any  # an array, or sparse rows
     n_groups: int | None = None
+    is_deferred: bool = False  # then the groups are the rows' own, until it is `settled`
 
     @classmethod
     def of(cls, groups: Indices, values: Any, n_groups: int | None = None) -> Self:
@@ -34,7 +35,23 @@ class GroupSums:
             listed, groups = np.unique(groups, return_inverse=True)
         return cls(listed, sum_by(groups, values, len(listed)), n_groups)
 
+    @classmethod
+    def deferred(cls, groups: Indices, values: Any, n_groups: int) -> Self:
+        """As `of`, but a table that would be longer than the rows waits for more of them."""
+        waits = _WELL_COVERED * n_groups <= len(groups) < n_groups
+        return cls(groups, values, n_groups, True) if waits else cls.of(groups, values, n_groups)
+
+    def settled(self) -> Self:
+        """With each group listed once, in order."""
+        return self.of(self.groups, self.sums, self.n_groups) if self.is_deferred else self
+
     def merge(self, other: Self) -> Self:
+        if self.is_deferred or other.is_deferred:
+            assert self.n_groups is not None
+            if self.n_groups in (len(self.groups), len(other.groups)):
+                return self.settled().merge(other.settled())
+            groups = np.concatenate([self.groups, other.groups])
+            return self.deferred(groups, stack([self.sums, other.sums]), self.n_groups)
         are_whole = len(self.groups) == len(other.groups) == self.n_groups
         if are_whole or np.array_equal(self.groups, other.groups):
             return type(self)(self.groups, self.sums + other.sums, self.n_groups)

@@ -17,7 +17,10 @@ _SIGNATURES = {
     "times": "ppippp",
     "transposed_times": "ppip",
     "normal_times": "piiippdp",
-    "level_sums": "ppipp",
+    "level_sums": "ppipip",
+    "level_times": "ppipip",
+    "look_up": "pidpip",
+    "compress_rows": "piippp",
     "level_grams": "ppipp",
     "padded_width": "ip",
     "add_effects": "piipidpii",
@@ -39,12 +42,17 @@ variant: str = VARIANTS[_LIBRARY.instruction_level()]
 
 def call(name: str, *arguments: Any) -> None:
     """Run a kernel. Arrays go as pointers, so they must have the type and layout that it takes."""
-    passed = [a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments]
+    passed = [address(a) if isinstance(a, np.ndarray) else a for a in arguments]
     status = _kernel(name, variant)(*passed)
     if status == _NO_MEMORY:
         raise MemoryError
     if status == _BAD_INDEX:
         raise IndexError(f"an index given to the kernel {name} is out of bounds")
+
+
+def address(array: Any) -> int:
+    """That of its first cell."""
+    return int(array.ctypes.data)
 
 
 def packed(fields: list[int]) -> Any:

@@ -1,10 +1,11 @@
 """Products of a matrix in compressed rows, and the entries of splines."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from leastwise.kernels.library import call, contiguous, packed
+from leastwise.kernels.library import address, call, contiguous, packed
 from leastwise.numeric import Indices, Matrix, Vector
 
 _RUN = 4  # as in native/sparse.c
@@ -22,7 +23,7 @@ class _Rows:
             contiguous(x.indices, x.data.shape, np.int32),
             contiguous(x.data, x.data.shape),
         )
-        self.struct = packed([*x.shape, len(x.data), *(a.ctypes.data for a in self._arrays)])
+        self.struct = packed([*x.shape, len(x.data), *map(address, self._arrays)])
 
 
 def sparse_gram(
@@ -70,6 +71,28 @@ def sparse_quadratic_forms(x: Any, matrix: Matrix) -> Vector:
     rows, out = _Rows(x), np.empty(x.shape[0])
     call("sparse_quadratic_forms", rows.struct, contiguous(matrix, (x.shape[1],) * 2), out)
     return out
+
+
+def compressed_rows(slots: Sequence[tuple[Any, Any]], shape: tuple[int, int]) -> Any:
+    """A csr_array in which each row has an entry for each slot: its columns and its values.
+
+    Either may be one number for all the rows. An entry is left out if it is 0, or its column -1.
+    """
+    from scipy.sparse import csr_array
+
+    size, fields = shape[0] * len(slots), []
+    if max(size, shape[1]) > _MOST_INDEX:
+        raise ValueError("a kernel needs under 2³¹ entries")
+    arrays = [(_by_row(c, shape[0], np.int64), _by_row(v, shape[0], float)) for c, v in slots]
+    for pair in arrays:
+        fields += [*map(address, pair), *(len(array) > 1 for array in pair)]
+    starts, columns, values = np.empty(shape[0] + 1, "i4"), np.empty(size, "i4"), np.empty(size)
+    call("compress_rows", packed(fields), len(slots), shape[0], starts, columns, values)
+    return csr_array((values[: starts[-1]], columns[: starts[-1]], starts), shape)
+
+
+def _by_row(values: Any, n_rows: int, dtype: Any) -> Any:
+    return contiguous(values, (n_rows if np.ndim(values) else 1,), dtype)
 
 
 def spline_entries(x: Vector, knots: Vector, polynomials: Matrix) -> tuple[Indices, Matrix]:

@@ -181,6 +181,7 @@ class Problem:
     beside: Sequence[Category] = ()
     # Whether shrunk terms are the random effects of a mixed model, and not just steadied inputs.
     mixed: bool = True
+    near: Matrix | None = None  # coefficients to start a path from
 
     @property
     def design(self) -> Design:

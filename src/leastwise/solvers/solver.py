@@ -23,7 +23,7 @@ class Solver(ABC):
 
     def path(self, problem: Problem, strengths: Sequence[Strength]) -> Iterator[Solution]:
         """A solution for each strength, up to the first that has none. Put the largest first."""
-        start = None
+        start = problem.near
         for strength in strengths:
             try:
                 solution = self.solve(problem.at(strength), start)

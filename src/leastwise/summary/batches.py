@@ -22,7 +22,7 @@ from leastwise.summary.sums import S, Sums, merged
 
 # Plain columns are not copied, so more of them fit in the cache.
 _SWEPT_CHUNKS = 2
-_CELLS_IN_BLOCKS = 2_000_000
+_CELLS_IN_CACHE, _CELLS_IN_BLOCKS = 250_000, 2_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -97,7 +97,9 @@ class Batches:
             self.row_entries = listed.design.row_entries + len(categories)
             predictors = partial(_in_blocks, listed, categories)
             # Long chunks share the cost of the tables by level among many rows.
-            size = max(_CELLS_IN_BLOCKS // self.row_entries, 64)
+            n_levels = len(self.design.columns) - self.design.n_fixed
+            cells = min(_CELLS_IN_CACHE + self.design.n_fixed**2 + 100 * n_levels, _CELLS_IN_BLOCKS)
+            size = max(cells // self.row_entries, 64)
         build = partial(_build, reader, encoder, predictors, size)
 
         self._parts: Sequence[Loadable[Any]] = dataset.parts

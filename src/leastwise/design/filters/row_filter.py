@@ -31,6 +31,8 @@ from leastwise.kernels.dense import Panels
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.numeric.products import rounding_like_a_copy
 
+_ROWS_PER_PANEL = 64
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class RowCounts:
@@ -126,17 +128,22 @@ class RowFilter:
     def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
         """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
         in_matrix = 0 if block.matrix is None else block.matrix.shape[1]
-        slots = self._slots(in_matrix)
         apart = [block.numbers[name] for name in self.numeric[in_matrix:]]
         memo: dict[object, object] = {}
         filtered = block.origin.filtered if isinstance(block.origin, KeptRows) else 0
+        # The kernels read a few long columns where they lie. Others are cheaper side by side.
+        in_place = not in_matrix and len(apart) * _ROWS_PER_PANEL <= min(size, block.n_rows)
+        in_place &= stride == 1 and not self.fills
+        slots = self._slots(in_matrix, in_place)
         runs = max(1, round(block.n_rows / stride / size))
         reach = max(1, math.ceil(block.n_rows / stride / runs / 64)) * 64 * stride
         for start in range(0, max(block.n_rows, 1), reach):
             run = slice(start, min(start + reach, block.n_rows), stride)
             n_rows = len(range(start, run.stop, stride))
             panels = [] if block.matrix is None else [_panel(block.matrix, run, n_rows)]
-            if apart:
+            if in_place:
+                panels = [np.asarray(column[run], float)[:, None] for column in apart]
+            elif apart:
                 joined = np.concatenate([column[run] for column in apart], dtype=float)
                 panels.append(joined.reshape(len(apart), n_rows).T)
             if self.fills:
@@ -144,6 +151,7 @@ class RowFilter:
             weights = None
             if self.weights is not None:
                 weights = panels[slots[self.weights][0]][:, slots[self.weights][1]]
+                weights = np.asarray(weights, float)
                 weights = weights if self.weight_unit == 1 else weights / self.weight_unit
             yield Rows(
                 block,
@@ -232,15 +240,16 @@ class RowFilter:
         return result
 
     @cached_property
-    def _slots_by_split(self) -> dict[int, Mapping[str, tuple[int, int]]]:
+    def _slots_by_layout(self) -> dict[tuple[int, bool], Mapping[str, tuple[int, int]]]:
         return {}
 
-    def _slots(self, in_matrix: int) -> Mapping[str, tuple[int, int]]:
-        if in_matrix not in self._slots_by_split:
+    def _slots(self, in_matrix: int, one_each: bool) -> Mapping[str, tuple[int, int]]:
+        if (layout := (in_matrix, one_each)) not in self._slots_by_layout:
             first = in_matrix or len(self.numeric)
-            places = chain(zip(repeat(0), range(first)), zip(repeat(1), count()))
-            self._slots_by_split[in_matrix] = dict(zip(self.numeric, places, strict=False))
-        return self._slots_by_split[in_matrix]
+            side_by_side = chain(zip(repeat(0), range(first)), zip(repeat(1), count()))
+            places = zip(count(), repeat(0)) if one_each else side_by_side
+            self._slots_by_layout[layout] = dict(zip(self.numeric, places, strict=False))
+        return self._slots_by_layout[layout]
 
     def _sight_codes(self, rows: Rows, extremes: Matrix) -> tuple[Matrix, dict[str, Sightings]]:
         """The extremes without likely codes, and the codes by column."""
@@ -289,9 +298,11 @@ class RowFilter:
 
 def _panel(matrix: Any, run: slice, n_rows: int) -> Any:
     """A few sparse columns are made dense, a run at a time; many stay sparse."""
-    panel = (matrix if n_rows == matrix.shape[0] else matrix[run]).astype(float, copy=False)
+    panel = matrix if n_rows == matrix.shape[0] else matrix[run]
     if not is_sparse(panel):
-        return rounding_like_a_copy(panel)
+        is_tiled = panel.dtype == np.float32 and panel.shape[1] <= FEW_COLUMNS
+        return panel if is_tiled else rounding_like_a_copy(panel.astype(float, copy=False))
+    panel = panel.astype(float, copy=False)
     return panel.toarray() if panel.shape[1] <= FEW_COLUMNS else panel
 
 

@@ -27,6 +27,8 @@ def learning_curve(search: Search, best: CandidateScore) -> list[tuple[int, Cand
     union = search.union if wide else cv.union([best.formula])
     every = [split for splits in steps for split in splits]
     scorer = cv.scorer(union, every, ROUGH, earlier=search.scorer)
+    if not (wide or cv.family.is_least_squares or cv.plan.closed_form):
+        scorer.near = search.scorer.coefficients(best.formula, best.strength, outer[:1])[0]
     points: dict[int, CandidateScore] = {}
     for splits in steps:
         rows = scorer.training_rows(splits)

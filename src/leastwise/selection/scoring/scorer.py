@@ -11,6 +11,7 @@ from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.fitting.problem import problem_of
 from leastwise.formula.terms import Formula
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.plan import Plan, Split
 from leastwise.selection.scoring.carry import SummarisedRows
@@ -31,8 +32,10 @@ from leastwise.summary.sums import Sums
 
 # Larger fits are made again if they are wanted, and not kept.
 _KEPT_COEFFICIENTS = 10_000
+# With fewer rows a start from other rows saves little, and may lie far off.
+_WARM_FROM = 5_000
 # How many losses to work out at a time, to stay in the processor's cache.
-_LOSSES_AT_ONCE = 16_384
+_LOSSES_AT_ONCE, _PREDICTED_AT_ONCE = 16_384, 200_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,6 +71,8 @@ class Scorer:
         # By formula and training side, which nested validation meets twice.
         self._fits: dict[tuple[Formula, tuple[int, ...], int], dict[Strength, _Fit]] = {}
         self._solvers: dict[Formula, Solver] = {}
+        # Of a scorer of one formula: coefficients near those of every split.
+        self.near: Matrix | None = None
         self._latest: tuple[Formula, WholeRows] | None = None
 
     def losses(
@@ -103,7 +108,8 @@ class Scorer:
         rows = FoldRows(self._whole(formula), formula, self._factors, splits, k)
         if not rows.n_rows:
             raise _empty_fold()
-        return problem_of(rows, self._family, self._settings, rough=True)
+        problem = problem_of(rows, self._family, self._settings, rough=True)
+        return replace(problem, near=self.near) if rows.n_rows >= _WARM_FROM else problem
 
     def path(
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split], k: int
@@ -281,20 +287,25 @@ def _losses_by_cell(
     if not n_rows:
         return Sums((sums,))
     assert batch.cells is not None
-    size = max(_LOSSES_AT_ONCE // n_rows, 1)
-    for start in range(0, len(coefs), size):
-        some = coefs[start : start + size]
-        eta = batch.x @ some.swapaxes(0, 1).reshape(n_columns, -1)
-        eta = eta.reshape(n_rows, len(some), n_predictors).swapaxes(0, 1)
-        eta = (eta if batch.offset is None else eta + batch.offset).reshape(-1, n_predictors)
-        y = np.tile(batch.y.T, len(some)).T
-        if family.is_least_squares:
-            losses = np.square(y - eta) @ output_weights
-        else:
-            weights = None if batch.weights is None else np.tile(batch.weights, len(some))
-            losses = family.loss_factor * family.for_weights(weights).losses(eta, y)
-        for j, row in enumerate(losses.reshape(len(some), n_rows), start):
-            sums[j] = np.bincount(batch.cells, batch.weighted(row), len(wanted))
+    size, per_product = max(_LOSSES_AT_ONCE // n_rows, 1), max(_PREDICTED_AT_ONCE // n_rows, 1)
+    cells, positions = np.unique(batch.cells, return_inverse=True)
+    y = np.tile(batch.y.T, min(size, len(coefs))).T
+    for first in range(0, len(coefs), per_product):
+        some = coefs[first : first + per_product]
+        etas = (batch.x @ some.swapaxes(0, 1).reshape(n_columns, -1)).T
+        etas = etas.reshape(len(some), n_predictors, n_rows).swapaxes(1, 2)
+        losses = np.empty((len(some), n_rows))
+        for start in range(0, len(some), size):
+            eta = etas[start : start + size]
+            out = losses[start : start + size].reshape(-1)
+            eta = (eta if batch.offset is None else eta + batch.offset).reshape(-1, n_predictors)
+            if family.is_least_squares:
+                out[:] = np.square(y[: len(eta)] - eta) @ output_weights
+                continue
+            weights = None if batch.weights is None else np.resize(batch.weights, len(eta))
+            out[:] = family.loss_factor * family.for_weights(weights).losses(eta, y[: len(eta)])
+        totals = Panels([losses.T]).level_sums(positions, len(cells), batch.weights)
+        sums[first : first + per_product, cells] = totals.T
     return Sums((sums,))
 
 

@@ -31,7 +31,7 @@ class AbsorbedLevels:
         """`weights` is each level's, and `pairs` that in each cell of two categories."""
         self._sizes, self._weights = list(sizes), weights
         self._totals = np.split(weights, np.cumsum(sizes[:-1]))
-        self._tables = {key: self._table(*key, cells) for key, cells in pairs.items()}
+        self._tables = {key: self._table(*key, cells.settled()) for key, cells in pairs.items()}
         largest = int(np.argmax(sizes))
         self._first = np.arange(sizes[largest]) + sum(sizes[:largest])
         self._others = np.delete(np.arange(len(weights)), self._first)

@@ -35,7 +35,7 @@ def follow(
     at once, that no other column should have entered.
     """
     whole = setup.objective(output, ridge)
-    point, loss, n_joint = setup.start(whole), whole.loss, whole.frame.n_joint
+    point, loss, n_joint = setup.start(whole, setup.problem.near), whole.loss, whole.frame.n_joint
     takes_all = setup.is_structured or whole.penalty.violations is not None or len(point) <= _FEW
     takes_all |= bool(loss.family.parameters) and not (setup.wide or setup.problem.rough)
     if takes_all or not isinstance(loss, RowsLoss):

@@ -16,7 +16,10 @@ from leastwise.summary.batches import Batches
 _SAMPLE_FROM = 50_000
 _STRIDES = (7, 13, 31, 127, 509, 2_039, 8_191)
 _ON_SAMPLE, _SAMPLE_HESSIANS = Precision(1e-2), 12
-_AFTER_SAMPLE, _AFTER_SAMPLE_HESSIANS = Precision(1e-9, reuses=20), 5
+# The last step is taken too, so coefficients get twice these digits. Errors get these.
+_AFTER_SAMPLE, _AFTER_SAMPLE_HESSIANS = Precision(2e-7, reuses=20), 5
+# Up to so many coefficients, a Hessian costs less than the passes that it saves.
+_CHEAP_HESSIAN = 32
 
 
 def sample_stride(problem: Problem) -> int:
@@ -68,8 +71,9 @@ def from_sample(setup: Setup, stride: int) -> tuple[Objective, Fit] | None:
         ).point
         whole = replace(whole, family=family.refitted(over_rows(whole, point)))
     first = whole.expand(point, curvature=False)
+    precision = replace(_AFTER_SAMPLE, reuses=0) if len(point) <= _CHEAP_HESSIAN else _AFTER_SAMPLE
     found = minimise(
-        whole, penalty, first, _AFTER_SAMPLE, hessian=guess, most_hessians=_AFTER_SAMPLE_HESSIANS
+        whole, penalty, first, precision, hessian=guess, most_hessians=_AFTER_SAMPLE_HESSIANS
     )
     last = found.expansion.hessian
     if not found.converged or last is None:

@@ -17,9 +17,10 @@ _MOST_MAGNIFIED = 1e-10 / (2 * EPSILON)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StackedSums:
-    """The last axis of each array is the group."""
+    """The first axis of each array is the group."""
 
-    products: Matrix  # of the weighted [X | Y]
+    products: Matrix  # weighted
+    places: Indices  # of the columns of [X | Y] among them
     sizes: Indices
     log_weights: Vector
     extremes: Matrix  # the lows and negated highs of the table's numeric columns
@@ -31,18 +32,18 @@ class StackedSums:
         if rows.weights is not None:
             log_weights = np.bincount(codes, np.log(rows.weights), n_groups).astype(float)
         if (own := encoder.table_columns(rows)) is not None:
-            table = Panels(rows.panels, own[1], ones=True)
+            table, places = Panels(rows.panels, own[1], ones=True), own[0] - 1
             products, extremes = table.level_grams(codes, n_groups, rows.weights)
-            products = products[:, own[0][:, None], own[0]]
         else:
             products, _ = Panels([encoder.matrix(rows)]).level_grams(codes, n_groups, rows.weights)
             _, extremes = Panels(rows.panels).level_grams(codes, n_groups)
-        sizes = np.bincount(codes, minlength=n_groups)
-        return cls(np.moveaxis(products, 0, 2), sizes, log_weights, np.moveaxis(extremes, 0, 2))
+            places = np.arange(encoder.design.width)
+        return cls(products, places, np.bincount(codes, minlength=n_groups), log_weights, extremes)
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.products + other.products,
+            self.places,
             self.sizes + other.sizes,
             self.log_weights + other.log_weights,
             np.minimum(self.extremes, other.extremes),
@@ -63,7 +64,8 @@ class StackedFits:
 @np.errstate(all="ignore")  # a group that fails is not accurate
 def solve_stacked(sums: StackedSums, n_columns: int) -> StackedFits:
     """Cholesky's method and back-substitution, a row at a time for all the groups together."""
-    products, p = np.ascontiguousarray(sums.products), n_columns
+    products, p = np.moveaxis(sums.products, 0, 2)[np.ix_(sums.places, sums.places)], n_columns
+    products = np.ascontiguousarray(products)
     r = np.zeros_like(products)
     for i in range(len(r)):
         left = products[i, i:] - np.einsum("kg,kjg->jg", r[:i, i], r[:i, i:])

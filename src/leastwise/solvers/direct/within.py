@@ -1,11 +1,11 @@
 """Least squares on what absorbed effects leave of the columns, in two passes.
 
-The first sums by level. The second factors the projected columns themselves, and so keeps the
+The first sums by level. The second summarises the projected columns themselves, and so keeps the
 digits that subtracting their sums would lose.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
@@ -22,11 +22,12 @@ from leastwise.kernels.dense import add_effects
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.quadratic import PenaltyBlock
-from leastwise.solvers.direct.ladder import check_narrow, qr_rows
+from leastwise.solvers.direct.ladder import check_narrow, is_small, qr_rows
 from leastwise.solvers.direct.linear import LinearFit, solve_linear
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.strengths import Ridge
 from leastwise.summary.dataset import Dataset, chunk_rows
+from leastwise.summary.gram import Gram, weighted
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import Sums
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 # What the projection may leave of a column that the effects explain, as a share of its size.
 _PROJECTION_NOISE = 1e-9
 _CHUNK_CELLS = 4_000_000
+# A least eigenvalue of the correlations at which a Gram matrix keeps eleven digits.
+_FAR_FROM_DEPENDENT = 1e-4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -62,8 +65,9 @@ class Within:
         (sums,) = dataset.reduce(partial(_by_level, encoder, categories), chunk, "Absorbing").parts
         levels = AbsorbedLevels(sums.own.ravel(), sizes, sums.pairs)
         effects = np.ascontiguousarray(levels.solve(sums.cross[0], sums.dense[0].diagonal()))
-        step = partial(_projected, encoder, categories, np.split(effects, np.cumsum(sizes[:-1])))
-        summary = dataset.reduce(step, qr_rows(design), "Factoring")
+        project = partial(_projected, encoder, categories, np.split(effects, np.cumsum(sizes[:-1])))
+        summary = None if is_small(dataset, design) else _by_gram(dataset, design, project)
+        summary = summary or dataset.reduce(partial(_factor, project), qr_rows(design), "Factoring")
         return cls(design, categories, levels, effects, summary, sums.dense[0])
 
     @property
@@ -134,9 +138,29 @@ def _by_level(encoder: Encoder, categories: Sequence[Category], rows: Rows) -> S
 
 def _projected(
     encoder: Encoder, categories: Sequence[Category], effects: Sequence[Matrix], rows: Rows
-) -> QRSummary:
+) -> Matrix:
     matrix = encoder.matrix(rows)
     for category, by_level in zip(categories, effects, strict=True):
         add_effects(matrix, by_level, category.codes(rows), -1.0)
     matrix[:, 0] = 1
-    return QRSummary.of(matrix if rows.weights is None else matrix * np.sqrt(rows.weights)[:, None])
+    return weighted(matrix, rows.weights)
+
+
+def _by_gram(
+    dataset: Dataset, design: Design, project: Callable[[Rows], Matrix]
+) -> QRSummary | None:
+    """The fast summary, if the projected columns and responses are far from dependent."""
+    gram = dataset.reduce(partial(_gram, project), chunk_rows(design.width), "Factoring")
+    norms = np.sqrt(gram.products.diagonal())
+    if not (np.isfinite(gram.products).all() and norms.min() > 0):
+        return None
+    least = np.linalg.eigvalsh(gram.products / norms / norms[:, None])[0]
+    return QRSummary.from_gram(gram, len(design.columns)) if least > _FAR_FROM_DEPENDENT else None
+
+
+def _gram(project: Callable[[Rows], Matrix], rows: Rows) -> Gram:
+    return Gram.of(project(rows))
+
+
+def _factor(project: Callable[[Rows], Matrix], rows: Rows) -> QRSummary:
+    return QRSummary.of(project(rows))
