@@ -23,7 +23,7 @@ from leastwise.inference.aliasing import Aliasing
 from leastwise.inference.coefficients import infer
 from leastwise.inference.covariance.solved import Solved, Structure, classical_uncertainty
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
-from leastwise.model.fitted import Fitted, Input, Memory, RowUsage
+from leastwise.model.fitted import Fitted, Input, Means, Memory, RowUsage
 from leastwise.notes import Note
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
@@ -148,6 +148,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         uncertainty=inference.uncertainty,
         constraints=inference.constraints,
         memory=memory,
+        means=None if solution.column_means is None else Means(solution.column_means),
         smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,
         ordered_quantiles=len(settings.quantile) > 1,
         mixed=solution.mixed and solution.mixed.method,

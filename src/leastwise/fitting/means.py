@@ -25,7 +25,9 @@ def with_means(fitted: Fitted, dataset: Dataset, profile: Profile | None = None)
     design, detail, columns = fitted.design, fitted.detail, None
     if len(design.plain_inputs) > limits.PARTS.most and not fitted.settings.lasso:
         return fitted
-    if profile is not None and not (fitted.summarises_columns or design.fills):
+    if profile and fitted.means:  # the solver has found them
+        columns = fitted.means.columns
+    elif profile and not (fitted.summarises_columns or design.fills):
         columns = _from_profile(design, profile, is_weighted=fitted.settings.weights is not None)
     encoder = None if fitted.summarises_columns or columns is not None else Encoder(design)
     if not (encoder or design.offsets or detail):

@@ -128,3 +128,4 @@ class Solution:
     # With instruments: a wider design, in which these coefficients give the same residuals, and
     # this root whitens the first stage's predictions of X. Sandwiches are made there.
     projected: tuple[Design, Matrix, Matrix] | None = None
+    column_means: Vector | None = None  # of X, if the solver came by them

@@ -63,7 +63,8 @@ def solution_of(
     if problem.rough:
         return solution
     if frame.terms:
-        solution = replace(solution, shrinkage=Shrinkage(_smoothing(setup, fits)))
+        shrinkage = Shrinkage(_smoothing(setup, fits))
+        solution = replace(solution, shrinkage=shrinkage, column_means=setup.column_means)
     return solution if problem.lasso or not errors else _with_errors(setup, fits, solution)
 
 

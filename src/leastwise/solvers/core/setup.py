@@ -233,6 +233,14 @@ class Setup:
         return np.asarray(np.maximum(squares - self.design.intercept * descent[0] ** 2 / weight, 0))
 
     @property
+    def column_means(self) -> Vector | None:
+        """Those of X, if a pass has found them already."""
+        if not self._terms or self.basis is not None:
+            return None
+        weight, totals, *_ = self._survey.parts
+        return np.asarray(totals / weight)
+
+    @property
     def _has_summary(self) -> bool:
         return self.problem.family.is_least_squares and not (self.wide or self.is_structured)
 
