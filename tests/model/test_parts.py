@@ -37,6 +37,8 @@ def test_parts_add_up_to_the_prediction(kind):
     eta, expected = sums(table), model.predict(NEW).select(pl.col(pl.Float64)).to_numpy()
     if kind == "ordinal":
         found = np.diff(expit(model.coef[:3] - eta), prepend=0, append=1)
+    elif kind == "mixed ordinal":
+        found = np.diff(ndtr(model.coef[:3] - eta), prepend=0, append=1)
     elif kind == "probit":
         found = ndtr(eta * [-1, 1])
     elif model.classes and kind != "scores":

@@ -87,6 +87,9 @@ FITTED = {
     "ordinal": ("grade ~ x + z + g", {"family": "ordinal"}),
     "mixed": ("y ~ x + z + (z | firm)", {}),
     "mixed classes": ("two ~ z + (1 | firm)", {}),
+    "mixed multinomial": ("three ~ z + (1 | firm)", {}),
+    "mixed ordinal": ("grade ~ z + (1 | firm)", {"family": "ordinal", "link": "probit"}),
+    "curve": ("cost ~ a + b * atan(c * z)", {"parameters": {"a": 200, "b": 100, "c": 1}}),
     "absorbed": ("y ~ x + z | firm + k", {}),
     "instruments": ("caused ~ z | d ~ u", {}),
 }

@@ -40,16 +40,20 @@ def weighted(
         case Rbf():
             return list(_rbf(basis, xs, weights))
         case Smooth():
-            heights = np.zeros(math.prod(basis.shape))
-            heights[list(weights)] = list(weights.values())
-            write = _ramps if basis.ranked else _cubic_pieces
-            return list(write(basis.knots, xs, heights.reshape(basis.shape)))
+            return smooth_terms(basis, xs, weights)
         case Spline():
             return list(_spline(basis, x, weights))
         case Wavelet():
             position = join(shifted(x, basis.low), "/", basis.high - basis.low)
             return list((_haar if basis.mother == "haar" else _wavelet)(basis, position, weights))
     assert_never(basis)
+
+
+def smooth_terms(basis: Smooth, xs: list[Node], weights: Weights) -> list[Summand]:
+    heights = np.zeros(math.prod(basis.shape))
+    heights[list(weights)] = list(weights.values())
+    write = _ramps if basis.ranked else _cubic_pieces
+    return list(write(basis.knots, xs, heights.reshape(basis.shape)))
 
 
 def _cosine(basis: Cosine, xs: list[Node], weights: Weights) -> Iterator[Summand]:

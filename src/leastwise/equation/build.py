@@ -10,21 +10,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+import msgspec
+
 from leastwise.data.options import ReadOptions
 from leastwise.data.types.missing import Markers
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import Category
-from leastwise.design.design import Column, Design
+from leastwise.design.design import Column, Design, Variable
 from leastwise.design.detail import Detail, Ranks
 from leastwise.design.spellings import Spellings
 from leastwise.equation.bases import weighted
 from leastwise.equation.reading import NEW_LEVEL, Reading
-from leastwise.equation.tree import Summand, call, constant, join, power, shifted, total
+from leastwise.equation.tree import (
+    Summand,
+    call,
+    constant,
+    join,
+    power,
+    shifted,
+    substituted,
+    total,
+)
 from leastwise.families.links import Link
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Text
+from leastwise.formula.syntax import Name, Negative, Node, Text
 from leastwise.model.fitted import Fitted, Input
 from leastwise.model.kept import kept_terms
+from leastwise.numeric import Vector
 
 _LOWEST_LOG = -700.0  # whose exponential is still a float
 
@@ -120,12 +132,12 @@ def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
     if fitted.quantile_order:
         return _ordered_quantiles(fitted, scores)
     if classes is None:
-        return [], [Line(name, f"{name}_prediction", _mean(link, eta)) for name, eta in scores]
+        return [], [Line(name, f"{name}_prediction", mean_of(link, eta)) for name, eta in scores]
     if not fitted.gives_probabilities:
         return [], [Line(f"score({name})", f"score_{name}", score) for name, score in scores]
     if fitted.link is not None:
         ((name, score),) = scores
-        return [], [Line(f"P({classes.name} = {name})", f"p_{name}", _mean(link, score))]
+        return [], [Line(f"P({classes.name} = {name})", f"p_{name}", mean_of(link, score))]
     steps = [Line(f"log_odds({name} vs {classes.levels[0]})", "", score) for name, score in scores]
     results = [
         Line(f"P({classes.name} = {name})", f"p_{name}", _probability(k, len(classes.levels)))
@@ -139,7 +151,7 @@ def _ordered_lines(fitted: Fitted, classes: Category) -> tuple[list[Line], list[
     steps = [Line(f"score({classes.name})", "", total(_terms(fitted, 0)))]
     gaps = (fitted.coef[0, 0] - fitted.coef[0]).tolist()
     for name, gap in zip(classes.levels, gaps, strict=False):
-        chance = _mean(fitted.distribution.link, shifted(call("step", 0), gap))
+        chance = mean_of(fitted.distribution.link, shifted(call("step", 0), gap))
         steps.append(Line(f"P({classes.name} > {name})", "", chance))
     above = [call("step", k) for k in range(1, len(steps))]
     chances = [*(join(a, "-", b) for a, b in pairwise([constant(1), *above])), above[-1]]
@@ -159,22 +171,9 @@ def _ordered_quantiles(
     return steps, [Line(name, f"{name}_prediction", value) for name, value in named]
 
 
-def _mean(link: Link, eta: Node) -> Node:
+def mean_of(link: Link, eta: Node) -> Node:
     """The link's expression, with the linear predictor in it."""
-
-    def filled(node: Node) -> Node:
-        match node:
-            case Name():
-                return eta
-            case Call(function, args):
-                return Call(function, tuple(map(filled, args)))
-            case Chain(operators, operands):
-                return Chain(operators, tuple(map(filled, operands)))
-            case Negative(operand):
-                return Negative(filled(operand))
-        return node
-
-    return filled(parse_expression(link.expression))
+    return substituted(parse_expression(link.expression), {"eta": eta})
 
 
 def _probability(own: int, n_classes: int) -> Node:
@@ -190,10 +189,17 @@ def _probability(own: int, n_classes: int) -> Node:
     return join(1, "/", total([(1.0, ()), *odds]))
 
 
-def _terms(fitted: Fitted, output: int) -> Iterator[Summand]:
+def linear(fitted: Fitted, reading: Reading, design: Design, coef: Vector) -> Node:
+    """X times some coefficients, for other columns over the model's inputs."""
+    design = msgspec.structs.replace(design, outputs=(Variable("", 0.0, 1.0),), offsets=())
+    own = msgspec.structs.replace(fitted, design=design, coef=coef[:, None])
+    return total(_terms(own, 0, reading))
+
+
+def _terms(fitted: Fitted, output: int, reading: Reading | None = None) -> Iterator[Summand]:
     design, y = fitted.design, fitted.design.output_variables[output]
     weights = dict(zip(design.columns, (fitted.coef[:, output] / y.scale).tolist(), strict=True))
-    weights, reading = _with_new_levels(design, weights), Reading(fitted)
+    weights, reading = _with_new_levels(design, weights), reading or Reading(fitted)
     offset = weights.pop(Column(), 0.0) + y.shift
     shifts = [variable.shift for variable in design.variables]
     uses = Counter(number for column in weights for number, _ in column.powers)

@@ -29,16 +29,24 @@ class Reading:
     def spellings(self) -> dict[str, Spellings]:
         """By column of text: its levels, and the other texts that a condition compares it with."""
         fitted, found = self._fitted, {}
-        nodes = map(parse_expression, self._design.expressions())
-        computed = [typed(node, self._kinds) for node in nodes if not isinstance(node, Name)]
-        tests = [test for node in computed for test in _matches(node)]
         for name in fitted.predictors:
             if (rule := fitted.inputs[name].type.spellings) != "keep":
                 known = Spellings(fitted.levels.get(name, ()), rule)
-                texts = {spelling_key(text): text for column, text in tests if column == name}
+                texts = {spelling_key(text): text for column, text in self._tests if column == name}
                 others = [text for key, text in texts.items() if key not in known.by_key]
                 found[name] = Spellings(tuple(dict.fromkeys([*known.levels, *others])), rule)
         return found
+
+    def compared_texts(self, name: str) -> list[str]:
+        """Those that conditions compare a column of text with, as its levels spell them."""
+        own = [text for column, text in self._tests if column == name]
+        return sorted({*(map(self.spellings[name].right, own) if name in self.spellings else own)})
+
+    @cached_property
+    def _tests(self) -> list[tuple[str, str]]:
+        nodes = map(parse_expression, self._design.expressions())
+        computed = [typed(node, self._kinds) for node in nodes if not isinstance(node, Name)]
+        return [test for node in computed for test in _matches(node)]
 
     def value(self, expression: str, *, held: bool = True) -> Node:
         """With `held`, each input stays within its bounds, if it has any."""

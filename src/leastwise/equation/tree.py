@@ -14,10 +14,10 @@ detail(k)                      what `Equation.detail` adds to linear predictor k
 step(number)                   the value of one of `Equation.steps`
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from leastwise.formula.syntax import Call, Chain, Negative, Node, Number
+from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number, with_children
 
 # A coefficient, and the factors that it multiplies.
 Summand: TypeAlias = tuple[float, tuple[Node, ...]]
@@ -37,6 +37,13 @@ def power(base: Node, exponent: int) -> Node:
 
 def shifted(node: Node, origin: float) -> Node:
     return join(node, "-" if origin > 0 else "+", abs(origin)) if origin else node
+
+
+def substituted(node: Node, known: Mapping[str, Node]) -> Node:
+    """With a tree in place of each name."""
+    if isinstance(node, Name):
+        return known[node.name]
+    return with_children(node, lambda child: substituted(child, known))
 
 
 def total(terms: Iterable[Summand]) -> Node:

@@ -7,6 +7,7 @@ combination's coefficients fall short, each weighted by its share of the varianc
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -72,14 +73,24 @@ class Freedom:
         along = self._along(rows, outputs, positions)
         inverse = np.square(along) @ support.inverse_df
         if support.coefficient_inverse_df is not None:
-            directions, multiples = np.vstack(self._directions), along @ self._multiples
-            bounds = np.square(directions) @ support.inverse_df
-            ratios = support.coefficient_inverse_df.ravel() / np.where(bounds > 0, bounds, np.inf)
+            (directions, ratios), multiples = self._ratios, along @ self._multiples
             ratio = np.square(unit_rows(multiples)) @ ratios
             # Shrunk levels add directions that no listed coefficient has.
             outside = np.square(along - multiples @ directions).sum(axis=1)
             inverse = inverse * (ratio + outside * (1 - ratio))
         return self._limited(inverse, along)
+
+    def matrices(self, output: int, scale: float) -> dict[str, Any]:
+        """What `of` reads for one output, for the report's script. `scale` is that of its root."""
+        found: dict[str, Any] = {"most": self._ceiling if self._support is None else self.most}
+        if (support := self._support) is not None:
+            own = {"axes": support.axes[min(output, len(support.axes) - 1)]}
+            if support.coefficient_inverse_df is not None:
+                directions, ratios = self._ratios
+                own |= {"multiples": self._multiples, "directions": directions, "ratios": ratios}
+            limits = {"unseen": support.n_unseen, "mostUnseen": _MOST_UNSEEN}
+            found["sandwich"] = own | limits | {"inverse": support.inverse_df}
+        return found | {"mixed": self.mixed and self.mixed.matrices(output, scale)}
 
     def unseen(self, x: DesignMatrix, output: int) -> Vector | float:
         """The part of each row's classical error that no residual shows, for a dispersion of 1."""
@@ -145,6 +156,16 @@ class Freedom:
     def _directions(self) -> list[Matrix]:
         assert self._support is not None
         return list(map(unit_rows, coefficient_rows(self._design, self._support.axes)))
+
+    @cached_property
+    def _ratios(self) -> tuple[Matrix, Vector]:
+        """Each coefficient's direction, and its bound's degrees of freedom over its own."""
+        support, directions = self._support, np.vstack(self._directions)
+        assert support is not None
+        assert support.coefficient_inverse_df is not None
+        bounds = np.square(directions) @ support.inverse_df
+        ratios = support.coefficient_inverse_df.ravel() / np.where(bounds > 0, bounds, np.inf)
+        return directions, ratios
 
     @cached_property
     def _multiples(self) -> Matrix:

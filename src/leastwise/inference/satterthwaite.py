@@ -5,6 +5,7 @@ A variance v that is itself estimated has 2v² / var(v) of them.
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -39,9 +40,7 @@ class MixedFreedom:
     ) -> Vector:
         """As `Freedom.of`. The variance that levels add has the residuals' degrees of freedom."""
         uncertainty, spread = self._uncertainty, rows @ self._root(outputs)[positions]
-        basis, to_own = self._bases[
-            0 if len(self._roots) > 1 else min(outputs[0], len(self._bases) - 1)
-        ]
+        basis, to_own = self._basis(outputs[0])
         fixed, variances = spread @ basis, np.square(spread).sum(axis=1)
         if uncertainty.level_roots is not None:
             own = np.vstack([uncertainty.level_root(k) / uncertainty.scales[k] for k in outputs])
@@ -50,6 +49,16 @@ class MixedFreedom:
         share = np.square(fixed).sum(axis=1) / np.where(variances > 0, variances, np.inf)
         rest = np.square(1 - share) / (uncertainty.df or np.inf)
         return _from_inverse(np.square(share) * self._inverse_df(fixed @ to_own) + rest)
+
+    def matrices(self, output: int, scale: float) -> dict[str, Any]:
+        """As `Freedom.matrices`."""
+        basis, to_own = self._basis(output)
+        return {
+            "fixed": self._root([output]) @ basis * scale,
+            "own": to_own,
+            "changes": self._changes,
+            "residual": self._uncertainty.df or np.inf,
+        }
 
     def of_joint_test(self, rows: Matrix, outputs: Sequence[int], positions: Indices) -> float:
         """F's second degrees of freedom, by Fai and Cornelius: from independent combinations."""
@@ -63,6 +72,9 @@ class MixedFreedom:
     def _root(self, outputs: Sequence[int]) -> Matrix:
         roots = self._uncertainty.roots
         return np.vstack([roots[min(k, len(roots) - 1)] for k in outputs])
+
+    def _basis(self, output: int) -> tuple[Matrix, Matrix]:
+        return self._bases[0 if len(self._roots) > 1 else min(output, len(self._bases) - 1)]
 
     @cached_property
     def _bases(self) -> list[tuple[Matrix, Matrix]]:

@@ -17,10 +17,12 @@ from leastwise.render.text import number
 from leastwise.report import tables
 from leastwise.report.answer import answer, casts_doubt
 from leastwise.report.evidence import Evidence, gather
+from leastwise.report.form import form_of
 from leastwise.report.meaning import meaning
 from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Plot
 from leastwise.report.plots.catalogue import applicable, most_telling
 from leastwise.report.plots.svg import image
+from leastwise.report.thresholds import thresholds_of
 
 _MOST_BYTES = 2_900_000
 # Crowds of points are bitmaps. If the page is too large, so are lines and bands, ever coarser.
@@ -42,9 +44,10 @@ def write(
     with replacing(path) as draft:
         evidence = gather(fitted, rows, check=True)
         words = _words(evidence) | signature(command)
+        words |= {"form": (form := form_of(evidence)), "thresholds": thresholds_of(evidence)}
         for dpi in RESOLUTIONS:
             page = tables.render("page.html", **words, **_pictures(evidence, dpi)).encode()
-            if len(page) < _MOST_BYTES:
+            if len(page) - len(form.script) < _MOST_BYTES:
                 break
         draft.write_bytes(page)
     return tuple(check.note for check in evidence.checks if check.outcome == "found")

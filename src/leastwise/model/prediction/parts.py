@@ -115,6 +115,14 @@ def training_means(fitted: Fitted) -> Means | None:
     return msgspec.structs.replace(means or Means(), columns=columns[fitted.design.x])
 
 
+def zero_means(fitted: Fitted) -> Means:
+    """From which the parts are the terms as they stand, for a model that lacks its own."""
+    design, detail = fitted.design, fitted.detail
+    columns = np.array([column == Column() for column in design.columns], float)
+    blocks = detail and np.zeros((len(detail.blocks), fitted.coef.shape[1]))
+    return Means(columns, (0.0,) * len(design.offsets), blocks)
+
+
 def readable_weight(fitted: Fitted) -> float:
     """What the terms and the offsets are multiplied by, beside any detail."""
     return 1.0 if fitted.detail is None else fitted.detail.readable

@@ -1,0 +1,217 @@
+"""The report's form: its fields, and the script that works out a reader's own case."""
+
+import base64
+import hashlib
+import math
+from dataclasses import dataclass
+from importlib.resources import files
+from operator import itemgetter
+from typing import Any
+
+from markupsafe import Markup
+
+from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, Category, spell
+from leastwise.equation.build import build, linear, mean_of
+from leastwise.equation.javascript import JavaScript
+from leastwise.equation.reading import NEW_LEVEL, Reading
+from leastwise.equation.tree import call, join, total
+from leastwise.families.links import ProbabilityLink
+from leastwise.formula.syntax import Node, quote
+from leastwise.inference.metrics import DEFAULT_THRESHOLD
+from leastwise.model.fitted import Fitted
+from leastwise.model.kept import kept_terms
+from leastwise.model.prediction.explain import LABELS, MOST_STEPS, Scale, scales_of
+from leastwise.model.prediction.parts import (
+    DETAIL,
+    HELD,
+    Part,
+    Parts,
+    inputs_of,
+    readable_weight,
+    training_means,
+    zero_means,
+)
+from leastwise.model.prediction.predict import SEPARATED
+from leastwise.render.text import number
+from leastwise.report.evidence import Evidence
+from leastwise.report.form_intervals import column_trees, interval_of
+from leastwise.report.grid import Axis
+
+_MOST_COLUMNS, _MOST_CHARACTERS = 5_000, 6_000_000
+_DAY = 86_400
+# By kind of column: the type of its field, and the milliseconds in its unit.
+_FIELDS = {
+    "date": ("date", 1_000 * _DAY),
+    "datetime": ("datetime-local", 1_000),
+    "time": ("time", 1_000),
+}
+# Values that no level has.
+_NEW_TEXT, _NEW_NUMBER = "\0", -MISSING_VALUE
+_USE_PREDICT = "Use leastwise predict with --explain."
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+    start: float  # the typical value; with options, its position among them
+    hint: str = ""
+    options: tuple[tuple[str, Any], ...] = ()  # each as it is shown, and as the model reads it
+    type: str = "number"
+    unit: int = 1  # what the browser's number for it is divided by
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """With no script, `remark` says why there is no form."""
+
+    remark: str = ""
+    fields: tuple[tuple[int, Field], ...] = ()  # in order of importance, with their places in x
+    script: str = ""
+
+    @property
+    def digest(self) -> str:
+        """By which the page's policy lets this script run, and no other."""
+        return base64.b64encode(hashlib.sha256(self.script.encode()).digest()).decode()
+
+
+def form_of(evidence: Evidence) -> Form:
+    fitted, grid = kept_terms(evidence.fitted), evidence.grid
+    too_large = Form(f"This model is too large for a form. {_USE_PREDICT}")
+    if not fitted.predictors:
+        return Form()
+    if grid is None or len(evidence.fitted.coef) > _MOST_COLUMNS:
+        return too_large
+    equation, axes = build(fitted), {axis.name: axis for axis in grid.axes}
+    if equation.daubechies:
+        return Form(f"Daubechies wavelets have no closed form to put in a page. {_USE_PREDICT}")
+    fields = [_field(fitted, axes[name]) for name in fitted.predictors]
+    writer, (model, remark) = JavaScript(equation), _model(evidence, fitted, fields)
+    page_script = files(__package__).joinpath("templates/form.js").read_text("utf-8")
+    script = f"{writer.document()}\nconst model = {writer.literal(model)};\n"
+    if len(script) > _MOST_CHARACTERS:
+        return too_large
+    ranks = {axis.name: rank for rank, axis in enumerate(evidence.ranked_axes)}
+    ordered = sorted(enumerate(fields), key=lambda each: ranks.get(each[1].name, len(ranks)))
+    return Form(remark, tuple(ordered), Markup(script + page_script))
+
+
+def _field(fitted: Fitted, axis: Axis) -> Field:
+    name, column = axis.name, fitted.inputs[axis.name]
+    if options := _options(fitted, name):
+        values = [value for _, value in options]
+        typical = {"false": 0, "true": 1} if axis.kind == "boolean" else {}
+        value = typical.get(str(axis.typical), axis.typical)
+        return Field(name, values.index(value) if value in values else 0, options=tuple(options))
+    low, high, start = column.low or 0.0, column.high or 0.0, float(axis.typical)
+    is_duration = axis.kind == "time" and not 0 <= low <= high < _DAY
+    if axis.kind == "number" or is_duration:
+        # A mean has more digits than anyone would type.
+        digits = 4 - math.floor(math.log10(high - low or 1))
+        start = min(max(round(start, max(digits, 0)), low), high)
+        return Field(
+            name, start, f"{number(low, 6)} to {number(high, 6)}" + " seconds" * is_duration
+        )
+    hint = f"{spell(low, axis.kind)} to {spell(high, axis.kind)}"
+    return Field(name, round(start), hint, (), *_FIELDS[axis.kind])
+
+
+def _options(fitted: Fitted, name: str) -> list[tuple[str, Any]]:
+    """Nothing for an input that is typed in."""
+    design, kind = fitted.design, fitted.inputs[name].type.kind
+    users = [c for c in design.categories if name in inputs_of(c.expression)]
+    own = [m for c in users for m in c.margins or [c] if m.expression == quote(name)]
+    is_open, new = all(category.takes_new_levels for category in users), _NEW_TEXT
+    if kind == "boolean":
+        found, is_open = [("false", 0), ("true", 1)], False
+    elif kind == "text":
+        levels = own[0].levels if own else Reading(fitted).compared_texts(name)
+        found = [(level, level) for level in levels]
+    elif own and own[0].values is not None:
+        found, new = (
+            sorted(zip(own[0].levels, own[0].values, strict=True), key=itemgetter(1)),
+            _NEW_NUMBER,
+        )
+        is_open &= sum(name in inputs_of(text) for text in design.expressions()) == len(own)
+    else:
+        return []
+    found = [option for option in found if option[0] != MISSING_LEVEL]
+    return found + [("(another)", new)] * is_open + [(MISSING_LEVEL, None)] * (name in design.fills)
+
+
+def _model(evidence: Evidence, fitted: Fitted, fields: list[Field]) -> tuple[dict[str, Any], str]:
+    """What form.js reads, and a remark on anything that the form lacks."""
+    design, family, reading = fitted.design, fitted.distribution, Reading(fitted)
+    places = {field.name: j for j, field in enumerate(fields)}
+    means = training_means(evidence.fitted)
+    parts = Parts.of(evidence.fitted, means or zero_means(evidence.fitted))
+    interval, remark = interval_of(fitted, reading)
+    unranged = design.inputs_without_range()
+    inputs = [
+        {
+            "name": field.name,
+            "start": field.start,
+            "unit": field.unit,
+            "values": [value for _, value in field.options] or None,
+            "range": None if own.low is None or field.name in unranged else [own.low, own.high],
+            "hint": field.hint,
+            "filled": field.name in design.fills,
+        }
+        for field, own in zip(fields, map(fitted.inputs.__getitem__, places), strict=True)
+    ]
+    constraints = fitted.constraints
+    model = {
+        "inputs": inputs,
+        "categories": [_category(c, reading, places) for c in design.categories],
+        "base": parts.base.tolist(),
+        "parts": [_part(fitted, reading, part, places) for part in parts.parts],
+        "labels": {"detail": LABELS[DETAIL], "held": LABELS[HELD]},
+        "explained": list(evidence.outputs or [0]) if means else [],
+        "mostSteps": MOST_STEPS,
+        "scales": list(map(_scale, scales_of(fitted))),
+        "classes": design.classes and design.classes.levels,
+        "chances": fitted.gives_probabilities,
+        "intercepts": fitted.estimates[0].tolist() if family.orders_classes else None,
+        "threshold": fitted.settings.threshold or DEFAULT_THRESHOLD,
+        "ceiling": fitted.ceiling,
+        "isOrdered": bool(fitted.quantile_order),
+        "isPositive": bool(fitted.link and family.complaint(-1)),
+        "interval": interval,
+        "columns": (constraints or (interval and "roots" in interval))
+        and column_trees(fitted, design, reading),
+        "constraints": constraints and [constraints.null.tolist(), constraints.tolerance.tolist()],
+        "separated": SEPARATED in fitted.rows.dropped,
+    }
+    unexplained = "This model was saved without the means that parts are measured from."
+    return model, " ".join(filter(None, [remark, "" if means else unexplained]))
+
+
+def _category(category: Category, reading: Reading, places: dict[str, int]) -> dict[str, Any]:
+    inputs = [places[name] for name in sorted(inputs_of(category.expression))]
+    (is_new,) = reading.indicator(category, NEW_LEVEL)
+    return {"name": category.name, "inputs": inputs, "isNew": is_new}
+
+
+def _part(fitted: Fitted, reading: Reading, part: Part, places: dict[str, int]) -> dict[str, Any]:
+    weight = readable_weight(fitted)
+    offsets = [(weight, (reading.value(text, held=False),)) for text in part.offsets]
+    own = (linear(fitted, reading, part.design, coef) for coef in part.coef.T)
+    return {
+        "inputs": [places[name] for name in part.inputs],
+        "values": [total([(1, (terms,)), *offsets]) for terms in own],
+        "blocks": part.blocks,
+    }
+
+
+def _scale(scale: Scale) -> dict[str, Any]:
+    """`mean` is the prediction for a linear predictor, and `shown` that as the reader sees it."""
+    given = call("step", 0)
+    shown: Node = call("exp", join(scale.log_rate, "*", given)) if scale.log_rate else given
+    return {
+        "subject": scale.subject,
+        "heading": scale.heading,
+        "rate": scale.rate,
+        "mean": mean_of(scale.link, given),
+        "shown": shown,
+        "isChance": isinstance(scale.link, ProbabilityLink),
+        "isInverse": scale.link.name == "inverse",
+    }
