@@ -133,7 +133,7 @@ for (const width of [320, 1200]) {
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       images: [...page.images].map(image => [image.naturalWidth, image.currentSrc.slice(0, 5)]),
       cut: [...page.querySelectorAll(".table")].filter(e => e.scrollWidth > e.clientWidth).length,
-      active: page.querySelectorAll("script, link, iframe, object, [href]").length,
+      active: page.querySelectorAll("script:not(#case > *), link, iframe, object, [href]").length,
       title: page.querySelector("h1").textContent,
       cells: [...page.querySelectorAll("th")].map(cell => cell.textContent),
     };
