@@ -78,6 +78,10 @@ KINDS |= {
     ),
     "smooths": (fitted("z ~ smooth(a, b) + smooth(w) + shrunk(many)"), "Predicted against actual"),
     "absorbed": (fitted("y ~ a + b | many", cluster="many"), "Predicted against actual"),
+    "mixed": (fitted("y ~ a + (a | many)"), "The line of each level"),
+    "ordered": (fitted("grade ~ a + g + b", family="ordinal"), "Confusion"),
+    "instruments": (fitted("y ~ b | a ~ above"), "The fitted surface"),
+    "monotone": (fitted("y ~ smooth(a)", increasing="a"), "The data and the fit"),
     "filled": (lambda: lw.fit(_gapped(), "y ~ a", missing="fill"), "The data and the fit"),
-    "automatic": (lambda: lw.select(_curved(), "y").model, "What matters"),
+    "automatic": (lambda: lw.select(_curved(), "y").model, "How much each input matters"),
 }

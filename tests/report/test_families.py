@@ -54,9 +54,10 @@ def test_predictions_are_means_with_their_offset():
     oracle = smf.glm("y ~ x", table, family=family, exposure=table["years"]).fit()
     drawn = model.plot("predicted").axes[0].collections[0].get_offsets()
     assert_allclose(drawn, np.column_stack([oracle.fittedvalues, table["y"]]), rtol=1e-6)
-    # An offset has no effect to show, and each count is scaled to the typical exposure.
+    # An offset has no effect to show, and each count is drawn as a rate.
     (panel,) = model.plot("effects").axes
-    rates = table["y"] / table["years"] * np.quantile(table["years"], 0.5, method="lower")
+    assert panel.get_ylabel() == "y per unit of years"
+    rates = table["y"] / table["years"]
     assert_allclose(panel.collections[0].get_offsets()[:, 1], rates, atol=1e-9)
 
 

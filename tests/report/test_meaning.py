@@ -16,6 +16,7 @@ import leastwise as lw
 from leastwise.report.answer import answer
 from leastwise.report.evidence import gather
 from leastwise.report.meaning import meaning
+from leastwise.report.ordering import level_order
 from leastwise.report.plots import search
 
 
@@ -27,7 +28,7 @@ def evidence(model):
 def figures(model, start):
     """The estimate and its interval, from the sentence that starts so."""
     (sentence,) = [s for s in meaning(evidence(model)).effects if s.startswith(start)]
-    found = re.search(r"goes with ([\d.]+) .*\((\S+) to (\S+)\)", sentence)
+    found = re.search(r"goes with .*?([+-]?\d[\d.]*) .*?\((\S+) to (\S+)\)", sentence)
     return sentence, [float(text) for text in found.groups()]
 
 
@@ -37,13 +38,12 @@ def oracle(fit, term):
 
 def test_a_slope_is_a_sentence_with_its_interval():
     model, peer = lw.fit(table(), "y ~ b + a"), smf.ols("y ~ b + a", table()).fit()
-    assert meaning(evidence(model)).lead.startswith("The input that matters most is a")
+    assert meaning(evidence(model)).lead == "a matters most, then b."
     sentence, found = figures(model, "One more unit of a")
     assert sentence.endswith("at the same b.")
     assert_allclose(found, oracle(peer, "a"), atol=0.005)
     sentence, found = figures(model, "One more unit of b")
-    assert " less y " in sentence
-    assert_allclose(found, -oracle(peer, "b")[[0, 2, 1]], atol=0.005)
+    assert_allclose(found, oracle(peer, "b"), atol=0.005)  # negative, as in the table
 
 
 def test_odds_are_given_for_a_step_that_shows_them():
@@ -52,22 +52,116 @@ def test_odds_are_given_for_a_step_that_shows_them():
     assert 'times the odds that yes is "true"' in sentence
     peer = smf.logit("hit ~ pay", rows).fit(disp=0)
     assert_allclose(found, np.exp(1e6 * oracle(peer, "pay")), atol=0.005)
+    typical = np.quantile(rows["pay"], 0.5, method="lower")
+    before, after = peer.predict({"pay": [typical, typical + 1e6]})
+    assert f'the chance of "true" goes from {before:.0%} to {after:.0%}.' in sentence
 
 
-def test_a_level_is_compared_with_the_reference_and_logs_become_ratios():
+def test_the_extreme_levels_are_compared_and_logs_become_ratios():
     rows = table() | {
-        "size": np.exp(table()["b"] + (table()["g"] == "r")),
+        "size": np.exp(table()["b"] + (table()["g"] == "r") - (table()["g"] == "q")),
         "x": np.exp(table()["z"]),
     }
     model, peer = (
         lw.fit(rows, "log(size) ~ g + log(x)"),
-        smf.ols("np.log(size) ~ g + np.log(x)", rows),
+        smf.ols("np.log(size) ~ C(g, Treatment('q')) + np.log(x)", rows),
     )
-    sentence, found = figures(model, 'g "r", compared with "p",')
+    sentence, found = figures(model, 'g "r" (the highest), compared with "q" (the lowest),')
     assert "times the size" in sentence
-    assert_allclose(found, np.exp(oracle(peer.fit(), "g[T.r]")), atol=0.05)
+    assert_allclose(found, np.exp(oracle(peer.fit(), "C(g, Treatment('q'))[T.r]")), atol=0.05)
     doubled = 2 ** oracle(peer.fit(), "np.log(x)")
     assert_allclose(figures(model, "Twice the x")[1], doubled, atol=0.005)
+
+
+def test_inputs_that_add_up_move_together_in_any_order():
+    rows, said = table(), []
+    for formula in ("y ~ a + b + total + w", "y ~ w + total + b + a", "y ~ total + a + w + b"):
+        found = meaning(evidence(lw.fit(rows, formula)))
+        said.append((found.lead, found.effects))
+    assert said[0] == said[1] == said[2]
+    assert "together matter most, then w." in said[0][0]
+    order = np.argsort(rows["a"])
+    predicted = smf.ols("y ~ a + b + w", rows).fit().predict(rows | {"w": rows["one"]}).to_numpy()
+    change = predicted[order[-24:]].mean() - predicted[order[:24]].mean()
+    assert_allclose(figures(lw.fit(rows, formula), "Moving a")[1][0], change, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    "bands",
+    [
+        ["<25", "25-29", "30-35", ">35", "unknown"],
+        ["under $5,000", "$5,000 to $9,999", "$10,000 or more"],
+        ["(-Inf,5]", "(5,100]", "(100,200]", "(200, Inf]"],
+        ["<1l", "1-1.5l", "1.5-2l", ">2l"],
+        ["1st", "2nd", "10th"],
+    ],
+)
+def test_bands_are_ordered_by_their_numbers(bands):
+    names = sorted(bands)
+    assert [names[j] for j in level_order(names, -np.arange(len(names)))] == bands
+
+
+@pytest.mark.parametrize("names", [["2 years", "6 months"], ["10001", "94110"], ["A1", "A2"]])
+def test_other_levels_are_ordered_by_their_effect(names):
+    assert level_order(names, np.array([1.0, 0.0])) == [1, 0]
+
+
+def test_rare_extremes_of_many_levels_are_drawn():
+    codes = np.append(np.arange(400) % 40, [40, 41])
+    effects = np.append(np.random.default_rng(0).normal(size=40), [9, -9])
+    model = lw.fit(
+        {"g": [f"g{j}" for j in codes], "y": effects[codes] + np.sin(range(402))}, "y ~ g"
+    )
+    axes = model.plot("effects").axes[0]
+    names = [tick.get_text() for tick in axes.get_xticklabels()]
+    assert (names[0], names[-1], len(names)) == ("g41", "g40", 24)
+    assert (np.diff(axes.lines[0].get_ydata()) > 0).all()
+
+
+def test_a_gap_is_named_only_if_it_predicts():
+    rows = table(400)
+    lacking = rows["w"] > 1.7
+    rows |= {"b": np.where(lacking, np.nan, rows["b"])}
+    assert not meaning(evidence(lw.fit(rows, "y ~ a + b", missing="fill"))).remarks
+    model = lw.fit(rows | {"y": rows["y"] + 5 * lacking}, "y ~ a + b", missing="fill")
+    (remark,) = meaning(evidence(model)).remarks
+    assert remark.startswith("A gap in b")
+    assert 4.5 < float(re.search(r"of (\+[\d.]+)\.", remark)[1]) < 5.5
+
+
+def test_quantiles_give_ranges_at_round_values():
+    (remark,) = meaning(evidence(lw.fit(table(), "y ~ a", quantile=[0.9, 0.1]))).remarks
+    ends = [smf.quantreg("y ~ a", table()).fit(q).params.sum() for q in (0.1, 0.9)]
+    assert remark.startswith("In 80% of rows y lies between")
+    assert f"{ends[0]:.3g} and {ends[1]:.3g} where a is 1" in remark
+
+
+def test_the_terms_of_the_lasso_are_listed_as_they_enter():
+    model = lw.select(table(), "y ~ w + b + a", lasso="auto").model
+    assert "in this order: a, b" in meaning(evidence(model)).remarks[0]
+
+
+@pytest.mark.parametrize(("extra", "said"), [(0, "about as much as"), (1, "more than")])
+def test_the_scatter_of_counts_is_put_in_words(extra, said):
+    rng = np.random.default_rng(2)
+    x, hidden = rng.normal(size=(2, 600))
+    model = lw.fit(
+        {"x": x, "y": rng.poisson(np.exp(x / 2 + extra * hidden))}, "y ~ x", family="poisson"
+    )
+    assert f"The counts scatter {said} the poisson" in " ".join(answer(evidence(model)).sure)
+
+
+@pytest.mark.parametrize(("ridge", "said"), [(0, "can be taken at face"), (2_000, "Do not take")])
+def test_probabilities_are_trusted_only_if_they_come_true(ridge, said):
+    model = lw.fit(table(2_000), "yes ~ a", ridge=ridge)
+    assert said in answer(evidence(model)).sure[0]
+
+
+def test_a_slight_but_sure_correlation_is_not_denied():
+    x, shocks = np.random.default_rng(4).normal(size=(2, 5_000))
+    checks = evidence(lw.fit({"x": x, "y": x + shocks + 0.1 * np.roll(shocks, 1)}, "y ~ x")).checks
+    assert checks[-1].outcome == "clear"
+    assert "only slightly (correlation 0." in checks[-1].message
 
 
 def test_a_short_equation_is_shown_and_a_long_one_is_not():
@@ -115,6 +209,7 @@ def test_a_caption_describes_its_curve(losses, said):
 def test_the_words_of_a_search_are_explained():
     found = answer(evidence(lw.select(table(), "y ~ poly(a, 1..2)").model))
     assert [word for word, _ in found.words] == ["RMSE", "Nested validation"]
+    assert sum("misses" in sentence for sentence in found.good) == 1
 
 
 def test_the_fan_has_a_line_for_each_quantile():
@@ -135,7 +230,7 @@ def test_absorbed_levels_are_drawn_in_order_about_their_mean():
     axes = lw.fit(table(), "y ~ a | g").plot("levels").axes[0]
     effects = smf.ols("y ~ 0 + g + a", table()).fit().params[:3].sort_values()
     assert_allclose(axes.lines[1].get_xdata(), effects - effects.mean(), atol=1e-7)
-    assert [f"g[{tick.get_text()}]" for tick in axes.get_yticklabels()] == list(effects.index)
+    assert [f"g[{tick.get_text()}]" for tick in axes.get_yticklabels()] == [*effects.index[::-1]]
 
 
 def test_only_inputs_that_share_a_term_are_drawn_as_pairs():

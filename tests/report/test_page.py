@@ -38,7 +38,9 @@ def test_the_page_opens_with_the_figures_of_statsmodels(page):
     oracle = sm.OLS(rows["y"], np.vander(rows["a"], 2)).fit()
     top = words(page).partition("What next")[0]
     assert f"explains {oracle.rsquared:.0%} of the variation in y" in top
-    assert f"misses by {oracle.scale**0.5:.3g}" in top
+    assert f"misses y by {oracle.scale**0.5:.3g}" in top
+    width = np.median(np.diff(oracle.get_prediction().conf_int(obs=True)))
+    assert f"is usually {width:.3g} wide" in top
 
 
 def test_the_page_says_which_rows_it_shows(page, tmp_path):
@@ -123,17 +125,60 @@ def test_the_notebook_shows_the_leaderboard_and_escapes_names():
     assert "<img" not in shown
 
 
+def test_one_warning_comes_before_the_first_plot_and_none_is_repeated(page):
+    rows = table(400)
+    rows["y"] += 3 * rows["a"] ** 2 + 4 * np.sin(np.arange(400) / 20)
+    notes = lw.fit(rows, "y ~ a + b + total").report(page)
+    assert len(notes) > 1
+    assert all(words(page).count(note.message[:40]) == 1 for note in notes)
+    before_plot = page.read_text("utf-8").partition("<body>")[2].partition("<figure")[0]
+    assert before_plot.partition('class="doubts"')[2].count("<li>") == 1
+
+
+def test_pictures_are_also_given_in_words(page):
+    rows = table()
+    lw.fit(rows, "yes ~ a + g + w").report(page)
+    design = np.column_stack(
+        [rows["one"], rows["a"], rows["g"] == "q", rows["g"] == "r", rows["w"]]
+    )
+    counts = sm.Logit(rows["yes"], design).fit(disp=0).pred_table().astype(int).ravel()
+    assert "predicted true false {} {} true {} {}".format(*counts) in words(page)
+    alts = re.findall('alt="(.*?)"', page.read_text("utf-8"))
+    assert len(set(alts)) == len(alts)
+    assert any(re.match("probability that yes is true against a. It runs from 0", a) for a in alts)
+
+
+def test_long_names_are_wrapped_and_not_cut():
+    name, rows = "average_weekly_hours_worked in the last twelve months", table()
+    levels = np.char.add("Associate professor of comparative literature, ", rows["g"])
+    model = lw.fit({name: rows["a"], "job": levels, "y": rows["y"]}, "y ~ .")
+    numeric, categorical = model.plot("effects").axes
+    assert "".join(numeric.get_xlabel().split()) == "".join(name.split())
+    ticks = {tick.get_text().replace("\n", " ") for tick in categorical.get_xticklabels()}
+    assert ticks == set(levels)
+
+
+# Each page is loaded once, and measured at every width.
 PROBE = """<!DOCTYPE html><body><script>
 const found = {};
-for (const width of [320, 1200]) {
-  const frame = Object.assign(document.createElement("iframe"), {src: "page.html", width});
+for (const name of NAMES) {
+  const frame = Object.assign(document.createElement("iframe"), {src: name + ".html"});
   frame.onload = () => {
-    const page = frame.contentDocument;
-    found[width] = {
-      overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    const page = frame.contentDocument, clipped = [];
+    for (let width = 320; width <= 1400; width += 20) {
+      frame.width = width;
+      const isClipped = box => box.scrollWidth > box.clientWidth + 1;
+      const boxes = page.querySelectorAll("html, .table, tbody th, tbody td");
+      const hidesRows = box => box.scrollHeight > box.clientHeight + 1;
+      if ([...boxes].some(isClipped) || [...page.querySelectorAll(".table")].some(hidesRows)) {
+        clipped.push(width);
+      }
+    }
+    found[name] = {
+      clipped,
       images: [...page.images].map(image => [image.naturalWidth, image.currentSrc.slice(0, 5)]),
-      cut: [...page.querySelectorAll(".table")].filter(e => e.scrollWidth > e.clientWidth).length,
-      active: page.querySelectorAll("script:not(#case > *), link, iframe, object, [href]").length,
+      loads: page.querySelectorAll("[src]:not(img), link, [href]:not([href^='#'])").length,
+      scripts: page.querySelectorAll("script:not(#case > *), object").length,
       title: page.querySelector("h1").textContent,
       cells: [...page.querySelectorAll("th")].map(cell => cell.textContent),
     };
@@ -144,12 +189,39 @@ for (const width of [320, 1200]) {
 </script>"""
 
 
-def test_chromium_shows_the_page_on_a_phone_and_a_desktop(page, tmp_path):
+def write_wide_tables(folder, monkeypatch):
+    """Pages with tables of every shape, and without plots, which take long to draw."""
+    rows = table(600)
+    rows |= {"W" * 90: rows["a"] * 1e-9, "y": rows["y"] * 1e8, "体重" * 20: rows["b"]}
+    monkeypatch.setattr("leastwise.report.page.picture", lambda *_, **__: NO_PICTURE)
+    models = {
+        "terms": lw.fit(rows, f"y ~ many + {'W' * 90} + `{'体重' * 20}` + day", cluster="grade"),
+        "odds": lw.fit(rows, "yes ~ a * g + total + b"),
+        "classes": lw.fit(rows | {"k": np.arange(600) % 9}, "factor(k) ~ a"),
+        "mixed": lw.fit(rows, "z ~ a + smooth(w) + (a | many)"),
+        "lasso": lw.select(rows, "y ~ a + b + g", lasso="auto"),
+        "groups": lw.fit(rows, "y ~ a", by="h"),
+    }
+    for name, model in models.items():
+        model.report(folder / f"{name}.html")
+    return list(models)
+
+
+NO_PICTURE = {"title": "", "caption": "", "images": [], "wide": False}
+
+
+def test_chromium_clips_no_table_from_320_to_1400_pixels(page, tmp_path, monkeypatch):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if browser is None:
         pytest.skip("chromium is not on PATH")
     lw.select(table(), f"y ~ poly(`{HOSTILE}`, 1..3) + h").report(page, command="x" * 300)
-    (tmp_path / "probe.html").write_text(PROBE)
+    names = ["page", *write_wide_tables(tmp_path, monkeypatch)]
+    # A page that is known to be clipped shows that the probe can tell.
+    squeezed = page.read_text("utf-8").replace(
+        "@container (width < 56em)", "@container (width < 0)"
+    )
+    (tmp_path / "squeezed.html").write_text(squeezed, "utf-8")
+    (tmp_path / "probe.html").write_text(PROBE.replace("NAMES", json.dumps([*names, "squeezed"])))
     flags = (
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
         "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
@@ -164,15 +236,14 @@ def test_chromium_shows_the_page_on_a_phone_and_a_desktop(page, tmp_path):
         check=True,
     ).stdout
     found = json.loads(html.unescape(re.search("<title>(.*)</title>", dom)[1]))
-    assert set(found) == {"320", "1200"}
-    for seen in found.values():
-        assert seen["overflow"] == seen["cut"] == seen["active"] == 0
-        assert len(seen["images"]) >= 8
-        assert all(width > 0 and scheme == "data:" for width, scheme in seen["images"])
-        assert HOSTILE in seen["title"]
-        assert "h[_$x^$]" in seen["cells"]
-    # The first plot is drawn once for each width.
-    assert found["320"]["images"][0][0] < found["1200"]["images"][0][0]
+    assert 320 in found.pop("squeezed")["clipped"]
+    assert {name: seen["clipped"] for name, seen in found.items()} == {name: [] for name in names}
+    seen = found["page"]
+    assert seen["loads"] == seen["scripts"] == 0
+    assert len(seen["images"]) >= 8
+    assert all(width > 0 and scheme == "data:" for width, scheme in seen["images"])
+    assert HOSTILE in seen["title"]
+    assert "h[_$x^$]" in seen["cells"]
 
 
 @pytest.mark.parametrize("by", ["h", "many"])

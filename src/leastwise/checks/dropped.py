@@ -12,6 +12,7 @@ from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
+from leastwise.numeric import Vector
 from leastwise.numeric.distributions import two_sided_p
 from leastwise.runners.runner import Loadable, merge_in_order
 from leastwise.summary.dataset import Dataset, chunk_rows
@@ -29,23 +30,36 @@ def uneven_drop_notes(fitted: Fitted, dataset: Dataset) -> Iterator[Note]:
         return
     work = partial(_of_part, reader.row_filter, classes, fitted.responses)
     sizes, lost, causes = dataset.runner.reduce(work, merged, dataset.parts, "Checking").parts
+    # One class that loses many rows would hide a second, so each is set aside once it is found.
+    rest, worst = np.ones(len(sizes), bool), []
+    while rest.sum() > 1 and (excess := _excess(sizes[rest], lost[rest])).max() >= _LEAST_EXCESS:
+        worst.append(int(np.flatnonzero(rest)[excess.argmax()]))
+        rest[worst[-1]] = False
+    if worst:
+        names = list(dict.fromkeys(name for (name, k), _ in causes.most_common() if k in worst))
+        shares = [
+            f'{lost[k] / sizes[k]:.0%} of the rows whose {classes.name} is "{classes.levels[k]}"'
+            for k in worst
+        ]
+        those = "those classes for rarer than they are"
+        those = those if worst[1:] else "that class for rarer than it is"
+        message = (
+            f"{listing(shares)} were dropped for lack of {listing(names, 3)}, against "
+            f"{lost[rest].sum() / sizes[rest].sum():.0%} of the others. So the model takes "
+            f"{those}. Add --missing fill, or leave the emptiest column out."
+        )
+        yield Note("dropped-unevenly", message, tuple(names))
+
+
+def _excess(sizes: Vector, lost: Vector) -> Vector:
+    """How much more of its rows each class lost than the others; 0 if that could be chance."""
     rest = np.maximum(sizes.sum() - sizes, 1)
     own, others = lost / sizes, (lost.sum() - lost) / rest
     overall = lost.sum() / sizes.sum()
     errors = np.sqrt(max(overall * (1 - overall), 1e-12) * (1 / sizes + 1 / rest))
     # Half a row is taken off, as the counts are whole.
     p_values = two_sided_p(np.maximum(own - others - 0.5 / sizes, 0) / errors, None)
-    excess = np.where(p_values * len(sizes) < 2 * _ALARM_RATE, own - others, 0)
-    worst = int(excess.argmax())
-    if excess[worst] >= _LEAST_EXCESS:
-        names = [name for (name, k), _ in causes.most_common() if k == worst]
-        message = (
-            f'{own[worst]:.0%} of the rows whose {classes.name} is "{classes.levels[worst]}" were '
-            f"dropped for lack of {listing(names, 3)}, against {others[worst]:.0%} of the others. "
-            "So the model takes that class for rarer than it is, and may misjudge it. Add "
-            "--missing fill, or leave the emptiest column out."
-        )
-        yield Note("dropped-unevenly", message, tuple(names))
+    return np.where(p_values * len(sizes) < 2 * _ALARM_RATE, own - others, 0)
 
 
 def _of_part(

@@ -49,7 +49,9 @@ def curvature(fitted: Fitted, patterns: Patterns) -> Check:
     if not patterns.numbers:
         return Check(code, "skipped", "There is no numeric input to bend along.")
     if bend is None:
-        return Check(code, "clear", "No clear bend is left in the residuals." + _scope(fitted))
+        return Check(
+            code, "clear", "No bend is both clear and large enough to matter." + _scope(fitted)
+        )
     name = quote(bend.name)
     curve = (
         f"spline({name}, 5)" if _own_solvers(fitted) - {"smooth", "shrunk"} else f"smooth({name})"
@@ -73,7 +75,7 @@ def curvature(fitted: Fitted, patterns: Patterns) -> Check:
 def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
     """Whether the errors have one long tail. Skewed amounts mostly spread unequally too."""
     if patterns.skew is None:
-        return Check("skewed", "clear", "The errors are not clearly lopsided.")
+        return Check("skewed", "clear", "No skew is both clear and large enough to matter.")
     short, long = ("below", "above") if patterns.skew > 0 else ("above", "below")
     message = (
         f"The errors are skewed: most rows lie a little {short} the fit and a few far {long} it, "
@@ -99,7 +101,8 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
     if not (patterns.numbers or patterns.groups):
         return Check(code, "skipped", "There is no input to compare along.")
     if spread is None:
-        return Check(code, "clear", "No clear change in the errors' size." + _scope(fitted))
+        message = "No change in the errors' size is both clear and large enough to matter."
+        return Check(code, "clear", message + _scope(fitted))
     if patterns.skew is not None:
         return Check(code, "skipped", "It comes with the skew: mend that first.")
     remedy = "To even it out, give --weights."
@@ -157,7 +160,10 @@ def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
     if patterns.is_sorted:
         return Check(code, "skipped", "The rows are sorted by the response, which mimics it.")
     if patterns.serial is None:
-        return Check(code, "clear", "Neighbouring rows' errors are not clearly related.")
+        slight, how = patterns.slight_serial, "not clearly related"
+        if slight is not None:
+            how = f"related, but only slightly (correlation {slight:.2f})"
+        return Check(code, "clear", f"Neighbouring rows' errors are {how}.")
     message = (
         f"Each residual is related to the next in file order (correlation {patterns.serial:.2f}), "
         f"so the standard errors are probably too {'small' if patterns.serial > 0 else 'large'}. "

@@ -117,17 +117,25 @@ class Patterns:
     @cached_property
     def serial(self) -> float | None:
         """The correlation of each residual with the next in file order."""
+        return self._in_file_order(_LEAST_CORRELATION)
+
+    @property
+    def slight_serial(self) -> float | None:
+        """The same, however small, if it is beyond chance."""
+        return self._in_file_order(0)
+
+    def _in_file_order(self, least: float) -> float | None:
         if self.is_sorted:
             return None
         earlier = np.flatnonzero((np.diff(self._places) == 1) | self._whole)
-        return self._correlation(earlier, earlier + 1)
+        return self._correlation(earlier, earlier + 1, least)
 
     def serial_along(self, name: str) -> float | None:
         """The same in the order of an input."""
         order = np.argsort(self.numbers[name], kind="stable")
         # Ties stay in file order, which may be that of the response.
         apart = np.flatnonzero(np.diff(self.numbers[name][order]))
-        return self._correlation(order[apart], order[apart + 1])
+        return self._correlation(order[apart], order[apart + 1], _LEAST_CORRELATION)
 
     def with_curve(self, name: str) -> Projection:
         """What is left once a curve along this input is allowed."""
@@ -152,9 +160,9 @@ class Patterns:
     def _curves(self) -> Matrix:
         return curve_columns(self._values, self._ranks, self._root_weights)
 
-    def _correlation(self, earlier: Indices, later: Indices) -> float | None:
+    def _correlation(self, earlier: Indices, later: Indices, least: float) -> float | None:
         found = self._straightened.correlation(earlier, later)
-        if found.p_value < self._rate and abs(found.size) >= _LEAST_CORRELATION:
+        if found.p_value < self._rate and abs(found.size) >= least:
             return found.size
         return None
 

@@ -8,7 +8,7 @@ from leastwise.render.scores import LOSSES, class_lines
 from leastwise.render.smoothing import detail_lines, ranking_lines
 from leastwise.render.text import columns, length, number, wrap
 
-_SHOWN = 6
+_SHOWN, _MOST_TERMS = 6, 8
 _FIGURES_WIDTH = 44
 _DETAIL_WIDTH = len(" + detail")
 _VERDICTS = {"balanced": "Balanced", "high-bias": "High bias", "high-variance": "High variance"}
@@ -85,15 +85,19 @@ def _short_names(formulas: list[str], width: int) -> tuple[list[str], list[str]]
     if max(map(length, sides)) <= width - _FIGURES_WIDTH:
         return sides, []
     letters = dict(zip(dict.fromkeys(formulas), "ABCDEFGH", strict=False))
-    terms = {formula: _terms(formula) for formula in letters}
-    shared = set.intersection(*map(set, terms.values())) if len(terms) > 1 else set()
-    legend = [""]
-    for formula, letter in letters.items():
-        own = [term for term in terms[formula] if term not in shared]
-        legend += wrap(f"{letter}: {_sum(['...'] * bool(shared) + own)}", width)
-    if shared:
-        legend += wrap(f"...: {_sum([t for t in terms[formulas[0]] if t in shared])}", width)
+    own, shared = own_terms(list(letters), _MOST_TERMS)
+    named = [*zip(letters.values(), own, strict=True), *[("...", shared)] * bool(shared)]
+    legend = ["", *(line for name, terms in named for line in wrap(f"{name}: {terms}", width))]
     return [letters[formula] for formula in formulas], legend
+
+
+def own_terms(formulas: list[str], most: int) -> tuple[list[str], str]:
+    """Each right side with "..." for the terms that all have, if they differ; and those terms."""
+    terms = [_terms(formula) for formula in formulas]
+    shared = set.intersection(*map(set, terms)) if len(set(formulas)) > 1 else set()
+    own = [["..."] * bool(shared) + [term for term in each if term not in shared] for each in terms]
+    common = _sum([term for term in terms[0] if term in shared], most) if shared else ""
+    return [_sum(each, most) for each in own], common
 
 
 def _terms(text: str) -> list[str]:
@@ -101,7 +105,7 @@ def _terms(text: str) -> list[str]:
     return ["0"] * (not formula.intercept) + [":".join(map(unparse, t)) for t in formula.terms]
 
 
-def _sum(terms: list[str], most: int = 8) -> str:
+def _sum(terms: list[str], most: int) -> str:
     if len(terms) > most:
         terms = [*terms[: most - 1], f"{len(terms) - most + 1:,} more"]
     return " + ".join(terms) or "1"

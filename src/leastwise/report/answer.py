@@ -1,21 +1,25 @@
 """The top of the page, in plain words: how good, how sure, and what to do next."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from leastwise.checks.findings import TITLES
-from leastwise.families.family import Statistics
+from leastwise.errors import LeastwiseError
 from leastwise.model.document import intervals, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import INFORMATIVE, Note, counted, listing
-from leastwise.numeric.distributions import critical_value
 from leastwise.render.text import number
+from leastwise.report import reliability
 from leastwise.report.evidence import Evidence
 from leastwise.report.glossary import glossary
-from leastwise.report.tables import loss_name, readable_terms, verdict
+from leastwise.report.tables import loss_name, percent, readable_terms
+
+# These warnings lead, for they can make all the rest wrong.
+_GRAVEST = ("not-converged", "target-leak", "time-ordered", "dropped-unevenly")
+_INTERVAL_ROWS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,35 +27,40 @@ class Answer:
     figures: list[tuple[str, str]]  # a value, and what it is
     good: list[str]
     sure: list[str]
-    doubts: list[str]
+    doubts: list[str]  # the gravest first
     steps: list[str]
 
     @property
     def words(self) -> list[tuple[str, str]]:
         """The technical words that it uses, explained."""
-        return glossary(" ".join([*(what for _, what in self.figures), *self.good, *self.steps]))
+        return glossary(" ".join([*(what for _, what in self.figures), *self.good, *self.sure]))
 
 
 def answer(evidence: Evidence) -> Answer:
     fitted = evidence.fitted
     # The page's own checks see more rows than those of the fit, and so replace them.
     replaced = TITLES if evidence.standing in ("training", "mixed") else {}
-    doubts = [
-        n.message for n in fitted.notes if casts_doubt(n, fitted.rows) and n.code not in replaced
-    ]
+    notes = [n for n in fitted.notes if casts_doubt(n, fitted.rows) and n.code not in replaced]
+    doubts = [note.message for note in sorted(notes, key=lambda note: note.code not in _GRAVEST)]
     doubts += _overfitting(fitted)
     doubts += [c.message for c in evidence.checks if c.outcome == "found" and not c.minor]
-    rows, steps = (f"{fitted.rows.used:,}", "rows fitted"), list(_steps(evidence))
+    doubts, rows = list(dict.fromkeys(doubts)), (f"{fitted.rows.used:,}", "rows fitted")
     if not fitted.solver.converged:
         good = "The solver stopped before it reached the best fit, so there is no model to judge."
         sure = "Not at all: the coefficients below are only where it stopped."
         return Answer([("Unfinished", "fit"), rows], [good], [sure], doubts, [])
-    figures = [*_figures(evidence), rows]
-    good_lines = _regression(evidence) if evidence.outputs else _classifier(evidence)
+    figures, lines = _figures(evidence), _regression(evidence)
     if fitted.settings.quantile:
-        figures, good_lines = [*_quantile_figures(fitted), rows], _quantiles(fitted)
-    sure_lines = list(_sureness(evidence, bool(doubts)))
-    return Answer(figures, [*good_lines, *_validated(fitted)], sure_lines, doubts, steps)
+        figures, lines = _quantile_figures(fitted), _quantiles(fitted)
+    elif not evidence.outputs:
+        figures, lines = _class_figures(evidence), _classifier(evidence)
+    tiles, sureness = list(figures), list(_sureness(evidence))
+    if width := _usual_width(evidence):
+        interval = f"{fitted.settings.level * 100:g}% interval"
+        tiles.append((width, f"usual width of a {interval}"))
+        sureness.insert(0, f"A {interval} for a new {fitted.response} is usually {width} wide.")
+    goodness = [*lines, *_validated(fitted)]
+    return Answer([*tiles, rows], goodness, sureness, doubts, list(_steps(evidence)))
 
 
 def casts_doubt(note: Note, rows: RowUsage) -> bool:
@@ -72,13 +81,6 @@ def _overfitting(fitted: Fitted) -> Iterator[str]:
         )
 
 
-def _percent(share: float) -> str:
-    """With enough digits that nearly all does not read as all."""
-    if 0.99 < share < 1:
-        return "over 99.99%" if share > 0.9999 else f"{share:.2%}"
-    return f"{share:.0%}"
-
-
 def _new_rows_loss(fitted: Fitted) -> tuple[float | None, str]:
     """The most honest estimate, and where it comes from."""
     selection = fitted.selection
@@ -87,88 +89,111 @@ def _new_rows_loss(fitted: Fitted) -> tuple[float | None, str]:
     if selection.test_loss is not None:
         return selection.test_loss, "on the test rows"
     if selection.nested_loss is not None and len(selection.candidates) > 1:
-        return selection.nested_loss, "in nested validation, which allows for the search"
+        return selection.nested_loss, "in nested validation"
     return selection.best.cv_loss, f"in validation on {selection.validation}"
 
 
-def _accuracy(evidence: Evidence) -> tuple[dict[str, Any] | None, str]:
-    selection = evidence.fitted.selection
-    if selection is not None and selection.scores:
-        return selection.scores, "validation rows"
-    rows = {"training": "its training rows", "mixed": "training and test rows"}
-    scores = evidence.scores.scores[0] if evidence.scores else None
-    return scores, rows.get(evidence.standing, f"the rows of {evidence.table}")
+def _loss_name(fitted: Fitted) -> str:
+    name = loss_name(fitted.selection.loss) if fitted.selection else ""
+    return "weighted " * bool(fitted.settings.weights) + name
+
+
+def _is_validated(fitted: Fitted) -> bool:
+    """Whether the one response has a typical error on new rows. Then no other is given."""
+    return bool(fitted.selection and fitted.selection.loss == "rmse" and not fitted.outputs[1:])
+
+
+def _typical_error(evidence: Evidence, k: int) -> tuple[float | None, str]:
+    """The most honest root mean squared error, and the rows that it is of."""
+    fitted, entry = evidence.fitted, evidence.fitted.statistics[k]
+    if _is_validated(fitted):
+        return _new_rows_loss(fitted)[0], "new rows"
+    if isinstance(noise := entry.get("residual_sd"), float):
+        return noise, "its training rows" + " of weight 1" * bool(fitted.settings.precisions)
+    if "residual_sd" in entry or evidence.scores is None:
+        return None, ""
+    return evidence.scores.scores[k]["rmse"], evidence.rows_name
+
+
+def _explained(fitted: Fitted, k: int) -> tuple[float | None, str, str]:
+    """R² or its like for a deviance, what it is a share of, and the rows that it is of."""
+    entry, selection = fitted.statistics[k], fitted.selection
+    if selection is not None and _is_validated(fitted):
+        bare = [c.cv_loss for c in selection.candidates if c.size == 1 and c.cv_loss]
+        loss = selection.nested_loss or selection.best.cv_loss
+        if bare and loss is not None and not fitted.design.offsets:
+            return max(1 - (loss / min(bare)) ** 2, 0), "variation", "new rows"
+    share, deviance, null = (entry.get(key) for key in ("r_squared", "deviance", "null_deviance"))
+    if isinstance(deviance, float) and isinstance(null, float) and null:
+        return 1 - deviance / null, "deviance", "its training rows"
+    whole = "variation" if fitted.has_centred_r_squared else "squared size (not variation)"
+    return share if isinstance(share, float) else None, whole, "its training rows"
 
 
 def _figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    fitted = evidence.fitted
-    if not evidence.outputs:
-        found, rows = _accuracy(evidence)
-        if found:
-            yield _percent(found["accuracy"]), f"right, on {rows}"
-            yield number(found["roc_auc"], 3), "ROC AUC (0.5 is chance)"
-        return
-    loss, _ = _new_rows_loss(fitted)
-    tested = fitted.selection is not None and fitted.selection.test_loss is not None
-    for entry in fitted.statistics[:2]:
-        share, alone = _explained(entry), len(fitted.statistics) == 1
+    fitted, alone = evidence.fitted, len(evidence.fitted.statistics) == 1
+    for k, entry in enumerate(fitted.statistics[:2]):
+        share, whole, _ = _explained(fitted, k)
         if fitted.instruments and isinstance(f := entry["first_stage_f"], float):
-            yield number(f, 3), "first-stage F"
+            yield number(f, 3), "strength of the instruments (F)"
         elif share is not None and fitted.has_centred_r_squared and fitted.predictors:
-            whole = "the deviance" if "deviance" in entry else "the variation"
-            yield _percent(share), f"of {whole if alone else entry['output']} explained"
-        if alone and loss is not None and fitted.selection and fitted.selection.loss == "rmse":
-            kind = "weighted" if fitted.settings.weights else "typical"
-            yield number(loss, 3), f"{kind} error on {'test' if tested else 'new'} rows"
-        elif "residual_sd" not in entry:
-            if evidence.scores is not None:
-                yield number(evidence.scores.scores[0]["mae"], 3), "average error"
-        elif alone and entry["residual_sd"] is not None:
-            yield number(entry["residual_sd"], 3), "typical error" + _per_weight(fitted)
+            yield percent(share), f"of {f'the {whole}' if alone else entry['output']} explained"
+    error, rows = _typical_error(evidence, 0)
+    if alone and error is not None:
+        counts = f" in {fitted.response}" * bool(evidence.per)  # the title names a rate
+        yield number(error, 3), f"typical error{counts} on {rows.removeprefix('its ')}"
 
 
-def _explained(entry: Statistics) -> float | None:
-    """R², or its like for a deviance."""
-    share, deviance, null = (entry.get(key) for key in ("r_squared", "deviance", "null_deviance"))
-    if isinstance(deviance, float) and isinstance(null, float) and null:
-        return 1 - deviance / null
-    return share if isinstance(share, float) else None
+def _class_figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    found, rows = evidence.class_scores
+    if found:
+        yield percent(found["accuracy"]), f"right, on {rows}"
+        yield number(found["roc_auc"], 3), "ROC AUC (0.5 is chance)"
 
 
-def _per_weight(fitted: Fitted) -> str:
-    return " at weight 1" if fitted.settings.precisions else ""
+def _usual_width(evidence: Evidence) -> str:
+    """The median width of the rows' prediction intervals, if the model has any."""
+    grid, sample = evidence.grid, evidence.sample
+    if grid is None or len(evidence.fitted.design.outputs) != 1:
+        return ""
+    if evidence.fitted.settings.quantile or not grid.axes:
+        return ""
+    rows = {axis.name: np.array([axis.typical]) for axis in grid.axes}
+    if sample is not None:
+        rows = {name: sample.columns[name][sample.some(_INTERVAL_ROWS)] for name in rows}
+    for kind in ("prediction", "validated"):
+        with suppress(LeastwiseError):  # the model has no intervals of this kind
+            widths = np.diff(grid.predict(rows, kind)[1:, 0], axis=0)
+            widths = widths[np.isfinite(widths)]
+            return number(float(f"{np.median(widths):.3g}"), 3) if widths.any() else ""
+    return ""
 
 
 def _regression(evidence: Evidence) -> Iterator[str]:
     fitted = evidence.fitted
     for k in evidence.outputs:
-        entry = fitted.statistics[k]
-        name, share, noise = fitted.outputs[k], _explained(entry), entry.get("residual_sd")
+        entry, name = fitted.statistics[k], fitted.outputs[k]
+        (share, whole, rows), (error, where) = _explained(fitted, k), _typical_error(evidence, k)
+        is_scored = share is not None and bool(fitted.predictors) and not fitted.instruments
         if not fitted.predictors:
             mean = number(fitted.distribution.mean(fitted.estimates[:1, k])[0])
             yield f"With no inputs, the model predicts {mean} for {name}."
         elif fitted.instruments:
             yield "It uses instruments to estimate effects, and does not aim at the closest fit."
         elif share is not None:
-            what = (
-                "variation in"
-                if fitted.has_centred_r_squared
-                else "squared size (not variation) of"
-            )
-            what = "deviance of" if "deviance" in entry else what
-            subject = "It" if k else "On its training rows the model"
-            yield f"{subject} explains {_percent(share)} of the {what} {name}."
+            yield f"On {rows} the model explains {percent(share)} of the {whole} in {name}."
+        if error is not None:
+            subject = "It" if where == rows and is_scored else f"On {where} it"
+            source = f" (the {_loss_name(fitted)} {_new_rows_loss(fitted)[1]})"
+            source *= _is_validated(fitted)
+            yield f"{subject} typically misses {name} by {number(error, 3)}{source}."
         if isinstance(within := entry.get("within_r_squared"), float) and not fitted.instruments:
-            yield f"Of what the absorbed effects leave, the inputs explain {_percent(within)}."
+            yield f"Of what the absorbed effects leave, the inputs explain {percent(within)}."
         if isinstance(aside := entry.get("set_aside"), int):
             yield f"The fit set aside {counted(aside, 'row')} as far from the others."
-        if "residual_sd" not in entry and evidence.scores and evidence.standing != "other":
-            yield f"On average it misses by {number(evidence.scores.scores[k]['mae'], 3)}."
-        if noise is not None:
-            yield f"It typically misses by {number(noise, 3)}{_per_weight(fitted)}."
-        if evidence.standing == "other" and evidence.scores is not None:
-            error = number(evidence.scores.scores[k]["rmse"], 3)
-            yield f"On the rows of {evidence.table} its RMSE is {error}."
+        if evidence.standing == "other" and evidence.scores and where != evidence.rows_name:
+            missed = number(evidence.scores.scores[k]["rmse"], 3)
+            yield f"On {evidence.rows_name} it typically misses by {missed}."
     if fitted.settings.lasso:
         first = int(fitted.design.intercept)
         slopes = fitted.estimates[first:][fitted.plain_columns[first:]]
@@ -181,7 +206,7 @@ def _regression(evidence: Evidence) -> Iterator[str]:
 def _quantile_figures(fitted: Fitted) -> Iterator[tuple[str, str]]:
     ordered = sorted(fitted.statistics, key=lambda entry: float(entry["quantile"] or 0))
     for entry in ordered if len(ordered) < 3 else (ordered[0], ordered[-1]):
-        share = _percent(float(entry["share_below"] or 0))
+        share = percent(float(entry["share_below"] or 0))
         yield share, f"of the rows at or below the {entry['quantile']} quantile"
 
 
@@ -193,53 +218,51 @@ def _quantiles(fitted: Fitted) -> Iterator[str]:
 
 
 def _classifier(evidence: Evidence) -> Iterator[str]:
-    found, rows = _accuracy(evidence)
-    if not found:
-        deviance, null = (
-            evidence.fitted.statistics[0].get(k) for k in ("deviance", "null_deviance")
-        )
-        if isinstance(deviance, float) and isinstance(null, float) and null:
-            yield f"The inputs remove {_percent(1 - deviance / null)} of the deviance."
-        yield "Its accuracy cannot be measured without rows."
+    found, rows = evidence.class_scores
+    if found:
+        yield from reliability.classes_found(found, rows)
         return
-    classes = [entry for entry in found["classes"] if entry["rows"]]
-    commonest = max(classes, key=lambda entry: entry["rows"])
-    baseline = commonest["rows"] / sum(entry["rows"] for entry in classes)
-    yield (
-        f"The model picks the right class for {_percent(found['accuracy'])} of {rows}. Always "
-        f'answering "{commonest["class"]}" would be right for {_percent(baseline)}.'
-    )
-    if "within_one_step" in found:
-        yield f"It is within one class of the truth for {_percent(found['within_one_step'])}."
-    hardest = min(classes, key=lambda entry: entry["recall"])
-    if hardest["recall"] < 0.9:
-        yield f'It finds {_percent(hardest["recall"])} of the rows that are "{hardest["class"]}".'
+    if (share := _explained(evidence.fitted, 0)[0]) is not None:
+        yield f"The inputs remove {percent(share)} of the deviance."
+    yield "Its accuracy cannot be measured without rows."
 
 
 def _validated(fitted: Fitted) -> Iterator[str]:
-    loss, source = _new_rows_loss(fitted)
-    if fitted.selection is not None and loss is not None:
-        name = "weighted " * bool(fitted.settings.weights) + loss_name(fitted.selection.loss)
+    (loss, source), selection = _new_rows_loss(fitted), fitted.selection
+    if selection is None or loss is None:
+        return
+    name = _loss_name(fitted)
+    if not _is_validated(fitted):
         yield f"On new rows expect the {name} to be about {number(loss, 3)}, as measured {source}."
-        # A few test rows can be lucky, so the second opinion is given too.
-        if fitted.selection.test_loss is not None:
-            validated = fitted.selection.nested_loss or fitted.selection.best.cv_loss
-            yield f"Validation gave {number(validated, 3)}."
+    if selection.test_loss is not None:
+        validated = number(selection.nested_loss or selection.best.cv_loss, 3)
+        yield f"A few test rows can mislead: validation, on more rows, gave {validated}."
+    for beyond in selection.beyond:
+        rows = "After the last" if beyond.kind == "later" else "For a new"
+        yield f"{rows} {beyond.column}, expect the {name} to be {number(beyond.loss, 3)}."
 
 
-def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
+def _sureness(evidence: Evidence) -> Iterator[str]:
     fitted, uncertainty = evidence.fitted, evidence.fitted.uncertainty
+    found, rows = evidence.class_scores
+    if found and fitted.gives_probabilities:
+        n_rows = fitted.rows.used if fitted.settings.weights else None
+        yield reliability.calibration(found, rows, n_rows)
+    yield from reliability.scatter(evidence)
     if isinstance(f := fitted.statistics[0].get("first_stage_f"), float):
         yield f"The first stage's F, which measures the instruments' strength, is {number(f, 3)}."
     if uncertainty is None and fitted.anderson_rubin:
         yield "The instruments are weak, so only the instrumented input has an interval."
         return
     if uncertainty is None:
-        yield "This model has no standard errors, so the page shows no intervals."
+        yield "This model has no standard errors, so its effects have no intervals."
         return
     level = f"{fitted.settings.level * 100:g}%"
-    if uncertainty.withheld:
-        yield "The coefficients have no intervals, for the reason in the notes."
+    searched = fitted.selection is not None and len(fitted.selection.candidates) > 1
+    if searched:
+        yield "The same rows chose the model, so the bands in its plots are somewhat too narrow."
+    elif uncertainty.withheld:
+        yield "The effects have no intervals, for the reason in the notes."
     terms = readable_terms(fitted)
     low, high = intervals(fitted)[:, terms, : len(fitted.outputs)]
     clear, count = (low > 0) | (high < 0), int((low <= high).sum())
@@ -257,25 +280,8 @@ def _sureness(evidence: Evidence, doubted: bool) -> Iterator[str]:
             f"At the {level} level, {clear.sum():,} of {counted(count, 'coefficient')} "
             f"{'differs' if clear.sum() == 1 else 'differ'} clearly from 0{named}."
         )
-    noise = fitted.statistics[0].get("residual_sd")
-    if fitted.selection is not None and fitted.selection.left_out is not None:
-        yield "Its prediction intervals come from its errors on held-out rows."
-    elif (
-        len(fitted.design.outputs) == 1
-        and isinstance(noise, float)
-        and not fitted.settings.precisions
-    ):
-        # The average leverage is the number of coefficients over the number of rows.
-        leverage = float(fitted.statistics[0]["effective_df"] or 0) / fitted.rows.used
-        reach = critical_value(fitted.settings.level, uncertainty.df)
-        spread = number(reach * noise * (1 + leverage) ** 0.5, 3)
-        yield f"A typical prediction's {level} interval is about ±{spread}."
-    if len(terms) < n_listed:
-        yield "The bands in the plots below show how sure each effect is."
-    if fitted.selection is not None and len(fitted.selection.candidates) > 1:
-        yield "The same rows chose the model, so its bands are somewhat too narrow."
-    if doubted:
-        yield "The warnings below may undermine these figures."
+    if len(terms) < n_listed and not searched and not fitted.listed.start:
+        yield "The bands in the plots show how sure each effect is."
 
 
 def _steps(evidence: Evidence) -> Iterator[str]:
@@ -288,7 +294,7 @@ def _steps(evidence: Evidence) -> Iterator[str]:
         )
         return
     if fitted.selection is not None:
-        yield verdict(fitted.selection)
+        yield fitted.selection.diagnosis.advice
     elif evidence.standing != "other":
         verb = "score" if fitted.design.curve else "select"
         yield f"Training rows flatter a model. Run leastwise {verb} to measure it on held-out rows."

@@ -17,8 +17,9 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.score import Scores, score_dataset
 from leastwise.notes import Note
-from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.report.grid import Axis, Grid
+from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.report.grid import Axis, Grid, exposure_of
+from leastwise.report.ties import tied_inputs
 from leastwise.summary.dataset import Dataset, Reader
 
 _MOST_AXES, _RANKED_ROWS = 200, 500
@@ -43,7 +44,27 @@ class Evidence:
 
     @cached_property
     def grid(self) -> Grid | None:
-        return Grid(self.fitted, self.sample) if len(self.fitted.predictors) <= _MOST_AXES else None
+        if len(self.fitted.predictors) > _MOST_AXES:
+            return None
+        return Grid(self.fitted, self.sample, (self.outputs or [0])[0])
+
+    @cached_property
+    def per(self) -> str:
+        """What follows the response's name, if the model is of its rate."""
+        exposure = exposure_of(self.fitted)
+        return f" per unit of {exposure}" if exposure else ""
+
+    def spread(self, *axes: Axis) -> float:
+        """The standard deviation over the rows of these inputs' effect, in the solver's units."""
+        assert self.grid is not None
+        varied = {axis.name: axis.steps(40) for axis in axes}
+        if self.sample is not None:
+            rows = self.sample.some(_RANKED_ROWS)
+            varied = {name: self.seen(name, rows) for name in varied}
+        eta = self.grid.linear(varied, gaps=True)[1]
+        spreads = eta.std(axis=0) if len(eta) else np.zeros(eta.shape[1])
+        # Responses come in different units, so one decides; classes share theirs.
+        return float(spreads[self.outputs[0]] if self.outputs else spreads.max())
 
     @cached_property
     def ranked_axes(self) -> list[Axis]:
@@ -51,22 +72,41 @@ class Evidence:
         grid = self.grid
         if grid is None:
             return []
-
-        def spread(axis: Axis) -> float:
-            steps = axis.steps(40)
-            if self.sample is not None:
-                steps = self.sample.columns[axis.name][self.sample.some(_RANKED_ROWS)]
-            eta = grid.linear({axis.name: steps})[1]
-            spreads = eta.std(axis=0) if len(eta) else np.zeros(eta.shape[1])
-            # Responses come in different units, so one decides; classes share theirs.
-            return float(spreads[self.outputs[0]] if self.outputs else spreads.max())
-
         if self.fitted.selection is not None and self.fitted.selection.importance:
             # The order must be that of the ranking, which is over all the other inputs' values.
             ranked = [name for each in self.fitted.selection.importance for name in each.inputs]
             order = {name: place for place, name in enumerate(dict.fromkeys(ranked))}
             return sorted(grid.effects, key=lambda axis: order.get(axis.name, len(order)))
-        return sorted(grid.effects, key=spread, reverse=True)
+        return sorted(grid.effects, key=self.spread, reverse=True)
+
+    @cached_property
+    def ranked_sets(self) -> list[tuple[Axis, ...]]:
+        """As `ranked_axes`, with inputs that follow from each other taken together."""
+        fitted, grid, ties = self.fitted, self.grid, dict[str, tuple[Axis, ...]]()
+        # Instruments are there to move one input alone.
+        if grid is not None and self.sample is not None and not fitted.instruments:
+            numbers = {a.name: a for a in grid.axes if not a.levels and grid.columns.get(a.name)}
+            for names in tied_inputs({name: self.sample.columns[name] for name in numbers}):
+                ties |= dict.fromkeys(names, tuple(numbers[name] for name in names))
+        sets = list(dict.fromkeys(ties.get(axis.name, (axis,)) for axis in self.ranked_axes))
+        if not ties or (fitted.selection is not None and fitted.selection.importance):
+            return sets
+        return sorted(sets, key=lambda axes: -self.spread(*axes))
+
+    @property
+    def class_scores(self) -> tuple[dict[str, Any] | None, str]:
+        """A classifier's most honest scores, and the rows that they count."""
+        selection = self.fitted.selection
+        if selection is not None and selection.scores and self.standing != "other":
+            return selection.scores, "the held-out rows"
+        scores = self.scores.scores[0] if self.scores and not self.outputs else None
+        return scores, self.rows_name
+
+    @property
+    def rows_name(self) -> str:
+        """For the rows that were given."""
+        names = {"training": "its training rows", "mixed": "its training and test rows"}
+        return names.get(self.standing, f"the rows of {self.table}")
 
     @cached_property
     def set_aside(self) -> Mask:
@@ -78,10 +118,11 @@ class Evidence:
         pulls = self.fitted.distribution.for_weights(self.sample.weights).derivatives(eta, y)
         return np.asarray((pulls.residuals == 0) & (y != eta))[:, 0]
 
-    def seen(self, name: str) -> NDArray[Any]:
-        """An input's values at the sample's points: NaN where a number was filled in."""
+    def seen(self, name: str, rows: Indices | None = None) -> NDArray[Any]:
+        """An input at these rows of the sample, or at its points. A filled number is NaN."""
         assert self.sample is not None
-        values, fitted = self.sample.columns[name][self.sample.points], self.fitted
+        rows = self.sample.points if rows is None else rows
+        values, fitted = self.sample.columns[name][rows], self.fitted
         if name in fitted.rows.filled and values.dtype != object:
             return np.where(values == fitted.design.fills[name].value, np.nan, values)
         return values
@@ -160,6 +201,8 @@ def _standing(fitted: Fitted, dataset: Dataset, scores: Scores) -> Standing:
 
 
 def _same_error(fitted: Fitted, scores: Scores) -> bool:
+    if fitted.detail is not None:
+        return True  # its recorded error is that of the readable terms alone
     found, recorded = scores.scores[0], fitted.statistics[0]
     deviance, r_squared = recorded.get("deviance"), recorded.get("r_squared")
     if (

@@ -1,5 +1,6 @@
 """The model's inputs as axes, and its predictions at made-up rows along them."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,13 +15,14 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.design.terms import Term
 from leastwise.design.usage import columns_by_input
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, column_names, quote, texts_in
+from leastwise.formula.syntax import Call, Name, column_names, quote, texts_in
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.smoothing import random_columns, without_levels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.report.ordering import level_order
 
-MOST_LEVELS = 20
+MOST_LEVELS, _EXTREMES = 24, 5
 _LEAST_DF = 0.02
 
 
@@ -33,8 +35,10 @@ class Axis:
     typical: float | str  # where it is held while another input varies
     low: float = 0.0
     high: float = 0.0
-    levels: tuple[Any, ...] = ()  # the commonest, if there are too many to show
+    # In reading order. Of too many to show: those of extreme effect, and the commonest.
+    levels: tuple[Any, ...] = ()
     n_levels: int = 0
+    reference: Any = None  # the level that the coefficients compare others with
 
     @property
     def level_names(self) -> list[str]:
@@ -60,8 +64,9 @@ class Axis:
 
 
 class Grid:
-    def __init__(self, fitted: Fitted, sample: Sample | None) -> None:
-        self._fitted = fitted
+    def __init__(self, fitted: Fitted, sample: Sample | None, output: int = 0) -> None:
+        """Levels are ordered by their effect on this `output`."""
+        self._fitted, self.exposure = fitted, exposure_of(fitted)
         self._predictors: dict[tuple[str | None, tuple[Term, ...]], Predictor] = {}
         seen = {} if sample is None else sample.columns
         self.axes = [_axis(fitted, name, seen.get(name)) for name in fitted.predictors]
@@ -72,21 +77,39 @@ class Grid:
         }
         telling = _telling_columns(fitted)
         hidden = {name for n in fitted.notes if n.code == "not-identified" for name in n.columns}
+        shown = {name for name, own in self.columns.items() if telling[own].any()} - hidden
+        for j, axis in enumerate(self.axes):
+            if axis.levels:
+                heights = self.heights(axis, output) if axis.name in shown else None
+                self.axes[j] = _arranged(fitted, axis, heights, seen.get(axis.name))
         # The inputs that have an effect to show.
-        self.effects = [
-            axis
-            for axis in self.axes
-            if telling[self.columns.get(axis.name, [])].any() and axis.name not in hidden
-        ]
+        self.effects = [axis for axis in self.axes if axis.name in shown]
+
+    def heights(self, axis: Axis, k: int, steps: NDArray[Any] | None = None) -> Vector:
+        """At some steps, or at every level: prediction k, or the log-odds that varies most."""
+        varied = {axis.name: axis.steps(0) if steps is None else steps}
+        if self._fitted.design.outputs:
+            return np.asarray(self.predict(varied)[0, k])
+        _, eta, defined = self.linear(varied)
+        heights = np.full(len(varied[axis.name]), np.nan)
+        heights[defined] = eta[:, np.ptp(eta, axis=0).argmax()] if len(eta) else []
+        return heights
 
     def predict(self, varied: Columns, interval: str | None = None) -> Matrix:
         """By estimate or bound, output and row; NaN where the formula is undefined."""
         return self._predictor(varied, interval).block(self._block(varied)).values
 
-    def linear(self, varied: Columns) -> tuple[DesignMatrix, Matrix, Indices]:
-        """X and eta where the formula is defined, and which rows those are."""
+    def linear(
+        self, varied: Columns, *, gaps: bool = False
+    ) -> tuple[DesignMatrix, Matrix, Indices]:
+        """X and eta where the formula is defined, and which rows those are.
+
+        With `gaps`, a NaN is filled in as the model fills it.
+        """
         block, predictor = self._block(varied), self._predictor(varied, None)
-        row_filter = replace(self._fitted.row_filter(self._fitted.predictors), fills={})
+        row_filter = self._fitted.row_filter(self._fitted.predictors)
+        fills = {n: f for n, f in row_filter.fills.items() if gaps and n in varied}
+        row_filter = replace(row_filter, fills=fills)
         rows = row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
         x = predictor.predictors(rows)
         return x, predictor.eta(rows, x), rows.indices
@@ -106,7 +129,11 @@ class Grid:
 
     def _block(self, varied: Columns) -> Block:
         size = len(next(iter(varied.values())))
-        columns = {axis.name: np.array([axis.typical]).repeat(size) for axis in self.axes} | varied
+        # At an exposure of 1 a prediction is a rate.
+        held = {
+            axis.name: 1.0 if axis.name == self.exposure else axis.typical for axis in self.axes
+        }
+        columns = {name: np.array([value]).repeat(size) for name, value in held.items()} | varied
         numbers, labels = {}, {}
         for name, values in columns.items():
             if values.dtype.kind in "OU":
@@ -151,6 +178,16 @@ def terms_of_levels(fitted: Fitted) -> list[Term]:
     return [term for term in fitted.design.listed_terms if term.kind in kinds]
 
 
+def exposure_of(fitted: Fitted) -> str | None:
+    """The column that the predictions are in proportion to, as under offset(log(years))."""
+    match [parse_expression(text) for text in fitted.design.offsets]:
+        case [Call(function="log", args=(Name(name=name),))] if (
+            fitted.distribution.link.name == "log"
+        ):
+            return None if name in columns_by_input(fitted.design) else name
+    return None
+
+
 def grouping_columns(term: Term) -> list[str]:
     """Those that give a shrunk term its levels."""
     return [name for text in term.factors for name in column_names(parse_expression(text))]
@@ -162,7 +199,7 @@ def _axis(fitted: Fitted, name: str, seen: NDArray[Any] | None) -> Axis:
     levels: tuple[Any, ...] = ("false", "true") if kind == "boolean" else ()
     for piece in (m for category in design.categories for m in category.margins or [category]):
         if piece.expression == quote(name):
-            levels = piece.levels if piece.values is None else tuple(sorted(piece.values))
+            levels = piece.levels if piece.values is None else piece.values
     if kind == "text" and not levels:
         # It is only compared with text.
         compared = [t for text in design.expressions() for t in texts_in(parse_expression(text))]
@@ -170,14 +207,32 @@ def _axis(fitted: Fitted, name: str, seen: NDArray[Any] | None) -> Axis:
     if not levels and (low == high or (seen is not None and np.isin(seen, (low, high)).all())):
         levels = tuple(sorted({low, high}))
     if levels:
-        counts = (
-            {} if seen is None else dict(zip(*np.unique(seen, return_counts=True), strict=True))
-        )
-        order = sorted(range(len(levels)), key=lambda j: -counts.get(levels[j], 0))
-        shown = tuple(levels[j] for j in sorted(order[:MOST_LEVELS]))
-        return Axis(name, kind, levels[order[0]], levels=shown, n_levels=len(levels))
+        counts = Counter([] if seen is None else seen.tolist())
+        commonest = max(levels, key=counts.__getitem__)
+        return Axis(name, kind, commonest, levels=levels, n_levels=len(levels), reference=levels[0])
     if seen is not None:
         return Axis(name, kind, float(np.quantile(seen, 0.5, method="lower")), low, high)
     # A column is shifted by about its mean.
     means = [v.shift for v in design.variables if v.expression == quote(name) and v.shift]
     return Axis(name, kind, means[0] if means else (low + high) / 2, low, high)
+
+
+def _arranged(
+    fitted: Fitted, axis: Axis, heights: Vector | None, seen: NDArray[Any] | None
+) -> Axis:
+    """With the levels that are shown, in reading order. `heights` are their effects."""
+    levels, declared = axis.levels, fitted.inputs[axis.name].type.levels
+    counts = Counter([] if seen is None else seen.tolist())
+    wanted = sorted(range(len(levels)), key=lambda j: -counts[levels[j]])
+    if heights is None:
+        heights = np.zeros(len(levels))
+    else:
+        by_effect = np.argsort(heights)[: np.isfinite(heights).sum()].tolist()
+        wanted = [*by_effect[:_EXTREMES], *by_effect[-_EXTREMES:], *wanted]
+    shown = list(dict.fromkeys(wanted))[:MOST_LEVELS]
+    if axis.kind != "text" and len(shown) == len(levels):
+        shown.sort(key=levels.__getitem__)
+    else:
+        order = level_order([axis.spelled(levels[j]) for j in shown], heights[shown], declared)
+        shown = [shown[j] for j in order]
+    return replace(axis, levels=tuple(levels[j] for j in shown))

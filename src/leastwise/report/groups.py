@@ -35,8 +35,8 @@ def write(groups: Groups, path: PathLike, command: str | None) -> None:
     if grouping.failed:
         tiles.append((f"{len(grouping.failed):,}", "without a model"))
     context = {
-        "title": tables.shortened(f"Predicting {example.response} for each {by}", 160),
-        "formula": tables.shortened(example.formula, 240),
+        "title": tables.shortened(f"Predicting {example.response} for each {by}"),
+        "formula": tables.shortened(example.formula, tables.LONGEST_FORMULA),
         "description": [f"{method}, on {rows_text(grouping.rows)}."],
         "tiles": tiles,
         "doubts": [note.message for note in doubts],
@@ -130,9 +130,7 @@ def _tables(groups: Groups) -> Iterator[dict[str, Any]]:
     by = groups.grouping.by
     for k in groups.fitted_levels[:_MOST_GROUPS]:
         model = groups.model(k)
-        heading = (
-            f"{by.name} {tables.shortened(by.levels[k], 200)}, {counted(model.rows.used, 'row')}"
-        )
+        heading = f"{by.name} {tables.shortened(by.levels[k])}, {counted(model.rows.used, 'row')}"
         for table in tables.model_context(model)["tables"]:
             yield table | {
                 "output": f"{heading}: {table['output']}" if table["output"] else heading

@@ -14,10 +14,11 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.notes import Note, counted, listing
 from leastwise.render.text import number
-from leastwise.report import tables
+from leastwise.report import reliability, tables
 from leastwise.report.answer import answer, casts_doubt
 from leastwise.report.evidence import Evidence, gather
 from leastwise.report.form import form_of
+from leastwise.report.grid import exposure_of
 from leastwise.report.meaning import meaning
 from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Plot
 from leastwise.report.plots.catalogue import applicable, most_telling
@@ -56,25 +57,31 @@ def write(
 def signature(command: str | None) -> dict[str, Any]:
     """What made the page."""
     return {
-        "command": command and tables.shortened(command, 4_000),
+        "command": command and tables.shortened(command, tables.LONGEST_FORMULA),
         "version": version("leastwise"),
     }
 
 
 def _words(evidence: Evidence) -> dict[str, Any]:
     fitted = evidence.fitted
-    notes = [note for note in fitted.notes if not casts_doubt(note, fitted.rows)]
+    found, class_scores = answer(evidence), evidence.class_scores[0]
+    # What the warnings or the checks say is not said again.
+    told = {check.code for check in evidence.checks if check.outcome == "found"}
+    notes = [n for n in fitted.notes if not casts_doubt(n, fitted.rows) and n.code not in told]
     if evidence.standing == "other" and evidence.scores is not None:
         notes += [*evidence.reading_notes, *evidence.scores.notes]
-    inputs, design = listing(fitted.predictors, 4), fitted.design
-    title = listing(design.output_names, 4) if design.outputs else fitted.response
+    ranked = [axis.name for axes in evidence.ranked_sets for axis in axes]
+    names = dict.fromkeys([*ranked, *fitted.predictors])
+    inputs = listing([name for name in names if name != exposure_of(fitted)], 4)
+    title = listing(fitted.design.output_names, 4) if fitted.design.outputs else fitted.response
     title = f"quantiles of {fitted.response}" if fitted.settings.quantile else title
-    title += f" from {inputs}" if inputs else ""
-    return tables.model_context(fitted) | {
-        "title": tables.shortened(f"Predicting {title}", 160),
-        "answer": answer(evidence),
+    title += evidence.per + f" from {inputs}" * bool(inputs)
+    return tables.model_context(fitted, sort=True) | {
+        "title": tables.shortened(f"Predicting {title}"),
+        "answer": found,
         "shown": _rows_shown(evidence),
         "checks": [(TITLES[check.code], check) for check in evidence.checks],
+        "confusion": class_scores and reliability.confusion_table(class_scores),
         # A table in memory has no name worth giving.
         "source": evidence.table * (evidence.standing != "other" and evidence.table[:4] != "the "),
         "rows": fitted.rows,
@@ -121,9 +128,7 @@ def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
         column, values = fitted.inputs[name], ""
         kind = column.type.kind
         if found := levels.get(syntax.quote(name)):
-            values = listing(
-                [tables.shortened(level, 60) for level in found[:7]] + [""] * (len(found) - 7)
-            )
+            values = listing([*map(tables.shortened, found[:7])] + [""] * (len(found) - 7))
         elif column.low is not None and column.high is not None:
             ends = (column.low, column.high)
             values = " to ".join(number(v, 6) if kind == "number" else spell(v, kind) for v in ends)
@@ -153,7 +158,8 @@ def _pictures(evidence: Evidence, dpi: int) -> dict[str, Any]:
     if len(evidence.fitted.predictors) == 1 and first == "curve":
         plots.pop("effects", None)  # the curve again
     if len(evidence.fitted.predictors) > 2:
-        plots.pop("surface", None)  # it adds nothing to the effects and the pairs
+        # Over two of many inputs, these add nothing to the effects and the pairs.
+        plots = {name: plot for name, plot in plots.items() if name not in ("surface", "boundary")}
     elif first in ("curve", "surface", "boundary"):
         plots.pop("pairs", None)  # the same again
     if len(tables.readable_terms(evidence.fitted)) < 2 or first == "importance":
@@ -174,5 +180,6 @@ def picture(plot: Plot, dpi: int, *, wide: bool = False) -> dict[str, Any]:
         "title": plot.title,
         "caption": plot.caption,
         "images": [draw(panel, (PANEL_SIZE[0], panel.height)) for panel in plot.panels],
-        "wide": wide and draw(first, (WIDE_SIZE[0], max(WIDE_SIZE[1], first.height))),
+        "wide": wide
+        and draw(first, (WIDE_SIZE[0], first.height * WIDE_SIZE[1] / PANEL_SIZE[1])).url,
     }

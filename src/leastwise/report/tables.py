@@ -1,6 +1,7 @@
 """A model's tables as HTML, for the notebook and the page. No Matplotlib is needed here."""
 
 import re
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,13 +13,16 @@ from leastwise.model.document import statistics
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
 from leastwise.render.bases import is_summarised
-from leastwise.render.selection import leaders, other_errors
+from leastwise.render.selection import leaders, other_errors, own_terms
 from leastwise.render.smoothing import detail_text
 from leastwise.render.summary import coefficient_rows, description, fit_lines
 from leastwise.render.text import harmless, length, number
+from leastwise.report.ordering import level_order
 
 _LOSS_NAMES = {"rmse": "RMSE", "deviance": "mean deviance"}
-_MOST_TABLES = 12
+_MOST_TABLES, _MOST_TERMS, _SHORT_FORMULA = 12, 12, 60
+# Only text that would swell the page is cut.
+LONGEST_NAME, LONGEST_FORMULA = 400, 4_000
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,20}(?: (?:COLUMN|hc\d|hac)\b)?)")
 
 
@@ -30,12 +34,14 @@ def notebook_html(fitted: Fitted) -> str:
     return render("notebook.html", notes=fitted.notes, **model_context(fitted))
 
 
-def model_context(fitted: Fitted) -> dict[str, Any]:
+def model_context(fitted: Fitted, *, sort: bool = False) -> dict[str, Any]:
+    """With `sort`, the levels of a category are in reading order, not in that of the design."""
+    levels = [[fitted.design.names[j] for j in each] for each in level_columns(fitted) if sort]
     found, outputs = statistics(fitted), fitted.outputs[:_MOST_TABLES]
     tables = [
         {
             "output": output if len(fitted.outputs) > 1 else "",
-            "rows": _with_one_interval(_filled(coefficient_rows(fitted, k))),
+            "rows": _with_one_interval(_filled(_reordered(coefficient_rows(fitted, k), levels))),
             # A classifier's figures are for all its classes, and follow the last.
             "lines": list(fit_lines(found[min(k, len(found) - 1)]))
             if not fitted.gives_probabilities or k == len(outputs) - 1
@@ -44,8 +50,8 @@ def model_context(fitted: Fitted) -> dict[str, Any]:
         for k, output in enumerate(outputs)
     ]
     return {
-        "formula": shortened(fitted.formula, 240),
-        "description": list(description(fitted)),
+        "formula": shortened(fitted.formula, LONGEST_FORMULA),
+        "description": list(description(fitted, with_errors=fitted.gives_errors)),
         "tables": tables,
         "more_outputs": len(fitted.outputs) - len(outputs),
         "search": fitted.selection and _search(fitted.selection),
@@ -63,24 +69,49 @@ def readable_terms(fitted: Fitted) -> Indices:
     return np.flatnonzero(readable)
 
 
+def level_columns(fitted: Fitted) -> Iterator[list[int]]:
+    """The columns of each plain category of text, in reading order."""
+    for term in fitted.design.listed_terms:
+        column = fitted.inputs.get(term.name)
+        if term.kind == "plain" and column and column.type.kind == "text":
+            names = fitted.design.names[term.columns]
+            levels = [name.removeprefix(f"{term.name}[").removesuffix("]") for name in names]
+            order = level_order(levels, fitted.estimates[term.columns, 0], column.type.levels)
+            yield [term.start + j for j in order]
+
+
 def loss_name(loss: str) -> str:
     """As a sentence would have it."""
     return _LOSS_NAMES.get(loss, loss.replace("_", " "))
 
 
-def shortened(text: str, most: int) -> str:
+def shortened(text: str, most: int = LONGEST_NAME) -> str:
     return text if len(text) <= most else text[:most] + " …"
 
 
-def verdict(selection: SelectionReport) -> str:
-    diagnosis = selection.diagnosis
-    return f"{diagnosis.verdict.replace('-', ' ').capitalize()}. {diagnosis.advice}"
+def percent(share: float) -> str:
+    """With enough digits that nearly all does not read as all, nor a few as none."""
+    if not 0 < (nearest := min(share, 1 - share)) < 0.01:
+        return f"{share:.0%}"
+    if nearest < 0.0001:
+        return "over 99.99%" if share > 0.5 else "under 0.01%"
+    return f"{share:.2%}"
+
+
+def _reordered(rows: list[list[str]], levels: Sequence[Sequence[str]]) -> list[list[str]]:
+    places = {row[0]: j for j, row in enumerate(rows)}
+    result = list(rows)
+    for names in levels:
+        own = [places[name] for name in names if name in places]
+        for place, j in zip(sorted(own), own, strict=True):
+            result[place] = rows[j]
+    return result
 
 
 def _filled(rows: list[list[str]]) -> list[list[str]]:
     """Without the columns that hold only dashes, as in a model with no standard errors."""
     kept = {j for row in rows[1:] for j, cell in enumerate(row) if j < 2 or cell != "-"}
-    return [[shortened(cell, 200) for j, cell in enumerate(row) if j in kept] for row in rows]
+    return [[shortened(cell) for j, cell in enumerate(row) if j in kept] for row in rows]
 
 
 def _with_one_interval(rows: list[list[str]]) -> list[list[str]]:
@@ -92,6 +123,7 @@ def _with_one_interval(rows: list[list[str]]) -> list[list[str]]:
         [*row[: end - 1], f"{row[end - 1]} to {row[end]}", *row[end + 1 :]] if row[2:] else row
         for row in rows
     ]
+    joined = [[cell.replace("- to -", "-") for cell in row] for row in joined]
     joined[0][end - 1] = rows[0][end - 1].replace("from", "interval")
     return joined
 
@@ -101,19 +133,20 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
         [["candidate", "validation", "±", "training", "ridge", "lasso", "df"]],
         leaders(selection),
     )
-    room = 200 if len({c.formula for c in shown}) > 1 else 40
-    for c in shown:
-        name = shortened(c.formula.partition(" ~ ")[2], room) + " + detail" * c.detail
+    names, shared = [c.formula.partition(" ~ ")[2] for c in shown], ""
+    if max(map(len, names)) > _SHORT_FORMULA:
+        names, shared = own_terms([c.formula for c in shown], _MOST_TERMS)
+    for c, terms in zip(shown, names, strict=True):
+        name = terms + " + detail" * c.detail
         name += " (chosen)" * (c == selection.best)
         losses = number(c.cv_loss), number(c.cv_se, 2), number(c.train_loss)
         rows.append(
             [name, *losses, number(c.ridge), number(c.lasso or None), number(c.effective_df, 3)]
         )
     count, loss = len(selection.candidates), loss_name(selection.loss)
-    errors = {
-        "Nested, allowing for the search": selection.nested_loss if count > 1 else None,
-        "On the test rows": selection.test_loss,
-    }
+    nested = "Being picked flatters the winner. Nested, which allows for that"
+    errors = {nested: selection.nested_loss if count > 1 else None}
+    errors["On the test rows"] = selection.test_loss
     said = [f"{name}: {loss} {number(v)}." for name, v in errors.items() if v is not None]
     said += other_errors(selection, loss)
     if selection.detail is not None:
@@ -123,8 +156,9 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
         "heading": f"{lead}, by {loss} on {selection.validation}.",
         "rows": _filled(rows),
         "chosen": shown.index(selection.best) + 1,
+        "shared": shared and shortened(shared, LONGEST_FORMULA),
         "errors": said,
-        "verdict": verdict(selection),
+        "verdict": selection.diagnosis.advice,
     }
 
 
@@ -144,14 +178,15 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _characters_across(rows: list[list[str]]) -> int:
-    """The width below which a table is shown as cards. Names, headings and long cells can wrap."""
+def _characters_across(rows: list[list[str]]) -> tuple[int, int]:
+    """What a table's first column needs, and all of it. Headings and long cells can wrap."""
     header, *body = ([str(cell) for cell in row] for row in rows if len(row) == len(rows[0]))
     widths = [
         max(length(text) for text in (*heading.split(), "", *cells))
         for heading, *cells in zip(header, *body, strict=True)
     ]
-    return min(widths[0], 14) + sum(min(width, 30) + 2 for width in widths[1:])
+    first = min(max(length(str(row[0])) for row in rows), 22)
+    return first, first + sum(min(width, 30) + 2 for width in widths[1:])
 
 
 def _visible(value: object) -> object:

@@ -2,7 +2,7 @@
 
 import io
 import math
-import textwrap
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from leastwise.design.categorical import spell
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Vector
-from leastwise.render.text import harmless, number
+from leastwise.render.text import harmless, length, number
 from leastwise.report.grid import Axis
 
 # Okabe and Ito's colours for colour-blind readers. Shapes and dashes repeat what they say.
@@ -25,6 +25,13 @@ DASHES = ("-", "--", "-.", ":") * 2
 BLUE, RED = COLOURS[:2]
 INK, GREY, FAINT = "#1c232b", "#56606b", "#e4e7eb"
 PANEL_SIZE, WIDE_SIZE = (4.8, 3.5), (8.6, 4.4)
+# Of the ticks' text, in inches: a line's height, and a letter's width.
+_LINE, _LETTER = 0.15, 0.072
+# The least height of a panel that `name_rows` makes as high as it needs.
+LOW = 2.0
+FIT_LAYER = 4  # the z-order of fitted lines
+# A line may break after any of these.
+_WORD = re.compile(r"[^ _:/\[-]*[ _:/\[-]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,18 +85,30 @@ def titled_figure(plot: Plot) -> Figure:
     return figure
 
 
-def plain(text: str, most: int = 44) -> str:
-    """Short enough to fit, and meaning nothing to Matplotlib, which reads $ and a leading _."""
+def plain(text: str, width: int = 44, lines: int = 3) -> str:
+    """Wrapped, and meaning nothing to Matplotlib, which reads $ and a leading _.
+
+    Only what overflows the `lines` is cut, from the middle, since names differ at their ends.
+    """
     text = harmless(text)
-    if len(text) > most:
+    if len(text) > (most := width * lines):
         text = f"{text[: most * 2 // 3]}…{text[-(most // 3 - 1) :]}"
+    found = [""]
+    for word in _WORD.findall(text):
+        for start in range(0, len(word.rstrip()) or 1, width):
+            piece = word[start : start + width]
+            if found[-1] and length(found[-1] + piece.rstrip()) > width:
+                found.append("")
+            found[-1] += piece
+    text = "\n".join(line.rstrip() for line in found)
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
-def plain_names(names: Sequence[str], most: int) -> list[str]:
-    """Cut at the end, which reads best, if they can still be told apart."""
-    cut = [name if len(name) <= most else name[: most - 1].rstrip(" (") + "…" for name in names]
-    return [plain(name, most) for name in (cut if len(set(cut)) == len(names) else names)]
+def _make_room(axes: Axes, inches: float) -> None:
+    """Grow the figure, if need be, until this panel is so high."""
+    figure, grid = axes.get_figure(root=True), axes.get_gridspec()
+    assert figure is not None
+    figure.set_figheight(max(figure.get_figheight(), inches * (grid.nrows if grid else 1)))
 
 
 def on_link(fitted: Fitted, k: int) -> str:
@@ -101,13 +120,14 @@ def on_link(fitted: Fitted, k: int) -> str:
 
 
 def label(axes: Axes, x: str, y: str) -> None:
-    axes.set_xlabel(plain(x, 52))
-    axes.set_ylabel(plain(y, 36))
+    axes.set_xlabel(plain(x, 46))
+    axes.set_ylabel(plain(y, 32))
 
 
 def legend(axes: Axes, title: str | None = None) -> None:
     """Above the plot, where it hides nothing."""
-    labels = axes.get_legend_handles_labels()[1]
+    texts = axes.get_legend_handles_labels()[1]
+    labels = [max(text.split("\n"), key=len) for text in texts]
     if not labels:
         return
     # In characters, from the inches that the axes span.
@@ -118,6 +138,8 @@ def legend(axes: Axes, title: str | None = None) -> None:
         and sum(max(map(len, part)) + 6 for part in np.array_split(labels, across)) > room
     ):
         across -= 1
+    lines = len(texts) + sum(text.count("\n") for text in texts)
+    _make_room(axes, 3 + 0.2 * (lines / across + len(title or "") // 44))
     drawn = axes.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
@@ -153,24 +175,32 @@ def jitter(count: int, reach: float) -> Vector:
 
 
 def name_ticks(axes: Axes, names: Sequence[str]) -> None:
-    """Categories along the bottom, wrapped or slanted as their number demands."""
-    room = 46 // len(names)
-    if room >= 10 or max(map(len, names)) <= room:
-        lines = [
-            textwrap.wrap(harmless(name), max(room, 1), max_lines=3, placeholder="…")
-            for name in names
-        ]
-        axes.set_xticks(range(len(names)), ["\n".join(map(plain, each)) for each in lines])
-    else:
-        short = plain_names(names, 16)
-        axes.set_xticks(range(len(names)), short, rotation=45, ha="right", rotation_mode="anchor")
+    """Categories along the bottom: level if they fit so, and else upright."""
+    room, longest = 46 // len(names), max(map(length, names))
+    words = max(length(word.rstrip()) for name in names for word in _WORD.findall(name))
+    if words <= room and longest <= 3 * room:
+        axes.set_xticks(range(len(names)), [plain(name, room) for name in names])
+        return
+    lines = min(max(24 // len(names), 1), 3)
+    width = min(longest, max(math.ceil(1.3 * longest / lines), 18), 60)
+    axes.set_xticks(range(len(names)), [plain(name, width, lines) for name in names], rotation=90)
+    _make_room(axes, 3 + _LETTER * width)
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Names down the side, from the top, each with room for its lines."""
+    texts = [plain(name, 26, 5) for name in names]
+    axes.set_yticks(range(len(names)), texts)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    lines = 1 + max((text.count("\n") for text in texts), default=0)
+    _make_room(axes, 1.1 + (0.07 + _LINE * lines) * len(names))
 
 
 def mark_axis(axes: Axes, axis: Axis, *, vertical: bool = False) -> None:
     """Ticks as the column shows its values: levels by name, dates as dates."""
     side = axes.yaxis if vertical else axes.xaxis
     some = f" ({len(axis.levels)} of {axis.n_levels:,})" * (len(axis.levels) < axis.n_levels)
-    side.set_label_text(plain(axis.name, 36) + some)
+    side.set_label_text(plain(axis.name + some, 32 if vertical else 46))
     if axis.levels:
         name_ticks(axes, axis.level_names)
         axes.set_xlim(-0.6, len(axis.levels) - 0.4)
@@ -186,7 +216,7 @@ def mark_axis(axes: Axes, axis: Axis, *, vertical: bool = False) -> None:
         formatter = dates.ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
         side.set_ticks(ticks[inside], formatter.format_ticks(days[inside]))  # type: ignore[no-untyped-call]
         if offset := formatter.get_offset():  # type: ignore[no-untyped-call]
-            side.set_label_text(f"{plain(axis.name, 30)} (to {offset})")
+            side.set_label_text(plain(f"{axis.name} (to {offset})", 32))
     elif axis.kind == "time":
         side.set_major_formatter(lambda value, _: spell(round(value), "time"))
 

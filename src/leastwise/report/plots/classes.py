@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, GREY, Panel, Plot
+from leastwise.report.reliability import calibration_bins, count_text
 
 _MOST_NAMED, _MOST_COUNTED = 25, 10
 
@@ -45,18 +45,8 @@ def calibration(evidence: Evidence) -> Plot | None:
 
 def class_scores(evidence: Evidence) -> tuple[dict[str, Any] | None, str]:
     """The most honest scores at hand, and a sentence on which rows they count."""
-    selection = evidence.fitted.selection
-    if evidence.outputs:
-        return None, ""
-    if selection is not None and selection.scores and evidence.standing != "other":
-        return selection.scores, "From held-out predictions."
-    if evidence.scores is None:
-        return None, ""
-    basis = {
-        "training": "From the training rows, which flatter.",
-        "mixed": "From training and test rows together.",
-    }.get(evidence.standing, f"From {evidence.table}.")
-    return evidence.scores.scores[0], basis
+    found, rows = evidence.class_scores
+    return found, f"From {rows}{', which flatter it' * (rows == 'its training rows')}."
 
 
 def _draw_confusion(found: dict[str, Any], axes: Axes) -> None:
@@ -67,11 +57,10 @@ def _draw_confusion(found: dict[str, Any], axes: Axes) -> None:
     axes.grid(False)
     if len(names) <= _MOST_NAMED:
         canvas.name_ticks(axes, names)
-        axes.set_yticks(range(len(names)), canvas.plain_names(names, 18))
+        axes.set_yticks(range(len(names)), [canvas.plain(name, 20) for name in names])
     for (i, j), count in np.ndenumerate(counts) if len(names) <= _MOST_COUNTED else ():
-        text = number(int(count) if count % 1 == 0 else float(count), 3)
         colour, size = "#ffffff" if shares[i, j] > 0.55 else "#222222", 11 if len(names) < 5 else 8
-        axes.text(j, i, text, ha="center", va="center", color=colour, fontsize=size)
+        axes.text(j, i, count_text(count), ha="center", va="center", color=colour, fontsize=size)
     numbered = " class, by number" * (len(names) > _MOST_NAMED)
     canvas.label(axes, f"predicted{numbered}", f"actual{numbered}")
 
@@ -82,19 +71,15 @@ def _draw_roc(found: dict[str, Any], axes: Axes) -> None:
     if len(classes) > len(COLOURS):
         classes = sorted(classes, key=lambda entry: entry["roc_auc"])[: len(COLOURS)]
     axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=1)
-    names = canvas.plain_names([entry["class"] for entry in classes], 18)
     for j, entry in enumerate(classes):
-        name = f"{names[j]} ({entry['roc_auc']:.3f})"
+        name = canvas.plain(f"{entry['class']} ({entry['roc_auc']:.3f})", 36)
         axes.plot(*np.array(entry["roc_curve"]).T, DASHES[j], color=COLOURS[j], label=name)
     canvas.label(axes, "false positive rate", "true positive rate")
     canvas.legend(axes, "class (area under the curve)")
 
 
 def _draw_calibration(found: dict[str, Any], counted: bool, axes: Axes) -> None:
-    claimed, observed, n = (
-        np.array([entry[key] for entry in found["calibration"]])
-        for key in ("predicted", "observed", "rows")
-    )
+    claimed, observed, n = calibration_bins(found)
     axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=1)
     if counted:
         # Wilson's interval, which stays sensible at 0 and 1.

@@ -12,7 +12,7 @@ from leastwise.numeric import Indices
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, plain
-from leastwise.report.tables import readable_terms
+from leastwise.report.tables import level_columns, readable_terms
 
 _MOST_TERMS = 25
 
@@ -21,7 +21,7 @@ def coefficients(evidence: Evidence) -> Plot:
     fitted, panels = evidence.fitted, []
     for k in range(min(len(fitted.outputs), MOST_OUTPUTS)):
         terms = _shown_terms(fitted, k)
-        panels.append(Panel(partial(_draw, fitted, k, terms), max(1.1 + 0.24 * len(terms), 2)))
+        panels.append(Panel(partial(_draw, fitted, k, terms), canvas.LOW))
     caption = "Each is in its own term's units, so a longer reach is not a stronger effect. "
     if fitted.gives_errors or fitted.anderson_rubin:
         caption += f"Bars are {fitted.settings.level * 100:g}% intervals; hollow marks could be 0. "
@@ -41,12 +41,17 @@ def _candidates(fitted: Fitted) -> Indices:
     return terms if len(terms) else np.arange(len(fitted.design.names))[fitted.listed]
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def _shown_terms(fitted: Fitted, k: int) -> Indices:
     estimates, errors = fitted.estimates[:, k], fitted.std_errors[:, k]
     terms = _candidates(fitted)
     terms = terms[np.isfinite(estimates[terms])]
-    strength = np.abs(estimates / np.where(errors > 0, errors, 1))[terms]
-    return np.sort(terms[np.argsort(-strength, kind="stable")[:_MOST_TERMS]])
+    strength = np.abs(estimates / errors if fitted.gives_errors else estimates)[terms]
+    places = np.arange(len(estimates))
+    for columns in level_columns(fitted):
+        places[columns] = sorted(columns)
+    shown = terms[np.argsort(-strength, kind="stable")[:_MOST_TERMS]]
+    return shown[np.argsort(places[shown])]
 
 
 def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
@@ -57,8 +62,7 @@ def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
         axes.hlines(places[closed], low[closed], high[closed], color=BLUE, linewidth=1.8)
     faces = np.where((low < 0) & (high > 0), "white", BLUE).tolist()
     axes.scatter(estimates, places, s=28, facecolors=faces, edgecolors=BLUE, zorder=3)
-    axes.set_yticks(places, [plain(fitted.design.names[j], 26) for j in terms])
-    axes.set_ylim(len(terms) - 0.4, -0.6)
+    canvas.name_rows(axes, [fitted.design.names[j] for j in terms])
     axes.locator_params(axis="x", nbins=4)
-    effect = plain(f"effect on {canvas.on_link(fitted, k)}", 36)
+    effect = plain(f"effect on {canvas.on_link(fitted, k)}", 28)
     axes.set_xlabel("value of the parameter" if fitted.design.curve else effect)

@@ -59,16 +59,19 @@ def effects(evidence: Evidence) -> Plot | None:
         caption += f"These are the {len(shown)} strongest of {len(evidence.ranked_axes)} inputs. "
     if evidence.sample and evidence.outputs:
         caption += "Each point is a row, adjusted to those values. "
-    if unshown := [a.name for a in evidence.grid.axes if a not in evidence.grid.effects]:
+    unshown = [a.name for a in evidence.grid.axes if a not in evidence.grid.effects]
+    if unshown := [name for name in unshown if name != evidence.grid.exposure]:
         caption += f"No effect is drawn for {listing(unshown)}. "
     columns = list(evidence.fitted.design.columns)
     del columns[random_columns(evidence.fitted)]
     if any(len(c.powers) + len(c.parts) > 1 for c in columns):
         caption += "Where inputs interact, other values of the rest give other shapes. "
-    if evidence.fitted.constraints is not None:
-        caption += (
-            "Some inputs depend on each other exactly, so their separate effects are arbitrary. "
-        )
+    if tied := [a.name for axes in evidence.ranked_sets if axes[1:] for a in axes]:
+        caption += f"Read the panels of {listing(tied)} together: no row has one move alone. "
+    elif evidence.fitted.constraints is not None:
+        caption += "Some columns follow exactly from others, so separate effects may be arbitrary. "
+    if any(len(axis.levels) < axis.n_levels for axis in shown):
+        caption += "Of many levels, the highest, the lowest and the commonest are drawn. "
     caption += _bands_caption(evidence, shown[0], prediction=False)
     return Plot("What each input does", caption, panels)
 
@@ -201,11 +204,11 @@ def draw_curve(
             axes.fill_between(
                 x, low, high, color=BLUE, alpha=0.1, linewidth=0, label="new rows", zorder=0.6
             )
-    names = canvas.plain_names([name for name, _ in lines], 18)
-    for j, (_, values) in enumerate(lines):
+    for j, (name, values) in enumerate(lines):
         shifted = x + _dodge(j, len(lines)) if along.levels else x
-        _draw_line(axes, shifted, values, j, names[j], discrete=bool(along.levels))
-    canvas.label(axes, "", quantity(evidence, k))
+        _draw_line(axes, shifted, values, j, canvas.plain(name, 36), discrete=bool(along.levels))
+    is_count = along.name == grid.exposure
+    canvas.label(axes, "", quantity(evidence, k).removesuffix(evidence.per * is_count))
     canvas.mark_axis(axes, along)
     if evidence.fitted.gives_probabilities:
         axes.set_ylim(-0.06, 1.06)
@@ -230,7 +233,7 @@ def quantity(evidence: Evidence, k: int) -> str:
     """What the predictions of output k are of."""
     fitted, names = evidence.fitted, evidence.fitted.design.output_names
     if evidence.outputs:
-        return names[k] if len(fitted.settings.quantile) < 2 else fitted.response
+        return names[k] + evidence.per if len(fitted.settings.quantile) < 2 else fitted.response
     what = "probability" if fitted.gives_probabilities else "score"
     return what if len(names) > 2 else f"{what} that {fitted.response} is {names[1]}"
 
@@ -240,13 +243,13 @@ def _dodge(series: Vector | int, count: int) -> Vector:
 
 
 def _draw_line(axes: Axes, x: Vector, values: Matrix, j: int, name: str, *, discrete: bool) -> None:
-    colour = COLOURS[j]
+    colour, style = COLOURS[j], dict[str, Any](label=name, zorder=canvas.FIT_LAYER)
     if discrete:
-        axes.plot(x, values[0], MARKERS[j], color=colour, mec="white", ms=7, label=name, zorder=4)
+        axes.plot(x, values[0], MARKERS[j], color=colour, mec="white", ms=7, **style)
         if len(values) > 1:
             axes.vlines(x, values[1], values[2], color=colour, linewidth=2.2, zorder=3)
         return
-    axes.plot(x, values[0], DASHES[j], color=colour, linewidth=2, label=name, zorder=4)
+    axes.plot(x, values[0], DASHES[j], color=colour, linewidth=2, **style)
     if len(values) > 1:
         axes.fill_between(x, values[1], values[2], color=colour, alpha=0.22, linewidth=0)
 

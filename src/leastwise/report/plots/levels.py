@@ -37,7 +37,7 @@ def levels_panel(
     category: str, names: Sequence[str], estimates: Vector, reaches: Vector, quantity: str
 ) -> Panel:
     """A few levels are named, one to a line; more lie side by side."""
-    height = max(1.1 + 0.2 * len(names), 2) if len(names) <= _MOST_NAMED else canvas.PANEL_SIZE[1]
+    height = canvas.LOW if len(names) <= _MOST_NAMED else canvas.PANEL_SIZE[1]
     return Panel(partial(_draw, category, names, estimates, reaches, quantity), height)
 
 
@@ -70,10 +70,10 @@ def _draw(
     values, reaches = estimates[order[places]], reaches[order[places]]
     if len(names) <= _MOST_NAMED:
         axes.axvline(0, color=GREY, linewidth=1)
-        axes.hlines(places, values - reaches, values + reaches, color=BLUE, linewidth=1.6)
-        axes.plot(values, places, "o", color=BLUE, markersize=5)
-        axes.set_yticks(places, canvas.plain_names([names[j] for j in order], 20))
-        axes.set_ylim(-0.7, len(order) - 0.3)
+        rows = places[::-1]  # the highest on top
+        axes.hlines(rows, values - reaches, values + reaches, color=BLUE, linewidth=1.6)
+        axes.plot(values, rows, "o", color=BLUE, markersize=5)
+        canvas.name_rows(axes, [names[j] for j in order[::-1]])
         canvas.label(axes, quantity, category)
         return
     axes.axhline(0, color=GREY, linewidth=1)

@@ -55,9 +55,9 @@ def _draw(evidence: Evidence, term: Term, along: Axis, axes: Axes) -> None:
         )
     drawn = axes.plot(steps, own.reshape(-1, _STEPS).T, color=BLUE, alpha=0.55, linewidth=0.9)
     some = f"{len(shown)} of {count:,} levels of" if len(shown) < count else "each"
-    drawn[0].set_label(f"{some} {canvas.plain(category.name, 20)}")
+    drawn[0].set_label(canvas.plain(f"{some} {category.name}", 36))
     typical = grid.predict({along.name: steps})[0, k]
-    axes.plot(steps, typical, color=RED, linewidth=2.6, label="typical")
+    axes.plot(steps, typical, color=RED, linewidth=2.6, label="typical", zorder=canvas.FIT_LAYER)
     canvas.label(axes, "", quantity(evidence, 0))
     canvas.mark_axis(axes, along)
     canvas.legend(axes)

@@ -62,7 +62,8 @@ def pairs(evidence: Evidence) -> Plot | None:
     for pair in found[:_MOST_PAIRS]:
         along, by = sorted(pair, key=lambda axis: -(axis.n_levels or np.inf))
         if by.levels:
-            by = replace(by, levels=by.levels[: len(COLOURS)])
+            some = np.unique(np.linspace(0, len(by.levels) - 1, len(COLOURS)).astype(int))
+            by = replace(by, levels=tuple(by.levels[j] for j in some))
             panels.append(Panel(partial(draw_curve, evidence, along, by, k, True)))
         else:
             panels.append(Panel(partial(_draw_surface, evidence, along, by, k)))
@@ -112,14 +113,14 @@ def _draw_surface(evidence: Evidence, across: Axis, up: Axis, k: int, axes: Axes
                 "s": 16,
             }
             canvas.scatter(axes, where[0], where[1], c=actual, alpha=1, linewidths=0.4, **style)
-    axes.figure.colorbar(image, ax=axes, label=plain(quantity(evidence, k), 36))
+    axes.figure.colorbar(image, ax=axes, label=plain(quantity(evidence, k), 32))
 
 
 def _draw_boundary(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> None:
     x, y, values = _plane(evidence, across, up, axes)
     names, sample = evidence.fitted.design.output_names, evidence.sample
     many = len(names) > len(COLOURS)
-    for k, name in enumerate(canvas.plain_names(names, 12 if many else 24)):
+    for k, name in enumerate(plain(name, 14 if many else 36) for name in names):
         colour, marker = COLOURS[k % len(COLOURS)], MARKERS[(k + k // 8) % len(MARKERS)]
         # The lead over the best rival crosses 0 smoothly, where the winner itself would jump.
         lead = np.nan_to_num(values[k] - np.delete(values, k, axis=0).max(axis=0), nan=-1)

@@ -19,8 +19,6 @@ from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, GREY, INK, RED,
 from leastwise.report.tables import loss_name
 
 _MOST_RANKED = 15
-# Of the validation error over the training error.
-_GAP = 1.1
 # A change within a standard error, or within this share of the loss, is none.
 _FLAT = 0.01
 
@@ -37,8 +35,11 @@ def importance(evidence: Evidence) -> Plot | None:
     )
     if len(shown) < len(selection.importance):
         caption += f" These are the first {len(shown)} of {len(selection.importance):,}."
-    height = max(1.1 + 0.24 * len(shown), 2)
-    return Plot("What matters", caption, [Panel(partial(_draw_importance, shown), height)])
+    return Plot(
+        "How much each input matters",
+        caption,
+        [Panel(partial(_draw_importance, shown), canvas.LOW)],
+    )
 
 
 def size(evidence: Evidence) -> Plot | None:
@@ -91,7 +92,7 @@ def path(evidence: Evidence) -> Plot | None:
         return None
     caption = "Each line is a term's coefficient, per standard deviation of the term. "
     if len(found.terms) > len(COLOURS):
-        caption += f"The {len(COLOURS)} that last longest are named."
+        caption += f"The {len(COLOURS)} that enter first are named, in that order."
     return Plot("The lasso's path", caption, [Panel(partial(_draw_path, selection, found), 4)])
 
 
@@ -99,12 +100,8 @@ def learning(evidence: Evidence) -> Plot | None:
     selection = evidence.fitted.selection
     if selection is None or len(selection.learning_curve) < 2:
         return None
-    last = selection.learning_curve[-1]
-    caption = "The two errors have all but met at the right, so more rows would not help much."
-    if last.cv_loss > _GAP * last.train_loss:
-        caption = "A gap between the two errors remains at the right. More rows may close it."
-        if "time" in selection.validation or "period" in selection.validation:
-            caption = "A gap remains at the right: later periods are harder than those fitted."
+    # Whether more rows would help is for the diagnosis alone to say.
+    caption = "The error on the fitted rows and on held-out ones, as more rows are fitted."
     return Plot("Learning curve", caption, [Panel(partial(_draw_learning, selection))])
 
 
@@ -127,11 +124,10 @@ def _draw_importance(ranked: Sequence[Importance], axes: Axes) -> None:
     places, names = np.arange(len(ranked)), [" with ".join(each.inputs) for each in ranked]
     colours = [COLOURS[5] if each.inputs[1:] else BLUE for each in ranked]
     axes.barh(places, [each.sd for each in ranked], 0.65, color=colours)
-    axes.set_yticks(places, [canvas.plain(name, 28) for name in names])
-    axes.set_ylim(len(ranked) - 0.4, -0.6)
+    canvas.name_rows(axes, names)
     axes.yaxis.grid(False)
     axes.locator_params(axis="x", nbins=4)
-    axes.set_xlabel("SD of the effect")
+    axes.set_xlabel("typical size of the effect")
 
 
 def _draw_lasso(selection: SelectionReport, found: LassoPath, axes: Axes) -> None:
@@ -144,7 +140,7 @@ def _draw_lasso(selection: SelectionReport, found: LassoPath, axes: Axes) -> Non
 
 
 def _draw_path(selection: SelectionReport, found: LassoPath, axes: Axes) -> None:
-    for j, name in enumerate(canvas.plain_names(found.terms[: len(COLOURS)], 18)):
+    for j, name in enumerate(canvas.plain(term, 36) for term in found.terms[: len(COLOURS)]):
         axes.plot(found.lassos, found.coefficients[j], DASHES[j], color=COLOURS[j], label=name)
     for line in found.coefficients[len(COLOURS) :]:
         axes.plot(found.lassos, line, color=GREY, alpha=0.4, linewidth=0.8, zorder=1)

@@ -7,17 +7,22 @@ Matplotlib's settings belong to the caller and are shared by all threads, so non
 
 import io
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import numpy as np
 from matplotlib import colors, font_manager, rcParams
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator
 
-from leastwise.report.plots.canvas import INK, Panel, figure_of
+from leastwise.notes import listing
+from leastwise.render.text import number
+from leastwise.report.plots.canvas import FIT_LAYER, INK, Panel, figure_of
 
 _POINTS_PER_INCH = 72
 _LARGEST_TEXT = 11
@@ -70,10 +75,16 @@ class _Canvas(FigureCanvasBase):
         return self._measuring
 
 
-def image(panel: Panel, size: tuple[float, float], dpi: int, *, coarse: bool) -> str:
-    """A data URL. Crowds of points are bitmaps, and if it must be `coarse`, so are lines."""
+class Image(NamedTuple):
+    url: str  # holds the data
+    alt: str  # what it shows, for a reader who cannot see it
+
+
+def image(panel: Panel, size: tuple[float, float], dpi: int, *, coarse: bool) -> Image:
+    """Crowds of points are bitmaps, and if it must be `coarse`, so are lines."""
     figure, drawing = figure_of([panel], size), io.StringIO()
     _restyle(figure)
+    size = size[0], figure.get_figheight()  # long names make it grow
     for axes in figure.axes if coarse else ():
         for mark in (*axes.lines, *axes.collections):
             mark.set_rasterized(True)
@@ -87,7 +98,25 @@ def image(panel: Panel, size: tuple[float, float], dpi: int, *, coarse: bool) ->
     svg, numbers = drawing.getvalue(), dict[str, int]()
     # Matplotlib's ids are random, and the same model should give the same page.
     svg = _GENERATED_ID.sub(lambda found: f"i{numbers.setdefault(found[0], len(numbers))}", svg)
-    return "data:image/svg+xml," + quote(" ".join(svg[svg.index("<svg") :].split()), "/:=;+()")
+    url = "data:image/svg+xml," + quote(" ".join(svg[svg.index("<svg") :].split()), "/:=;+()")
+    return Image(url, _description(figure.axes[0]))
+
+
+def _description(axes: Axes) -> str:
+    """What the axes are, any names along them, and the course of each fitted line."""
+    sides = []
+    for side in (axes.yaxis, axes.xaxis):
+        names = [tick.get_text() for tick in side.get_ticklabels()]
+        is_named = isinstance(side.get_major_locator(), FixedLocator)
+        sides.append(f"{side.get_label_text()} {f'({listing(names, 25)})' * is_named}".strip())
+    said = [" against ".join(filter(None, sides)) + "."]
+    for line in axes.lines:
+        y, name = np.array(line.get_ydata(), float), str(line.get_label()).partition("_child")[0]
+        if line.get_zorder() == FIT_LAYER and len(y := y[np.isfinite(y)]):
+            first, last, low, high = (number(float(v), 3) for v in (y[0], y[-1], min(y), max(y)))
+            between = f", within {low} and {high}" * ({first, last} != {low, high})
+            said.append(f"{name or 'It'} runs from {first} at the left to {last}{between}.")
+    return re.sub(r"(?<=[_:/\[-])\n", "", " ".join(said)).replace("\n", " ").replace(r"\$", "$")
 
 
 def _restyle(figure: Figure) -> None:

@@ -37,7 +37,7 @@ def _draw(account: Account, axes: Axes) -> None:
     ends = [reached[0], *np.maximum(reached[:-1], reached[1:]), reached[-1]]
     for row, (text, end) in enumerate(zip(texts, ends, strict=True)):
         axes.annotate(text, (end, row), (6, 0), textcoords="offset points", va="center", size=9)
-    axes.set_yticks(range(last + 1), [*(canvas.plain(step.label, 40) for step in steps), "result"])
+    canvas.name_rows(axes, [*(step.label for step in steps), "result"])
     axes.use_sticky_edges = False
     axes.margins(x=0.15)
     axes.set_ylim(last + 0.6, -0.6)

@@ -113,8 +113,9 @@ def with_findings(
     remedy = "The nested error allows for the search."
     if findings.nested is None:
         remedy = "There is no nested error for this search; --test gives an unbiased one."
-    message = f"{remedy} Tests do not, since the model was chosen on these same rows."
-    return withheld(fitted, Note("post-selection", message))
+    if fitted.uncertainty is not None:
+        remedy += " Tests do not, since the model was chosen on these same rows."
+    return withheld(fitted, Note("post-selection", remedy))
 
 
 def _report(
