@@ -184,7 +184,7 @@ def measure(scenario, faulty, n_rows, repeats):
     return covered[0, given].mean(), covered[1].mean(), width, switched / repeats, 1 - given.mean()
 
 
-def main(repeats="1000", *words):
+def run(repeats=200, *words):
     warnings.simplefilter("ignore", lw.LeastwiseWarning)
     print("| Scenario | Rows | Default | Classical | Width | Not classical | Withheld |")
     print("|---|--:|--:|--:|--:|--:|--:|")
@@ -197,7 +197,8 @@ def main(repeats="1000", *words):
                 figures = measure(scenario, faulty, n_rows, int(repeats))
                 cells = "{:.1%} | {:.1%} | {:.2f} | {:.0%} | {:.0%}".format(*figures)
                 print(f"| {name} | {n_rows:,} | {cells} |", flush=True)
+    print()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run(*sys.argv[1:])

@@ -29,6 +29,8 @@ NAMES = [
     "wide",
     "cluster",
     "simulations",
+    "intervals",
+    "predictions",
 ]
 PACKAGES = (
     "numpy scipy polars polars-ds scikit-learn statsmodels glum pyfixest pygam lightgbm "

@@ -73,6 +73,7 @@ def test_a_code_is_found_in_32_bit_floats_and_in_the_response(tmp_path):
         table(-1, -1, -1, -1)["x"],
         np.arange(40) - 9.0,
         np.arange(60, 100.0),
+        np.resize([92.0, 95, 99], 40),
         np.resize([-100, 0, 100.0], 40),
         np.resize([149.0, 299, 499, 999], 40),
         table(-100, x=AGES * 50)["x"],

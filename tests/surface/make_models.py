@@ -134,10 +134,9 @@ def read_with_care(rows):
         "y",
         kind=pl.when(first).then(pl.col("kind").str.to_uppercase()).otherwise("kind"),
         day=pl.col("day").dt.strftime("%Y-%m-%dT20:30-07:00"),
-        u=pl.when(first).then(pl.lit("0.1K")).otherwise(pl.format("${}", pl.col("u").round(2))),
+        u=pl.when(first).then(pl.lit("0.1k")).otherwise(pl.col("u").round(2).cast(str)),
         x=pl.col("x").cast(pl.Float32),
     )
-    typed = typed.with_columns(u=pl.col("u").str.replace("0.1K", "$0.1K", literal=True))
     spelled = lw.read(typed, spellings="merge")
     yield "spelled", "confidence", lw.fit(spelled, "y ~ kind + weekday(day) + u + I(x > 5)")
     summed = rows["site", "x", "cost"]

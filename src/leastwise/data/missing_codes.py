@@ -103,6 +103,8 @@ def _run(
         gap, spread = abs(run[-1] - edge), abs(edge - far)
         if not 0 < spread < np.inf or run[0] == -far or run == [-1]:
             continue  # nothing to compare with, or the ends of a scale such as -100 to 100
+        if gap < abs(edge) / 10:
+            continue  # as the years 92, 95 and 99
         # Values often have a long tail upward, and a list of prices goes from 499 to 999.
         is_price = edge > 0 and (edge % 50 == 49 or round(edge % 1, 2) == 0.99)
         is_far = gap > spread * (1 if run[0] < edge or (run[-1] > 900 and not is_price) else 2)
