@@ -3,6 +3,7 @@
 Both see an input only through its position: the bin of its rank, or the number of its level.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from leastwise.design.rows import Rows
 from leastwise.numeric import Array, Indices, Matrix
 
 BINS = 256  # of a number's ranks
-_KERNEL_CELLS = 500_000  # worked out at a time
+_KERNEL_CELLS = 100_000  # worked out at a time
+_LISTED_PER_ROW = 64  # cells; with no more, a list of all is quicker than a search
 
 
 class Ranks(msgspec.Struct, frozen=True, eq=False, tag="ranks", tag_field="kind"):
@@ -72,6 +74,11 @@ class Table(msgspec.Struct, frozen=True, eq=False):
     def places(self, positions: Indices) -> Indices:
         """Each row's place among the cells; one past the last if it is in none."""
         numbers = cell_numbers(self.cuts, positions)
+        size = math.prod(cut.bins for cut in self.cuts)
+        if size <= _LISTED_PER_ROW * len(numbers):
+            listed = np.full(size, len(self.cells), np.int32)
+            listed[self.cells.astype(np.intp)] = np.arange(len(self.cells))
+            return listed.take(numbers).astype(np.intp)
         found = np.searchsorted(self.cells, numbers)
         found[self.cells.take(found, mode="clip") != numbers] = len(self.cells)
         return found
@@ -106,9 +113,10 @@ class Radial(msgspec.Struct, frozen=True, eq=False):
 
 def squared_distances(points: Matrix, centres: Matrix) -> Matrix:
     """By point and centre."""
-    found = points @ (-2 * centres.T)
-    found += np.square(points).sum(axis=1)[:, None]
-    found += np.square(centres).sum(axis=1)
+    # One product gives |p|² - 2p·c + |c|².
+    left = np.column_stack([points, np.square(points).sum(axis=1), np.ones(len(points))])
+    right = np.column_stack([-2 * centres, np.ones(len(centres)), np.square(centres).sum(axis=1)])
+    found = left @ right.T
     return np.asarray(np.maximum(found, 0, out=found))
 
 

@@ -24,6 +24,7 @@ _SIGNATURES = {
     "level_grams": "ppipp",
     "padded_width": "ip",
     "add_effects": "piipidpii",
+    "cell_sums": "piipipiipp",
     "sparse_gram": "ppiiiippp",
     "sparse_normal_times": "pppdp",
     "sparse_quadratic_forms": "ppp",

@@ -115,12 +115,12 @@ class AutomaticSearch:
     @cached_property
     def _whole(self) -> list[Grown]:
         """By stage. That of the detail has none yet, but it reads the inputs that detail needs."""
-        models = self._grower.grow(np.arange(self.rows.size))
+        models = self._grower.agreed(np.arange(self.rows.size))
         if self._recipe is None:
             return models
         paired, needed = models[PAIRS], self._detailer.needed(self._recipe)
-        kept = tuple(part for part in paired.parts if part in paired.kept or part in needed)
-        return [*models, replace(paired, kept=kept)]
+        kept = sorted(dict.fromkeys([*paired.kept, *needed]), key=lambda part: len(part.inputs))
+        return [*models, replace(paired, kept=tuple(kept))]
 
     @cached_property
     def _losses(self) -> dict[int, FoldLosses]:

@@ -1,8 +1,10 @@
 """The search on one training side: the additive model, its link, and rounds of pairs."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from leastwise.selection.automatic.parts import Part, Parts, has_support, monoto
 from leastwise.selection.automatic.pruning import needless
 from leastwise.solvers.core.frame import Frame, mixing_of
 from leastwise.solvers.core.inner import minimum, obeying
-from leastwise.solvers.core.loop import minimise
+from leastwise.solvers.core.loop import Precision, minimise
 from leastwise.solvers.core.loss import RowsLoss
 from leastwise.solvers.core.setup import FIRST_STRENGTH
 from leastwise.solvers.core.stages import ROUGH, Fit, fit_other_loss
@@ -32,6 +34,11 @@ _MOST_PAIRED_INPUTS, _MOST_PAIRED_LEVELS = 32, 30
 # Pairs are added up to this many coefficients, or so many more than the inputs' own.
 _MOST_COEFFICIENTS, _LEAST_ROOM = 900, 200
 _LOG_ADVANTAGE = 0.005  # the share of the squared error that the log link must save
+_CLEAR_LINK = 2.0  # standard errors
+_AGREEING = 0.3  # the share of the sides that must have kept a pair
+# A strength's own standard error is about 1.4 in these units.
+_TUNED = replace(ROUGH, decrement=3.0, strengths=1.0)
+_FIXED = replace(_TUNED, most_retunings=0, reuses=0)
 _JUDGED_ROWS, _LEAST_ROWS = 4_000, 3
 _GONE = 1e15  # a factor on a strength that leaves nothing of its term
 _ABSENT_CLASS = 1e-3  # a penalty that keeps the intercept of a class without rows finite
@@ -69,7 +76,7 @@ class Grown:
     ceiling: float  # of the linear predictor
     # By term, and under "" for the intercept: its coordinates and strengths, to start others from.
     found: dict[str, tuple[Matrix, Vector]]
-    fit: Fit | None  # its matrices are dropped when the search on its rows ends
+    fit: Fit | None
     detail: Detail | None = None
 
     def readable_eta(self) -> Matrix:
@@ -85,6 +92,14 @@ class Grown:
         """Each part, with what it adds to the linear predictors of the sample."""
         for part, coef in zip(self.parts, _by_part(self.parts, self.coef), strict=True):
             yield part, part.x @ coef
+
+
+@dataclass(slots=True, eq=False)
+class _Output:
+    """The search for one linear predictor, or for all those of classes."""
+
+    responses: list[Response]  # the links that are still in question
+    models: list[Grown] = field(default_factory=list)  # with pairs, one for each side so far
 
 
 class Grower:
@@ -104,41 +119,85 @@ class Grower:
         self._additive = side_by_side(own, parts.rows.size)
         # Only the start of Newton's method is carried from one side to the next, not its end.
         self._starts: dict[Response, Matrix] = {}
+        each = responses[0].by_output()
+        self._outputs = [_Output([r]) for r in each] if each[1:] else [_Output(list(responses))]
 
     def grow(self, rows: Indices) -> list[Grown]:
         """The additive model, and then the model with pairs, which may have none."""
         if len(rows) < _LEAST_ROWS:
             raise FitError("a training fold has too few rows.\nUse fewer folds, or more rows.")
-        first = self._responses[0]
-        if len(each := first.by_output()) == 1:
-            return self._grow(self._responses, rows)
-        stages = zip(*(self._grow([response], rows) for response in each), strict=True)
-        return [self._joined(first, models) for models in stages]
+        return self._by_stage([self._grow(output, rows) for output in self._outputs])
 
-    def _grow(self, responses: Sequence[Response], rows: Indices) -> list[Grown]:
-        model = self._fit(responses[0], self._own, rows, None)
-        for response in responses[1:]:
+    def agreed(self, rows: Indices) -> list[Grown]:
+        """As `grow`, but with the link and the pairs that the searches so far agree on."""
+        return self._by_stage([self._agreed(output, rows) for output in self._outputs])
+
+    def refit(self, model: Grown, rows: Indices) -> Grown:
+        """The same terms, at the same strengths, on other rows."""
+        each = [self._fit(r, model.kept, rows, model, _FIXED) for r in model.response.by_output()]
+        return self._joined(model.response, each) if each[1:] else each[0]
+
+    def _grow(self, output: _Output, rows: Indices) -> list[Grown]:
+        model = self._best_link(output, rows)
+        additive, known = _pruned(model), set[Pair]()
+        margins = {i: self._parts.margin(i)[:, rows] for i in self._paired(model)}
+        first, parts = model, additive.kept
+        for _ in range(self._rounds if len(margins) > 1 else 0):
+            added = self._new_pairs(model, parts, margins, rows, known)
+            if not added:
+                break
+            parts = self._with_own((*parts, *added))
+            near = replace(model, found=first.found | model.found)
+            model = self._fit(model.response, parts, rows, near, variances=added)
+        paired = additive if model is first else _pruned(model)
+        output.models.append(replace(paired, found=first.found | model.found))
+        return [additive, output.models[-1]]
+
+    def _agreed(self, output: _Output, rows: Indices) -> list[Grown]:
+        response = mode(model.response for model in reversed(output.models))
+        models = [model for model in output.models if model.response is response]
+        near = replace(models[-1], found={k: v for m in models for k, v in m.found.items()})
+        first = self._fit(response, self._own, rows, near)
+        additive = _pruned(first)
+        votes = Counter(
+            part for model in reversed(models) for part in model.kept if part.inputs[1:]
+        )
+        room, pairs = self._room(additive.kept, _loss(first).frame), []
+        for part, count in votes.most_common():
+            if count >= _AGREEING * len(models) and part.size <= room:
+                pairs.append(part)
+                room -= part.size
+        if not pairs:
+            return [additive, additive]
+        parts = self._with_own((*additive.kept, *pairs))
+        near = replace(near, found=first.found | near.found)
+        return [additive, _pruned(self._fit(response, parts, rows, near))]
+
+    def _best_link(self, output: _Output, rows: Indices) -> Grown:
+        """The additive model. A link that wins beyond doubt is not challenged on later sides."""
+        model = self._fit(output.responses[0], self._own, rows, None)
+        for response in output.responses[1:]:
             try:
                 other = self._fit(response, self._own, rows, None)
             except FitError:
                 continue
-            errors = [self._left_out_error(m, rows) for m in (model, other)]
-            if errors[1] < errors[0] * (1 - _LOG_ADVANTAGE):
-                model = other
-        additive, known = model, set[Pair]()
-        margins = {i: self._parts.margin(i)[:, rows] for i in self._paired(model)}
-        for _ in range(self._rounds if len(margins) > 1 else 0):
-            added = self._new_pairs(model, margins, rows, known)
-            if not added:
-                break
-            model = self._fit(model.response, (*model.parts, *added), rows, model)
-        pruned = [replace(_pruned(m), fit=None) for m in dict.fromkeys([additive, model])]
-        return [pruned[0], pruned[-1]]
+            errors = [self._left_out_errors(m, rows) for m in (model, other)]
+            saved = errors[0] * (1 - _LOG_ADVANTAGE) - errors[1]
+            model = other if saved.sum() > 0 else model
+            if abs(saved.sum()) > _CLEAR_LINK * saved.std() * len(saved) ** 0.5:
+                output.responses = [model.response]
+        return model
 
-    def refit(self, model: Grown, rows: Indices) -> Grown:
-        """The same terms on other rows."""
-        each = [self._fit(r, model.kept, rows, model) for r in model.response.by_output()]
-        return self._joined(model.response, each) if each[1:] else each[0]
+    def _with_own(self, parts: Sequence[Part]) -> tuple[Part, ...]:
+        """With the own effect of each of their inputs, before the pairs."""
+        inputs = {found for part in parts for found in part.inputs}
+        own = (part for part in self._own if part.inputs[0] in inputs)
+        return (*own, *(part for part in parts if part.inputs[1:]))
+
+    def _by_stage(self, by_output: Sequence[list[Grown]]) -> list[Grown]:
+        if len(by_output) == 1:
+            return by_output[0]
+        return [self._joined(self._responses[0], each) for each in zip(*by_output, strict=True)]
 
     def _joined(self, response: Response, models: Sequence[Grown]) -> Grown:
         """One model of several quantiles, with the parts that any of them has kept."""
@@ -152,9 +211,16 @@ class Grower:
         return Grown(response, kept, x, coef, kept, df, np.inf, models[0].found, None)
 
     def _fit(
-        self, response: Response, parts: tuple[Part, ...], rows: Indices, near: Grown | None
+        self,
+        response: Response,
+        parts: tuple[Part, ...],
+        rows: Indices,
+        near: Grown | None,
+        precision: Precision = _TUNED,
+        variances: Mapping[Part, float] | None = None,
     ) -> Grown:
-        additive, family = parts is self._own and near is None, response.family
+        """It starts from `near`, and for new parts from the `variances` of their screening."""
+        additive, family = parts is self._own, response.family
         x, penalties = self._additive if additive else side_by_side(parts, self._parts.rows.size)
         batch = self._batch(response, x, rows)
         weights = self._parts.weights[rows]
@@ -171,6 +237,10 @@ class Grower:
         strengths = np.full(
             sum(p.n_strengths for p in penalties), FIRST_STRENGTH * curvature * weights.mean()
         )
+        expected = {part.penalties[0].term.name: v for part, v in (variances or {}).items()}
+        for term, at in zip(frame.terms, frame.strengths, strict=True):
+            if term.term.name in expected:
+                strengths[at] /= FIRST_STRENGTH * expected[term.term.name]
         ridge = np.full(frame.n_joint * family.models_classes, _ABSENT_CLASS * weights.mean())
         penalty = Penalty(ridge, frame.tuned_blocks, strengths)
         if (monotone := monotone_of(parts, self._directions)).has_inequalities:
@@ -179,7 +249,7 @@ class Grower:
             start = self._start(response, frame, batch, means, near is None)
             if near is not None:
                 _carry_over(near, frame, start, strengths)
-            precision = replace(ROUGH, move=np.inf) if family.is_least_squares else ROUGH
+            precision = replace(precision, move=np.inf) if family.is_least_squares else precision
             fit = Fit(loss, minimise(loss, penalty, loss.expand(start, curvature=True), precision))
         else:
             fit = fit_other_loss(loss, penalty, ROUGH)
@@ -214,7 +284,7 @@ class Grower:
             None if offset is None else offset[rows],
         )
 
-    def _left_out_error(self, model: Grown, rows: Indices) -> float:
+    def _left_out_errors(self, model: Grown, rows: Indices) -> Vector:
         """The squared error of each row's mean if one Newton step takes the row out of the fit."""
         assert model.fit is not None
         rows = rows[:: -(-len(rows) // _JUDGED_ROWS)]
@@ -229,7 +299,7 @@ class Grower:
         spread = weights * row_variances(DesignMatrix(model.x[rows]), root)
         free = np.maximum(1 - spread * found.curvature[:, 0], np.finfo(float).eps)
         eta = np.minimum(eta - (spread / free)[:, None] * found.residuals, model.ceiling)
-        return float(weights @ np.square(y - family.mean(eta))[:, 0])
+        return np.asarray(weights * np.square(y - family.mean(eta))[:, 0])
 
     def _paired(self, model: Grown) -> list[Input]:
         """The inputs that may be in a pair: if there are many, those with the largest effects."""
@@ -242,12 +312,18 @@ class Grower:
         return [found for found in sizes if found in chosen]
 
     def _new_pairs(
-        self, model: Grown, margins: dict[Input, Matrix], rows: Indices, known: set[Pair]
-    ) -> list[Part]:
+        self,
+        model: Grown,
+        parts: Sequence[Part],
+        margins: dict[Input, Matrix],
+        rows: Indices,
+        known: set[Pair],
+    ) -> dict[Part, float]:
+        """Those to add to these parts, each with its variance. They join the `known` ones."""
         assert model.fit is not None
         frame, dispersion = _loss(model).frame, model.fit.minimum.dispersion[0]
         if not dispersion:
-            return []
+            return {}
         family = _loss(model).family.for_weights(self._parts.weights[rows])
         eta, y = model.eta(rows), model.response.y[rows]
         found = family.derivatives(eta, y)
@@ -259,19 +335,23 @@ class Grower:
             # Rounding can leave a sure row's a little below 0.
             curvature = np.maximum(np.column_stack(each), 0)
         weights = self._parts.weights[rows, None] / dispersion
-        n_own = sum(part.size for part in self._own) * frame.n_joint
-        room = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // frame.n_joint
-        room -= sum(part.size for part in model.parts[len(self._own) :])
-        added: list[Part] = []
+        room, added = self._room(parts, frame), dict[Part, float]()
         own = {part.inputs[0]: part for part in self._own}
-        for pair in promising_pairs(margins, weights * residuals, weights * curvature, known):
+        promising = promising_pairs(margins, weights * residuals, weights * curvature, known)
+        for pair, variance in promising.items():
             if not has_support(own[pair[0]], own[pair[1]]):
                 known.add(pair)
             elif len(added) < _PAIRS_PER_ROUND and pair[0].pair_size * pair[1].pair_size <= room:
-                added.append(self._parts.pair(*pair))
+                part = self._parts.pair(*pair)
+                added[part], room = variance, room - part.size
                 known.add(pair)
-                room -= added[-1].size
         return added
+
+    def _room(self, parts: Sequence[Part], frame: Frame) -> int:
+        """How many columns further pairs may have."""
+        n_own = sum(part.size for part in self._own) * frame.n_joint
+        room = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // frame.n_joint
+        return room - sum(part.size for part in parts if part.inputs[1:])
 
 
 def _with_absent_classes(batch: Batch, absent: Mask, weights: Vector) -> Batch:
@@ -312,7 +392,7 @@ def _carry_over(near: Grown, frame: Frame, point: Matrix, strengths: Vector) -> 
 
 
 def _pruned(model: Grown) -> Grown:
-    """Without the parts that the rows give no evidence for."""
+    """Without the parts that the rows give no evidence for, and without the matrices of its fit."""
     assert model.fit is not None
     step, frame = model.fit.step, _loss(model).frame
     places = {penalty.term.name: j for j, penalty in enumerate(frame.terms)}
@@ -325,7 +405,7 @@ def _pruned(model: Grown) -> Grown:
     }
     dropped = needless(frame, model.fit, groups, kept)
     if not dropped:
-        return model
+        return replace(model, fit=None)
     strengths = step.penalty.strengths.copy()
     for j in (j for number in dropped for j in groups[number]):
         strengths[frame.strengths[j]] *= _GONE
@@ -338,4 +418,5 @@ def _pruned(model: Grown) -> Grown:
         coef=frame.coefficients(point),
         kept=tuple(part for j, part in enumerate(model.parts) if j not in dropped),
         effective_df=step.effective_df,
+        fit=None,
     )

@@ -11,16 +11,17 @@ Pair = tuple[Input, Input]
 
 # The variances that a pair's effect may have, as shares of what one row leaves unknown.
 _VARIANCES = 10.0 ** np.arange(-5, 0.6, 0.5)
-_SHORTLIST = 20
+_SHORTLIST = 16
 _LEAST_GAIN = 2.5  # in log-likelihood
 MOST_COLUMNS = 200
 
 
 def promising_pairs(
     margins: Mapping[Input, Matrix], residuals: Matrix, curvature: Matrix, known: Collection[Pair]
-) -> list[Pair]:
-    """The best first. `margins` are by column and row, and the rest by row and linear predictor.
+) -> dict[Pair, float]:
+    """The best first, each with the variance of its effect as a share of that of one row's noise.
 
+    `margins` are by column and row, and the rest by row and linear predictor.
     The loss's derivatives must be over the dispersion.
     """
     # Half the weight is the row's own squared residual, so that no outlier nominates a pair.
@@ -31,13 +32,15 @@ def promising_pairs(
     inputs, rough = list(margins), _rough_gains(list(margins.values()), pulls, weights)
     firsts, seconds = np.triu_indices(len(inputs), 1)
     order = np.argsort(-rough[firsts, seconds], kind="stable")
-    gains: dict[Pair, float] = {}
+    gains: dict[Pair, Vector] = {}
     for pair in ((inputs[firsts[j]], inputs[seconds[j]]) for j in order):
         if len(gains) == _SHORTLIST:
             break
         if pair not in known and pair[0].pair_size * pair[1].pair_size <= MOST_COLUMNS:
             gains[pair] = _gain(margins[pair[0]], margins[pair[1]], pulls, weights)
-    return sorted((p for p in gains if gains[p] >= _LEAST_GAIN), key=lambda pair: -gains[pair])
+    good = (pair for pair in gains if gains[pair].max() >= _LEAST_GAIN)
+    best_first = sorted(good, key=lambda pair: -gains[pair].max())
+    return {pair: float(_VARIANCES[gains[pair].argmax()]) for pair in best_first}
 
 
 def _rough_gains(margins: list[Matrix], pulls: Matrix, weights: Matrix) -> Matrix:
@@ -53,7 +56,8 @@ def _rough_gains(margins: list[Matrix], pulls: Matrix, weights: Matrix) -> Matri
     return best
 
 
-def _gain(first: Matrix, second: Matrix, pulls: Matrix, weights: Matrix) -> float:
+def _gain(first: Matrix, second: Matrix, pulls: Matrix, weights: Matrix) -> Vector:
+    """By variance."""
     columns = (first[:, None] * second).reshape(-1, first.shape[1])
     columns -= columns.mean(axis=1, keepdims=True)
     gains = np.zeros(len(_VARIANCES))
@@ -61,7 +65,7 @@ def _gain(first: Matrix, second: Matrix, pulls: Matrix, weights: Matrix) -> floa
         scaled = columns * np.sqrt(weight)
         information, directions = np.linalg.eigh(scaled @ scaled.T)
         gains += _evidence((columns @ pull) @ directions, np.maximum(information, 0)).sum(axis=1)
-    return float(gains.max())
+    return gains
 
 
 def _evidence(scores: Vector, information: Vector) -> Matrix:

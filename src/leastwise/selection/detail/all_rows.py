@@ -15,17 +15,12 @@ from leastwise.design.detail import Detail, Radial, Table, positions_on
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.families.family import Family
+from leastwise.kernels.grouped import sum_by
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix, Vector
 from leastwise.selection.detail.radial import KernelRidge
 from leastwise.selection.detail.side import STRENGTHS
-from leastwise.selection.detail.tables import (
-    LEAST_GAIN,
-    Pulls,
-    best_shrinkage,
-    cell_sums,
-    shrunk_effects,
-)
+from leastwise.selection.detail.tables import LEAST_GAIN, Scores, shrunk_effects
 from leastwise.selection.detail.target import Target, as_predictors
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.sums import Sums
@@ -62,13 +57,13 @@ def fitted_to_all(detail: Detail, readable: Readable, dataset: Dataset, sample: 
     if not detail.blocks:
         return detail
     target, eta = readable.with_detail(detail, sample)
-    pulls, unseen = Pulls.of(target, eta), 1 - sample.size / dataset.counts.used
+    scores, unseen = Scores.of(target, eta), 1 - sample.size / dataset.counts.used
     width = len(detail.blocks) * eta.shape[1] + (len(detail.radial.centres) if detail.radial else 0)
     size = max(_CHUNK_CELLS // (width + readable.encoder.design.row_entries), _LEAST_CHUNK)
     for _ in range(_ROUNDS):
-        totals = partial(_block_totals, readable, detail, pulls.dispersion)
+        totals = partial(_block_totals, readable, detail, scores.dispersion)
         each = zip(detail.blocks, dataset.reduce(totals, size, "Fitting").parts, strict=True)
-        steps = [_step(block, sums, target, pulls, 1 - unseen) for block, sums in each]
+        steps = [_step(block, sums, target, scores, 1 - unseen) for block, sums in each]
         overlaps = partial(_overlaps, readable, detail, steps)
         lengths = _lengths(*dataset.reduce(overlaps, size, "Fitting").parts, _RATE * unseen)
         moved = [
@@ -81,29 +76,27 @@ def fitted_to_all(detail: Detail, readable: Readable, dataset: Dataset, sample: 
 
 
 def _block_totals(readable: Readable, detail: Detail, dispersion: float, rows: Rows) -> Sums:
-    """For a table, the `Pulls` by cell; for radial bases, their products with the residuals."""
+    """For a table, the `Scores` by cell; for radial bases, their products with the residuals."""
     target, eta = readable.with_detail(detail, rows)
-    pulls, totals = Pulls.of(target, eta, dispersion), []
+    scores, totals = Scores.of(target, eta, dispersion), []
+    values = scores.side_by_side()
     for table in detail.tables:
-        places, size = table.places(target.positions), len(table.cells) + 1
-        each = (pulls.residuals, pulls.curvature, pulls.information)
-        totals.append(np.array([cell_sums(places, values, size)[:, :-1] for values in each]))
+        totals.append(sum_by(table.places(target.positions), values, len(table.cells) + 1)[:-1])
     if detail.radial is not None:
-        totals.append((pulls.residuals @ detail.radial.bases(target.positions)).T)
+        totals.append(detail.radial.bases(target.positions).T @ scores.residuals)
     return Sums(tuple(totals))
 
 
 def _step(
-    block: Table | Radial, totals: Matrix, sample: Target, pulls: Pulls, share: float
+    block: Table | Radial, totals: Matrix, sample: Target, scores: Scores, share: float
 ) -> Table | Radial:
     """The block with a penalised Newton step for its effects. The sample is this share of all."""
     if isinstance(block, Radial):
-        ridge = KernelRidge(block, block.bases(sample.positions), pulls.curvature.mean(axis=0))
+        ridge = KernelRidge(block, block.bases(sample.positions), scores.curvature.mean(axis=1))
         effects = as_predictors(ridge.solve(share * totals, STRENGTHS[-1]))
     else:
-        residuals, curvature, information = totals
-        gain, strength = best_shrinkage(residuals, information, pulls.unit)
-        effects = (gain >= LEAST_GAIN) * shrunk_effects(sample, residuals, curvature + strength)
+        effects, gain = shrunk_effects(sample, totals, scores.unit)
+        effects *= gain >= LEAST_GAIN
     return msgspec.structs.replace(block, effects=effects)
 
 

@@ -7,7 +7,7 @@ from leastwise.design.detail import Radial, squared_distances
 from leastwise.numeric import Indices, Matrix, Vector
 
 _NEIGHBOURS, _JITTER = 3, 0.05
-_SEARCHED_ROWS = 3_000  # for a centre's neighbours
+_SEARCHED_ROWS = 2_000  # for a centre's neighbours
 _ROUNDING = 1e-8
 
 
@@ -22,8 +22,11 @@ def radial_block(positions: Indices, sizes: Vector, n_centres: int) -> Radial:
     scales = sizes[axes] / np.linalg.norm(sizes) / np.maximum(chosen.std(axis=0), 0.1) / 2**0.5
     points = chosen * scales
     seeds = random.permutation(np.unique(points, axis=0))[:n_centres]
-    nearest = np.argpartition(squared_distances(seeds, points), _NEIGHBOURS)[:, :_NEIGHBOURS]
-    centres = points[nearest].mean(axis=1)
+    distances, centres = squared_distances(seeds, points), np.zeros(seeds.shape)
+    for _ in range(_NEIGHBOURS):
+        nearest = distances.argmin(axis=1)
+        centres += points[nearest] / _NEIGHBOURS
+        distances[np.arange(len(seeds)), nearest] = np.inf
     centres += _JITTER * points.std(axis=0) * random.standard_normal(centres.shape)
     return Radial(tuple(axes.tolist()), scales, centres, np.empty((len(centres), 0)))
 

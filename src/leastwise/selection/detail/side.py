@@ -62,12 +62,13 @@ class Side:
         residuals, curvature = own.derivatives(self.eta[self._rows])
         if own.family.models_classes:
             # The classes themselves give a second opinion, which owes nothing to the readable one.
-            centred = (own.y - np.average(own.y, axis=0, weights=own.weights)).T * own.weights
-            targets = [
-                pulls.T / CLASS_CURVATURE for pulls in (residuals, centred[-len(residuals) :])
+            centred = (own.y - np.average(own.y, axis=0, weights=own.weights)) * own.weights[
+                :, None
             ]
+            classes = centred[:, -residuals.shape[1] :]
+            targets = [residuals / CLASS_CURVATURE, classes / CLASS_CURVATURE]
         else:
-            targets = [residuals.T * own.weights.mean() / curvature.mean()]
+            targets = [residuals * own.weights.mean() / curvature.mean()]
         seen = bases[self._rows]
         ridge, moments = KernelRidge(self._block, seen, own.weights), seen.T @ np.hstack(targets)
         for strength in STRENGTHS:

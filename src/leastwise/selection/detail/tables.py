@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.design.detail import BINS, Axis, Cut, Ranks, Table, cell_numbers, last_position
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.design.detail import BINS, Axis, Cut, Ranks, Table, last_position
+from leastwise.kernels.cells import sums_by_cell
+from leastwise.numeric import Matrix, Vector
 from leastwise.selection.detail.target import Target, as_predictors
 
 Cuts = tuple[Cut, ...]
@@ -32,18 +33,18 @@ class Shrinkage(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Pulls:
-    """The loss's derivatives over the dispersion, by score and row."""
+class Scores:
+    """The loss's derivatives over the dispersion, by row and score."""
 
-    residuals: Matrix
+    # The residuals, and beside them the information. Half of that is the row's own squared
+    # residual, so that no outlier nominates a table.
+    evidence: Matrix
     curvature: Matrix
-    # Half of it is the row's own squared residual, so that no outlier nominates a table.
-    information: Matrix
     unit: float  # the curvature of a usual row
     dispersion: float
 
     @classmethod
-    def of(cls, target: Target, eta: Matrix, dispersion: float | None = None) -> "Pulls":
+    def of(cls, target: Target, eta: Matrix, dispersion: float | None = None) -> "Scores":
         residuals, curvature = target.derivatives(eta)
         squares, weights = np.square(residuals), target.weights
         if target.family.models_classes:
@@ -51,65 +52,62 @@ class Pulls:
         else:
             dispersion = dispersion or float(squares.sum() / curvature.sum()) or 1.0
             unit = float(curvature.mean()) / dispersion
-        information = (curvature + squares / dispersion) / (2 * dispersion)
-        return cls(residuals / dispersion, curvature / dispersion, information, unit, dispersion)
+        evidence = np.hstack([residuals, (curvature + squares / dispersion) / 2]) / dispersion
+        return cls(np.ascontiguousarray(evidence), curvature / dispersion, unit, dispersion)
+
+    @property
+    def residuals(self) -> Matrix:
+        return self.evidence[:, : self.curvature.shape[1]]
+
+    def side_by_side(self) -> Matrix:
+        """The residuals, the information and the curvature."""
+        return np.hstack([self.evidence, self.curvature])
 
 
-def cell_sums(places: Indices, values: Matrix, size: int = 0) -> Matrix:
-    """The totals of `values` in each cell, by score and cell."""
-    return np.array([np.bincount(places, own, size) for own in values])
-
-
-def best_shrinkage(residuals: Matrix, information: Matrix, unit: float) -> Shrinkage:
-    """From the totals in each cell."""
-    squares = (np.square(residuals) / unit).astype(np.float32).ravel()
-    rows, strengths = (information / unit).astype(np.float32).ravel(), _STRENGTHS[:, None]
-    totals = rows + strengths
-    gains = (squares / totals - np.log(totals / strengths)).sum(axis=1)
+def best_shrinkage(evidence: Matrix, unit: float) -> Shrinkage:
+    """From each cell's total `Scores.evidence`."""
+    both = np.ascontiguousarray(evidence.T, np.float32).reshape(2, -1)
+    totals = both[1] + _STRENGTHS[:, None] * np.float32(unit)
+    gains = (1 / totals) @ np.square(both[0])
+    gains -= np.log(totals / (_STRENGTHS[:, None] * np.float32(unit))).sum(axis=1)
     best = int(gains.argmax())
     return Shrinkage(float(gains[best]) / 2, float(_STRENGTHS[best]) * unit)
 
 
-def shrunk_effects(target: Target, residuals: Matrix, curvature: Matrix) -> Matrix:
-    """A Newton step by cell and linear predictor, from totals whose curvature has the penalty."""
-    steps = (residuals / curvature).T
+def shrunk_effects(target: Target, totals: Matrix, unit: float) -> tuple[Matrix, float]:
+    """A penalised Newton step by cell and linear predictor, and its gain.
+
+    `totals` holds each cell's `Scores.side_by_side`.
+    """
+    size = totals.shape[1] // 3
+    gain, strength = best_shrinkage(totals[:, : 2 * size], unit)
+    steps = totals[:, :size] / (totals[:, 2 * size :] + strength)
     is_linear = target.family.is_least_squares
-    return as_predictors(steps if is_linear else steps.clip(-_LONGEST_STEP, _LONGEST_STEP))
+    return as_predictors(steps if is_linear else steps.clip(-_LONGEST_STEP, _LONGEST_STEP)), gain
 
 
 class Booster:
     """Adds one table at a time to the linear predictors of some rows."""
 
     def __init__(self, target: Target, eta: Matrix) -> None:
-        self._target, self.eta = target, eta.copy()
-        self._pulls = Pulls.of(target, eta)
+        self._target, self._eta = target, eta.copy()
+        self._scores = Scores.of(target, eta)
 
-    def shrinkage(self, cuts: Cuts) -> Shrinkage:
-        """What a table with these sides would gain now."""
-        return self._judged(cuts)[0]
+    def gain(self, cuts: Cuts) -> float:
+        """The log-likelihood that a table with these sides would gain now."""
+        sums = sums_by_cell(self._target.positions, cuts, self._scores.evidence, LEAST_CELL_ROWS)
+        return best_shrinkage(sums[:, 1:], self._scores.unit).gain
 
-    def add(self, cuts: Cuts) -> Table | None:
-        """The table that it has added; None if no cell has enough rows."""
-        shrinkage, numbers, cells, residuals = self._judged(cuts)
-        if not len(cells):
-            return None
-        curvature = cell_sums(numbers, self._pulls.curvature)[:, cells] + shrinkage.strength
-        effects = RATE * shrunk_effects(self._target, residuals, curvature)
-        whole = np.zeros((numbers.max() + 1, effects.shape[1]))
-        whole[cells] = effects
-        self.eta += whole.take(numbers, axis=0)
-        self._pulls = Pulls.of(self._target, self.eta)
-        return Table(cuts, cells.astype(float), effects)
-
-    def _judged(self, cuts: Cuts) -> tuple[Shrinkage, Indices, Indices, Matrix]:
-        """With each row's cell, the cells that have enough rows, and their total residuals."""
-        numbers, pulls = cell_numbers(cuts, self._target.positions), self._pulls
-        cells = np.flatnonzero(np.bincount(numbers) >= LEAST_CELL_ROWS)
-        residuals, information = (
-            cell_sums(numbers, values).take(cells, 1)
-            for values in (pulls.residuals, pulls.information)
-        )
-        return best_shrinkage(residuals, information, pulls.unit), numbers, cells, residuals
+    def add(self, cuts: Cuts) -> Table:
+        """The table that it has added. Some cell must have enough rows."""
+        target, scores = self._target, self._scores
+        sums = sums_by_cell(target.positions, cuts, scores.side_by_side(), LEAST_CELL_ROWS)
+        sums = sums[np.argsort(sums[:, 0])]
+        effects, _ = shrunk_effects(target, sums[:, 1:], scores.unit)
+        table = Table(cuts, sums[:, 0].copy(), RATE * effects)
+        self._eta += table.eta(target.positions)
+        self._scores = Scores.of(target, self._eta)
+        return table
 
 
 class TableSearch:
@@ -131,8 +129,8 @@ class TableSearch:
         while misses < _MOST_MISSES and n_tables < _MOST_TABLES and n_cells < _MOST_CELLS:
             cuts, gain = self._climbed(booster, self._start(booster, known))
             misses += 1
-            if gain >= LEAST_GAIN and (table := booster.add(cuts)) is not None:
-                known[cuts] = gain * (1 - RATE) ** 2
+            if gain >= LEAST_GAIN:
+                table, known[cuts] = booster.add(cuts), gain * (1 - RATE) ** 2
                 misses, n_tables, n_cells = 0, n_tables + 1, n_cells + len(table.cells)
                 yield table
 
@@ -158,7 +156,7 @@ class TableSearch:
 
     def _gain(self, booster: Booster, cuts: Cuts) -> float:
         fits = math.prod(cut.bins for cut in cuts) <= self._room
-        return booster.shrinkage(cuts).gain if fits else -math.inf
+        return booster.gain(cuts) if fits else -math.inf
 
     def _neighbour(self, cuts: Cuts) -> Cuts:
         """With a side added, dropped, exchanged, refined or coarsened."""

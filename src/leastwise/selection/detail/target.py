@@ -1,4 +1,4 @@
-"""The rows that detail is fitted to, and how their loss pulls on the linear predictors."""
+"""The rows that detail is fitted to, and the derivatives of their loss."""
 
 from dataclasses import dataclass
 
@@ -25,15 +25,16 @@ class Target:
         return self.weights * self.family.losses(eta, self.y)
 
     def derivatives(self, eta: Matrix) -> tuple[Matrix, Matrix]:
-        """The weighted residuals and curvature, by score and row.
+        """The weighted residuals and curvature, by row and score.
 
         A score is the one linear predictor, or else a class: the reference is treated as any other.
         """
+        weights = self.weights[:, None]
         if eta.shape[1] == 1:
             found = self.family.derivatives(eta, self.y)
-            return found.residuals.T * self.weights, found.curvature.T * self.weights
-        chances = self.family.mean(eta).T
-        return (self.y.T - chances) * self.weights, chances * (1 - chances) * self.weights
+            return found.residuals * weights, found.curvature * weights
+        chances = self.family.mean(eta)
+        return (self.y - chances) * weights, chances * (1 - chances) * weights
 
 
 def as_predictors(scores: Matrix) -> Matrix:
