@@ -3,10 +3,12 @@
     python benchmarks/league.py [--splits N] [--cache FILE] [LEAGUE or TABLE ...]
 
 Every method has one thread, and times are processor times. A cache keeps LightGBM's results.
+Each result goes to the standard error as it is found.
 """
 
 import argparse
 import json
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -121,7 +123,9 @@ def results(league, chosen, n_splits, cache):
             peer = peer_result(cache, f"{league}/{entry['name']}/{seed}", sides)
             row = {"table": entry["name"], "peer_loss": peer["loss"], "peer_cpu": peer["cpu"]}
             for method, detail in METHODS.items():
-                yield row | {"method": method} | try_leastwise(*sides, detail)
+                found = row | {"method": method} | try_leastwise(*sides, detail)
+                print(json.dumps({"league": league} | found), file=sys.stderr, flush=True)
+                yield found
 
 
 def geometric_mean(values):

@@ -3,6 +3,7 @@
 import json
 
 import duckdb
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -10,6 +11,8 @@ from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise.design.detail import cell_numbers
+from leastwise.model.file import checksum
+from leastwise.model.file.packed import Packed
 from leastwise.selection import contest
 from leastwise.selection.automatic import detailing
 
@@ -64,7 +67,8 @@ def test_radial_bases_help_classes(classed):
     report = classed.to_dict()["selection"]
     tested = classed.model.score(blobs(3_000, 1)).to_dict()["scores"][0]["log_loss"]
     assert report["detail"]["centres"]
-    assert tested < 0.8 * report["readable_loss"]
+    plain = lw.select(blobs(450), "y", detail=False).model
+    assert tested < 0.9 * plain.score(blobs(3_000, 1)).to_dict()["scores"][0]["log_loss"]
     assert tested < 1.2 * classed.nested_loss
 
 
@@ -132,6 +136,8 @@ def test_what_detail_cannot_do_is_refused_or_said(stepped, tmp_path):
         part for part in (saved, *saved.values()) if type(part) is dict and "detail" in part
     )
     owner["detail"]["tables"][0]["cuts"][0][1] = 0
+    arrays = msgspec.convert(saved["arrays"], dict[str, Packed])
+    saved["checksum"] = checksum(saved["columns"], json.dumps(saved["model"]).encode(), arrays)
     (tmp_path / "model.json").write_text(json.dumps(saved))
     with pytest.raises(lw.LeastwiseError, match="tables"):
         lw.load(tmp_path / "model.json")

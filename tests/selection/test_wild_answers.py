@@ -111,4 +111,5 @@ def test_several_autos_beside_a_fixed_term_get_a_size_each():
     table = linear(2_300, 5, 0, 0).with_columns(y=pl.col("y") + 3 * (2 * pl.col("x1")).sin())
     found = lw.select(table[:300], "y ~ x0 + auto(x1) + auto(x2) + auto(x3) + auto(x4)")
     assert "x0" in found.model.terms
-    assert rmse(found.model, table[300:]) < 1.1
+    known = lw.fit(table[:300], "y ~ x0 + smooth(x1)")
+    assert rmse(found.model, table[300:]) < 1.03 * rmse(known, table[300:])

@@ -13,8 +13,8 @@ from leastwise.kernels.sparse import sparse_gram
 from leastwise.numeric import Indices, Matrix, Vector
 
 _CELLS_IN_CACHE, _LEAST_ROWS = 150_000, 600
-# The products of levels with more columns than this stay sparse.
-_NARROW = 50
+# The products of levels with more columns than this stay sparse, unless the levels are few.
+_NARROW, _FEW_LEVELS = 50, 400
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,7 +61,8 @@ def sandwich(x: DesignMatrix, weights: Matrix, blocks: Indices | None = None) ->
     if blocks is None:
         return Sandwich(sparse_gram(x.body, weights)[0])
     apart = range(int(blocks[0, 0]), int(blocks[-1, -1]) + 1)
-    is_wide = weights.shape[1] == 1 and x.shape[1] - len(apart) > _NARROW
+    n_others = x.shape[1] - len(apart)
+    is_wide = weights.shape[1] == 1 and n_others > _NARROW and len(apart) > _FEW_LEVELS
     dense, crossed, own = sparse_gram(
         x.body, weights, apart, blocks.shape[1], with_cross=not is_wide
     )

@@ -68,7 +68,8 @@ def detail_lines(report: SelectionReport, width: int) -> list[str]:
         rows.append(
             [listing(found.inputs, _MOST_CROSSED), number(found.sd, 3), f"{found.share:.0%}"]
         )
-    return [*wrap(detail_text(report.detail), width), "", *columns(rows, width), ""]
+    table = [*columns(rows, width), ""] if rows[1:] else []
+    return [*wrap(detail_text(report.detail), width), "", *table]
 
 
 def detail_text(detail: DetailReport) -> str:
@@ -78,6 +79,7 @@ def detail_text(detail: DetailReport) -> str:
         detail.centres
     )
     text = f"Detail makes {detail.share:.1%} of the prediction's variance: {' and '.join(kinds)}."
+    text = text if kinds else "On all the rows, the detail has no table or radial basis."
     if detail.readable_weight != 1:
         text += f" Beside it, the readable terms have the weight {detail.readable_weight:.2f}."
     return text

@@ -12,8 +12,11 @@ from leastwise.inference.covariance.leverage import Correction, Reliance
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
 from leastwise.inference.uncertainty import Support
+from leastwise.kernels.sparse import sparse_gram
+from leastwise.summary.sums import Sums
 
 _POWERS = {"hc1": 0.0, "hc2": 0.5, "hc3": 1.0}
+_MOST_SPARSE, _SPARSE_ROWS = 2_000, 8_192  # columns, and rows at a time
 
 
 def heteroscedastic(fit: Solved, kind: str, dispersion: float | None = None) -> Errors:
@@ -21,7 +24,8 @@ def heteroscedastic(fit: Solved, kind: str, dispersion: float | None = None) -> 
 
     Where a row has leverage 1 there is no error, unless a known `dispersion` stands in for it.
     """
-    found = _reliance(fit, kind)
+    is_quick = kind == "hc1" and _is_all_penalised(fit)
+    found = _sparse_reliance(fit) if is_quick else _reliance(fit, kind)
     meat, support = found.meat, found.support(fit)
     if dispersion is not None:
         meat, support = meat + dispersion * found.unseen, None
@@ -36,6 +40,29 @@ def heteroscedastic(fit: Solved, kind: str, dispersion: float | None = None) -> 
 def lone_rows(fit: Solved) -> Support | None:
     """The directions that rest on a single row, if there are any."""
     return _reliance(fit, "hc1").support(fit)
+
+
+def _is_all_penalised(fit: Solved) -> bool:
+    """Whether X is sparse and only its intercept is free, so that no row has leverage 1."""
+    n_columns, n_predictors = fit.sandwich.coef.shape
+    is_simple = n_predictors == 1 and n_columns <= _MOST_SPARSE and not fit.absorbed
+    terms = fit.solution.shrinkage.penalised if fit.solution.shrinkage else ()
+    n_free = n_columns - sum(term.size for term in terms)
+    return is_simple and fit.sandwich.is_sparse and n_free == fit.design.intercept
+
+
+def _sparse_reliance(fit: Solved) -> Reliance:
+    """The gradients' products are whitened at the end, and not row by row."""
+    root = fit.sandwich.root
+    step = partial(_sparse_products, replace(fit.sandwich, root=root[:, :0]))
+    (products,) = fit.dataset.reduce(step, _SPARSE_ROWS, "Standard errors").parts
+    return Reliance(root.T @ products @ root)
+
+
+def _sparse_products(sandwich: Sandwich, rows: Rows) -> Sums:
+    white = sandwich.whitened(rows)
+    gradients = sandwich.sparse_gradients(rows, white.slopes).sorted_indices()
+    return Sums((sparse_gram(gradients, 1 / white.copies[:, None])[0],))
 
 
 def _reliance(fit: Solved, kind: str) -> Reliance:

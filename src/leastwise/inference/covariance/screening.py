@@ -30,6 +30,7 @@ from leastwise.summary.sums import Sums
 _LEAST_SHARE, _FEWEST_ROWS = 0.6, 40
 # With fewer units than this, a panel's errors come from its periods.
 _FEWEST_UNITS = 5
+_MOST_WORK = 2e8  # operations, for a test that decides no errors
 
 
 def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0) -> Departures:
@@ -42,6 +43,10 @@ def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0
     is_even = fit.problem.family.models_classes or overdispersion or not fit.has_residuals
     clocks = [fit.settings.time] if fit.settings.time else dates_of(fit.design, fit.dataset)
     neighbours = next(filter(None, map(screening.neighbours, clocks)), None)
+    is_costly = fit.solution.shrinkage and fit.n_rows * len(fit.design.columns) ** 2 > _MOST_WORK
+    if is_costly and fit.settings.se == "hc1" and not is_even:
+        # The errors take the spread to be unequal whatever a test would say.
+        return Departures(tuple(range(len(fit.classical.scales))), overdispersion, neighbours)
     return Departures(() if is_even else screening.unequal_spread(), overdispersion, neighbours)
 
 

@@ -40,7 +40,10 @@ def errors_beyond(
             placed = plan.assigner.scheme.place(rows, Draw(0 * rows.indices, 1, 0))[0]
             refolded = replace(rows, cells=placed * TIERS)
             found = HeldOut.of_refits(contest, best, plan, refolded)
-            if (loss := found.mean_loss(contest.search)) is not None:
+            if (loss := found.mean_loss(contest.search, plan.splits)) is not None:
+                if other.time:
+                    # The errors of a growing series grow with it.
+                    loss = max(loss, found.mean_loss(contest.search, plan.splits[-1:]) or 0)
                 spreads = found.spreads(cv.family, fitted, other.time)
                 yield Beyond(
                     str(other.column), "later" if other.time else "new-level", loss, spreads

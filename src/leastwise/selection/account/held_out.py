@@ -86,9 +86,10 @@ class HeldOut:
         offset = Encoder(design).offset(rows)
         return cls(rows, eta if offset is None else eta + offset, design, plan)
 
-    def mean_loss(self, search: Search) -> float | None:
-        """Over the rows that were held out; None if they are too few, or it is not finite."""
-        known = np.flatnonzero(np.isfinite(self.eta).all(axis=1))
+    def mean_loss(self, search: Search, splits: Sequence[Split]) -> float | None:
+        """Over the rows that these splits hold out; None if they are few, or it is not finite."""
+        held = self.plan.cells(fold for split in splits for fold in split.held)[self.rows.cells]
+        known = np.flatnonzero(held & np.isfinite(self.eta).all(axis=1))
         if len(known) < _LEAST_ERRORS:
             return None
         rows = self.rows.at(known)

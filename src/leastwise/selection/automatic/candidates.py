@@ -72,11 +72,11 @@ class AutomaticSearch:
         self._y = self._encoder.responses(rows)
         parts = Parts(cv.data, rows)
         own, self.left_out = _distinct([parts.own(found, scope.knots) for found in scope.inputs])
-        self.inputs = [part.inputs[0] for part in own]
         thin = [part.inputs[0] for part in own if not has_support(part)]
         self.left_out |= {n: "too few rows" for found in thin for n in column_names(found.node)}
         if not (own := [part for part in own if part.inputs[0] not in thin]):
             raise FitError("no input varies in enough rows.\nUse more rows.")
+        self.inputs = [part.inputs[0] for part in own]
         directions = directions_of(cv.data.settings, cv.family)
         self._grower = Grower(parts, own, self._responses(chooses_link), scope.rounds, directions)
         self._weights = parts.weights

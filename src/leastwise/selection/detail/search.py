@@ -59,7 +59,9 @@ def validated_detail(
     sizes = np.cumsum([len(held[split]) for split in reversed(splits)])
     first = splits[-1 - int(np.searchsorted(sizes[:-1], _SCREENED_ROWS)) :]
     without, saved = (best_weights(trials(first, n))[1] for n in (0, _FEW_CENTRES))
-    if saved < _PROMISING:
+    # A share of the squared error is half that share of the RMSE.
+    family = side_of(first[0].train).target.family
+    if saved < _PROMISING * (1 if family.models_classes else 2):
         return None
     n_centres = _MOST_CENTRES if saved - without >= _PROMISING_BASES else 0
     every = dict(zip(splits, trials(splits, n_centres), strict=True))
