@@ -46,5 +46,10 @@ SHEET_CELLS = Limit("cells in a sheet", 100_000_000, "Delete stray cells, or sav
 TURNS = Limit("turns of a curve to invert", 65_536, "Fit a shorter range, or a smoother basis.")
 EFFECTS = Limit("effects in one table", 10_000, "Name one input, or use fewer levels or groups.")
 PARTS = Limit("parts in an explanation", 5_000, "Use fewer inputs, or let --lasso choose some.")
-EXCEL_FORMULA = Limit("characters in an Excel formula", 8_192, "Use --equation python or sql.")
+EXCEL_FORMULA = Limit(
+    "characters in an Excel formula", 8_192, "Write a workbook, which has no such limit."
+)
+SHEET_ROWS = Limit("rows in a lookup sheet", 1_048_576, "Use --equation python or sql.")
+SHEET_COLUMNS = Limit("columns in a lookup sheet", 16_384, "Use --equation python or sql.")
+LOOKUP_ROWS = Limit("rows in a lookup table", 500_000, "Write a workbook, or SQL.")
 MODEL_BYTES = Limit("bytes in a model file", 2**31, "Check that this is a leastwise model.")

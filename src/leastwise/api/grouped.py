@@ -102,10 +102,9 @@ class GroupedModel(Model):
         protect_inputs(self._training.inputs if self._training else (), path)
         file.save(self._groups, path)
 
-    def equation(self, format: str = "text") -> str:
-        from leastwise.equation import equation
-
-        return equation(self._groups, format)
+    @property
+    def _whole(self) -> Groups:
+        return self._groups
 
     def plot(self, name: str = "fit", data: Any = None, **running: Unpack[Running]) -> "Figure":
         from leastwise.report import plot_groups

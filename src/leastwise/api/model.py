@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from leastwise.api.inversion import Inversion
     from leastwise.api.questions import Effects, Tests
     from leastwise.api.serving import Server
+    from leastwise.model.groups import Groups
     from leastwise.model.prediction.table import Predicting
 
 
@@ -298,10 +299,21 @@ class Model:
         return Inversion(found)
 
     def equation(self, format: str = "text") -> str:
-        """The whole model as "text", "latex", "python", "excel" or "sql"."""
+        """The whole model as "text", "latex", "python", "excel", "sql", "sqlite" or "table"."""
         from leastwise.equation import equation
 
-        return equation(self._fitted, format)
+        return equation(self._whole, format)
+
+    def workbook(self, path: PathLike) -> None:
+        """Write an Excel workbook that predicts by formulas and lookup sheets."""
+        from leastwise.equation import write_workbook
+
+        protect_inputs(self._training.inputs if self._training else (), path)
+        write_workbook(self._whole, path)
+
+    @property
+    def _whole(self) -> "Fitted | Groups":
+        return self._fitted
 
     def plot(self, name: str = "fit", data: Any = None, **running: Unpack[Running]) -> "Figure":
         """A Matplotlib figure. A loaded model needs `data` for the plots that show rows."""

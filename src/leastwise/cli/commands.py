@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -216,16 +217,26 @@ def compare(models: tuple[str, ...], format: str, **options: Any) -> None:
 @click.argument("model")
 @click.option(
     "--equation",
-    type=click.Choice(["text", "latex", "python", "excel", "sql", "sqlite"]),
+    type=click.Choice(["text", "latex", "python", "excel", "sql", "sqlite", "table"]),
     help="Print the whole model in this notation.",
 )
+@click.option("--workbook", metavar="FILE.xlsx", help="Write a workbook that predicts.")
 @flags.output
-def show_model(model: str, equation: str | None, **options: Any) -> None:
+def show_model(model: str, equation: str | None, workbook: str | None, **options: Any) -> None:
     """Print a saved model's table, or its equation."""
+    protect([model], workbook)
+    fitted = lw.load(model)
+    if workbook is not None:
+        fitted.workbook(workbook)
     if equation is None:
-        show(lw.load(model), options)
+        if workbook is None:
+            show(fitted, options)
         return
-    text = lw.load(model).equation(equation)
+    with warnings.catch_warnings(
+        record=True, action="always", category=lw.LeastwiseWarning
+    ) as said:
+        text = fitted.equation(equation)
+    say_notes([lw.Note("", str(warning.message)) for warning in said], options)
     print(json.dumps({"equation": text}) if options["json"] else text)
 
 

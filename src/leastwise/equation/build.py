@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 
@@ -199,7 +200,7 @@ def linear(fitted: Fitted, reading: Reading, design: Design, coef: Vector) -> No
 def _terms(fitted: Fitted, output: int, reading: Reading | None = None) -> Iterator[Summand]:
     design, y = fitted.design, fitted.design.output_variables[output]
     weights = dict(zip(design.columns, (fitted.coef[:, output] / y.scale).tolist(), strict=True))
-    weights, reading = _with_new_levels(design, weights), reading or Reading(fitted)
+    weights, reading = with_new_levels(design, weights), reading or Reading(fitted)
     offset = weights.pop(Column(), 0.0) + y.shift
     shifts = [variable.shift for variable in design.variables]
     uses = Counter(number for column in weights for number, _ in column.powers)
@@ -252,7 +253,7 @@ def _factors(
     return scale, tuple(factors)
 
 
-def _with_new_levels(design: Design, weights: dict[Column, float]) -> dict[Column, float]:
+def with_new_levels(design: Design, weights: dict[Column, Any]) -> dict[Column, Any]:
     """With a column for any new level, where that gets the average effect."""
     for number, piece in enumerate(design.pieces):
         if not isinstance(piece, Category) or not piece.shares:

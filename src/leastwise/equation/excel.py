@@ -59,8 +59,10 @@ class Excel(Writer):
         lines += [f"{name}: {words}" for name, words in validity.items() if name not in self._cells]
         # Several log-odds get cells of their own, for every probability needs them all.
         steps = equation.steps if len(equation.steps) > 1 else []
+        tests = self.tests()
+        guard = joined("AND", tests) if tests[1:] else "".join(tests) or "TRUE"
         for index, line in enumerate([*steps, *equation.results]):
-            formula = f"=IF({self._guard()}, {self.write(line.value)}, NA())"
+            formula = f"=IF({guard}, {self.write(line.value)}, NA())"
             limits.EXCEL_FORMULA.check(len(formula), f"The formula for {line.label}")
             lines += ["", f"{_cell(len(self._cells) + index)} gives {line.label}:", formula]
         return "\n".join(map(harmless, lines))
@@ -79,7 +81,7 @@ class Excel(Writer):
     def gap(self, name: str) -> str:
         tests = [f"NOT({test})" for test in self._has_value(name)]
         tests += [self._is(Name(name), gap) for gap in self.equation.fills.get(name, [])]
-        return _joined("OR", tests) if tests else "FALSE"
+        return joined("OR", tests) if tests else "FALSE"
 
     def text(self, value: str) -> str:
         starts = range(0, len(value) or 1, _LONGEST_TEXT)
@@ -96,13 +98,15 @@ class Excel(Writer):
     def _cells(self) -> dict[str, str]:
         return {name: _cell(index) for index, name in enumerate(self.equation.inputs)}
 
-    def _guard(self) -> str:
-        """An empty cell would count as 0, and an unknown level as the reference."""
+    def tests(self) -> list[str]:
+        """For a row to have a result. An empty cell would count as 0, and a new level as none."""
         needed = [name for name in self.equation.inputs if name not in self.equation.fills]
         tests = [test for name in needed for test in self._has_value(name)]
-        tests += [self._among(x, known) for x, known in self.equation.levels]
-        tests += [f"NOT({self._among(x, gaps)})" for x, gaps in self.equation.markers]
-        return _joined("AND", tests) if len(tests) > 1 else "".join(tests) or "TRUE"
+        tests += [self.among_levels(x, known) for x, known in self.equation.levels]
+        return tests + [f"NOT({self._among(x, gaps)})" for x, gaps in self.equation.markers]
+
+    def among_levels(self, x: Node, levels: list[Node]) -> str:
+        return self._among(x, levels)
 
     def _has_value(self, name: str) -> list[str]:
         """No test for text, whose gaps are among the markers."""
@@ -112,7 +116,7 @@ class Excel(Writer):
         return [f"{'ISLOGICAL' if kind == 'boolean' else 'ISNUMBER'}({self._cells[name]})"]
 
     def _among(self, x: Node, values: list[Node]) -> str:
-        return _joined("OR", [self._is(x, value) for value in values])
+        return joined("OR", [self._is(x, value) for value in values])
 
     def _is(self, x: Node, value: Node) -> str:
         cell, level = self.write(x), self.write(value)
@@ -130,20 +134,24 @@ class Excel(Writer):
         return f"AND(EXACT(TRIM({cell}), TRIM({level})), ISNUMBER(FIND({level}, {cell})))"
 
 
-def _joined(function: str, tests: list[str]) -> str:
+def joined(function: str, tests: list[str]) -> str:
     """AND or OR, nested where one call would have too many arguments."""
     if len(tests) > _MOST_ARGUMENTS:
         starts = range(0, len(tests), _MOST_ARGUMENTS)
-        return _joined(function, [_joined(function, tests[j:][:_MOST_ARGUMENTS]) for j in starts])
+        return joined(function, [joined(function, tests[j:][:_MOST_ARGUMENTS]) for j in starts])
     return f"{function}({', '.join(tests)})"
 
 
 def _cell(index: int) -> str:
-    """A2, ..., Z2, AA2, ..."""
+    return column_letters(index) + "2"
+
+
+def column_letters(index: int) -> str:
+    """A, ..., Z, AA, ..."""
     letters = ""
     while index >= 0:
         index, letters = index // 26 - 1, chr(ord("A") + index % 26) + letters
-    return letters + "2"
+    return letters
 
 
 def _quoted(run: str) -> str:

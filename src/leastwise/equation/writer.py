@@ -64,7 +64,7 @@ class Writer:
         """What the detail adds to a linear predictor."""
         raise FormulaError(
             f"the detail of this model is too large to be written in {self.format}.\n"
-            "Use --equation python or sql, or select it again with --no-detail."
+            "Write a workbook, Python or SQL, or select it again with --no-detail."
         )
 
     def number(self, value: float) -> str:

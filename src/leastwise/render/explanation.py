@@ -38,7 +38,7 @@ def outcome(scale: Scale, value: float) -> str:
 def change(scale: Scale, part: float) -> str:
     """ "+1.5", or "×1.5"."""
     if scale.rate:
-        return "×" + number(math.exp(min(scale.rate * part, 700)), 3)
+        return "×" + number(math.exp(min(scale.rate * part, 700)))
     return ("+" if part > 0 else "-") + number(abs(part))
 
 

@@ -106,7 +106,7 @@ def _field(fitted: Fitted, axis: Axis) -> Field:
     is_duration = axis.kind == "time" and not 0 <= low <= high < _DAY
     if axis.kind == "number" or is_duration:
         # A mean has more digits than anyone would type.
-        digits = 4 - math.floor(math.log10(high - low or 1))
+        digits = 2 - math.floor(math.log10(high - low or 1))
         start = min(max(round(start, max(digits, 0)), low), high)
         return Field(
             name, start, f"{number(low, 6)} to {number(high, 6)}" + " seconds" * is_duration

@@ -27,7 +27,13 @@ def _of_two_classes(scores: dict[str, Any], basis: str) -> Thresholds:
     (no, negatives), (yes, positives) = ((c["class"], c["rows"]) for c in scores["classes"])
     rows = [["threshold", "accepted", "false alarms", "misses", "wrong in all"]]
     chosen, n_rows = 0, negatives + positives
-    for entry in scores["thresholds"]:
+    # The tenths, the two ends and the model's own, of a list that goes by twentieths.
+    every = scores["thresholds"]
+    for entry in (
+        e
+        for e in every
+        if e in (every[0], *every[1::2], every[-1]) or e["threshold"] == scores["threshold"]
+    ):
         hits = (entry["recall"] or 0) * positives
         alarms, misses = entry["rows"] - hits, positives - hits
         shares = [(entry["rows"], n_rows), (alarms, negatives), (misses, positives)]

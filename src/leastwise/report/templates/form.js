@@ -258,7 +258,7 @@ function account(found, k) {
 
   const lines = steps.flatMap(({label, part}, j) => {
     const signed = (part > 0 ? "+" : "−") + rounded(Math.abs(part));
-    const change = scale.rate ? `×${rounded(Math.exp(scale.rate * part), 3)}` : signed;
+    const change = scale.rate ? `×${rounded(Math.exp(scale.rate * part))}` : signed;
     return line(label, element("data", {value: part, className: "case-part"}, change), j, j + 1);
   });
   const ends = [["base", 0], ["result", steps.length]].map(
