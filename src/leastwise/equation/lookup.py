@@ -171,7 +171,7 @@ class _Table:
     def _values(self, name: str, points: Mapping[str, Vector]) -> list[Any]:
         """All that are listed for an input. None is a gap."""
         if name in points:
-            found = points[name].tolist()
+            found: list[Any] = points[name].tolist()
         elif self.fitted.inputs[name].type.kind == "boolean":
             found = ["false", "true"]
         else:

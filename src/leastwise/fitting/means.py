@@ -35,7 +35,7 @@ def with_means(fitted: Fitted, dataset: Dataset, profile: Profile | None = None)
     step = partial(_totals, encoder, design.offsets, detail)
     weight, *totals = dataset.reduce(step, chunk_rows(design.row_entries), "Averaging").parts
     own, offsets, blocks = (total / weight for total in totals)
-    means = Means(own if encoder else columns, tuple(offsets.tolist()), detail and blocks)
+    means = Means(own if encoder else columns, tuple(offsets.tolist()), blocks if detail else None)
     return msgspec.structs.replace(fitted, means=means)
 
 

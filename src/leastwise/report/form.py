@@ -120,20 +120,19 @@ def _options(fitted: Fitted, name: str) -> list[tuple[str, Any]]:
     design, kind = fitted.design, fitted.inputs[name].type.kind
     users = [c for c in design.categories if name in inputs_of(c.expression)]
     own = [m for c in users for m in c.margins or [c] if m.expression == quote(name)]
-    is_open, new = all(category.takes_new_levels for category in users), _NEW_TEXT
+    is_open = all(category.takes_new_levels for category in users)
+    found: list[tuple[str, Any]]
     if kind == "boolean":
         found, is_open = [("false", 0), ("true", 1)], False
     elif kind == "text":
         levels = own[0].levels if own else Reading(fitted).compared_texts(name)
         found = [(level, level) for level in levels]
     elif own and own[0].values is not None:
-        found, new = (
-            sorted(zip(own[0].levels, own[0].values, strict=True), key=itemgetter(1)),
-            _NEW_NUMBER,
-        )
+        found = sorted(zip(own[0].levels, own[0].values, strict=True), key=itemgetter(1))
         is_open &= sum(name in inputs_of(text) for text in design.expressions()) == len(own)
     else:
         return []
+    new = _NEW_TEXT if kind == "text" else _NEW_NUMBER
     found = [option for option in found if option[0] != MISSING_LEVEL]
     return found + [("(another)", new)] * is_open + [(MISSING_LEVEL, None)] * (name in design.fills)
 

@@ -80,9 +80,8 @@ def check_consistent(fitted: Fitted) -> None:
     if (means := fitted.means) is not None:
         known = fitted.summarises_columns if means.columns is None else means.columns.shape == (p,)
         _require(known and len(means.offsets) == len(design.offsets), "means")
-        if fitted.detail is not None and fitted.detail.blocks:
-            _require(np.shape(means.blocks) == (len(fitted.detail.blocks), q), "means")
-    _require(len(fitted.profile) in (0, p * bool(design.curve)), "intervals")
+        n_means = -1 if means.blocks is None else means.blocks.size
+        _require(not fitted.detail or n_means == len(fitted.detail.blocks) * q, "means")
     if fitted.memory is not None:
         _require(fitted.memory.factor.shape[1:] == (design.width,), "summary")
 

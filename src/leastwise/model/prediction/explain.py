@@ -29,7 +29,10 @@ class Explainer:
     """For one model, or for that of each row's group."""
 
     def __init__(self, model: Fitted | Groups) -> None:
-        self._groups = model if isinstance(model, Groups) else None
+        self._routing = None
+        if isinstance(model, Groups):
+            by = model.grouping.by
+            self._routing = by, replace(model.example.row_filter([by.name]), fills={})
         models = {0: model} if isinstance(model, Fitted) else _by_position(model)
         self._each = {k: Parts.of(own) for k, own in models.items()}
         self.outputs = next(iter(models.values())).outputs
@@ -64,12 +67,11 @@ class Explainer:
 
     def _routed(self, block: Block) -> Iterator[tuple[Parts, Block, Indices]]:
         """Each model with its rows, and their places in the block."""
-        if self._groups is None:
+        if self._routing is None:
             yield self._each[0], block, np.arange(block.n_rows)
             return
-        by, columns = self._groups.grouping.by, [*block.numbers, *block.labels]
-        reader = replace(self._groups.example.row_filter([by.name]), fills={})
-        for level, rows in rows_by_level(by, reader, block):
+        columns = [*block.numbers, *block.labels]
+        for level, rows in rows_by_level(*self._routing, block):
             if level in self._each:
                 yield self._each[level], rows_of(replace(block, kept=None), rows, columns), rows
 

@@ -119,7 +119,7 @@ def zero_means(fitted: Fitted) -> Means:
     """From which the parts are the terms as they stand, for a model that lacks its own."""
     design, detail = fitted.design, fitted.detail
     columns = np.array([column == Column() for column in design.columns], float)
-    blocks = detail and np.zeros((len(detail.blocks), fitted.coef.shape[1]))
+    blocks = np.zeros((len(detail.blocks), fitted.coef.shape[1])) if detail else None
     return Means(columns, (0.0,) * len(design.offsets), blocks)
 
 
@@ -160,8 +160,8 @@ class _Split:
         fitted, design, means = self._fitted, self._design, self._means
         base = means.columns @ self._coef + readable_weight(fitted) * sum(means.offsets)
         base += [y.shift for y in design.output_variables[: len(base)]]
-        if fitted.detail is not None:
-            base += (fitted.detail.constant + np.sum(means.blocks, axis=0)) / self._scales
+        if fitted.detail is not None and means.blocks is not None:
+            base += (fitted.detail.constant + means.blocks.sum(axis=0)) / self._scales
         # The score of ordered classes is x·β alone, to be set against the printed thresholds.
         return np.asarray(base - fitted.estimates[0, 0] if fitted.listing.n_thresholds else base)
 
