@@ -1,4 +1,4 @@
-"""Write the simulated tables houses.csv and firms.csv into the current folder."""
+"""Write the simulated tables houses.csv, firms.csv and assay.csv into the current folder."""
 
 import numpy as np
 import polars as pl
@@ -56,5 +56,14 @@ def firms(rng, n_firms=80, n_years=10):
     )
 
 
+def assay(rng):
+    """Two drugs in triplicate. The signal rises from 0.1 to 2, halfway at doses of 3 and 4."""
+    dose, drug = np.tile([0, 0.3, 1, 3, 10, 30], 6), np.repeat(["a", "b"], 18)
+    share = dose**1.2 / (dose**1.2 + np.where(drug == "a", 3, 4) ** 1.2)
+    signal = np.round(0.1 + 1.9 * share + rng.normal(0, 0.07, len(dose)), 3)
+    return pl.DataFrame({"drug": drug, "dose": dose, "signal": signal})
+
+
 houses(np.random.default_rng(0)).write_csv("houses.csv")
 firms(np.random.default_rng(0)).write_csv("firms.csv")
+assay(np.random.default_rng(1)).write_csv("assay.csv")

@@ -73,6 +73,7 @@ def test_held_parts_stay_on_the_workers_until_they_are_dropped(client):
         ("y + w ~ poly(x, 9) * g", {"ridge": 0.5}),
         ("y ~ spline(x, 5) + z", {"weights": "w", "se": "hc3"}),
         ("y ~ x + g", {"cluster": "site"}),
+        ("y ~ a * sin(b * x) + c * z", {"parameters": {"a": 1, "b": 1, "c": 1}}),
         ("yes ~ x + z + g", {}),
         ("yes ~ x", {"firth": True}),
         ("g ~ y + z", {}),

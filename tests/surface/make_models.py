@@ -94,6 +94,7 @@ def fitted():
         "frequencies": ("y ~ x + z", {"weights": "trials", "weight_kind": "frequency"}),
         "overdispersed": ("visits ~ x + z", {"family": "poisson"}),
         "lone-row": ("y ~ x + I(z > 2.6)", {"se": "hc2"}),
+        "curve": ("y ~ a + b * z * x^c", {"parameters": {"a": 1, "b": 1, "c": 0.5}}),
         "by": ("y ~ x + z", {"by": "kind"}),
         "notation": ('y ~ I(x >= 5) + weekday(day) + factor(kind, levels=["c", "a", "b"])', {}),
         "packed": ("y ~ I(x > 5) + site + factor(year)", {}),
