@@ -36,7 +36,7 @@ class Dual:
     slopes: dict[int, Any]
 
     def __neg__(self) -> Any:
-        return np.negative(self)  # type: ignore[call-overload]
+        return np.negative(self)
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *arguments: Any) -> Any:
         values = [each.value if isinstance(each, Dual) else each for each in arguments]

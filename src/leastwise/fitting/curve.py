@@ -9,6 +9,7 @@ import numpy as np
 from leastwise.design.expression import check
 from leastwise.design.rows import Rows
 from leastwise.fitting.assemble import Provenance, assemble
+from leastwise.fitting.instruments import finite
 from leastwise.fitting.prepare import PreparedData
 from leastwise.fitting.problem import problem_of
 from leastwise.formula.terms import Formula
@@ -48,13 +49,9 @@ def fit_curve(data: PreparedData, formula: Formula) -> Fitted:
         return fitted
     symmetric = reaches(fitted)[:, 0]
     ends = found.intervals(symmetric)
-    return msgspec.structs.replace(
-        fitted,
-        profile=tuple(
-            (low, high) for low, high in np.where(np.isfinite(ends), ends, None).tolist()
-        ),
-        notes=(*notes, *_interval_notes(fitted, ends, symmetric)),
-    )
+    profile = tuple((finite(low), finite(high)) for low, high in ends.tolist())
+    notes += tuple(_interval_notes(fitted, ends, symmetric))
+    return msgspec.structs.replace(fitted, profile=profile, notes=notes)
 
 
 def _explained(data: PreparedData, error: float, fitted: Fitted) -> dict[str, float | None]:

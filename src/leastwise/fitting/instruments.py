@@ -49,12 +49,12 @@ def fit_with_instruments(data: PreparedData, formula: Formula) -> Fitted:
         return fitted
     if fitted.has_classical_errors and statistics["f_statistic"] is not None:
         slopes = range(int(fitted.design.intercept), fitted.listed.stop)
-        statistics["f_statistic"] = _finite(Tester(fitted, [0]).columns("", slopes).statistic)
+        statistics["f_statistic"] = finite(Tester(fitted, [0]).columns("", slopes).statistic)
     first = FirstStage.of(two_stage, problem, fitted.uncertainty, settings, provenance.structure)
     # R counts the rows that absorbed effects use up, which makes Sargan's test reject too often.
     n_rows = data.dataset.counts.observations - two_stage.n_effects * (settings.se != "classical")
-    statistics["first_stage_f"] = _finite(first.least_f)
-    statistics["sargan_p_value"] = _finite(first.sargan_p_value(n_rows))
+    statistics["first_stage_f"] = finite(first.least_f)
+    statistics["sargan_p_value"] = finite(first.sargan_p_value(n_rows))
     return _with_agreement_noted(_for_strength(fitted, found, first))
 
 
@@ -120,5 +120,6 @@ def _noted(fitted: Fitted, code: str, message: str) -> Fitted:
     return msgspec.structs.replace(fitted, notes=(*fitted.notes, note))
 
 
-def _finite(value: float) -> float | None:
+def finite(value: float) -> float | None:
+    """The value, or None for one that a saved model cannot hold."""
     return float(value) if math.isfinite(value) else None

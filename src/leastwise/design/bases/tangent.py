@@ -37,7 +37,7 @@ def curve_at(
     """Its values, and by row its derivatives by the `varied` parameters. NaN where undefined."""
     known: dict[str, Any] = {f"x{j}": x for j, x in enumerate(inputs)}
     known |= {f"p{j}": value for j, value in enumerate(parameters)}
-    duals = {f"p{j}": Dual(parameters[j], {k: 1.0}) for k, j in enumerate(varied)}
+    duals: dict[str, Any] = {f"p{j}": Dual(parameters[j], {k: 1.0}) for k, j in enumerate(varied)}
     with np.errstate(all="ignore"):
         found: Any = evaluate(_arithmetic(shape), (known | duals).__getitem__)
     found = found if isinstance(found, Dual) else Dual(found, {})

@@ -56,18 +56,18 @@ def is_settled(loss: CurveLoss, end: Minimum) -> bool:
 
 def least_squares_ends(
     loss: CurveLoss, given: Matrix | None, others: Sequence[Matrix]
-) -> list[Minimum]:
+) -> tuple[Minimum, list[Minimum]]:
     """Where the runs end: the chosen one, and then all in order, from the given start on."""
     ends = [] if given is None else [descend(loss, given, _COMPARED)]
     if len(loss.linear) == len(others[0]):
-        return ends * 2
+        return ends[0], ends
     ranked = sorted(others, key=lambda start: loss.projected(start)[1])
     for count, start in enumerate(ranked[:_MOST_RESTARTS], 1):
         ends.append(descend(loss, start, _COMPARED))
         best = _chosen(loss, ends, given)
         if count >= _FEWEST_RESTARTS and is_sound(loss, best):
             break
-    return [best, *ends]
+    return best, ends
 
 
 def nearest_mirror(loss: CurveLoss, point: Matrix, given: Matrix) -> Matrix:

@@ -77,7 +77,7 @@ def solve_curve(
     shape, share = unparse(curve.shape), len(sample.y) / rows.n_rows
     held = CurveLoss.of(shape, size, sample, rows.n_observations * share)
     loss = held if share == 1 else replace(held, batches=rows.batches, n_rows=rows.n_observations)
-    best, *ends = search.least_squares_ends(held, given, starts)
+    best, ends = search.least_squares_ends(held, given, starts)
     if given is not None:
         starts = [search.nearest_mirror(held, best.point, given), given, *starts]
     else:

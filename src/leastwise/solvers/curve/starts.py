@@ -17,6 +17,7 @@ def other_starts(curve: Curve, sample: Batch) -> list[Matrix]:
     """A grid over the rows for a named curve. For any other, points around its given starts."""
     x, y = sample.x.dense()[:, 0], sample.y[:, 0]
     sizes = np.unique(np.abs(x[x != 0])) if x.any() else np.ones(1)
+    found: list[tuple[float, ...]]
     match curve.written:
         case Call("michaelis"):
             found = [(1, half) for half in np.geomspace(sizes[0] / 10, 10 * sizes[-1], 16)]
