@@ -91,7 +91,7 @@ FITTED = {
     "mixed ordinal": ("grade ~ z + (1 | firm)", {"family": "ordinal", "link": "probit"}),
     "curve": ("cost ~ a + b * atan(c * z)", {"parameters": {"a": 200, "b": 100, "c": 1}}),
     "absorbed": ("y ~ x + z | firm + k", {}),
-    "curve": (
+    "curve by level": (
         'y ~ a * sin(b * x) + c * z * (g == "east")',
         {"parameters": dict.fromkeys("abc", 1)},
     ),
