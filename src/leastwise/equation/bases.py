@@ -13,6 +13,7 @@ from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
 from leastwise.design.bases.smooth import Smooth, polynomials
 from leastwise.design.bases.spline import Spline
+from leastwise.design.bases.tangent import Tangent
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.equation.reading import Reading
 from leastwise.equation.tree import Summand, call, join, power, shifted, total
@@ -46,6 +47,8 @@ def weighted(
         case Wavelet():
             position = join(shifted(x, basis.low), "/", basis.high - basis.low)
             return list((_haar if basis.mother == "haar" else _wavelet)(basis, position, weights))
+        case Tangent():
+            raise AssertionError("a curve is an offset, and its columns have no weight")
     assert_never(basis)
 
 

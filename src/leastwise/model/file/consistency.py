@@ -82,6 +82,7 @@ def check_consistent(fitted: Fitted) -> None:
         _require(known and len(means.offsets) == len(design.offsets), "means")
         n_means = -1 if means.blocks is None else means.blocks.size
         _require(not fitted.detail or n_means == len(fitted.detail.blocks) * q, "means")
+    _require(len(fitted.profile) in (0, p * bool(design.curve)), "intervals")
     if fitted.memory is not None:
         _require(fitted.memory.factor.shape[1:] == (design.width,), "summary")
 
