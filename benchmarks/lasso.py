@@ -133,7 +133,7 @@ def path(X, y, lassos):
 
         def follow(data):
             # As a search follows it: without the second look that refines a single fit.
-            problem = replace(build_problem(prepare(data, formula), formula), rough=True)
+            problem = replace(build_problem(prepare(data, formula), formula), for_validation=True)
             strengths = [Strength(lasso=lasso) for lasso in lassos]
             *_, last = choose_solver(problem).path(problem, strengths)
             return Expansion(problem.design).coefficients(last.coef)[1:, 0]

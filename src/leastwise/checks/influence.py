@@ -9,15 +9,12 @@ import numpy as np
 from leastwise.checks.sample import Sample
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
+from leastwise.model.prediction.leverage import factors_of, inverse_roots, refactored_roots
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
-from leastwise.penalties.quadratic import Penalty
-from leastwise.penalties.ridge import ridge_blocks
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.excerpt import Places
-from leastwise.summary.moments import summary_moments
-from leastwise.summary.qr import QRSummary
 
 _MOST_NAMED = 5
 # Normal errors give an outlier in this share of tables.
@@ -71,7 +68,8 @@ def survey_sample(fitted: Fitted, sample: Sample, n_outputs: int) -> Survey:
     """Among a sample of the training rows."""
     root = _known_root(fitted)
     if root is None:
-        root = _root(fitted, _factor(fitted, sample, fitted.rows.used / len(sample)))
+        weights = sample.weights * fitted.rows.used / len(sample)
+        root = inverse_roots(fitted, factors_of(fitted, sample.x, sample.y, sample.eta, weights))[0]
     return _survey(fitted, root, n_outputs, sample)
 
 
@@ -80,12 +78,8 @@ def survey_table(fitted: Fitted, dataset: Dataset, n_outputs: int, *, training: 
     predictor, size = Predictor(fitted, Asked()), chunk_rows(fitted.design.width)
     root = _known_root(fitted) if training else None
     if root is None:
-        root = _root(fitted, dataset.reduce(partial(_factor_rows, predictor), size, "Checking"))
+        root = refactored_roots(predictor, dataset)[0]
     return dataset.reduce(partial(_survey_rows, predictor, root, n_outputs), size, "Checking")
-
-
-def _factor_rows(predictor: Predictor, rows: Rows) -> QRSummary:
-    return _factor(predictor.fitted, Sample.of(predictor, rows, with_columns=False), 1.0)
 
 
 def _survey_rows(predictor: Predictor, root: Matrix, n_outputs: int, rows: Rows) -> Survey:
@@ -96,23 +90,6 @@ def _survey_rows(predictor: Predictor, root: Matrix, n_outputs: int, rows: Rows)
 def _known_root(fitted: Fitted) -> Matrix | None:
     roots = fitted.hessian_roots
     return None if roots is None else np.asarray(roots[0])
-
-
-def _factor(fitted: Fitted, sample: Sample, stands_for: float) -> QRSummary:
-    """Of the linearised model, where each row stands for so many."""
-    ones = np.ones((len(sample), fitted.design.width - fitted.design.y.stop))
-    root_weights = pearson(fitted, sample)[1] * np.sqrt(stands_for)
-    return QRSummary.of(np.hstack([sample.x, sample.y, ones]) * root_weights[:, None])
-
-
-def _root(fitted: Fitted, factor: QRSummary) -> Matrix:
-    """root @ root.T inverts the Hessian."""
-    design, ridge = fitted.design, fitted.settings.ridge
-    blocks = ridge_blocks(ridge, design, summary_moments(design, factor))
-    r = np.vstack([factor.r[:, design.x], Penalty(len(design.columns), blocks).root])
-    norms = np.maximum(np.linalg.norm(r, axis=0), 1e-300)
-    root: Matrix = np.linalg.pinv(r / norms, rcond=1e-11) / norms[:, None]
-    return np.where(norms[:, None] > 1e-300, root, 0)
 
 
 def _survey(fitted: Fitted, root: Matrix, n_outputs: int, sample: Sample) -> Survey:

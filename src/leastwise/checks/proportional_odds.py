@@ -173,7 +173,7 @@ def _sums(predictor: Predictor, combinations: Matrix, is_survey: bool, rows: Row
     density, logs = family.link.logs(eta)[2], family.log_probabilities(eta)
     diagonal = np.exp(2 * density - logs[:, :-1]) + np.exp(2 * density - logs[:, 1:])
     bands = np.hstack([diagonal, -np.exp(density[:, :-1] + density[:, 1:] - logs[:, 1:-1])])
-    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     each = [weights, weights**2] if is_survey else [weights]
     grams = (np.array([cross(z, z * (w * band)[:, None]) for band in bands.T]) for w in each)
     return Sums((cross(z, residuals), weights @ y, *grams))

@@ -52,7 +52,7 @@ class Sample:
             x.dense() if fitted.design.width <= MOST_COLUMNS else np.empty((rows.size, 0)),
             predictor.encoder.responses(rows),
             predictor.eta(rows, x),
-            np.ones(rows.size) if rows.weights is None else rows.weights.copy(),
+            rows.weights_or_ones.copy(),
             {name: _column(rows, name) for name in names},
             Places.of(rows.block, rows.indices),
         )

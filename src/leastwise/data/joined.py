@@ -15,7 +15,7 @@ from leastwise.data.findings import WithFindings
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import SAMPLE_ROWS, Ask, Custom, Finding, RawBlock, RawPart, RawTable
 from leastwise.data.source import CodeSearch, R, Request, Scan, Source, Want, by_folded_name, folded
-from leastwise.data.totals.removal import TotalsSuspected, doubted_total, watched, without_totals
+from leastwise.data.totals.removal import TotalsSuspected, ambiguous_total, watched, without_totals
 from leastwise.data.totals.search import TotalsSearch
 from leastwise.data.types.decode import Reading, tidy_level
 from leastwise.data.types.missing import number_in
@@ -108,8 +108,8 @@ class JoinedTables(Source):
             return self._run(request, runner, work)
         drops_all = self.options.totals == "drop"
         for table in self.tables:
-            if table.doubted_total and not drops_all:
-                raise doubted_total(f"{table.name}, {table.doubted_total}")
+            if table.ambiguous_total and not drops_all:
+                raise ambiguous_total(f"{table.name}, {table.ambiguous_total}")
         try:
             return self._run(request, runner, lambda scan: work(self._watched(scan, request)))
         except TotalsSuspected as suspected:
@@ -252,7 +252,7 @@ class JoinedTables(Source):
                     if is_number
                     else Ask(),
                     forms if name in guessed else None,
-                    questions[name].doubted_labels(wholes[name]),
+                    questions[name].ambiguous_labels(wholes[name]),
                 )
             keep = {self._own(index, name): name for name in request.keep}
             for number, part in enumerate(table.parts(list(readings | keep), request.block_rows)):

@@ -82,7 +82,7 @@ class RawTable(ABC):
     is_query: bool = False
     # The closing summaries that it leaves out, and the place of one that has no label to say so.
     n_totals: int = 0
-    doubted_total: str | None = None
+    ambiguous_total: str | None = None
 
     @abstractmethod
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:

@@ -97,7 +97,7 @@ class Profile:
 
     @classmethod
     def of(cls, needs: ProfileRequest, rows: Rows) -> "Profile":
-        weights = np.ones(rows.size) if rows.weights is None else rows.weights
+        weights = rows.weights_or_ones
         weight = float(weights.sum())
         shares, panels = weights / (weight or 1), _leading_panels(needs, rows)
         whole = sum(panel.shape[1] for panel in panels)

@@ -53,6 +53,10 @@ class Rows:
     spellings: Mapping[str, SpellingRule] = field(default_factory=dict)  # by labelled column
 
     @property
+    def weights_or_ones(self) -> Vector:
+        return np.ones(self.size) if self.weights is None else self.weights
+
+    @property
     def frequencies(self) -> Vector | None:
         """How many observations each row stands for, if the weights say that."""
         return self.weights if self.weight_kind == "frequency" else None

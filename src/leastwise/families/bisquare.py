@@ -22,6 +22,7 @@ from leastwise.numeric import Matrix, Vector
 EFFICIENT, RESISTANT = 4.685061, 1.54764
 # The mean of `rho` that defines the scale.
 BREAKDOWN = 0.5
+NORMAL_MEDIAN = 0.6745  # of the size of a standard normal value
 # Under normal errors, the efficient loss's mean curvature over its mean weight.
 _CURVATURE_SHARE = 0.83
 _MEAN_CURVATURE = 0.76

@@ -72,7 +72,7 @@ def _totals(
     encoder: Encoder | None, offsets: tuple[str, ...], detail: Detail | None, rows: Rows
 ) -> Sums:
     """The weight, and the weighted sums of X's columns, of the offsets and of the detail."""
-    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     columns = 0.0 if encoder is None else encoder.wide_predictors(rows).T @ weights
     positions = positions_on(detail.axes if detail else (), rows)
     blocks = [weights @ block.eta(positions) for block in (detail.blocks if detail else ())]

@@ -7,11 +7,11 @@ from leastwise.solvers.problem import Problem, TrainingRows
 
 
 def problem_of(
-    rows: TrainingRows, family: Family, settings: Settings, *, rough: bool = False
+    rows: TrainingRows, family: Family, settings: Settings, *, for_validation: bool = False
 ) -> Problem:
-    """The problem of these rows. One that is `rough` is only to give held-out losses."""
+    """The problem of these rows. One that is `for_validation` is only to give held-out losses."""
     method, descent = settings.solver, settings.descent
-    if rough:
+    if for_validation:
         # Held-out losses need no descent that was asked for by name.
         method, descent = (
             "direct" if method in ("direct", "pinv") or settings.firth else "auto",
@@ -26,8 +26,8 @@ def problem_of(
         directions_of(settings, family),
         method,
         descent,
-        needs_root=not (rough or settings.classical_errors),
-        rough=rough,
+        needs_root=not (for_validation or settings.classical_errors),
+        for_validation=for_validation,
     )
 
 

@@ -31,9 +31,9 @@ class Drift(msgspec.Struct, frozen=True):
 
     def factors(self, rows: Rows, predictions: Vector, level: float) -> Vector:
         """What lasts or grows is known from few forecasts, so it counts as in a t interval."""
-        doubt = critical_value(level, self.df) / critical_value(level, None)
+        widening = critical_value(level, self.df) / critical_value(level, None)
         growth = (time_past(rows, self.column, self.last) / self.reach) ** self.power
-        factors: Vector = np.sqrt(1 - self.lasting + doubt**2 * (self.lasting + growth))
+        factors: Vector = np.sqrt(1 - self.lasting + widening**2 * (self.lasting + growth))
         return factors * np.abs(predictions) if self.relative else factors
 
 

@@ -18,7 +18,7 @@ _KNOTS, _MOST_LEVELS = 8, 20
 _MOST_TRIED, _MOST_PIECES = 40, 6
 _STEPS, _FIRST_STRENGTH = 10, 10.0
 # As multiples of a row's usual error: no one error counts for more, or for less than a share of it.
-_LARGEST_PULL, _LEAST_SIZE = 6.0, 1e-3
+_LARGEST_SCORE, _LEAST_SIZE = 6.0, 1e-3
 _MOST_QUANTILES = 61
 # Where drift doubles the variance, as multiples of the longest distance that was validated.
 _REACHES, _POWERS = np.geomspace(0.01, 4, 27), (1.0, 2.0)
@@ -97,9 +97,9 @@ def _pieces(design: Design, rows: Rows, predictions: Vector) -> Iterator[Smooth 
 
 def _contrast(columns: Matrix, sizes: Vector) -> float:
     """How much the errors' size differs between the columns' rows, beyond chance."""
-    pulls = np.minimum(sizes, _LARGEST_PULL)
-    pulls = (pulls - pulls.mean()) / (pulls.std() or 1)
-    explained = np.square(pulls @ columns) / np.maximum(np.square(columns).sum(axis=0), 1)
+    scores = np.minimum(sizes, _LARGEST_SCORE)
+    scores = (scores - scores.mean()) / (scores.std() or 1)
+    explained = np.square(scores @ columns) / np.maximum(np.square(columns).sum(axis=0), 1)
     return float(explained.sum() - columns.shape[1])
 
 
@@ -125,15 +125,15 @@ def _fit_sizes(blocks: Sequence[Matrix], sizes: Vector) -> tuple[list[Vector], V
     strengths, eta = np.full(len(blocks), _FIRST_STRENGTH), np.zeros(len(x))
     for _ in range(_STEPS):
         strengths[0] = 0
-        pulls = np.minimum(sizes / np.exp(eta), _LARGEST_PULL) - 1
+        scores = np.minimum(sizes / np.exp(eta), _LARGEST_SCORE) - 1
         inverse = np.linalg.inv(gram + np.diag(strengths[owner]))
-        coef = inverse @ ((eta + pulls) @ x)
+        coef = inverse @ ((eta + scores) @ x)
         eta, free = x @ coef, np.bincount(owner, 1 - strengths[owner] * inverse.diagonal())
-        spent = np.bincount(owner, np.square(coef)) / max(float(pulls.var()), _LEAST_SIZE)
+        spent = np.bincount(owner, np.square(coef)) / max(float(scores.var()), _LEAST_SIZE)
         strengths = np.maximum(free, _LEAST_SIZE) / (spent + _LEAST_SIZE**3)
     leverage = np.minimum(((x @ inverse) * x).sum(axis=1), 0.5)
-    pulls = np.minimum(sizes / np.exp(eta), _LARGEST_PULL) - 1
-    return np.split(coef, np.cumsum(widths)[:-1]), np.exp(eta - pulls * leverage / (1 - leverage))
+    scores = np.minimum(sizes / np.exp(eta), _LARGEST_SCORE) - 1
+    return np.split(coef, np.cumsum(widths)[:-1]), np.exp(eta - scores * leverage / (1 - leverage))
 
 
 def _quantiles(shapes: Vector) -> tuple[tuple[float, ...], tuple[float, ...]]:

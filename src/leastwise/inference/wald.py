@@ -126,8 +126,10 @@ class Estimates:
         inverse = splu((variance + diags_array(_SINGULAR_OWN * variance.diagonal())).tocsc())
         coef, root = self.coef[positions], self.root[positions]
         miss = inverse.solve(coef)
-        pull, shared = root.T @ miss, root.T @ inverse.solve(root)
-        return float(coef @ miss - pull @ np.linalg.solve(np.eye(len(pull)) + shared, pull))
+        rotated, shared = root.T @ miss, root.T @ inverse.solve(root)
+        return float(
+            coef @ miss - rotated @ np.linalg.solve(np.eye(len(rotated)) + shared, rotated)
+        )
 
     def is_estimable(self, rows: Matrix, positions: Indices | slice = slice(None)) -> Mask:
         """For each combination, whether all equally good fits agree on it."""

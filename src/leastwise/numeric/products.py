@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.numeric import Matrix
+from leastwise.numeric import Matrix, Vector
 
 _LOCKED_CELLS = 500
 # BLAS has special kernels for very short rows or columns that lie end to end.
@@ -34,6 +34,11 @@ def cross(left: Any, right: Matrix) -> Matrix:
     contiguous = isinstance(left, np.ndarray) and left.flags.forc
     product: Matrix = np.dot(left.T, compact(right)) if contiguous else left.T @ right
     return product
+
+
+def squared_lengths(rows: Matrix) -> Vector:
+    """Of each row."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 def square(matrix: Matrix) -> Matrix:

@@ -24,8 +24,10 @@ class PenaltyBlock:
     def gradient(self, coef: Matrix) -> Matrix:
         """By its own columns."""
         own, root = coef[self.columns], self.root
-        pull: Matrix = np.square(root)[:, None] * own if root.ndim == 1 else root.T @ (root @ own)
-        return self.strength * pull
+        product: Matrix = (
+            np.square(root)[:, None] * own if root.ndim == 1 else root.T @ (root @ own)
+        )
+        return self.strength * product
 
     def diagonal(self) -> Vector:
         """Of its Hessian, by its own columns."""
@@ -43,7 +45,7 @@ class PenaltyBlock:
 
 
 @dataclass(frozen=True, eq=False)
-class Penalty:
+class QuadraticPenalty:
     """The sum of some blocks. It is false if there are none."""
 
     n_columns: int

@@ -11,7 +11,7 @@ from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.numeric import Mask, Vector
-from leastwise.penalties.quadratic import Penalty, PenaltyBlock
+from leastwise.penalties.quadratic import PenaltyBlock, QuadraticPenalty
 from leastwise.strengths import Ridge
 from leastwise.summary.moments import Moments
 
@@ -38,7 +38,9 @@ def ridge_blocks(ridge: Ridge, design: Design, moments: Moments) -> tuple[Penalt
 def standardised_diagonal(ridge: Ridge, design: Design, moments: Moments) -> Vector:
     """The diagonal of ridge's Hessian once the columns are centred, for which it has no more."""
     on_slopes = msgspec.structs.replace(ridge, penalize_intercept=False)
-    diagonal = Penalty(len(design.columns), ridge_blocks(on_slopes, design, moments)).diagonal()
+    diagonal = QuadraticPenalty(
+        len(design.columns), ridge_blocks(on_slopes, design, moments)
+    ).diagonal()
     if design.intercept and ridge.penalize_intercept:
         diagonal[0] = ridge.value
     return diagonal

@@ -81,7 +81,7 @@ class _NullLoss:
 
 
 def _null_terms(family: Family, encoder: Encoder, coef: Matrix, rows: Rows) -> Sums:
-    offset, weights = encoder.offset(rows), _weights(rows)
+    offset, weights = encoder.offset(rows), rows.weights_or_ones
     eta = coef + (np.zeros((rows.size, 1)) if offset is None else offset)
     found = family.derivatives(eta, encoder.responses(rows))
     with np.errstate(all="ignore"):
@@ -90,10 +90,6 @@ def _null_terms(family: Family, encoder: Encoder, coef: Matrix, rows: Rows) -> S
 
 
 def _offset_totals(encoder: Encoder, rows: Rows) -> Sums:
-    offset, weights = encoder.offset(rows), _weights(rows)
+    offset, weights = encoder.offset(rows), rows.weights_or_ones
     assert offset is not None
     return Sums((weights @ offset, weights.sum()))
-
-
-def _weights(rows: Rows) -> Vector:
-    return np.ones(rows.size) if rows.weights is None else rows.weights

@@ -17,7 +17,7 @@ from leastwise.design.rows import Rows
 from leastwise.families.family import Family, OverRows
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.penalties.monotone import Monotone
-from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.quadratic import QuadraticPenalty
 from leastwise.penalties.ridge import ridge_blocks
 from leastwise.penalties.terms import TermPenalty, is_penalised
 from leastwise.solvers.direct import ladder
@@ -176,7 +176,7 @@ class Problem:
     descent: GradientDescent | None = None
     needs_root: bool = False  # even where that is costly: robust errors were asked for
     # Only held-out losses are wanted: a few digits will do, and nothing needs explaining.
-    rough: bool = False
+    for_validation: bool = False
     # Of a `plain_part`: the categories that the whole problem absorbs.
     beside: Sequence[Category] = ()
     # Whether shrunk terms are the random effects of a mixed model, and not just steadied inputs.
@@ -232,7 +232,7 @@ class Problem:
 
     @property
     def has_many_rows(self) -> bool:
-        return self.rough and self.rows.n_rows >= _MANY_ROWS
+        return self.for_validation and self.rows.n_rows >= _MANY_ROWS
 
     def shared_sums(self) -> SharedSums | None:
         """As `TrainingRows.shared_sums`, where the rows are many and X is dense."""
@@ -273,10 +273,10 @@ class Problem:
         """As `linear`, from some summary."""
         return solve_linear(self.design, summary, self.ridge)
 
-    def penalty(self, moments: Moments) -> Penalty:
+    def penalty(self, moments: Moments) -> QuadraticPenalty:
         """The quadratic penalty, for columns with these moments."""
         blocks = ridge_blocks(self.ridge, self.design, moments)
-        return Penalty(len(self.design.columns), blocks)
+        return QuadraticPenalty(len(self.design.columns), blocks)
 
     def at(self, strength: Strength) -> Self:
         """The same problem at another strength. It shares what is known of the rows."""
@@ -285,5 +285,5 @@ class Problem:
 
 
 def _response_totals(encoder: Encoder, rows: Rows) -> Sums:
-    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     return Sums((weights @ encoder.responses(rows), weights.sum()))

@@ -45,7 +45,7 @@ class Drawn:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Sample:
+class WeightedSample:
     """Some rows, each of which stands for `counts` rows of the table."""
 
     x: Matrix
@@ -57,7 +57,9 @@ class Sample:
     def whole(cls, batches: Batches) -> Self:
         """All the rows."""
         batch = Batch.joined(batches.gathered())
-        return cls(batch.x.dense(), batch.target[:, 0], weights_of(batch), np.ones(len(batch.y)))
+        return cls(
+            batch.x.dense(), batch.target[:, 0], batch.weights_or_ones, np.ones(len(batch.y))
+        )
 
     @classmethod
     def by_leverage(
@@ -72,11 +74,6 @@ class Sample:
         return cls(drawn.x, target, weights, np.maximum(drawn.bar / chances, 1))
 
 
-def weights_of(batch: Batch) -> Vector:
-    """Ones, if it has none."""
-    return np.ones(len(batch.y)) if batch.weights is None else batch.weights
-
-
 def uniforms(batch: Batch, seed: int) -> Vector:
     """A number in (0, 1] for each row: the same in every pass, whoever makes it."""
     return 1 - np.random.default_rng([seed, *batch.place]).random(len(batch.y))
@@ -87,13 +84,8 @@ def few_rows(batch: Batch, rows: Indices) -> Matrix:
     return replace(batch.x, body=batch.x.body[rows]).dense()
 
 
-def squared_lengths(rows: Matrix) -> Vector:
-    """Of each row."""
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))
-
-
 def _by_leverage(root: Matrix, floor: float, per_column: float, most: int, batch: Batch) -> Drawn:
-    weights, lengths = weights_of(batch), row_variances(batch.x, root)
+    weights, lengths = batch.weights_or_ones, row_variances(batch.x, root)
     chances = np.maximum(per_column * weights * lengths, floor)
     priorities = chances / uniforms(batch, 0)
     rows = np.flatnonzero(priorities > 1)

@@ -46,6 +46,10 @@ class Batch:
         """Y less its offset: what X must explain in least squares."""
         return self.y if self.offset is None else self.y - self.offset
 
+    @property
+    def weights_or_ones(self) -> Vector:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
     def weighted(self, values: Matrix) -> Matrix:
         """Each row of `values` times its weight."""
         return values if self.weights is None else (values.T * self.weights).T
@@ -237,4 +241,4 @@ def _summarise(
 def _applied(
     function: Callable[[Matrix, Matrix, Vector], Vector], coef: Matrix, batch: Batch
 ) -> Sums:
-    return Sums((function(batch.eta(coef), batch.y, batch.weighted(np.ones(len(batch.y)))),))
+    return Sums((function(batch.eta(coef), batch.y, batch.weights_or_ones),))

@@ -9,7 +9,8 @@ import numpy as np
 
 from leastwise.design.design import Design
 from leastwise.design.matrix import is_sparse, with_values
-from leastwise.numeric import Vector
+from leastwise.errors import FitError
+from leastwise.numeric import Matrix, Vector
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary
@@ -55,14 +56,22 @@ def wide_moments(batches: Batches) -> Moments:
         *_, squares, _, y_squares = batches.reduce(step, "Scaling").parts
         variances, y_variances = squares / weight, y_squares / weight
     deviations = np.sqrt(np.where(variances > np.square(_NOISE * means), variances, 0))
+    check_finite(np.append(deviations, weight))
     deviations = np.concatenate([np.zeros(len(shifted) - len(means)), deviations])
     return Moments(weight, shifted / weight, deviations, y_means, np.sqrt(y_variances))
 
 
+def check_finite(sums: Matrix) -> None:
+    """Raise a FitError if sums over the rows have overflowed."""
+    if not np.isfinite(sums).all():
+        raise FitError(
+            "the values are too large to compute with.\nDivide the largest column by a constant."
+        )
+
+
 def _sums(centres: Any, y_centres: Any, batch: Batch) -> Sums:
     """Totals of the body and of X, and the body's squares about the centres; likewise for Y."""
-    x = batch.x
-    weights = np.ones(len(x)) if batch.weights is None else batch.weights
+    x, weights = batch.x, batch.weights_or_ones
     weight, body, centred = float(weights.sum()), x.body, np.ndim(centres) > 0
     totals = shifted = body.T @ weights
     if x.offsets is not None:

@@ -272,7 +272,7 @@ class Delimited(RawTable):
 
         whole = start == self._start and first == 0
         footer = Footer(preview.pattern, rows, whole, place, self._options.totals)
-        self.n_totals, self.doubted_total = footer.n_totals, footer.doubted
+        self.n_totals, self.ambiguous_total = footer.n_totals, footer.ambiguous
         below = rows[len(rows) - footer.n_rows :]
         self._n_empty_at_end = sum(len(row) > 1 and is_blank(row) for row in below)
         end = start + len(tail) - sum(map(len, every[starts[len(rows) - footer.n_rows] :]))

@@ -90,7 +90,7 @@ class Sheet(RawTable):
         footer = Footer(
             self._pattern, last_rows, whole, lambda i: self._place(tail + i), options.totals
         )
-        self.n_totals, self.doubted_total = footer.n_totals, footer.doubted
+        self.n_totals, self.ambiguous_total = footer.n_totals, footer.ambiguous
         self._every_row = np.arange(first, end - footer.n_rows)
         body = filled[self._every_row]
         self._positions, name_notes = self._name(layout, list(np.any(body, axis=0)))

@@ -45,7 +45,7 @@ class Partition(RawTable):
         self.index_columns, self.notes, self.facts = table.index_columns, table.notes, table.facts
         self.custom, self.costly, self.advice = table.custom, table.costly, table.advice
         self.typed, self.free_form = table.typed, table.free_form
-        self.n_totals, self.doubted_total = table.n_totals, table.doubted_total
+        self.n_totals, self.ambiguous_total = table.n_totals, table.ambiguous_total
 
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         part, is_all = self._table.sample(self._stored(columns))

@@ -30,7 +30,7 @@ _LABEL_DIGITS = 2
 class Footer:
     """Finds how many of a table's last rows to leave out: `n_rows`, with `notes` that say why.
 
-    Of those, `n_totals` are summaries. `doubted` is the place of one that may be data. The notes
+    Of those, `n_totals` are summaries. `ambiguous` is the place of one that may be data. The notes
     are saved with a model, so they give places and never the text.
     """
 
@@ -49,7 +49,7 @@ class Footer:
         self._pattern, self._whole, self._place = pattern, whole, place
         self._rows = [[cell.strip() for cell in row] for row in last_rows]
         self._totals, self.n_totals = totals, 0
-        self.doubted: str | None = None
+        self.ambiguous: str | None = None
         self._first_remark: int | None = None
         self.notes: list[Note] = []
         while self._rows and pattern.width > 1:
@@ -69,7 +69,7 @@ class Footer:
         with np.errstate(all="ignore"):
             start = self._by_arithmetic(rows) if self._whole else self._by_size(rows)
         if start is not None and self._whole and self._is_bare_sum(rows, start):
-            self.doubted = self._place(filled[start])
+            self.ambiguous = self._place(filled[start])
         start = self._by_heading(filled) if start is None else start
         if start is None and (start := self._by_label(rows)) is not None:
             is_data = self._whole and not self._sums_up(rows[start], rows[:start])

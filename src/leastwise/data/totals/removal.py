@@ -30,7 +30,7 @@ def watched(scan: Scan) -> Scan:
     return replace(scan, parts=[_Watched(part, tuple(scan.code_searches)) for part in scan.parts])
 
 
-def doubted_total(place: str) -> DataError:
+def ambiguous_total(place: str) -> DataError:
     """The error for a row that may be a total, or data."""
     return DataError(
         f"{place}: the row looks like a total of other rows, but its label and its numbers do not "
@@ -46,21 +46,21 @@ def without_totals(
     rows = np.concatenate([each.rows + start for each, start in zip(found, starts, strict=False)])
     if not len(rows):
         return scan
-    doubted = rows[~np.concatenate([each.agreed for each in found])]
+    ambiguous = rows[~np.concatenate([each.agreed for each in found])]
     start, has_data = 0, False
     dropped: list[tuple[Origin, Indices]] = []
-    doubts: list[tuple[Origin, Indices]] = []
+    ambiguous_places: list[tuple[Origin, Indices]] = []
     chosen = request.subset(scan) if request.subset else scan
     for origin, n_rows, kept in runner.map(_extent, chosen.parts, "Totals"):
         dropped.append((origin, kept[np.isin(kept + start, rows)]))
-        doubts.append((origin, kept[np.isin(kept + start, doubted)]))
+        ambiguous_places.append((origin, kept[np.isin(kept + start, ambiguous)]))
         has_data |= len(dropped[-1][1]) < len(kept)
         start += n_rows
     n_totals = sum(len(own) for _, own in dropped)
     if not has_data or not n_totals:  # --where asks for the totals alone, or for none of them
         return scan
-    if not drops_all and (places := _places(doubts, 1)):
-        raise doubted_total(places[0])
+    if not drops_all and (places := _places(ambiguous_places, 1)):
+        raise ambiguous_total(places[0])
     places = [place.rpartition(", ")[2] for place in _places(dropped, _MOST_NAMED)]
     places += [f"{n_totals - len(places):,} more"] * (n_totals > len(places))
     message = f"Left out {counted(n_totals, 'row')} as totals or subtotals: {listing(places)}."

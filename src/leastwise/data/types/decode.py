@@ -47,7 +47,7 @@ class Reading:
     ask: Ask
     # The forms that a guess rests on, or None if the type is settled.
     guessed_from: frozenset[Form] | None
-    doubted_labels: frozenset[str] = frozenset()
+    ambiguous_labels: frozenset[str] = frozenset()
 
     def decode(self, cells: Cells, origin: Origin) -> Mapping[str, Vector | Labels]:
         """The column under its name, with its offsets from UTC if it has a local clock."""
@@ -163,26 +163,26 @@ class Reading:
         remedy = remedy_for(cells.spell(int(rows.argmax())).strip(), broad_kind)
         self._ask(rows, cells, origin, f"but {why} {PLURAL[broad_kind]}{mark}.\n{remedy}")
 
-    def _ask(self, rows: Mask, cells: Cells, origin: Origin, doubt: str) -> None:
+    def _ask(self, rows: Mask, cells: Cells, origin: Origin, question: str) -> None:
         """Raise an error about the first of these cells, if there are any."""
         if rows.any():
             row = int(rows.argmax())
             cell = Sighting(1, cells.spell(row).strip(), origin, row)
-            raise ColumnError(f"{cell.describe(self.column)}, {doubt}", self.column)
+            raise ColumnError(f"{cell.describe(self.column)}, {question}", self.column)
 
     def _refuse_doubted(self, cells: Cells, origin: Origin) -> None:
         if cells.text is None:
             return
-        for label in sorted(self.doubted_labels.intersection(map(str.strip, cells.text.levels))):
+        for label in sorted(self.ambiguous_labels.intersection(map(str.strip, cells.text.levels))):
             is_label = np.array([*(level.strip() == label for level in cells.text.levels), False])
-            doubt = (
+            question = (
                 "among other codes of two letters.\nIf it is such a code, as for Namibia, add "
                 "--not-na NA. If it means missing, add --na NA."
                 if label == "NA"
                 else f"which may be a ditto mark.\n{DITTO_REMEDY} "
                 f"If it is a value itself, add --not-na {shlex.quote(label)}."
             )
-            self._ask(is_label[cells.text.codes], cells, origin, doubt)
+            self._ask(is_label[cells.text.codes], cells, origin, question)
 
     def _confirm_words(self, cells: Cells) -> None:
         if self.guessed_from is None:

@@ -99,7 +99,7 @@ class Question:
             found = replace(found, new_codes_are_gaps=True)
         return Verdict(replace(found, scaled=scaled, stray_gaps=len(counts) > 1), ways)
 
-    def doubted_labels(self, tally: FormTally) -> frozenset[str]:
+    def ambiguous_labels(self, tally: FormTally) -> frozenset[str]:
         """The texts with two readings: ditto marks, and NA among codes like Namibia's."""
         if self.trained or self.options.as_given:
             return frozenset()
@@ -234,10 +234,10 @@ class Question:
 
     def _ambiguous(self, sighting: Sighting, possible: frozenset[str]) -> DataError:
         if "." in possible:
-            doubt = "whether that mark is decimal or groups thousands"
+            question = "whether that mark is decimal or groups thousands"
             remedy = 'Name the decimal mark: add --decimal "." or --decimal ",".'
         else:
-            doubt = "which number is the day"
+            question = "which number is the day"
             mark = re.findall("[-/.]", sighting.text)[0]
             year = "%Y" if re.match(r"\d+\D+\d+\D+\d{4}", sighting.text) else "%y"
             formats = [
@@ -246,7 +246,9 @@ class Question:
                 if way in possible
             ]
             remedy = "Add " + " or ".join(f'--date-format "{f}"' for f in formats) + "."
-        return DataError(f"{sighting.describe(self.column)}, and no cell shows {doubt}.\n{remedy}")
+        return DataError(
+            f"{sighting.describe(self.column)}, and no cell shows {question}.\n{remedy}"
+        )
 
     def _type(
         self, broad_kind: str, whole: FormTally, ways: list[Way], unit: str | None

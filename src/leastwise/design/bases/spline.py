@@ -91,11 +91,11 @@ def _cubics(knots: tuple[float, ...]) -> Matrix:
     slope, value = np.zeros((2, df, df + 1))
     slope[:, 1:] = np.cumsum((left + right) / 2 * gaps, axis=1)
     value[:, 1:] = np.cumsum(slope[:, :-1] * gaps + (2 * left + right) / 6 * gaps**2, axis=1)
-    tilt = -value[:, -1:]
+    added_slope = -value[:, -1:]
     # The line is steep, so that ridge straightens a spline long before it flattens it.
-    tilt[0] = 100
+    added_slope[0] = 100
     cubics = np.zeros((4, df, df + 2))
-    cubics[0, :, 1:], cubics[1, :, 1:] = value + tilt * at, slope + tilt
+    cubics[0, :, 1:], cubics[1, :, 1:] = value + added_slope * at, slope + added_slope
     cubics[2, :, 1:], cubics[3, :, 1:-1] = curvature / 2, (right - left) / (6 * gaps)
     cubics[1, :, 0] = cubics[1, :, 1]
     return cubics

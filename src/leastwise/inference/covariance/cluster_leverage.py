@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.effects import Effects, are_few
+from leastwise.inference.covariance.effects import EffectColumns, are_few
 from leastwise.inference.covariance.leverage import Correction, Reliance
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Solved
@@ -41,7 +41,7 @@ def of_clusters(
         swept = nested[0] if nested else None
         others = [effect for effect in fit.absorbed if effect is not swept]
         if are_few(others, sizes.sum()):
-            effects = Effects.of(fit, swept, others)
+            effects = EffectColumns.of(fit, swept, others)
         else:
             factor += crossing_df / fit.residual_df
     n_effects = 0 if effects is None else effects.root.shape[1]
@@ -90,7 +90,12 @@ class _Clusters:
 
     @classmethod
     def of(
-        cls, sandwich: Sandwich, effects: Effects | None, way: Category, wanted: Mask, rows: Rows
+        cls,
+        sandwich: Sandwich,
+        effects: EffectColumns | None,
+        way: Category,
+        wanted: Mask,
+        rows: Rows,
     ) -> Self:
         codes = way.codes(rows)
         order = np.flatnonzero(wanted[codes])

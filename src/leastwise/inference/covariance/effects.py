@@ -25,7 +25,7 @@ def are_few(effects: Sequence[Category], n_rows: float) -> bool:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Effects:
+class EffectColumns:
     """Orthonormal columns for what some effects add to a `swept` one, which may be large."""
 
     swept: Category | None

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.effects import Effects, are_few
+from leastwise.inference.covariance.effects import EffectColumns, are_few
 from leastwise.inference.covariance.leverage import Correction, Reliance
 from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Errors, Solved
@@ -71,7 +71,7 @@ def _reliance(fit: Solved, kind: str) -> Reliance:
         swept, others = (
             (None, absorbed) if are_few(absorbed, n_rows) else (absorbed[0], absorbed[1:])
         )
-        effects = Effects.of(fit, swept, others if are_few(others, n_rows) else [])
+        effects = EffectColumns.of(fit, swept, others if are_few(others, n_rows) else [])
     n_effects = 0 if effects is None else effects.root.shape[1]
     correction = Correction(_POWERS[kind], sandwich.root.shape[1])
     if kind == "hc2":
@@ -84,7 +84,7 @@ def _reliance(fit: Solved, kind: str) -> Reliance:
 
 
 def _of_rows(
-    sandwich: Sandwich, effects: Effects | None, correction: Correction, rows: Rows
+    sandwich: Sandwich, effects: EffectColumns | None, correction: Correction, rows: Rows
 ) -> Reliance:
     white = sandwich.whitened(rows)
     copies = white.copies

@@ -132,11 +132,11 @@ class Correction:
         if not self.is_exact:
             stretched = np.einsum("grj,gr->gj", squares, counts / room)
             return Reliance(bound=(bound + bound.T) / 2, own=np.einsum("gj,gj->j", seen, stretched))
-        # For two different units, p(g, h) is minus the product of their `pulls`.
-        pulls = np.einsum("grj,gri->jgi", shares * np.sqrt(counts / room)[:, :, None], rows)
+        # For two different units, p(g, h) is minus the product of their `loadings`.
+        loadings = np.einsum("grj,gri->jgi", shares * np.sqrt(counts / room)[:, :, None], rows)
         lengths = np.einsum("grj,gr->gj", squares, leverages / room)
         own = copies @ (np.square(seen) - np.square(lengths))
-        shared = pulls.swapaxes(1, 2) @ pulls
+        shared = loadings.swapaxes(1, 2) @ loadings
         return Reliance(bound=(bound + bound.T) / 2, own=own, shared=shared)
 
 

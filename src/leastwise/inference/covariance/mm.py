@@ -41,13 +41,13 @@ def _sums(root: Matrix, coef: Vector, s_coef: Vector, scale: float, batch: Batch
     residuals, resistant = (roots * (batch.target - batch.x @ np.column_stack([coef, s_coef]))).T
     ratios = residuals / (EFFICIENT * scale)
     s_ratios = np.clip(resistant / (RESISTANT * scale), -1, 1)
-    pulls, rho = residuals * bisquare.weight(ratios), bisquare.rho(s_ratios)
+    psi, rho = residuals * bisquare.weight(ratios), bisquare.rho(s_ratios)
     return Sums(
         (
-            square(white * pulls[:, None]),
+            square(white * psi[:, None]),
             cross(white, residuals * bisquare.curvature(ratios)),
             6 * float(bisquare.weight(s_ratios) @ np.square(s_ratios)),
-            cross(white, pulls * rho),
+            cross(white, psi * rho),
             float(rho @ rho),
         )
     )

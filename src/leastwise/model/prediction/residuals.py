@@ -14,16 +14,13 @@ from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.families.family import Derivatives, check_response
 from leastwise.model.fitted import Fitted
+from leastwise.model.prediction.leverage import refactored_roots
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.predict import Predictor
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.quadratic import Penalty
-from leastwise.penalties.ridge import ridge_blocks
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
-from leastwise.summary.moments import summary_moments
-from leastwise.summary.qr import QRSummary
-from leastwise.summary.sums import Sums, Together
+from leastwise.summary.sums import Sums
 
 COLUMNS = ("residual", "studentized", "leverage", "cooks_distance")
 # The most coefficients for which the Hessian is worked out again from the rows.
@@ -86,8 +83,8 @@ class Residuals:
         result = np.empty((3, len(fitted.statistics), len(weights)))
         for k, statistics in enumerate(fitted.statistics):
             own = found.residuals if fitted.gives_probabilities else found.residuals[:, k : k + 1]
-            pull = (own * weights[:, None])[:, :, None]
-            step = np.linalg.solve(free, pull)
+            score = (own * weights[:, None])[:, :, None]
+            step = np.linalg.solve(free, score)
             moved, deviance = spread @ step, weights * _deviances(fitted, found)[:, k]
             total, dispersion = _deviance(fitted, k), _dispersion(fitted, k)
             without = 1.0
@@ -97,7 +94,7 @@ class Residuals:
             signs = np.sign(own[:, 0]) if own.shape[1] == 1 else 1
             if fitted.distribution.link.name == "inverse":  # eta falls as the mean rises
                 signs = -signs
-            studentized = signs * np.sqrt((deviance + (pull * moved).sum(axis=(1, 2))) / without)
+            studentized = signs * np.sqrt((deviance + (score * moved).sum(axis=(1, 2))) / without)
             cooks = (
                 (step * moved).sum(axis=(1, 2))
                 / dispersion
@@ -135,7 +132,7 @@ def prepare_residuals(predictor: Predictor, rows: NewRows) -> tuple[Residuals, l
         step = partial(_total_deviance, predictor)
         (deviances,) = dataset.reduce(step, predictor.chunk_rows, "Checking").parts
         if not (difference := _difference(fitted, row_filter, dataset.counts, deviances)):
-            found = _refactored_roots(predictor, dataset) if roots is None else roots
+            found = refactored_roots(predictor, dataset) if roots is None else roots
             return Residuals(predictor, own, found), []
         message = (
             f"This is not the training table: {difference}. The residuals hold, but the "
@@ -176,35 +173,6 @@ def _saved_roots(fitted: Fitted) -> Matrix | None:
     return roots if fitted.gives_probabilities else roots[:1]
 
 
-def _refactored_roots(predictor: Predictor, dataset: Dataset) -> Matrix:
-    fitted, design = predictor.fitted, predictor.fitted.design
-    count = fitted.coef.shape[1] if fitted.gives_probabilities else 1
-    step = partial(_factors, predictor, count)
-    found = dataset.reduce(step, chunk_rows(design.width * count**2), "Leverage")
-    blocks = ridge_blocks(fitted.settings.ridge, design, summary_moments(design, found.second))
-    coupling = np.linalg.cholesky(fitted.distribution.coupling(count)).T
-    r = np.vstack([found.first.r, np.kron(coupling, Penalty(len(design.columns), blocks).root)])
-    norms = np.linalg.norm(r, axis=0)
-    norms[norms == 0] = 1
-    root: Matrix = np.linalg.pinv(r / norms, rcond=1e-11) / norms[:, None]
-    return root.reshape(count, len(design.columns), -1)
-
-
-def _factors(predictor: Predictor, count: int, rows: Rows) -> Together[QRSummary, QRSummary]:
-    """Of the Hessian; and of the weighted rows, by which ridge is scaled."""
-    fitted, encoder = predictor.fitted, predictor.encoder
-    matrix = encoder.matrix(rows) * np.sqrt(_weights(rows))[:, None]
-    found = fitted.distribution.derivatives(predictor.eta(rows), encoder.responses(rows))
-    roots = found.root_times(np.broadcast_to(np.eye(count), (rows.size, count, count)))
-    stacked = roots[:, :, :, None] * matrix[:, None, None, fitted.design.x]
-    hessian = QRSummary.of(stacked.reshape(-1, count * len(fitted.design.columns)))
-    return Together(hessian, QRSummary.of(matrix if fitted.settings.ridge.value else matrix[:1]))
-
-
-def _weights(rows: Rows) -> Vector:
-    return np.ones(rows.size) if rows.weights is None else rows.weights
-
-
 def _deviances(fitted: Fitted, found: Derivatives) -> Matrix:
     """By row and response."""
     if fitted.distribution.is_least_squares:
@@ -233,7 +201,7 @@ def _total_deviance(predictor: Predictor, rows: Rows) -> Sums:
     if fitted.design.outputs:
         check_response(fitted.distribution, fitted.design.outputs[0].expression, rows)
     found = fitted.distribution.derivatives(predictor.eta(rows), predictor.encoder.responses(rows))
-    return Sums((_weights(rows) @ _deviances(fitted, found),))
+    return Sums((rows.weights_or_ones @ _deviances(fitted, found),))
 
 
 def _difference(fitted: Fitted, row_filter: RowFilter, counts: RowCounts, deviances: Vector) -> str:

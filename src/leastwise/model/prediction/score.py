@@ -103,7 +103,7 @@ def _totals(predictor: Predictor, rows: Rows) -> Together[Any, Sums]:
         totals = class_totals(family, eta, y, rows.weights, predictor.threshold)
         return Together(totals, Sums((n_unknown, totals.log_loss)))
     check_response(family, design.outputs[0].expression, rows)
-    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     own, mean = weights @ family.for_weights(rows.weights).row_scores(eta, y), family.mean(eta)
     if predictor.asked.original_scale:
         y, mean = predictor.on_original_scale(rows, y, eta)

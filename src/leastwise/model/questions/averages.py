@@ -138,7 +138,7 @@ class Averager:
         fitted, columns, own = self._fitted, self._columns[index], self._own(index, rows)
         eta, offset = rest + own @ fitted.coef[columns], self._predictor.encoder.offset(rows)
         means, slopes = self._means(eta if offset is None else eta + offset)
-        cases = np.ones(rows.size) if rows.weights is None else rows.weights
+        cases = rows.weights_or_ones
         sizes = np.count_nonzero(weights), cases[weights != 0].sum()
         weights = weights * cases
         entries = [np.tile(sizes, (means.shape[1], 1)), weights @ means]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from leastwise.design.expansion import Expansion
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.quadratic import QuadraticPenalty
 from leastwise.penalties.ridge import ridge_blocks
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
@@ -62,7 +62,7 @@ class Landscape:
             self._weights = sample.weights[points] * fitted.rows.used / len(points)
         factor = QRSummary.of(self._matrix * np.sqrt(self._weights)[:, None])
         blocks = ridge_blocks(fitted.settings.ridge, design, summary_moments(design, factor))
-        self._penalty = Penalty(len(design.columns), blocks).root
+        self._penalty = QuadraticPenalty(len(design.columns), blocks).root
         whole = np.nan_to_num(np.array(fitted.solver.path, float))
         effect = np.linalg.norm(factor.r[:, design.x] @ np.linalg.inv(self._expansion), axis=0)
         self.pair = np.sort(np.argsort(-np.ptp(whole, axis=0) * effect, kind="stable")[:2])

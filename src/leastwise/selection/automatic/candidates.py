@@ -323,7 +323,7 @@ def _held_totals(
     totals = []
     for model, mask in zip(models, masks, strict=True):
         held = rows.take(mask[rows.cells])
-        weights = np.ones(held.size) if held.weights is None else held.weights
+        weights = held.weights_or_ones
         losses = row_losses(family, model.eta(encoder, held), encoder.responses(held))
         totals.append([weights @ losses, weights.sum(), held.size])
     return Sums((np.array(totals),))

@@ -61,7 +61,7 @@ class Parts:
 
     def __init__(self, data: PreparedData, rows: Rows) -> None:
         self._data, self.rows = data, rows
-        self.weights: Vector = np.ones(rows.size) if rows.weights is None else rows.weights
+        self.weights: Vector = rows.weights_or_ones
         self._pairs: dict[tuple[Input, Input], Part] = {}
         self._margins: dict[Input, Matrix] = {}
 

@@ -47,7 +47,7 @@ class Readable:
 
     def with_detail(self, detail: Detail, rows: Rows) -> tuple[Target, Matrix]:
         """The rows as a target, and the whole model's linear predictors."""
-        weights = np.ones(rows.size) if rows.weights is None else rows.weights
+        weights = rows.weights_or_ones
         y, positions = self.encoder.responses(rows), positions_on(detail.axes, rows)
         return Target(self.family, y, weights, positions), detail.added_to(self.eta(rows), rows)
 

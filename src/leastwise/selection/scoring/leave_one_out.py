@@ -72,7 +72,7 @@ def _as_path(solution: Solution) -> RidgePath:
 
 def _errors(encoder: Encoder, entries: list[_Entry], output_weights: Vector, rows: Rows) -> Sums:
     matrix, sums = encoder.matrix(rows), []
-    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     for entry in entries:
         x, path = matrix[:, entry.columns], entry.path
         fitted = np.square(x @ path.coef[0] - matrix[:, encoder.design.y]) @ output_weights

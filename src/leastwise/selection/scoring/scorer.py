@@ -108,7 +108,7 @@ class Scorer:
         rows = FoldRows(self._whole(formula), formula, self._factors, splits, k)
         if not rows.n_rows:
             raise _empty_fold()
-        problem = problem_of(rows, self._family, self._settings, rough=True)
+        problem = problem_of(rows, self._family, self._settings, for_validation=True)
         return replace(problem, near=self.near) if rows.n_rows >= _WARM_FROM else problem
 
     def path(

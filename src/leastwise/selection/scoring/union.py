@@ -45,7 +45,7 @@ class UnionDesign:
     def problem(self, formula: Formula) -> Problem:
         """A formula's problem on all the rows."""
         rows = self._data.training_rows(self.design_of(formula))
-        return problem_of(rows, self._data.family, self._data.settings, rough=True)
+        return problem_of(rows, self._data.family, self._data.settings, for_validation=True)
 
     def solver(self, formula: Formula) -> Solver:
         """The one that the user's settings give it."""

@@ -63,8 +63,8 @@ class Step:
             return found
         normals, rotated = self.binding[0] @ self.binding[1], self.penalty.rotated
         moves = self.factor.solve(normals)
-        pulls = normals - self.penalty.gradient(moves)
-        taken: Vector = (rotated(moves) * rotated(pulls)).sum(axis=1)
+        unpenalised = normals - self.penalty.gradient(moves)
+        taken: Vector = (rotated(moves) * rotated(unpenalised)).sum(axis=1)
         return found - taken[: len(found)]
 
     @property
@@ -113,8 +113,8 @@ def obeying(step: Step, cuts: Matrix | None = None) -> Step:
     """The minimum under the penalty's inequalities too, given that without them.
 
     Once the coordinates with a kink or a bound have their signs, those are more inequalities.
-    Each round then frees the zeros that pull hard enough, which lowers the objective. The `cuts`
-    of an earlier step save most of the search.
+    Each round then frees the zeros whose slope passes their kink, which lowers the objective. The
+    `cuts` of an earlier step save most of the search.
     """
     penalty, centre = step.penalty, step.expansion.point
     if penalty.violations is None:
@@ -142,11 +142,11 @@ def obeying(step: Step, cuts: Matrix | None = None) -> Step:
         )
         normals, pinned = known[:, len(signed) :], signed[held[held < len(signed)]]
         point[pinned] = signs[pinned] = 0
-        pull = (normals @ multipliers[len(signed) :] - _gradient_at(step, point)[:, 0])[:size]
+        descent = (normals @ multipliers[len(signed) :] - _gradient_at(step, point)[:, 0])[:size]
         slack = _SLACK * (l1 + np.abs(step.expansion.gradient[:size, 0]) + np.abs(slope[:size, 0]))
-        entering = kinked & (signs == 0) & (np.abs(pull) > l1 + slack) & (bounds * pull >= 0)
+        entering = kinked & (signs == 0) & (np.abs(descent) > l1 + slack) & (bounds * descent >= 0)
         if entering.any():
-            signs[entering] = np.sign(pull[entering])
+            signs[entering] = np.sign(descent[entering])
         elif not len(pinned):
             binding, cuts = (known[:, held], root), known[:, held[held >= len(signed)]]
             return replace(step, point=point, factor=face, binding=binding, cuts=cuts)

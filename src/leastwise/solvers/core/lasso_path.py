@@ -37,7 +37,7 @@ def follow(
     whole = setup.objective(output, ridge)
     point, loss, n_joint = setup.start(whole, setup.problem.near), whole.loss, whole.frame.n_joint
     takes_all = setup.is_structured or whole.penalty.violations is not None or len(point) <= _FEW
-    takes_all |= bool(loss.family.parameters) and not (setup.wide or setup.problem.rough)
+    takes_all |= bool(loss.family.parameters) and not (setup.wide or setup.problem.for_validation)
     if takes_all or not isinstance(loss, RowsLoss):
         if isinstance(loss, RowsLoss) and (shared := setup.problem.shared_sums()) is not None:
             whole = replace(whole, loss=SharedLoss.of(loss, shared))

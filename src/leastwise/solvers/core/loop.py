@@ -34,7 +34,7 @@ _NEAR_TOLERANCE, _OF_ETA = 1e3, 1e-5
 _GOOD_CONTRACTION, _ASSUMED_CONTRACTION = 0.4, 0.1
 _MOST_HALVINGS, _SUFFICIENT_DECREASE, _ROUNDING = 40, 1e-4, 1e-12
 # A finite fit rarely needs more Hessians than the first, while separated classes never stop.
-_HESSIANS_BEFORE_DOUBT, MOST_HESSIANS = 14, 200
+_HESSIANS_BEFORE_CHECK, MOST_HESSIANS = 14, 200
 # A robust loss's true Hessian takes over from the safe one after a move this short.
 _NEAR_MOVE = 0.02
 # A squared error that is a smaller share of the one it was taken from has lost too many digits.
@@ -83,12 +83,12 @@ def minimise(
     *,
     guess: Matrix | None = None,
     hessian: Hessian | None = None,
-    doubt: Callable[[], None] | None = None,
+    check_separation: Callable[[], None] | None = None,
     most_hessians: int = MOST_HESSIANS,
 ) -> Minimum:
     """The minimum, from an expansion that has a Hessian or beside which `hessian` estimates one.
 
-    `guess` is near the end of the first step. `doubt` is called if the steps go on long.
+    `guess` is near the end of the first step. `check_separation` is called if the steps go on long.
     """
     here, metric = start, start.hessian or hessian
     tuner, step = _Tuner(loss, precision), None
@@ -98,8 +98,8 @@ def minimise(
         iteration, age = iteration + 1, age + 1
         if fresh := here.hessian is not None:
             hessian, n_hessians, age = here.hessian, n_hessians + 1, 0
-            if n_hessians == _HESSIANS_BEFORE_DOUBT and doubt is not None:
-                doubt()
+            if n_hessians == _HESSIANS_BEFORE_CHECK and check_separation is not None:
+                check_separation()
             # A curve's Jacobian changes too much for the first to measure its moves.
             metric = metric if precision.sizes is None else hessian
         assert hessian is not None

@@ -60,7 +60,7 @@ def solution_of(
         )
     if not family.is_likelihood:
         solution = replace(solution, null_deviance=np.full(len(fits), np.nan))
-    if problem.rough:
+    if problem.for_validation:
         return solution
     if frame.terms:
         shrinkage = Shrinkage(_smoothing(setup, fits))
@@ -97,7 +97,7 @@ def _dependence(setup: Setup) -> Dependence:
         return Dependence.none(size)
     found, places = setup.linear.decomposition.dependence, setup.columns
     if (within := setup.plain.within) is not None:
-        found = within.dependence(setup.linear, islands=not setup.problem.rough)
+        found = within.dependence(setup.linear, islands=not setup.problem.for_validation)
         places = np.append(places, np.arange(size - len(found.null) + len(places), size))
     # Those with a sign were not dropped.
     dropped = np.flatnonzero(~np.isin(found.aliased, setup.kept))

@@ -24,7 +24,7 @@ _CHEAP_HESSIAN = 32
 
 def sample_stride(problem: Problem) -> int:
     """A prime, so that the sample misses no phase of a repeating pattern; 1 for no sample."""
-    if problem.rough or problem.rows.n_rows < _SAMPLE_FROM:
+    if problem.for_validation or problem.rows.n_rows < _SAMPLE_FROM:
         return 1
     if not problem.is_plain or problem.firth or not problem.family.is_likelihood:
         return 1
@@ -53,11 +53,11 @@ def from_sample(setup: Setup, stride: int) -> tuple[Objective, Fit] | None:
     loss, penalty = objective.loss, objective.penalty
     assert isinstance(loss, RowsLoss)
     first = loss.expand(setup.start(objective), curvature=True)
-    rough = minimise(
+    on_sample = minimise(
         loss, penalty.scaled(1 / stride), first, _ON_SAMPLE, most_hessians=_SAMPLE_HESSIANS
     )
-    known, point = rough.expansion.hessian, rough.point
-    if not rough.converged or known is None:
+    known, point = on_sample.expansion.hessian, on_sample.point
+    if not on_sample.converged or known is None:
         return None
     whole = replace(loss, batches=setup.batches)
     family = loss.family.refitted(over_rows(loss, point))

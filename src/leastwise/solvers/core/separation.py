@@ -42,7 +42,7 @@ def refuse_if_separated(problem: Problem) -> None:
     if direction is None:
         return
     names, where = [], ""
-    if not problem.rough:
+    if not problem.for_validation:
         groups = columns_by_input(problem.design)
         masks = (np.isin(np.arange(len(direction)), group) for group in groups.values())
         direction = separation.fewest(direction, masks)

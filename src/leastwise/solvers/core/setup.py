@@ -86,13 +86,7 @@ class Setup:
         if not (self.wide or self.is_structured):
             known = plain.rows.known_summary() or plain.at(Strength()).linear.summary
             return summary_moments(plain.design, known)
-        moments = plain.rows.wide_moments
-        if not (np.isfinite(moments.deviations).all() and math.isfinite(moments.weight)):
-            raise FitError(
-                "the values are too large to compute with.\n"
-                "Divide the largest column by a constant."
-            )
-        return moments
+        return plain.rows.wide_moments
 
     @cached_property
     def kept(self) -> Indices:
@@ -129,7 +123,7 @@ class Setup:
         """The rows, in the layout that suits X."""
         rows, problem = self.problem.rows, self.problem
         # Least squares under smooth penalties takes one pass.
-        keep = problem.rough or not problem.family.is_least_squares
+        keep = problem.for_validation or not problem.family.is_least_squares
         if self.absorbed:
             batches = Batches(rows.dataset, rows.encoder, "blocks", keep=keep)
         elif self._terms and not keep:
@@ -142,7 +136,7 @@ class Setup:
         """With X multiplied by `basis`."""
         if self.basis is None:
             return batches
-        return batches.mapped(partial(_multiplied, self.basis), keep=self.problem.rough)
+        return batches.mapped(partial(_multiplied, self.basis), keep=self.problem.for_validation)
 
     @cached_property
     def frame(self) -> Frame:
@@ -354,7 +348,7 @@ def _check_random(problem: Problem, penalty: TermPenalty) -> None:
         )
     width = max(at.stop - at.start for at in penalty.related)
     is_saturated = len(penalty.places) * width >= problem.rows.n_observations
-    if is_saturated and family.estimates_dispersion and not problem.rough:
+    if is_saturated and family.estimates_dispersion and not problem.for_validation:
         what = "an effect" if width > 1 else "a level"
         raise FitError(
             f"{term.name} has {what} for every row, so its effects cannot be told from the "

@@ -27,7 +27,7 @@ from leastwise.solvers.solution import Solution
 from leastwise.solvers.solver import Solver
 from leastwise.strengths import Strength
 
-# The last step squares a move, so even a rough fit's losses have eight digits.
+# The last step squares a move, so even a fold's losses have eight digits.
 _EXACT, _ROUGH, _FIRTH_ROUGH = 1e-10, 1e-4, 1e-8
 # A robust loss has steps of its own scale. Along a path over many rows, five digits will do.
 _ROBUST_EXACT, _ROBUST_ROUGH, _ROUGH_PATH = 1e-7, 1e-3, 0.045
@@ -94,7 +94,7 @@ def precision_of(setup: Setup) -> Precision:
     """When the loop may stop."""
     problem, terms, family = setup.problem, setup.frame.terms, setup.problem.family
     if terms:
-        found = stages.VALIDATED if problem.rough else stages.EXACT
+        found = stages.VALIDATED if problem.for_validation else stages.EXACT
         found = stages.POOLED if any(term.pool for term in terms) else found
         if (
             method_of(setup)
@@ -108,12 +108,12 @@ def precision_of(setup: Setup) -> Precision:
             found, laplace=found.laplace and len(setup.frame.mixing) == 1 and not setup.absorbed
         )
     if isinstance(family, Bisquare):
-        return Precision(_ROBUST_ROUGH if problem.rough else _ROBUST_EXACT)
+        return Precision(_ROBUST_ROUGH if problem.for_validation else _ROBUST_EXACT)
     if not family.is_likelihood:
         return Precision(
-            decrement=stages.VALIDATED.decrement if problem.rough else _QUANTILE_DECREMENT
+            decrement=stages.VALIDATED.decrement if problem.for_validation else _QUANTILE_DECREMENT
         )
-    if not problem.rough:
+    if not problem.for_validation:
         return Precision(_EXACT)
     if family.is_least_squares:
         return Precision(math.inf)
@@ -147,15 +147,15 @@ def _fit(setup: Setup, objective: Objective, start: Matrix | None) -> Fit:
         return Fit(
             firth, min(tried, key=lambda end: end.expansion.loss if end.converged else math.inf)
         )
-    doubt = partial(_refuse_if_separated, setup)
-    fit = Fit(loss, minimise(loss, penalty, first, precision, doubt=doubt))
+    check_separation = partial(_refuse_if_separated, setup)
+    fit = Fit(loss, minimise(loss, penalty, first, precision, check_separation=check_separation))
     return _with_parameters(setup, objective, fit)
 
 
 def _with_parameters(setup: Setup, objective: Objective, fit: Fit) -> Fit:
     """The fit, once the family's own parameters suit it. A held-out loss keeps them as they are."""
     loss = fit.loss
-    if setup.problem.rough or not (fit.minimum.converged and isinstance(loss, RowsLoss)):
+    if setup.problem.for_validation or not (fit.minimum.converged and isinstance(loss, RowsLoss)):
         return fit
     if (refitted := stages.with_parameters(loss, fit)) is None:
         return fit

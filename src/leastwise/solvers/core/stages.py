@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.errors import FitError
-from leastwise.families.bisquare import Bisquare, Huber, robust_scale
+from leastwise.families.bisquare import NORMAL_MEDIAN, Bisquare, Huber, robust_scale
 from leastwise.families.family import Family, OverRows
 from leastwise.families.pinball import Pinball, SmoothedPinball
 from leastwise.numeric import EPSILON, Indices, Matrix, Vector
@@ -35,7 +35,7 @@ _ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
 _SAMPLED_ROWS = 4_000
 _ROUNDING = 2_000 * EPSILON
 # A row whose input is further than so many robust SDs from its median counts less in a start.
-_FAR, _NORMAL_MEDIAN = 2.5, 0.6745
+_FAR = 2.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -71,12 +71,18 @@ def alternate(
     point: Matrix,
     precision: Precision,
     refit: Callable[[RowsLoss, Fit], RowsLoss | None],
-    doubt: Callable[[], None] | None = None,
+    check_separation: Callable[[], None] | None = None,
 ) -> Fit:
     """Minimises in turn with `refit`, until that gives None."""
     iterations = 0
     for _ in range(MOST_REFITS):
-        found = minimise(loss, penalty, loss.expand(point, curvature=True), precision, doubt=doubt)
+        found = minimise(
+            loss,
+            penalty,
+            loss.expand(point, curvature=True),
+            precision,
+            check_separation=check_separation,
+        )
         iterations += found.iterations
         fit = Fit(loss, replace(found, iterations=iterations))
         if not found.converged or (refitted := refit(loss, fit)) is None:
@@ -173,7 +179,7 @@ def _near_median(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, M
         columns = np.union1d(0, frame.plain)
         cells = sample.x.of_columns(columns).dense()
         centres = np.median(cells, axis=0)
-        reach = _FAR * np.median(np.abs(cells - centres), axis=0) / _NORMAL_MEDIAN
+        reach = _FAR * np.median(np.abs(cells - centres), axis=0) / NORMAL_MEDIAN
         varying = (reach > 0) | (columns == 0)
         bounds = columns[varying], centres[varying], np.where(reach > 0, reach, np.inf)[varying]
         huber = replace(huber, batches=loss.batches.mapped(partial(_discounted, *bounds)))
@@ -224,7 +230,7 @@ def _location(loss: RowsLoss, sample: Batch, quantile: float) -> tuple[Matrix, f
         coef[0] = np.quantile(y, quantile)
     else:
         coef[0] = 0
-    return frame.point_of(coef), typical_size(y - coef[0]) / _NORMAL_MEDIAN, least_scale(y)
+    return frame.point_of(coef), typical_size(y - coef[0]) / NORMAL_MEDIAN, least_scale(y)
 
 
 def typical_size(values: Vector) -> float:

@@ -25,9 +25,7 @@ def solve_dual(cost: Cost, batches: Sequence[Batch]) -> tuple[Matrix, float] | N
     The penalty must be diagonal, and hold every slope but not the intercept.
     """
     xs, intercept = [batch.x for batch in batches], cost.design.intercept
-    roots = np.sqrt(
-        np.concatenate([np.ones(len(b.y)) if b.weights is None else b.weights for b in batches])
-    )
+    roots = np.sqrt(np.concatenate([batch.weights_or_ones for batch in batches]))
     penalty_diagonal, centres = cost.penalty_diagonal, cost.balanced.centres
     units = 1 / np.sqrt(np.where(penalty_diagonal > 0, penalty_diagonal, np.inf))
     kernel = _kernel(xs, centres, units, cost.problem.rows.dataset.runner)
@@ -48,8 +46,8 @@ def solve_dual(cost: Cost, batches: Sequence[Batch]) -> tuple[Matrix, float] | N
     solved = inverse.T @ (inverse @ (roots[:, None] * y))
     duals = roots[:, None] * solved
     runs = np.split(duals, np.cumsum([len(x) for x in xs])[:-1])
-    pulls = sum(x.T @ run for x, run in zip(xs, runs, strict=True))
-    slopes = np.square(units)[:, None] * (pulls - np.outer(centres, duals.sum(axis=0)))
+    products = sum(x.T @ run for x, run in zip(xs, runs, strict=True))
+    slopes = np.square(units)[:, None] * (products - np.outer(centres, duals.sum(axis=0)))
     # Rows that contradict each other under a tiny penalty get vast duals, whose products cancel.
     noise = np.finfo(float).eps * np.sqrt(kernel.trace()) * np.linalg.norm(solved, axis=0)
     if (noise > _MOST_NOISE * np.sqrt(penalty_diagonal @ np.square(slopes))).any():

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.families.family import Family
 from leastwise.numeric import Matrix
-from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.quadratic import QuadraticPenalty
 from leastwise.solvers.core.loss import Asked, row_sums
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
@@ -35,7 +35,7 @@ class Likelihood:
 
     batches: Batches
     family: Family
-    penalty: Penalty
+    penalty: QuadraticPenalty
 
     def at(self, coef: Matrix) -> Point:
         step = partial(row_sums, self.family, coef, Asked())

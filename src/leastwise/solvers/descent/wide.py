@@ -12,7 +12,7 @@ from leastwise.errors import FitError
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
-from leastwise.penalties.quadratic import Penalty
+from leastwise.penalties.quadratic import QuadraticPenalty
 from leastwise.penalties.ridge import standardised_diagonal
 from leastwise.solvers.core.stages import MOST_REFITS, unsettled
 from leastwise.solvers.descent.cost import Cost, step_curvature
@@ -46,7 +46,7 @@ class Wide(Solver):
         """A family's own parameters are fitted in turn with the coefficients."""
         for _ in range(MOST_REFITS):
             solution = replace(self._descend(problem, start), family=problem.family)
-            if problem.rough or not solution.report.converged:
+            if problem.for_validation or not solution.report.converged:
                 return solution
             family = problem.family.refitted(problem.rows.at(solution.coef.hi))
             if family is problem.family:
@@ -63,7 +63,7 @@ class Wide(Solver):
             _refuse_unpenalised(problem, rank)
 
         method = "cg" if cost.is_quadratic else "lbfgs"
-        chosen = GradientDescent(method, tol=_ROUGH if problem.rough else None)
+        chosen = GradientDescent(method, tol=_ROUGH if problem.for_validation else None)
         asked, trace, dual_df = problem.descent or chosen, None, None
         if bounded and _may_use_dual(problem):
             cost = replace(cost, in_row_span=True)
@@ -74,14 +74,18 @@ class Wide(Solver):
         # This checks the dual's answer too, and mends what rounding may have cost it.
         trace = trace or descent.run(SmallGradient(cost, asked.tolerance, bounded=bounded), start)
         # Any of the fits that are equally good will do for a held-out squared error.
-        if dual_df is None and _may_be_flat(cost) and not (problem.rough and cost.is_quadratic):
+        if (
+            dual_df is None
+            and _may_be_flat(cost)
+            and not (problem.for_validation and cost.is_quadratic)
+        ):
             refuse_undetermined(cost, likelihood, trace.point.coef)
 
         deviance, passes = _deviance(cost, likelihood, trace), problem.rows.dataset.passes
         report, effective_df = descent.report(trace, passes), math.nan if penalty else rank
         if dual_df is not None and not trace.steps:
             report, effective_df = SolverReport("dual", passes), dual_df
-        elif problem.rough:
+        elif problem.for_validation:
             # As if no columns were correlated: good only for ranking.
             effective_df = float(rank - cost.penalty_shares.sum())
         notes = [*descent.notes(trace), *_width_notes(problem, report, effective_df)]
@@ -105,10 +109,6 @@ class Wide(Solver):
 
 def _cost(problem: Problem) -> tuple[Cost, Likelihood]:
     moments = problem.rows.wide_moments
-    if not (np.isfinite(moments.deviations).all() and math.isfinite(moments.weight)):
-        raise FitError(
-            "the values are too large to compute with.\nDivide the largest column by a constant."
-        )
     penalty = problem.penalty(moments)
     likelihood = Likelihood(problem.rows.wide_batches, problem.family, penalty)
     diagonal = standardised_diagonal(problem.ridge, problem.design, moments)
@@ -116,7 +116,7 @@ def _cost(problem: Problem) -> tuple[Cost, Likelihood]:
     return Cost(problem, likelihood, hessp, moments, diagonal), likelihood
 
 
-def _on_slopes(problem: Problem, penalty: Penalty) -> Penalty:
+def _on_slopes(problem: Problem, penalty: QuadraticPenalty) -> QuadraticPenalty:
     """Without the intercept's block, which comes first."""
     if problem.design.intercept and problem.ridge.penalize_intercept:
         return replace(penalty, blocks=penalty.blocks[1:])
@@ -135,7 +135,7 @@ def _refuse_unpenalised(problem: Problem, rank: int) -> None:
 
 
 def _may_use_dual(problem: Problem) -> bool:
-    if problem.descent or problem.ridge.penalize_intercept or problem.rough:
+    if problem.descent or problem.ridge.penalize_intercept or problem.for_validation:
         return False
     return problem.family.is_least_squares and dual_is_cheaper(problem)
 
@@ -173,7 +173,7 @@ def _free_slopes(cost: Cost, share: float = 0) -> int:
     return int(free[int(cost.design.intercept) :].sum())
 
 
-def _is_bounded(cost: Cost, penalty: Penalty) -> bool:
+def _is_bounded(cost: Cost, penalty: QuadraticPenalty) -> bool:
     """Whether the penalty is diagonal and holds every slope."""
     blocks = _on_slopes(cost.problem, penalty).blocks
     return bool(blocks) and all(b.root.ndim == 1 for b in blocks) and not _free_slopes(cost)

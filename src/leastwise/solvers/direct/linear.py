@@ -9,14 +9,13 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.design.usage import numeric_inputs
-from leastwise.errors import FitError
 from leastwise.notes import Note, listing
 from leastwise.numeric import EPSILON, Matrix, Vector
-from leastwise.penalties.quadratic import Penalty, PenaltyBlock
+from leastwise.penalties.quadratic import PenaltyBlock, QuadraticPenalty
 from leastwise.penalties.ridge import ridge_blocks
 from leastwise.solvers.direct.rank import Decomposition, decompose
 from leastwise.strengths import Ridge
-from leastwise.summary.moments import summary_moments
+from leastwise.summary.moments import check_finite, summary_moments
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary, triangle
 
@@ -36,7 +35,7 @@ class LinearFit:
     summary: QRSummary
     decomposition: Decomposition
     coef: Matrix
-    penalty: Penalty
+    penalty: QuadraticPenalty
 
     @property
     def squared_error(self) -> Vector:
@@ -91,16 +90,13 @@ def solve_linear(
     noise: Vector | None = None,
 ) -> LinearFit:
     """The fit under ridge and any further `blocks`. `noise` replaces the usual `column_noise`."""
-    if not np.isfinite(summary.r).all():
-        raise FitError(
-            "the values are too large to compute with.\nDivide the largest column by a constant."
-        )
+    check_finite(summary.r)
     r = summary.r
     if noise is None:
         noise = column_noise(design, np.linalg.norm(r, axis=0))
     if ridge.value:
         blocks = (*ridge_blocks(ridge, design, summary_moments(design, summary)), *blocks)
-    penalty = Penalty(len(design.columns), blocks)
+    penalty = QuadraticPenalty(len(design.columns), blocks)
     if penalty:
         rows = np.zeros((len(penalty.root), design.width))
         rows[:, design.x] = penalty.root

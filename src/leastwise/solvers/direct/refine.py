@@ -34,11 +34,11 @@ def refine(dataset: Dataset, encoder: Encoder, start: LinearFit) -> Refined:
     previous = math.inf
     for _ in range(_MOST_PASSES):
         step = partial(_residual_products, encoder, coef)
-        pull, squared_error = dataset.reduce(step, rows, "Refining").parts
+        descent, squared_error = dataset.reduce(step, rows, "Refining").parts
         for block in start.penalty.blocks:
             root = Sliced(block.rows(len(design.columns)))
-            pull += root.transposed_times(root.times(coef)) * np.array(-block.strength)
-        rotated = parts.root.T @ pull.hi
+            descent += root.transposed_times(root.times(coef)) * np.array(-block.strength)
+        rotated = parts.root.T @ descent.hi
         change = parts.root @ rotated
         coef += change
         if not start.penalty:
@@ -61,5 +61,5 @@ def _residual_products(encoder: Encoder, coef: Double, rows: Rows) -> Sums:
     matrix = encoder.exact_matrix(rows)
     x = Sliced(matrix[:, design.x])
     residuals = matrix[:, design.y] + x.times(-coef)
-    pulls = residuals if rows.weights is None else residuals * rows.weights[:, None]
-    return Sums((x.transposed_times(pulls), (pulls.hi * residuals.hi).sum(axis=0)))
+    weighted = residuals if rows.weights is None else residuals * rows.weights[:, None]
+    return Sums((x.transposed_times(weighted), (weighted.hi * residuals.hi).sum(axis=0)))

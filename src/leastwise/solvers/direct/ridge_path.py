@@ -42,8 +42,8 @@ def ridge_path(factors: Matrix, unit_free: Mask, noise: Vector, strengths: Vecto
     basis = np.zeros((n_tables, p + 1, values.shape[1] + 1))
     basis[:, 0, :1] = 1 / root_weight
     basis[:, :1, 1:], basis[:, 1:, 1:] = -means[:, None, 1 : p + 1] @ directions, directions
-    pulls = values[:, :, None] * (left.swapaxes(1, 2) @ y)
-    coef = basis[:, None, :, 1:] @ (inverses[..., None] * pulls[:, None])
+    rotated = values[:, :, None] * (left.swapaxes(1, 2) @ y)
+    coef = basis[:, None, :, 1:] @ (inverses[..., None] * rotated[:, None])
     coef[:, :, 0] += means[:, None, p + 1 :]
     whole = np.hypot(norms, factors[:, 0, 1 : p + 1])
     lengths = np.square(whole[:, :, None] * directions).sum(axis=1)

@@ -23,7 +23,7 @@ class Direct(Solver):
         if problem.design.absorbed:
             return _with_absorbed(problem)
         rows, linear, refined = problem.rows, problem.linear, None
-        if not (rows.from_gram or problem.rough) and (
+        if not (rows.from_gram or problem.for_validation) and (
             is_small(rows.dataset, rows.design) or not linear.is_accurate(from_gram=False)
         ):
             refined = refine(rows.dataset, rows.encoder, linear)
@@ -36,7 +36,7 @@ def _with_absorbed(problem: Problem) -> Solution:
     linear, within = plain.linear, plain.within
     assert within is not None
     report = SolverReport("absorb", problem.rows.dataset.passes)
-    return absorbed_solution(within, linear, report, islands=not problem.rough)
+    return absorbed_solution(within, linear, report, islands=not problem.for_validation)
 
 
 def absorbed_solution(

@@ -130,7 +130,7 @@ def absorb_into(coef: Matrix, sizes: Sequence[int], effects: Matrix) -> Matrix:
 
 def _by_level(encoder: Encoder, categories: Sequence[Category], rows: Rows) -> Sums:
     absorbed = tuple(Levels(c.codes(rows), len(c.levels)) for c in categories)
-    weights = np.ones(rows.size) if rows.weights is None else rows.weights
+    weights = rows.weights_or_ones
     return Sums(
         (sandwich(DesignMatrix(encoder.matrix(rows), absorbed=absorbed), weights[:, None]),)
     )

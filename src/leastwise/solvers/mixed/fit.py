@@ -45,7 +45,7 @@ def method_of(setup: Setup) -> Literal["reml", "laplace", "pql"] | None:
     likelihood to maximise. Then REML acts on the loss's quadratic expansion.
     """
     problem, terms, family = setup.problem, setup.frame.terms, setup.problem.family
-    if problem.rough or not (problem.mixed and setup.design.shrunk_terms):
+    if problem.for_validation or not (problem.mixed and setup.design.shrunk_terms):
         return None
     if any(term.pool for term in terms):
         return None
@@ -64,7 +64,7 @@ def has_likelihood(setup: Setup) -> bool:
 
 
 def finished(
-    setup: Setup, fits: Fits, doubt: Callable[[], None] | None = None
+    setup: Setup, fits: Fits, check_separation: Callable[[], None] | None = None
 ) -> tuple[Solution, Fits]:
     """As `solution_of`, with the fits that it is of. A mixed model's need only be near the end."""
     if (method := method_of(setup)) is None:
@@ -79,7 +79,7 @@ def finished(
     elif method == "reml":
         fit, mixed = _linear(setup, objective, fit)
     else:
-        fit, mixed = _by_laplace(setup, objective, fit, doubt)
+        fit, mixed = _by_laplace(setup, objective, fit, check_separation)
     fits = [(objective, fit), *fits[1:]]
     solution = solution_of(setup, fits)
     notes = [note for term in fit.penalty.random for note in boundary_notes(term, fit.step)]
@@ -87,10 +87,10 @@ def finished(
 
 
 def _by_laplace(
-    setup: Setup, objective: Objective, near: Fit, doubt: Callable[[], None] | None
+    setup: Setup, objective: Objective, near: Fit, check_separation: Callable[[], None] | None
 ) -> tuple[Fit, Mixed]:
     loss = LaplaceLoss(near, float(setup.problem.rows.response_means[0]))
-    found = _maximised(loss, doubt)
+    found = _maximised(loss, check_separation)
     mode, hessian = loss.latest, found.expansion.hessian
     assert hessian is not None
     here, penalty = mode.step.expansion, replace(mode.step.penalty, free=None)
@@ -144,15 +144,20 @@ def _exact_fit(rows: RowsLoss, near: Step) -> Fit:
     return Fit(rows, replace(found, step=replace(step, penalty=step.penalty.retuned(strengths))))
 
 
-def _maximised(loss: MarginalLoss, doubt: Callable[[], None] | None = None) -> Minimum:
+def _maximised(loss: MarginalLoss, check_separation: Callable[[], None] | None = None) -> Minimum:
     """A run of the loop, which leaves the loss's `latest` at its end."""
     found = minimise(
-        loss, Penalty(), loss.start(), loss.precision, doubt=doubt, most_hessians=_MOST_HESSIANS
+        loss,
+        Penalty(),
+        loss.start(),
+        loss.precision,
+        check_separation=check_separation,
+        most_hessians=_MOST_HESSIANS,
     )
     if found.converged:
         return found
-    if doubt is not None:
-        doubt()
+    if check_separation is not None:
+        check_separation()
     if found.step is None or not found.step.decrement < _NEAR_ENOUGH:
         raise FitError(
             "the variances of the random effects did not settle: the levels give the response all "

@@ -13,9 +13,9 @@ import numpy as np
 
 from leastwise.design.matrix import DesignMatrix
 from leastwise.numeric import Indices, Mask, Matrix, Vector
-from leastwise.numeric.products import square
+from leastwise.numeric.products import square, squared_lengths
 from leastwise.solvers.quantile.in_memory import rounding
-from leastwise.solvers.sample import Sample, few_rows, squared_lengths, weights_of
+from leastwise.solvers.sample import WeightedSample, few_rows
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
@@ -40,7 +40,7 @@ class Density:
 
     @classmethod
     def of(
-        cls, sample: Sample, root: Matrix, coef: Vector, quantile: float, n_rows: int
+        cls, sample: WeightedSample, root: Matrix, coef: Vector, quantile: float, n_rows: int
     ) -> "Density | None":
         """From a sample. None if the fit passes through all its rows, or all but one."""
         residuals = sample.target - sample.x @ coef
@@ -77,12 +77,14 @@ class Density:
         """What rows in the window add to the Hessian; with `counts`, what the model adds."""
         white = x @ root
         # About 1 / leverage rows are like a given one.
-        doubt = _MODEL_ROWS * weights * squared_lengths(white) + np.finfo(float).tiny
-        shares = (1 if counts is None else counts * doubt) / (self.window + doubt)
+        model_share = _MODEL_ROWS * weights * squared_lengths(white) + np.finfo(float).tiny
+        shares = (1 if counts is None else counts * model_share) / (self.window + model_share)
         return square(white * np.sqrt(weights * shares * self.height / self.spreads(x))[:, None])
 
 
-def hessians(batches: Batches, sample: Sample, root: Matrix, densities: list[Density]) -> Matrix:
+def hessians(
+    batches: Batches, sample: WeightedSample, root: Matrix, densities: list[Density]
+) -> Matrix:
     """For each quantile, in the columns X @ root. One pass."""
     (counted,) = batches.reduce(partial(_in_windows, root, densities), "Standard errors").parts
     modelled = [each.products(sample.x, sample.weights, root, sample.counts) for each in densities]
@@ -93,7 +95,9 @@ def _in_windows(root: Matrix, densities: list[Density], batch: Batch) -> Sums:
     found = []
     for density in densities:
         rows = density.inside(batch)
-        found.append(density.products(few_rows(batch, rows), weights_of(batch)[rows], root, None))
+        found.append(
+            density.products(few_rows(batch, rows), batch.weights_or_ones[rows], root, None)
+        )
     return Sums((np.array(found),))
 
 

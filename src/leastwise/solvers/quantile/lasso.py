@@ -59,6 +59,4 @@ class _Extended(Batches):
 
     def gathered(self) -> list[Batch]:
         each = [*self._batches.gathered(), self._added]
-        return [
-            Batch(DesignMatrix(b.x.dense()), b.target, b.weighted(np.ones(len(b.y)))) for b in each
-        ]
+        return [Batch(DesignMatrix(b.x.dense()), b.target, b.weights_or_ones) for b in each]

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.products import squared_lengths
 from leastwise.solvers.quantile.in_memory import (
     Columns,
     QuantileFit,
@@ -20,7 +21,7 @@ from leastwise.solvers.quantile.in_memory import (
     not_converged,
     through,
 )
-from leastwise.solvers.sample import Drawn, Sample, few_rows, squared_lengths, uniforms, weights_of
+from leastwise.solvers.sample import Drawn, WeightedSample, few_rows, uniforms
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums, Together
 
@@ -69,7 +70,12 @@ class _Round:
 
 
 def fit_in_rounds(
-    batches: Batches, sample: Sample, quantile: float, columns: Columns, start: Vector, most: int
+    batches: Batches,
+    sample: WeightedSample,
+    quantile: float,
+    columns: Columns,
+    start: Vector,
+    most: int,
 ) -> QuantileFit:
     """The minimum over all the rows, holding about `most` at a time. It starts on the sample."""
     weights, n_rows = sample.weights * sample.counts, sample.counts.sum()
@@ -118,8 +124,8 @@ def _best_length(
     """The one of `_LENGTHS` that lowers the whole loss most. `beyond` is from `_check`."""
     changes = beyond + _LENGTHS * (gradient @ step)
     if columns.penalty is not None:
-        pull = columns.penalty @ step
-        changes += _LENGTHS * (coef @ pull + _LENGTHS * (step @ pull) / 2)
+        bend = columns.penalty @ step
+        changes += _LENGTHS * (coef @ bend + _LENGTHS * (step @ bend) / 2)
     return float(_LENGTHS[changes.argmin()])
 
 
@@ -150,7 +156,7 @@ def _gather(now: _Round, most: int, floor: float, seed: int, batch: Batch) -> To
     gradient = batch.x.T @ batch.weighted((residuals <= 0) - now.quantile)
     hurdles = np.where(luck < floor, 0, np.minimum(_THINNING * luck, 1))
     rows = np.flatnonzero(np.abs(residuals) * hurdles < now.most_reach)
-    x, weights, residuals = few_rows(batch, rows), weights_of(batch)[rows], residuals[rows]
+    x, weights, residuals = few_rows(batch, rows), batch.weights_or_ones[rows], residuals[rows]
     nearness = now.nearness(x, weights, residuals)
     priorities = np.full(len(rows), np.inf)
     np.divide(nearness, hurdles[rows], out=priorities, where=hurdles[rows] > 0)
@@ -165,7 +171,7 @@ def _check(now: _Round, bar: float, step: Vector, batch: Batch) -> Sums:
     """
     residuals, moves = now.residuals(batch), batch.x @ step
     rows = np.flatnonzero((residuals > 0) != (residuals > moves))
-    x, weights, residuals = few_rows(batch, rows), weights_of(batch)[rows], residuals[rows]
+    x, weights, residuals = few_rows(batch, rows), batch.weights_or_ones[rows], residuals[rows]
     strays = np.count_nonzero(now.nearness(x, weights, residuals) <= bar * _MARGIN)
     beyond = np.maximum(np.outer(_LENGTHS, np.abs(moves[rows])) - np.abs(residuals), 0)
     return Sums((strays, beyond @ weights))

@@ -18,7 +18,7 @@ from leastwise.solvers.quantile.density import Density, hessians
 from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory
 from leastwise.solvers.quantile.lasso import PenaltyRows
 from leastwise.solvers.quantile.rounds import fit_in_rounds
-from leastwise.solvers.sample import Sample
+from leastwise.solvers.sample import WeightedSample
 from leastwise.solvers.solution import LASSO_NOTE, Solution, SolverReport
 from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batches
@@ -26,7 +26,6 @@ from leastwise.summary.batches import Batches
 # Each step costs columns² or more, on a sample with many rows for each column.
 MOST_COLUMNS = 1_000
 _HELD_CELLS, _FEWEST_HELD, _HELD_PER_COLUMN = 4_000_000, 5_000, 20
-# With fewer rows than this beyond a quantile, for each coefficient, its errors are a guess.
 
 
 class Simplex(Solver):
@@ -49,12 +48,14 @@ class Simplex(Solver):
         pairs = zip(family.quantiles, start.T, strict=True)
         most = _rows_to_hold(problem.rows.n_rows, len(problem.design.columns))
         if problem.rows.n_rows <= 2 * most or not parts.rank:
-            sample = Sample.whole(batches)
+            sample = WeightedSample.whole(batches)
             rows = sample.x, sample.target, sample.weights
             fits = [fit_in_memory(*rows, q, columns, coef) for q, coef in pairs]
         else:
             share = most / 2 / problem.rows.n_rows
-            sample = Sample.by_leverage(batches, parts.root, share, most / 2 / parts.rank, most)
+            sample = WeightedSample.by_leverage(
+                batches, parts.root, share, most / 2 / parts.rank, most
+            )
             fits = [fit_in_rounds(batches, sample, q, columns, coef, most) for q, coef in pairs]
 
         # The family adds up the loss itself, with its other statistics.
@@ -81,7 +82,7 @@ class Simplex(Solver):
                 effective_df=float(kept + solution.effective_df - parts.rank),
                 notes=(LASSO_NOTE,),
             )
-        if problem.rough:
+        if problem.for_validation:
             return solution
         return _with_curvature(solution, problem, family, batches, sample, columns)
 
@@ -97,7 +98,7 @@ def _with_curvature(
     problem: Problem,
     family: Pinball,
     batches: Batches,
-    sample: Sample,
+    sample: WeightedSample,
     columns: Columns,
 ) -> Solution:
     """With the root of the inverse Hessian: a block on the diagonal for each quantile."""
@@ -119,12 +120,12 @@ def _with_curvature(
         solution,
         root=side_by_side(roots),
         report=SolverReport("simplex", problem.rows.dataset.passes, solution.report.iterations),
-        notes=(*solution.notes, *_doubts(family, densities)),
+        notes=(*solution.notes, *_tie_notes(family, densities)),
         family=replace(family, density=sum(d.height for d in densities) / count),
     )
 
 
-def _doubts(family: Pinball, densities: list[Density]) -> Iterator[Note]:
+def _tie_notes(family: Pinball, densities: list[Density]) -> Iterator[Note]:
     pairs = zip(family.quantiles, densities, strict=True)
     if tied := [f"{d.tied:.0%} of the rows at {q}" for q, d in pairs if d.tied]:
         message = (

@@ -21,7 +21,7 @@ from leastwise.solvers.core.stages import Fit
 from leastwise.solvers.mixed.fit import finished
 from leastwise.solvers.robust.search import Effort, indicator_columns, median_fit, promising_starts
 from leastwise.solvers.robust.set_aside import set_aside_notes
-from leastwise.solvers.sample import Sample
+from leastwise.solvers.sample import WeightedSample
 from leastwise.solvers.solution import Solution
 from leastwise.summary.batches import Batch, HeldBatch
 
@@ -60,7 +60,7 @@ def mm_solution(
     fit = (
         stages.efficient_fit(loss, penalty, start, precision) if start.minimum.converged else start
     )
-    if problem.rough or not fit.minimum.converged:
+    if problem.for_validation or not fit.minimum.converged:
         return finish(setup, [(objective, fit)])
     family = fit.loss.family
     assert isinstance(family, Bisquare)
@@ -110,13 +110,15 @@ def _first(setup: Setup, objective: Objective) -> tuple[Matrix, Resistant]:
         assert isinstance(huber, Bisquare)
         return start.minimum.point, Resistant(link, huber.scale, huber.least_scale)
     if rows.n_rows <= _SAMPLE_ROWS:
-        sample = Sample.whole(rows.batches)
+        sample = WeightedSample.whole(rows.batches)
     else:
         root, share = linear.decomposition.root, _SAMPLE_ROWS / rows.n_rows
-        sample = Sample.by_leverage(rows.batches, root, share, _ROWS_PER_LEVEL, 2 * _SAMPLE_ROWS)
+        sample = WeightedSample.by_leverage(
+            rows.batches, root, share, _ROWS_PER_LEVEL, 2 * _SAMPLE_ROWS
+        )
     roots = np.sqrt(sample.weights)
     x, y = sample.x * roots[:, None], sample.target * roots
-    least, effort = stages.least_scale(y), _QUICK if problem.rough else _THOROUGH
+    least, effort = stages.least_scale(y), _QUICK if problem.for_validation else _THOROUGH
     # The sample is fitted in the frame's columns, and without any penalty.
     basis = setup.coefficients(objective, np.eye(len(kept)))
     frame = Frame(len(kept), np.arange(len(kept)), np.eye(1))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.families import bisquare
-from leastwise.families.bisquare import BREAKDOWN, RESISTANT
+from leastwise.families.bisquare import BREAKDOWN, NORMAL_MEDIAN, RESISTANT
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory
 
@@ -19,7 +19,7 @@ _SCORED_ROWS, _SCORED_PER_COLUMN = 500, 15
 _OPERATIONS, _FEWEST_SUBSETS = 1e10, 10
 _CELLS_AT_ONCE = 1_000_000
 _SCALE_STEPS, _DAMPING = 4, 1e-10
-_NORMAL_MEDIAN, _FAR = 0.6745, 10
+_FAR = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class _Candidates:
         n_rows, size = self.x.shape
         # The median of the rows that a start does not pass through by force.
         middle = min((n_rows + size) // 2, n_rows - 1)
-        scales = np.partition(distances, middle, axis=1)[:, middle] / _NORMAL_MEDIAN
+        scales = np.partition(distances, middle, axis=1)[:, middle] / NORMAL_MEDIAN
         for _ in range(_SCALE_STEPS):
             scales = np.maximum(scales, self.least_scale)
             total = bisquare.rho(_ratios(distances, scales)).sum(axis=1)
@@ -91,13 +91,13 @@ class _Candidates:
         residuals, root = self.y - starts @ self.x.T, _whitening(_drawn_in(self.x))
         weights = bisquare.weight(_ratios(residuals, self.scales(np.abs(residuals))))
         white, at_once = self.x @ root, max(_CELLS_AT_ONCE // max(self.x.size, 1), 1)
-        pulls, damping = (weights * residuals) @ white, _DAMPING * np.eye(root.shape[1])
+        steps, damping = (weights * residuals) @ white, _DAMPING * np.eye(root.shape[1])
         for first in range(0, len(starts), at_once):
             some = slice(first, first + at_once)
             products = (white.T * weights[some, None]) @ white
             products += damping * (1 + products)
-            pulls[some] = np.linalg.solve(products, pulls[some, :, None])[:, :, 0]
-        return np.asarray(starts + pulls @ root.T)
+            steps[some] = np.linalg.solve(products, steps[some, :, None])[:, :, 0]
+        return np.asarray(starts + steps @ root.T)
 
 
 @np.errstate(over="ignore")
