@@ -36,6 +36,9 @@ RANDOM_EFFECTS = Limit("random effects for each level", 24, "Let fewer terms var
 CLASSES = Limit("classes", 100, "Group the classes, or model a number with --family gaussian.")
 CANDIDATES = Limit("candidates", 10_000, "Search fewer sizes or penalties.")
 LAGS = Limit("lags", 100_000, "Cluster by period instead.")
+LAG_STEPS = Limit("steps in a lag", 10_000, "Add up the rows to longer periods.")
+DIFFERENCES = Limit("differences in one term", 6, "One or two remove any trend.")
+AHEAD = Limit("steps in a forecast", 2_000, "Add up the rows to longer periods.")
 FOLDS = Limit(
     "folds", 200, "Use fewer. Only least squares on ordinary terms has a --folds loo of any size."
 )

@@ -34,6 +34,7 @@ INFORMATIVE = frozenset(
         "lopsided-interval",
         "most-rows-dropped",
         "no-leverage",
+        "no-series",
         "no-standard-errors",
         "no-test",
         "normal-smearing",

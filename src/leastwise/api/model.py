@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from leastwise.api.inversion import Inversion
     from leastwise.api.questions import Effects, Tests
     from leastwise.api.serving import Server
+    from leastwise.model.forecast.table import Forecast
     from leastwise.model.groups import Groups
     from leastwise.model.prediction.table import Predicting
 
@@ -190,6 +191,24 @@ class Model:
             notes = self._predicting(rows, asked, _listed(keep)).write(target)
         warn(notes)
         return tuple(notes)
+
+    def forecast(
+        self, data: Any, *, ahead: int, level: float | None = None, **running: Unpack[Running]
+    ) -> "pl.DataFrame":
+        """The next `ahead` periods of the series in `data`, with prediction intervals.
+
+        Future inputs go in rows without a response. The forecasts are of the response's column
+        itself, even if the model is of its logarithm or its changes. In a panel each unit has some.
+        """
+        found = self._forecast(data, ahead, level, running)
+        warn(found.notes)
+        return found.table()
+
+    def _forecast(self, data: Any, ahead: int, level: float | None, running: Running) -> "Forecast":
+        from leastwise.model.forecast.table import forecast
+
+        with self._new_rows(data, running) as rows:
+            return forecast(vars(self).get("_groups") or self._fitted, rows, ahead, level)
 
     def explain(self, row: Any) -> "Explanation":
         """Why one row gets its prediction: the base, the largest parts and the result."""
@@ -369,16 +388,16 @@ class Model:
     def _predicting(self, rows: NewRows, asked: Asked, keep: Sequence[str]) -> "Predicting":
         from leastwise.model.prediction.table import Predicting
 
-        return Predicting(self._fitted, rows, asked, keep)
+        return Predicting(self._fitted, rows, asked.of(self._fitted), keep)
 
     def _scored(self, rows: NewRows, asked: Asked) -> Scores:
-        return score(self._fitted, rows, asked)
+        return score(self._fitted, rows, asked.of(self._fitted))
 
     def _predicted(
         self, data: Any, asked: Asked, keep: Sequence[str], running: Running
     ) -> tuple["pl.DataFrame", list[Note]]:
         server = None if len(keep) or running else self._server
-        if server and (served := server.predict(data, asked)):
+        if server and (served := server.predict(data, asked.of(self._fitted))):
             return served
         if self._server and running.get("dask") is None and running.get("block_rows") is None:
             running = running | {"block_rows": self._server.block_rows(data, asked)}

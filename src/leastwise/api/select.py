@@ -24,6 +24,7 @@ from leastwise.render.selection import selection_text
 from leastwise.render.smoothing import effect_scale
 from leastwise.selection import select as searching
 from leastwise.selection.folds import Folds
+from leastwise.selection.series.select import select_in_time
 from leastwise.selection.splits import Validation
 from leastwise.settings import Ridge, check_choice, check_fraction
 
@@ -137,6 +138,7 @@ def select(
     """Cross-validate candidates, refit the best on all the rows but the test's, and diagnose it.
 
     A column's name in place of a formula asks for the automatic model of that column.
+    With `Folds(time=...)`, a series is also searched for its trend, seasons and lags.
     A formula may hold sizes to try, `poly(x, 1..12)`, or `auto(x)`, which implies `ridge="auto"`.
     `test` is a fraction of the rows or another table. The rule "one-se" takes the simplest
     candidate within a standard error of the best. Without `detail`, the automatic model keeps to
@@ -176,7 +178,10 @@ def select(
         else:
             source = source_of(data, runner=runner)
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
-        fitted = searching.select(table, texts, validation, ridge is not None, formula)
+        if validation.folds.time is not None and not arrays:
+            fitted = select_in_time(table, texts, validation, ridge is not None)
+        else:
+            fitted = searching.select(table, texts, validation, ridge is not None, formula)
     warn(fitted.notes)
     return Selection(Model(msgspec.structs.replace(fitted, markers=markers), source))
 

@@ -154,6 +154,32 @@ def predict(model: str, data: str, output: str | None, **options: Any) -> None:
 @leastwise.command()
 @click.argument("model")
 @click.argument("data")
+@click.option("--ahead", type=flags.COUNT, required=True, metavar="N", help="How many periods.")
+@_level
+@flags.under(
+    Heading.OUTPUT,
+    flags.option("-o", "--output", metavar="FILE", help="In the format that its name says."),
+)
+@flags.output
+@flags.reading
+@flags.running
+def forecast(model: str, data: str, ahead: int, output: str | None, **options: Any) -> None:
+    """Run a model of a series forward, with intervals.
+
+    DATA is the series so far, and any future inputs in rows without a response.
+    """
+    from leastwise.model.prediction.file import write_table
+
+    protect([model, data], output)
+    rows, running = table(data, options), running_arguments(options)
+    found = lw.load(model)._forecast(rows, ahead, options["level"], running)  # type: ignore[arg-type]
+    write_table(found.table(), output or sys.stdout.buffer, as_json=options["json"])
+    say_notes(found.notes, options)
+
+
+@leastwise.command()
+@click.argument("model")
+@click.argument("data")
 @_original_scale
 @_median
 @flags.threshold

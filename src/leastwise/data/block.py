@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
 import msgspec
 import numpy as np
@@ -18,6 +18,16 @@ if TYPE_CHECKING:
 # others as numbers: a date in days since 1970-01-01, a datetime in seconds since then (UTC), a
 # time in seconds since midnight or as a duration.
 Kind = Literal["number", "text", "boolean", "date", "datetime", "time"]
+EVERY_DAY = "1111111"
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+    """From one period of a series to the next: so many of a unit."""
+
+    unit: Literal["number", "second", "day", "month"]
+    size: Annotated[float, msgspec.Meta(gt=0)]
+    # Which days count, from Monday on: "1111100" for working days.
+    weekdays: Annotated[str, msgspec.Meta(pattern="^(?=.*1)[01]{7}$")] = EVERY_DAY
 
 
 class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -42,6 +52,7 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     gap_codes: tuple[float, ...] = ()
     stray_gaps: bool = False
     new_codes_are_gaps: bool = False  # in new rows, even if training had none
+    step: Step | None = None  # of the clock that lags go by
 
     @property
     def is_labels(self) -> bool:

@@ -35,7 +35,7 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "cos": np.cos,
     "atan": np.arctan,
 }
-_OPERATORS: dict[str, np.ufunc] = {
+OPERATORS: dict[str, np.ufunc] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
@@ -44,7 +44,7 @@ _OPERATORS: dict[str, np.ufunc] = {
 }
 _TESTS: dict[str, np.ufunc] = {"equals": np.equal, "below": np.less, "at_least": np.greater_equal}
 # Each is increasing, so it carries the ends of an interval to the ends of an interval.
-_INVERSES: dict[str, Callable[[Vector], Vector]] = {
+INVERSES: dict[str, Callable[[Vector], Vector]] = {
     "I": np.positive,
     "log": np.exp,
     "log10": lambda values: 10.0**values,
@@ -107,7 +107,7 @@ def evaluate(
     with np.errstate(all="ignore"):
         if isinstance(node, Chain):
             for operator, operand in zip(node.operators, rest, strict=True):
-                first = _OPERATORS[operator](first, operand)
+                first = OPERATORS[operator](first, operand)
             return first
         return _apply(node.function, first, rest) if isinstance(node, Call) else -first
 
@@ -132,9 +132,9 @@ def undo(node: Node, values: Vector) -> Vector:
     match node:
         case Name():
             return values
-        case Call(function, (inner,)) if function in _INVERSES:
+        case Call(function, (inner,)) if function in INVERSES:
             with np.errstate(all="ignore"):
-                return undo(inner, _INVERSES[function](values))
+                return undo(inner, INVERSES[function](values))
         case Chain(("+" | "-" as sign,), (inner, Number(offset))):
             return undo(inner, values - offset if sign == "+" else values + offset)
         case Chain(("*" | "/" as sign,), (inner, Number(factor))) if factor > 0:

@@ -91,6 +91,11 @@ def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
             raise FormulaError(
                 f"{unparse(node)} leaves the basis to be chosen.\nUse select in place of fit."
             )
+        case Call("lag" | "lags" | "diff"):
+            raise FormulaError(
+                f"{unparse(node)} holds several numbers of steps to choose from.\n"
+                "Give one, or compare them with select."
+            )
         case Call("factor"):
             return _factor(node, types)
         case Call("shrunk" | "absorbed" as role, (group,)):

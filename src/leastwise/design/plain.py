@@ -17,6 +17,7 @@ from leastwise.design.design import (
     plain_columns,
 )
 from leastwise.design.profile import Profile
+from leastwise.formula.lags import with_bare_lags
 from leastwise.formula.syntax import Name, Node, quote
 from leastwise.formula.terms import Formula
 
@@ -40,9 +41,9 @@ def quoted(names: tuple[str, ...]) -> tuple[str, ...]:
 def formula_text(formula: Formula) -> str:
     names = bare_names(formula)
     if not names:
-        return str(formula)
+        return with_bare_lags(str(formula))
     start = str(Formula(formula.outputs, formula.terms[:1], formula.intercept))
-    return " + ".join([start, *quoted(names[1:])])
+    return with_bare_lags(" + ".join([start, *quoted(names[1:])]))
 
 
 def plain_design(names: tuple[str, ...], intercept: bool, profile: Profile) -> Design | None:

@@ -59,6 +59,8 @@ def fit_groups(table: TrainingTable, formula: Formula | str, by: str) -> Groups:
         raise FormulaError(
             f"{by} does not vary within its own groups.\nTake it out of the formula."
         )
+    if table.has_lags([formula]):
+        table = table.as_series(None, by)
     return table.open([formula], partial(_fit_groups, table, formula, by))
 
 

@@ -18,8 +18,10 @@ from leastwise.design.fill import GapSummary, placeholders
 from leastwise.design.filters.exposure import Exposure
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.rows import Rows
+from leastwise.design.series.lagged import Lagging, lacking_lags
+from leastwise.design.series.timeline import no_clock
 from leastwise.design.spellings import with_one_spelling
-from leastwise.errors import DataError, FormulaError, OptionError
+from leastwise.errors import FormulaError, OptionError
 from leastwise.fitting.prepare import Factors, OpenData
 from leastwise.fitting.response import HoldsShares, asks_for_classes, find_classes
 from leastwise.formula.syntax import column_names
@@ -73,6 +75,18 @@ class TrainingTable:
         self.contacts.update(contacts)
         return read_formula(text, resolve, [name for name in others if name not in contacts])
 
+    def as_series(self, time: str | None, group: str | None) -> "TrainingTable":
+        """With this clock and these units, where the settings name none."""
+        known = self.settings
+        named = msgspec.structs.replace(known, time=known.time or time, group=known.group or group)
+        return replace(self, settings=named)
+
+    def has_lags(self, formulas: Sequence[Formula]) -> bool:
+        """Whether any of these formulas reads the rows before."""
+        nodes = {node for f in formulas for node in (*f.outputs, *f.factors, *f.offsets)}
+        names = [name for node in nodes for name in column_names(node)]
+        return bool(lacking_lags(names, self.source).expressions)
+
     def open(self, formulas: Sequence[Formula], work: Callable[[OpenData], R]) -> R:
         """What `work` makes of the rows that every formula can use.
 
@@ -92,10 +106,8 @@ class TrainingTable:
 
         def opened(scan: Scan) -> R:
             if settings.time is not None and scan.types[settings.time].is_labels:
-                raise DataError(
-                    f'--time needs numbers or dates, and column "{settings.time}" holds text.\n'
-                    "Number the periods, or give --date-format."
-                )
+                raise no_clock(settings.time)
+            scan = scan if lagging is None else lagging.added(scan, self.runner)
             usable = RowFilter.of(scan.types, settings.weights, entries, None, settings.weight_kind)
             if formulas[0].offsets and settings.takes_no_exposure:
                 usable = replace(usable, exposure=Exposure(formulas[0].offsets, outputs[0]))
@@ -120,7 +132,9 @@ class TrainingTable:
 
         nodes = (*outputs, *(() if names else (n for f in formulas for n in f.factors)))
         compared = frozenset(name for node in nodes for name in compared_columns(node))
-        request = Request(self._wanted(formulas, names, settings), (), self.block_rows, compared)
+        wanted = self._wanted(formulas, names, settings)
+        lagging = Lagging.of(wanted, self.source, settings.time, settings.group)
+        request = Request(lagging.to_read({}) if lagging else wanted, (), self.block_rows, compared)
         work_on_scan = partial(with_one_spelling, opened, self.runner)
         return run_with_codes_as_gaps(self.source, request, self.runner, work_on_scan)
 

@@ -6,8 +6,9 @@ from itertools import product
 
 from leastwise import limits
 from leastwise.errors import FormulaError
+from leastwise.formula.lags import has_range
 from leastwise.formula.syntax import Call, Items, Node, Number, Span, unparse
-from leastwise.formula.terms import Formula
+from leastwise.formula.terms import Formula, read_formula
 
 # A list given to these is one setting, not several to try.
 _LIST_SETTINGS = frozenset({"centers", "knots", "range"})
@@ -21,10 +22,13 @@ def candidates(formula: Formula) -> list[Formula]:
     """Every combination of the choices, the last varying fastest. `auto` terms stay as they are."""
     choices = {f: _choices(f) for f in formula.factors if isinstance(f, Call)}
     limits.CANDIDATES.check(math.prod(map(len, choices.values())), f'"{formula}"')
-    return [
+    found = [
         formula.substitute(dict(zip(choices, chosen, strict=True)))
         for chosen in product(*choices.values())
     ]
+    if any(map(has_range, choices)):  # lags(x, 3) is three terms
+        return list(dict.fromkeys(read_formula(str(each), str, ()) for each in found))
+    return found
 
 
 def _slots(call: Call) -> list[list[Node]]:

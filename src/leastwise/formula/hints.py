@@ -25,7 +25,8 @@ _ADVICE = {
     ("cut", "qcut", "findInterval"): (
         "Write a condition for each band, I(x >= 10 & x < 20), or smooth(x) for a curve."
     ),
-    ("lag", "lead", "diff", "shift", "L", "cumsum", "rank", "mean", "sd", "median"): _COMPUTE,
+    ("shift", "L", "l", "D", "d"): "Write lag(x, 1) or diff(x), and name the clock with --time.",
+    ("lead", "cumsum", "rank", "mean", "sd", "median"): _COMPUTE,
     ("cbind",): (
         "Write y1 + y2 ~ x for several responses. For successes in trials, "
         "write I(successes / trials) ~ x with --family binomial --weights trials."

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 from leastwise import limits
 from leastwise.errors import DataError, FormulaError
 from leastwise.formula.curves import Curve, parameters_hint, read_curve
 from leastwise.formula.hints import BAR_NOTATIONS, refuse_foreign
+from leastwise.formula.lags import as_columns, has_range, single_lags
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import (
     BY,
@@ -193,8 +195,8 @@ def read_formula(
     for side in sides:
         refuse_foreign(side)
     bind = partial(bind_names, resolve=resolve)
-    if (curve := read_curve(sides[1], parameters, bind)) is not None:
-        return _curve_formula(_outputs(bind(sides[0])), curve)
+    if (curve := read_curve(sides[1], parameters, lambda x: as_columns(bind(x)))) is not None:
+        return _curve_formula(tuple(map(as_columns, _outputs(bind(sides[0])))), curve)
     try:
         left, right, *last = map(bind, sides)
     except DataError as error:
@@ -218,7 +220,19 @@ def read_formula(
     intercept = algebra.intercept or bool(absorbed)
     if not (terms or intercept or last):
         raise FormulaError("the formula has no terms.\nAdd a column, or write y ~ 1 for the mean.")
-    return Formula(outputs, tuple(terms), intercept, offsets, *first_stage)
+    formula = Formula(outputs, tuple(terms), intercept, offsets, *first_stage)
+    return _with_lag_columns(formula) if "lag" in text or "diff" in text else formula
+
+
+def _with_lag_columns(formula: Formula) -> Formula:
+    """With a column's name for each lag() and diff() whose steps are settled."""
+
+    def each(nodes: Iterable[Node]) -> tuple[Node, ...]:
+        return tuple(node if has_range(node) else as_columns(node) for node in nodes)
+
+    sides = {key: getattr(formula, key) for key in ("terms", "instrumented", "instruments")}
+    terms: dict[str, Any] = {key: tuple(map(each, side)) for key, side in sides.items()}
+    return replace(formula, outputs=each(formula.outputs), offsets=each(formula.offsets), **terms)
 
 
 def _curve_formula(outputs: tuple[Node, ...], curve: Curve) -> Formula:
@@ -381,7 +395,7 @@ class _Algebra:
 
     def _singles(self, factors: Iterable[Node]) -> _Terms:
         terms: _Terms = {}
-        for factor in factors:
+        for factor in (single for written in factors for single in single_lags(written)):
             number = self.factors.setdefault(factor, len(self.factors))
             terms[frozenset([number])] = None
             if is_call(factor, *_WRAPPERS) and len(inner := children(factor)) == 1:

@@ -22,6 +22,7 @@ class Candidate(msgspec.Struct, frozen=True, omit_defaults=True):
     lasso: float = 0.0
     link: str | None = None  # if the automatic model chose another
     detail: bool = False  # whether it is the automatic model with its detail
+    description: str | None = None  # in the search of a series: what it has, in words
 
     def __post_init__(self) -> None:
         share_defaults(self)
@@ -67,6 +68,13 @@ class DetailReport(msgspec.Struct, frozen=True):
     together: tuple[Importance, ...]
 
 
+class SeriesReport(msgspec.Struct, frozen=True):
+    """What the search of a series found. Its losses are on the series' own scale."""
+
+    errors: tuple[float, ...]  # the winner's RMSE at each step ahead, on the scale of its left side
+    season: int  # in periods; 1 without one
+
+
 class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     best: Candidate
     candidates: tuple[Candidate, ...]
@@ -92,3 +100,4 @@ class SelectionReport(msgspec.Struct, frozen=True, omit_defaults=True):
     readable_loss: float | None = None
     detail: DetailReport | None = None
     beyond: tuple[Beyond, ...] = ()
+    series: SeriesReport | None = None

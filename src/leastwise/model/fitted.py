@@ -23,7 +23,7 @@ from leastwise.inference.anderson_rubin import AndersonRubin, Instruments
 from leastwise.inference.coefficients import Constraints as Constraints
 from leastwise.inference.departures import Departures
 from leastwise.inference.freedom import Freedom
-from leastwise.inference.selection import SelectionReport
+from leastwise.inference.selection import SelectionReport, SeriesReport
 from leastwise.inference.spread import Spread
 from leastwise.inference.uncertainty import Uncertainty as Uncertainty
 from leastwise.model.listing import Listing
@@ -192,6 +192,11 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         )
         asked = self.instruments.se if self.instruments else asked
         return (self.uncertainty and self.uncertainty.kind) or asked
+
+    @property
+    def series(self) -> SeriesReport | None:
+        """If the search of a series chose the model, what it found."""
+        return self.selection.series if self.selection else None
 
     @property
     def anderson_rubin(self) -> AndersonRubin | None:

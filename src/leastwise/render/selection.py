@@ -1,5 +1,6 @@
 """What `select` prints above the winner's table: a short leaderboard and the verdict."""
 
+from leastwise.formula.lags import with_bare_lags
 from leastwise.formula.syntax import unparse
 from leastwise.formula.terms import read_formula
 from leastwise.inference.selection import Candidate, SelectionReport
@@ -30,6 +31,8 @@ def selection_text(report: SelectionReport, width: int, weighted: bool, scale: s
     """`scale` names what the effects of the inputs are measured on."""
     loss = "weighted " * weighted + LOSSES[report.loss]
     shown = leaders(report)
+    if report.series is not None:
+        return _series_text(report, shown, width)
     room = width - _DETAIL_WIDTH * any(candidate.detail for candidate in shown)
     names, legend = _short_names([candidate.formula for candidate in shown], room)
     penalties = ["ridge", "lasso"] if any(c.lasso for c in report.candidates) else ["ridge"]
@@ -59,6 +62,19 @@ def selection_text(report: SelectionReport, width: int, weighted: bool, scale: s
     if report.scores is not None:
         lines += ["", "On the validation rows:", *class_lines(report.scores, width)]
     return "\n".join(lines)
+
+
+def _series_text(report: SelectionReport, shown: list[Candidate], width: int) -> str:
+    rows = [["  candidate", "RMSE"]]
+    rows += [
+        [f"{'*' if c == report.best else ' '} {c.description}", number(c.cv_loss)] for c in shown
+    ]
+    heading = f"{counted(len(report.candidates), 'candidate')}, by {report.validation}:"
+    expected = (
+        f"Expected RMSE of such forecasts: {number(report.nested_loss or report.best.cv_loss)}."
+    )
+    ending = wrap(f"{expected} {report.diagnosis.advice}", width)
+    return "\n".join([*wrap(heading, width), "", *columns(rows, width), "", *ending])
 
 
 def other_errors(report: SelectionReport, loss: str) -> list[str]:
@@ -102,7 +118,9 @@ def own_terms(formulas: list[str], most: int) -> tuple[list[str], str]:
 
 def _terms(text: str) -> list[str]:
     formula = read_formula(text, str, ())
-    return ["0"] * (not formula.intercept) + [":".join(map(unparse, t)) for t in formula.terms]
+    return ["0"] * (not formula.intercept) + [
+        with_bare_lags(":".join(map(unparse, t))) for t in formula.terms
+    ]
 
 
 def _sum(terms: list[str], most: int) -> str:

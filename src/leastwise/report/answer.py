@@ -118,6 +118,8 @@ def _typical_error(evidence: Evidence, k: int) -> tuple[float | None, str]:
 def _explained(fitted: Fitted, k: int) -> tuple[float | None, str, str]:
     """R² or its like for a deviance, what it is a share of, and the rows that it is of."""
     entry, selection = fitted.statistics[k], fitted.selection
+    if fitted.series:
+        return None, "", ""
     if selection is not None and _is_validated(fitted):
         bare = [c.cv_loss for c in selection.candidates if c.size == 1 and c.cv_loss]
         loss = selection.nested_loss or selection.best.cv_loss

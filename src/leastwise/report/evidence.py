@@ -34,6 +34,7 @@ class Evidence:
     sample: Sample | None = None
     checks: tuple[Check, ...] = ()
     reading_notes: tuple[Note, ...] = ()
+    rows: NewRows | None = None
 
     @property
     def outputs(self) -> Sequence[int]:
@@ -44,7 +45,8 @@ class Evidence:
 
     @cached_property
     def grid(self) -> Grid | None:
-        if len(self.fitted.predictors) > _MOST_AXES:
+        # The lags that a search chose are no inputs whose effects anyone asks about.
+        if len(self.fitted.predictors) > _MOST_AXES or self.fitted.series:
             return None
         return Grid(self.fitted, self.sample, (self.outputs or [0])[0])
 
@@ -176,7 +178,7 @@ def gather(fitted: Fitted, rows: NewRows | None, *, check: bool = False) -> Evid
         scores = score_dataset(fitted, dataset)
         sample = draw_sample(fitted, dataset, scores.rows.used)
         standing = _standing(fitted, dataset, scores)
-        found = Evidence(fitted, rows.source.name, standing, scores, sample, (), scan.notes)
+        found = Evidence(fitted, rows.source.name, standing, scores, sample, (), scan.notes, rows)
         if not check:
             return found
         return replace(found, checks=run_checks(fitted, dataset, sample, standing))

@@ -77,7 +77,7 @@ class Form:
 def form_of(evidence: Evidence) -> Form:
     fitted, grid = kept_terms(evidence.fitted), evidence.grid
     too_large = Form(f"This model is too large for a form. {_USE_PREDICT}")
-    if not fitted.predictors:
+    if not fitted.predictors or fitted.series:
         return Form()
     if grid is None or len(evidence.fitted.coef) > _MOST_COLUMNS:
         return too_large

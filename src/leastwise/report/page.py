@@ -77,7 +77,9 @@ def _words(evidence: Evidence) -> dict[str, Any]:
     title = f"quantiles of {fitted.response}" if fitted.settings.quantile else title
     title += evidence.per + f" from {inputs}" * bool(inputs)
     return tables.model_context(fitted, sort=True) | {
-        "title": tables.shortened(f"Predicting {title}"),
+        "title": tables.shortened(
+            f"Forecasting {fitted.responses[0]}" if fitted.series else f"Predicting {title}"
+        ),
         "answer": found,
         "shown": _rows_shown(evidence),
         "checks": [(TITLES[check.code], check) for check in evidence.checks],

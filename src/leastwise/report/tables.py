@@ -133,8 +133,8 @@ def _search(selection: SelectionReport) -> dict[str, Any]:
         [["candidate", "validation", "±", "training", "ridge", "lasso", "df"]],
         leaders(selection),
     )
-    names, shared = [c.formula.partition(" ~ ")[2] for c in shown], ""
-    if max(map(len, names)) > _SHORT_FORMULA:
+    names, shared = [c.description or c.formula.partition(" ~ ")[2] for c in shown], ""
+    if max(map(len, names)) > _SHORT_FORMULA and not selection.series:
         names, shared = own_terms([c.formula for c in shown], _MOST_TERMS)
     for c, terms in zip(shown, names, strict=True):
         name = terms + " + detail" * c.detail

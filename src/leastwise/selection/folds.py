@@ -16,6 +16,7 @@ class Folds(msgspec.Struct, frozen=True):
     Rows are shuffled by `seed`, and stratified for a classifier, unless a column is named:
     `group` keeps equal values together, `time` validates each period on the earlier ones, and
     `fold_column` gives each row's fold. `validation` holds out one fraction in place of folds.
+    Beside `time`, `group` names the units of a panel, each with its own lags.
     """
 
     __module__ = "leastwise"
@@ -56,6 +57,6 @@ class Folds(msgspec.Struct, frozen=True):
 
 _EXCLUSIVE = {
     "--fold-column": ("--folds", "--group", "--time", "--validation"),
-    "--time": ("--group", "--folds loo"),
+    "--time": ("--folds loo",),
     "--validation": ("--folds",),
 }

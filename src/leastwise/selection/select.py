@@ -44,11 +44,11 @@ def select(
     formula names the target of the automatic model.
     """
     table, validation = _with_plan_columns(table, validation)
-    is_automatic = known is None and len(texts) == 1 and _names_a_column(table, texts[0])
+    is_automatic = known is None and len(texts) == 1 and names_a_column(table, texts[0])
     if is_automatic:
         settings = msgspec.structs.replace(table.settings, missing="fill")
         table = replace(table, settings=settings, is_automatic=True)
-        known = _automatic_formula(table, texts[0], validation.folds.time)
+        known = automatic_formula(table, texts[0], validation.folds.time)
     read = [_without_exposure(known or table.formula(text)) for text in texts]
     if any(formula.instruments for formula in read):
         raise FormulaError(
@@ -146,11 +146,11 @@ def _loss_without(
     return best and other.nested_loss(best)
 
 
-def _names_a_column(table: TrainingTable, text: str) -> bool:
+def names_a_column(table: TrainingTable, text: str) -> bool:
     return isinstance(text, str) and ("~" not in text or text in table.source.columns)
 
 
-def _automatic_formula(table: TrainingTable, target: str, time: str | None) -> Formula:
+def automatic_formula(table: TrainingTable, target: str, time: str | None) -> Formula:
     """The time that orders the folds is an input too, for trends and seasons."""
     name = target.strip().strip("`") if not table.source.find(target) else target
     formula = table.formula(f"{quote(table.source.resolve(name))} ~ 1 + auto(.)")

@@ -40,7 +40,7 @@ def partition(
     for number in np.unique(passes):
         chosen = np.isin(np.arange(len(sizes)), levels[passes == number])
         parts = [_Chosen(part, category, by, chosen) for part in scan.parts]
-        block = _joined(list(runner.map(_loaded, parts, "Grouping")))
+        block = joined(list(runner.map(loaded, parts, "Grouping")))
         for level, members in rows_by_level(category, by, block):
             part = InMemory(rows_of(block, members, scan.types))
             yield level, _Scanned(Scan(scan.types, [part])), True
@@ -98,11 +98,13 @@ class _Joined:
         return self.origins[index].locate(row - int(self.starts[index]))
 
 
-def _loaded(part: Loadable[Block]) -> Block:
+def loaded(part: Loadable[Block]) -> Block:
+    """As a function, for a runner."""
     return part.load()
 
 
-def _joined(blocks: Sequence[Block]) -> Block:
+def joined(blocks: Sequence[Block]) -> Block:
+    """One block with the rows of all, which still know their lines."""
     starts = np.cumsum([0, *(block.n_rows for block in blocks)])
     numbers = {n: np.concatenate([block.numbers[n] for block in blocks]) for n in blocks[0].numbers}
     labels = {n: _joined_labels([block.labels[n] for block in blocks]) for n in blocks[0].labels}

@@ -57,6 +57,15 @@ def file_writer(target: PathLike) -> Iterator[Writer]:
             yield partial(write_delimited, stream, _SEPARATORS.get(suffix, ","))
 
 
+def write_table(table: pl.DataFrame, target: str | IO[bytes], *, as_json: bool = False) -> None:
+    """Write a whole table to a file; or to a stream, as CSV or as the JSON document."""
+    if isinstance(target, str) or as_json:
+        with file_writer(target) if isinstance(target, str) else _json_writer(target) as write:
+            write(0, table)
+    else:
+        write_delimited(target, ",", 0, table)
+
+
 def write_delimited(stream: IO[bytes], sep: str, index: int, table: pl.DataFrame) -> None:
     """Write a table's rows, and the header above those of the first."""
     worded = (pl.String, pl.Categorical, pl.Enum)

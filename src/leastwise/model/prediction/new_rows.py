@@ -6,9 +6,11 @@ from typing import TypeVar
 
 from leastwise.data.block import Block, offsets_name
 from leastwise.data.missing_codes import codes_beyond
-from leastwise.data.source import Request, Scan, Source, Want
+from leastwise.data.source import CodeSearch, Request, Scan, Source, Want
+from leastwise.design.series.lagged import Lagging
 from leastwise.design.spellings import respelled
-from leastwise.model.fitted import Fitted
+from leastwise.errors import DataError
+from leastwise.model.fitted import Fitted, Input
 from leastwise.runners.runner import Loadable, Runner
 
 R = TypeVar("R")
@@ -28,24 +30,39 @@ class NewRows:
         keep: Sequence[str] = (),
     ) -> R:
         """`work` sees the model's names for columns and levels, however the table spells them."""
-        found = {name: self.source.resolve(name) for name in columns}
-        wanted: dict[str, Want] = {
-            found[name]: fitted.inputs[name].type if name in fitted.inputs else "category"
+        types: dict[str, Want] = {
+            name: fitted.inputs[name].type if name in fitted.inputs else "category"
             for name in columns
         }
+        if lagging := Lagging.of(types, self.source, fitted.settings.time, fitted.settings.group):
+            types = lagging.to_read({name: known.type for name, known in fitted.inputs.items()})
+            self._require_past(lagging)
+        return self.read(
+            fitted, types, lambda s: work(lagging.added(s, self.runner) if lagging else s), keep
+        )
+
+    def read(
+        self,
+        fitted: Fitted,
+        types: Mapping[str, Want],
+        work: Callable[[Scan], R],
+        keep: Sequence[str] = (),
+    ) -> R:
+        """As `run`, for columns that the table has itself."""
+        found = {name: self.source.resolve(name) for name in types}
+        wanted = {found[name]: want for name, want in types.items()}
         kept = tuple(dict.fromkeys(map(self.source.resolve, keep)))
 
         def renamed(scan: Scan) -> R:
             searches = {
-                name: replace(search, low=known.low, high=known.high)
+                name: _within_training(search, fitted.inputs.get(name))
                 for name, spelled in found.items()
-                if (search := scan.code_searches.get(spelled)) and (known := fitted.inputs[name])
-                if known.low is not None and known.high is not None
+                if (search := scan.code_searches.get(spelled))
             }
             scan = replace(scan, code_searches=searches)
             if list(found) != list(found.values()):
-                types = {name: scan.types[spelled] for name, spelled in found.items()}
-                scan = replace(scan, types=types, parts=[_Renamed(p, found) for p in scan.parts])
+                own = {name: scan.types[spelled] for name, spelled in found.items()}
+                scan = replace(scan, types=own, parts=[_Renamed(p, found) for p in scan.parts])
             return work(respelled(scan, fitted.levels))
 
         codes = {
@@ -60,6 +77,20 @@ class NewRows:
         """The model's weights column, if the table has it."""
         name = fitted.settings.weights
         return name if name is not None and self.source.find(name) else None
+
+    def _require_past(self, lagging: Lagging) -> None:
+        for column in lagging.read:
+            if not self.source.find(column):
+                raise DataError(
+                    f'{self.source.name} has no column "{column}", which the lags are made from.\n'
+                    "Give it, with the earlier rows. To go past the last row, use forecast."
+                )
+
+
+def _within_training(search: CodeSearch, known: Input | None) -> CodeSearch:
+    if known is None or known.low is None or known.high is None:
+        return search
+    return replace(search, low=known.low, high=known.high)
 
 
 @dataclass(frozen=True, slots=True)

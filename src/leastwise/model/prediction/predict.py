@@ -76,6 +76,12 @@ class Asked:
         """Whether it is the mean on the original scale."""
         return self.original_scale and not self.median
 
+    def of(self, fitted: Fitted) -> "Asked":
+        """For this model. A scale that the series search chose is not the user's, and is undone."""
+        if not fitted.series or self.original_scale or self.residuals or self.explain:
+            return self
+        return replace(self, original_scale=True, median=True)
+
     def __post_init__(self) -> None:
         if self.median and not self.original_scale:
             raise OptionError("--median goes with --original-scale.\nAdd that, or leave it out.")

@@ -24,7 +24,7 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.groups import GroupPredictor, Groups
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.explain import Account, Explainer
-from leastwise.model.prediction.file import Writer, file_writer, write_delimited
+from leastwise.model.prediction.file import Writer, file_writer, write_delimited, write_table
 from leastwise.model.prediction.folder import replacing_folder, write_part
 from leastwise.model.prediction.new_row_bounds import clock_of
 from leastwise.model.prediction.new_rows import NewRows
@@ -65,7 +65,7 @@ class Predicting:
         require_polars("writing predictions")
         if isinstance(target, JsonStream):
             table, notes = self.table()
-            target.stream.write(f'{{"predictions": {table.write_json()}}}\n'.encode())
+            write_table(table, target.stream, as_json=True)
             return notes
         if not isinstance(target, str | os.PathLike):
             return self._each(partial(write_delimited, target, ","))

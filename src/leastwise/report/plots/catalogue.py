@@ -14,6 +14,7 @@ from leastwise.report.plots import (
     curves,
     descent,
     errors,
+    forecast,
     levels,
     lines,
     planes,
@@ -22,6 +23,7 @@ from leastwise.report.plots import (
 from leastwise.report.plots.canvas import Plot, titled_figure
 
 PLOTS: dict[str, Callable[[Evidence], Plot | None]] = {
+    "forecast": forecast.forecast,
     "curve": curves.curve,
     "surface": planes.surface,
     "boundary": planes.boundary,
@@ -75,7 +77,7 @@ def most_telling(fitted: Fitted, plots: dict[str, Plot]) -> str:
         whole = ("curve", "effects")
     if fitted.selection is not None and fitted.selection.left_out is not None:
         whole = ("importance", *whole)  # the automatic model opens with its ranking
-    wanted = (*whole, "importance", "predicted", "confusion", "effects", "coefficients")
+    wanted = ("forecast", *whole, "importance", "predicted", "confusion", "effects", "coefficients")
     return next(name for name in wanted if name in plots)
 
 

@@ -44,7 +44,7 @@ def importance(evidence: Evidence) -> Plot | None:
 
 def size(evidence: Evidence) -> Plot | None:
     selection = evidence.fitted.selection
-    if selection is None:
+    if selection is None or selection.series:
         return None
     # Later entries win: the best of each size, but the chosen one for its own.
     ranked = sorted(_scored(selection), key=lambda candidate: -(candidate.cv_loss or 0))

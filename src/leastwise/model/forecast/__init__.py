@@ -1,0 +1,1 @@
+"""Forecasts: a model run forward from the end of a series."""

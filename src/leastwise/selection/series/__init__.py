@@ -1,0 +1,1 @@
+"""The search of `select TARGET --time` for what a series needs."""
