@@ -81,7 +81,9 @@ def measured(values, season):
         found = ours(history, season)
         forecasts = {"ours": found["prediction"].to_numpy()} | holt_winters(history, season)
         errors.append({name: np.abs(actual - each).mean() for name, each in forecasts.items()})
-        covered.append((found["lower"].to_numpy() <= actual) & (actual <= found["upper"].to_numpy()))
+        covered.append(
+            (found["lower"].to_numpy() <= actual) & (actual <= found["upper"].to_numpy())
+        )
     means = pd.DataFrame(errors).mean()
     return {**(means["ours"] / means.drop("ours")), "covered": np.mean(covered), "season": season}
 

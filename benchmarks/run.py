@@ -25,6 +25,7 @@ NAMES = [
     "panels",
     "mixed",
     "selection",
+    "forecasts",
     "lasso",
     "wide",
     "cluster",

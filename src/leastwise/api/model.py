@@ -208,7 +208,7 @@ class Model:
         from leastwise.model.forecast.table import forecast
 
         with self._new_rows(data, running) as rows:
-            return forecast(vars(self).get("_groups") or self._fitted, rows, ahead, level)
+            return forecast(self._whole, rows, ahead, level)
 
     def explain(self, row: Any) -> "Explanation":
         """Why one row gets its prediction: the base, the largest parts and the result."""

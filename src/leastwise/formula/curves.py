@@ -31,7 +31,7 @@ NAMED = {
     "exponential": (("start", "end", "rate"), "p1 + (p0 - p1) * exp(-p2 * x0)"),
 }
 # These read a column that may hold text or dates, so they are inputs as a whole.
-_READERS = ("month", "weekday", "hour", "year")
+_READERS = ("month", "weekday", "hour", "year", "lag", "diff")
 
 
 @dataclass(frozen=True, slots=True)

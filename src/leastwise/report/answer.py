@@ -49,6 +49,12 @@ def answer(evidence: Evidence) -> Answer:
         good = "The solver stopped before it reached the best fit, so there is no model to judge."
         sure = "Not at all: the coefficients below are only where it stopped."
         return Answer([("Unfinished", "fit"), rows], [good], [sure], doubts, [])
+    if fitted.selection and fitted.series:
+        error, search = number(_new_rows_loss(fitted)[0], 3), fitted.selection
+        good = f"It typically misses by {error}: the RMSE of {search.validation}."
+        sure = "At each step ahead, the interval is at least as wide as those errors call for."
+        figure = error, "typical error of a forecast"
+        return Answer([figure, rows], [good], [sure], doubts, [search.diagnosis.advice])
     figures, lines = _figures(evidence), _regression(evidence)
     if fitted.settings.quantile:
         figures, lines = _quantile_figures(fitted), _quantiles(fitted)
@@ -118,8 +124,6 @@ def _typical_error(evidence: Evidence, k: int) -> tuple[float | None, str]:
 def _explained(fitted: Fitted, k: int) -> tuple[float | None, str, str]:
     """R² or its like for a deviance, what it is a share of, and the rows that it is of."""
     entry, selection = fitted.statistics[k], fitted.selection
-    if fitted.series:
-        return None, "", ""
     if selection is not None and _is_validated(fitted):
         bare = [c.cv_loss for c in selection.candidates if c.size == 1 and c.cv_loss]
         loss = selection.nested_loss or selection.best.cv_loss

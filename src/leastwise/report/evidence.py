@@ -203,8 +203,8 @@ def _standing(fitted: Fitted, dataset: Dataset, scores: Scores) -> Standing:
 
 
 def _same_error(fitted: Fitted, scores: Scores) -> bool:
-    if fitted.detail is not None:
-        return True  # its recorded error is that of the readable terms alone
+    if fitted.detail is not None or fitted.series:
+        return True  # its recorded error is that of the readable terms alone, or of changes
     found, recorded = scores.scores[0], fitted.statistics[0]
     deviance, r_squared = recorded.get("deviance"), recorded.get("r_squared")
     if (

@@ -13,6 +13,7 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.families.family import Derivatives, check_response
+from leastwise.formula.lags import lag_call
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.leverage import refactored_roots
 from leastwise.model.prediction.new_rows import NewRows
@@ -109,7 +110,7 @@ def prepare_residuals(predictor: Predictor, rows: NewRows) -> tuple[Residuals, l
     """A first pass checks that the rows are the training rows. Robust errors need a second."""
     fitted, weights = predictor.fitted, rows.weights(predictor.fitted)
     for name in fitted.responses:
-        if not rows.source.find(name):
+        if not (rows.source.find(name) or lag_call(name)):
             raise DataError(
                 f'--residuals needs the response, but {rows.source.name} has no column "{name}".\n'
                 "Predict without --residuals."

@@ -55,7 +55,6 @@ def search_series(table: TrainingTable, response: str) -> Fitted:
         rows=msgspec.structs.replace(fitted.rows, dropped={"(no value or no past)": n_dropped}),
         notes=notes,
         selection=report,
-        memory=None,
     )
     message = "Tests do not allow for the search, which chose the model on these same rows."
     return withheld(fitted, Note("post-selection", message))

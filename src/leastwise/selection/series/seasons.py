@@ -88,4 +88,7 @@ def _season_of(values: Matrix) -> int:
     least = max(_LEAST_CORRELATION, 3 / math.sqrt(changes.size))
     is_peak = (alike[1:-1] > np.maximum(alike[:-2], alike[2:])) & (alike[1:-1] > least)
     peaks = np.where(is_peak, alike[1:-1], 0)
-    return int(lags[1:-1][np.argmax(peaks >= 0.85 * peaks.max())]) if is_peak.any() else 1
+    if not is_peak.any():
+        return 1
+    slack = 0.15 * min(peaks.max(), 1 - peaks.max())
+    return int(lags[1:-1][np.argmax(peaks >= peaks.max() - slack)])

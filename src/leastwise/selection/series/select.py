@@ -74,7 +74,7 @@ def _series_or(automatic: Callable[[], Fitted], table: TrainingTable, formula: F
         message = f"Left out {listing(inputs, 12)}: the series' own past forecasts it better."
         return _noted(series, "left-out", message, inputs)
     message = (
-        f"With {listing(used)} known, the expected RMSE is {_loss(rival):.4g}, and from the series' "
+        f"With {listing(used)} known, the expected RMSE is {_loss(rival):.4g}, and from its "
         f"own past {_loss(series):.4g}. To forecast without their future values, select "
         f'"{quote(response.name)} ~ auto({quote(time)})".'
     )
