@@ -68,8 +68,8 @@ def agreement():
         ours = model.coefficients.select("estimate", "std_error", "lower", "upper").to_numpy()
         theirs = theirs.to_numpy()
         off = np.abs(ours - theirs) / theirs[:, 1:2]
-        gaps = [f"{np.nanmax(part):.0e}" for part in (off[:, 0], off[:, 1], off[:, 2:])]
-        yield f"`{name}`", f"`{formula}`", *gaps, str(np.isnan(theirs).sum())
+        gaps = [f"{part.max():.0e}" for part in (off[:, 0], off[:, 1], off[:, 2:])]
+        yield f"`{name}`", f"`{formula}`", *gaps
 
 
 def coverage():
@@ -99,6 +99,6 @@ def run():
     if shutil.which("Rscript"):
         gaps = ["Estimates", "Errors", "Ends of intervals"]
         print("The largest gap from R, in standard errors:\n")
-        table(["Table", "Formula", *gaps, "Ends that R lacks"], agreement())
+        table(["Table", "Formula", *gaps], agreement())
     print("How often a 95% interval lies wholly above / below the truth; 2.5% each is right:\n")
     table(["Simulation", f"Fits of {REPEATS}", "Profile", "Symmetric"], coverage())

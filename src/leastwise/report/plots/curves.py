@@ -8,9 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.design.usage import numeric_inputs
+from leastwise.formula.syntax import quote
 from leastwise.model.smoothing import random_columns
 from leastwise.notes import listing
 from leastwise.numeric import Matrix, Vector
+from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
 from leastwise.report.plots import canvas
@@ -18,6 +20,7 @@ from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, MARKERS, Panel,
 from leastwise.report.plots.errors import scatter_rows
 
 _MOST_PANELS, _MOST_FUNCTIONS = 12, 64
+_WIDE_DOSES = 30  # the largest over the least
 _EVERY_ROW = Axis("", "text", "all rows", levels=("all rows",), n_levels=1)
 
 
@@ -179,6 +182,10 @@ def draw_curve(
     grid, design = evidence.grid, evidence.fitted.design
     assert grid is not None
     steps = along.steps(200 if held and design.width < 50 else 600)
+    if least_dose := _least_dose(evidence, along):
+        steps = np.union1d(
+            np.linspace(along.low, least_dose), np.geomspace(least_dose, along.high, 400)
+        )
     interval = "confidence" if _has_bands(evidence) else None
     lines: list[tuple[str, Matrix]] = []
     if design.classes is not None and len(design.output_names) == 2:
@@ -210,9 +217,24 @@ def draw_curve(
     is_count = along.name == grid.exposure
     canvas.label(axes, "", quantity(evidence, k).removesuffix(evidence.per * is_count))
     canvas.mark_axis(axes, along)
+    if least_dose:
+        # Linear up to the least dose, so that the controls at 0 have a place.
+        axes.set_xscale("symlog", linthresh=least_dose, linscale=0.5, subs=range(2, 10))
+        axes.xaxis.set_major_formatter(lambda value, _: number(float(value)))
+        axes.autoscale_view()
     if evidence.fitted.gives_probabilities:
         axes.set_ylim(-0.06, 1.06)
     canvas.legend(axes, by.name if by else None)
+
+
+def _least_dose(evidence: Evidence, along: Axis) -> float:
+    """Above 0, if the doses of a sigmoid span enough for a logarithmic axis; else 0."""
+    is_sigmoid = evidence.fitted.formula.endswith(f"~ logistic4({quote(along.name)})")
+    if not (is_sigmoid and evidence.sample and along.kind == "number") or along.levels:
+        return 0.0
+    doses = evidence.sample.columns[along.name]
+    least = max(float(doses[doses > 0].min(initial=along.high)), along.high * 1e-9)
+    return least if along.high >= _WIDE_DOSES * least and np.median(doses) < along.high / 4 else 0.0
 
 
 def _draw_fan(evidence: Evidence, along: Axis, steps: Any, values: Matrix, axes: Axes) -> None:
