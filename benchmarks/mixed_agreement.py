@@ -18,6 +18,7 @@ from measure import table
 
 import leastwise as lw
 
+WIDEST_GAP = 0.005
 # The package, the table, the formula, and any family and link.
 EXAMPLES = [
     ("lme4", "Dyestuff", "Yield ~ 1 + (1 | Batch)"),
@@ -43,7 +44,7 @@ EXAMPLES = [
     ("MASS", "epil", "y ~ lbase + trt + V4 + (1 | subject)", "negative-binomial"),
     ("lme4", "grouseticks", "TICKS ~ YEAR + (1 | LOCATION) + (1 | BROOD) + (1 | INDEX)", "poisson"),
     ("lme4", "VerbAgg", "r2 ~ Gender + btype + (1 | id) + (1 | item)", "binomial"),
-    ("MASS", "bacteria", "y ~ trt + week + (1 | ID)", "binomial", "probit"),
+    ("lme4", "VerbAgg", "r2 ~ Gender + situ + (1 | item)", "binomial", "probit"),
     ("ordinal", "wine", "rating ~ temp + contact + (1 | judge)", "ordinal"),
 ]
 
@@ -81,7 +82,10 @@ write(toJSON(results, digits = NA, null = "null"), file.path(folder, "results.js
 
 
 def gap(ours, theirs, unit):
-    return f"{np.max(np.abs(np.subtract(ours, theirs)) / unit):.0e}"
+    largest = np.max(np.abs(np.subtract(ours, theirs)) / unit)
+    if not largest < WIDEST_GAP:
+        sys.exit(f"leastwise has {ours}, and R has {theirs}")
+    return f"{largest:.0e}"
 
 
 def compared(path, example, theirs):

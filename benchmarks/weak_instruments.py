@@ -10,6 +10,7 @@ import sys
 import warnings
 
 import numpy as np
+from measure import table
 
 import leastwise as lw
 
@@ -39,24 +40,21 @@ def simulate(rng, strength, count, noise):
     return {"y": d + x + u, "x": x, "d": d, "g": groups} | {f"z{j}": own for j, own in enumerate(z)}
 
 
-def covers(model):
-    row = model.coefficients.row(-1, named=True)
-    return row["lower"] is not None and row["lower"] <= 1 <= row["upper"]
+def coverage(runs, strength, count, noise):
+    rng, hits = np.random.default_rng([strength, count]), 0
+    formula = f"y ~ x | d ~ {' + '.join(f'z{j}' for j in range(count))}"
+    cluster = "g" if noise == "clustered" else None
+    for _ in range(runs):
+        model = lw.fit(simulate(rng, strength, count, noise), formula, cluster=cluster)
+        row = model.coefficients.row(-1, named=True)
+        hits += row["lower"] is not None and row["lower"] <= 1 <= row["upper"]
+    return hits / runs
 
 
 def main(runs):
     warnings.simplefilter("ignore", lw.LeastwiseWarning)
-    print("  F  instruments  noise      default  --se classical")
-    for strength, count, noise in CASES:
-        rng, hits = np.random.default_rng([strength, count]), np.zeros(2)
-        formula = f"y ~ x | d ~ {' + '.join(f'z{j}' for j in range(count))}"
-        cluster = "g" if noise == "clustered" else None
-        for _ in range(runs):
-            rows = simulate(rng, strength, count, noise)
-            default = lw.fit(rows, formula, cluster=cluster)
-            hits += covers(default), covers(lw.fit(rows, formula, se="classical"))
-        default, classical = hits / runs
-        print(f"{strength:3}  {count:11}  {noise:9}  {default:7.1%}  {classical:14.1%}", flush=True)
+    header = ["F", "Instruments", "Noise", "95% intervals cover"]
+    table(header, ([*map(str, case), f"{coverage(runs, *case):.1%}"] for case in CASES))
 
 
 if __name__ == "__main__":

@@ -64,6 +64,32 @@ def assay(rng):
     return pl.DataFrame({"drug": drug, "dose": dose, "signal": signal})
 
 
+def pupils(rng, n_schools=12, size=40):
+    """Half the schools run a scheme, worth 4 points. An hour of tutoring is worth 2 points.
+
+    Able pupils take fewer hours, and those who won a voucher in a lottery take more.
+    """
+    school = np.arange(n_schools).repeat(size)
+    prior, ability, noise, taste = rng.normal(size=(4, len(school)))
+    level, slope = (rng.normal(size=(n_schools, 2)) @ [[4, 0.8], [0, 1.5]])[school].T
+    scheme, voucher = school % 2, rng.integers(2, size=len(school))
+    hours = np.round(np.maximum(4 + 1.2 * voucher - ability + taste, 0), 1)
+    score = 50 + 4 * scheme + level + (5 + slope) * prior + 2 * hours + 5 * ability + 2 * noise
+    mood = 0.8 * prior + 0.3 * hours + rng.logistic(size=len(school))
+    return pl.DataFrame(
+        {
+            "school": [f"S{number + 1:02}" for number in school],
+            "scheme": scheme,
+            "prior": np.round(prior, 2),
+            "voucher": voucher,
+            "hours": hours,
+            "score": np.round(score).astype(int),
+            "confidence": np.array(["low", "middle", "high"])[np.digitize(mood, [0.5, 2.2])],
+        }
+    )
+
+
 houses(np.random.default_rng(0)).write_csv("houses.csv")
 firms(np.random.default_rng(0)).write_csv("firms.csv")
 assay(np.random.default_rng(1)).write_csv("assay.csv")
+pupils(np.random.default_rng(0)).write_csv("pupils.csv")

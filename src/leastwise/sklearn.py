@@ -3,6 +3,7 @@
 import re
 import sys
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -109,6 +110,7 @@ class _Linear(_Estimator):
     def _slopes(self) -> Matrix:
         fitted = self.model_._fitted
         slopes = fitted.estimates[int(fitted.design.intercept) : fitted.listed.stop]
+        slopes = slopes[:, :1] if fitted.distribution.orders_classes else slopes
         return np.asarray(np.nan_to_num(squeezed(slopes)).T)
 
     def _fit(self, X: Any, y: NDArray[Any], weights: Any, **options: Any) -> Fitted:
@@ -214,8 +216,11 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
 class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     """Logistic regression for two classes or more, with the arguments of `Regressor`.
 
-    It has a penalty by default, so that classes which can be separated have an answer too.
+    It has a penalty by default, so that classes which can be separated have an answer too. With
+    `family="ordinal"` the labels are numbers, in the order of the classes.
     """
+
+    family: str | None = None
 
     def __init__(
         self,
@@ -225,6 +230,7 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         standardize: bool = True,
         solver: Any = "auto",
         lasso: float = 0.0,
+        family: str | None = None,
         link: str | None = None,
         missing: str = "drop",
         increasing: Any = (),
@@ -232,7 +238,7 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     ) -> None:
         self.formula, self.link, self.solver, self.missing = formula, link, solver, missing
         self.ridge, self.standardize, self.lasso = ridge, standardize, lasso
-        self.increasing, self.decreasing = increasing, decreasing
+        self.increasing, self.decreasing, self.family = increasing, decreasing, family
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = validate_data(self, y=y)
@@ -241,10 +247,13 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise FitError(f'y has only one class, "{classes[0]}".\nGive rows of at least two.')
+        if self.family not in (None, "ordinal"):
+            raise OptionError(f'family is "{self.family}".\nGive "ordinal", or leave it out.')
+        if self.family and not all(isinstance(label, Real) for label in classes.tolist()):
+            raise FitError("y holds words, which have no order.\nNumber the classes in order.")
+        family = (self.family or "multinomial") if classes[2:].size else "binomial"
         # As codes, because a table's reader would take the label "NA" for a gap.
-        fitted = self._fit(
-            X, codes, sample_weight, family="multinomial" if classes[2:].size else "binomial"
-        )
+        fitted = self._fit(X, codes, sample_weight, family=family)
         # A class whose rows all weigh nothing is not in the model.
         self.classes_ = classes[list(map(int, fitted.design.output_names))]
         self.model_ = Model(matrices.with_labels(fitted, self.classes_))
@@ -252,6 +261,8 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> Matrix:
         """Log-odds against the first class: one for each row, or with more classes one for each."""
+        if self.family and (logs := self.predict_log_proba(X)).shape[1] > 2:
+            return logs - logs[:, :1]
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else np.pad(scores, [(0, 0), (1, 0)])
 

@@ -170,6 +170,54 @@ def test_a_model_may_have_random_effects_alone():
     assert min(sds(lw.fit(TABLE, "y ~ 0 + (x | g)"))) > 0.6
 
 
+def test_absorbed_effects_and_frequencies_equal_their_long_forms():
+    table = TABLE.with_columns(times=1 + np.arange(400) % 3)
+    repeated = table[np.arange(400).repeat(table["times"])]
+    short = lw.fit(table, "y ~ x + (x | g) | rater", weights="times", weight_kind="frequency")
+    long = lw.fit(repeated, "y ~ x + factor(rater) + (x | g)")
+    assert_allclose(sds(short), sds(long), rtol=1e-5)
+    assert_allclose([short.coef[0], short.std_errors[0]], [long.coef[1], long.std_errors[1]], 1e-5)
+    assert short.statistics[0]["aic"] == pytest.approx(long.statistics[0]["aic"])
+
+
+def test_many_crossed_levels_give_the_fit_of_the_dense_equations():
+    rng = np.random.default_rng(0)
+    a, b, x = rng.integers(200, size=600), rng.integers(70, size=600), rng.normal(size=600)
+    y = x + rng.normal(size=200)[a] + rng.normal(size=70)[b] + rng.normal(size=600)
+    model = lw.fit({"a": a, "b": b, "x": x, "y": y}, "y ~ x + (1 | a) + (1 | b)", se="classical")
+    parts, columns = [a == a[:, None], b == b[:, None], np.eye(600)], np.column_stack([x**0, x])
+    variances = np.square([*sds(model), model.statistics[0]["residual_sd"]])
+    inverse = np.linalg.inv(np.tensordot(variances, parts, 1))
+    covariance = np.linalg.inv(columns.T @ inverse @ columns)
+    left = inverse - inverse @ columns @ covariance @ columns.T @ inverse
+    # REML's equations.
+    expected, seen = np.transpose([((left * v).sum(), y @ left @ v @ left @ y) for v in parts])
+    assert_allclose(seen, expected, rtol=1e-5)
+    assert_allclose(model.std_errors[:2], np.sqrt(covariance.diagonal()), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("uneven", "kind"), [("x", "hc2"), ("treated", "classical")])
+def test_a_costly_sandwich_is_skipped_only_where_it_would_not_count(uneven, kind, monkeypatch):
+    table = TABLE.with_columns(y=pl.col("y") + pl.col("z") * 2 * pl.col(uneven) ** 2)
+    whole = lw.fit(table, "y ~ treated + x + (1 | g)")
+    monkeypatch.setattr("leastwise.inference.covariance.shrunk._COSTLY", 0)
+    screened = lw.fit(table, "y ~ treated + x + (1 | g)")
+    assert screened.to_dict()["se"] == kind
+    assert_allclose(screened.std_errors, whole.std_errors)
+
+
+def test_errors_are_withheld_where_the_variances_are_only_approximate():
+    rng, pairs = np.random.default_rng(0), np.arange(2_000) // 2
+    x = rng.normal(size=2_000)
+    yes = x + 2 * rng.normal(size=1_000)[pairs] + rng.logistic(size=2_000) > 0
+    bounded = lw.fit({"g": pairs, "x": x, "yes": yes}, "yes ~ x + (1 | g)", increasing="x")
+    for model in (bounded, lw.fit(TABLE, "y + alike ~ x + (1 | g)")):
+        assert "approximate-variances" in codes(model)
+        assert np.isnan(model.std_errors[:2]).all()
+    mild = lw.fit(TABLE, "yes ~ x + (1 | g)", family="binomial", increasing="x")
+    assert np.isfinite(mild.std_errors).all()
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "words"),
     [
@@ -179,6 +227,8 @@ def test_a_model_may_have_random_effects_alone():
         ("y ~ z * (x | g)", {}, "cannot be crossed"),
         ("y ~ (x + I(2 * x) | g)", {}, "depend on each other"),
         ("y ~ kind + (1 | kind)", {}, "more levels than treatments"),
+        ("y ~ x + (x | g) | g", {}, "slopes alone"),
+        ("y ~ x + (1 | site) | g", {}, "needs no random intercept"),
         ("y ~ (x | z)", {}, "an effect for every row"),
         ("y + z ~ (x | g)", {}, "one at a time"),
         ("y ~ x + (x | g)", {"increasing": "x"}, "cannot be held"),

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import leastwise as lw
+from leastwise.sklearn import Regressor
 
 TABLE = groups()
 
@@ -83,8 +84,14 @@ def test_the_equation_gives_each_levels_line(slopes):
     names = {}
     exec(slopes.equation("python"), names)
     rows = TABLE[:3].with_columns(g=pl.Series([0, 1, 99]))
-    own = [names["predict"](**row) for row in rows.select("treated", "x", "g").to_dicts()]
+    own = [names["predict"](row) for row in rows.select("treated", "x", "g").to_dicts()]
     assert_allclose(own, slopes.predict(rows)["prediction"])
+
+
+def test_scikit_learn_predicts_known_and_new_levels(slopes):
+    estimator = Regressor("treated + x + (x | g)").fit(TABLE.drop("y"), TABLE["y"])
+    rows = TABLE[:3].with_columns(g=pl.Series([0, 1, 99]))
+    assert_allclose(estimator.predict(rows.drop("y")), slopes.predict(rows)["prediction"])
 
 
 def test_the_report_draws_each_levels_line(slopes):

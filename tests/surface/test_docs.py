@@ -97,7 +97,7 @@ def test_examples_save_their_picture(script, checkout):
 def test_the_simulated_tables_come_from_their_script(checkout):
     done = python(SIMULATE)
     assert done.returncode == 0, done.stdout
-    for name in ("houses.csv", "firms.csv", "assay.csv"):
+    for name in ("houses.csv", "firms.csv", "assay.csv", "pupils.csv"):
         assert Path(name).read_text() == Path("examples", name).read_text()
 
 

@@ -39,7 +39,8 @@ def unused(name: str, table: Columns) -> str:
 def with_outputs(table: Columns, text: str, outputs: Matrix) -> tuple[dict[str, Any], str]:
     """The table with the outputs beside it, and the formula with a left side if it had none."""
     text, size = text.strip().removeprefix("~"), outputs.shape[1]
-    if "~" not in re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "", text):
+    # A "~" after a bar is that of instruments.
+    if "~" not in re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "", text).partition("|")[0]:
         names = [unused(f"y{k + 1}" if size > 1 else "y", table) for k in range(size)]
         text = f"{' + '.join(map(quote, names))} ~ {text}"
     left = parse_formula(text)[0]

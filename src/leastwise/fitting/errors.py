@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from leastwise.design.design import INTERCEPT
 from leastwise.families.family import Assessment
 from leastwise.inference.covariance import standard_errors
 from leastwise.inference.covariance.screening import departures_of
@@ -15,6 +16,7 @@ from leastwise.inference.departures import Departures
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.model.fitted import Fitted
 from leastwise.model.questions.hypotheses import Tester
+from leastwise.model.smoothing import spreads_of
 from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask
@@ -32,6 +34,9 @@ _FEWEST_BEYOND = 5
 # At this bias, a spread that grows fivefold along an input moves its slope by about one error.
 # The median has a little too, where the noise is skewed.
 _MOST_BIAS, _MEDIAN_BIAS = 4.0, 0.15
+# The share of a slope in log odds that each unit of ignored variance takes, and the bias in
+# standard errors at which a 95% interval covers 92%.
+_ATTENUATION, _MOST_ATTENUATION = 0.17, 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +142,31 @@ def _reasons_to_withhold(fitted: Fitted) -> Iterator[Note]:
             "To test them, leave out --missing fill."
         )
         yield Note("filled-errors", message, tuple(filled))
+    if fitted.mixed == "reml" and fitted.outputs[1:]:
+        message = (
+            "The responses share one ratio of the levels' variance to the rows', which may suit "
+            "none of them. To test them, fit them one at a time."
+        )
+        yield Note("approximate-variances", message)
+    if fitted.mixed == "pql" and fitted.distribution.models_classes and _is_attenuated(fitted):
+        message = (
+            "With bounds, absorbed effects or unordered classes a mixed model is fitted by "
+            "penalised quasi-likelihood. The levels have so few rows that this pulls the "
+            "coefficients toward 0 by more than their errors allow for."
+        )
+        yield Note("approximate-variances", message)
+
+
+def _is_attenuated(fitted: Fitted) -> bool:
+    """Whether the doubt about each level's intercept, which the fit ignores, biases some slope."""
+    doubt, dfs = 0.0, {found.term: found.effective_df for found in fitted.smoothing}
+    for term, covariance in spreads_of(fitted):
+        if not term.effects or term.effects[0][0] == INTERCEPT:
+            known = dfs[term.name] / len(fitted.outputs) + fitted.design.n_fixed
+            doubt += covariance[0, 0] * max(1 - known / term.size, 0)
+    slopes = slice(int(fitted.design.intercept), fitted.design.n_fixed)
+    bias = _ATTENUATION * doubt * np.abs(fitted.estimates[slopes])
+    return bool((bias > _MOST_ATTENUATION * fitted.std_errors[slopes]).any())
 
 
 def _lone_notes(fitted: Fitted) -> Iterator[Note]:

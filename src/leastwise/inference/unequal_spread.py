@@ -62,7 +62,7 @@ def are_unequal(products: Matrix, is_discrete: bool, alarms: float = 1.0) -> Mas
     kurtosis = square_2 / square**2 - 1 if is_discrete else 2
     noise = variance / feature**2 * kurtosis / n_rows / 9
     score = (np.cbrt(inflation) - 1 + noise) / np.sqrt(noise)
-    limit = _critical(alarms * _INFLATION_RATE / n_coefficients / n_outputs)
+    limit = _critical(alarms * _INFLATION_RATE / max(n_coefficients, 1) / n_outputs)
     found = ((score > limit) & (inflation > _LEAST_INFLATION))[..., :n_coefficients, :].any(axis=-2)
     if is_discrete:
         return np.asarray(found)

@@ -91,17 +91,17 @@ class Groups:
         """As `stacked`, with NaN for a level without a model and a term that it lacks."""
         if self.stacked is not None:
             return self.stacked
-        return self.by_term(attrgetter("estimates")), self.by_term(attrgetter("std_errors"))
+        errors = self.by_term(lambda model: model.listing.take(model.std_errors))
+        return self.by_term(attrgetter("listed_estimates")), errors
 
     def by_term(self, figures: Callable[[Fitted], Matrix]) -> Matrix:
-        """What each model gives by column and output, laid out by level, term and output."""
+        """What each model gives for its `listing`, laid out by level, term and output."""
         places = {name: j for j, name in enumerate(self.terms)}
         found = np.full(
             (len(self.grouping.by.levels), len(places), len(self.example.outputs)), np.nan
         )
         for k, model in zip(self.fitted_levels, self.models.values(), strict=True):
-            own = [places[name] for name in model.design.names[model.listed]]
-            found[k, own] = figures(model)[model.listed]
+            found[k, [places[name] for name in model.listing.names]] = figures(model)
         return found
 
     def document(self) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def _plot(groups: Groups) -> Plot:
     # Where groups were fitted together, each one's model is worked out only on demand.
     reaches = critical_value(level, None) * groups.coefficients[1]
     if groups.stacked is None or len(groups.fitted_levels) <= 1_000:
-        reaches = groups.by_term(document.reaches)
+        reaches = groups.by_term(lambda model: model.listing.take(document.reaches(model)))
     panel = partial(levels_panel, groups.grouping.by.name, _names(groups))
     panels = [
         panel(each, reach, f"coefficient of {name}")

@@ -188,7 +188,7 @@ class Tester:
         if (is_own and not fitted.freedom.mixed) or df_residual == math.inf:
             return TestResult(output, name, df, chi_squared, chi_squared_tail(chi_squared, df))
         f, sum_sq = chi_squared / max(df, 1) * factor, None
-        if self._estimates.classical and not self._is_penalised:
+        if self._estimates.classical and not (self._is_penalised or fitted.instruments):
             deviation = float(fitted.uncertainty.scales[first]) / self._unit.scale
             sum_sq = chi_squared * deviation * deviation
         return TestResult(output, name, df, f, f_tail(f, df, df_residual), df_residual, sum_sq)

@@ -232,13 +232,14 @@ def _with_rows(rows: Matrix, wanted: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _check_identified(setup: Setup, step: Step) -> None:
-    """Beside absorbed effects such a term changes nothing."""
-    for term in () if setup.absorbed or setup.problem.lasso else step.penalty.random:
+    """Refuse a variance that is not 0, and yet leaves its effects no degrees of freedom."""
+    for term in () if setup.problem.lasso else step.penalty.random:
         variances = 1 / (step.penalty.strengths[term.strengths] * term.weight)
-        df = step.factor.determined(term).trace()
-        if variances.max() > 1e-3 * level_noise(term, step) and df < _UNSEEN:
+        varies = variances > 1e-3 * level_noise(term, step)
+        if (np.linalg.eigvalsh(step.factor.determined(term)[varies][:, varies]) < _UNSEEN).any():
             raise FitError(
-                f"the other terms can give every effect of {term.penalty.term.name}, so no rows "
-                "tell how much its levels vary.\nA treatment of whole levels needs more levels "
-                "than treatments. A category that is a term already needs no random intercept."
+                f"the other terms can give effects of {term.penalty.term.name} for every level, so "
+                "no rows tell how much they vary.\nA treatment of whole levels needs more levels "
+                "than treatments. A category that is a term or is absorbed needs no random "
+                "intercept; for its slopes alone, write (0 + x | g)."
             )

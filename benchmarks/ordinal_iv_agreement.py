@@ -1,6 +1,6 @@
 """Compares ordered classes and instruments with R's ordinal and AER, on the tables of R.
 
-    python benchmarks/agreement_classes.py
+    python benchmarks/ordinal_iv_agreement.py
 
 It prints each example's fewest agreeing digits, and fails below five.
 """
@@ -66,7 +66,7 @@ def examples(folder):
         yield name, lw.fit(folder / f"{name}.csv", formula, family="ordinal", **options)
     for name, (formula, options) in INSTRUMENTED.items():
         yield name, lw.fit(folder / f"{name}.csv", formula, **{"se": "classical"} | options)
-    yield "mroz-weak", lw.fit(folder / "mroz-weak.csv", EARNINGS)
+    yield "mroz-weak", lw.fit(folder / "mroz-weak.csv", EARNINGS, se="hc1")
 
 
 def figures_of(model, table):

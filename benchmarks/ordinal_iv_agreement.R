@@ -50,7 +50,8 @@ instrumented <- function(name, table, formula, errors = vcov, weights = NULL) {
   if (is_classical && is.null(weights)) figures["sargan_p_value"] <- tests["Sargan", "p-value"]
   keep(name, table, figures[!is.na(figures)])
 }
-hc1 <- function(fit) vcovHC(fit, "HC1")
+# vcovHC would form a matrix of all rows by all rows.
+hc1 <- function(fit) sandwich(fit, adjust = TRUE)
 mroz <- subset(from("PSID1976", "AER"), participation == "yes")
 cigarettes <- from("CigarettesSW", "AER")
 college <- from("CollegeDistance", "AER")
@@ -79,10 +80,11 @@ instrumented("cigarettes-absorbed", cigarettes, log(packs) ~ state + year + log(
 instrumented("macro-hac", macro, consumption ~ gdp | government + invest,
   function(fit) NeweyWest(fit, lag = 4, prewhite = FALSE, adjust = TRUE))
 
-# Anderson and Rubin's interval, as the values at which lm's F test has p = 0.05.
+# Anderson and Rubin's interval, as the values at which Wald's test has p = 0.05.
 beyond <- function(value) {
   small <- lm(log(wage) - value * education ~ experience + I(experience^2), mroz)
-  anova(small, update(small, . ~ . + meducation + feducation, data = mroz))[2, "Pr(>F)"] - 0.05
+  large <- update(small, . ~ . + meducation + feducation, data = mroz)
+  waldtest(small, large, vcov = hc1)[2, "Pr(>F)"] - 0.05
 }
 end <- function(range) uniroot(beyond, range, tol = 1e-13)$root
 keep("mroz-weak", mroz, c("lower education" = end(c(-1, 0.06)), "upper education" = end(c(0.06, 1))))
