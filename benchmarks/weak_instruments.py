@@ -21,6 +21,7 @@ CASES = [
     (4, 1, "even"),
     (12, 1, "even"),
     (100, 1, "even"),
+    (500, 1, "even"),
     (4, 5, "even"),
     (4, 1, "uneven"),
     (4, 1, "clustered"),

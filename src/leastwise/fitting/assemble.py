@@ -151,7 +151,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         means=None if solution.column_means is None else Means(solution.column_means),
         smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,
         ordered_quantiles=len(settings.quantile) > 1,
-        mixed=solution.mixed and solution.mixed.method,
+        mixed=None if solution.mixed is None else solution.mixed.method,
     )
     return with_tests(fitted)
 

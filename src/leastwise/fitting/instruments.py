@@ -21,6 +21,9 @@ from leastwise.solvers.problem import TrainingRows
 # Below the first F no usual error holds. Below the second, the usual interval of an instrumented
 # input may still miss too often (Lee, McCrary, Moreira and Porter, 2022).
 _WEAK, _STRONG = 10, 100
+# Beyond that, t is still skewed by the confounding over the root of the instruments' χ². At this
+# much, the change from one interval to the other leaves 94% coverage.
+_MOST_SKEW = 0.04
 # Many instruments bias the estimate. An F of this much for each keeps that to 0.4 of its error.
 _FOR_EACH_INSTRUMENT = 6
 _DISAGREEMENT = 0.01
@@ -71,13 +74,15 @@ def _for_strength(fitted: Fitted, found: Instruments, first: FirstStage) -> Fitt
     if fitted.settings.se == "classical":
         message = f"{weak} Without --se classical they are replaced or withheld."
         return _noted(fitted, "weak-instruments", message) if is_weak else fitted
-    test = first.anderson_rubin() if is_weak or strength < _STRONG else None
+    test = first.anderson_rubin()
+    if test and strength >= max(needed, _STRONG, (test.confounding / _MOST_SKEW) ** 2 / count):
+        test = None
     described = "" if test is None else _described(test, inputs, fitted.settings.level)
     fitted = msgspec.structs.replace(
         fitted, instruments=msgspec.structs.replace(found, anderson_rubin=test)
     )
     if not is_weak:
-        message = f"The instruments' F is {strength:.3g}, which is below {_STRONG}. {described}"
+        message = f"At the instruments' F of {strength:.3g}, a t test is in doubt. {described}"
         return fitted if test is None else _noted(fitted, "anderson-rubin", message)
     fitted = msgspec.structs.replace(
         fitted,

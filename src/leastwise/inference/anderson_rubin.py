@@ -27,6 +27,12 @@ class AndersonRubin(msgspec.Struct, frozen=True, eq=False):
     df: float  # the second of F
     factor: float = 1.0  # on F, as in `Freedom.of_joint_test`
 
+    @property
+    def confounding(self) -> float:
+        """The size of the correlation between the noise of the input and that of the response."""
+        left, twice_both, own = np.trace(self.covariance, axis1=1, axis2=2)
+        return float(abs(twice_both) / 2 / math.sqrt(left * own)) if left * own > 0 else 0.0
+
     def test(self, value: float) -> tuple[float, float]:
         """F and its p-value, for this value of the coefficient."""
         t, count = (value - self.centre) / self.step, self.effects.shape[1]

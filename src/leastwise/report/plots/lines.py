@@ -65,13 +65,11 @@ def _draw(evidence: Evidence, term: Term, along: Axis, axes: Axes) -> None:
 
 def _columns(category: Category, levels: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
     """The values of the category's columns, at these of its levels."""
-    margins, places = category.margins or (category,), (levels,)
+    margins, places = category.margins or (category,), [levels]
     if category.margins:
         shape = [len(margin.levels) for margin in margins]
-        places = np.unravel_index(np.array(category.cells)[levels], shape)
+        places = list(np.unravel_index(np.array(category.cells)[levels], shape))
     return {
-        margin.name: np.array(margin.values or margin.levels, float if margin.values else object)[
-            at
-        ]
-        for margin, at in zip(margins, places, strict=True)
+        own.name: np.array(own.values or own.levels, float if own.values else object)[at]
+        for own, at in zip(margins, places, strict=True)
     }

@@ -57,7 +57,7 @@ class LaplaceLoss:
         self._variances = Variances(near.step)
         self.fixed, self._free = split_coordinates(near.step)
         root = near.step.factor.seen_by(self.fixed).root()[self.fixed] * self._dispersion**0.5
-        self._errors = np.linalg.qr(root.T, mode="r").T
+        self._errors = np.asarray(np.linalg.qr(root.T, mode="r")).T
         self._start = np.append(np.zeros(len(self.fixed)), self._variances.start)
         self._own = slice(len(self.fixed), len(self._start))
         if isinstance(self.family, NegativeBinomial):
