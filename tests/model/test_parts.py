@@ -95,7 +95,7 @@ def test_a_lasso_needs_only_the_inputs_that_it_kept():
 
 def test_each_group_is_explained_by_its_own_model():
     groups = lw.fit(TRAINING, "y ~ x + z + offset(u)", by="firm")
-    found = groups.predict(NEW, explain=True)
+    found = groups.predict(NEW, explain=True, block_rows=4, threads=2)
     row = NEW[0]
     alone = lw.fit(TRAINING.filter(firm=row["firm"][0]), "y ~ x + z + offset(u)")
     assert_allclose(found[0, :5], alone.predict(row, explain=True)[0, :5])

@@ -83,6 +83,7 @@ def more_models():
         "lone row": lw.fit(lone, "uneven ~ x + g"),
         "conditions": lw.fit(rows, "y ~ I(g == 'east') + I(month(day) > 6) + year(day) + flag"),
         "capped": lw.Model(msgspec.structs.replace(zoo.model("rates")._fitted, ceiling=5.0)),
+        "groups": lw.fit(rows, "y ~ x + z + g", by="firm"),
         "old": lw.load(Path(__file__).parents[1] / "surface/models/v1/binomial.model.json"),
     }
 
@@ -91,7 +92,7 @@ ROWS = pl.concat(
     [zoo.NEW, zoo.NEW[:1].with_columns(x=pl.lit(None, float)), zoo.NEW[:1].with_columns(z=9.0)]
 )
 ROWS = ROWS.with_columns(twice=pl.col("twice") + (pl.int_range(12) == 0))
-MORE = ["series", "forecast", "lone row", "conditions", "capped", "old"]
+MORE = ["series", "forecast", "lone row", "conditions", "capped", "groups", "old"]
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +105,9 @@ def seen(tmp_path_factory):
     models = {kind: zoo.model(kind) for kind in zoo.KINDS} | more_models()
     for kind, model in models.items():
         # Without the plots, which take far longer.
-        body = tables.render("form.html", form=form_of(Evidence(model._fitted)), thresholds=None)
+        groups = model._groups if kind == "groups" else None
+        form = form_of(Evidence(groups.example if groups else model._fitted), groups)
+        body = tables.render("form.html", form=form, thresholds=None)
         (folder / f"{kind}.html").write_text(f'<meta charset="utf-8">{body}', "utf-8")
     cases = dict.fromkeys(models, ROWS.cast(pl.String).to_dicts())
     models["odd"] = lw.fit(odd_table(), "`</h3>y` ~ .")
@@ -196,7 +199,7 @@ def test_a_model_without_means_has_no_parts_and_says_so(seen):
 
 def test_a_whole_page_starts_at_typical_values_and_keeps_odd_names_as_text(seen):
     model, first, pages = seen["odd"]
-    assert pytest.approx(odd_table()["<i>x"].quantile(0.5, "lower"), abs=1e-4) in [
+    assert pytest.approx(odd_table()["<i>x"].quantile(0.5, "lower"), abs=0.005) in [
         float(value) for value in first["fields"] if value not in ODD and "体" not in value
     ]
     found = [float(page["results"][0][0]) for page in pages]

@@ -55,7 +55,7 @@ class _Sheet:
 
 
 class Workbook(Excel):
-    format = "workbook"
+    format = "a workbook"
 
     def __init__(self, equation: Equation) -> None:
         super().__init__(equation)

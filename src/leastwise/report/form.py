@@ -10,6 +10,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, Category, spell
 from leastwise.equation.build import build, linear, mean_of
 from leastwise.equation.javascript import JavaScript
@@ -18,7 +19,8 @@ from leastwise.equation.tree import call, join, total
 from leastwise.families.links import ProbabilityLink
 from leastwise.formula.syntax import Node, quote
 from leastwise.inference.metrics import DEFAULT_THRESHOLD
-from leastwise.model.fitted import Fitted
+from leastwise.model.fitted import Fitted, Input
+from leastwise.model.groups import Groups
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.explain import LABELS, MOST_STEPS, Scale, scales_of
 from leastwise.model.prediction.parts import (
@@ -37,7 +39,7 @@ from leastwise.report.evidence import Evidence
 from leastwise.report.form_intervals import column_trees, interval_of
 from leastwise.report.grid import Axis
 
-_MOST_COLUMNS, _MOST_CHARACTERS = 5_000, 6_000_000
+_MOST_GROUPS, _MOST_COLUMNS, _MOST_CHARACTERS = 200, 5_000, 6_000_000
 _DAY = 86_400
 # By kind of column: the type of its field, and the milliseconds in its unit.
 _FIELDS = {
@@ -65,7 +67,7 @@ class Form:
     """With no script, `remark` says why there is no form."""
 
     remark: str = ""
-    fields: tuple[tuple[int, Field], ...] = ()  # in order of importance, with their places in x
+    fields: tuple[tuple[object, Field], ...] = ()  # in order of importance, each with its id
     script: str = ""
 
     @property
@@ -74,25 +76,58 @@ class Form:
         return base64.b64encode(hashlib.sha256(self.script.encode()).digest()).decode()
 
 
-def form_of(evidence: Evidence) -> Form:
+def form_of(evidence: Evidence, groups: Groups | None = None) -> Form:
+    """With `groups`, the evidence is of their example, and a first field chooses among them."""
     fitted, grid = kept_terms(evidence.fitted), evidence.grid
-    too_large = Form(f"This model is too large for a form. {_USE_PREDICT}")
-    if not fitted.predictors or fitted.series:
+    if not fitted.predictors:
         return Form()
-    if grid is None or len(evidence.fitted.coef) > _MOST_COLUMNS:
+    if fitted.series:
+        return Form("A series is predicted from its whole history: use leastwise forecast.")
+    too_large = Form(f"This model is too large for a form. {_USE_PREDICT}")
+    n_models = len(groups.fitted_levels) if groups else 1
+    if (
+        grid is None
+        or n_models > _MOST_GROUPS
+        or n_models * len(evidence.fitted.coef) > _MOST_COLUMNS
+    ):
         return too_large
-    equation, axes = build(fitted), {axis.name: axis for axis in grid.axes}
-    if equation.daubechies:
+    if any(isinstance(p, Wavelet) and p.mother.startswith("db") for p in fitted.design.pieces):
         return Form(f"Daubechies wavelets have no closed form to put in a page. {_USE_PREDICT}")
+    models = groups.models if groups else {"": evidence.fitted}
+    if any(kept_terms(own).predictors != fitted.predictors for own in models.values()):
+        return Form(f"The groups use different inputs, so they share no form. {_USE_PREDICT}")
+    axes = {axis.name: axis for axis in grid.axes}
     fields = [_field(fitted, axes[name]) for name in fitted.predictors]
-    writer, (model, remark) = JavaScript(equation), _model(evidence, fitted, fields)
-    page_script = files(__package__).joinpath("templates/form.js").read_text("utf-8")
-    script = f"{writer.document()}\nconst model = {writer.literal(model)};\n"
-    if len(script) > _MOST_CHARACTERS:
+    programs, remarks = zip(
+        *(_program(evidence, own, fields) for own in models.values()), strict=True
+    )
+    if sum(map(len, programs)) > _MOST_CHARACTERS:
         return too_large
+    script = f"const programs = [{', '.join(programs)}];\n"
+    script += files(__package__).joinpath("templates/form.js").read_text("utf-8")
     ranks = {axis.name: rank for rank, axis in enumerate(evidence.ranked_axes)}
-    ordered = sorted(enumerate(fields), key=lambda each: ranks.get(each[1].name, len(ranks)))
-    return Form(remark, tuple(ordered), Markup(script + page_script))
+    ordered: list[tuple[object, Field]] = [*enumerate(fields)]
+    ordered.sort(key=lambda each: ranks.get(each[1].name, len(ranks)))
+    if groups is not None:
+        options = tuple((level, None) for level in models)
+        ordered.insert(0, ("group", Field(groups.grouping.by.name, 0, options=options)))
+    return Form(max(remarks), tuple(ordered), Markup(script))
+
+
+def _program(evidence: Evidence, whole: Fitted, fields: list[Field]) -> tuple[str, str]:
+    """One model as a function that declares it, and a remark on anything that its form lacks."""
+    writer = JavaScript(build(whole))
+    means, fitted = training_means(whole), kept_terms(whole)
+    reading = Reading(fitted)
+    interval, remark = interval_of(fitted, reading)
+    model = _model(fitted, reading, Parts.of(whole, means or zero_means(whole)), fields)
+    model |= {"interval": interval, "explained": list(evidence.outputs or [0]) if means else []}
+    if fitted.constraints or (interval and "roots" in interval):
+        model["columns"] = column_trees(fitted, fitted.design, reading)
+    if means is None:
+        remark += " This model was saved without the means that parts are measured from."
+    declared = f"{{isKnown, blocks, results, model: {writer.literal(model)}}}"
+    return f"() => {{\n{writer.document()}\nreturn {declared};\n}}", remark.strip()
 
 
 def _field(fitted: Fitted, axis: Axis) -> Field:
@@ -105,14 +140,16 @@ def _field(fitted: Fitted, axis: Axis) -> Field:
     low, high, start = column.low or 0.0, column.high or 0.0, float(axis.typical)
     is_duration = axis.kind == "time" and not 0 <= low <= high < _DAY
     if axis.kind == "number" or is_duration:
-        # A mean has more digits than anyone would type.
-        digits = 2 - math.floor(math.log10(high - low or 1))
-        start = min(max(round(start, max(digits, 0)), low), high)
-        return Field(
-            name, start, f"{number(low, 6)} to {number(high, 6)}" + " seconds" * is_duration
-        )
-    hint = f"{spell(low, axis.kind)} to {spell(high, axis.kind)}"
-    return Field(name, round(start), hint, (), *_FIELDS[axis.kind])
+        if float(f"{start:.7g}") != start:  # as a mean, it has more digits than anyone would type
+            digits = max(2 - math.floor(math.log10(high - low or 1)), 0)
+            start = min(max(round(start, digits), low), high)
+        return Field(name, start, _range_text(column) + ", in seconds" * is_duration)
+    return Field(name, round(start), _range_text(column), (), *_FIELDS[axis.kind])
+
+
+def _range_text(column: Input) -> str:
+    kind, ends = column.type.kind, (column.low or 0.0, column.high or 0.0)
+    return " to ".join(number(end, 6) if kind == "number" else spell(end, kind) for end in ends)
 
 
 def _options(fitted: Fitted, name: str) -> list[tuple[str, Any]]:
@@ -125,7 +162,7 @@ def _options(fitted: Fitted, name: str) -> list[tuple[str, Any]]:
     if kind == "boolean":
         found, is_open = [("false", 0), ("true", 1)], False
     elif kind == "text":
-        levels = own[0].levels if own else Reading(fitted).compared_texts(name)
+        levels = fitted.levels[name] if own else Reading(fitted).compared_texts(name)
         found = [(level, level) for level in levels]
     elif own and own[0].values is not None:
         found = sorted(zip(own[0].levels, own[0].values, strict=True), key=itemgetter(1))
@@ -137,13 +174,10 @@ def _options(fitted: Fitted, name: str) -> list[tuple[str, Any]]:
     return found + [("(another)", new)] * is_open + [(MISSING_LEVEL, None)] * (name in design.fills)
 
 
-def _model(evidence: Evidence, fitted: Fitted, fields: list[Field]) -> tuple[dict[str, Any], str]:
-    """What form.js reads, and a remark on anything that the form lacks."""
-    design, family, reading = fitted.design, fitted.distribution, Reading(fitted)
+def _model(fitted: Fitted, reading: Reading, parts: Parts, fields: list[Field]) -> dict[str, Any]:
+    """What form.js reads, but for the interval."""
+    design, family = fitted.design, fitted.distribution
     places = {field.name: j for j, field in enumerate(fields)}
-    means = training_means(evidence.fitted)
-    parts = Parts.of(evidence.fitted, means or zero_means(evidence.fitted))
-    interval, remark = interval_of(fitted, reading)
     unranged = design.inputs_without_range()
     inputs = [
         {
@@ -152,19 +186,18 @@ def _model(evidence: Evidence, fitted: Fitted, fields: list[Field]) -> tuple[dic
             "unit": field.unit,
             "values": [value for _, value in field.options] or None,
             "range": None if own.low is None or field.name in unranged else [own.low, own.high],
-            "hint": field.hint,
+            "hint": _range_text(own),
             "filled": field.name in design.fills,
         }
         for field, own in zip(fields, map(fitted.inputs.__getitem__, places), strict=True)
     ]
     constraints = fitted.constraints
-    model = {
+    return {
         "inputs": inputs,
         "categories": [_category(c, reading, places) for c in design.categories],
         "base": parts.base.tolist(),
         "parts": [_part(fitted, reading, part, places) for part in parts.parts],
         "labels": {"detail": LABELS[DETAIL], "held": LABELS[HELD]},
-        "explained": list(evidence.outputs or [0]) if means else [],
         "mostSteps": MOST_STEPS,
         "scales": list(map(_scale, scales_of(fitted))),
         "classes": design.classes and design.classes.levels,
@@ -174,14 +207,9 @@ def _model(evidence: Evidence, fitted: Fitted, fields: list[Field]) -> tuple[dic
         "ceiling": fitted.ceiling,
         "isOrdered": bool(fitted.quantile_order),
         "isPositive": bool(fitted.link and family.complaint(-1)),
-        "interval": interval,
-        "columns": (constraints or (interval and "roots" in interval))
-        and column_trees(fitted, design, reading),
         "constraints": constraints and [constraints.null.tolist(), constraints.tolerance.tolist()],
         "separated": SEPARATED in fitted.rows.dropped,
     }
-    unexplained = "This model was saved without the means that parts are measured from."
-    return model, " ".join(filter(None, [remark, "" if means else unexplained]))
 
 
 def _category(category: Category, reading: Reading, places: dict[str, int]) -> dict[str, Any]:

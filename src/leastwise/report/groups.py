@@ -18,6 +18,8 @@ from leastwise.render.summary import description, rows_text
 from leastwise.render.text import number
 from leastwise.report import page, tables
 from leastwise.report.answer import casts_doubt
+from leastwise.report.evidence import Evidence
+from leastwise.report.form import form_of
 from leastwise.report.plots.canvas import Plot, titled_figure
 from leastwise.report.plots.levels import levels_panel
 
@@ -44,6 +46,8 @@ def write(groups: Groups, path: PathLike, command: str | None) -> None:
         "lead": [page.picture(_plot(groups), page.RESOLUTIONS[0])],
         "tables": list(_tables(groups)),
         "more": n_fitted > _MOST_GROUPS and counted(n_fitted - _MOST_GROUPS, "more group"),
+        "form": form_of(Evidence(example), groups),
+        "thresholds": None,
         "source": "",
         "rows": grouping.rows,
         "inputs": page.input_table(example, by),

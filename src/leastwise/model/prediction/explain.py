@@ -21,7 +21,7 @@ from leastwise.notes import counted
 from leastwise.numeric import Indices, Matrix, Vector
 
 MOST_STEPS = 8
-LABELS = {DETAIL: "several inputs together", HELD: "held within its limit"}
+LABELS = {DETAIL: "the mix of several inputs", HELD: "held within its limit"}
 _CHUNK_ROWS = 16_384
 
 

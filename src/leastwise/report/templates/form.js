@@ -1,4 +1,6 @@
-// The form. `model`, `isKnown`, `blocks` and `results` are generated, and stand before this.
+// The form. `programs` is generated, and stands before this: one, or one for each group.
+
+let {model, isKnown, blocks, results} = programs[0]();
 
 const sum = values => values.reduce((total, value) => total + value, 0);
 const dot = (a, b) => sum(a.map((value, j) => value * b[j]));
@@ -273,6 +275,8 @@ function account(found, k) {
 }
 
 function update() {
+  const group = document.getElementById("case-group");
+  if (group) ({model, isKnown, blocks, results} = programs[group.selectedIndex]());
   const found = predict(model.inputs.map(({values, unit}, j) => {
     if (values) return values[fields[j].selectedIndex];
     return Number.isNaN(fields[j].valueAsNumber) ? null : fields[j].valueAsNumber / unit;
