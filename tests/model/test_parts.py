@@ -120,6 +120,31 @@ def test_arrays(layout):
     assert_allclose(found, (x - x.mean(axis=0)) * model.coef[1:], atol=1e-12)
 
 
+def growing():
+    steps = np.random.default_rng(0).normal(0.03, 0.05, 120)
+    return pl.DataFrame({"t": np.arange(120), "y": 100 * np.exp(steps.cumsum())})
+
+
+def test_each_lag_has_a_part():
+    rows = growing()
+    model = lw.fit(rows, "y ~ lags(y, 2)", time="t")
+    earlier = rows["y"].to_numpy()[1:-1]
+    found = model.predict(rows, explain=True)["part_lag(y, 1)"]
+    assert found.null_count() == 2
+    assert_allclose(found[2:], model.coef[1] * (earlier - earlier.mean()))
+    assert "lag(y, 1) = 900 takes off" in words(model.explain({"lag(y, 1)": 900, "lag(y, 2)": 880}))
+
+
+def test_a_series_is_predicted_on_its_own_scale_and_explained_on_that_of_its_model():
+    rows = growing()
+    model = lw.select(rows, "y", folds=lw.Folds(time="t")).model
+    undo = {"log": np.exp, "sqrt": np.square}[model.formula.partition("(")[0]]
+    found = model.predict(rows, explain=True).drop_nulls()
+    assert_allclose(found["prediction"], model.predict(rows)["prediction"].drop_nulls())
+    assert_allclose(undo(sums(found)[:, 0]), found["prediction"])
+    assert_allclose(parts_of(found).mean(), 0, atol=1e-12)
+
+
 def test_a_name_with_a_colon_is_no_pair():
     rows = TRAINING.with_columns(pl.col("u").alias("x:z"))
     found = lw.fit(rows, "y ~ x * z + `x:z`").predict(rows, explain=True)

@@ -84,6 +84,7 @@ def more_models():
         "conditions": lw.fit(rows, "y ~ I(g == 'east') + I(month(day) > 6) + year(day) + flag"),
         "capped": lw.Model(msgspec.structs.replace(zoo.model("rates")._fitted, ceiling=5.0)),
         "groups": lw.fit(rows, "y ~ x + z + g", by="firm"),
+        "lags": lw.fit(series(), "y ~ lag(y, 1)", time="x"),
         "old": lw.load(Path(__file__).parents[1] / "surface/models/v1/binomial.model.json"),
     }
 
@@ -92,7 +93,8 @@ ROWS = pl.concat(
     [zoo.NEW, zoo.NEW[:1].with_columns(x=pl.lit(None, float)), zoo.NEW[:1].with_columns(z=9.0)]
 )
 ROWS = ROWS.with_columns(twice=pl.col("twice") + (pl.int_range(12) == 0))
-MORE = ["series", "forecast", "lone row", "conditions", "capped", "groups", "old"]
+ROWS = ROWS.with_columns(pl.col("z").alias("lag(y, 1)"))
+MORE = ["series", "forecast", "lone row", "conditions", "capped", "groups", "lags", "old"]
 
 
 @pytest.fixture(scope="module")

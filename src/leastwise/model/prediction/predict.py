@@ -78,7 +78,7 @@ class Asked:
 
     def of(self, fitted: Fitted) -> "Asked":
         """For this model. A scale that the series search chose is not the user's, and is undone."""
-        if not fitted.series or self.original_scale or self.residuals or self.explain:
+        if not fitted.series or self.original_scale or self.residuals:
             return self
         return replace(self, original_scale=True, median=True)
 

@@ -223,7 +223,7 @@ function answer({flags, means, bounds, chosen}) {
     line.append(classes ? value : element("strong", {}, value));
     if (bounds && !bounds[k].some(Number.isNaN)) {
       const [low, high] = bounds[k].map(end => figure(scales[k], end));
-      line.append(element("span", {className: "small"}, " (", low, " to ", high, ")"));
+      line.append(" ", element("span", {className: "small"}, "(", low, " to ", high, ")"));
     }
     return line;
   });
@@ -283,7 +283,7 @@ function update() {
   }));
   const shown = document.getElementById("case-answer");
   shown.replaceChildren(...answer(found));
-  shown.classList.toggle("long", model.scales.length > 4);
+  shown.classList.toggle("long", model.scales.length > 2);
   const accounts = found.means ? model.explained.flatMap(k => account(found, k)) : [];
   document.getElementById("case-parts").replaceChildren(...accounts);
 }
