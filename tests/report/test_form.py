@@ -1,10 +1,6 @@
 """The report's form, filled in by Chromium, must give what `predict` gives."""
 
 import json
-import os
-import re
-import shutil
-import subprocess
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,6 +10,7 @@ import polars as pl
 import pytest
 from model import zoo
 from numpy.testing import assert_allclose
+from report.reading import title_in_chromium
 
 import leastwise as lw
 from leastwise.report import tables
@@ -100,9 +97,6 @@ MORE = ["series", "forecast", "lone row", "conditions", "capped", "groups", "lag
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     """By kind: its model, what its page shows at first, and what it shows for each row."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if browser is None:
-        pytest.skip("chromium is not on PATH")
     folder = tmp_path_factory.mktemp("forms")
     models = {kind: zoo.model(kind) for kind in zoo.KINDS} | more_models()
     for kind, model in models.items():
@@ -117,24 +111,8 @@ def seen(tmp_path_factory):
     cases["odd"] = odd_table()[:4].cast(pl.String).to_dicts()
     probe = folder / "probe.html"
     probe.write_text(PROBE.replace("CASES", json.dumps(cases).replace("<", "\\u003c")))
-    found = run_probe(browser, probe)
+    found = json.loads(unquote(title_in_chromium(probe)))
     return {kind: (model, found[kind][0], found[kind][1:]) for kind, model in models.items()}
-
-
-def run_probe(browser, probe):
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-    )
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [
-        browser,
-        *flags.split(),
-        f"--user-data-dir={probe.parent / 'profile'}",
-        probe.as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
-    return json.loads(unquote(re.search("<title>(.*)</title>", dom.stdout)[1]))
 
 
 def interval_shown(page):

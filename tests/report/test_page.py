@@ -2,17 +2,14 @@
 
 import html
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
 from report.models import HOSTILE, KINDS, table
-from report.reading import words
+from report.reading import title_in_chromium, words
 
 import leastwise as lw
 
@@ -211,9 +208,6 @@ NO_PICTURE = {"title": "", "caption": "", "images": [], "wide": False}
 
 
 def test_chromium_clips_no_table_from_320_to_1400_pixels(page, tmp_path, monkeypatch):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if browser is None:
-        pytest.skip("chromium is not on PATH")
     lw.select(table(), f"y ~ poly(`{HOSTILE}`, 1..3) + h").report(page, command="x" * 300)
     names = ["page", *write_wide_tables(tmp_path, monkeypatch)]
     # A page that is known to be clipped shows that the probe can tell.
@@ -222,20 +216,7 @@ def test_chromium_clips_no_table_from_320_to_1400_pixels(page, tmp_path, monkeyp
     )
     (tmp_path / "squeezed.html").write_text(squeezed, "utf-8")
     (tmp_path / "probe.html").write_text(PROBE.replace("NAMES", json.dumps([*names, "squeezed"])))
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-    )
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    profile, probe = f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()
-    dom = subprocess.run(
-        [browser, *flags.split(), profile, probe],
-        capture_output=True,
-        encoding="utf-8",
-        timeout=120,
-        check=True,
-    ).stdout
-    found = json.loads(html.unescape(re.search("<title>(.*)</title>", dom)[1]))
+    found = json.loads(title_in_chromium(tmp_path / "probe.html"))
     assert 320 in found.pop("squeezed")["clipped"]
     assert {name: seen["clipped"] for name, seen in found.items()} == {name: [] for name in names}
     seen = found["page"]
