@@ -154,7 +154,8 @@ def _class_figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
     found, rows = evidence.class_scores
     if found:
         yield percent(found["accuracy"]), f"right, on {rows}"
-        yield number(found["roc_auc"], 3), "ROC AUC (0.5 is chance)"
+    if found and found["roc_auc"] is not None:
+        yield f"{found['roc_auc']:.3f}", "ROC AUC (0.5 is chance)"
 
 
 def _usual_width(evidence: Evidence) -> str:

@@ -122,7 +122,9 @@ def _before_and_after(evidence: Evidence, k: int, eta: Matrix, goes: str) -> str
 def _figures(values: Vector, neutral: float, sign: str = "") -> tuple[str, str]:
     """An estimate and its interval, with enough digits to tell them apart and from `neutral`."""
     estimate, low, high = values.tolist()
-    gap = estimate - low if low < estimate else abs(estimate - neutral) / 2
+    if not low < estimate and abs(estimate) > 1_000:
+        estimate = float(f"{estimate:.3g}")
+    gap = estimate - low if low < estimate else min(abs(estimate - neutral), abs(estimate)) / 2
     texts = [sign * (value > 0) + number(value, 3) for value in (estimate, low, high)]
     if 1e-7 < gap < math.inf and max(abs(estimate), np.nan_to_num(abs(high))) < 1e7:
         decimals = max(1 - math.floor(math.log10(gap)), 0)

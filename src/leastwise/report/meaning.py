@@ -66,7 +66,7 @@ def meaning(evidence: Evidence) -> Meaning:
         f"Brackets hold {fitted.settings.level * 100:g}% intervals.": fitted.gives_errors
         or fitted.anderson_rubin,
         "The penalty shrinks these effects toward none.": any(fitted.settings.strength),
-        "They leave out the model's detail, which no curve shows.": fitted.detail,
+        "These effects leave out the model's detail, which no curve shows.": fitted.detail,
     }
     return Meaning(
         lead,
