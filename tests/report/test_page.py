@@ -139,7 +139,7 @@ def test_pictures_are_also_given_in_words(page):
         [rows["one"], rows["a"], rows["g"] == "q", rows["g"] == "r", rows["w"]]
     )
     counts = sm.Logit(rows["yes"], design).fit(disp=0).pred_table().astype(int).ravel()
-    assert "predicted true false {} {} true {} {}".format(*counts) in words(page)
+    assert "as false as true false {} {} true {} {}".format(*counts) in words(page)
     alts = re.findall('alt="(.*?)"', page.read_text("utf-8"))
     assert len(set(alts)) == len(alts)
     assert any(re.match("probability that yes is true against a. It runs from 0", a) for a in alts)
@@ -162,7 +162,7 @@ for (const name of NAMES) {
   const frame = Object.assign(document.createElement("iframe"), {src: name + ".html"});
   frame.onload = () => {
     const page = frame.contentDocument, clipped = [];
-    for (let width = 320; width <= 1400; width += 20) {
+    for (let width = 320; width <= 1400; width += 10) {
       frame.width = width;
       const isClipped = box => box.scrollWidth > box.clientWidth + 1;
       const boxes = page.querySelectorAll("html, .table, tbody th, tbody td");
@@ -193,6 +193,8 @@ def write_wide_tables(folder, monkeypatch):
     monkeypatch.setattr("leastwise.report.page.picture", lambda *_, **__: NO_PICTURE)
     models = {
         "terms": lw.fit(rows, f"y ~ many + {'W' * 90} + `{'体重' * 20}` + day", cluster="grade"),
+        "short": lw.fit({"x": [1, 2, 3, 5], "y": [1, 3, 2, 5]}, "y ~ x"),
+        "capitals": lw.fit(rows | {"k": np.char.add("WMW", rows["g"])}, "k ~ a"),
         "odds": lw.fit(rows, "yes ~ a * g + total + b"),
         "classes": lw.fit(rows | {"k": np.arange(600) % 9}, "factor(k) ~ a"),
         "mixed": lw.fit(rows, "z ~ a + smooth(w) + (a | many)"),

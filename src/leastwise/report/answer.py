@@ -15,6 +15,7 @@ from leastwise.render.text import number
 from leastwise.report import reliability
 from leastwise.report.evidence import Evidence
 from leastwise.report.glossary import glossary
+from leastwise.report.grid import levelled_inputs
 from leastwise.report.tables import loss_name, percent, readable_terms
 
 # These warnings lead, for they can make all the rest wrong.
@@ -194,6 +195,8 @@ def _regression(evidence: Evidence) -> Iterator[str]:
             source = f" (the {_loss_name(fitted)} {_new_rows_loss(fitted)[1]})"
             source *= _is_validated(fitted)
             yield f"{subject} typically misses {name} by {number(error, 3)}{source}."
+        if not k and (levelled := levelled_inputs(fitted)) and not fitted.selection:
+            yield f"That is for the levels of {listing(levelled)} that it has seen."
         if isinstance(within := entry.get("within_r_squared"), float) and not fitted.instruments:
             yield f"Of what the absorbed effects leave, the inputs explain {percent(within)}."
         if isinstance(aside := entry.get("set_aside"), int):

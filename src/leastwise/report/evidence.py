@@ -1,6 +1,7 @@
 """What the plots and the page know: the model, and what a few passes over the rows gave."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,10 +76,12 @@ class Evidence:
         if grid is None:
             return []
         if self.fitted.selection is not None and self.fitted.selection.importance:
-            # The order must be that of the ranking, which is over all the other inputs' values.
-            ranked = [name for each in self.fitted.selection.importance for name in each.inputs]
-            order = {name: place for place, name in enumerate(dict.fromkeys(ranked))}
-            return sorted(grid.effects, key=lambda axis: order.get(axis.name, len(order)))
+            # By the search's ranking, which is over all rows. A pair's inputs share its part.
+            shares = defaultdict[str, float](float)
+            for each in self.fitted.selection.importance:
+                for name in each.inputs:
+                    shares[name] += each.share / len(each.inputs)
+            return sorted(grid.effects, key=lambda axis: -shares[axis.name])
         return sorted(grid.effects, key=self.spread, reverse=True)
 
     @cached_property

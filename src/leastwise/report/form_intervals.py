@@ -32,8 +32,11 @@ _CRITICAL_STEPS = 100
 def interval_of(fitted: Fitted, reading: Reading) -> tuple[dict[str, Any] | None, str]:
     """That of a new row where it has a closed form, else that of the mean; or None, and why."""
     kind, level = "prediction" if _bounds_rows(fitted) else "confidence", fitted.settings.level
+    # A lasso has no standard errors, but after a search it has held-out errors.
+    is_held_out = fitted.uncertainty is None and validated_spreads(fitted, "validated")
+    asked = "validated" if is_held_out and kind == "prediction" else kind
     try:
-        Predictor(fitted, Asked(kind))
+        Predictor(fitted, Asked(asked))
     except LeastwiseError as error:
         return None, f"There is no interval: {str(error).splitlines()[0]}"
     found: dict[str, Any] = {"kind": kind, "level": level}
@@ -41,7 +44,7 @@ def interval_of(fitted: Fitted, reading: Reading) -> tuple[dict[str, Any] | None
         beyond = fitted.selection.beyond if fitted.selection else ()
         found["beyond"] = [_beyond(fitted, reading, each) for each in beyond if each.spreads]
         found["floor"] = 0 if fitted.distribution.complaint(-1) else -math.inf
-        if spreads := validated_spreads(fitted, kind):
+        if spreads := validated_spreads(fitted, asked):
             return found | {"validated": [_spread(fitted, reading, s) for s in spreads]}, ""
         found |= _noise(fitted, reading)
     uncertainty, outputs = fitted.uncertainty, range(fitted.coef.shape[1])

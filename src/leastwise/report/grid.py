@@ -178,6 +178,11 @@ def terms_of_levels(fitted: Fitted) -> list[Term]:
     return [term for term in fitted.design.listed_terms if term.kind in kinds]
 
 
+def levelled_inputs(fitted: Fitted) -> list[str]:
+    """The names of the categories of those terms."""
+    return [*dict.fromkeys(fitted.design.category_of(t).name for t in terms_of_levels(fitted))]
+
+
 def exposure_of(fitted: Fitted) -> str | None:
     """The column that the predictions are in proportion to, as under offset(log(years))."""
     match [parse_expression(text) for text in fitted.design.offsets]:

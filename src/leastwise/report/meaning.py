@@ -24,7 +24,7 @@ from leastwise.render.smoothing import effect_scale
 from leastwise.render.text import number
 from leastwise.report.effects import Change, Effect, effect_of
 from leastwise.report.evidence import Evidence
-from leastwise.report.grid import Axis, Grid, terms_of_levels, vanished_terms
+from leastwise.report.grid import Axis, Grid, levelled_inputs, terms_of_levels, vanished_terms
 from leastwise.report.plots.canvas import on_link
 from leastwise.report.tables import percent
 
@@ -85,7 +85,9 @@ def _lead(evidence: Evidence) -> str:
     if names[1:]:
         subject = f" for {evidence.fitted.outputs[0]}" * (len(evidence.outputs) > 1)
         verb = "matter" if ranked[0][1:] else "matters"
-        said.append(f"{names[0]} {verb} most{subject}, then {', then '.join(names[1:])}.")
+        levelled = listing(levelled_inputs(evidence.fitted))
+        apart = f"Apart from {levelled}, " * bool(levelled)
+        said.append(f"{apart}{names[0]} {verb} most{subject}, then {', then '.join(names[1:])}.")
     if tied := [axes for axes in ranked if axes[1:]]:
         those = "Inputs taken together" if said else listing([axis.name for axis in tied[0]], 5)
         said.append(f"{those} follow from each other, so one cannot move while the rest stay.")

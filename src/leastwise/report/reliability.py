@@ -50,7 +50,7 @@ def confusion_table(found: dict[str, Any]) -> list[list[str]]:
         return [["commonest mistakes", "rows", "share of the class"], *rows[:_MOST_MISTAKES]]
     each = zip(names, found["confusion"], strict=True)
     return [
-        ["actual", *(f"predicted {name}" for name in names)],
+        ["class", *(f"as {name}" for name in names)],
         *([name, *map(count_text, counts)] for name, counts in each),
     ]
 

@@ -182,11 +182,16 @@ def _characters_across(rows: list[list[str]]) -> tuple[int, int]:
     """What a table's first column needs, and all of it. Headings and long cells can wrap."""
     header, *body = ([str(cell) for cell in row] for row in rows if len(row) == len(rows[0]))
     widths = [
-        max(length(text) for text in (*heading.split(), "", *cells))
+        max(_width(text) for text in (*heading.split(), "", *cells))
         for heading, *cells in zip(header, *body, strict=True)
     ]
-    first = min(max(length(str(row[0])) for row in rows), 22)
+    first = min(max(_width(str(row[0])) for row in rows), 22)
     return first, first + sum(min(width, 30) + 2 for width in widths[1:])
+
+
+def _width(text: str) -> int:
+    """In characters, with more for the wide ones."""
+    return length(text) + sum(c.isupper() or c in "mw%" for c in text) // 2
 
 
 def _visible(value: object) -> object:
