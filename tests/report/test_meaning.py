@@ -141,6 +141,18 @@ def test_the_terms_of_the_lasso_are_listed_as_they_enter():
     assert "in this order: a, b" in meaning(evidence(model)).remarks[0]
 
 
+def test_validated_intervals_need_no_input_that_left_the_lasso(tmp_path):
+    rows = table(300)
+    rows["y"] = 2 * rows["a"] + (rows["y"] - 2 * rows["a"] + rows["b"] - 1) * rows["w"] ** 2
+    model = lw.select(rows, "y ~ a + w", lasso=[60, 80]).model
+    assert model._fitted.estimates[-1, 0] == 0
+    found = model.predict({"a": rows["a"]}, interval="validated")
+    low, high = found["lower", "upper"].to_numpy().T
+    assert 0.9 < ((low < rows["y"]) & (rows["y"] < high)).mean() < 0.99
+    model.report(tmp_path / "page.html")
+    assert "There is no interval" not in words(tmp_path / "page.html")
+
+
 @pytest.mark.parametrize(("extra", "said"), [(0, "about as much as"), (1, "more than")])
 def test_the_scatter_of_counts_is_put_in_words(extra, said):
     rng = np.random.default_rng(2)

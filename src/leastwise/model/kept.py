@@ -6,6 +6,7 @@ import numpy as np
 from leastwise.data.arrays import Arrays
 from leastwise.data.source import Source
 from leastwise.design.design import Column, Design
+from leastwise.inference.selection import SelectionReport
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices
 
@@ -18,15 +19,25 @@ def kept_terms(fitted: Fitted, source: Source | None = None) -> Fitted:
     stays = np.asarray(fitted.coef.any(axis=1))
     stays[0] |= fitted.design.intercept or not stays.any()
     kept = np.flatnonzero(stays)
+    design, report = with_columns(fitted.design, kept), fitted.selection
+    if report is not None and not _spread_inputs(report) <= design.inputs():
+        # Only a model of the first release has spreads that follow an input which left it.
+        report = msgspec.structs.replace(report, spreads=())
     return msgspec.structs.replace(
         fitted,
-        design=with_columns(fitted.design, kept),
+        design=design,
+        selection=report,
         coef=fitted.coef[kept],
         estimates=fitted.estimates[kept],
         std_errors=fitted.std_errors[kept],
         means=None,
         memory=None,
     )
+
+
+def _spread_inputs(report: SelectionReport) -> set[str]:
+    pieces = tuple(piece for spread in report.spreads for piece in spread.pieces)
+    return Design((), pieces, (), ()).inputs()
 
 
 def with_columns(design: Design, kept: Indices) -> Design:

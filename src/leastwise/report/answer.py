@@ -63,9 +63,9 @@ def answer(evidence: Evidence) -> Answer:
         figures, lines = _class_figures(evidence), _classifier(evidence)
     tiles, sureness = list(figures), list(_sureness(evidence))
     if width := _usual_width(evidence):
-        interval = f"{fitted.settings.level * 100:g}% interval"
+        interval, name = f"{fitted.settings.level * 100:g}% interval", fitted.response
         tiles.append((width, f"usual width of a {interval}"))
-        sureness.insert(0, f"A {interval} for a new {fitted.response} is usually {width} wide.")
+        sureness.insert(0, f"For a new row, the {interval} of {name} is usually {width} wide.")
     goodness = [*lines, *_validated(fitted)]
     return Answer([*tiles, rows], goodness, sureness, doubts, list(_steps(evidence)))
 
@@ -116,6 +116,8 @@ def _typical_error(evidence: Evidence, k: int) -> tuple[float | None, str]:
     if _is_validated(fitted):
         return _new_rows_loss(fitted)[0], "new rows"
     if isinstance(noise := entry.get("residual_sd"), float):
+        if entry.get("set_aside"):
+            return noise, "the rows that it kept"
         return noise, "its training rows" + " of weight 1" * bool(fitted.settings.precisions)
     if "residual_sd" in entry or evidence.scores is None:
         return None, ""

@@ -20,7 +20,6 @@ from leastwise.model.prediction.score import Scores, score_dataset
 from leastwise.notes import Note
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.report.grid import Axis, Grid, exposure_of
-from leastwise.report.ties import tied_inputs
 from leastwise.summary.dataset import Dataset, Reader
 
 _MOST_AXES, _RANKED_ROWS = 200, 500
@@ -77,23 +76,19 @@ class Evidence:
             return []
         if self.fitted.selection is not None and self.fitted.selection.importance:
             # By the search's ranking, which is over all rows. A pair's inputs share its part.
-            shares = defaultdict[str, float](float)
+            sizes = defaultdict[str, float](float)
             for each in self.fitted.selection.importance:
                 for name in each.inputs:
-                    shares[name] += each.share / len(each.inputs)
-            return sorted(grid.effects, key=lambda axis: -shares[axis.name])
+                    sizes[name] = max(sizes[name], each.sd / len(each.inputs))
+            return sorted(grid.effects, key=lambda axis: -sizes[axis.name])
         return sorted(grid.effects, key=self.spread, reverse=True)
 
     @cached_property
     def ranked_sets(self) -> list[tuple[Axis, ...]]:
         """As `ranked_axes`, with inputs that follow from each other taken together."""
-        fitted, grid, ties = self.fitted, self.grid, dict[str, tuple[Axis, ...]]()
-        # Instruments are there to move one input alone.
-        if grid is not None and self.sample is not None and not fitted.instruments:
-            numbers = {a.name: a for a in grid.axes if not a.levels and grid.columns.get(a.name)}
-            for names in tied_inputs({name: self.sample.columns[name] for name in numbers}):
-                ties |= dict.fromkeys(names, tuple(numbers[name] for name in names))
-        sets = list(dict.fromkeys(ties.get(axis.name, (axis,)) for axis in self.ranked_axes))
+        fitted, tied = self.fitted, self.grid.ties if self.grid else []
+        ties = {axis: axes for axes in tied for axis in axes}
+        sets = list(dict.fromkeys(ties.get(axis, (axis,)) for axis in self.ranked_axes))
         if not ties or (fitted.selection is not None and fitted.selection.importance):
             return sets
         return sorted(sets, key=lambda axes: -self.spread(*axes))

@@ -21,6 +21,7 @@ from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.smoothing import random_columns, without_levels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.report.ordering import level_order
+from leastwise.report.ties import tied_inputs
 
 MOST_LEVELS, _EXTREMES = 24, 5
 _LEAST_DF = 0.02
@@ -78,12 +79,26 @@ class Grid:
         telling = _telling_columns(fitted)
         hidden = {name for n in fitted.notes if n.code == "not-identified" for name in n.columns}
         shown = {name for name, own in self.columns.items() if telling[own].any()} - hidden
+        # Instruments are there to move one input alone.
+        self.ties = self._tie(seen) if seen and not fitted.instruments else []
         for j, axis in enumerate(self.axes):
             if axis.levels:
                 heights = self.heights(axis, output) if axis.name in shown else None
                 self.axes[j] = _arranged(fitted, axis, heights, seen.get(axis.name))
         # The inputs that have an effect to show.
         self.effects = [axis for axis in self.axes if axis.name in shown]
+
+    def _tie(self, seen: Columns) -> list[tuple[Axis, ...]]:
+        """The sets of inputs that follow from each other. Each is then held as in a central row."""
+        free = (a for a in self.axes if not a.levels and self.columns.get(a.name))
+        axes, ties = {axis.name: axis for axis in self.axes}, []
+        for names in tied_inputs({axis.name: seen[axis.name] for axis in free}):
+            distances = [np.abs(seen[n] - axes[n].typical) / np.ptp(seen[n]) for n in names]
+            row = np.sum(distances, axis=0).argmin()
+            axes |= {name: replace(axes[name], typical=float(seen[name][row])) for name in names}
+            ties.append(tuple(axes[name] for name in names))
+        self.axes = list(axes.values())
+        return ties
 
     def heights(self, axis: Axis, k: int, steps: NDArray[Any] | None = None) -> Vector:
         """At some steps, or at every level: prediction k, or the log-odds that varies most."""

@@ -181,11 +181,12 @@ def _environment() -> jinja2.Environment:
 def _characters_across(rows: list[list[str]]) -> tuple[int, int]:
     """What a table's first column needs, and all of it. Headings and long cells can wrap."""
     header, *body = ([str(cell) for cell in row] for row in rows if len(row) == len(rows[0]))
+    # A heading is bold, and so a little wider.
     widths = [
-        max(_width(text) for text in (*heading.split(), "", *cells))
+        max([1 + _width(word) for word in heading.split()] + [*map(_width, cells), 0])
         for heading, *cells in zip(header, *body, strict=True)
     ]
-    first = min(max(_width(str(row[0])) for row in rows), 22)
+    first = min(max(widths[0], *(_width(str(row[0])) for row in rows)), 22)
     return first, first + sum(min(width, 30) + 2 for width in widths[1:])
 
 

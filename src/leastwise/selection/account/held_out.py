@@ -13,6 +13,7 @@ from leastwise.families.family import Family
 from leastwise.inference.spread import Spread
 from leastwise.inference.spread_fitting import forecast_spread, spread_of
 from leastwise.model.fitted import Fitted
+from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.score import class_totals
 from leastwise.numeric import Matrix
 from leastwise.selection.contest import Contest
@@ -121,7 +122,7 @@ class HeldOut:
             if not np.isfinite(errors).all():
                 return ()
             if time is None:
-                found.append(spread_of(fitted.design, rows, predictions, errors))
+                found.append(spread_of(kept_terms(fitted).design, rows, predictions, errors))
             else:
                 origins, last = self._origins(time)[known], fitted.inputs[time].high
                 assert last is not None
