@@ -167,6 +167,20 @@ def test_a_poor_minimum_gives_way_to_a_clearly_better_one():
     assert not codes(lw.fit(rows, "y ~ a * sin(w * x)", parameters={"a": 1, "w": 1.9}))
 
 
+@pytest.mark.parametrize(
+    ("formula", "shape"),
+    [
+        ("y ~ a / (1 + exp((m - x) / s))", lambda z: 1 / (1 + np.exp(-z))),
+        ("y ~ a * exp(-((x - m) / s)^2)", lambda z: np.exp(-(z**2))),
+    ],
+)
+def test_a_place_is_sought_along_its_input(formula, shape):
+    x = np.linspace(1880, 2020, 40)
+    rows = {"x": x, "y": 90 * shape((x - 1960) / 12)}
+    model = lw.fit(rows, formula, parameters=dict.fromkeys("ams", 1))
+    assert_allclose(model.coef, [90, 1960, 12])
+
+
 def test_a_corner_may_lie_on_a_row():
     x = np.arange(11.0)
     rows = {"x": x, "y": np.minimum(x, 5) + 0.3 * (x == 5)}

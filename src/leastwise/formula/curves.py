@@ -9,6 +9,7 @@ from leastwise import limits
 from leastwise.errors import DataError, FormulaError, OptionError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import (
+    COMPARISONS,
     Call,
     Chain,
     Name,
@@ -62,6 +63,16 @@ class Curve:
             return node
 
         return filled(self.shape)
+
+    @property
+    def places(self) -> dict[int, int]:
+        """The parameters that are places along an input, as m is in x - m; and that input."""
+        pairs = (
+            sorted(each.name for each in node.operands if isinstance(each, Name))
+            for node in _nodes(self.shape)
+            if isinstance(node, Chain) and node.operators in [("-",), *zip(COMPARISONS)]
+        )
+        return {int(n[0][1:]): int(n[1][1:]) for n in pairs if [s[0] for s in n] == ["p", "x"]}
 
     @property
     def has_corners(self) -> bool:

@@ -183,8 +183,8 @@ def _check_end(curve: Curve, loss: CurveLoss, end: Minimum, r: Matrix) -> None:
     if names := [curve.names[j] for j in np.flatnonzero(is_flat)]:
         why = "a change in one is undone by another" if names[1:] else "it does not move the curve"
         raise FitError(
-            f"the rows do not determine {listing(names)}: at {at}, {why}.\nWrite a number in place "
-            "of a parameter, use a simpler curve, or add rows where the curve bends."
+            f"the rows do not determine {listing(names)}: at {at}, {why}.\nTry other starts, a "
+            "number in place of a parameter, a simpler curve, or rows where the curve bends."
         )
     # Along one parameter, a corner from which no step leads down is a minimum too.
     is_corner = (

@@ -11,6 +11,7 @@ _SCATTERED, _SEED = 48, 0
 # The spread of the first and the last about the given starts, in powers of ten.
 _NEAREST, _FURTHEST = 0.1, 2.5
 _OTHER_SIGN = 0.2
+_WIDTHS = -1.7, -0.5  # shares of an input's range, in powers of ten
 
 
 def other_starts(curve: Curve, sample: Batch) -> list[Matrix]:
@@ -30,7 +31,7 @@ def other_starts(curve: Curve, sample: Batch) -> list[Matrix]:
             rates = np.append(np.geomspace(0.1, 1_000, 16), -np.geomspace(0.1, 30, 8))
             found = [(1, 0, rate) for rate in rates / (np.ptp(x) or 1)]
         case _:
-            return list(_scattered(np.array(curve.starts))[:, :, None])
+            found = [*_scattered(np.array(curve.starts)), *_placed(curve, sample.x.dense())]
     return list(np.array(found, float)[:, :, None])
 
 
@@ -41,6 +42,18 @@ def _scattered(starts: Vector) -> Matrix:
     return np.asarray(
         np.where(starts == 0, 1, starts) * signs * 10 ** (spreads * rng.normal(size=shape))
     )
+
+
+def _placed(curve: Curve, x: Matrix) -> Matrix:
+    """With each place at some row. Any other parameter may be a width or a rate about it."""
+    rng, shape = np.random.default_rng(_SEED), (_SCATTERED, len(curve.starts))
+    if not (places := curve.places):
+        return np.empty((0, shape[1]))
+    widths = (np.ptp(x[:, min(places.values())]) or 1) * 10 ** rng.uniform(*_WIDTHS, shape)
+    found = np.choose(rng.integers(3, size=shape), [np.array(curve.starts), widths, 1 / widths])
+    for j, column in places.items():
+        found[:, j] = rng.choice(x[:, column], _SCATTERED)
+    return np.asarray(found)
 
 
 def _rises(x: Vector, y: Vector) -> bool:
