@@ -159,7 +159,9 @@ class Estimates:
         own, other = (np.zeros((len(each), len(positions))) for each in (hypothesis, given))
         own[:, np.searchsorted(positions, hypothesis.positions)] = hypothesis.rows
         other[:, np.searchsorted(positions, given.positions)] = given.rows
-        shares = np.linalg.lstsq(*(self.spread(rows, positions).T for rows in (other, own)))[0].T
+        shares = np.linalg.lstsq(self.spread(other, positions).T, self.spread(own, positions).T)[
+            0
+        ].T
         return Hypothesis(
             positions, own - shares @ other, hypothesis.values - shares @ given.values
         )

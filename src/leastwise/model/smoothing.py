@@ -66,7 +66,7 @@ def new_level_df(fitted: Fitted, rows: Rows) -> Vector:
     for term in fitted.design.shrunk_terms if fitted.freedom.mixed else ():
         category = fitted.design.category_of(term)
         df = np.minimum(df, np.where(category.codes(rows) < 0, len(category.levels) - 1, np.inf))
-    return np.maximum(df, 1)
+    return np.asarray(np.maximum(df, 1))
 
 
 def spreads_of(fitted: Fitted) -> Iterator[tuple[Term, Matrix]]:

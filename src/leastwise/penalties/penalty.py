@@ -128,7 +128,7 @@ class Penalty:
 
     def gradient(self, point: Matrix) -> Matrix:
         """Of the quadratic part."""
-        found = np.zeros(point.shape)
+        found: Matrix = np.zeros(point.shape)
         if self.blocks is not None:
             found = self.rotated(self.diagonal[:, None] * self.rotated(point), back=True)
         if size := len(self.ridge):

@@ -102,9 +102,9 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
     held = (*settings.increasing, *settings.decreasing)
     for names, move in ((settings.decreasing, "rises"), (settings.increasing, "falls")):
         if names:
-            others = "any other number" if len(held) > 1 else "any number"
+            every = "any other number" if len(held) > 1 else "any number"
             inputs = [name for name in names if name != EVERY_NUMBER]
-            inputs += [others] * (EVERY_NUMBER in names)
+            inputs += [every] * (EVERY_NUMBER in names)
             yield f"The prediction never {move} with {listing(inputs)}."
     if fitted.solver.name == "smoothed":
         yield "It minimises a smoothed pinball loss."
@@ -250,7 +250,11 @@ def fit_lines(found: Statistics) -> Iterator[str]:
         yield test + criteria
         return
     p = found["sargan_p_value"]
-    sargan = f" Sargan's test that the instruments agree: p {p_value(p)}." if p is not None else ""
+    sargan = (
+        f" Sargan's test that the instruments agree: p {p_value(p)}."
+        if isinstance(p, float)
+        else ""
+    )
     yield f"{test}First-stage F {shown['first_stage_f']}.{sargan}"
 
 
