@@ -167,8 +167,9 @@ def _timed(
 ) -> Timed:
     rows = rows.at(earliest(rows.column(clock), _codes(unit, rows)))
     white, units = sandwich.whitened(rows), _codes(unit, rows)
-    residuals, x = white.slopes / np.sqrt(white.weights)[:, None], np.empty((rows.size, 0))
     if has_residuals:
         residuals, x = white.residuals, white.factors[:, 0]
+    else:
+        residuals, x = white.slopes / np.sqrt(white.weights)[:, None], np.empty((rows.size, 0))
     places = Places.of(rows.block, rows.indices).numbers
     return Timed(rows.column(clock), units, places, residuals, x, shares[units])
