@@ -142,7 +142,7 @@ def covered(name, kind, term, count, **options):
     return name, f"{count:,}", f"{np.mean(hits):.1%}"
 
 
-def coverage(count=1_000):
+def coverage(count=500):
     cases = [
         ("A treatment of whole groups, which vary as much as the rows", "equal", "treated", {}),
         ("The same, with groups that vary 0.3 times as much", "small", "treated", {}),

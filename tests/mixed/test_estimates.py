@@ -145,6 +145,16 @@ def test_a_treatment_of_whole_groups_has_the_t_test_of_their_means():
     assert robust["df"] == pytest.approx(4, abs=0.1)
 
 
+def test_large_counts_in_few_groups_have_the_t_test_of_their_logarithms():
+    # The rows add next to no noise, so the plain maximum of the likelihood is 18% too sure.
+    means = np.exp(9 + np.random.default_rng(0).normal(size=6)).round()
+    table = {"g": np.repeat(np.arange(6), 4), "fed": np.repeat([0, 1], 12), "y": means.repeat(4)}
+    exact = stats.ttest_ind(*np.log(means).reshape(2, 3))
+    row = lw.fit(table, "y ~ fed + (1 | g)", family="poisson").to_dict()["coefficients"][1]
+    expected = -exact.statistic, 4, exact.pvalue
+    assert (row["statistic"], row["df"], row["p_value"]) == pytest.approx(expected, rel=2e-3)
+
+
 def test_a_boundary_is_a_result():
     related = lw.fit(TABLE, "y ~ x + (x | site) + (1 | site:g)")
     assert abs(related.to_dict()["smoothing"][0]["correlation"][0][1]) == pytest.approx(1)
@@ -167,6 +177,7 @@ def test_levels_may_vary_far_more_than_the_rows(noise):
 
 
 def test_a_model_may_have_random_effects_alone():
+    assert sds(lw.fit(TABLE, "yes ~ 0 + (1 | g)", family="binomial"))[0] > 0.4
     assert min(sds(lw.fit(TABLE, "y ~ 0 + (x | g)"))) > 0.6
 
 

@@ -78,6 +78,7 @@ class Mixed:
     satterthwaite: Satterthwaite | None = None
     # A and B, where the marginal likelihood's errors have the solution's root times I + ABᵀ.
     widening: tuple[Matrix, Matrix] | None = None
+    restricted: tuple[Matrix, Matrix] | None = None  # the same, at the variances of REML
 
 
 @dataclass(frozen=True, slots=True, eq=False)

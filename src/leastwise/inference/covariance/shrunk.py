@@ -69,11 +69,12 @@ def with_variances(fit: Solved, chosen: Errors) -> Errors:
     (found, notes), mixed, own = chosen, fit.solution.mixed, fit.classical
     if mixed is None:
         return chosen
-    if mixed.widening is not None:
-        roots, (left, right) = own.roots.copy(), mixed.widening
+    settings = fit.settings
+    widening = mixed.widening if settings.se == "classical" else mixed.restricted
+    if widening is not None:
+        roots, (left, right) = own.roots.copy(), widening
         roots[:, :, : len(left)] += roots[:, :, : len(left)] @ left @ right.T
         own = msgspec.structs.replace(own, roots=roots)
-    settings = fit.settings
     is_asked = not settings.classical_errors or fit.solution.dispersion is not None
     if found is fit.classical or not (is_asked or _is_wider(fit, found, own)):
         found, notes = own, []

@@ -26,6 +26,8 @@ from leastwise.solvers.mixed.variances import (
     split_coordinates,
 )
 from leastwise.solvers.solution import Marginal, Mixed, Satterthwaite, Solution
+from leastwise.summary.gram import square_root
+from leastwise.summary.qr import triangle
 
 MarginalLoss = TypeVar("MarginalLoss", LinearMixedLoss, LaplaceLoss)
 Fits = Sequence[tuple[Objective, Fit]]
@@ -75,11 +77,15 @@ def finished(
     if setup.problem.lasso or (method == "laplace" and not fit.minimum.dispersion.all()):
         mixed = Mixed(method)
     elif not has_likelihood(setup):
-        mixed = Mixed(method, satterthwaite=_expected(setup, objective, fit))
+        mixed = Mixed(method, satterthwaite=_expected(setup, fit))
     elif method == "reml":
-        fit, mixed = _linear(setup, objective, fit)
+        fit, mixed = _linear(fit)
     else:
-        fit, mixed = _by_laplace(setup, objective, fit, check_separation)
+        fit, mixed = _by_laplace(setup, fit, check_separation)
+    if (found := mixed.satterthwaite) is not None:
+        by_column = setup.coefficients(objective, found.roots)[: setup.design.n_fixed]
+        by_output = np.array(np.split(by_column, len(objective.frame.mixing), axis=1))
+        mixed = replace(mixed, satterthwaite=Satterthwaite(by_output, found.changes))
     fits = [(objective, fit), *fits[1:]]
     solution = solution_of(setup, fits)
     notes = [note for term in fit.penalty.random for note in boundary_notes(term, fit.step)]
@@ -87,7 +93,7 @@ def finished(
 
 
 def _by_laplace(
-    setup: Setup, objective: Objective, near: Fit, check_separation: Callable[[], None] | None
+    setup: Setup, near: Fit, check_separation: Callable[[], None] | None
 ) -> tuple[Fit, Mixed]:
     loss = LaplaceLoss(near, float(setup.problem.rows.response_means[0]))
     found = _maximised(loss, check_separation)
@@ -97,12 +103,17 @@ def _by_laplace(
     expected = here.information or mode.step.hessian
     step = Step(here, expected, penalty, mode.step.point, expected.factor(penalty))
     fit = _ended(replace(near, loss=mode.rows), step, found, near.minimum.dispersion)
-    root = _with_rows(step.factor.root()[loss.fixed], loss.covariance_root(hessian))
-    marginal = _marginal(step, mode.likelihood)
-    return fit, Mixed("laplace", marginal, _expected(setup, objective, fit), root)
+    freedom, root = _expected(setup, fit), loss.covariance_root(hessian)
+    # Maximum likelihood takes the variances too small. One scoring step leads to those of REML.
+    changes, directions = freedom.changes[:-1], freedom.roots[loss.fixed]
+    growth = np.tensordot(np.trace(changes, axis1=1, axis2=2), changes, 1) / 2
+    restricted = triangle(np.vstack([root.T, square_root(growth) @ directions.T])).T
+    rows = step.factor.root()[loss.fixed]
+    widenings = _with_rows(rows, root), _with_rows(rows, restricted)
+    return fit, Mixed("laplace", _marginal(step, mode.likelihood), freedom, *widenings)
 
 
-def _linear(setup: Setup, objective: Objective, near: Fit) -> tuple[Fit, Mixed]:
+def _linear(near: Fit) -> tuple[Fit, Mixed]:
     """By REML. As in lme4's anova, the likelihood is that of an unrestricted second fit."""
     rows = near.loss
     assert isinstance(rows, RowsLoss)
@@ -113,9 +124,7 @@ def _linear(setup: Setup, objective: Objective, near: Fit) -> tuple[Fit, Mixed]:
     step, likelihood = loss.latest.step, loss.latest.likelihood
     fit = _ended(near, step, found, np.array([likelihood.dispersion]))
     shared = likelihood.with_dispersion()
-    freedom = _satterthwaite(
-        setup, objective, step, likelihood, loss.information(), shared, loss.df
-    )
+    freedom = _satterthwaite(step, likelihood, loss.information(), shared, loss.df)
     unrestricted = LinearMixedLoss(rows, step, restricted=False)
     _maximised(unrestricted)
     return fit, Mixed(
@@ -182,7 +191,7 @@ def _marginal(step: Step, likelihood: Likelihood) -> Marginal:
     return Marginal(2 * step.loss + likelihood.squares(), likelihood.log_det(), count)
 
 
-def _expected(setup: Setup, objective: Objective, fit: Fit) -> Satterthwaite:
+def _expected(setup: Setup, fit: Fit) -> Satterthwaite:
     """From the information that REML expects of the loss's quadratic expansion."""
     step, rows = fit.step, fit.loss
     assert isinstance(rows, RowsLoss)
@@ -199,29 +208,21 @@ def _expected(setup: Setup, objective: Objective, fit: Fit) -> Satterthwaite:
     if step.expansion.pearson is not None:
         df = max(rows.n_rows - len(rows.frame.plain) - sum(setup.absorbed), 1)
         information = information - np.outer(shared, shared) * 2 / df
-    return _satterthwaite(setup, objective, step, likelihood, information, shared, df)
+    return _satterthwaite(step, likelihood, information, shared, df)
 
 
 def _satterthwaite(
-    setup: Setup,
-    objective: Objective,
-    step: Step,
-    likelihood: Likelihood,
-    information: Matrix,
-    shared: Vector,
-    df: float,
+    step: Step, likelihood: Likelihood, information: Matrix, shared: Vector, df: float
 ) -> Satterthwaite:
-    """`information` has the dispersion profiled out, `shared` is that between the two, and the
-    dispersion has `df` degrees of freedom.
+    """Its root is by coordinate. `information` has the dispersion profiled out, `shared` is that
+    between the two, and the dispersion, which comes last, has `df` degrees of freedom.
     """
     factor = likelihood.factor.seen_by(split_coordinates(step)[0])
     root, changes = factor.root(), replace(likelihood, factor=factor).covariance_changes()
     identity = np.eye(root.shape[1])
     changes = changes - 2 / df * shared[:, None, None] * identity
     changes = np.tensordot(np.linalg.inv(np.linalg.cholesky(positive(information))), changes, 1)
-    by_column = setup.coefficients(objective, root)[: setup.design.n_fixed]
-    by_output = np.array(np.split(by_column, len(objective.frame.mixing), axis=1))
-    return Satterthwaite(by_output, np.concatenate([changes, identity[None] * (2 / df) ** 0.5]))
+    return Satterthwaite(root, np.concatenate([changes, identity[None] * (2 / df) ** 0.5]))
 
 
 def _with_rows(rows: Matrix, wanted: Matrix) -> tuple[Matrix, Matrix]:
