@@ -12,6 +12,7 @@ import leastwise as lw
 
 NAMES = [
     "league",
+    "random_targets",
     "nist",
     "curves",
     "arrays",
