@@ -113,3 +113,23 @@ def test_several_autos_beside_a_fixed_term_get_a_size_each():
     assert "x0" in found.model.terms
     known = lw.fit(table[:300], "y ~ x0 + smooth(x1)")
     assert rmse(found.model, table[300:]) < 1.03 * rmse(known, table[300:])
+
+
+def test_a_short_series_with_more_columns_than_rows():
+    table = linear(30, 3, 1, 0).with_columns(year=np.arange(1990, 2020))
+    table = table.with_columns(y=pl.col("y") / 9 + (2 * pl.col("x0")).sin() + pl.col("x1") ** 2)
+    found = lw.select(table, "y ~ smooth(x0) + smooth(x1) + year")
+    assert len(found.model.terms) > 30
+    assert found.nested_loss < table["y"].std()
+
+
+def test_several_categories_with_many_levels_each_get_their_own_error():
+    rng = np.random.default_rng(0)
+    sizes = {"a": 12, "b": 40, "c": 20, "d": 30}
+    codes = {name: rng.integers(size, size=600) for name, size in sizes.items()}
+    spreads = {"a": 1, "b": 8, "c": 0.5, "d": 3}
+    y = sum(spreads[name] * 2**0.5 * np.sin(own) for name, own in codes.items())
+    table = {name: [f"{name}{k}" for k in own] for name, own in codes.items()}
+    found = lw.select(table | {"y": y + rng.normal(0, 0.1, 600)}, "y")
+    beyond = {each["column"]: each["loss"] for each in found.to_dict()["selection"]["beyond"]}
+    assert beyond == pytest.approx(spreads, rel=0.3)

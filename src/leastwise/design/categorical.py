@@ -152,8 +152,10 @@ class Category(
         if id(self) not in rows.memo:
             # The last entry takes a gap's code, -1.
             levels: list[Level] = [*labels.levels, MISSING_VALUE]
-            rows.memo[id(self)] = np.fromiter(map(self._positions.get, levels, repeat(-1)), np.intp)
-        found: Indices = rows.memo[id(self)].take(labels.codes)
+            places = np.fromiter(map(self._positions.get, levels, repeat(-1)), np.intp)
+            # The category is kept alive, or a later one could take its id and its places.
+            rows.memo[id(self)] = places, self
+        found: Indices = rows.memo[id(self)][0].take(labels.codes)
         return found
 
     def _look_up(self, keys: np.ndarray) -> Indices:

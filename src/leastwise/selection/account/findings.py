@@ -171,7 +171,7 @@ def _report(
     detail, readable, beyond = None, None, list[Beyond]()
     if held_out is not None and findings.contest.empty is not None:
         stride = math.ceil(held_out.rows.size / _RANKED_ROWS)
-        ranked = replace(held_out.rows.at(np.arange(0, held_out.rows.size, stride)), memo={})
+        ranked = held_out.rows.at(np.arange(0, held_out.rows.size, stride))
         importance, detail = rank_inputs(fitted, ranked), detail_report(fitted, ranked)
     if findings.contest.automatic is not None:
         readable = nested

@@ -14,6 +14,7 @@ from leastwise.summary.dataset import Dataset
 
 # With less, a neighbour's error tells under a tenth of a row's own.
 _LEAST_CORRELATION = 0.3
+_FEWEST_DF = 3  # a short table may have as many columns as rows
 
 
 def time_columns(fitted: Fitted, source: Source) -> list[str]:
@@ -30,6 +31,8 @@ def time_order_notes(fitted: Fitted, dataset: Dataset, times: list[str]) -> Iter
         return
     with np.errstate(all="ignore"):
         patterns = Patterns(fitted, sample, 0, ALARM_RATE)
+        if patterns.projection.df < _FEWEST_DF:
+            return
         found = {name: patterns.serial_along(name) for name in times if name in patterns.numbers}
         # Failing that, the file's order is taken for that of time.
         found[times[0]] = max(found.get(times[0]) or 0, patterns.serial or 0)

@@ -1,7 +1,6 @@
 """Detail on top of the models of a search: what it may use, and what it is fitted to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +24,7 @@ class Detailer:
 
     def __init__(self, parts: Parts, own: Sequence[Part], directions: Mapping[str, int]) -> None:
         """It leaves out the inputs that have a direction, and so cannot break one."""
-        self._rows, self._weights = replace(parts.rows, memo={}), parts.weights
+        self._rows, self._weights = parts.rows, parts.weights
         self.own = [part for part in own if not _has_direction(part, directions)]
         self._axes = [self._axis(part) for part in self.own]
         self._positions = positions_on(self._axes, self._rows)

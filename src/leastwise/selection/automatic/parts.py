@@ -96,8 +96,7 @@ class Parts:
             data = replace(data, profile=replace(data.profile, levels=levels))
         design = data.design(Formula(data.outputs, ((node,),), True))
         penalties = term_penalties(design, pooled=True)[: 1 if inputs[1:] else None]
-        # The rows remember categories by identity, and this one may be short-lived.
-        whole = Encoder(design).wide_predictors(replace(self.rows, memo={})).body
+        whole = Encoder(design).wide_predictors(self.rows).body
         columns = np.concatenate([np.arange(p.term.start, p.term.stop) for p in penalties])
         shares = self.weights / self.weights.sum()
         means, standardised = whole.T @ shares, []
