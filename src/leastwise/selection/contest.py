@@ -118,13 +118,14 @@ class Contest:
 
     def bounded_columns(self, score: CandidateScore) -> set[str]:
         """The inputs whose effect is flat beyond their range, if this formula wins."""
-        if self.empty is None:
+        # An exact fit is a law, which holds beyond the range too.
+        if self.empty is None or score.loss <= self.search.floor:
             return set()
         factors = score.formula.factors
         if not self.is_automatic:
-            # A polynomial that nobody asked for must not explode, unless it is the law.
-            unasked = (f for f in factors if is_call(f, "poly") and f not in self.empty.factors)
-            factors = tuple(unasked) if score.loss > self.search.floor else ()
+            # A polynomial that nobody asked for must not explode.
+            asked = self.empty.factors
+            factors = tuple(f for f in factors if is_call(f, "poly") and f not in asked)
         design = self.search.union.design_of(score.formula)
         names = {name for factor in factors for name in column_names(factor)}
         # Folds forward in time have judged how the trend goes on.
