@@ -73,10 +73,13 @@ def select(
     written = dict(zip(read, texts, strict=True))
     given = [formula for open_formula in read for formula in candidates(open_formula)]
 
+    def again_with(family: str) -> Fitted:
+        settings = msgspec.structs.replace(table.settings, family=family)
+        return replace(table, settings=settings).open(given, search_and_refit)
+
     def search_and_refit(data: OpenData) -> Fitted:
         if family := _implied_family(data, given[0], is_automatic):
-            settings = msgspec.structs.replace(table.settings, family=family)
-            return replace(table, settings=settings).open(given, search_and_refit)
+            return again_with(family)
         formulas, unread = given, dict[str, str]()
         if is_automatic:
             nodes, unread = read_columns(data, list(given[0].inputs()))
@@ -86,7 +89,13 @@ def select(
         tried = contest.candidates()
         best = contest.choose(tried) or _explain_failure(contest.search, tried[0])
         nested = contest.nested_loss(best)
-        fitted = with_means(_refit_winner(contest, best), cv.data.dataset)
+        try:
+            fitted = with_means(_refit_winner(contest, best), cv.data.dataset)
+        except FitError:
+            # A fit that is all but exact may not converge under a link that nobody asked for.
+            if contest.automatic is None or not contest.automatic.changes_link(best):
+                raise
+            return again_with(cv.family.name)
         if not is_automatic:
             fitted = with_spreads(fitted, cv.data.dataset)
         fitted = with_smearing(fitted, cv.data.dataset)

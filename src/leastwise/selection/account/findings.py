@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import msgspec
@@ -147,7 +147,7 @@ def _report(
         if automatic := findings.automatic(score):
             model = automatic.model(score)
             size = 1 + sum(part.size for part in model.kept)
-            link = None if model.response.shift is None else model.response.family.link.name
+            link = model.response.family.link.name if automatic.changes_link(score) else None
         if score.failed:
             return Candidate(formula, ridge, None, None, None, size, None, lasso)
         error = score.error * unit / (2 * math.sqrt(score.loss) or 1) if as_root else score.error

@@ -140,6 +140,10 @@ class AutomaticSearch:
         """Whether a candidate is one of this search's."""
         return isinstance(score, _Score)
 
+    def changes_link(self, score: CandidateScore) -> bool:
+        """Whether a candidate is one of this search's, and has the log link by its choice."""
+        return self.has(score) and self.model(score).response.shift is not None
+
     def scores(self, chosen: Mask | None = None) -> list[CandidateScore]:
         """Of each candidate, on all the splits or on some."""
         found: list[CandidateScore] = []
