@@ -27,7 +27,6 @@ from leastwise.model.fitted import Fitted, Input, Means, Memory, RowUsage
 from leastwise.notes import Note
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
-from leastwise.solvers.null import null_deviance
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Marginal, Solution
 
@@ -170,7 +169,10 @@ def _check_weights(provenance: Provenance, total: float) -> None:
 
 
 def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Assessment:
-    null = solution.null_deviance
+    if (null := solution.null_deviance) is None:
+        from leastwise.solvers.null import null_deviance
+
+        null = null_deviance(problem)
     totals = FitTotals(
         design=problem.design,
         response=provenance.response,
@@ -178,7 +180,7 @@ def _assess(problem: Problem, solution: Solution, provenance: Provenance) -> Ass
         weight=problem.rows.weight,
         log_weights=provenance.counts.log_weights,
         deviance=solution.deviance,
-        null_deviance=null_deviance(problem) if null is None else null,
+        null_deviance=null,
         rank=solution.rank,
         effective_df=solution.effective_df,
         over_rows=problem.rows.at(solution.coef.hi),

@@ -8,8 +8,6 @@ from leastwise.checks.run import checked, expect_checks
 from leastwise.errors import FitError, OptionError
 from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
-from leastwise.fitting.curve import fit_curve
-from leastwise.fitting.instruments import fit_with_instruments
 from leastwise.fitting.means import with_means
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.problem import check_errors, problem_of
@@ -21,7 +19,6 @@ from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import check_threshold
 from leastwise.solvers.choose import solve
-from leastwise.solvers.descent.run import refuse_unconverged
 from leastwise.solvers.problem import Problem
 
 
@@ -41,8 +38,12 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
         _check_least_squares(data, formula)
     data = without_uninformative_levels(prepare(data, formula), formula)
     if formula.instruments:
+        from leastwise.fitting.instruments import fit_with_instruments
+
         fitted = fit_with_instruments(data, formula)
     elif formula.curve:
+        from leastwise.fitting.curve import fit_curve
+
         fitted = fit_curve(data, formula)
     else:
         fitted, data = _fit_unseparated(data, formula)
@@ -98,7 +99,10 @@ def fit_prepared(data: PreparedData, formula: Formula, *, mixed: bool = True) ->
     problem = replace(build_problem(data, formula), mixed=mixed)
     check_errors(problem, data.settings)
     solution = solve(problem)
-    refuse_unconverged(solution, data.settings.descent)
+    if not solution.report.converged:
+        from leastwise.solvers.descent.run import refuse_unconverged
+
+        refuse_unconverged(solution, data.settings.descent)
     provenance = Provenance.of(data, formula)
     fitted = assemble(problem, solution, provenance)
     return with_odds_checked(fitted, data.dataset, provenance.structure.clusters)

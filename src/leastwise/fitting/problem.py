@@ -39,8 +39,6 @@ def directions_of(settings: Settings, family: Family) -> dict[str, int]:
 
 def check_errors(problem: Problem, settings: Settings) -> None:
     """Refuse a kind of standard error that this model cannot have."""
-    from leastwise.solvers.core.results import MOST_JOINED_LEVELS
-
     if settings.lasso and not settings.classical_errors:
         option = "--cluster" if settings.cluster else f"--se {settings.se}"
         raise OptionError(
@@ -48,6 +46,8 @@ def check_errors(problem: Problem, settings: Settings) -> None:
         )
     if settings.se != "hc3":
         return
+    from leastwise.solvers.core.results import MOST_JOINED_LEVELS
+
     if settings.quantile:
         raise OptionError(
             "--quantile cannot be combined with --se hc3.\n"

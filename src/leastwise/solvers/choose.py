@@ -6,16 +6,11 @@ from leastwise.errors import OptionError
 from leastwise.families.binomial import Logistic
 from leastwise.families.pinball import Pinball
 from leastwise.numeric import Matrix
-from leastwise.solvers.core.solver import Newton
-from leastwise.solvers.descent.identified import Undetermined
-from leastwise.solvers.descent.narrow import NarrowDescent
-from leastwise.solvers.descent.wide import Wide
 from leastwise.solvers.direct.solver import Direct
 from leastwise.solvers.effort import is_wide, n_coefficients
 from leastwise.solvers.problem import Problem
-from leastwise.solvers.quantile.solver import MOST_COLUMNS, Simplex
 from leastwise.solvers.solution import Solution
-from leastwise.solvers.solver import Solver
+from leastwise.solvers.solver import Solver, Undetermined
 
 # Up to this many coefficients, dependent columns are worth the wait for a direct solve.
 _DIRECT_RESCUE = 4_000
@@ -25,6 +20,14 @@ def choose_solver(problem: Problem) -> Solver:
     """The solver for a problem; OptionError if what it asks for does not go together."""
     _check(problem)
     size, family = n_coefficients(problem), problem.family
+    if family.is_least_squares and problem.is_plain and size <= FEW_COLUMNS and not problem.descent:
+        return Direct()
+    # These load late, to spare a small table's plain fit forty modules.
+    from leastwise.solvers.core.solver import Newton
+    from leastwise.solvers.descent.narrow import NarrowDescent
+    from leastwise.solvers.descent.wide import Wide
+    from leastwise.solvers.quantile.solver import MOST_COLUMNS, Simplex
+
     if isinstance(family, Pinball):
         is_exact = not (problem.has_levels_or_terms or problem.monotone) and size <= MOST_COLUMNS
         return Simplex() if is_exact else Newton(is_wide=problem.has_levels_or_terms)
@@ -53,6 +56,8 @@ def solve(problem: Problem, start: Matrix | None = None) -> Solution:
 
 
 def _exact(problem: Problem) -> Solver:
+    from leastwise.solvers.core.solver import Newton
+
     return Direct() if problem.family.is_least_squares else Newton()
 
 

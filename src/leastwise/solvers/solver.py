@@ -10,6 +10,10 @@ from leastwise.solvers.solution import Solution
 from leastwise.strengths import Strength
 
 
+class Undetermined(FitError):
+    """Columns depend on each other, and only the direct way can say which to drop."""
+
+
 class Solver(ABC):
     """A way from a problem to its solution. It neither prints nor reads files."""
 

@@ -101,7 +101,8 @@ def step_of(values: Vector) -> float:
     values = values[values != 0][:256]
     if not len(values):
         return 0.0
-    distinct, size = np.unique(values), float(np.abs(values).max())
+    # np.unique would import numpy.ma, which a small table's fit would notice.
+    distinct, size = np.array(sorted(set(values.tolist()))), float(np.abs(values).max())
     unit = max(float(last_place(distinct).min()), 1e-12 * size)
     # However many digits they have, values that repeat lie on a coarser grid.
     most_distinct = len(values) if unit < 1e-9 * size else len(values) / 2

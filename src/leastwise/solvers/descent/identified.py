@@ -13,15 +13,12 @@ from leastwise.numeric import Matrix
 from leastwise.solvers.descent.cost import Cost
 from leastwise.solvers.descent.methods import conjugate_gradients
 from leastwise.solvers.descent.objective import Likelihood, Point
+from leastwise.solvers.solver import Undetermined
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
 
 _PROBE_STEPS, _PROBE_TOLERANCE = 5_000, 1e-11
 _LOST = 1e-3
-
-
-class Undetermined(FitError):
-    """Columns depend on each other, and only the direct way can say which to drop."""
 
 
 def refuse_undetermined(cost: Cost, rows: Likelihood, coef: Matrix) -> None:
