@@ -66,6 +66,8 @@ results <- lapply(seq_along(examples), function(i) {
   }
   write.csv(d, file.path(folder, paste0(i, ".csv")), row.names = FALSE)
   control <- glmerControl("bobyqa", optCtrl = tight, tolPwrss = 1e-12)
+  # With another link, these make its Hessian by differences noisy.
+  if (!is.na(e[[5]])) control <- glmerControl()
   m <- if (is.na(e[[4]])) lmer(f, d, control = lmerControl("bobyqa", optCtrl = tight))
     else if (e[[4]] == "ordinal") ordinal::clmm(f, data = d)
     else if (e[[4]] == "negative-binomial") glmer.nb(f, d, control = control)
