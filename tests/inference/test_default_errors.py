@@ -176,3 +176,12 @@ def test_an_update_keeps_only_errors_that_hold():
         )
         assert np.isnan(grown.std_errors).all()
         assert "errors-need-rows" in codes(grown)
+
+
+@pytest.mark.parametrize(("is_uneven", "kind"), [(False, "classical"), (True, "hc2")])
+def test_a_curve_for_each_of_many_levels_is_screened_too(is_uneven, kind):
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, 900))
+    y = np.sin(x) + z + noise * (np.abs(z) if is_uneven else 1)
+    rows = {"x": x, "z": z, "g": [f"g{i % 15}" for i in range(900)], "y": y}
+    assert lw.fit(rows, "y ~ smooth(x, by=g) + z").to_dict()["se"] == kind

@@ -21,7 +21,7 @@ from leastwise.inference.unequal_spread import FEWEST_DF, are_unequal, spread_co
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.products import cross
 from leastwise.penalties.terms import is_unpenalised
-from leastwise.summary.dataset import Dataset
+from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.excerpt import EXCERPT_ROWS, Places
 from leastwise.summary.sums import Sums
 
@@ -30,6 +30,8 @@ from leastwise.summary.sums import Sums
 _LEAST_SHARE, _FEWEST_ROWS = 0.6, 40
 # With fewer units than this, a panel's errors come from its periods.
 _FEWEST_UNITS = 5
+_MOST_PENALISED = 250  # coefficients that are screened for unequal spread
+_CELLS_EACH = 16  # that a row takes for each of those, with the copies on the way
 _MOST_WORK = 2e8  # operations, for a test that decides no errors
 
 
@@ -75,13 +77,13 @@ class _Screening:
     def unequal_spread(self) -> tuple[int, ...]:
         """The outputs that have it."""
         fit, excerpt = self.fit, self._excerpt
-        # With absorbed effects the intercept is one of them.
-        directions = fit.directions[bool(fit.absorbed) :]
+        directions = fit.directions[self._screened]
         effect = fit.absorbed[0] if fit.absorbed else None
         view = fit.sandwich, directions, fit.classical.scales, effect, self._shares(effect)
         products = None if excerpt is None else _spread_sums(*view, excerpt).parts[0]
         if products is None or not (self._is_whole or self._speaks_for_all(products)):
-            step, size = partial(_spread_sums, *view), fit.sandwich.chunk_rows
+            step = partial(_spread_sums, *view)
+            size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
             (products,) = fit.dataset.reduce(step, size, "Checking").parts
         is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
         return tuple(np.flatnonzero(are_unequal(products, is_discrete, self.alarms)).tolist())
@@ -120,10 +122,19 @@ class _Screening:
     def _is_whole(self) -> bool:
         return self._excerpt is not None and self._excerpt.size == self.fit.dataset.counts.used
 
+    @cached_property
+    def _screened(self) -> Indices:
+        """The coefficients to look at: all the plain ones, and some of very many curves'."""
+        # With absorbed effects the intercept is one of them.
+        columns = np.arange(bool(self.fit.absorbed), len(self.fit.directions))
+        is_plain = is_unpenalised(self.fit.design)[columns]
+        stride = np.count_nonzero(~is_plain) // _MOST_PENALISED + 1
+        return columns[is_plain | (columns % stride == 0)]
+
     def _speaks_for_all(self, products: Matrix) -> bool:
-        fit, first = self.fit, bool(self.fit.absorbed)
-        plain = np.flatnonzero(is_unpenalised(fit.design)[first : len(fit.directions)])
-        plain = plain[fit.directions[first:][plain].any(axis=1)]
+        fit, columns = self.fit, self._screened
+        is_plain = is_unpenalised(fit.design)[columns]
+        plain = np.flatnonzero(is_plain & fit.directions[columns].any(axis=1))
         n_rows, totals = products[0, 0], products[1:, 0]
         influence, squares = totals[plain], totals[len(totals) // 2 + plain]
         is_penalised = fit.solution.shrinkage is not None or fit.settings.ridge.value
