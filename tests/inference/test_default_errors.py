@@ -34,9 +34,9 @@ def passes(monkeypatch):
     """The labels of the passes that are made."""
     labels, reduce = [], Dataset.reduce
 
-    def counted(self, step, size, label):
+    def counted(self, step, size, label, *rest):
         labels.append(label)
-        return reduce(self, step, size, label)
+        return reduce(self, step, size, label, *rest)
 
     monkeypatch.setattr(Dataset, "reduce", counted)
     return labels
