@@ -82,6 +82,8 @@ KINDS |= {
     "ordered": (fitted("grade ~ a + g + b", family="ordinal"), "Confusion"),
     "instruments": (fitted("y ~ b | a ~ above"), "The fitted surface"),
     "monotone": (fitted("y ~ smooth(a)", increasing="a"), "The data and the fit"),
+    "curve": (fitted("y ~ p * exp(q * a)", parameters={"p": 1, "q": 0.5}), "The data and the fit"),
+    "lags": (fitted("y ~ lags(y, 2)", time="day"), "Forecast"),
     "filled": (lambda: lw.fit(_gapped(), "y ~ a", missing="fill"), "The data and the fit"),
     "automatic": (lambda: lw.select(_curved(), "y").model, "How much each input matters"),
 }

@@ -200,7 +200,8 @@ def test_an_unfinished_descent_has_no_headline(tmp_path):
         table(), "y ~ a", solver=lw.GradientDescent(max_iter=1, start=[0, 50], rate=0.01)
     )
     assert model.report(tmp_path / "page.html") == ()
-    top = words(tmp_path / "page.html").partition("What next")[0]
+    top = words(tmp_path / "page.html").partition("Warning")[0]
+    assert "Your own case" not in words(tmp_path / "page.html")
     assert "Unfinished" in top
     assert "%" not in top
 

@@ -79,7 +79,7 @@ class Form:
 def form_of(evidence: Evidence, groups: Groups | None = None) -> Form:
     """With `groups`, the evidence is of their example, and a first field chooses among them."""
     fitted, grid = kept_terms(evidence.fitted), evidence.grid
-    if not fitted.predictors:
+    if not (fitted.predictors and fitted.solver.converged):
         return Form()
     if fitted.series:
         return Form("A series is predicted from its whole history: use leastwise forecast.")

@@ -121,6 +121,8 @@ def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
     roles = dict.fromkeys(instruments, "instrument") | dict.fromkeys(settings.clusters, "clusters")
     roles |= {
         settings.weights or "": "weights",
+        settings.time or "": "clock",
+        settings.group or "": "units",
         by: "groups",
     }
     roles |= dict.fromkeys(fitted.predictors, "input") | dict.fromkeys(fitted.responses, "response")

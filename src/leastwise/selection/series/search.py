@@ -105,9 +105,10 @@ def _report(
     naive = contest.rmse(_repeated(history.values(response), contest, season))
     is_useful = (best.cv_loss or 0) <= naive
     advice = (
-        "Of the candidates that forecast well, this one is nearest to their average. It does "
-        f"{'better' if is_useful else 'no better'} than repeating the last "
-        f"{'season' if season > 1 else 'value'}, whose RMSE is {naive:.4g}. "
+        "Of the candidates that forecast well, this one is nearest to their average. Before "
+        f"allowing for the search, its RMSE of {best.cv_loss or 0:.4g} is "
+        f"{'better' if is_useful else 'no better'} than the {naive:.4g} of repeating the last "
+        f"{'season' if season > 1 else 'value'}. "
         "Run leastwise forecast for the periods to come."
     )
     origins = counted(len(contest.origins) - 1, "origin")
