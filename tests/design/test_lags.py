@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import signal
 
 import leastwise as lw
 
@@ -137,7 +138,7 @@ def test_a_forecast_goes_on_by_that_step(step, times):
             r"row 4: t 3 is the same period as .*row 3.\n.*--group",
         ),
         ({"t": [*range(1, 30), 12.5]}, r"row 30: t goes in steps of 1 from 1, and 12.5 lies"),
-        ({"t": [202001 + k // 12 * 100 + k % 12 for k in range(30)]}, "--date-format %Y%m,"),
+        ({"t": [202001 + k // 12 * 100 + k % 12 for k in range(30)]}, "--date-format %Y%m"),
         ({"t": [f"p{k}" for k in range(30)]}, "holds text"),
         ({"t": [5] * 30}, "a single time"),
         ({"x": [*np.linspace(1, 2, 20), -999, *np.linspace(1, 2, 9)]}, r"row 21.*\n.*--na -999"),
@@ -213,3 +214,29 @@ def test_lags_serve_groups_curves_updates_and_questions(panel):
     )
     leverages = [model.predict(panel, residuals=True)["leverage"] for model in (whole, plain)]
     assert_allclose(*leverages)
+
+
+def test_a_lagged_response_keeps_sensible_errors_when_neighbours_err_alike():
+    """An autoregression of the residuals would take the lag's coefficient for its own."""
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(6):
+        y = signal.lfilter([1], np.convolve([1, -0.9], [1, -0.2]), rng.normal(size=300))
+        rows = {"t": np.arange(300), "y": y}
+        ours, usual = (lw.fit(rows, "y ~ lag(y)", time="t", se=se) for se in ("auto", "classical"))
+        if ours.to_dict()["se"] == "series":
+            ratios.append(ours.std_errors[1] / usual.std_errors[1])
+    assert len(ratios) > 2
+    assert 0.8 < min(ratios) < max(ratios) < 2.5
+
+
+def test_a_short_panel_gets_no_errors_for_its_biased_lag():
+    unit, t = np.indices((400, 8)).reshape(2, -1)
+    rng = np.random.default_rng(0)
+    y = signal.lfilter([1], [1, -0.5], rng.normal(size=(400, 8))) + rng.normal(size=(400, 1))
+    rows, clock = {"unit": unit, "t": t, "y": y.ravel()}, {"time": "t", "group": "unit"}
+    within = lw.fit(rows, "y ~ lag(y) | unit", **clock)
+    assert within.coef[0] < 0.35
+    assert np.isnan(within.std_errors[0])
+    (note,) = (note for note in within.notes if note.code == "short-panel")
+    advised = lw.fit(rows, note.message.partition("instrument: ")[2].rstrip("."), **clock)
+    assert abs(advised.coef[1] - 0.5) < 2 * advised.std_errors[1] < 0.5

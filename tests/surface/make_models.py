@@ -131,6 +131,9 @@ def fitted():
     yield "beyond", "validated", lw.select(rows, "level ~ day + x + shrunk(site)").model
     forecast = lw.select(rows, "y ~ month(day) + x", folds=lw.Folds(time="day"))
     yield "forecast", "validated", forecast.model
+    yield "lags", "prediction", lw.fit(rows, "y ~ lag(x, 1) + diff(z)", time="day")
+    wandering = rows.select("day", pl.col("y").cum_sum())
+    yield "series", "prediction", lw.select(wandering, "y", folds=lw.Folds(time="day")).model
 
 
 def read_with_care(rows):

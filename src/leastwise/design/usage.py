@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design
+from leastwise.formula.lags import LagColumns
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 
@@ -15,6 +16,13 @@ def numeric_inputs(design: Design, column: Column) -> frozenset[str]:
         if not isinstance(piece := design.pieces[number], Category):
             texts += piece.inputs
     return frozenset().union(*map(_names, texts))
+
+
+def own_lags(design: Design) -> list[str]:
+    """The inputs that are made from earlier values of a response."""
+    responses = [name for output in design.outputs for name in _names(output.expression)]
+    own = {*responses, *LagColumns.of(responses).columns}
+    return sorted(n for n in design.inputs() if own.intersection(LagColumns.of([n]).columns))
 
 
 def categories_of(design: Design, column: Column) -> list[int]:

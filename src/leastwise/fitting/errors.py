@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from leastwise.design.design import INTERCEPT
+from leastwise.design.usage import own_lags
 from leastwise.families.family import Assessment
 from leastwise.inference.covariance import standard_errors
 from leastwise.inference.covariance.screening import departures_of
@@ -142,6 +143,7 @@ def _reasons_to_withhold(fitted: Fitted) -> Iterator[Note]:
             "To test them, leave out --missing fill."
         )
         yield Note("filled-errors", message, tuple(filled))
+    yield from _short_panel_notes(fitted)
     if fitted.mixed == "reml" and fitted.outputs[1:]:
         message = (
             "The responses share one ratio of the levels' variance to the rows', which may suit "
@@ -167,6 +169,23 @@ def _is_attenuated(fitted: Fitted) -> bool:
     slopes = slice(int(fitted.design.intercept), fitted.design.n_fixed)
     bias = _ATTENUATION * doubt * np.abs(fitted.estimates[slopes])
     return bool((bias > _MOST_ATTENUATION * fitted.std_errors[slopes]).any())
+
+
+def _short_panel_notes(fitted: Fitted) -> Iterator[Note]:
+    """Nickell's bias, which is about the root of units over periods, in standard errors."""
+    units = [c for c in fitted.design.categories if c.name == fitted.settings.group]
+    if not units or fitted.instruments:
+        return
+    n_units, lagged = len(units[0].levels), own_lags(fitted.design)
+    n_periods = fitted.rows.used / n_units
+    if lagged and n_units > max(n_periods / 10, 1):
+        message = (
+            f"With an effect for each {units[0].name} and about {n_periods:.0f} periods of each, "
+            f"the coefficient of {lagged[0]} is biased, by more than its error would allow for. "
+            "To test it, fit the changes, with an earlier value as the instrument: "
+            "diff(y) ~ 1 | lag(diff(y), 1) ~ lag(y, 2)."
+        )
+        yield Note("short-panel", message, tuple(lagged))
 
 
 def _lone_notes(fitted: Fitted) -> Iterator[Note]:

@@ -45,7 +45,7 @@ class Clock:
                 f'column "{column}" has a single time, which shows no step.\nGive several periods.'
             )
         if kind not in ("date", "datetime"):
-            _refuse_packed_dates(column, times)
+            _refuse_packed_months(column, times)
             unit = "second" if kind == "time" else "number"
             return cls(column, kind, step or Step(unit, _step_size(times)), ends)  # type: ignore[arg-type]
         days = times / (DAY if kind == "datetime" else 1)
@@ -157,13 +157,11 @@ def _days_of_month(days: Vector) -> Vector:
     return np.asarray(days - _months(days).astype("M8[M]").astype("M8[D]").astype(float) + 1)
 
 
-def _refuse_packed_dates(column: str, times: Vector) -> None:
+def _refuse_packed_months(column: str, times: Vector) -> None:
     """As numbers, 202412 and 202501 would lie 89 steps apart."""
-    for date_format, unit in (("%Y%m", 1), ("%Y%m%d", 100)):
-        years, months = np.divmod(times // unit, 100)
-        is_date = (abs(years - 2_000) < 300) & (months >= 1) & (months <= 12)
-        if is_date.all() and not (times % 1).any() and (unit == 1 or (times % 100 <= 31).all()):
-            raise DataError(
-                f'column "{column}" seems to hold dates written as numbers, such as '
-                f"{times[0]:.0f}.\nAdd --date-format {date_format}, or number the periods from 1."
-            )
+    years, months = np.divmod(times, 100)
+    if ((abs(years - 2_000) < 300) & np.isin(months, range(1, 13))).all():
+        raise DataError(
+            f'column "{column}" seems to hold months written as numbers, such as {times[0]:.0f}.\n'
+            "Add --date-format %Y%m, or number the periods from 1."
+        )

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from leastwise.design.rows import Rows
+from leastwise.design.usage import own_lags
 from leastwise.inference.covariance.clustered import cluster_errors
 from leastwise.inference.covariance.hac import periods_of
 from leastwise.inference.covariance.hc import lone_rows
@@ -48,7 +49,8 @@ def series_errors(fit: Solved, clock: str) -> Errors:
     angles = np.outer(np.arange(1, n_cosines + 1), np.arange(n_periods) + 0.5) * np.pi / n_periods
     waves = np.cos(angles) @ gradients
     floor = fit.sandwiched("series", waves.swapaxes(1, 2) @ waves * 2 / n_cosines)
-    if not fit.has_residuals:
+    # Beside the response's own lag, the autoregression would take that lag's part for its own.
+    if not fit.has_residuals or own_lags(fit.design):
         found = fit.at_least(fit.sandwiched("series", gradients.swapaxes(1, 2) @ gradients), floor)
         return msgspec.structs.replace(found, df=n_cosines, support=lone_rows(fit)), []
     meat, df = _autoregressive(fit, sums.second.sums[occur])

@@ -24,10 +24,12 @@ def forecast(evidence: Evidence) -> Plot | None:
     if evidence.rows is None or not fitted.design.outputs:
         return None
     ahead = len(fitted.series.errors) if fitted.series else _USUAL_AHEAD
+    run = partial(run_forward, fitted, evidence.rows, shown=(_PAST_PER_AHEAD * ahead, _MOST_UNITS))
     try:
-        found = run_forward(
-            fitted, evidence.rows, ahead, shown=(_PAST_PER_AHEAD * ahead, _MOST_UNITS)
-        )
+        found = run(ahead)
+        n_known = int((~found.history.gaps(found.response)).sum(axis=1).max())
+        if n_known < 3 * ahead and not fitted.series:
+            found = run(max(n_known // 3, _FEWEST_AHEAD))
     except LeastwiseError:
         return None
     n_units, ahead = found.flags.shape

@@ -21,6 +21,7 @@ _SHARPNESS = 10.0
 # A recipe takes part if it can be fitted at this share of the origins.
 _LEAST_SHARE = 0.55
 _FEWEST_ERRORS = 3
+_MOST_ZEROS = 0.05
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,7 +48,9 @@ class SeriesContest:
     ) -> "SeriesContest | None":
         """None if no recipe can be tested."""
         low, found = np.nanmin(series), []
-        for scale in ["", *["sqrt"] * bool(low >= 0), *["log"] * bool(low > 0)]:
+        # The median of mostly small counts, which their roots would give, is far below their mean.
+        has_few_zeros = low >= 0 and np.mean(series == 0) < _MOST_ZEROS
+        for scale in ["", *["sqrt"] * bool(has_few_zeros), *["log"] * bool(low > 0)]:
             values = FUNCTIONS[scale or "I"](series)
             mean = np.nanmean(values)
             spread = np.nanstd(values) or 1.0
