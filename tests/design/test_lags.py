@@ -238,5 +238,5 @@ def test_a_short_panel_gets_no_errors_for_its_biased_lag():
     assert within.coef[0] < 0.35
     assert np.isnan(within.std_errors[0])
     (note,) = (note for note in within.notes if note.code == "short-panel")
-    advised = lw.fit(rows, note.message.partition("instrument: ")[2].rstrip("."), **clock)
+    advised = lw.fit(rows, note.message.partition("instrument: ")[2].partition(". ")[0], **clock)
     assert abs(advised.coef[1] - 0.5) < 2 * advised.std_errors[1] < 0.5

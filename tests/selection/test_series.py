@@ -119,3 +119,10 @@ def test_a_short_exact_series_goes_on_exactly(y):
     found = lw.select(rows, "y", folds=BY_TIME).model.forecast(rows, ahead=1)
     expected = {12: 24, 36: 0, 25: 2.0**25}[len(y)]
     assert found["prediction"][0] == pytest.approx(expected, rel=1e-6, abs=1e-6)
+
+
+def test_rare_events_are_forecast_at_their_mean_and_never_below_zero():
+    rows = {"t": np.arange(400), "y": np.random.default_rng(0).poisson(0.4, 400)}
+    found = lw.select(rows, "y", folds=BY_TIME).model.forecast(rows, ahead=10)
+    assert found["prediction"].mean() == pytest.approx(0.4, abs=0.15)
+    assert found["lower"].min() == 0

@@ -11,7 +11,7 @@ from leastwise.design.categorical import spell
 from leastwise.design.series.clock import Clock
 from leastwise.design.series.timeline import RowIndex, gathered, unit_text
 from leastwise.errors import DataError
-from leastwise.numeric import Indices, Matrix
+from leastwise.numeric import Indices, Mask, Matrix
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,7 +66,7 @@ class History:
         """Those of a numeric column, by unit and period."""
         return np.asarray(self.block.numbers[column][self.rows], float)
 
-    def gaps(self, column: str) -> Matrix:
+    def gaps(self, column: str) -> Mask:
         """Where a column has no value, by unit and period."""
         if column in self.block.labels:
             return np.asarray(self.block.labels[column].codes[self.rows] < 0)

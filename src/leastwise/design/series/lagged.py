@@ -21,6 +21,7 @@ from leastwise.errors import FormulaError
 from leastwise.formula.lags import LagColumns, lag_call
 from leastwise.formula.syntax import Name, column_names, unparse
 from leastwise.notes import Note
+from leastwise.numeric import Indices
 from leastwise.runners.runner import Loadable, Runner
 from leastwise.runners.store import InMemory
 
@@ -114,7 +115,7 @@ def lag_types(lags: LagColumns, types: Mapping[str, ColumnType]) -> dict[str, Co
 
 def evaluated(lags: LagColumns, types: Mapping[str, ColumnType], block: Block) -> Block:
     """With the columns that are arithmetic, from a block that holds their sources, of `types`."""
-    numbers, copies = dict(block.numbers), {}
+    numbers, copies = dict(block.numbers), dict[str, tuple[str, Indices]]()
     for name, node in lags.expressions.items():
         if isinstance(node, Name):
             copies |= {name: (node.name, np.arange(block.n_rows))} if name != node.name else {}

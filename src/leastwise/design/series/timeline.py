@@ -37,7 +37,8 @@ class Timeline:
             raise no_clock(time)
         parts = runner.hold(scan.parts) if scan.costly else scan.parts
         screen = RowFilter.of(scan.types, None).minding_codes(scan)
-        times, counts, ends, reaches = np.empty(0), None, [], []
+        times: Vector = np.empty(0)
+        counts, ends, reaches = None, [], []
         first_parts: dict[object, int] = {}
         surveys = runner.map(partial(_survey, screen, time, group), parts, "Reading the clock")
         for index, own in enumerate(surveys):

@@ -64,6 +64,7 @@ def check_consistent(fitted: Fitted) -> None:
     for beyond in () if fitted.selection is None else fitted.selection.beyond:
         whole = all(s.is_whole and (s.drift or beyond.kind != "later") for s in beyond.spreads)
         _require(len(beyond.spreads) in (0, q) and whole, "validated intervals")
+    _require(fitted.series is None or len(fitted.series.errors) > 0, "forecast errors")
     if fitted.detail is not None:
         _check_detail(fitted.detail, {n: fitted.inputs[n].type for n in fitted.predictors}, q)
     whole = all(spread.is_whole for spread in fitted.spreads if spread)

@@ -8,6 +8,7 @@ from numbers import Integral
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from leastwise import limits
 from leastwise.data.block import Block, ColumnType
@@ -30,7 +31,7 @@ from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.notes import Cause, flag_notes
 from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Flag, Predictions, Predictor
 from leastwise.notes import Note, counted
-from leastwise.numeric import Matrix
+from leastwise.numeric import Indices, Matrix
 
 # So many times the longest lag is read, to find a start from which to bridge the latest gaps.
 _LOOK_BACK = 4
@@ -42,7 +43,7 @@ class Forecast:
     history: History
     response: str  # the column
     values: Matrix  # the prediction, the lower and the upper bound, by unit and period ahead
-    flags: Matrix
+    flags: NDArray[np.uint8]
     notes: tuple[Note, ...]
 
     def table(self) -> pl.DataFrame:
@@ -104,6 +105,8 @@ def forecast(
             flags[units] = found.flags.reshape(len(units), -1)
             causes += found.causes
             notes += doubts
+        if fitted.series and fitted.inputs[left.column].low == 0:
+            values = np.maximum(values, 0)  # a series whose least value is 0 counts something
         causes += Counter({Cause(FLAG_NAMES[f]): np.count_nonzero(flags & f.value) for f in Flag})
         notes += [*flag_notes(fitted, causes), *_untested(fitted, flags)]
         return Forecast(history, left.column, values, flags, tuple(dict.fromkeys(notes)))
@@ -176,7 +179,7 @@ def _check_past(found: Predictions, history: History, lags: LagColumns, response
 
 def _models(
     fitted: Fitted, groups: Groups | None, history: History
-) -> Iterator[tuple[Fitted, Matrix]]:
+) -> Iterator[tuple[Fitted, Indices]]:
     """Each model with its units. A unit that has none is left with a new level."""
     if groups is None:
         yield fitted, np.arange(len(history.rows))
@@ -211,7 +214,7 @@ def _forecaster(
     return Forecaster(points, bounds, lags, left, correlation), notes
 
 
-def _untested(fitted: Fitted, flags: Matrix) -> Iterator[Note]:
+def _untested(fitted: Fitted, flags: NDArray[np.uint8]) -> Iterator[Note]:
     """Flags the periods past those that the series search tested."""
     if (series := fitted.series) and flags.shape[1] > len(series.errors):
         flags[:, len(series.errors) :] |= Flag.EXTRAPOLATION.value

@@ -60,7 +60,7 @@ class Backtest:
     def _coefficients(self, table: Matrix) -> Matrix:
         """Least squares of the last column on the others, by origin. The units are pooled."""
         (first, *_, last), size = self.origins, table.shape[2] - 1
-        is_whole = ~np.isnan(table).any(axis=2)
+        is_whole = np.asarray(~np.isnan(table).any(axis=2))
         table = np.where(is_whole[:, :, None], table, 0).swapaxes(0, 1)
         start = table[:first].reshape(-1, size + 1)
         added = table[first:last].reshape(len(self.origins) - 1, -1, size + 1)

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from leastwise.design.expression import FUNCTIONS, INVERSES
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.selection.series.backtest import Backtest
 from leastwise.selection.series.menu import Recipe
 
@@ -22,6 +22,7 @@ _SHARPNESS = 10.0
 _LEAST_SHARE = 0.55
 _FEWEST_ERRORS = 3
 _MOST_ZEROS = 0.05
+_MOST_CHOICES = 12  # for the nested error
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,7 +39,7 @@ class Entry:
 @dataclass(frozen=True, eq=False)
 class SeriesContest:
     entries: Sequence[Entry]
-    origins: Vector  # those at which all have a forecast; the last is the end of the series
+    origins: Indices  # those at which all have a forecast; the last is the end of the series
     actual: Matrix  # laid out as the forecasts
     sizes: Matrix  # by unit and origin: what its errors are divided by
 
@@ -103,10 +104,10 @@ class SeriesContest:
 
     def nested_rmse(self) -> float | None:
         """That of choosing anew at each of the later half of the origins."""
-        later = np.arange(max(len(self.origins) // 2, _FEWEST_ERRORS), len(self.origins) - 1)
-        if not len(later):
+        first, end = max(len(self.origins) // 2, _FEWEST_ERRORS), len(self.origins) - 1
+        if first >= end:
             return None
-        later = slice(later[0], later[-1] + 1, len(later) // 12 + 1)
+        later = slice(first, end, (end - first) // _MOST_CHOICES + 1)
         each = [self.winner(k).forecasts[:, k] for k in range(len(self.origins))[later]]
         return self.rmse(np.stack(each, axis=1), later)
 

@@ -70,7 +70,7 @@ def _read(table: TrainingTable, response: str, time: str, group: str | None) -> 
             raise DataError(f'"{response}" holds no numbers.')
         line = Timeline.of(scan, table.runner, time, group)
         latest = line.latest(table.runner, response, _MOST_PERIODS)
-        n_past = int(min(np.nanmax(line.spans) + 1, _MOST_PERIODS))
+        n_past = min(int(np.nanmax(line.spans)) + 1, _MOST_PERIODS)
         lengths = n_past, min(max(2 * n_past, _AHEAD_WITHOUT_SEASON), _MOST_AHEAD)
         return History.of(latest, scan.types, line.clock, group, response, lengths, _MOST_UNITS)
 
