@@ -69,7 +69,13 @@ def test_radial_bases_help_classes(classed):
     assert report["detail"]["centres"]
     plain = lw.select(blobs(450), "y", detail=False).model
     assert tested < 0.9 * plain.score(blobs(3_000, 1)).to_dict()["scores"][0]["log_loss"]
-    assert tested < 1.2 * classed.nested_loss
+    assert tested < classed.nested_loss + 2.5 * classed.best.cv_se
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_the_unit_of_the_response_changes_nothing(stepped, unit):
+    found = lw.select(corner(1_200).with_columns(pl.col("y") * unit), "y")
+    assert found.nested_loss / unit == pytest.approx(stepped.nested_loss, rel=0.03)
 
 
 def test_an_additive_table_gets_none():

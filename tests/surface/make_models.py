@@ -124,10 +124,9 @@ def fitted():
     yield "lasso-path", "validated", lw.select(rows, "y ~ x + z + w", lasso=[1, 10, 100]).model
     yield "automatic", "validated", lw.select(gaps["x", "z", "kind", "y"], "y").model
     yield "automatic-log", "validated", lw.select(rows["x", "z", "cost"], "cost").model
-    is_corner = (pl.col("x") > pl.col("x").median()) & (pl.col("z") > pl.col("z").median())
-    bumps = (3 * pl.col("x").rank() / len(rows) + 5 * pl.col("u").rank() / len(rows)).sin()
-    rough = rows.select("x", "z", "u", y=pl.col("y") / 20 + 4 * is_corner * bumps)
-    yield "automatic-detail", "validated", lw.select(rough, "y").model
+    coarse = rows.select((pl.col("x", "z", "u").rank("ordinal") - 1) // 100, "y")
+    bumps = coarse.with_columns(y=pl.col("y") / 20 + (pl.sum_horizontal("x", "z", "u") * 2).sin())
+    yield "automatic-detail", "validated", lw.select(bumps, "y").model
     yield "beyond", "validated", lw.select(rows, "level ~ day + x + shrunk(site)").model
     forecast = lw.select(rows, "y ~ month(day) + x", folds=lw.Folds(time="day"))
     yield "forecast", "validated", forecast.model

@@ -318,7 +318,7 @@ class _Scored:
 
 def row_losses(family: Family, eta: Matrix, y: Matrix) -> Vector:
     """As `select` counts them, for one response."""
-    return family.loss_factor * family.derivatives(eta, y).losses
+    return family.loss_factor * family.losses(eta, y)
 
 
 def _held_totals(

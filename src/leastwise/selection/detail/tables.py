@@ -66,10 +66,11 @@ class Scores:
 
 def best_shrinkage(evidence: Matrix, unit: float) -> Shrinkage:
     """From each cell's total `Scores.evidence`."""
-    both = np.ascontiguousarray(evidence.T, np.float32).reshape(2, -1)
-    totals = both[1] + _STRENGTHS[:, None] * np.float32(unit)
-    gains = (1 / totals) @ np.square(both[0])
-    gains -= np.log(totals / (_STRENGTHS[:, None] * np.float32(unit))).sum(axis=1)
+    # In units of a usual row, single precision holds a response of any size.
+    both = evidence.T.reshape(2, -1) / [[unit**0.5], [unit]]
+    (residuals, rows), strengths = both.astype(np.float32, order="C"), _STRENGTHS[:, None]
+    totals = rows + strengths
+    gains = (np.square(residuals) / totals - np.log(totals / strengths)).sum(axis=1)
     best = int(gains.argmax())
     return Shrinkage(float(gains[best]) / 2, float(_STRENGTHS[best]) * unit)
 
