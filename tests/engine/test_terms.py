@@ -155,7 +155,7 @@ def test_the_stated_limits_are_the_real_ones():
         ("y ~ relevel(g, ref='v')", "ref="),
         ("y ~ scale(a)", "column itself"),
         ("y ~ cut(a, c(1, 2))", "condition"),
-        ("y ~ lag(a)", "no such function"),
+        ("y ~ lead(a)", "no such function"),
         ("cbind(y, n) ~ a", "y1 + y2"),
         ("y ~ ifelse(a > 1, 1, 0)", "I(x > 5)"),
         ("y ~ g/a", "g + g:a"),

@@ -220,7 +220,7 @@ def test_a_multinomial_path_and_its_held_out_scores():
         {"k": 1},
         {"k": "many"},
         {"validation": 1.5},
-        {"group": "a", "time": "t"},
+        {"fold_column": "a", "time": "t"},
         {"k": 3, "fold_column": "fold"},
     ],
 )

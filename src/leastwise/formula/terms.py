@@ -220,7 +220,8 @@ def read_formula(
     intercept = algebra.intercept or bool(absorbed)
     if not (terms or intercept or last):
         raise FormulaError("the formula has no terms.\nAdd a column, or write y ~ 1 for the mean.")
-    formula = Formula(outputs, tuple(terms), intercept, offsets, *first_stage)
+    instrumented, instruments = first_stage or [(), ()]
+    formula = Formula(outputs, tuple(terms), intercept, offsets, instrumented, instruments)
     return _with_lag_columns(formula) if "lag" in text or "diff" in text else formula
 
 

@@ -6,7 +6,7 @@ weighted mean of the forecasts.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,7 @@ class SeriesContest:
     origins: Indices  # those at which all have a forecast; the last is the end of the series
     actual: Matrix  # laid out as the forecasts
     sizes: Matrix  # by unit and origin: what its errors are divided by
+    power: int  # of the errors that are averaged
 
     @classmethod
     def of(
@@ -49,9 +50,9 @@ class SeriesContest:
     ) -> "SeriesContest | None":
         """None if no recipe can be tested."""
         low, found = np.nanmin(series), []
-        # The median of mostly small counts, which their roots would give, is far below their mean.
-        has_few_zeros = low >= 0 and np.mean(series == 0) < _MOST_ZEROS
-        for scale in ["", *["sqrt"] * bool(has_few_zeros), *["log"] * bool(low > 0)]:
+        # Roots and absolute errors lead to the median, which for rare events is far below the mean.
+        is_rare = bool(np.mean(series == 0) > _MOST_ZEROS)
+        for scale in ["", *["sqrt"] * bool(low >= 0 and not is_rare), *["log"] * bool(low > 0)]:
             values = FUNCTIONS[scale or "I"](series)
             mean = np.nanmean(values)
             spread = np.nanstd(values) or 1.0
@@ -65,16 +66,15 @@ class SeriesContest:
         shared = np.all([known[k] for k in kept], axis=0)
         if not kept or shared.sum() <= _FEWEST_ERRORS:
             return None
-        entries = [
-            Entry(e.recipe, e.scale, e.forecasts[:, shared]) for e in (found[k] for k in kept)
-        ]
+        entries = [replace(found[k], forecasts=found[k].forecasts[:, shared]) for k in kept]
         origins = backtest.origins[shared]
         # The errors of a growing series are relative, so that its last years do not decide alone.
         recent = np.array(
             [_mean(np.abs(series[:, :o][:, -backtest.horizon :]), 1) for o in origins]
         )
         sizes = recent.T if low > 0 else _mean(np.abs(series), 1)[:, None] + 0 * origins
-        return cls(entries, origins, backtest.ahead(series)[:, shared], np.where(sizes, sizes, 1))
+        actual = backtest.ahead(series)[:, shared]
+        return cls(entries, origins, actual, np.where(sizes, sizes, 1), 2 if is_rare else 1)
 
     def winner(self, origin: int = -1) -> Entry:
         """The choice at one of the origins, from the errors that were known by then."""
@@ -83,10 +83,9 @@ class SeriesContest:
         is_known &= ~np.isnan(self._errors).all(axis=0)
         is_near = is_known & (steps < max(2, len(steps) // 8))
         # The first steps give more independent errors, so they count as much as all together.
-        losses = np.sqrt(
-            self._errors[:, is_known].mean(axis=1) * self._errors[:, is_near].mean(axis=1)
-        )
-        losses = np.nan_to_num(losses, nan=np.inf) + 1e-9
+        whole, near = (self._errors[:, some].mean(axis=1) for some in (is_known, is_near))
+        losses = (whole * near) ** (0.5 / self.power)
+        losses = np.nan_to_num(losses, nan=1e100, posinf=1e100) + 1e-9
         weights = (losses.min() / losses) ** _SHARPNESS
         forecasts = np.array([entry.forecasts[:, origin] for entry in self.entries])
         forecasts = np.nan_to_num(forecasts / self.sizes[:, origin, None], posinf=0, neginf=0)
@@ -120,11 +119,11 @@ class SeriesContest:
 
     @cached_property
     def _errors(self) -> Matrix:
-        """Relative and absolute, by entry, origin and step."""
+        """Relative, and raised to the power, by entry, origin and step."""
         relative = (
             np.abs(e.forecasts - self.actual) / self.sizes[:, :, None] for e in self.entries
         )
-        return np.array([_mean(each, 0) for each in relative])
+        return np.array([_mean(each**self.power, 0) for each in relative])
 
 
 def _mean(values: Matrix, axis: int | tuple[int, ...] | None = None) -> Matrix:
