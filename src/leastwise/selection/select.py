@@ -152,7 +152,7 @@ def _loss_without(
     leaky = (f for f in formula.factors if not set(column_names(f)).isdisjoint(columns))
     other = Contest.of(cv, [formula.substitute(dict.fromkeys(leaky))], asked, True)
     best = other.choose(other.candidates())
-    return best and other.nested_loss(best)
+    return None if best is None else other.nested_loss(best)
 
 
 def names_a_column(table: TrainingTable, text: str) -> bool:

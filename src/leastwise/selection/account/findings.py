@@ -177,7 +177,7 @@ def _report(
         readable = nested
     if has_detail(best):
         plain = findings.contest.choose([t for t in findings.tried if not has_detail(t)])
-        readable = plain and findings.contest.nested_loss(plain, detail=False)
+        readable = None if plain is None else findings.contest.nested_loss(plain, detail=False)
     if folds.fold_column is None and folds.column is not None and nested is not None:
         beyond.append(Beyond(folds.column, "later" if folds.time else "new-level", nested))
     if held_out is not None:

@@ -60,7 +60,9 @@ def _inputs(fitted: Fitted, expressions: Iterable[str]) -> Inputs:
 
 def _deviation(fitted: Fitted, eta: Matrix, rows: Rows) -> float:
     """The standard deviation of a part of the linear predictors, in the user's units."""
-    effects = eta / [y.scale for y in fitted.design.output_variables[-eta.shape[1] :]]
+    effects: Matrix = eta / np.array(
+        [y.scale for y in fitted.design.output_variables[-eta.shape[1] :]]
+    )
     if fitted.gives_probabilities:
         effects = against_average(effects)
     effects -= np.average(effects, axis=0, weights=rows.weights)

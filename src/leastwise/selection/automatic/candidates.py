@@ -152,7 +152,8 @@ class AutomaticSearch:
             (score,) = trials(
                 formula, [Strength()], losses if chosen is None else losses.of_splits(chosen)
             )
-            found.append(_Score(*(getattr(score, field.name) for field in fields(score)), stage))
+            same = {field.name: getattr(score, field.name) for field in fields(score)}
+            found.append(_Score(**same, stage=stage))
         return found
 
     def scores_within(self, outer: Split) -> list[CandidateScore]:

@@ -350,7 +350,7 @@ class Grower:
     def _room(self, parts: Sequence[Part], frame: Frame) -> int:
         """How many columns further pairs may have."""
         n_own = sum(part.size for part in self._own) * frame.n_joint
-        room = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // frame.n_joint
+        room: int = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // frame.n_joint
         return room - sum(part.size for part in parts if part.inputs[1:])
 
 

@@ -9,6 +9,7 @@ from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Name, quote, unparse
+from leastwise.inference.residuals import ranks_of
 from leastwise.kernels.grouped import sum_by
 from leastwise.numeric import Matrix, Vector
 from leastwise.selection.automatic.inputs import Input
@@ -53,21 +54,15 @@ def suspected_leaks(
 
 def _r_squared(x: Vector, y: Vector, has_levels: bool, has_classes: bool) -> float:
     codes = np.unique(y, return_inverse=True)[1]
-    target: Matrix = np.eye(codes.max() + 1)[codes] if has_classes else _ranks(y)[:, None]
+    target: Matrix = np.eye(codes.max() + 1)[codes] if has_classes else ranks_of(y[None]).T
     target = target - target.mean(axis=0)
     if not (total := float(np.square(target).sum())):
         return 0.0
     if not (has_levels or has_classes):
-        ranks = _ranks(x) - len(x) / 2
+        ranks = ranks_of(x[None])[0] - 0.5
         return float(ranks @ target[:, 0]) ** 2 / total / (float(ranks @ ranks) or 1)
     _, levels, sizes = np.unique(x, return_inverse=True, return_counts=True)
     if len(sizes) > min(_MOST_LEVELS, len(x) / _ROWS_PER_LEVEL):
         return 0.0
     explained = float((np.square(sum_by(levels, target, len(sizes))) / sizes[:, None]).sum())
     return 1 - (1 - explained / total) * (len(x) - 1) / (len(x) - len(sizes))
-
-
-def _ranks(values: Vector) -> Vector:
-    """From 1/2 up. Tied values share their mean rank."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(counts) - counts / 2)[which])

@@ -65,7 +65,8 @@ def fitted_to_all(detail: Detail, readable: Readable, dataset: Dataset, sample: 
         each = zip(detail.blocks, dataset.reduce(totals, size, "Fitting").parts, strict=True)
         steps = [_step(block, sums, target, scores, 1 - unseen) for block, sums in each]
         overlaps = partial(_overlaps, readable, detail, steps)
-        lengths = _lengths(*dataset.reduce(overlaps, size, "Fitting").parts, _RATE * unseen)
+        descent, hessian = dataset.reduce(overlaps, size, "Fitting").parts
+        lengths = _lengths(descent, hessian, _RATE * unseen)
         moved = [
             msgspec.structs.replace(block, effects=block.effects + length * step.effects)
             for block, step, length in zip(detail.blocks, steps, lengths, strict=True)

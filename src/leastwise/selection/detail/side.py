@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -37,7 +38,8 @@ class Side:
         self._rows, self._own, self.eta = rows, self.target.at(rows), eta
         is_number = [isinstance(axis, Ranks) or len(axis.levels) == 2 for axis in axes]
         self._sizes = np.sqrt(importance) * is_number
-        self._prior, start = np.zeros(eta.shape[1]), eta[rows]
+        self._prior: Vector = np.zeros(eta.shape[1])
+        start = eta[rows]
         if target.family.models_classes:
             shares = np.average(self._own.y, axis=0, weights=self._own.weights)
             self._prior = target.family.start(np.maximum(shares, 0.5 / len(rows)))
@@ -144,8 +146,8 @@ def best_weights(trials: Sequence[Trial], start: Vector | None = None) -> tuple[
     zeros = np.zeros(len(trials[0].ingredients))
     bounds: list[tuple[float, float]] = [(0, np.inf)] * len(zeros)
     bounds[:RADIAL] = (0, _MOST_TABLES), (_LEAST_READABLE - 1, _MOST_READABLE - 1), (-1, 1)
-    options = {"maxiter": 25, "ftol": 1e-5}
-    first = zeros if start is None else start
+    options: Any = {"maxiter": 25, "ftol": 1e-5}
+    first: Any = zeros if start is None else start
     found = minimize(loss_and_gradient, first, jac=True, bounds=bounds, options=options)
     return (found.x, 1 - float(found.fun)) if found.fun < 1 else (zeros, 0.0)
 
