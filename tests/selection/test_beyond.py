@@ -67,6 +67,12 @@ def test_later_rows_get_an_error_and_intervals_of_their_own(formula, tmp_path):
     assert inside >= 22 / 24
 
 
+def test_numbered_patients_are_levels():
+    table = visits(0, 40, 0).with_columns(pl.col("patient").str.slice(1).cast(int))
+    (beyond,) = lw.select(table, "bp").to_dict()["selection"]["beyond"]
+    assert (beyond["column"], beyond["loss"]) == ("patient", pytest.approx(15, rel=0.3))
+
+
 def test_a_row_has_all_its_flags():
     model = lw.select(visits(0, 30, 0), "bp").model
     rows = {"patient": ["p0", "new", "new", "new"], "dose": [0.5, 0.5, 7, None]}

@@ -69,7 +69,8 @@ def test_radial_bases_help_classes(classed):
     assert report["detail"]["centres"]
     plain = lw.select(blobs(450), "y", detail=False).model
     assert tested < 0.9 * plain.score(blobs(3_000, 1)).to_dict()["scores"][0]["log_loss"]
-    assert tested < classed.nested_loss + 2.5 * classed.best.cv_se
+    # From one draw of 450 rows to the next, the nested error varies by about 0.04.
+    assert tested == pytest.approx(classed.nested_loss, abs=0.08)
 
 
 @pytest.mark.parametrize("unit", [1e-30, 1e30])

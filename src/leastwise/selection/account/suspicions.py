@@ -14,6 +14,7 @@ from leastwise.inference.selection import SelectionReport
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
+from leastwise.selection.automatic.inputs import UNIT_WORDS
 from leastwise.selection.automatic.leaks import SUSPECT
 from leastwise.selection.scoring.union import UnionDesign
 from leastwise.selection.times import name_words
@@ -24,35 +25,17 @@ from leastwise.summary.gram import Gram
 if TYPE_CHECKING:
     import polars as pl
 
-_ID_WORDS = frozenset(
-    [
-        "id",
-        "uid",
-        "user",
-        "subject",
-        "subj",
-        "participant",
-        "patient",
-        "person",
-        "speaker",
-        "customer",
-        "client",
-        "household",
-        "family",
-        "animal",
-        "school",
-        "hospital",
-        "site",
-        "batch",
-        "session",
-        "device",
-        "cluster",
-        "group",
-        "firm",
-        "company",
-        "store",
-    ]
-)
+_ID_WORDS = UNIT_WORDS | {
+    "id",
+    "uid",
+    "household",
+    "family",
+    "school",
+    "batch",
+    "session",
+    "cluster",
+    "group",
+}
 _COUNT_WORDS = frozenset(["years", "yrs", "months", "weeks", "days", "n", "num", "per"])
 _LARGEST_COUNT = 100
 # A leak shows in a sample of this many rows. The strides are primes, so they miss no phase.

@@ -33,6 +33,11 @@ _GLANCED_ROWS = 50_000
 _SINGLE_SHARE, _LEAST_SINGLES = 0.95, 10
 _FREE_TEXT_WORDS = 3
 _CODE_WORDS = frozenset({"id", "uid", "pid", "key", "zip", "zipcode", "postcode"})
+# A whole number under one of these names alone says whose row it is.
+UNIT_WORDS = frozenset(
+    {"user", "subject", "subj", "participant", "patient", "person", "speaker", "customer"}
+    | {"client", "animal", "hospital", "site", "device", "firm", "company", "store"}
+)
 _COUNTER_WORDS = frozenset(
     {"", "index", "idx", "no", "nr", "num", "number", "code", "obs", "order", "record", "row"}
     | {"rownames", "rowid", "serial", "case", "unnamed"}
@@ -131,6 +136,7 @@ def _judged(names: Sequence[str], rows: Rows) -> Sums:
         known, words = rows.column(name)[~rows.gaps(name)], name_words(name) or [""]
         distinct = len(np.unique(known))
         is_code = words[-1] in _CODE_WORDS or words[-2:] in (["zip", "code"], ["post", "code"])
+        is_code |= words[0] in UNIT_WORDS and words[1:] in ([], ["no"], ["nr"], ["number"])
         if name in rows.kinds or (known % 1).any():
             continue
         if distinct == len(known) >= _LEAST_SINGLES and (is_code or words[-1] in _COUNTER_WORDS):
