@@ -21,7 +21,6 @@ from leastwise.model.smoothing import spreads_of
 from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask
-from leastwise.penalties.terms import is_unpenalised
 
 ROWS_NEEDED = Note(
     "errors-need-rows",
@@ -193,7 +192,7 @@ def _lone_notes(fitted: Fitted) -> Iterator[Note]:
     if fitted.uncertainty is None or not fitted.freedom.has_unseen:
         return
     lone = np.isnan(fitted.freedom.of_coefficients(fitted.coef.shape[1])).any(axis=1)
-    lone &= is_unpenalised(fitted.design) & np.isfinite(fitted.estimates).all(axis=1)
+    lone &= fitted.plain_columns & np.isfinite(fitted.estimates).all(axis=1)
     if not (names := [fitted.design.names[j] for j in np.flatnonzero(lone)]):
         return
     code, unit, remedy = "leverage-one", "row", "Merge rare levels, or get more rows of them."
