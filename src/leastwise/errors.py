@@ -24,7 +24,7 @@ class LeastwiseError(Exception):
         super().__init__(message)
         if flags := dict.fromkeys(re.findall(r"(?<![^\s(])--([a-z][a-z-]+)", message)):
             each = (f"--{flag} is {_keyword(flag)}" for flag in flags)
-            self.add_note(f"In Python, {'; '.join(each)}.")
+            self.add_note(f"In Python, {'; '.join(each)}")
 
 
 class DataError(LeastwiseError, ValueError):

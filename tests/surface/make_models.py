@@ -88,6 +88,7 @@ def fitted():
         "smooth-by": ("y ~ kind + smooth(x, by=kind, k=5)", {}),
         "smooth-classes": ("grade ~ smooth(x, k=5) + z", {}),
         "ordinal": ('factor(grade, levels=["low", "mid", "top"]) ~ x + z', {"family": "ordinal"}),
+        "weak-instrument": ("y ~ z | x ~ w", {}),
         "instruments": ("y ~ z | x ~ I(x > 7.9)", {}),
         "ridge": ("y ~ x + z", {"ridge": 5.0}),
         "signs": ("y ~ x + z", {"decreasing": "."}),
@@ -100,7 +101,7 @@ def fitted():
         "packed": ("y ~ I(x > 5) + site + factor(year)", {}),
     }
     for name, (formula, options) in fits.items():
-        interval = None if name in ("lasso", "absorbed") else "confidence"
+        interval = None if name in ("lasso", "weak-instrument", "absorbed") else "confidence"
         yield name, interval, lw.fit(rows, formula, **options)
     yield "where", "prediction", lw.fit(lw.read(rows, where="x > 3"), "y ~ x + z")
     typed = rows.select(
@@ -118,6 +119,7 @@ def fitted():
     )
     many = simulated(1_000).with_columns(site=pl.format("s{}", pl.int_range(1_000) % 310))
     many = many.with_columns(level=pl.col("y") + pl.col("site").str.slice(1).cast(int).sin())
+    yield "slopes-many", "prediction", lw.fit(many, "level ~ x + (z | site)")
     yield "shrunk-many", "prediction", lw.fit(many, "level ~ x + shrunk(site)")
     gaps = rows.with_columns(x=pl.when(pl.col("w") > 0.6).then("x"))
     yield "filled", "prediction", lw.fit(gaps, "y ~ x + site", missing="fill")
@@ -130,6 +132,8 @@ def fitted():
     yield "beyond", "validated", lw.select(rows, "level ~ day + x + shrunk(site)").model
     forecast = lw.select(rows, "y ~ month(day) + x", folds=lw.Folds(time="day"))
     yield "forecast", "validated", forecast.model
+    working = rows.filter(pl.col("day").dt.weekday() < 6)
+    yield "working-days", "prediction", lw.fit(working, "y ~ lag(x, 1)", time="day")
     yield "lags", "prediction", lw.fit(rows, "y ~ lag(x, 1) + diff(z)", time="day")
     wandering = rows.select("day", pl.col("y").cum_sum())
     yield "series", "prediction", lw.select(wandering, "y", folds=lw.Folds(time="day")).model
