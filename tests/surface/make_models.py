@@ -132,7 +132,7 @@ def fitted():
     yield "beyond", "validated", lw.select(rows, "level ~ day + x + shrunk(site)").model
     forecast = lw.select(rows, "y ~ month(day) + x", folds=lw.Folds(time="day"))
     yield "forecast", "validated", forecast.model
-    working = rows.filter(pl.col("day").dt.weekday() < 6)
+    working = rows.filter(pl.col("day").dt.weekday() != 2)  # no new row is of a Tuesday
     yield "working-days", "prediction", lw.fit(working, "y ~ lag(x, 1)", time="day")
     yield "lags", "prediction", lw.fit(rows, "y ~ lag(x, 1) + diff(z)", time="day")
     wandering = rows.select("day", pl.col("y").cum_sum())

@@ -129,7 +129,7 @@ class _Screening:
         columns = np.arange(bool(self.fit.absorbed), len(self.fit.directions))
         is_plain = is_unpenalised(self.fit.design)[columns]
         stride = np.count_nonzero(~is_plain) // _MOST_PENALISED + 1
-        return columns[is_plain | (columns % stride == 0)]
+        return np.asarray(columns[is_plain | (columns % stride == 0)])
 
     def _speaks_for_all(self, products: Matrix) -> bool:
         fit, columns = self.fit, self._screened
