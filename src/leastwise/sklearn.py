@@ -164,6 +164,8 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     robust: bool = False
     quantile: Any = None
 
+    parameters: Any = None
+
     def __init__(
         self,
         formula: str | None = None,
