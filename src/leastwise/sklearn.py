@@ -163,7 +163,6 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     power: float | None = None
     robust: bool = False
     quantile: Any = None
-
     parameters: Any = None
 
     def __init__(
