@@ -10,10 +10,13 @@ import numpy as np
 
 from leastwise.checks.run import expect_checks
 from leastwise.data.source import Scan
-from leastwise.design.categorical import Category
+from leastwise.design.categorical import Category, spell
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
+from leastwise.design.factors import Categorical
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
+from leastwise.design.profile import Profile, ProfileRequest
+from leastwise.design.resolve import Resolver
 from leastwise.design.rows import Rows
 from leastwise.design.spellings import check_spellings, with_one_spelling
 from leastwise.errors import DataError, FitError
@@ -21,10 +24,13 @@ from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.errors import ROWS_NEEDED, Summarised
 from leastwise.fitting.extend_design import carried, grown_design
 from leastwise.fitting.means import with_added_means
+from leastwise.fitting.prepare import SAMPLED_ROWS
 from leastwise.fitting.problem import problem_of
 from leastwise.fitting.repeats import Signature, first_rows, is_among, is_telling, signature
+from leastwise.formula.lags import lag_call
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
+from leastwise.formula.syntax import column_names, quote
+from leastwise.inference.covariance.solved import Structure
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Memory
 from leastwise.model.prediction.new_rows import NewRows
@@ -42,11 +48,12 @@ _LASTING = frozenset({"read-as", "total-row", "sentinel", "target-leak", "basis-
 
 
 def update(fitted: Fitted, rows: NewRows) -> Fitted:
-    memory, weights = _memory(fitted), fitted.settings.weights
-    columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
+    memory, settings = _memory(fitted), fitted.settings
+    named = filter(None, [settings.weights, settings.time, settings.group])
+    columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *named])]
 
     def work(scan: Scan) -> Fitted:
-        reader = Reader(fitted.row_filter(columns, weights).minding_codes(scan))
+        reader = Reader(fitted.row_filter(columns, settings.weights).minding_codes(scan))
         dataset = Dataset(rows.runner, scan.parts, reader, scan.costly)
         expect_checks(dataset)
         return _grown(_with_declared_levels(fitted, scan), memory, dataset, scan)
@@ -73,6 +80,8 @@ def _memory(fitted: Fitted) -> Memory:
         reason = "a curve's slopes in the old rows depend on its parameters, which new rows change"
     elif fitted.instruments:
         reason = "it keeps no summary of its instruments"
+    elif fitted.series:
+        reason = "its scale and intervals rest on forecasts that were tested on the old rows"
     elif fitted.smoothing:
         reason = "the knots, levels and strengths of its terms were chosen on all the rows"
     elif fitted.listed.start:
@@ -106,6 +115,7 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     size = ladder.qr_rows(design)
     added = dataset.reduce(partial(_factor, Encoder(design)), size, "Factoring")
     additions = _additions(memory, design, old, added, dataset)
+    _check_periods(fitted, dataset)
     factor = old.merge(added)
     rows = TrainingRows(dataset, design, factor.moments(design.ones)[0])
     problem = problem_of(rows, fitted.distribution, settings)
@@ -119,8 +129,9 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
     notes = [*row_notes(counts, row_filter), *latest.values()]
     are_sound = fitted.se == "classical" and all(n.code != ROWS_NEEDED.code for n in fitted.notes)
+    structure = Structure(group=_units(settings.group, dataset, scan))
     provenance = Provenance(
-        fitted.formula, fitted.response, types, row_filter, counts, notes, settings
+        fitted.formula, fitted.response, types, row_filter, counts, notes, settings, structure
     )
     provenance = replace(provenance, summarised=Summarised(are_sound, are_all=False))
     grown = assemble(
@@ -172,6 +183,30 @@ def _additions(
             "twice.\nGive only the new rows, or fit again on all the rows."
         )
     return (*known, new)
+
+
+def _check_periods(fitted: Fitted, dataset: Dataset) -> None:
+    """Lags need some old rows again. Any more than those would be fitted a second time."""
+    time = fitted.settings.time
+    if time is None or not any(map(lag_call, fitted.predictors + fitted.responses)):
+        return
+    known, ranges = fitted.inputs[time], dataset.reader.row_filter.ranges(dataset.counts)
+    first, last = ranges[time]
+    if known.high is not None and first <= known.high < last:
+        start, end = (spell(value, known.type.kind) for value in (first, known.high))
+        raise DataError(
+            f"the rows of {time} {start} to {end} are in the model already, and would count twice."
+            "\nGive only as many old periods as the longest lag, or fit again on all the rows."
+        )
+
+
+def _units(group: str | None, dataset: Dataset, scan: Scan) -> Category | None:
+    """Those of a panel's added rows, within which the default errors look for neighbours."""
+    if group is None:
+        return None
+    request = ProfileRequest(levels=(quote(group),))
+    profile = dataset.reduce(partial(Profile.of, request), SAMPLED_ROWS, "Counting")
+    return Resolver({}, profile, scan.types).category(Categorical(quote(group)))
 
 
 def _factor(encoder: Encoder, rows: Rows) -> QRSummary:
