@@ -77,6 +77,7 @@ class _Linear(_Estimator):
     missing: str = "drop"
     increasing: Any = ()
     decreasing: Any = ()
+    parameters: Any = None
 
     @property
     def coef_(self) -> Matrix:
@@ -122,8 +123,8 @@ class _Linear(_Estimator):
         ridge = Ridge(self.ridge, standardize=self.standardize)
         options |= {"ridge": ridge, "lasso": self.lasso, "link": self.link, "solver": self.solver}
         options |= {name: getattr(self, name) for name in ("missing", "increasing", "decreasing")}
-        if (parameters := getattr(self, "parameters", None)) is not None and self.formula is None:
-            raise OptionError("parameters are those of a formula.\nGive one, such as 'a * x0^b'.")
+        if self.parameters is not None and self.formula is None:
+            raise OptionError("parameters are those of a formula.\nGive one, such as 'a * x1^b'.")
         if self.formula is None:
             # The names go with the matrix, so that `model_` speaks of the user's columns.
             names = getattr(self, "feature_names_in_", None)
@@ -135,7 +136,7 @@ class _Linear(_Estimator):
         if weights is not None:
             options["weights"] = matrices.unused("weights", table)
             table[options["weights"]] = weights
-        return fit(as_given(table), formula, parameters=parameters, **options)._fitted
+        return fit(as_given(table), formula, parameters=self.parameters, **options)._fitted
 
     def _scores(self, X: Any) -> Matrix:
         validation.check_is_fitted(self, "model_")
