@@ -109,3 +109,16 @@ def test_arrays_take_their_groups_beside_them():
     rows = table(3)
     model = lw.fit_arrays(rows[["x"]].to_numpy(), rows["y"].to_numpy(), by=rows["g"].to_numpy())
     assert_allclose(model.coef, lw.fit(rows, "y ~ x", by="g").coef)
+
+
+def test_among_hundreds_of_sound_groups_few_lose_classical_errors():
+    """Judged one by one, about 20 of the 400 would."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(401), 150)
+    x, noise = rng.normal(size=(2, len(g)))
+    rows = pd.DataFrame({"g": g, "x": x, "y": x + noise * np.where(g == 0, np.exp(x), 1)})
+    model = lw.fit(rows, "y ~ x", by="g")
+    unequal, *sound = (entry["se"] for entry in model.statistics)
+    assert unequal == "hc2"
+    assert sound.count("classical") >= 392
+    peer = smf.ols("y ~ x", rows[g == 0]).fit(cov_type="HC2")
+    assert_allclose(model.std_errors[0], peer.bse)
