@@ -213,6 +213,11 @@ def _same_error(fitted: Fitted, scores: Scores) -> bool:
         family = fitted.distribution
         mean = 2 / family.loss_factor * found[family.loss_name]
         return math.isclose(mean * fitted.rows.used, deviance, rel_tol=1e-4)
+    if fitted.design.offsets:  # its recorded R² is of what the offset leaves
+        spread, df = recorded.get("residual_sd"), recorded.get("df_residual")
+        if fitted.settings.weights or not (isinstance(spread, float) and isinstance(df, int)):
+            return True
+        return math.isclose(found["rmse"] ** 2 * fitted.rows.used, spread**2 * df, rel_tol=1e-4)
     if isinstance(r_squared, float) and fitted.has_centred_r_squared and found.get("r_squared"):
         return math.isclose(found["r_squared"], r_squared, rel_tol=1e-6, abs_tol=1e-6)
     return True
