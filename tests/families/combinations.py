@@ -10,6 +10,7 @@ from functools import cached_property
 import duckdb
 import numpy as np
 import polars as pl
+import pytest
 from families.cases import draw
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
@@ -141,6 +142,8 @@ def the_slope_of_x_is_optimal(case):
     """The loss's derivative by the intercept is 0, and by x it balances the penalty."""
     if case.has("by") or case.family in ("robust", "quantile", "multinomial"):
         return
+    if case.has("shrunk") and case.family != "gaussian":
+        return  # Laplace's term moves the minimum: solvers/test_optimality.py allows for it
     model, x, y = case.model, case.rows["x"].to_numpy(), case.rows["y"].to_numpy()
     mean, theta = case.means[:, -1], model.statistics[0].get("theta", math.inf)
     by_family = {"gamma": mean, "tweedie": np.sqrt(mean.clip(0))}
@@ -246,13 +249,18 @@ def it_loads_as_it_was_saved(case):
 def the_test_of_x_is_walds(case):
     if "lasso" in case.options or case.has("by"):
         return
-    (found,) = case.model.test("x").to_dict()["tests"]
-    at, n_terms = case.model.terms.index("x"), len(case.model.terms)
-    slopes = np.atleast_1d(case.model.coef[at])
-    covariance = case.model.covariance[at::n_terms, at::n_terms]
-    assert_allclose(np.sqrt(covariance.diagonal()), case.model.std_errors[at], rtol=1e-7)
+    model = case.model
+    if "ridge" in case.options:
+        with pytest.raises(lw.FitError, match="no tests"):
+            model.test("x")
+        model = case.fit(se="classical", cluster=None)
+    (found,) = model.test("x").to_dict()["tests"]
+    at, n_terms = model.terms.index("x"), len(model.terms)
+    slopes = np.atleast_1d(model.coef[at])
+    covariance = model.covariance[at::n_terms, at::n_terms]
+    assert_allclose(np.sqrt(covariance.diagonal()), model.std_errors[at], rtol=1e-7)
     assert_allclose(found["statistic"], slopes @ np.linalg.solve(covariance, slopes), rtol=1e-6)
-    assert len(case.model.test().table) >= 1
+    assert len(model.test().table) >= 1
 
 
 def the_effect_of_x_is_the_mean_slope(case):

@@ -80,7 +80,7 @@ def test_estimates_errors_and_criteria_agree_with_statsmodels(name, link):
 def test_weights_and_clustered_errors_agree_with_a_plain_sandwich(name, link):
     rows = simulate(name, link)
     weighted = {"weights": "w", "weight_kind": "precision"}
-    model = lw.fit(rows, FORMULA, cluster="site", **options(name, link) | weighted)
+    model = lw.fit(rows, FORMULA, cluster="site", se="hc1", **options(name, link) | weighted)
     peer = peer_fit(rows, name, link, model.statistics[0].get("theta"), rows["w"])
     assert_allclose(model.coef, peer.params, rtol=2e-6)
     totals = np.eye(30)[rows["site"]].T @ peer.model.score_obs(peer.params, scale=1.0)

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 import leastwise as lw
+from leastwise.model.file import VERSION
 
 pytestmark = [
     pytest.mark.parametrize(("name", "link"), NEW),
@@ -74,11 +75,11 @@ def test_predictions_intervals_and_scores(name, link):
     assert_allclose(loss, deviance / weights.sum(), rtol=1e-6)
 
 
-def test_it_is_saved_as_version_2_and_loads_to_the_same_bit(name, link, tmp_path):
+def test_it_is_saved_and_loads_to_the_same_bit(name, link, tmp_path):
     rows = simulate(name, link)
     model = lw.fit(rows, "y ~ spline(x, 3) + g", **options(name, link))
     model.save(tmp_path / "m.json")
-    assert json.loads((tmp_path / "m.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "m.json").read_text())["version"] == VERSION
     for again in (lw.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(model))):
         assert (again.to_dict(), str(again)) == (model.to_dict(), str(model))
         asked = {"interval": "confidence" if model.classes else "prediction"}

@@ -19,8 +19,9 @@ def codes(model):
 def test_overdispersion_is_named_until_it_is_remedied():
     rows = simulate("negative-binomial", "log")
     with pytest.warns(lw.LeastwiseWarning, match="negative-binomial"):
-        assert "overdispersed" in codes(lw.fit(rows, "y ~ x", family="poisson"))
-    for remedy in ({"family": "negative-binomial"}, {"family": "poisson", "se": "hc1"}):
+        assert "overdispersed" in codes(lw.fit(rows, "y ~ x", family="poisson", se="classical"))
+    assert lw.fit(rows, "y ~ x", family="poisson").to_dict()["se"] == "overdispersed"
+    for remedy in ({"family": "negative-binomial"}, {"family": "poisson"}):
         assert "overdispersed" not in codes(lw.fit(rows, "y ~ x", **remedy))
 
 
@@ -29,7 +30,7 @@ def test_rare_counts_are_seldom_called_overdispersed():
     for _ in range(100):
         x = rng.normal(size=400)
         model = lw.fit_arrays(x, rng.poisson(np.exp(x - 3)), family="poisson")
-        alarms += "overdispersed" in codes(model)
+        alarms += model.to_dict()["se"] == "overdispersed"
     assert alarms <= 3
 
 
@@ -109,7 +110,7 @@ def test_gamma_is_the_same_in_any_unit(link, unit):
 @pytest.mark.parametrize("intercept", ["", "0 + "])
 def test_an_offset_counts_in_the_null_deviance(n, intercept):
     rows = simulate("poisson", "log", n).assign(e=lambda r: r["w"] * 1e4)
-    model = lw.fit(rows, f"y ~ {intercept}g + x + offset(log(e))", family="poisson")
+    model = lw.fit(rows, f"y ~ {intercept}g + x + offset(log(e))", family="poisson", se="classical")
     family = sm.families.Poisson()
     peer = smf.glm(f"y ~ {intercept}g + x", rows, family=family, exposure=rows["e"]).fit(tol=1e-13)
     assert_allclose([model.coef, model.std_errors], [peer.params, peer.bse], rtol=1e-7)
