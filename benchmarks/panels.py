@@ -59,7 +59,11 @@ def grouped(rows):
         fits = rows.group_by("group").agg(pds.lin_reg(*INPUTS, target="y", add_bias=True))
         return np.roll(np.array(fits.sort("group")[:, 1].to_list()), 1, axis=1)
 
-    contenders = {"leastwise": lambda: lw.fit(rows, FORMULA, by="group").coef, "polars-ds": theirs}
+    contenders = {
+        "leastwise": lambda: lw.fit(rows, FORMULA, by="group").coef,
+        "ours with --se classical": lambda: lw.fit(rows, FORMULA, by="group", se="classical").coef,
+        "polars-ds": theirs,
+    }
     times, answers = race(contenders)
     agree(answers, 8)
     return "10,000 groups", times

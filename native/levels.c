@@ -21,6 +21,7 @@ INLINE void expect(const double *by_level, Int size, const Int *codes, Int row, 
 INLINE void add_scaled(double *restrict to, const double *restrict from, double factor, Int n) {
     Int j = 0;
     for (; j + LANES <= n; j += LANES) store(to + j, load(to + j) + factor * load(from + j));
+    if (j + RUN <= n) *(Run *)(to + j) += factor * *(const Run *)(from + j), j += RUN;
     for (; j < n; j++) to[j] += factor * from[j];
 }
 

@@ -1,9 +1,6 @@
 /* Products of a matrix in compressed rows, and the entries of splines. */
 #include "vectors.h"
 
-#define RUN 4
-typedef double Run __attribute__((vector_size(RUN * 8), aligned(8), may_alias));
-
 typedef struct {
     Int n_rows, n_columns, n_entries;
     const int32_t *starts, *columns;
@@ -158,8 +155,7 @@ KERNEL(compress_rows)(const Slot *slots, Int n_slots, Int n_rows, int32_t *start
         for (const Slot *slot = slots; slot < slots + n_slots; slot++) {
             const Int column = slot->columns[r * slot->column_stride];
             const double value = slot->values[r * slot->value_stride];
-            columns[n] = (int32_t)column, values[n] = value;
-            n += (column >= 0) & (value != 0);
+            if (column >= 0 && value != 0) columns[n] = (int32_t)column, values[n++] = value;
         }
     return OK;
 }

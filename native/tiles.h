@@ -87,6 +87,8 @@ INLINE void copy_panel(const Panel *p, Int item_size, Int start, Int done, Int n
     if (n >= LANES && across == item_size) {
         for (; done < n_rows; done++) {
             const char *row = from + done * down;
+            for (Int byte = 0; byte < n * item_size; byte += LINE)
+                __builtin_prefetch((const void *)((uintptr_t)row + TILE_ROWS * down + byte), 0, 2);
             for (Int j = 0; j < n - LANES; j += LANES)
                 store(to + done * stride + j, cells(row + j * item_size, item_size));
             store(to + done * stride + n - LANES, cells(row + (n - LANES) * item_size, item_size));

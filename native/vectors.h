@@ -35,6 +35,8 @@ typedef enum { OK, NO_MEMORY, BAD_INDEX } Status;
 typedef double Vector __attribute__((vector_size(LANES * 8)));
 typedef float Singles __attribute__((vector_size(LANES * 4)));
 typedef int64_t Mask __attribute__((vector_size(LANES * 8)));
+#define RUN 4 /* cells of a short vector, whatever the instruction set */
+typedef double Run __attribute__((vector_size(RUN * 8), aligned(8), may_alias));
 
 #ifdef __clang__
 #define SHUFFLE(a, b, order) __builtin_shufflevector(a, b, order)

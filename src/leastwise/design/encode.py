@@ -25,6 +25,7 @@ from leastwise.numeric.double import Double
 
 # A shift, over its column's range, that can be left to the products at a cost of a digit or two.
 _FAR = 30
+_CACHED_CELLS, _MOST_CELLS = 600_000, 1_500_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -188,7 +189,13 @@ class Encoder:
     @property
     def wide_rows(self) -> int:
         """How many rows to take at a time for `wide_predictors`. Plain columns cost no room."""
-        return 2**40 if self._plain else max(64, 1_000_000 // self.design.row_entries)
+        return 2**40 if self._plain else self.rows_for(self.design.row_entries)
+
+    def rows_for(self, row_entries: float) -> int:
+        """Few enough rows to stay in the cache, unless many must share the cost of large sums."""
+        design = self.design
+        wanted = _CACHED_CELLS + design.n_fixed**2 + 100 * (len(design.columns) - design.n_fixed)
+        return max(int(min(wanted, _MOST_CELLS) / row_entries), 64)
 
     def exact_matrix(self, rows: Rows) -> Double:
         """[X | Y] without the rounding of the shifts and the products."""

@@ -53,8 +53,7 @@ class DesignMatrix:
 
     def __getitem__(self, rows: Indices | slice) -> "DesignMatrix":
         absorbed = tuple(Levels(codes[rows], size) for codes, size in self.absorbed)
-        by_rows = isinstance(rows, slice) or is_sparse(self.body)
-        body = self.body[rows] if by_rows else self.body.T.take(rows, axis=1).T
+        body = self.body[rows] if isinstance(rows, slice) else take_rows(self.body, rows)
         return DesignMatrix(body, self.ones, self.offsets, absorbed)
 
     def __matmul__(self, coef: Matrix) -> Matrix:
@@ -140,6 +139,13 @@ class _Transposed:
         if not x.absorbed:
             return products
         return np.concatenate([products, *(sum_by(c, values, n)[1:] for c, n in x.absorbed)])
+
+
+def take_rows(matrix: Any, rows: Indices) -> Any:
+    """Some rows, in the layout that the matrix has. Changing that costs as much again."""
+    if is_sparse(matrix) or matrix.strides[0] > matrix.strides[1]:
+        return matrix[rows]
+    return matrix.T.take(rows, axis=1).T
 
 
 def with_values(matrix: Any, values: Vector) -> Any:

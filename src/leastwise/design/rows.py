@@ -13,7 +13,7 @@ from leastwise.data.types.tally import quoted
 from leastwise.design.conditions import Kinds, typed
 from leastwise.design.expression import evaluate
 from leastwise.design.fill import Fills
-from leastwise.design.matrix import is_sparse
+from leastwise.design.matrix import is_sparse, take_rows
 from leastwise.errors import DataError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import (
@@ -80,10 +80,7 @@ class Rows:
             self,
             positions=self.indices[chosen],
             size=len(chosen),
-            panels=tuple(
-                panel[chosen] if is_sparse(panel) else panel.T.take(chosen, axis=1).T
-                for panel in self.panels
-            ),
+            panels=tuple(take_rows(panel, chosen) for panel in self.panels),
             extremes=None,
             weights=None if self.weights is None else self.weights[chosen],
             cells=None if self.cells is None else self.cells[chosen],

@@ -8,7 +8,7 @@ import numpy as np
 from leastwise.kernels.library import address, call, contiguous, packed
 from leastwise.numeric import Indices, Matrix, Vector
 
-_RUN = 4  # as in native/sparse.c
+_RUN = 4  # as in native/vectors.h
 _MOST_INDEX = 2**31 - 1
 
 

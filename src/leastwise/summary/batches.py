@@ -22,7 +22,6 @@ from leastwise.summary.sums import S, Sums, merged
 
 # Plain columns are not copied, so more of them fit in the cache.
 _SWEPT_CHUNKS = 2
-_CELLS_IN_CACHE, _CELLS_IN_BLOCKS = 250_000, 2_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,10 +99,7 @@ class Batches:
             categories = self.design.absorbed
             self.row_entries = listed.design.row_entries + len(categories)
             predictors = partial(_in_blocks, listed, categories)
-            # Long chunks share the cost of the tables by level among many rows.
-            n_levels = len(self.design.columns) - self.design.n_fixed
-            cells = min(_CELLS_IN_CACHE + self.design.n_fixed**2 + 100 * n_levels, _CELLS_IN_BLOCKS)
-            size = max(cells // self.row_entries, 64)
+            size = encoder.rows_for(self.row_entries)
         build = partial(_build, reader, encoder, predictors, size)
 
         self._parts: Sequence[Loadable[Any]] = dataset.parts

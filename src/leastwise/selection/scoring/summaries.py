@@ -131,24 +131,9 @@ def _summarise(
     kind: Callable[[Matrix], S], encoder: Encoder, groups: Indices, rows: Rows
 ) -> _ByGroup[S]:
     own = groups[rows.cells]
-    matrix = _in_order(encoder, rows, np.argsort(own, kind="stable"))
+    # Sorting the few inputs is cheaper than sorting what they expand to.
+    rows = rows.at(np.argsort(own, kind="stable"))
+    matrix = weighted(encoder.matrix(rows), rows.weights)
     ends = np.cumsum(np.bincount(own)).tolist()
     spans = enumerate(zip([0, *ends], ends, strict=False))
     return _ByGroup({group: _Pile.of(kind, matrix[a:b]) for group, (a, b) in spans if b > a})
-
-
-def _in_order(encoder: Encoder, rows: Rows, order: Indices) -> Matrix:
-    """The weighted [X | Y], with its rows in this order."""
-    if encoder.design.plain_inputs and _lies_by_rows(rows):
-        # Rows that lie end to end are copied whole.
-        return weighted(encoder.matrix(rows), rows.weights).take(order, axis=0)
-    # Sorting the few inputs is cheaper than sorting what they expand to.
-    rows = rows.at(order)
-    return weighted(encoder.matrix(rows), rows.weights)
-
-
-def _lies_by_rows(rows: Rows) -> bool:
-    return any(
-        isinstance(p, np.ndarray) and p.shape[1] > 1 and p.flags.c_contiguous
-        for p in rows.panels[:1]
-    )

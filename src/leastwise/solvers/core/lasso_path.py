@@ -40,8 +40,10 @@ def follow(
     takes_all |= bool(loss.family.parameters) and not (setup.wide or setup.problem.for_validation)
     if takes_all or not isinstance(loss, RowsLoss):
         if isinstance(loss, RowsLoss) and (shared := setup.problem.shared_sums()) is not None:
-            whole = replace(whole, loss=SharedLoss.of(loss, shared))
-        yield from _along(whole, lassos, setup.first_expansion(whole, point), precision)
+            loss = SharedLoss.of(loss, shared)
+            yield from _along(replace(whole, loss=loss), lassos, loss.nearest(point), precision)
+        else:
+            yield from _along(whole, lassos, setup.first_expansion(whole, point), precision)
         return
     most = max(min(_MOST_CHECKED, _MOST_CHECKED_CELLS // len(point)), 1)
     pressure, done, stride = pressures(whole, point)[:, 0], 0, most

@@ -28,7 +28,7 @@ class SharedLoss(RowsLoss):
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
         return self.read(point, self.shared.at(self.frame.coefficients(point)))
 
-    def nearest(self, point: Matrix, metric: Hessian) -> Expansion:
+    def nearest(self, point: Matrix, metric: Hessian | None = None) -> Expansion:
         """The expansion that costs no pass and is nearest to a point."""
         frame, known = self.frame, self.shared.known
         if not known:
@@ -38,5 +38,5 @@ class SharedLoss(RowsLoss):
         gaps = frame.scaling.solve(np.hstack([coef - frame.coefficients(point) for coef in known]))
         moves = gaps.reshape(len(gaps), len(known), -1) @ np.linalg.pinv(frame.mixing).T
         moves = moves.swapaxes(1, 2).reshape(len(point), -1)
-        best = int(((metric @ moves) * moves).sum(axis=0).argmin())
+        best = int(((moves if metric is None else metric @ moves) * moves).sum(axis=0).argmin())
         return self.read(point + moves[:, [best]], self.shared.at(known[best]))
