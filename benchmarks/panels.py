@@ -41,7 +41,8 @@ def absorbed(rows):
         fit = pyfixest.feols(formula, frame, vcov={"CRV1": "firm"}, lean=True, copy_data=False)
         return fit.coef(), fit.se()
 
-    times, answers = race({"leastwise": ours, "pyfixest": theirs}, rounds=3, patience=12)
+    # Its first fit compiles some code, so it must not be the only one.
+    times, answers = race({"leastwise": ours, "pyfixest": theirs}, rounds=3, patience=40)
     agree(answers, 6)
     return "100,000 firms and 30 years absorbed, clustered", times
 

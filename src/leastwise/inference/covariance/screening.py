@@ -28,6 +28,8 @@ from leastwise.summary.sums import Sums
 # An excerpt speaks for a coefficient if it holds this share of the influence on it that is its
 # due, spread over effectively so many rows. It does not for a rare level.
 _LEAST_SHARE, _FEWEST_ROWS = 0.6, 40
+# Where the excerpt cannot tell, a long table first tries a sample of at least so many rows.
+_STRIDES, _SAMPLED_ROWS = (7, 31, 127, 509), 20_000
 # With fewer units than this, a panel's errors come from its periods.
 _FEWEST_UNITS = 5
 _MOST_PENALISED = 250  # coefficients that are screened for unequal spread
@@ -81,10 +83,15 @@ class _Screening:
         effect = fit.absorbed[0] if fit.absorbed else None
         view = fit.sandwich, directions, fit.classical.scales, effect, self._shares(effect)
         products = None if excerpt is None else _spread_sums(*view, excerpt).parts[0]
-        if products is None or not (self._is_whole or self._speaks_for_all(products)):
-            step = partial(_spread_sums, *view)
-            size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
-            (products,) = fit.dataset.reduce(step, size, "Checking").parts
+        step = partial(_spread_sums, *view)
+        size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
+        # A prime stride misses no phase of a repeating pattern.
+        strides = [p for p in _STRIDES if fit.dataset.counts.used >= p * _SAMPLED_ROWS][-1:]
+        for rows in (*map(fit.dataset.sample, strides), fit.dataset):
+            if products is not None and (self._is_whole or self._speaks_for_all(products)):
+                break
+            (products,) = rows.reduce(step, size, "Checking").parts
+        assert products is not None
         is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
         return tuple(np.flatnonzero(are_unequal(products, is_discrete, self.alarms)).tolist())
 
