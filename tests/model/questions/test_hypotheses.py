@@ -204,7 +204,7 @@ def test_penalties_absorbed_effects_and_other_losses():
 
 @pytest.mark.parametrize(
     "path",
-    sorted(Path(__file__).parents[1].glob("surface/models/v1/*.model.json")),
+    sorted(Path(__file__).parents[2].glob("surface/models/v1/*.model.json")),
     ids=lambda p: p.stem,
 )
 def test_version_one_models_answer(path):

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 import pytest
-from descent.answers import CLASSES, METHODS, gap, message, minimum, narrow, solver, words
 from numpy.testing import assert_allclose
 from oracles import codes
 from scipy import sparse
 from sklearn.linear_model import Ridge
+from solvers.descent.answers import CLASSES, METHODS, gap, message, minimum, narrow, solver, words
 
 import leastwise as lw
 

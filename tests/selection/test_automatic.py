@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from smooths.samples import messy, mixed
+from penalties.samples import messy, mixed
 
 import leastwise as lw
 from leastwise.selection import contest

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from descent.answers import METHODS, gap, message, minimum, narrow, solver, words
 from numpy.testing import assert_allclose
 from oracles import codes
+from solvers.descent.answers import METHODS, gap, message, minimum, narrow, solver, words
 
 import leastwise as lw
 

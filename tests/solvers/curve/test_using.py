@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 from click.testing import CliRunner
-from curves.assays import ROWS
 from numpy.testing import assert_allclose
 from scipy.stats import t as student
 from sklearn.base import clone
+from solvers.curve.assays import ROWS
 
 import leastwise as lw
 from leastwise.cli.commands import leastwise

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from descent.answers import CLASSES, gap, message, minimum, response, solver, words
 from numpy.testing import assert_allclose
 from oracles import codes
 from scipy.special import log_softmax
+from solvers.descent.answers import CLASSES, gap, message, minimum, response, solver, words
 
 import leastwise as lw
 

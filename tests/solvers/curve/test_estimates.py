@@ -4,9 +4,9 @@ import mpmath as mp
 import numpy as np
 import polars as pl
 import pytest
-from curves.assays import ROWS, assay
 from numpy.testing import assert_allclose
 from scipy.optimize import least_squares
+from solvers.curve.assays import ROWS, assay
 
 import leastwise as lw
 from leastwise.design.bases.tangent import curve_at

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from descent.answers import CLASSES, METHODS, minimum, narrow, solver
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import codes
 from scipy.special import expit
+from solvers.descent.answers import CLASSES, METHODS, minimum, narrow, solver
 
 import leastwise as lw
 

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from penalties.samples import mixed
 from scipy.interpolate import BSpline
 from scipy.special import logit
-from smooths.samples import mixed
 
 import leastwise as lw
 from leastwise.design.bases.smooth import Smooth

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from fitting.test_absorbed import panel
 from numpy.testing import assert_allclose
-from panels.test_absorbed import panel
 from scipy.signal import lfilter
 
 import leastwise as lw

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from mixed.groups import groups
 from numpy.testing import assert_allclose
 from scipy import stats
+from solvers.mixed.groups import groups
 
 import leastwise as lw
 from leastwise.sklearn import Regressor
