@@ -38,7 +38,8 @@ def as_utf8(file: File, encoding: str | None) -> tuple[File, str, tuple[Note, ..
     """
     head, notes = file.read(0, _SAMPLE_BYTES), []
     if encoding is None:
-        sample = head.replace(b"\x1a", b" ")  # Ctrl-Z makes a short file look binary
+        # Ctrl-Z and Escape make a short file look binary.
+        sample = head.replace(b"\x1a", b" ").replace(b"\x1b", b" ")
         candidates = (*_UNICODE, *_CODE_PAGES)
         found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=candidates)
         if (encoding := found["encoding"]) is None:
