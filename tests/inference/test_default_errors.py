@@ -185,3 +185,14 @@ def test_a_curve_for_each_of_many_levels_is_screened_too(is_uneven, kind):
     y = np.sin(x) + z + noise * (np.abs(z) if is_uneven else 1)
     rows = {"x": x, "z": z, "g": [f"g{i % 15}" for i in range(900)], "y": y}
     assert lw.fit(rows, "y ~ smooth(x, by=g) + z").to_dict()["se"] == kind
+
+
+def test_in_a_long_table_a_sample_confirms_the_alarm_or_clears_it():
+    kinds = {0.0: [], 0.3: []}
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X, noise = rng.normal(size=(140_000, 2)), rng.normal(size=140_000)
+        for growth in kinds if seed < 3 else [0.0]:
+            y = X[:, 0] + noise * np.exp(growth * X[:, 1])
+            kinds[growth].append(lw.fit_arrays(X, y).to_dict()["se"])
+    assert kinds == {0.0: ["classical"] * 40, 0.3: ["hc2"] * 3}

@@ -85,15 +85,25 @@ class _Screening:
         products = None if excerpt is None else _spread_sums(*view, excerpt).parts[0]
         step = partial(_spread_sums, *view)
         size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
-        # A prime stride misses no phase of a repeating pattern.
-        strides = [p for p in _STRIDES if fit.dataset.counts.used >= p * _SAMPLED_ROWS][-1:]
-        for rows in (*map(fit.dataset.sample, strides), fit.dataset):
-            if products is not None and (self._is_whole or self._speaks_for_all(products)):
-                break
-            (products,) = rows.reduce(step, size, "Checking").parts
-        assert products is not None
         is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
-        return tuple(np.flatnonzero(are_unequal(products, is_discrete, self.alarms)).tolist())
+
+        def unequal(products: Matrix) -> tuple[int, ...]:
+            return tuple(np.flatnonzero(are_unequal(products, is_discrete, self.alarms)).tolist())
+
+        # A prime stride misses no phase of a repeating pattern.
+        stride = max(
+            (p for p in _STRIDES if fit.dataset.counts.used >= p * _SAMPLED_ROWS), default=0
+        )
+        if products is not None and (self._is_whole or self._speaks_for_all(products)):
+            # In a long table a false alarm would cost several passes, so a sample must confirm it.
+            found = unequal(products)
+            if not (found and stride):
+                return found
+        if stride:
+            (products,) = fit.dataset.sample(stride).reduce(step, size, "Checking").parts
+            if self._speaks_for_all(products):
+                return unequal(products)
+        return unequal(fit.dataset.reduce(step, size, "Checking").parts[0])
 
     def neighbours(self, clock: str) -> Neighbours | None:
         """Those along one clock: within the units of a panel, or else in the whole table."""
