@@ -165,16 +165,21 @@ class Dataset:
         self._only_chunk = row_filter.usable(next(row_filter.cut(block, size)))
         return step(self._only_chunk[0]), True
 
-    def sample(self, stride: int) -> "Dataset":
-        """Every `stride`-th row. The account stays that of all the rows."""
+    def sample(self, stride: int, *, once: bool = False) -> "Dataset":
+        """Every `stride`-th row. The account stays that of all the rows.
+
+        To read it `once`, decoding the blocks again is cheaper than keeping them.
+        """
+        if not once:
+            self.expect_more_passes()
         return self._view(replace(self.reader, stride=stride))
 
     def subset(self, selector: Selector) -> "Dataset":
         """Some of the rows. The account stays that of all the rows."""
+        self.expect_more_passes()
         return self._view(self.reader.narrowed(selector))
 
     def _view(self, reader: Reader) -> "Dataset":
-        self.expect_more_passes()
         view = Dataset(self.runner, self.parts, reader)
         view._counts = self.counts
         return view

@@ -100,7 +100,7 @@ class _Screening:
             if not (found and stride):
                 return found
         if stride:
-            (products,) = fit.dataset.sample(stride).reduce(step, size, "Checking").parts
+            (products,) = fit.dataset.sample(stride, once=True).reduce(step, size, "Checking").parts
             if self._speaks_for_all(products):
                 return unequal(products)
         return unequal(fit.dataset.reduce(step, size, "Checking").parts[0])
