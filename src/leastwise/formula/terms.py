@@ -1,17 +1,15 @@
-"""R's algebra of terms: from a formula's tree to its outputs and its terms, in order."""
+"""From a formula's text to its outputs and its terms, in order."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
 from typing import Any
 
-from leastwise import limits
 from leastwise.errors import DataError, FormulaError
+from leastwise.formula.algebra import Algebra, Term, by_columns, not_a_term
 from leastwise.formula.curves import Curve, parameters_hint, read_curve
 from leastwise.formula.hints import BAR_NOTATIONS, refuse_foreign
-from leastwise.formula.lags import as_columns, has_range, single_lags
+from leastwise.formula.lags import as_columns, has_range
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import (
     BY,
@@ -23,7 +21,6 @@ from leastwise.formula.syntax import (
     Chain,
     Dot,
     Name,
-    Negative,
     Node,
     Number,
     Text,
@@ -36,13 +33,8 @@ from leastwise.formula.syntax import (
     with_children,
 )
 
-# The factors that are multiplied, in the order in which the formula first mentions them.
-Term = tuple[Node, ...]
-
 # What follows the bar in y ~ x | firm + year is held as the terms absorbed(firm), absorbed(year).
 ABSORBED = "absorbed"
-# These stand for their column, so that "auto(.) - id" leaves it out as ". - id" does.
-_WRAPPERS = ("auto", "smooth", "shrunk")
 _CONSTANTS: dict[str, Node] = {
     "pi": PI,
     **dict.fromkeys(("TRUE", "True", "true"), Number(1.0)),
@@ -132,7 +124,7 @@ def random_effects(node: Node) -> list[Formula]:
     """
     if is_call(node, "shrunk"):
         return [Formula((), (), True)]
-    algebra = _Algebra(())
+    algebra = Algebra(())
     terms = algebra.terms(children(node)[0])
     factors = [factor for term in terms for factor in term]
     if any(is_call(f, "smooth", "auto", "offset", *RANDOM) for f in factors) or not (
@@ -163,7 +155,7 @@ def column_uses(node: Node) -> Iterator[tuple[str, bool]]:
             yield part.name, True
         else:
             yield from column_uses(part)
-    yield from ((name, True) for name in _by_columns(node))
+    yield from ((name, True) for name in by_columns(node))
 
 
 def bind_names(node: Node, resolve: Callable[[str], str]) -> Node:
@@ -209,7 +201,7 @@ def read_formula(
     right, absorbed = _split_at_bar(right)
     apart = (*outputs, *absorbed, *_set_apart(right), *last)
     taken = {name for node in apart for name in column_names(node)}
-    algebra = _Algebra([name for name in available if name not in taken])
+    algebra = Algebra([name for name in available if name not in taken])
     terms = algebra.terms(right)
     _check_terms(terms, outputs)
     _check_absorbed(terms, absorbed)
@@ -258,7 +250,7 @@ def _first_stage(
     """The terms on either side of d ~ z, if the formula has that."""
     found, before = [], [frozenset(term) for term in others]
     for side in sides:
-        algebra = _Algebra(())
+        algebra = Algebra(())
         terms = algebra.terms(side)
         _check_terms(terms, outputs)
         is_plain = algebra.intercept and not any(is_call(t[0], "offset") for t in terms)
@@ -283,13 +275,13 @@ def _split_at_bar(right: Node) -> tuple[Node, list[Node]]:
     if not (isinstance(right, Chain) and right.operators[0] == "|"):
         return right, []
     if any(map(is_condition, right.operands)):
-        raise _not_a_term(right)
+        raise not_a_term(right)
     if len(right.operands) > 2:
         raise FormulaError(f'the formula has more than one "|".\n{BAR_NOTATIONS}')
     before, after = right.operands
     if isinstance(after, Chain) and "^" in unparse(after, lambda _: "x"):
         raise FormulaError(f"{unparse(after)} cannot be absorbed.\nWrite firm:year for the pairs.")
-    terms = _Algebra(()).terms(after)
+    terms = Algebra(()).terms(after)
     if (not terms and after != Number(0)) or _has_dot(after):
         raise FormulaError(f"{unparse(after)} cannot be absorbed.\n{BAR_NOTATIONS}")
     groups = (Chain((":",) * (len(t) - 1), t) if len(t) > 1 else t[0] for t in terms)
@@ -311,11 +303,6 @@ def _set_apart(node: Node) -> Iterator[Node]:
 
 def _has_dot(node: Node) -> bool:
     return isinstance(node, Dot) or any(map(_has_dot, children(node)))
-
-
-def _by_columns(node: Node) -> list[str]:
-    keywords = node.keywords if isinstance(node, Call) else ()
-    return [name for key, value in keywords if key == BY for name in column_names(value)]
 
 
 def _check_terms(terms: Sequence[Term], outputs: Sequence[Node]) -> None:
@@ -348,126 +335,3 @@ def _outputs(left: Node) -> tuple[Node, ...]:
         f"{unparse(left)} cannot be a response.\n"
         'Name a column, join several with "+", or wrap the rest in I(): I(a / b) ~ x, I(a > 3) ~ x.'
     )
-
-
-# An ordered set of terms, each a set of factors by their number.
-_Terms = dict[frozenset[int], None]
-
-
-class _Algebra:
-    def __init__(self, others: Sequence[str]) -> None:
-        self.intercept = True
-        self.factors: dict[Node, int] = {}
-        self._others = others
-        self._wrapped: dict[Node, list[int]] = {}
-        self._removing = False
-        self._work = 0
-
-    def terms(self, node: Node) -> list[Term]:
-        """Main effects first, and then by order."""
-        expanded = sorted(self.expand(node), key=len)
-        factors = list(self.factors)
-        return [tuple(factors[index] for index in sorted(term)) for term in expanded]
-
-    def expand(self, node: Node) -> _Terms:
-        match node:
-            case Number(0 | 1 as value):
-                self.intercept = bool(value) != self._removing
-                return {}
-            case Dot():
-                return self._singles(Name(name) for name in self._others)
-            case Call(function, (Dot(), *rest), keywords):
-                names = [name for name in self._others if name not in _by_columns(node)]
-                calls = (Call(function, (Name(n), *rest), keywords, dotted=True) for n in names)
-                return self._singles(calls)
-            case Name() | Call():
-                return self._singles([node])
-            case Negative(operand):
-                self._removed(operand)
-                return {}
-            case Chain(("^",), (base, exponent)):
-                return self._power(node, base, exponent)
-            case Chain(operators, (first, *operands)) if {*operators} <= {*"+-*:"}:
-                terms = self.expand(first)
-                for operator, operand in zip(operators, operands, strict=True):
-                    terms = self._join(terms, operator, operand, node)
-                return terms
-        raise _not_a_term(node)
-
-    def _singles(self, factors: Iterable[Node]) -> _Terms:
-        terms: _Terms = {}
-        for factor in (single for written in factors for single in single_lags(written)):
-            number = self.factors.setdefault(factor, len(self.factors))
-            terms[frozenset([number])] = None
-            if is_call(factor, *_WRAPPERS) and len(inner := children(factor)) == 1:
-                self._wrapped.setdefault(inner[0], []).append(number)
-        self._spend(len(terms))
-        return terms
-
-    def _removed(self, node: Node) -> _Terms:
-        self._removing = not self._removing
-        terms = self.expand(node)
-        self._removing = not self._removing
-        return terms
-
-    def _join(self, terms: _Terms, operator: str, operand: Node, whole: Chain) -> _Terms:
-        if operator == "-" or (operator == "+" and isinstance(operand, Negative)):
-            if operator == "+" and isinstance(operand, Negative):
-                operand = operand.operand
-            for term in self._removed(operand):
-                terms.pop(term, None)
-                for wrapped in self._wrapped.get(operand, ()):
-                    terms.pop(frozenset([wrapped]), None)
-            return terms
-        others = self.expand(operand)
-        if operator == "+":
-            terms.update(others)
-            return terms
-        if not terms or not others:
-            raise _not_a_term(whole)
-        crossed = self._cross(terms, others)
-        return crossed if operator == ":" else terms | others | crossed
-
-    def _cross(self, left: _Terms, right: _Terms) -> _Terms:
-        self._spend(len(left) * len(right))
-        return {a | b: None for a in left for b in right}
-
-    def _power(self, whole: Node, base: Node, exponent: Node) -> _Terms:
-        terms = self.expand(base)
-        # R silently takes x^2 for x.
-        if (
-            len(terms) < 2
-            or not isinstance(exponent, Number)
-            or exponent.value % 1
-            or not exponent.value
-        ):
-            raise _not_a_term(whole)
-        result = newest = terms
-        for _ in range(min(int(exponent.value), len(terms)) - 1):
-            if set(map(len, terms)) == {1}:
-                # Only what has grown can grow again, and each product is counted once.
-                size = len(next(iter(newest))) + 1
-                self._spend(math.comb(len(terms), size))
-                newest = {frozenset().union(*chosen): None for chosen in combinations(terms, size)}
-                result = result | newest
-            else:
-                result = self._cross(terms, result)
-        return result
-
-    def _spend(self, terms: int) -> None:
-        self._work += terms
-        limits.FORMULA_TERMS.check(self._work, "The formula")
-
-
-def _not_a_term(node: Node) -> FormulaError:
-    text = unparse(node)
-    if is_condition(node):
-        remedy = "Put each condition within I(), as in y ~ x + I(age >= 18)."
-    elif any(column_names(node)):
-        remedy = f"For arithmetic, write I({text}). Outside I(), signs add and cross terms."
-        if isinstance(node, Chain) and node.operators == ("/",):
-            outer, inner = map(unparse, node.operands)
-            remedy += f" For nesting, write {outer} + {outer}:{inner}."
-    else:
-        remedy = "Put back-ticks around a column's name. 0 and 1 drop and keep the intercept."
-    return FormulaError(f"{text} is not a term of a formula.\n{remedy}")
