@@ -69,7 +69,7 @@ class Rows:
     @property
     def indices(self) -> Indices:
         if isinstance(self.positions, slice):
-            return np.arange(self.positions.start, self.positions.stop, self.positions.step)
+            return np.arange(self.positions.start, self.positions.stop)
         return self.positions
 
     def take(self, wanted: Mask) -> "Rows":

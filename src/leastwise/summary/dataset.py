@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from leastwise.data.block import Block
 from leastwise.design.design import Design
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
-from leastwise.numeric import Matrix
+from leastwise.numeric import Indices, Matrix
+from leastwise.numeric.hashing import scramble
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
 from leastwise.runners.store import InMemory
 from leastwise.runners.threads import Threads
@@ -23,6 +26,7 @@ Selector = Callable[[Iterator[Rows]], Iterator[Rows]]
 Ranges = Callable[[Rows], Matrix | None]
 
 _COUNTED_ROWS = 16_384
+_LEAST_STRIDE = 7  # a denser sample saves too little
 
 
 def chunk_rows(width: int) -> int:
@@ -43,7 +47,7 @@ class Reader:
     row_filter: RowFilter
     complete: bool = False  # an earlier pass dropped no row, so none needs checking
     selector: Selector | None = None
-    stride: int = 1
+    stride: int = 1  # it reads one row in so many
 
     @property
     def takes_all(self) -> bool:
@@ -57,15 +61,16 @@ class Reader:
         return replace(self, selector=selector)
 
     def chunks(self, block: Block, size: int) -> Iterator[Rows]:
+        chosen = None if self.stride == 1 else _one_in_each(self.stride, block)
         # A selector counts rows, so it must see them all before any are skipped.
-        chunks = self.row_filter.cut(block, size, self.stride if self.selector is None else 1)
+        chunks = self.row_filter.cut(block, size, chosen if self.selector is None else None)
         if not self.complete:
             chunks = (self.row_filter.usable(rows)[0] for rows in chunks)
         if self.selector is None:
             return chunks
-        if self.stride == 1:
+        if chosen is None:
             return self.selector(chunks)
-        return (rows.take(rows.indices % self.stride == 0) for rows in self.selector(chunks))
+        return (rows.take(np.isin(rows.indices, chosen)) for rows in self.selector(chunks))
 
 
 class Dataset:
@@ -165,11 +170,15 @@ class Dataset:
         self._only_chunk = row_filter.usable(next(row_filter.cut(block, size)))
         return step(self._only_chunk[0]), True
 
-    def sample(self, stride: int, *, once: bool = False) -> "Dataset":
-        """Every `stride`-th row. The account stays that of all the rows.
+    def sample(self, n_rows: int, *, once: bool = False) -> "Dataset":
+        """About `n_rows` rows from all over the table, or itself if it has not many more.
 
-        To read it `once`, decoding the blocks again is cheaper than keeping them.
+        They are the same in every pass, and follow no period. The account stays that of all the
+        rows. To read them `once`, decoding the blocks again is cheaper than keeping them.
         """
+        stride = self.counts.used // n_rows
+        if stride < _LEAST_STRIDE:
+            return self
         if not once:
             self.expect_more_passes()
         return self._view(replace(self.reader, stride=stride))
@@ -188,6 +197,14 @@ class Dataset:
         """Some of the rows, with an account of their own."""
         self.expect_more_passes()
         return Dataset(self.runner, self.parts, self.reader.narrowed(selector))
+
+
+def _one_in_each(stride: int, block: Block) -> Indices:
+    """The position of one row, at random, in each stretch of `stride` rows."""
+    starts = np.arange(0, block.n_rows, stride)
+    lots = scramble(starts.astype(np.uint64), block.index) % np.uint64(stride)
+    positions = starts + lots.astype(np.intp)
+    return positions[positions < block.n_rows]
 
 
 def _in_turn(first: Selector, second: Selector, chunks: Iterator[Rows]) -> Iterator[Rows]:

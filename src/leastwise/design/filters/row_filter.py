@@ -28,7 +28,7 @@ from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
 from leastwise.kernels.dense import Panels
-from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import rounding_like_a_copy
 
 _ROWS_PER_PANEL = 64
@@ -125,21 +125,21 @@ class RowFilter:
             inner = self.ranges(replace(counts, extremes=counts.extremes[2:]))
             refuse_codes(counts.codes, inner, self.code_searches)
 
-    def cut(self, block: Block, size: int, stride: int = 1) -> Iterator[Rows]:
-        """Every `stride`-th row in runs of about `size`, unchecked. There is at least one run."""
+    def cut(self, block: Block, size: int, chosen: Indices | None = None) -> Iterator[Rows]:
+        """All the rows, or those `chosen`, unchecked, in one or more runs of about `size`."""
         in_matrix = 0 if block.matrix is None else block.matrix.shape[1]
         apart = [block.numbers[name] for name in self.numeric[in_matrix:]]
         memo: dict[object, object] = {}
         filtered = block.origin.filtered if isinstance(block.origin, KeptRows) else 0
         # The kernels read a few long columns where they lie. Others are cheaper side by side.
         in_place = not in_matrix and len(apart) * _ROWS_PER_PANEL <= min(size, block.n_rows)
-        in_place &= stride == 1 and not self.fills
+        in_place &= chosen is None and not self.fills
         slots = self._slots(in_matrix, in_place)
-        runs = max(1, round(block.n_rows / stride / size))
-        reach = max(1, math.ceil(block.n_rows / stride / runs / 64)) * 64 * stride
-        for start in range(0, max(block.n_rows, 1), reach):
-            run = slice(start, min(start + reach, block.n_rows), stride)
-            n_rows = len(range(start, run.stop, stride))
+        total = block.n_rows if chosen is None else len(chosen)
+        reach = max(1, math.ceil(total / max(1, round(total / size)) / 64)) * 64
+        for start in range(0, max(total, 1), reach):
+            stop = min(start + reach, total)
+            run, n_rows = slice(start, stop) if chosen is None else chosen[start:stop], stop - start
             panels = [] if block.matrix is None else [_panel(block.matrix, run, n_rows)]
             if in_place:
                 panels = [np.asarray(column[run], float)[:, None] for column in apart]
@@ -296,7 +296,7 @@ class RowFilter:
         )
 
 
-def _panel(matrix: Any, run: slice, n_rows: int) -> Any:
+def _panel(matrix: Any, run: slice | Indices, n_rows: int) -> Any:
     """A few sparse columns are made dense, a run at a time; many stay sparse."""
     panel = matrix if n_rows == matrix.shape[0] else matrix[run]
     if not is_sparse(panel):

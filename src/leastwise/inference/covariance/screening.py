@@ -28,8 +28,8 @@ from leastwise.summary.sums import Sums
 # An excerpt speaks for a coefficient if it holds this share of the influence on it that is its
 # due, spread over effectively so many rows. It does not for a rare level.
 _LEAST_SHARE, _FEWEST_ROWS = 0.6, 40
-# Where the excerpt cannot tell, a long table first tries a sample of at least so many rows.
-_STRIDES, _SAMPLED_ROWS = (7, 31, 127, 509), 20_000
+# Where the excerpt cannot tell, a long table first tries a sample of so many rows.
+_SAMPLED_ROWS = 20_000
 # With fewer units than this, a panel's errors come from its periods.
 _FEWEST_UNITS = 5
 _MOST_PENALISED = 250  # coefficients that are screened for unequal spread
@@ -90,17 +90,15 @@ class _Screening:
         def unequal(products: Matrix) -> tuple[int, ...]:
             return tuple(np.flatnonzero(are_unequal(products, is_discrete, self.alarms)).tolist())
 
-        # A prime stride misses no phase of a repeating pattern.
-        stride = max(
-            (p for p in _STRIDES if fit.dataset.counts.used >= p * _SAMPLED_ROWS), default=0
-        )
+        sample = fit.dataset.sample(_SAMPLED_ROWS, once=True)
+        is_long = sample is not fit.dataset
         if products is not None and (self._is_whole or self._speaks_for_all(products)):
             # In a long table a false alarm would cost several passes, so a sample must confirm it.
             found = unequal(products)
-            if not (found and stride):
+            if not (found and is_long):
                 return found
-        if stride:
-            (products,) = fit.dataset.sample(stride, once=True).reduce(step, size, "Checking").parts
+        if is_long:
+            (products,) = sample.reduce(step, size, "Checking").parts
             if self._speaks_for_all(products):
                 return unequal(products)
         return unequal(fit.dataset.reduce(step, size, "Checking").parts[0])

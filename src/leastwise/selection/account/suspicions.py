@@ -38,8 +38,7 @@ _ID_WORDS = UNIT_WORDS | {
 }
 _COUNT_WORDS = frozenset(["years", "yrs", "months", "weeks", "days", "n", "num", "per"])
 _LARGEST_COUNT = 100
-# A leak shows in a sample of this many rows. The strides are primes, so they miss no phase.
-_ENOUGH_ROWS, _STRIDES = 10_000, (1, 7, 13, 31, 127, 509, 2_039)
+_ENOUGH_ROWS = 10_000  # for a leak to show
 
 
 def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) -> Iterator[Note]:
@@ -69,8 +68,8 @@ def leak_notes(dataset: Dataset, union: UnionDesign, times: Sequence[str]) -> It
     """`union` holds each input as it is. `times` are known in advance, so they leak nothing."""
     design = union.design
     step = partial(summary_of, Gram.of, Encoder(design))
-    stride = max(s for s in _STRIDES if s == 1 or dataset.counts.used // s >= _ENOUGH_ROWS)
-    products = dataset.sample(stride).reduce(step, chunk_rows(design.width), "Checking").products
+    sample = dataset.sample(_ENOUGH_ROWS)
+    products = sample.reduce(step, chunk_rows(design.width), "Checking").products
     centred = products - np.outer(products[0], products[0]) / products[0, 0]
     varies = centred.diagonal() > 1e-9 * products.diagonal()
     spreads = np.sqrt(np.where(varies, centred.diagonal(), np.inf))

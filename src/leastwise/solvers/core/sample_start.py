@@ -12,44 +12,45 @@ from leastwise.solvers.direct.ladder import by_gram
 from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.problem import Problem
 from leastwise.summary.batches import Batches
+from leastwise.summary.dataset import Dataset
 
-_SAMPLE_FROM = 50_000
-_STRIDES = (7, 13, 31, 127, 509, 2_039, 8_191)
+_SAMPLE_FROM, _FEWEST_SAMPLED = 50_000, 7_000
 _ON_SAMPLE, _SAMPLE_HESSIANS = Precision(1e-2), 12
 # The last step is taken too, so coefficients get twice these digits. Errors get these.
 _AFTER_SAMPLE, _AFTER_SAMPLE_HESSIANS = Precision(2e-7, reuses=20), 5
 # Up to so many coefficients, a Hessian costs less than the passes that it saves.
 _CHEAP_HESSIAN = 32
+# Below so many rows, one more pass for eight digits in the errors costs milliseconds.
+_CHEAP_PASS, _FINER_MOVE = 100_000, 5e-9
 
 
-def sample_stride(problem: Problem) -> int:
-    """A prime, so that the sample misses no phase of a repeating pattern; 1 for no sample."""
+def starting_sample(problem: Problem) -> Dataset | None:
+    """The rows to start on; None if a sample would not pay."""
     if problem.for_validation or problem.rows.n_rows < _SAMPLE_FROM:
-        return 1
+        return None
     if not problem.is_plain or problem.firth or not problem.family.is_likelihood:
-        return 1
+        return None
     size = len(problem.design.columns) * problem.n_predictors
-    n_rows, enough = problem.rows.n_rows, max(_SAMPLE_FROM // 10, 40 * size)
-    return max((p for p in _STRIDES if n_rows // p >= enough * (1 if p < 100 else 10)), default=1)
+    n_rows, enough = problem.rows.n_rows, max(_FEWEST_SAMPLED, 40 * size)
+    sample = problem.rows.dataset.sample(min(max(enough, n_rows // 20), 14 * enough))
+    return None if sample is problem.rows.dataset else sample
 
 
-def sample_linear(problem: Problem, stride: int) -> LinearFit:
+def sample_linear(problem: Problem, sample: Dataset) -> LinearFit:
     """As `Problem.linear`, from a sample if that will do."""
     if not problem.ridge.value:
         # Columns that are independent in a sample are so in all rows.
-        linear = by_gram(problem.rows.dataset.sample(stride), problem.design, problem.solve_linear)
+        linear = by_gram(sample, problem.design, problem.solve_linear)
         if linear is not None and not len(linear.decomposition.dependence.aliased):
             return linear
     return problem.linear
 
 
-def from_sample(setup: Setup, stride: int) -> tuple[Objective, Fit] | None:
+def from_sample(setup: Setup, sample: Dataset) -> tuple[Objective, Fit] | None:
     """The fit to all the rows; None if the sample proves untypical."""
-    rows, is_sparse = setup.problem.rows, setup.design.is_sparse
-    sample = setup.in_basis(
-        Batches(rows.dataset.sample(stride), rows.encoder, "wide" if is_sparse else "dense")
-    )
-    objective = setup.objective(None, setup.problem.ridge.value, batches=sample)
+    encoder, stride = setup.problem.rows.encoder, sample.reader.stride
+    few = setup.in_basis(Batches(sample, encoder, "wide" if setup.design.is_sparse else "dense"))
+    objective = setup.objective(None, setup.problem.ridge.value, batches=few)
     loss, penalty = objective.loss, objective.penalty
     assert isinstance(loss, RowsLoss)
     first = loss.expand(setup.start(objective), curvature=True)
@@ -72,6 +73,8 @@ def from_sample(setup: Setup, stride: int) -> tuple[Objective, Fit] | None:
         whole = replace(whole, family=family.refitted(over_rows(whole, point)))
     first = whole.expand(point, curvature=False)
     precision = replace(_AFTER_SAMPLE, reuses=0) if len(point) <= _CHEAP_HESSIAN else _AFTER_SAMPLE
+    if setup.problem.rows.n_rows < _CHEAP_PASS:
+        precision = replace(precision, move=_FINER_MOVE)
     found = minimise(
         whole, penalty, first, precision, hessian=guess, most_hessians=_AFTER_SAMPLE_HESSIANS
     )

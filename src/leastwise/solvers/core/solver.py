@@ -17,7 +17,7 @@ from leastwise.solvers.core import stages
 from leastwise.solvers.core.lasso_path import follow, pressures
 from leastwise.solvers.core.loop import Precision, minimise
 from leastwise.solvers.core.loss import FirthLoss, RowsLoss
-from leastwise.solvers.core.sample_start import from_sample, sample_linear, sample_stride
+from leastwise.solvers.core.sample_start import from_sample, sample_linear, starting_sample
 from leastwise.solvers.core.separation import refuse_if_separated
 from leastwise.solvers.core.setup import Objective, Setup
 from leastwise.solvers.core.stages import Fit
@@ -39,9 +39,9 @@ class Newton(Solver):
     """Newton's method, with REML for smooth and shrunk terms and an active set for kinks."""
 
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
-        if start is None and (stride := sample_stride(problem)) > 1:
-            setup = Setup(problem, linear=sample_linear(problem, stride))
-            if found := from_sample(setup, stride):
+        if start is None and (sample := starting_sample(problem)):
+            setup = Setup(problem, linear=sample_linear(problem, sample))
+            if found := from_sample(setup, sample):
                 return _solution(setup, [(found[0], _with_parameters(setup, *found))])
         setup, strength = self._setup(problem), problem.strength
         if strength.lasso:
