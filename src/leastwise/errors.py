@@ -1,30 +1,25 @@
 """What can go wrong. Every message says where, what, and what to do."""
 
-import re
-
-# The flags that are no keyword of the function that was called, by where they go in Python.
-_HOMES = {
-    "lw.read(data, {}=...)": "na not-na sheet names sep decimal encoding skip date-format "
-    "last-year totals spellings where",
-    "folds=lw.Folds({}=...)": "fold-column validation",
-    "solver=lw.GradientDescent({}=...)": "rate max-iter tol batch-size start",
-}
-_KEYWORDS = {
-    flag: home.format(flag.replace("-", "_"))
-    for home, flags in _HOMES.items()
-    for flag in flags.split()
-}
+from leastwise.keywords import with_keywords
 
 
 class LeastwiseError(Exception):
-    """The data, the formula or the model does not allow what was asked."""
+    """The data, the formula or the model does not allow what was asked.
 
-    def __init__(self, message: str = "") -> None:
-        """A traceback shows the keyword for each flag in the message."""
-        super().__init__(message)
-        if flags := dict.fromkeys(re.findall(r"(?<![^\s(])--([a-z][a-z-]+)", message)):
-            each = (f"--{flag} is {_keyword(flag)}" for flag in flags)
-            self.add_note(f"In Python, {'; '.join(each)}")
+    Its `message` names the command's flags, and its text the library's keywords.
+    """
+
+    # For `with_keywords`. The public function that the error passes through sets them.
+    names: tuple[str, ...] = ()
+    selecting = False
+
+    @property
+    def message(self) -> str:
+        """As the command prints it. Quote this, and not the text, in another error or a note."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return with_keywords(self.message, self.names, selecting=self.selecting)
 
 
 class DataError(LeastwiseError, ValueError):
@@ -45,9 +40,3 @@ class ModelFileError(LeastwiseError, ValueError):
 
 class OptionError(LeastwiseError, ValueError):
     """An option is wrong whatever the data. The command exits with status 2."""
-
-
-def _keyword(flag: str) -> str:
-    if flag.startswith("no-"):
-        return f"{flag.removeprefix('no-')}=False"
-    return _KEYWORDS.get(flag, f"{flag.replace('-', '_')}=...")

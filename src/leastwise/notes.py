@@ -1,5 +1,6 @@
 """Remarks that travel with a result."""
 
+import re
 import sys
 import warnings
 from collections.abc import Container, Iterable, Sequence
@@ -7,9 +8,13 @@ from pathlib import Path
 
 import msgspec
 
+from leastwise.keywords import with_keywords
+
 
 class LeastwiseWarning(UserWarning):
-    """A note that puts the answer in doubt."""
+    """A note that puts the answer in doubt. Its text names keywords in place of flags."""
+
+    note: "Note"
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -60,11 +65,17 @@ INFORMATIVE = frozenset(
 )
 
 
-def warn(notes: Iterable[Note], quiet: Container[str] = INFORMATIVE) -> None:
+def warn(
+    notes: Iterable[Note], quiet: Container[str] = INFORMATIVE, *, selecting: bool = False
+) -> None:
     """Raise a warning, at the caller's line, for each note that puts the answer in doubt."""
     for note in notes:
         if note.code not in quiet:
-            warnings.warn(note.message, LeastwiseWarning, stacklevel=_first_outside_frame())
+            warning = LeastwiseWarning(
+                with_keywords(note.message, note.columns, selecting=selecting)
+            )
+            warning.note = note
+            warnings.warn(warning, stacklevel=_first_outside_frame())
 
 
 def _first_outside_frame() -> int:
@@ -76,11 +87,15 @@ def _first_outside_frame() -> int:
 
 def listing(items: Sequence[str], most: int = 6) -> str:
     """ "a, b and c", or "a, b and 40 more"."""
+    shown = list(map(unlike_flag, items if len(items) <= most else items[: most - 1]))
     if len(items) > most:
-        return f"{', '.join(items[: most - 1])} and {len(items) - most + 1:,} more"
-    if len(items) < 2:
-        return "".join(items)
-    return f"{', '.join(items[:-1])} and {items[-1]}"
+        shown.append(f"{len(items) - most + 1:,} more")
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if shown[1:] else "".join(shown)
+
+
+def unlike_flag(text: str) -> str:
+    """A user's name or level, in quotes if it would otherwise read as a flag."""
+    return f'"{text}"' if "--" in text and re.match(r'([^"]* )?--[a-z]', text) else text
 
 
 def counted(count: int, noun: str) -> str:

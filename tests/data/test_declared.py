@@ -93,9 +93,7 @@ def test_an_infinite_date_is_refused_or_declared_missing(tmp_path, kind):
     table = duckdb.sql(f"SELECT t::{kind} AS t, y FROM (VALUES {cells}) AS v(t, y)")
     table.write_parquet(path := str(tmp_path / "t.parquet"))
     for data in path, table.to_arrow_table():
-        with pytest.raises(
-            DataError, match=r'row 4: column "t" holds an infinite value(?s:.*)--na'
-        ):
+        with pytest.raises(DataError, match=r'row 4: column "t" holds an infinite value(?s:.*)na='):
             lw.fit(data, "y ~ t")
         for marker in "inf", "infinity":
             assert lw.fit(lw.read(data, na=marker), "y ~ t").coef[1] == pytest.approx(2)

@@ -43,7 +43,7 @@ def test_signs_alone_are_western(write):
 
 def test_a_poor_guess_is_refused_where_it_matters(write):
     path = write(table(["Oslo", "Perić", "Oslo"], "cp1250"))
-    with pytest.raises(DataError, match=r"line 3(?s:.*)--encoding"):
+    with pytest.raises(DataError, match=r"line 3(?s:.*)encoding="):
         read(path)
     assert read(path, {"y": "infer"}).columns == {"y": [0.5, 1.5, 2.5]}
 

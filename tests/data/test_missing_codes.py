@@ -39,10 +39,10 @@ def test_codes_are_refused_until_they_are_settled(codes, block_rows):
     data = table(*codes)
     with pytest.raises(lw.DataError, match=f'row {41 - len(codes)}: column "x"') as caught:
         lw.fit(data, "y ~ x", block_rows=block_rows)
-    assert lw.inspect(data).to_dict()["columns"][0]["problem"] == str(caught.value)
+    assert lw.inspect(data).to_dict()["columns"][0]["problem"] == caught.value.message
     for code in codes:
-        assert f"--na {code}" in str(caught.value)
-        assert f"--not-na {code}" in str(caught.value)
+        assert f"--na {code}" in caught.value.message
+        assert f"--not-na {code}" in caught.value.message
     for option, n_rows in (("na", 40 - len(codes)), ("not_na", 40)):
         model = lw.fit(lw.read(data, **{option: codes}), "y ~ x")
         expected = np.polyfit(data["x"][:n_rows], data["y"][:n_rows], 1)[::-1]
@@ -50,19 +50,19 @@ def test_codes_are_refused_until_they_are_settled(codes, block_rows):
 
 
 def test_one_code_above_a_wide_range():
-    with pytest.raises(lw.DataError, match="--na 999"):
+    with pytest.raises(lw.DataError, match=r"na=\[999"):
         lw.fit(table(999, x=AGES * 6), "y ~ x")
 
 
 def test_the_rest_of_a_run_is_refused_too():
-    with pytest.raises(lw.DataError, match="--na -998"):
+    with pytest.raises(lw.DataError, match=r"na=.*-998"):
         lw.fit(lw.read(table(-999, -998), na=[-999]), "y ~ x")
 
 
 def test_a_code_is_found_in_32_bit_floats_and_in_the_response(tmp_path):
     frame = pl.DataFrame(table(-999.9)).cast(pl.Float32)
     frame.write_parquet(tmp_path / "t.parquet")
-    with pytest.raises(lw.DataError, match=r"row 40.*\n.*--na -999\.9\."):
+    with pytest.raises(lw.DataError, match=r"row 40.*\n.*na=\[-999\.9\]"):
         lw.fit(tmp_path / "t.parquet", "x ~ y")
     assert lw.fit(lw.read(frame, not_na=["-999.9"]), "x ~ y").to_dict()["rows"]["used"] == 40
 
@@ -94,7 +94,7 @@ def test_arrays_categories_and_filtered_rows_are_exempt():
 def test_new_rows_are_judged_by_the_training_range():
     model, new = lw.fit(table(), "y ~ x"), {"x": [30, -999], "y": [115, 120]}
     for use in (model.score, model.update):
-        with pytest.raises(lw.DataError, match="--na -999"):
+        with pytest.raises(lw.DataError, match=r"na=\[-999"):
             use(new)
 
 
@@ -113,7 +113,7 @@ def test_the_automatic_model_takes_codes_and_stray_words_for_gaps(tmp_path, stra
         assert model.predict({"x": -999.0})["prediction"][0] == pytest.approx(expected[0])
         exec(model.equation("python"), module := {})
         assert module["predict"]({"x": -999}) == pytest.approx(expected[0])
-    with pytest.raises(lw.DataError, match="--na"):
+    with pytest.raises(lw.DataError, match="na="):
         lw.select({"y": [*strays, *cells], "x": data["y"]}, "y")
 
 

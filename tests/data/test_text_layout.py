@@ -119,7 +119,7 @@ def test_small_and_narrow_tables(write, text, columns):
     [
         ("", "is empty"),
         ("\n \n", "is empty"),
-        ("1,2\n3,4\n", "line 1.*no header(.|\n)*--names"),
+        ("1,2\n3,4\n", "line 1.*no header(.|\n)*names="),
         ("x,y\n1,2,3\n", "line 2: the row has 3 cells"),
         ("x\ty\n1.5\t2\t0\n2.5\t4\t0\n3.5\t5\t1\n", "line 2: the row has 3 cells"),
         ("x,y,z\n1,2\n3,4\n5,6\n", "line 2: the row has 2 cells"),
@@ -151,14 +151,14 @@ def test_names_and_skip(write):
     assert read(write("9,9,9\n" + PLAIN), skip=1).columns == TABLE
     assert read(write("7,3\n1,2\n"), skip=0).columns == {"7": [1], "3": [2]}
     assert read(write("NA,NA\n1,2\n3,4\n"), names="a,b").columns["a"] == [None, 1, 3]
-    with pytest.raises(DataError, match="3 columns, but --names gives 2"):
+    with pytest.raises(DataError, match=r"3 columns, but .*names=.* gives 2"):
         read(write(BODY), names="a,b")
 
 
 def test_a_stray_byte_past_the_sample_matters_only_in_a_used_cell(write):
     text = "g,y\n" + ("plain" * 200 + ",1\n") * 5_000 + "Métis,2\nMètis,3\n"
     path = write(text.encode("latin-1"))
-    with pytest.raises(DataError, match=r'line 5,002: column "g" holds "M\?tis".*\n.*--encoding'):
+    with pytest.raises(DataError, match=r'line 5,002: column "g" holds "M\?tis".*\n.*encoding='):
         read(path)
     assert read(path, {"y": "infer"}).columns["y"][-2:] == [2, 3]
     assert read(path, encoding="latin-1").columns["g"][-2:] == ["Métis", "Mètis"]

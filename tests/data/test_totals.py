@@ -72,7 +72,7 @@ def test_labelled_totals_are_left_out_and_counted(saved, layout):
 def test_a_sum_alone_is_refused(saved, layout):
     options, n_totals = LAYOUTS[layout]
     frame, clean = shops(**{"subtotal": "Bavaria", "total": "Germany"} | options)
-    with pytest.raises(DataError, match=r"(line|row) \d+: .*\n.*--totals drop.*--totals keep"):
+    with pytest.raises(DataError, match=r"(line|row) \d+: .*\n.*totals=.drop.*totals=.keep"):
         lw.fit(saved(frame), "y ~ x")
     check(lw.fit(lw.read(saved(frame), totals="drop"), "y ~ x"), clean, n_totals)
 

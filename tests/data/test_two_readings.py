@@ -35,7 +35,7 @@ def days(*texts):
 @pytest.mark.parametrize("n_above", [1, MANY])
 def test_a_point_beside_hundreds_may_group_thousands(column, n_above):
     cells = ["650"] * n_above + ["1.020", "880"]
-    with pytest.raises(DataError, match=rf'line {n_above + 2:,}.*"1.020".*\n.*--decimal'):
+    with pytest.raises(DataError, match=rf'line {n_above + 2:,}.*"1.020".*\n.*decimal='):
         column(cells)
     assert column(cells, decimal=",")[-2:] == [1020, 880]
     assert column(cells, decimal=".")[-2:] == [1.02, 880]
@@ -48,7 +48,7 @@ def test_a_point_beside_hundreds_may_group_thousands(column, n_above):
 def test_a_two_digit_year_in_the_future_needs_the_last_year(column, date_format):
     cells = ["24/12/98"] * MANY + ["12/03/65"]
     cells = [cell.replace("/", (date_format or "%d/")[2]) for cell in cells]
-    with pytest.raises(DataError, match=r"line 4,002.*65.*\n.*--last-year"):
+    with pytest.raises(DataError, match=r"line 4,002.*65.*\n.*last_year="):
         column(cells, date_format=date_format)
     for last_year, day in ((2025, "1965-03-12"), (2065, "2065-03-12")):
         found = column(cells, date_format=date_format, last_year=last_year)
@@ -115,7 +115,7 @@ def test_a_model_from_a_release_goes_by_utc(request):
 @pytest.mark.parametrize("n_above", [1, MANY])
 def test_na_among_codes_of_two_letters(column, want, n_above):
     cells = ["ZA"] * n_above + ["NA", "BW"]
-    with pytest.raises(DataError, match=rf"line {n_above + 2:,}.*\n.*--not-na NA.*--na NA"):
+    with pytest.raises(DataError, match=rf"line {n_above + 2:,}.*\n.*not_na=..NA.* na=..NA"):
         column(cells, want)
     assert column(cells, want, not_na=["NA"]) == cells
     assert column(cells, want, na=["NA"])[-2] is None
@@ -126,7 +126,7 @@ def test_na_among_codes_of_two_letters(column, want, n_above):
 @pytest.mark.parametrize(("one", "other"), [("1.1", "1.10"), ("007", "7")])
 def test_codes_that_are_one_number(column, one, other, n_between):
     cells = [one, "2.0", *["2"] * n_between, other]
-    with pytest.raises(DataError, match=rf'line {n_between + 4:,}.*"{one}".*\n.*--spellings keep'):
+    with pytest.raises(DataError, match=rf'line {n_between + 4:,}.*"{one}".*\n.*spellings="keep"'):
         column(cells, "category")
     assert column(cells, "category", spellings="keep") == cells
     assert set(column(cells, "category", spellings="merge")) == {float(one), 2}

@@ -86,13 +86,13 @@ def test_other_kinds(column, cells, kind, values):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1", "2", "<0.5"], r'line 4: column "x" holds "<0.5"(.|\n)*--na "<0.5".*factor\(x\)'),
+        (["1", "2", "<0.5"], r'line 4: column "x" holds "<0.5"(.|\n)*na=\["<0.5"\].*factor\(x\)'),
         (["<1", "<1", "<1", "2"], 'line 2: column "x" holds "<1"'),
-        (["1,234", "950"], "--decimal"),
+        (["1,234", "950"], "decimal="),
         (["1.5", "2,5"], "line 3.*another decimal mark"),
         (["12%", "0.5"], "one unit"),
         (["3 kg", "500 g"], "one unit"),
-        (["01/02/2024", "03/04/2024"], '--date-format "%d/%m/%Y" or'),
+        (["01/02/2024", "03/04/2024"], 'date_format="%d/%m/%Y". or'),
         (["13/02/2024", "02/13/2024"], "another order"),
         (["2023-02-28", "2023-03-01", "2023-02-29"], "line 4.*2023-02-29"),
     ],
@@ -144,7 +144,7 @@ def test_other_columns_say_what_a_mark_means(write):
     assert read(write('a,b\n"1,234",2.5\n')).columns["a"] == [1234]
     assert read(write("a;b\n1.234;2,5\n")).columns["a"] == [1234]
     assert read(write("a;b\n1,234;2,5\n")).columns["a"] == [1.234]
-    with pytest.raises(DataError, match="--decimal"):
+    with pytest.raises(DataError, match="decimal="):
         read(write("a;b\n1.234;2\n"))
 
 
@@ -156,7 +156,7 @@ def test_flags_settle_doubt(column):
     assert column(["02:30"], date_format="%M:%S").columns["x"] == [150]
     assert column(["18.00.00"], date_format="%d/%m/%Y").columns["x"] == [64_800]
     assert column(["NA", "EU"], not_na=["NA"]).columns["x"] == ["NA", "EU"]
-    with pytest.raises(DataError, match=r"line 3.*--decimal"):
+    with pytest.raises(DataError, match=r"line 3.*decimal="):
         column(["1,5", "2.5"], decimal=",")
 
 

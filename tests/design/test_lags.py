@@ -135,13 +135,13 @@ def test_a_forecast_goes_on_by_that_step(step, times):
     [
         (
             {"t": [1, 2, 3, 3, *range(5, 31)]},
-            r"row 4: t 3 is the same period as .*row 3.\n.*--group",
+            r"row 4: t 3 is the same period as .*row 3.\n.*`group`",
         ),
         ({"t": [*range(1, 30), 12.5]}, r"row 30: t goes in steps of 1 from 1, and 12.5 lies"),
-        ({"t": [202001 + k // 12 * 100 + k % 12 for k in range(30)]}, "--date-format %Y%m"),
+        ({"t": [202001 + k // 12 * 100 + k % 12 for k in range(30)]}, 'date_format="%Y%m"'),
         ({"t": [f"p{k}" for k in range(30)]}, "holds text"),
         ({"t": [5] * 30}, "a single time"),
-        ({"x": [*np.linspace(1, 2, 20), -999, *np.linspace(1, 2, 9)]}, r"row 21.*\n.*--na -999"),
+        ({"x": [*np.linspace(1, 2, 20), -999, *np.linspace(1, 2, 9)]}, r"row 21.*\n.*na=\[-999\]"),
         ({"x": [1, 2, 0, *range(1, 28)]}, r"is infinite, because"),
     ],
 )
@@ -172,9 +172,9 @@ def test_a_bad_lag_is_an_error(panel, formula, message):
 
 
 def test_a_lag_needs_a_clock_unless_it_is_a_column(panel):
-    with pytest.raises(lw.FormulaError, match="--time"):
+    with pytest.raises(lw.FormulaError, match="`time`"):
         lw.fit(panel, "y ~ lag(x, 1)")
-    with pytest.raises(lw.FormulaError, match="--time"):
+    with pytest.raises(lw.FormulaError, match="time="):
         lw.select(panel, "y ~ lags(x, 1..2)", folds=lw.Folds(group="firm"))
     model = fit(panel, "y ~ lag(x, 1)")
     assert model.predict({"lag(x, 1)": 2.0})["prediction"][0] == pytest.approx(model.coef @ [1, 2])

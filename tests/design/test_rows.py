@@ -34,7 +34,7 @@ def test_a_level_seen_only_in_dropped_rows_gets_no_column():
         ("inf,1", "y ~ x", {}, ["line 8", '"x"', "infinite"]),
         ("0,1", "y ~ log(x)", {}, ["line 8", "log(x) is infinite", "x is 0"]),
         ("1,-2", "sqrt(y) ~ x", {}, ["line 8", "undefined", "y is -2"]),
-        ("-1,1", "y ~ 1", {"weights": "x"}, ["line 8", "negative", "--na -1"]),
+        ("-1,1", "y ~ 1", {"weights": "x"}, ["line 8", "negative", "na=[-1]"]),
         ("1,1", "y ~ xx", {}, ['Did you mean "x"']),
     ],
 )

@@ -126,7 +126,7 @@ def test_a_released_model_keeps_spellings_apart():
 @pytest.mark.parametrize("pair", [("AA", "Aa"), ("m", "M"), ("No", "No."), ("AABB", "AaBb")])
 def test_short_ones_are_refused_at_their_cell(tmp_path, pair):
     (path := tmp_path / "t.csv").write_text("g,y\n{0},1\n{0},2\nb,3\n{1},4\n".format(*pair))
-    message = f'line 5: column "g" holds "{pair[1]}".*\n.*--spellings merge.*--spellings keep'
+    message = f'line 5: column "g" holds "{pair[1]}".*\n.*spellings="merge".*spellings="keep"'
     with pytest.raises(DataError, match=message):
         lw.fit(path, "y ~ g")
     assert "--spellings" in lw.inspect(path).to_dict()["columns"][0]["problem"]

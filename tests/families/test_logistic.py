@@ -103,7 +103,7 @@ def test_separation_is_an_error_that_names_the_columns(kind, n):
             "c",
         ),
     }[kind]
-    with pytest.raises(lw.FitError, match=f"(?s)separated by {culprits}:.*--ridge"):
+    with pytest.raises(lw.FitError, match=f"(?s)separated by {culprits}:.*ridge=1"):
         lw.fit(table, "y ~ .")
     assert np.isfinite(lw.fit(table, "y ~ .", ridge=1).coef).all()
 

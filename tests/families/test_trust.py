@@ -39,7 +39,7 @@ def test_rare_counts_are_seldom_called_overdispersed():
 def test_a_level_of_only_zeros_is_named(family, n):
     rows = simulate("poisson", "log", n)
     rows.loc[rows["g"] == "c", "y"] = 0
-    with pytest.raises(lw.FitError, match=r"(?s)\bg\b.*--ridge"):
+    with pytest.raises(lw.FitError, match=r"(?s)\bg\b.*ridge=1"):
         lw.fit(rows, "y ~ x + g", family=family)
     assert np.isfinite(lw.fit(rows, "y ~ x + g", family=family, ridge=1).coef).all()
 
@@ -47,7 +47,7 @@ def test_a_level_of_only_zeros_is_named(family, n):
 @pytest.mark.parametrize(
     ("asked", "value", "remedy"),
     [
-        ({"family": "poisson"}, -1, "--na"),
+        ({"family": "poisson"}, -1, "na="),
         ({"family": "gamma"}, 0, "tweedie"),
         ({"family": "tweedie"}, -2, "gaussian"),
         ({"family": "binomial", "weights": "w"}, 7, "successes / trials"),
@@ -68,7 +68,7 @@ def test_a_response_out_of_range_is_refused_with_its_line(asked, value, remedy, 
     [
         ("y ~ x", {"family": "poisson", "link": "probit"}, "no probit link"),
         ("y ~ x", {"family": "tweedie", "power": 2}, "between 1 and 2"),
-        ("y ~ x", {"power": 1.5}, "for --family tweedie"),
+        ("y ~ x", {"power": 1.5}, 'for family="tweedie"'),
         ("g ~ x", {"family": "gamma"}, "holds classes"),
         ("y + w ~ x", {"family": "poisson"}, "one response"),
         ("g ~ x + offset(z)", {}, "offset"),

@@ -142,7 +142,7 @@ def test_hac_on_a_panel_sums_within_periods(firms):
     """R: vcovPL(cluster = ~firm, order.by = ~year, lag = 2)."""
     model = lw.fit(firms, "y ~ x + z | firm", se="hac", time="YEAR", lags=2, block_rows=20)
     assert_allclose(slopes(model), [0.08409551328, 0.1534440289, 11, 11], rtol=1e-8)
-    with pytest.raises(lw.FitError, match="--time"):
+    with pytest.raises(lw.FitError, match="`time`"):
         lw.fit(firms, "y ~ x + z | firm", se="hac")
     with pytest.raises(lw.DataError, match="numbers or dates"):
         lw.fit(firms.assign(year="late"), "y ~ x", se="hac", time="year")

@@ -71,7 +71,7 @@ def test_errors_that_rest_on_single_clusters_are_named():
 @pytest.mark.parametrize(
     ("asked", "message"),
     [
-        ({"lags": 3}, "--lags is for --se hac"),
+        ({"lags": 3}, '`lags` is for se="hac"'),
         ({"se": "hac", "lags": 600}, "more than 600 rows"),
         ({"se": "hac", "cluster": "firm"}, "no HAC form"),
         ({"cluster": ["firm", "year", "shift"]}, "two ways at most"),

@@ -39,7 +39,7 @@ def test_coefficients_lose_their_errors_everywhere_and_bands_stay(rows, code, tm
     assert model.statistics[0]["f_p_value"] is None
     assert code in codes(model)
     for question in (model.test, lambda: model.covariance):
-        with pytest.raises(lw.FitError, match="--se classical"):
+        with pytest.raises(lw.FitError, match='se="classical"'):
             question()
     effects = model.effects(rows, "x").to_dict()
     assert [effects["effects"][0][key] for key in ("std_error", "p_value")] == [None, None]

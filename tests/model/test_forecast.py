@@ -138,7 +138,7 @@ def test_what_is_lacking_is_named():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x", {"time": None}, "--time"),
+        ("y ~ x", {"time": None}, "`time`"),
         ("y + x ~ lag(y)", {}, "one number"),
         ("y ~ lag(y)", {"quantile": 0.9, "se": "auto"}, "quantiles"),
         ("y ~ diff(y)", {}, "the very period"),

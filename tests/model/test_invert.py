@@ -179,13 +179,13 @@ def test_other_inputs_and_the_weight_are_fixed(lab, weight):
 @pytest.mark.parametrize(
     ("at", "message"),
     [
-        ({"t": 21, "day": "2024-01-20"}, "add --at g=VALUE"),
+        ({"t": 21, "day": "2024-01-20"}, 'add at={"g": ...}'),
         (AT | {"x": 1}, "none is left"),
         (AT | {"q": 1}, '"q", which is not an input'),
         (AT | {"g": "c"}, "Choose among a and b"),
-        (AT | {"t": "warm"}, "--at: .*warm"),
+        (AT | {"t": "warm"}, "`at`: .*warm"),
         (AT | {"t": ""}, "no value"),
-        (AT | {"t": -1}, "--at: log.t. is undefined"),
+        (AT | {"t": -1}, "`at`: log.t. is undefined"),
         (AT | {"w": 0}, "above 0"),
     ],
 )

@@ -203,7 +203,7 @@ def test_select_scores_each_fold_as_a_fit_to_the_others_would(response):
         ("y ~ smooth(rank(x), z)", {}, "every input or none"),
         ("y ~ smooth(x, k=2)", {}, "3 or more"),
         ("y ~ shrunk(x)", {}, "a level for every row"),
-        ("y ~ smooth(x)", {"solver": "lbfgs"}, "--solver"),
+        ("y ~ smooth(x)", {"solver": "lbfgs"}, "solver="),
         ("I(z > 0) ~ z + smooth(x)", {"family": "binomial"}, "separated by z"),
     ],
 )

@@ -131,9 +131,9 @@ def test_saved_models_and_their_equations_predict_alike(stepped, classed, tmp_pa
 
 def test_what_detail_cannot_do_is_refused_or_said(stepped, tmp_path):
     model, rows = stepped.model, corner(50)
-    with pytest.raises(lw.LeastwiseError, match="--no-detail"):
+    with pytest.raises(lw.LeastwiseError, match="detail=False"):
         model.predict(rows, interval="confidence")
-    with pytest.raises(lw.LeastwiseError, match="--no-detail"):
+    with pytest.raises(lw.LeastwiseError, match="detail=False"):
         model.equation("excel")
     assert "readable-only" in [note.code for note in model.effects(rows, "d").notes]
     model.save(tmp_path / "model.json")

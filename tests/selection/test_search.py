@@ -136,7 +136,7 @@ def test_a_candidate_that_separates_is_passed_over():
     table = {"x": x, "y": (x > 0) ^ (np.arange(60) == 40)}
     found = lw.select(table, "y ~ x", ridge=[0, 1])
     assert (found.best.ridge, "candidate-failed" in codes(found)) == (1, True)
-    with pytest.raises(lw.FitError, match="--ridge"):
+    with pytest.raises(lw.FitError, match="ridge="):
         lw.select(table, "y ~ x")
 
 

@@ -61,7 +61,7 @@ def test_the_dual_solve_agrees_with_the_primal():
 def test_a_solver_says_what_it_cannot_do():
     with pytest.raises(OptionError, match="for least squares"):
         choose_solver(problem_of(X, Y, family="poisson", solver="pinv"))
-    with pytest.raises(OptionError, match="--firth is for two classes"):
+    with pytest.raises(OptionError, match="firth=True is for two classes"):
         choose_solver(problem_of(X, Y, family="poisson", firth=True))
 
 

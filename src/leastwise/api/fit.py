@@ -13,7 +13,7 @@ from leastwise.api.frames import check_order
 from leastwise.api.grouped import GroupedModel
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
-from leastwise.api.table import markers_of, source_of
+from leastwise.api.table import markers_of, opened
 from leastwise.atomic import PathLike
 from leastwise.descent_options import GradientDescent
 from leastwise.errors import OptionError
@@ -80,9 +80,9 @@ def fit(
     """
     check_order("fit", data, formula)
     settings = settings_of(locals())
-    with runner_for(running) as runner:
+    with opened(data, running) as (source, runner):
         table = TrainingTable(
-            source_of(data, runner=runner),
+            source,
             settings,
             runner,
             running.get("block_rows"),

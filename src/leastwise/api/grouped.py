@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 import msgspec
 
 from leastwise.api.model import Model, squeezed
-from leastwise.api.running import Running, runner_for
-from leastwise.api.table import source_of
+from leastwise.api.running import Running
+from leastwise.api.table import opened
 from leastwise.atomic import PathLike, protect_inputs
 from leastwise.data.source import Source
 from leastwise.errors import FitError, OptionError
@@ -149,6 +149,5 @@ class GroupedModel(Model):
 
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:
-        with runner_for(running) as runner:
-            source = source_of(data, self._groups.grouping.markers, runner)
+        with opened(data, running, self._groups.grouping.markers) as (source, runner):
             yield NewRows(source, runner, running.get("block_rows"))

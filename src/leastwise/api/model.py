@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Unpack, overload
 import msgspec
 
 from leastwise.api.arrays import is_matrix, new_arrays
-from leastwise.api.running import Running, runner_for
-from leastwise.api.table import source_of
+from leastwise.api.running import Running
+from leastwise.api.table import opened
 from leastwise.atomic import PathLike, protect_inputs
 from leastwise.data.source import Source
 from leastwise.errors import OptionError
@@ -414,12 +414,8 @@ class Model:
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:
         fitted = self._fitted
-        with runner_for(running) as runner:
-            source = (
-                new_arrays(data, fitted.predictors)
-                if is_matrix(data)
-                else source_of(data, fitted.markers, runner)
-            )
+        data = new_arrays(data, fitted.predictors) if is_matrix(data) else data
+        with opened(data, running, fitted.markers) as (source, runner):
             yield NewRows(source, runner, running.get("block_rows"))
 
     @contextmanager

@@ -12,9 +12,8 @@ from leastwise.api.fit import beside_arrays, settings_of
 from leastwise.api.frames import check_order
 from leastwise.api.model import Model
 from leastwise.api.running import Running, runner_for
-from leastwise.api.table import markers_of, source_of
+from leastwise.api.table import markers_of, opened, source_of
 from leastwise.atomic import PathLike
-from leastwise.data.source import Source
 from leastwise.errors import OptionError
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import unparse
@@ -169,20 +168,18 @@ def select(
     validation = Validation(
         folds if isinstance(folds, Folds) else Folds(folds), test, rule, bool(detail)
     )
-    with runner_for(running) as runner:
-        source: Source
-        formula = None
-        if arrays:
-            source, formula = training_arrays(data[0], data[1], others, True, runner)
-            texts = [f"{' + '.join(map(unparse, formula.outputs))} ~ ."]
-        else:
-            source = source_of(data, runner=runner)
+    formula = None
+    if arrays:
+        with runner_for({"threads": running.get("threads")}) as runner:
+            data, formula = training_arrays(data[0], data[1], others, True, runner)
+        texts = [f"{' + '.join(map(unparse, formula.outputs))} ~ ."]
+    with opened(data, running, selecting=True) as (source, runner):
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
         if validation.folds.time is not None and not arrays:
             fitted = select_in_time(table, texts, validation, ridge is not None)
         else:
             fitted = searching.select(table, texts, validation, ridge is not None, formula)
-    warn(fitted.notes)
+    warn(fitted.notes, selecting=True)
     return Selection(Model(msgspec.structs.replace(fitted, markers=markers), source))
 
 

@@ -1,7 +1,9 @@
 """Tables: `read` and `inspect`."""
 
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -13,7 +15,7 @@ from leastwise.data.options import ReadOptions
 from leastwise.data.source import Source
 from leastwise.data.types.dates import STRPTIME_LAST_YEAR
 from leastwise.design.filters.where import FilteredSource
-from leastwise.errors import OptionError
+from leastwise.errors import LeastwiseError, OptionError
 from leastwise.formula.parse import parse_condition
 from leastwise.model.document import plain
 from leastwise.model.fitted import Markers
@@ -110,6 +112,25 @@ def source_of(data: Any, markers: Markers | None = None, runner: Runner | None =
     return Table(table._data, merged, table._where)._source(runner)
 
 
+@contextmanager
+def opened(
+    data: Any, running: Running, markers: Markers | None = None, *, selecting: bool = False
+) -> Iterator[tuple[Source, Runner]]:
+    """The table and a runner. An error within learns which of its words are the user's own."""
+    source = None
+    try:
+        with runner_for(running) as runner:
+            source = source_of(data, markers, runner)
+            yield source, runner
+    except LeastwiseError as error:
+        path = data._data if isinstance(data, Table) else data
+        names = [str(path)] if isinstance(path, str | os.PathLike) else []
+        names += [source.name, *source.columns] if source is not None else []
+        error.names = tuple(name for name in names if name in error.message)
+        error.selecting = selecting
+        raise
+
+
 def markers_of(data: Any) -> Markers:
     if not isinstance(data, Table):
         return Markers()
@@ -135,5 +156,5 @@ def inspect(data: Any, **running: Unpack[Running]) -> Inspection:
     """Read a whole table and describe it. A column that a fit would refuse is shown with why."""
     from leastwise.data.inspect import inspect_table
 
-    with runner_for(running) as runner:
-        return Inspection(inspect_table(source_of(data, runner=runner), runner))
+    with opened(data, running) as (source, runner):
+        return Inspection(inspect_table(source, runner))

@@ -53,7 +53,7 @@ def run(arguments: list[str]) -> int:
         sys.stderr.write(without_passwords(usage.getvalue(), arguments))
         return error.exit_code
     except LeastwiseError as error:
-        say("error", without_passwords(str(error), arguments))
+        say("error", without_passwords(error.message, arguments))
         return 2 if isinstance(error, OptionError) else 1
     except KeyboardInterrupt:
         return 130

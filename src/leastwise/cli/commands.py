@@ -262,7 +262,7 @@ def show_model(model: str, equation: str | None, workbook: str | None, **options
         record=True, action="always", category=lw.LeastwiseWarning
     ) as said:
         text = fitted.equation(equation)
-    say_notes([lw.Note("", str(warning.message)) for warning in said], options)
+    say_notes([w.message.note for w in said if isinstance(w.message, lw.LeastwiseWarning)], options)
     print(json.dumps({"equation": text}) if options["json"] else text)
 
 

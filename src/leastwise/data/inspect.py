@@ -60,7 +60,7 @@ def inspect_table(source: Source, runner: Runner) -> Inspection:
         except ColumnError as error:
             if (name := source.resolve(error.column)) in problems:
                 raise
-            problems[name] = str(error)
+            problems[name] = error.message
 
 
 def _inspect(source: Source, runner: Runner, problems: dict[str, str]) -> Inspection:
@@ -116,7 +116,7 @@ def _scan_what_can_be(
             if name not in problems:
                 questions[name] = source.question(name, "infer")
         except DataError as error:
-            problems[name] = str(error)
+            problems[name] = error.message
     tallies, complete = source.sample(questions, runner)
     if not complete:
         tallies = source.survey(questions, tallies, runner, exact=True)
@@ -127,7 +127,7 @@ def _scan_what_can_be(
             is_text = source.is_text_anyway(question)
             verdicts[name] = question.as_text if is_text else question.settle(tallies[name])
         except DataError as error:
-            problems[name] = str(error)
+            problems[name] = error.message
     return source.cut(Request(dict.fromkeys(verdicts, "infer")), verdicts, tallies, set()), tallies
 
 
@@ -191,7 +191,7 @@ def _codes(name: str, profile: _Profile, scan: Scan) -> str | None:
         try:
             refuse_codes({name: sightings}, {name: (low, high)}, scan.code_searches)
         except DataError as error:
-            return str(error)
+            return error.message
     return None
 
 

@@ -101,7 +101,7 @@ class JoinedTables(Source):
         try:
             return super().resolve(name)
         except DataError as error:
-            raise DataError(f"{error} {self.tables[0].advice}".strip()) from None
+            raise DataError(f"{error.message} {self.tables[0].advice}".strip()) from None
 
     def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
         if self._is_row_for_row or self.options.totals == "keep":

@@ -83,8 +83,8 @@ class Shares(ExponentialFamily):
             return None
         return (
             "but the binomial family takes two classes, or a share between 0 and 1.\n"
-            "For successes out of trials, write I(successes / trials) ~ ... --weights trials. "
-            "For more classes, use --family multinomial."
+            "For successes out of trials, write I(successes / trials) ~ ... with --weights "
+            "trials. For more classes, use --family multinomial."
         )
 
     def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:

@@ -33,7 +33,7 @@ from leastwise.kernels.grouped import GroupSums
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.groups import Grouping, Groups
 from leastwise.model.prediction.original_scale import bends_of
-from leastwise.notes import Note, counted, listing
+from leastwise.notes import Note, counted, listing, unlike_flag
 from leastwise.numeric import Indices, Mask, Matrix
 from leastwise.runners.runner import Loadable
 from leastwise.runners.threads import Threads
@@ -70,14 +70,12 @@ def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData)
     alone = np.ones(len(sizes), bool) if stack is None else ~stack.holds
     models, errors = _one_by_one(table, formula, data, groups, sizes, alone)
     if len(errors) == len(sizes):
-        first = errors[min(errors)]
-        raise type(first)(
-            f"no group could be fitted. In {by} {groups.levels[min(errors)]}: {first}"
-        )
+        first, level = errors[min(errors)], unlike_flag(groups.levels[min(errors)])
+        raise type(first)(f"no group could be fitted. In {by} {level}: {first.message}")
 
     counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
     whole = Provenance.of_rows(data)
-    failed = {groups.levels[k]: str(errors[k]).splitlines()[0] for k in sorted(errors)}
+    failed = {groups.levels[k]: errors[k].message.splitlines()[0] for k in sorted(errors)}
     notes = [*whole.notes, *_failure_notes(by, failed), *_own_notes(groups, models, whole.notes)]
     usage = RowUsage.of(counts, row_filter)
     n_used = sum(model.rows.used for model in models.values())
@@ -151,7 +149,7 @@ def _failure_notes(by: str, failed: Mapping[str, str]) -> Iterator[Note]:
         level, reason = next(iter(failed.items()))
         message = (
             f"No model for {counted(len(failed), 'group')} of {by}: {listing(list(failed), 12)}. "
-            f"In {level}, {reason}"
+            f"In {unlike_flag(level)}, {reason}"
         )
         yield Note("group-failed", message, (by,))
 
@@ -168,7 +166,11 @@ def _own_notes(
     for by_level in found.values():
         (level, note), *others = by_level.items()
         likewise = f" Likewise in {listing([name for name, _ in others])}." if others else ""
-        yield Note(note.code, f"In {groups.name} {level}: {note.message}{likewise}", note.columns)
+        yield Note(
+            note.code,
+            f"In {groups.name} {unlike_flag(level)}: {note.message}{likewise}",
+            note.columns,
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -192,7 +192,7 @@ def read_formula(
     try:
         left, right, *last = map(bind, sides)
     except DataError as error:
-        raise DataError(f"{error}{parameters_hint(sides[1], bind)}") from None
+        raise DataError(f"{error.message}{parameters_hint(sides[1], bind)}") from None
     outputs = _outputs(left)
     if last and isinstance(right, Chain):
         *before, endogenous = right.operands

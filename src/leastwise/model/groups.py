@@ -23,7 +23,7 @@ from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.notes import LATER, Cause
 from leastwise.model.prediction.predict import Asked, Flag, Predictions, Predictor
 from leastwise.model.prediction.score import Scores, score
-from leastwise.notes import Note, counted
+from leastwise.notes import Note, counted, unlike_flag
 from leastwise.numeric import Matrix
 from leastwise.runners.threads import Threads
 
@@ -135,7 +135,7 @@ class GroupPredictor(Predictor):
             try:
                 self._each[k] = Predictor(model, asked, weights)
             except FitError as error:
-                raise FitError(f"{self._by.name} {level}: {error}") from error
+                raise FitError(f"{self._by.name} {unlike_flag(level)}: {error.message}") from error
 
     def block(self, block: Block) -> Predictions:
         n_outputs, columns = len(self.fitted.design.output_names), [*block.numbers, *block.labels]

@@ -38,7 +38,7 @@ def interval_of(fitted: Fitted, reading: Reading) -> tuple[dict[str, Any] | None
     try:
         Predictor(fitted, Asked(asked))
     except LeastwiseError as error:
-        return None, f"There is no interval: {str(error).splitlines()[0]}"
+        return None, f"There is no interval: {error.message.splitlines()[0]}"
     found: dict[str, Any] = {"kind": kind, "level": level}
     if kind == "prediction":
         beyond = fitted.selection.beyond if fitted.selection else ()

@@ -156,7 +156,7 @@ def test_a_selected_model_loses_its_scores(frame):
         ("yes ~ x", {}, "logistic"),
         ("y ~ x", {"se": "hc1"}, "robust"),
         ("y ~ x", {"cluster": "site"}, "clustered"),
-        ("y ~ x", {"solver": "gd"}, "--solver gd"),
+        ("y ~ x", {"solver": "gd"}, 'solver="gd"'),
     ],
 )
 def test_refuses_what_cannot_be_exact(frame, formula, options, reason):

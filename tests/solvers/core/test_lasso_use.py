@@ -136,5 +136,5 @@ def test_what_it_cannot_do_is_refused_by_name(command, formula, options, named):
 
 def test_update_is_refused():
     data = table()[1]
-    with pytest.raises(lw.LeastwiseError, match="--lasso"):
+    with pytest.raises(lw.LeastwiseError, match="`lasso`"):
         lw.fit(data, "y ~ x0", lasso=1).update(data)

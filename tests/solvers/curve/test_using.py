@@ -101,7 +101,7 @@ def test_the_command_takes_starts(model, tmp_path):
 @pytest.mark.parametrize(
     ("formula", "starts", "words"),
     [
-        ("rate ~ Vm * dose / (K + dose)", None, "--parameters Vm=1,K=1"),
+        ("rate ~ Vm * dose / (K + dose)", None, 'parameters={"Vm": 1, "K": 1}'),
         ("rate ~ log(dsoe) * w", None, r'Did you mean "dose"\?$'),
         ("rate ~ a * b * dose^c", {"a": 1, "b": 1, "c": 1}, "do not determine a and b:"),
         ("rate ~ a * dose + b * (dose > 99)", {"a": 1, "b": 1}, "do not determine b:"),

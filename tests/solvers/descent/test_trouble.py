@@ -43,7 +43,7 @@ def test_the_rate_advised_after_divergence_arrives(method):
     X, y, _ = narrow()
     with pytest.raises(lw.LeastwiseError, match="diverged") as error:
         descend(X, y, method, rate=5)
-    model = descend(X, y, method, rate=advised(str(error.value)))
+    model = descend(X, y, method, rate=advised(error.value.message))
     assert_allclose(model.coef, minimum(X, y), rtol=1e-2)
     assert codes(model) == []
 
@@ -129,9 +129,9 @@ def test_separated_classes_are_an_error(method):
 
 def test_wide_models_without_one_answer_are_errors():
     X, y, _ = words()
-    with pytest.raises(lw.LeastwiseError, match=r"only 300 rows[^$]*--ridge"):
+    with pytest.raises(lw.LeastwiseError, match=r"only 300 rows[^$]*ridge=1"):
         descend(X[:300], y[:300], "cg")
-    with pytest.raises(lw.LeastwiseError, match=r"separate[^$]*--ridge"):
+    with pytest.raises(lw.LeastwiseError, match=r"separate[^$]*ridge=1"):
         descend(X, X[:, [0]].toarray()[:, 0] > 0, "lbfgs")
     with pytest.raises(lw.LeastwiseError, match=r"x\d+ and x\d+ depend on each other"):
         descend(X[:, [*range(520), 7]], y, "cg")

@@ -131,9 +131,9 @@ def test_categories_too_large_for_any_dense_matrix():
 
 def test_what_cannot_be_done_says_so():
     X, y, _ = words("binomial", n=500)
-    with pytest.raises(lw.LeastwiseError, match="--folds 10"):
+    with pytest.raises(lw.LeastwiseError, match="folds=10"):
         lw.select((X, y), ridge=[1, 10], folds="loo")
-    with pytest.raises(lw.LeastwiseError, match="--ridge"):
+    with pytest.raises(lw.LeastwiseError, match="ridge="):
         lw.select((X[:, [*range(520)] * 9], y), family="binomial")
     with pytest.raises(lw.LeastwiseError, match="takes no formula"):
         lw.select((X, y), "y ~ x1")

@@ -157,10 +157,10 @@ def _free_input(fitted: Fitted, at: Mapping[str, object]) -> str:
         )
     if len(free) > 1:
         wanted = next(name for name in free if name in numeric)
-        others = [f"--at {name}=VALUE" for name in free if name != wanted]
+        others = " ".join(f"--at {name}=VALUE" for name in free if name != wanted)
         raise FitError(
             f"invert solves for one input, but {listing(free)} are all free.\n"
-            f"Fix the others. To solve for {wanted}, add {listing(others)}."
+            f"Fix the others. To solve for {wanted}, add {others}."
         )
     return free[0]
 
@@ -176,7 +176,7 @@ def _read_row(fitted: Fitted, at: Mapping[str, object]) -> Block:
             row = source.run(request, runner, lambda scan: scan.parts[0].load())
         except DataError as error:
             kinds = listing([f"{name} ({fitted.inputs[name].type.kind})" for name in at])
-            fault = str(error).split("\n")[0].split(": ", 1)[-1]
+            fault = error.message.split("\n")[0].split(": ", 1)[-1]
             raise DataError(f"--at: {fault}\nGive one value each for {kinds}.") from error
     row_filter = replace(fitted.row_filter(at), fills={})
     rows = next(row_filter.cut(row := replace(row, origin=_At()), 1))

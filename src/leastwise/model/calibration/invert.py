@@ -87,7 +87,7 @@ def invert(fitted: Fitted, readings: Sequence[Reading], request: Request) -> Inv
             if not first.at:
                 raise
             raise DataError(
-                f"reading {members[0] + 1:,}: {error}".replace("--at", "it", 1)
+                f"reading {members[0] + 1:,}: {error.message}".replace("--at", "it", 1)
             ) from None
         solved = Calibration(fitted, curve, output).solve(
             np.array([readings[k].y for k in members])

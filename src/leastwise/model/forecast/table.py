@@ -209,7 +209,7 @@ def _forecaster(
     try:
         bounds = Predictor(fitted, replace(asked, fill=False), fitted.settings.precisions)
     except FitError as error:
-        reason = str(error).splitlines()[0]
+        reason = error.message.splitlines()[0]
         bounds, notes = points, [Note("no-interval", reason[0].upper() + reason[1:])]
     return Forecaster(points, bounds, lags, left, correlation), notes
 

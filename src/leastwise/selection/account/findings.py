@@ -313,7 +313,7 @@ def _search_notes(findings: Findings, fitted: Fitted) -> Iterator[Note]:
 def why_failed(search: Search, trial: CandidateScore) -> str:
     """Why a candidate has no score, in words."""
     if refusal := search.union.refused.get(trial.formula):
-        return str(refusal).splitlines()[0].rstrip(".")
+        return refusal.message.splitlines()[0].rstrip(".")
     stuck = ", or the descent did not converge" * (trial.formula in search.union.wide)
     if search.cv.family.models_classes:
         return f"in a training fold the classes are separated, or one is absent{stuck}"

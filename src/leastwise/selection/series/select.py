@@ -64,7 +64,7 @@ def _series_or(automatic: Callable[[], Fitted], table: TrainingTable, formula: F
     except DataError as error:
         if inputs and not table.settings.group:
             return automatic()
-        reason = " ".join(str(error).splitlines())
+        reason = " ".join(error.message.splitlines())
         return _noted(automatic(), "no-series", f"The rows were not searched as a series: {reason}")
     if not inputs:
         return series

@@ -159,7 +159,7 @@ def _check_start(curve: Curve, start: Sequence[float], rows: Rows) -> Sums:
     try:
         rows.values(unparse(curve.at(start)))
     except DataError as error:
-        place, remedy = str(error).rsplit("\n", 1)
+        place, remedy = error.message.rsplit("\n", 1)
         if curve.starts:
             remedy = "Give starts at which it has a value in every row."
         start_text = _spelled(curve, np.array(start))
