@@ -1,6 +1,6 @@
 """Rows, decoded into NumPy arrays. Nothing after this layer knows about files."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.spellings import SpellingRule
+from leastwise.notes import Note
 from leastwise.numeric import Indices, Matrix, Vector
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 # time in seconds since midnight or as a duration.
 Kind = Literal["number", "text", "boolean", "date", "datetime", "time"]
 EVERY_DAY = "1111111"
+# Notes on what shows only as rows are read, by topic. Each is put off, as its line takes a pass.
+Findings = Mapping[str, Callable[[], Note]]
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -94,6 +97,7 @@ class Block:
     # Where the table is an array: the array, whose columns are the first of `numbers`, in order.
     matrix: Matrix | None = None
     n_totals: int = 0  # rows that were left out as totals
+    findings: Findings = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, Literal
 
@@ -80,10 +80,6 @@ class File:
         with self.open() as stream:
             stream.seek(start)
             return stream.read(size)
-
-    def read_all(self, extents: Sequence[tuple[int, int]]) -> Iterable[bytes]:
-        """The bytes at each offset, of each size."""
-        return (self.read(start, size) for start, size in extents)
 
     def chunks(self) -> Iterator[bytes]:
         with self.open() as stream:

@@ -2,23 +2,22 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 
 import msgspec
 import numpy as np
 
-from leastwise.data.block import Block, Kind
+from leastwise.data.block import Block, Findings, Kind, Labels, Origin
 from leastwise.data.cells import DAY, Cells
-from leastwise.data.findings import WithFindings
 from leastwise.data.joined import JoinedTables, Tallies
 from leastwise.data.missing_codes import LIKELY_CODES, Sightings, refuse_codes, sight_codes
 from leastwise.data.source import ColumnError, Request, Scan, Source
 from leastwise.data.spellings import alike_labels, merges
-from leastwise.data.types.settle import Question, Verdict
 from leastwise.data.types.tally import FormTally, merged_sightings, quoted
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
+from leastwise.numeric import Vector
 from leastwise.runners.runner import Loadable, Runner
 
 # Past this many levels a column is an identifier, and counting them would take memory.
@@ -73,125 +72,115 @@ def _inspect(source: Source, runner: Runner, problems: dict[str, str]) -> Inspec
     else:
         usable = [name for name in source.columns if name not in problems]
         scan = source.scan(Request(dict.fromkeys(usable, "infer")), runner, survey=True)
-
-    def work(scan: Scan) -> tuple[_Profile, tuple[Note, ...]]:
-        return runner.reduce(_profile, _Profile.merge, scan.parts, "inspecting"), scan.notes
-
-    profile, notes = WithFindings(work)(scan) if files else work(scan)
+    n_rows, contents, findings = runner.reduce(_profile, _merged, scan.parts, "inspecting")
 
     columns = []
     for name in (*source.columns, *source.index_columns):
         kind = scan.types[name].kind if name in scan.types else None
-        missing = _missing(tallies[name], kind) if name in tallies else {}
-        if name not in tallies and profile.missing[name]:
-            missing = {"": profile.missing[name]}
-        low, high = profile.ranges.get(name, (math.inf, -math.inf))
-        least, most = (_shown(low, kind), _shown(high, kind)) if low <= high else (None, None)
-        counts = profile.levels.get(name)
-        levels = None if counts is None else dict(sorted(counts.items(), key=_commonest_first))
-        problem = problems.get(name) or profile.infinite.get(name) or _codes(name, profile, scan)
-        if levels and scan.types[name].spellings == "words":
-            problem = problem or _unclear_spellings(name, levels)
-        columns.append(ColumnFacts(name, kind, missing, least, most, levels, problem))
-    return Inspection(source.name, files, profile.n_rows, tuple(columns), notes)
-
-
-def _unclear_spellings(column: str, levels: dict[str, int]) -> str | None:
-    for key, alike in alike_labels(levels).items():
-        if not merges(key, "words"):
-            return (
-                f'column "{column}" holds {listing(list(map(quoted, alike)))}, which may be one '
-                "level.\nAdd --spellings merge, or --spellings keep."
-            )
-    return None
+        content = contents.get(name, _Content())
+        missing = _missing(tallies[name], kind) if name in tallies else {"": content.n_missing}
+        ends = [end for end in (content.low, content.high, *content.codes) if math.isfinite(end)]
+        least, most = (_shown(min(ends), kind), _shown(max(ends), kind)) if ends else (None, None)
+        levels = None if content.levels is None else _commonest_first(content.levels)
+        problem = problems.get(name) or content.infinite or _doubt(name, content, scan)
+        facts = ColumnFacts(name, kind, _commonest_first(missing), least, most, levels, problem)
+        columns.append(facts)
+    notes = (*scan.notes, *(note() for note in findings.values()))
+    return Inspection(source.name, files, n_rows, tuple(columns), notes)
 
 
 def _scan_what_can_be(
     source: JoinedTables, runner: Runner, problems: dict[str, str]
 ) -> tuple[Scan, Tallies]:
-    questions: dict[str, Question] = {}
-    for name in (*source.columns, *source.index_columns):
-        try:
-            source.check_in_all(name)
-            if name not in problems:
-                questions[name] = source.question(name, "infer")
-        except DataError as error:
-            problems[name] = error.message
+    names = (*source.columns, *source.index_columns)
+    questions = {name: source.question(name, "infer") for name in names if name not in problems}
     tallies, complete = source.sample(questions, runner)
     if not complete:
         tallies = source.survey(questions, tallies, runner, exact=True)
-
-    verdicts: dict[str, Verdict] = {}
+    verdicts = {}
     for name, question in questions.items():
         try:
-            is_text = source.is_text_anyway(question)
-            verdicts[name] = question.as_text if is_text else question.settle(tallies[name])
+            verdicts[name] = question.settle(tallies[name], source.is_text_anyway(question))
         except DataError as error:
-            problems[name] = error.message
-    return source.cut(Request(dict.fromkeys(verdicts, "infer")), verdicts, tallies, set()), tallies
+            problems[name] = str(error)
+    return source.cut(Request(dict.fromkeys(verdicts, "infer")), verdicts), tallies
 
 
 @dataclass(frozen=True, slots=True)
-class _Profile:
-    n_rows: int
-    missing: Counter[str] = field(default_factory=Counter)
-    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
-    levels: dict[str, Counter[str] | None] = field(default_factory=dict)
-    infinite: dict[str, str] = field(default_factory=dict)
-    # By column: the range without likely codes for missing, and those codes.
-    codes: dict[str, tuple[float, float, Sightings]] = field(default_factory=dict)
+class _Content:
+    """What a column holds in some of the rows."""
 
-    def merge(self, later: "_Profile") -> "_Profile":
-        ranges = {
-            name: (min(low, later.ranges[name][0]), max(high, later.ranges[name][1]))
-            for name, (low, high) in self.ranges.items()
-        }
-        levels = {}
-        for name, counts in self.levels.items():
-            more = later.levels[name]
-            levels[name] = None if counts is None or more is None else _if_few(counts + more)
-        missing, infinite = self.missing + later.missing, later.infinite | self.infinite
-        codes: dict[str, tuple[float, float, Sightings]] = {
-            name: (min(low, other[0]), max(high, other[1]), merged_sightings(seen, other[2]))
-            for name, (low, high, seen) in self.codes.items()
-            for other in [later.codes[name]]
-        }
-        return _Profile(self.n_rows + later.n_rows, missing, ranges, levels, infinite, codes)
+    n_missing: int = 0
+    levels: Counter[str] | None = None
+    # The range without the likely codes for missing, and those codes.
+    low: float = math.inf
+    high: float = -math.inf
+    codes: Sightings = field(default_factory=dict)
+    infinite: str | None = None  # the error for its first infinite cell
+
+    def merge(self, later: "_Content") -> "_Content":
+        mine, theirs = self.levels, later.levels
+        return _Content(
+            self.n_missing + later.n_missing,
+            None if mine is None or theirs is None else _if_few(mine + theirs),
+            min(self.low, later.low),
+            max(self.high, later.high),
+            merged_sightings(self.codes, later.codes),
+            self.infinite or later.infinite,
+        )
+
+
+_Profile = tuple[int, dict[str, _Content], Findings]  # first, the number of rows
 
 
 def _profile(part: Loadable[Block]) -> _Profile:
     block = part.load()
-    profile = _Profile(block.n_rows)
-    for name, values in block.numbers.items():
-        finite = values[np.isfinite(values)]
-        low, high = finite.min(initial=math.inf), finite.max(initial=-math.inf)
-        profile.ranges[name] = float(low), float(high)
-        profile.codes[name] = float(low), float(high), {}
-        if low in LIKELY_CODES or high in LIKELY_CODES:
-            rows = np.flatnonzero(np.isfinite(values))
-            profile.codes[name] = sight_codes(finite, block.origin, rows)
-        profile.missing[name] = int(np.isnan(values).sum())
-        if len(finite) + profile.missing[name] < len(values):
-            row = int(np.isinf(values).argmax())
-            profile.infinite[name] = (
-                f'{block.origin.locate(row)}: column "{name}" holds {values[row]}.\n'
-                f"To treat it as missing, add --na {values[row]}."
-            )
-    for name, labels in block.labels.items():
-        gaps, *counts = np.bincount(labels.codes + 1, minlength=len(labels.levels) + 1).tolist()
-        profile.missing[name] = gaps
-        profile.levels[name] = _if_few(+Counter(dict(zip(labels.levels, counts, strict=True))))
-    return profile
+    contents = {name: _of_numbers(name, v, block.origin) for name, v in block.numbers.items()}
+    contents |= {name: _of_labels(labels) for name, labels in block.labels.items()}
+    return block.n_rows, contents, block.findings
 
 
-def _codes(name: str, profile: _Profile, scan: Scan) -> str | None:
-    """What a fit would say of a column's codes for missing."""
+def _merged(first: _Profile, later: _Profile) -> _Profile:
+    contents = {name: content.merge(later[1][name]) for name, content in first[1].items()}
+    return first[0] + later[0], contents, {**later[2], **first[2]}
+
+
+def _of_numbers(name: str, values: Vector, origin: Origin) -> _Content:
+    is_finite, n_missing = np.isfinite(values), int(np.isnan(values).sum())
+    finite, infinite = values[is_finite], None
+    low, high = finite.min(initial=math.inf), finite.max(initial=-math.inf)
+    codes: Sightings = {}
+    if low in LIKELY_CODES or high in LIKELY_CODES:
+        low, high, codes = sight_codes(finite, origin, np.flatnonzero(is_finite))
+    if len(finite) + n_missing < len(values):
+        row = int(np.isinf(values).argmax())
+        infinite = (
+            f'{origin.locate(row)}: column "{name}" holds {values[row]}.\n'
+            f"To treat it as missing, add --na {values[row]}."
+        )
+    return _Content(n_missing, None, float(low), float(high), codes, infinite)
+
+
+def _of_labels(labels: Labels) -> _Content:
+    gaps, *counts = np.bincount(labels.codes + 1, minlength=len(labels.levels) + 1).tolist()
+    return _Content(gaps, _if_few(+Counter(dict(zip(labels.levels, counts, strict=True)))))
+
+
+def _doubt(name: str, content: _Content, scan: Scan) -> str | None:
+    """What a fit would say of a column's codes for missing, or of its levels' spellings."""
     if name in scan.code_searches:
-        low, high, sightings = profile.codes[name]
+        ranges = {name: (content.low, content.high)}
         try:
-            refuse_codes({name: sightings}, {name: (low, high)}, scan.code_searches)
+            refuse_codes({name: content.codes}, ranges, scan.code_searches)
         except DataError as error:
-            return error.message
+            return str(error)
+    if content.levels and scan.types[name].spellings == "words":
+        for key, alike in alike_labels(_commonest_first(content.levels)).items():
+            if not merges(key, "words"):
+                return (
+                    f'column "{name}" holds {listing(list(map(quoted, alike)))}, which may be one '
+                    "level.\nAdd --spellings merge, or --spellings keep."
+                )
     return None
 
 
@@ -199,16 +188,20 @@ def _if_few(counts: Counter[str]) -> Counter[str] | None:
     return counts if len(counts) <= MOST_LEVELS else None
 
 
-def _missing(tallies: list[FormTally], kind: Kind | None) -> dict[str, int]:
+def _missing(tallies: list[FormTally], kind: Kind | None) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for form, sighting in reduce(FormTally.merge, tallies).sightings.items():
-        if form.kind == "missing" or (form.kind == "placeholder" and kind != "text"):
-            counts[form.sign] += sighting.count
-    return dict(sorted(counts.items(), key=_commonest_first))
+    for tally in tallies:
+        for form, sighting in tally.sightings.items():
+            if form.kind == "missing" or (form.kind == "placeholder" and kind != "text"):
+                counts[form.sign] += sighting.count
+    return counts
 
 
-def _commonest_first(item: tuple[str, int]) -> tuple[int, str]:
-    return -item[1], item[0]
+def _commonest_first(counts: Mapping[str, int]) -> dict[str, int]:
+    """Without the counts of 0."""
+    return {
+        key: counts[key] for key in sorted(counts, key=lambda k: (-counts[k], k)) if counts[key]
+    }
 
 
 def _shown(value: float, kind: Kind | None) -> float | str:

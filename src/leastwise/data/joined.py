@@ -1,22 +1,32 @@
 """The Source over one or more tables: it matches their columns and settles one type for each."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import msgspec
 
 from leastwise.data.block import Block, ColumnType, Labels
 from leastwise.data.cells import declared_order
 from leastwise.data.contacts import contact_columns
-from leastwise.data.findings import WithFindings
 from leastwise.data.options import ReadOptions
-from leastwise.data.raw import SAMPLE_ROWS, Ask, Custom, Finding, RawBlock, RawPart, RawTable
-from leastwise.data.source import CodeSearch, R, Request, Scan, Source, Want, by_folded_name, folded
-from leastwise.data.totals.removal import TotalsSuspected, ambiguous_total, watched, without_totals
-from leastwise.data.totals.search import TotalsSearch
+from leastwise.data.raw import SAMPLE_ROWS, Ask, Custom, RawPart, RawTable
+from leastwise.data.source import (
+    CodesAreGaps,
+    CodeSearch,
+    ColumnError,
+    R,
+    Request,
+    Scan,
+    SchemaMismatch,
+    Source,
+    Want,
+    by_folded_name,
+    folded,
+)
+from leastwise.data.totals.removal import ambiguous_total, without_totals
+from leastwise.data.totals.search import Totals, TotalsSearch
+from leastwise.data.totals.signs import may_hold_totals
 from leastwise.data.types.decode import Reading, tidy_level
 from leastwise.data.types.missing import number_in
 from leastwise.data.types.remarks import column_notes
@@ -24,7 +34,7 @@ from leastwise.data.types.settle import TEXT, Question, Verdict, common_ways
 from leastwise.data.types.tally import EMPTY, FormTally, gather
 from leastwise.errors import DataError
 from leastwise.notes import Note, listing
-from leastwise.runners.runner import Runner, each_result
+from leastwise.runners.runner import Loadable, Runner, each_result
 
 # For each column, one tally per table.
 Tallies = dict[str, list[FormTally]]
@@ -40,26 +50,46 @@ class TypedPart:
     n_totals: int  # that its table left out
 
     def load(self) -> Block:
-        return self._decode(self._read())
-
-    def load_and_search(self) -> tuple[Block, Sequence[Finding]]:
-        raw = self._read()
-        return self._decode(raw), raw.findings
-
-    def _read(self) -> RawBlock:
         asks = {name: reading.ask for name, reading in self.readings.items()}
-        return self.part.read(asks, tuple(self.keep))
-
-    def _decode(self, raw: RawBlock) -> Block:
-        numbers, labels = {}, {}
+        raw = self.part.read(asks, tuple(self.keep))
+        numbers, labels, kept = {}, {}, None
         for name, reading in self.readings.items():
             for key, column in reading.decode(raw.cells[name], raw.origin).items():
                 if isinstance(column, Labels):
                     labels[key] = column
                 else:
                     numbers[key] = column
-        kept = None if raw.kept is None else raw.kept.rename(dict(self.keep))
-        return Block(self.index, raw.n_rows, raw.origin, numbers, labels, kept, None, self.n_totals)
+        if self.keep:
+            import polars as pl
+
+            kept = pl.DataFrame({name: raw.kept[own] for own, name in self.keep.items()})
+        block = Block(self.index, raw.n_rows, raw.origin, numbers, labels, kept)
+        return replace(block, n_totals=self.n_totals, findings=raw.findings)
+
+
+class _Untold(Exception):
+    """Its argument is the findings of a block. A scan's notes come before its rows."""
+
+
+class _TotalsSuspected(Exception):
+    """Some rows show signs of totals."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Watched:
+    """A part that stops the work at a finding that is not told, or at signs of totals."""
+
+    part: Loadable[Block]
+    told: frozenset[str]
+    amounts: Sequence[str]  # the columns in which totals would show
+
+    def load(self) -> Block:
+        block = self.part.load()
+        if untold := {t: note for t, note in block.findings.items() if t not in self.told}:
+            raise _Untold(untold)
+        if may_hold_totals([block.numbers[name] for name in self.amounts]):
+            raise _TotalsSuspected
+        return block
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +113,7 @@ class JoinedTables(Source):
 
     def __init__(self, name: str, tables: Sequence[RawTable], options: ReadOptions) -> None:
         self.name, self.tables, self.options = name, tables, options
-        self._is_row_for_row = False
+        self.advice, self._minds_totals = tables[0].advice, options.totals != "keep"
         self._own_names = [by_folded_name(table.columns) for table in tables]
         columns = dict.fromkeys(tables[0].columns)
         known = set(self._own_names[0])
@@ -97,39 +127,46 @@ class JoinedTables(Source):
     def __repr__(self) -> str:
         return f"<{self.name}: {listing(self.columns, 12)}>"
 
-    def resolve(self, name: str) -> str:
-        try:
-            return super().resolve(name)
-        except DataError as error:
-            raise DataError(f"{error.message} {self.tables[0].advice}".strip()) from None
-
     def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
-        if self._is_row_for_row or self.options.totals == "keep":
-            return self._run(request, runner, work)
+        """Types are guessed from the first rows, and the table is taken for a clean one.
+
+        So it is read once if it is. Whatever shows otherwise stops the work, which starts again.
+        """
         drops_all = self.options.totals == "drop"
         for table in self.tables:
-            if table.ambiguous_total and not drops_all:
+            if table.ambiguous_total and self._minds_totals and not drops_all:
                 raise ambiguous_total(f"{table.name}, {table.ambiguous_total}")
-        try:
-            return self._run(request, runner, lambda scan: work(self._watched(scan, request)))
-        except TotalsSuspected as suspected:
-            used = suspected.args
-        found = [self._search(index, used).run(runner) for index in range(len(self.tables))]
-        return self._run(
-            request, runner, lambda s: work(without_totals(s, found, request, runner, drops_all))
-        )
+        scan, is_surveyed, is_suspect = None, False, False
+        told: dict[str, Note] = {}
+        totals: list[Totals] = []  # by table, once they are searched
+        while True:
+            scan = scan or self.scan(request, runner, survey=is_surveyed)
+            amounts = list(scan.code_searches) if self._minds_totals and not totals else []
+            if amounts and (is_suspect or self._may_start_with_totals(amounts, request.block_rows)):
+                totals = [self._search(i, amounts).run(runner) for i in range(len(self.tables))]
+                continue
+            parts = [_Watched(part, frozenset(told), amounts) for part in scan.parts]
+            watched = replace(scan, parts=parts, notes=(*scan.notes, *told.values()))
+            try:
+                return work(without_totals(watched, totals, request, runner, drops_all))
+            except _Untold as untold:
+                told |= {topic: note() for topic, note in untold.args[0].items()}
+            except _TotalsSuspected:
+                is_suspect = True
+            except CodesAreGaps as found:
+                known, more = request.gap_codes, found.args[0]
+                more = {name: (*known.get(name, ()), *codes) for name, codes in more.items()}
+                scan, request = None, replace(request, gap_codes={**known, **more})
+            except SchemaMismatch:
+                if is_surveyed:
+                    raise
+                scan, is_surveyed = None, True
 
-    def _run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
-        is_free_form = any(table.free_form for table in self.tables)
-        return super().run(request, runner, WithFindings(work) if is_free_form else work)
-
-    def _watched(self, scan: Scan, request: Request) -> Scan:
-        """The scan, with parts that watch for totals. It raises TotalsSuspected as they do."""
-        used = [name for name in scan.code_searches if name in self._column_set]
-        has_short_blocks = request.block_rows and request.block_rows < SAMPLE_ROWS
-        if used and (has_short_blocks or self._search(0, used).in_first_rows()):
-            raise TotalsSuspected(*used)
-        return watched(scan)
+    def _may_start_with_totals(self, amounts: Sequence[str], block_rows: int | None) -> bool:
+        """Whether the first rows have labelled totals, or blocks are too short to show any."""
+        if not self._column_set.issuperset(amounts):
+            return False
+        return (block_rows or SAMPLE_ROWS) < SAMPLE_ROWS or self._search(0, amounts).in_first_rows()
 
     def _search(self, index: int, used: Sequence[str]) -> TotalsSearch:
         return TotalsSearch(self.tables[index], self._needed(index, used), self.options)
@@ -141,44 +178,36 @@ class JoinedTables(Source):
 
     def with_empty_rows(self) -> Source:
         source = copy(self)
-        source._is_row_for_row = True
+        source._minds_totals = False
         source.tables = [table.with_empty_rows() for table in self.tables]
         return source
 
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         questions = {name: self.question(name, want) for name, want in request.wanted.items()}
         tallies, complete = self.sample(questions, runner, request.keep)
-        verdicts, guessed, unsettled = {}, set(), {}
+        verdicts = {}
         for name, question in questions.items():
-            if self.is_text_anyway(question):
-                verdicts[name] = question.as_text
-            elif complete:
-                verdicts[name] = question.settle(tallies[name])
+            is_text = self.is_text_anyway(question)
+            if complete or is_text:
+                verdicts[name] = question.settle(tallies[name], is_text)
             elif not survey and (guess := _guess(question, tallies[name])):
                 verdicts[name] = guess
-                # Whatever follows a word in a category, the column is text.
-                if not (guess.type == TEXT and question.want == "category"):
-                    guessed.add(name)
-            else:
-                unsettled[name] = question
-        tallies |= self.survey(unsettled, tallies, runner, request.block_rows)
-        verdicts |= {name: question.settle(tallies[name]) for name, question in unsettled.items()}
-        return self.cut(request, verdicts, tallies, guessed)
+        unsettled = {name: question for name, question in questions.items() if name not in verdicts}
+        for name, found in self.survey(unsettled, tallies, runner, request.block_rows).items():
+            verdicts[name] = questions[name].settle(found)
+        return self.cut(request, verdicts)
 
     def question(self, column: str, want: Want) -> Question:
         return Question(column, want, self.options, [table.custom for table in self.tables])
 
-    def check_in_all(self, column: str) -> None:
-        for index in range(len(self.tables)):
-            self._own(index, column)
-
     def is_text_anyway(self, question: Question) -> bool:
         if question.trained:
             return question.trained.kind == "text"
-        return any(
-            table.categories(self._own(index, question.column)) is not None
-            for index, table in enumerate(self.tables)
-        )
+        return any(order is not None for order in self._orders(question.column))
+
+    def _orders(self, column: str) -> list[tuple[str, ...] | None]:
+        """The levels that each table declares for a column."""
+        return [table.categories(self._own(i, column)) for i, table in enumerate(self.tables)]
 
     def sample(
         self, questions: Mapping[str, Question], runner: Runner, keep: Sequence[str] = ()
@@ -227,46 +256,25 @@ class JoinedTables(Source):
             for name, found in tallies.items()
         }
 
-    def cut(
-        self, request: Request, verdicts: Mapping[str, Verdict], tallies: Tallies, guessed: set[str]
-    ) -> Scan:
+    def cut(self, request: Request, verdicts: Mapping[str, Verdict]) -> Scan:
         """The parts that read the wanted columns by these verdicts."""
+        types = {n: self._declared(n, verdicts[n].type, request) for n in request.wanted}
         parts: list[TypedPart] = []
-        questions = {name: self.question(name, want) for name, want in request.wanted.items()}
-        rules = {name: question.rules for name, question in questions.items()}
-        wholes = {name: reduce(FormTally.merge, tallies[name]) for name in questions}
-        types = {name: self._declared(name, verdicts[name].type, request) for name in rules}
         for index, table in enumerate(self.tables):
-            readings = {}
-            for name, want in request.wanted.items():
-                verdict, forms = verdicts[name], frozenset(tallies[name][index].sightings)
-                way, tally = verdict.ways[index], tallies[name][index]
-                is_number = verdict.type.kind == "number"
-                readings[self._own(index, name)] = Reading(
-                    name,
-                    want,
-                    types[name],
-                    way,
-                    rules[name],
-                    Ask(way.name, _is_clean(tally), not isinstance(want, str))
-                    if is_number
-                    else Ask(),
-                    forms if name in guessed else None,
-                    questions[name].ambiguous_labels(wholes[name]),
-                )
+            readings = {self._own(index, n): _reading(verdicts[n], types[n], index) for n in types}
             keep = {self._own(index, name): name for name in request.keep}
             for number, part in enumerate(table.parts(list(readings | keep), request.block_rows)):
                 n_totals = 0 if number else table.n_totals
                 parts.append(TypedPart(len(parts), part, readings, keep, n_totals))
 
-        notes = self._file_notes(set(request.wanted))
-        for name, whole in wholes.items():
-            if not self.is_text_anyway(questions[name]):
-                from_text = whole.written and all(table.typed for table in self.tables)
+        notes = self._file_notes(set(types))
+        is_typed = all(table.typed for table in self.tables)
+        for name, declared in types.items():
+            verdict = verdicts[name]
+            if not self.is_text_anyway(verdict.question):
                 # Of new rows, only those with a code hear of it: by their flag.
-                verdict = verdicts[name]
-                verdict = verdict if questions[name].trained else replace(verdict, type=types[name])
-                notes += column_notes(name, verdict, whole, from_text)
+                verdict = verdict if verdict.question.trained else replace(verdict, type=declared)
+                notes += column_notes(verdict, is_typed)
         values = frozenset(map(number_in, self.options.not_na))
         searches = {
             name: CodeSearch(values, as_gaps=want == "input")
@@ -287,8 +295,7 @@ class JoinedTables(Source):
             return found
         want = request.wanted[column]
         rule = self.options.spellings or ("words" if isinstance(want, str) else want.spellings)
-        orders = [table.categories(self._own(i, column)) for i, table in enumerate(self.tables)]
-        levels = declared_order([list(map(tidy_level, order or ())) for order in orders])
+        levels = declared_order([list(map(tidy_level, o or ())) for o in self._orders(column)])
         return msgspec.structs.replace(found, spellings=rule, levels=levels)
 
     def _file_notes(self, used: set[str]) -> list[Note]:
@@ -315,27 +322,44 @@ class JoinedTables(Source):
             return column
         if len(alike) == 1 and self.find(alike[0]) in (column, None):
             return alike[0]
-        raise DataError(
+        raise ColumnError(
             f'{table.name} has no column "{column}".\n'
-            f"Its columns are {listing(table.columns, 12)}. Leave out the file, or the column."
+            f"Its columns are {listing(table.columns, 12)}. Leave out the file, or the column.",
+            column,
         )
 
 
 def _guess(question: Question, sample: Sequence[FormTally]) -> Verdict | None:
     """A verdict on the first rows, if the rest cannot overturn it unnoticed."""
-    with suppress(DataError):
+    try:
         verdict = question.settle(sample)
-        broad_kinds = {form.broad_kind for tally in sample for form in tally.present}
-        has_codes = any(tally.written and (tally.fractional or tally.padded) for tally in sample)
-        if verdict.type.stray_gaps or (
-            verdict.type.kind == "number" and question.minds_spellings and has_codes
-        ):
-            return None
-        if verdict.type != TEXT or broad_kinds <= {"word", "boolean"}:
-            return verdict
-        if question.want == "category" and "word" in broad_kinds:
-            return verdict
-    return None
+    except DataError:
+        return None
+    if verdict.type == TEXT:
+        broad_kinds = {form.broad_kind for form in verdict.whole.present}
+        is_wordy = broad_kinds <= {"word", "boolean"}
+        if question.want == "category":  # whatever follows a word, the column is text
+            return verdict if is_wordy or "word" in broad_kinds else None
+        return replace(verdict, is_guess=True) if is_wordy else None
+    has_codes = any(tally.written and (tally.fractional or tally.padded) for tally in sample)
+    may_have_twins = verdict.type.kind == "number" and question.minds_spellings and has_codes
+    return None if verdict.type.stray_gaps or may_have_twins else replace(verdict, is_guess=True)
+
+
+def _reading(verdict: Verdict, declared: ColumnType, table: int) -> Reading:
+    """How one of the tables reads a column."""
+    question, way, tally = verdict.question, verdict.ways[table], verdict.tallies[table]
+    is_number = declared.kind == "number"
+    return Reading(
+        question.column,
+        question.want,
+        declared,
+        way,
+        question.rules,
+        Ask(way.name, _is_clean(tally), question.trained is not None) if is_number else Ask(),
+        frozenset(tally.sightings) if verdict.is_guess else None,
+        question.ambiguous_labels(verdict.whole),
+    )
 
 
 def _is_clean(tally: FormTally) -> bool:

@@ -4,19 +4,17 @@ A code lies at an end of its column's range, which every pass finds anyway. So o
 ends in a likely code is looked into.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
 
 from leastwise.data.block import Origin
-from leastwise.data.source import CodeSearch, R, Request, Scan, Source
+from leastwise.data.source import CodesAreGaps, CodeSearch
 from leastwise.data.types.tally import Sighting
 from leastwise.errors import DataError
 from leastwise.notes import listing
 from leastwise.numeric import Indices, Vector
-from leastwise.runners.runner import Runner
 
 # Each likely code in a column, with its count and its first cell.
 Sightings = Mapping[float, Sighting]
@@ -42,10 +40,6 @@ def _in_any_precision(numbers: list[float]) -> frozenset[float]:
 _TELLING_CODES = _in_any_precision(_TELLING)
 LIKELY_CODES = _in_any_precision([*_TELLING, *_PLAUSIBLE])
 _SORTED_CODES = np.array(sorted(LIKELY_CODES))
-
-
-class _GapsFound(Exception):
-    """Its argument is the codes in the inputs of the automatic model, by column."""
 
 
 def sight_codes(values: Vector, origin: Origin, rows: Indices) -> tuple[float, float, Sightings]:
@@ -82,7 +76,7 @@ def refuse_codes(
             raise _error(name, [seen[code] for code in codes])
         gaps[name] = tuple(sorted(_in_any_precision([float(seen[code].text) for code in codes])))
     if gaps:
-        raise _GapsFound(gaps)
+        raise CodesAreGaps(gaps)
 
 
 @lru_cache(maxsize=4096)
@@ -126,16 +120,3 @@ def _error(name: str, codes: list[Sighting]) -> DataError:
         f"{codes[0].describe(name)}, which lies apart from its other values and looks like a code "
         f"for missing.{also}\nIf so, add {missing}. If not, add {values}."
     )
-
-
-def run_with_codes_as_gaps(
-    source: Source, request: Request, runner: Runner, work: Callable[[Scan], R]
-) -> R:
-    """As `Source.run`, and again with gaps if an input of the automatic model has codes."""
-    while True:
-        try:
-            return source.run(request, runner, work)
-        except _GapsFound as found:
-            known = request.gap_codes
-            more = {name: (*known.get(name, ()), *codes) for name, codes in found.args[0].items()}
-            request = replace(request, gap_codes={**known, **more})

@@ -2,7 +2,7 @@
 
 import io
 import os
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, cast
 
 from leastwise.addresses import without_secrets
@@ -10,17 +10,11 @@ from leastwise.data.files import File, chunks_of, temporary
 from leastwise.data.formats import open_file
 from leastwise.data.joined import JoinedTables
 from leastwise.data.options import ReadOptions
-from leastwise.data.paths import (
-    find_files,
-    hide_folders,
-    inputs_behind,
-    partition_values,
-)
+from leastwise.data.paths import find_files, hide_folders, inputs_behind, partition_values
 from leastwise.data.raw import RawTable
-from leastwise.data.readers.frames import library_of, open_frame
+from leastwise.data.readers.frames import TABLE, library_of, open_frame
 from leastwise.data.readers.partition import Partition
-from leastwise.data.series import ColumnOrRow
-from leastwise.data.source import Source
+from leastwise.data.source import Request, Scan, Source
 from leastwise.errors import DataError
 from leastwise.runners.runner import Runner, each_result
 
@@ -37,7 +31,7 @@ def open_table(
     if isinstance(data, Source):
         return data
     if library_of(data) == "pandas" and getattr(data, "ndim", 2) == 1 and _has_labels(data):
-        return ColumnOrRow(data, options)
+        return _ColumnOrRow(data, options)
     given = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(path, str | os.PathLike) for path in given):
         source = _open_paths(list(map(os.fspath, given)), options, runner)
@@ -53,6 +47,29 @@ def open_table(
 
 def _has_labels(series: Any) -> bool:
     return hasattr(series, "index") and series.index.inferred_type == "string"
+
+
+class _ColumnOrRow(JoinedTables):
+    """A pandas Series whose index is words: a column with labelled rows, or one row of a frame.
+
+    Only the names that are asked for can tell: its own makes it a column, its labels a row.
+    """
+
+    def __init__(self, series: Any, options: ReadOptions) -> None:
+        super().__init__(TABLE, [open_frame(series, options)], options)
+        self._series = series
+
+    def find(self, name: str) -> str | None:
+        return super().find(name) or self._row.find(name)
+
+    def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
+        if {*request.wanted, *request.keep} <= self._column_set:
+            return super().scan(request, runner, survey=survey)
+        return self._row.scan(request, runner, survey=survey)
+
+    @cached_property
+    def _row(self) -> Source:
+        return open_table({label: [cell] for label, cell in self._series.items()}, self.options)
 
 
 def _open_paths(paths: list[str], options: ReadOptions, runner: Runner | None) -> Source:

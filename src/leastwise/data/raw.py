@@ -2,11 +2,11 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from leastwise.data.block import Origin
+from leastwise.data.block import Findings, Origin
 from leastwise.data.cells import Cells
 from leastwise.errors import DataError
 from leastwise.notes import Note, counted
@@ -31,20 +31,12 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Finding:
-    """Something to tell that shows only as the rows are read. It pickles."""
-
-    topic: str  # each is told once
-    note: Callable[[], Note]  # put off, as finding a line may take a pass
-
-
-@dataclass(frozen=True, slots=True, eq=False)
 class RawBlock:
     n_rows: int
     cells: Mapping[str, Cells]
     origin: Origin
-    kept: "pl.DataFrame | None" = None
-    findings: Sequence[Finding] = ()
+    kept: Mapping[str, "pl.Series"]
+    findings: Findings = field(default_factory=dict)
 
 
 class RawPart(Protocol):
@@ -72,8 +64,6 @@ class RawTable(ABC):
     costly: bool = False
     # Whether its cells have types of their own, so that a number stored as text is remarkable.
     typed: bool = True
-    # Whether people may have laid it out by hand, so that its parts may have findings.
-    free_form: bool = False
     # Whether it reads its file as it lies, so that a Dask worker can open it for the caller.
     in_place: bool = False
     # What to try if it lacks a column.
@@ -105,10 +95,11 @@ class RawTable(ABC):
         return self
 
 
-def empty_rows_note(count: int) -> tuple[Note, ...]:
-    """The note, if any, on rows of empty cells that even `with_empty_rows` leaves out."""
-    message = f"Skipped {counted(count, 'empty row')} at the end of the table."
-    return (Note("read-as", message),) if count else ()
+def kept_texts(texts: Iterable[str]) -> "pl.Series":
+    """Cells as they were written, as a column of the output."""
+    import polars as pl
+
+    return pl.Series([text or None for text in texts], dtype=pl.String)
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,6 +67,10 @@ class SchemaMismatch(Exception):
     """Raised by a part whose cells contradict a type that was guessed from the first rows."""
 
 
+class CodesAreGaps(Exception):
+    """Its argument is the codes for missing in the inputs of the automatic model, by column."""
+
+
 class ColumnError(DataError):
     """A fault in one column's cells, which leaves the other columns usable."""
 
@@ -83,18 +87,15 @@ class Source(ABC):
     # Columns that only name the rows, like pandas' index. They resolve, but are not in `columns`.
     index_columns: tuple[str, ...] = ()
     inputs: Sequence[str | int] = ()  # the paths and descriptors that it reads
+    advice: str = ""  # what to try if it lacks a column
 
     @abstractmethod
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         """Settle the types and cut the table. With `survey`, no part will raise SchemaMismatch."""
 
     def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
-        """Do `work` on guessed types, and again on surveyed ones if the guess was wrong."""
-        try:
-            return work(self.scan(request, runner))
-        except SchemaMismatch:
-            pass
-        return work(self.scan(request, runner, survey=True))
+        """What `work` makes of a scan. It starts again if the rows overturn what was assumed."""
+        return work(self.scan(request, runner))
 
     def contact_columns(self, columns: Sequence[str]) -> dict[str, str]:
         """Which of these columns hold e-mail addresses or phone numbers, and which of the two."""
@@ -121,8 +122,8 @@ class Source(ABC):
             offers = " or ".join(f'"{column}"' for column in self._by_folded_name[near[0]])
             remedy = f"Did you mean {offers}?"
         else:
-            remedy = f"Its columns are {listing([f'{c}' for c in self.columns], 12)}."
-        raise DataError(f'{self.name} has no column "{name}".\n{remedy}')
+            remedy = f"Its columns are {listing(self.columns, 12)}."
+        raise DataError(f'{self.name} has no column "{name}".\n{remedy} {self.advice}'.strip())
 
     @cached_property
     def _column_set(self) -> frozenset[str]:

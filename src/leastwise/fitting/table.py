@@ -10,7 +10,6 @@ import msgspec
 
 from leastwise.data.arrays import Arrays
 from leastwise.data.contacts import contact_notes
-from leastwise.data.missing_codes import run_with_codes_as_gaps
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
 from leastwise.design.conditions import compared_columns
@@ -136,7 +135,7 @@ class TrainingTable:
         lagging = Lagging.of(wanted, self.source, settings.time, settings.group)
         request = Request(lagging.to_read({}) if lagging else wanted, (), self.block_rows, compared)
         work_on_scan = partial(with_one_spelling, opened, self.runner)
-        return run_with_codes_as_gaps(self.source, request, self.runner, work_on_scan)
+        return self.source.run(request, self.runner, work_on_scan)
 
     def _wanted(
         self, formulas: Sequence[Formula], names: tuple[str, ...], settings: Settings

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import IO, Any
 
@@ -31,17 +32,15 @@ class Store:
         if self._file is not None:
             self._file.close()
 
-    def hold(self, part: Loadable[Any], convert: Callable[[Any], Any] | None) -> Loadable[Any]:
-        return _Held(part, convert, self)
-
-    def put(self, value: Any) -> Loadable[Any]:
+    def put(self, value: Any) -> Callable[[], Any]:
+        """Returns the function that gives the value back."""
         buffers: list[pickle.PickleBuffer] = []
         outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         sizes = [len(outline), *(buffer.raw().nbytes for buffer in buffers)]
         with self._lock:
             if sum(sizes) <= self._free:
                 self._free -= sum(sizes)
-                return InMemory(value)
+                return lambda: value
             try:
                 self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
                 end = self._file.seek(0, 2)
@@ -51,9 +50,9 @@ class Store:
                 self._file.flush()
             except OSError as error:
                 raise no_room("the decoded rows", error.strerror) from error
-        return _OnDisk(self, start, sizes)
+        return partial(self._read, start, sizes)
 
-    def read(self, start: int, sizes: list[int]) -> Any:
+    def _read(self, start: int, sizes: list[int]) -> Any:
         *starts, length = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
         view = memoryview(self._bytes(start, length))
         outline, *buffers = (view[at : at + size] for at, size in zip(starts, sizes, strict=True))
@@ -79,26 +78,18 @@ class InMemory:
         return self.value
 
 
-@dataclass(frozen=True, slots=True)
-class _OnDisk:
-    store: Store
-    start: int
-    sizes: list[int]
-
-    def load(self) -> Any:
-        return self.store.read(self.start, self.sizes)
-
-
 @dataclass(slots=True)
-class _Held:
+class Held:
+    """A part that is loaded and converted once, and then comes from a store."""
+
     part: Loadable[Any]
     convert: Callable[[Any], Any] | None
     store: Store
-    kept: Loadable[Any] | None = None
+    kept: Callable[[], Any] | None = None
 
     def load(self) -> Any:
         if self.kept is not None:
-            return self.kept.load()
+            return self.kept()
         value = self.part.load() if self.convert is None else self.convert(self.part.load())
         self.kept = self.store.put(value)
         return value

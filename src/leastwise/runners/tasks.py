@@ -17,7 +17,7 @@ import numpy as np
 from leastwise.numeric.products import compact
 from leastwise.runners.blas import single_threaded_blas
 from leastwise.runners.runner import Loadable, merge_in_order
-from leastwise.runners.store import Store
+from leastwise.runners.store import Held, Store
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -72,7 +72,7 @@ class Kept:
     def load(self) -> Any:
         with _lock:
             if self.held is None:
-                self.held = _stores.setdefault(self.store, Store()).hold(self.part, self.convert)
+                self.held = Held(self.part, self.convert, _stores.setdefault(self.store, Store()))
         return self.held.load()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 from leastwise.runners.blas import limit_pool_thread, single_threaded_blas
 from leastwise.runners.cores import usable_cores
 from leastwise.runners.runner import Loadable, Progress, R, T, merge_in_order
-from leastwise.runners.store import Store
+from leastwise.runners.store import Held, Store
 from leastwise.runners.waiting import give_up_when
 
 
@@ -50,7 +50,7 @@ class Threads:
         self, parts: Sequence[Loadable[Any]], convert: Callable[[Any], Any] | None = None
     ) -> Sequence[Loadable[Any]]:
         store = Store()
-        return [store.hold(part, convert) for part in parts]
+        return [Held(part, convert, store) for part in parts]
 
     def _start_thread(self) -> None:
         limit_pool_thread()

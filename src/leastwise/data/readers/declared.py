@@ -3,7 +3,7 @@
 import json
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -58,56 +58,33 @@ def arrow_fields(message: bytes) -> dict[str, ArrowField]:
     """The columns in a serialised Arrow schema, as a Parquet file holds one."""
     data = message[8 if message.startswith(b"\xff" * 4) else 4 :]
     found = {}
-    with suppress(struct.error, ValueError):  # the table can be read without it
-        for field in _Table.at(data, 0).table(_HEADER).tables(_FIELDS):
-            has_levels, is_moment = field.has(_DICTIONARY), field.byte(_KIND) == _TIMESTAMP
-            found[field.text(_NAME)] = ArrowField(
-                has_levels,
-                has_levels and bool(field.table(_DICTIONARY).byte(_IS_ORDERED)),
-                field.table(_TYPE).text(_ZONE) if is_moment else "",
-            )
+    with suppress(struct.error, ValueError, LookupError):  # the table can be read without it
+        schema = _table(data, _table(data, 0)[_HEADER])
+        first, n_fields = _vector(data, schema[_FIELDS])
+        for field in (_table(data, first + 4 * k) for k in range(n_fields)):
+            has_levels, is_moment = _DICTIONARY in field, data[field[_KIND]] == _TIMESTAMP
+            order = _table(data, field[_DICTIONARY]).get(_IS_ORDERED) if has_levels else None
+            zone = _text(data, _table(data, field[_TYPE]).get(_ZONE)) if is_moment else ""
+            is_ordered = order is not None and data[order] != 0
+            found[_text(data, field.get(_NAME))] = ArrowField(has_levels, is_ordered, zone)
     return found
 
 
-@dataclass(frozen=True, slots=True)
-class _Table:
-    """A table in a FlatBuffer. It starts with the distance back to the offsets of its fields."""
+def _table(data: bytes, pointer: int) -> dict[int, int]:
+    """The places of a FlatBuffer table's fields. It starts with the distance back to their list."""
+    start = pointer + struct.unpack_from("<I", data, pointer)[0]
+    listed = start - struct.unpack_from("<i", data, start)[0]
+    n_fields = struct.unpack_from("<H", data, listed)[0] // 2 - 2
+    offsets = struct.unpack_from(f"<{n_fields}H", data, listed + 4)
+    return {field: start + offset for field, offset in enumerate(offsets) if offset}
 
-    data: bytes
-    start: int
 
-    @classmethod
-    def at(cls, data: bytes, pointer: int) -> "_Table":
-        return cls(data, pointer + struct.unpack_from("<I", data, pointer)[0])
+def _vector(data: bytes, pointer: int) -> tuple[int, int]:
+    """The place of its first item, and its length."""
+    start = pointer + struct.unpack_from("<I", data, pointer)[0]
+    return start + 4, struct.unpack_from("<I", data, start)[0]
 
-    def has(self, field: int) -> bool:
-        return self._place(field) != self.start
 
-    def byte(self, field: int) -> int:
-        return self._number("B", self._place(field)) if self.has(field) else 0
-
-    def table(self, field: int) -> "_Table":
-        return self.at(self.data, self._place(field))
-
-    def text(self, field: int) -> str:
-        first, length = self._vector(field)
-        return self.data[first : first + length].decode()
-
-    def tables(self, field: int) -> Iterator["_Table"]:
-        first, length = self._vector(field)
-        return (self.at(self.data, first + 4 * k) for k in range(length))
-
-    def _vector(self, field: int) -> tuple[int, int]:
-        if not self.has(field):
-            return 0, 0
-        start = self.table(field).start
-        return start + 4, self._number("I", start)
-
-    def _place(self, field: int) -> int:
-        offsets = self.start - self._number("i", self.start)
-        entry = 4 + 2 * field
-        is_listed = entry < self._number("H", offsets)
-        return self.start + (self._number("H", offsets + entry) if is_listed else 0)
-
-    def _number(self, kind: str, place: int) -> int:
-        return int(struct.unpack_from("<" + kind, self.data, place)[0])
+def _text(data: bytes, pointer: int | None) -> str:
+    first, length = (0, 0) if pointer is None else _vector(data, pointer)
+    return data[first : first + length].decode()

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from leastwise.data.files import File, with_lines_checked
 from leastwise.data.options import BLANKS, ReadOptions
-from leastwise.data.raw import Custom, RawPart, RawTable, empty_rows_note, name_columns, wrong_names
+from leastwise.data.raw import Custom, RawPart, RawTable, name_columns, wrong_names
 from leastwise.data.text.encoding import as_utf8
 from leastwise.data.text.footer import Footer
 from leastwise.data.text.layout import NoHeaderError, Preview, TableLayout
@@ -23,7 +23,7 @@ from leastwise.data.types.classify import Rules
 from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
 from leastwise.limits import LINE_BYTES
-from leastwise.notes import Note
+from leastwise.notes import Note, counted
 
 PART_BYTES = 8 * 2**20
 _HEAD_BYTES = 2**15
@@ -42,7 +42,6 @@ _SEPARATOR_NAMES = {
 class Delimited(RawTable):
     costly = True
     typed = False
-    free_form = True
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.name, self._options = file.name, options
@@ -130,7 +129,9 @@ class Delimited(RawTable):
     def with_empty_rows(self) -> RawTable:
         table = copy(self)
         table._dialect = replace(self._dialect, keep_empty=True)
-        table.notes = (*self.notes, *empty_rows_note(self._n_empty_at_end))
+        if count := self._n_empty_at_end:
+            message = f"Skipped {counted(count, 'empty row')} at the end of the table."
+            table.notes = (*self.notes, Note("read-as", message))
         return table
 
     def _cut(self, start: int, size: int) -> int:

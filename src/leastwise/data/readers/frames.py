@@ -68,11 +68,7 @@ class FramePart:
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         cells = {name: self._cells(name) for name in asks}
-        kept = None
-        if keep:
-            import polars as pl
-
-            kept = pl.DataFrame({name: _as_polars(self.columns[name]) for name in keep})
+        kept = {name: _as_polars(self.columns[name]) for name in keep}
         return RawBlock(self.n_rows, cells, self.origin, kept)
 
     def _cells(self, name: str) -> Cells:

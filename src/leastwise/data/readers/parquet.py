@@ -9,18 +9,10 @@ from itertools import accumulate
 import numpy as np
 import polars as pl
 
-from leastwise.data.files import File, temporary
+from leastwise.data.files import CHUNK_BYTES, File, temporary
 from leastwise.data.forks import require_polars
 from leastwise.data.options import ReadOptions
-from leastwise.data.raw import (
-    PART_CELLS,
-    SAMPLE_ROWS,
-    Ask,
-    RawBlock,
-    RawPart,
-    RowOrigin,
-    spans,
-)
+from leastwise.data.raw import PART_CELLS, SAMPLE_ROWS, Ask, RawBlock, RawPart, RowOrigin, spans
 from leastwise.data.readers.declared import (
     ArrowField,
     arrow_fields,
@@ -28,17 +20,13 @@ from leastwise.data.readers.declared import (
     level_texts,
     stored_index,
 )
-from leastwise.data.readers.frames import (
-    FramePart,
-    LabelledTable,
-    categories_of,
-    unusable,
-)
+from leastwise.data.readers.frames import FramePart, LabelledTable, categories_of, unusable
 from leastwise.data.readers.parquet_footer import ParquetFooter, as_own_file
 from leastwise.errors import DataError, LeastwiseError
 
 # Each part of a row group decodes all of it again, so only a huge one is cut.
 _MOST_CELLS = 8 * PART_CELLS
+_BRIDGED_BYTES = 2**16  # a shorter gap between two columns costs less than a request
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
@@ -48,7 +36,7 @@ class ParquetPart:
     positions: Mapping[str, int]
     start: int
     n_rows: int
-    # The offsets and sizes of the bytes that it needs, if Polars cannot open the file itself.
+    # The starts and ends of the bytes that it needs, if Polars cannot open the file itself.
     extents: Sequence[tuple[int, int]] | None
     schema: pl.Schema | None  # where it is not the one that Polars would choose
     offsets: Mapping[str, int]
@@ -138,35 +126,33 @@ class Parquet(LabelledTable):
 
     def _part(self, columns: Sequence[str], start: int, n_rows: int) -> ParquetPart:
         positions = {name: self._positions[name] for name in columns}
-        if not self._is_excerpted:
-            return ParquetPart(
-                self._file, positions, start, n_rows, None, self._schema, self._offsets
-            )
-        labels = {self._labels[position]: name for name, position in positions.items()}
-        for label in labels.keys() & self._intervals:
-            raise unusable(f"{self.name}, ", labels[label], "INTERVAL")
-        first, end = (
-            bisect_right(self._starts, start) - 1,
-            bisect_left(self._starts, start + n_rows),
-        )
-        extents = [
-            (offset, size)
-            for group in self._groups[first:end]
-            for label, offset, size, _ in group.extents
-            if label in labels
-        ]
+        extents = self._extents(columns, start, n_rows) if self._is_excerpted else None
         return ParquetPart(
             self._file, positions, start, n_rows, extents, self._schema, self._offsets
         )
+
+    def _extents(self, columns: Sequence[str], start: int, n_rows: int) -> list[tuple[int, int]]:
+        """The bytes that hold these rows. Neighbours are joined, to come in one request."""
+        labels = {self._labels[self._positions[name]]: name for name in columns}
+        for label in labels.keys() & self._intervals:
+            raise unusable(f"{self.name}, ", labels[label], "INTERVAL")
+        first = bisect_right(self._starts, start) - 1
+        joined: list[tuple[int, int]] = []
+        for group in self._groups[first : bisect_left(self._starts, start + n_rows)]:
+            for _, offset, size, _ in (e for e in group.extents if e.label in labels):
+                is_near = joined and 0 <= offset - joined[-1][1] < _BRIDGED_BYTES
+                is_joined = is_near and offset - joined[-1][0] < 8 * CHUNK_BYTES
+                joined.append((joined.pop()[0] if is_joined else offset, offset + size))
+        return joined
 
 
 def _excerpt(file: File, footer: ParquetFooter, extents: Sequence[tuple[int, int]]) -> File:
     """A local copy of a file that is all holes, but for its footer and these bytes."""
     copy = temporary(file.name, [b"PAR1"])
     with copy.open("r+b") as stream:
-        for (offset, _), data in zip(extents, file.read_all(extents), strict=True):
-            stream.seek(offset)
-            stream.write(data)
+        for start, end in extents:
+            stream.seek(start)
+            stream.write(file.read(start, end - start))
         stream.seek(footer.start)
         stream.write(footer.tail)
     return copy

@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.data.block import Labels
 from leastwise.data.cells import Cells
-from leastwise.data.raw import Ask, RawBlock, RawPart, RawTable
+from leastwise.data.raw import Ask, RawBlock, RawPart, RawTable, kept_texts
 from leastwise.data.source import folded
 
 
@@ -21,17 +21,8 @@ class _PartitionPart:
         block = self.part.read(stored, [name for name in keep if name not in self.values])
         codes = np.zeros(block.n_rows, np.int32)
         constants = {name: Cells(text=Labels(codes, (text,))) for name, text in self.values.items()}
-        kept = None
-        if keep:
-            import polars as pl
-
-            kept = pl.DataFrame(
-                pl.Series(name, [self.values[name] or None] * block.n_rows, pl.String)
-                if name in self.values or block.kept is None
-                else block.kept[name]
-                for name in keep
-            )
-        return replace(block, cells={**block.cells, **constants}, kept=kept)
+        kept = {n: kept_texts([self.values[n]] * block.n_rows) for n in keep if n in self.values}
+        return replace(block, cells={**block.cells, **constants}, kept={**block.kept, **kept})
 
 
 class Partition(RawTable):
@@ -44,7 +35,7 @@ class Partition(RawTable):
         self.name, self.columns = table.name, (*table.columns, *self._values)
         self.index_columns, self.notes, self.facts = table.index_columns, table.notes, table.facts
         self.custom, self.costly, self.advice = table.custom, table.costly, table.advice
-        self.typed, self.free_form = table.typed, table.free_form
+        self.typed, self.is_query = table.typed, table.is_query
         self.n_totals, self.ambiguous_total = table.n_totals, table.ambiguous_total
 
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:

@@ -38,18 +38,18 @@ class _LabelledPart:
 
     def read(self, asks: Mapping[str, Ask], keep: Sequence[str]) -> RawBlock:
         block = self.part.read(asks, keep)
-        cells = {
-            name: replace(column, value_labels=self.labels.get(name, {}))
-            for name, column in block.cells.items()
-        }
-        for name in cells.keys() & self.dates.keys():
-            if not asks[name].as_stored:
-                numbers = pl.Series(name, cells[name].values, nan_to_null=True).to_frame()
-                cells[name] = from_series(numbers.select(self.dates[name]).to_series()) or Cells()
-        kept = block.kept
-        if kept is not None:
-            kept = kept.with_columns(self.dates[name] for name in keep if name in self.dates)
+        cells, kept = dict(block.cells), dict(block.kept)
+        for name, ask in asks.items():
+            if name in self.dates and not ask.as_stored:
+                numbers = pl.Series(cells[name].values, nan_to_null=True)
+                cells[name] = from_series(self._as_dates(name, numbers)) or Cells()
+            else:
+                cells[name] = replace(cells[name], value_labels=self.labels[name])
+        kept |= {name: self._as_dates(name, kept[name]) for name in keep if name in self.dates}
         return replace(block, cells=cells, kept=kept)
+
+    def _as_dates(self, name: str, numbers: pl.Series) -> pl.Series:
+        return numbers.to_frame(name).select(self.dates[name]).to_series()
 
 
 class StatisticsFile(Query):

@@ -3,12 +3,13 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal
 
 from leastwise.data.files import CHUNK_BYTES, File, temporary
 from leastwise.errors import DataError
+from leastwise.runners.waiting import interruptibly
 
 Version = tuple[int, str | None]  # the size and the ETag
 
@@ -43,7 +44,7 @@ class RemoteFile(File, ABC):
         end = min(start + size, self.size)
         if end <= start:
             return b""
-        data, version = self._fetch(start, end)
+        data, version = interruptibly(lambda: self._fetch(start, end))
         if version != self._version:
             raise DataError(
                 f"{self.name} changed while it was read.\nTry again when nothing writes to it."
@@ -53,17 +54,6 @@ class RemoteFile(File, ABC):
     @abstractmethod
     def _fetch(self, start: int, end: int) -> tuple[bytes, Version | None]:
         """These bytes, and the version of the file that they are from."""
-
-    def read_all(self, extents: Sequence[tuple[int, int]]) -> Iterable[bytes]:
-        """Neighbours come in one request, as the columns of a row group often are."""
-        first = 0
-        for last, (offset, size) in enumerate(extents):
-            start = extents[first][0]
-            gap = extents[last + 1][0] - offset - size if last + 1 < len(extents) else -1
-            if not 0 <= gap < _BUFFER_BYTES or offset + size - start > 8 * CHUNK_BYTES:
-                data = self.read(start, offset + size - start)
-                yield from (data[at - start :][:n] for at, n in extents[first : last + 1])
-                first = last + 1
 
     def chunks(self) -> Iterator[bytes]:
         step = 8 * CHUNK_BYTES

@@ -5,10 +5,11 @@ obstore takes credentials from the environment of whichever process reads, so no
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from leastwise.addresses import without_secrets
@@ -23,7 +24,6 @@ from leastwise.data.paths import (
 )
 from leastwise.data.remote.file import SILENCE, RemoteFile, Version, answered, dropped
 from leastwise.errors import DataError
-from leastwise.runners.runner import R
 from leastwise.runners.waiting import interruptibly
 
 _TIMEOUTS = {"timeout": "1d", "read_timeout": f"{SILENCE}s"}
@@ -37,12 +37,10 @@ class StoredFile(RemoteFile):
         self._root, self._key = root, key
 
     def _fetch(self, start: int, end: int) -> tuple[bytes, Version]:
-        def fetch() -> tuple[bytes, Version]:
+        with _errors(self.name):
             answer = _store(self._root).get(self._key, options={"range": (start, end)})
             version = _version(answer.meta)
             return bytes(answer.bytes()), version
-
-        return _asked(self.name, fetch)
 
 
 def _version(about: Any) -> Version:
@@ -68,7 +66,8 @@ def find_objects(address: str) -> list[File]:
     scheme, _, rest = address.partition("://")
     bucket, _, key = rest.partition("/")
     root = f"{scheme}://{bucket}"
-    objects = _asked(name, partial(_objects, root, key))
+    with _errors(name):  # obstore would hold back Ctrl-C until its last retry
+        objects = interruptibly(lambda: _objects(root, key))
     return [StoredFile(root, key, objects[key]) for key in in_natural_order(objects)]
 
 
@@ -154,10 +153,10 @@ def _connect(root: str, *_process_and_environment: object) -> Any:
     return from_url(root, client_options=client, retry_config=_RETRIES, **config)
 
 
-def _asked(name: str, request: Callable[[], R]) -> R:
-    """What a request gives. obstore would hold back Ctrl-C until its last retry."""
+@contextmanager
+def _errors(name: str) -> Iterator[None]:
     try:
-        return interruptibly(request)
+        yield
     except (DataError, CancelledError):
         raise
     except Exception as error:  # obstore raises Python's own errors too

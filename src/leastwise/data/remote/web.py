@@ -16,7 +16,6 @@ from leastwise.addresses import without_secrets
 from leastwise.data.files import CHUNK_BYTES, File, temporary
 from leastwise.data.remote.file import SILENCE, RemoteFile, Version, answered, dropped
 from leastwise.errors import DataError
-from leastwise.runners.waiting import interruptibly
 
 _RETRIES = Retry(
     total=4,
@@ -35,12 +34,9 @@ class WebFile(RemoteFile):
         self._address = address
 
     def _fetch(self, start: int, end: int) -> tuple[bytes, Version | None]:
-        def fetch() -> tuple[bytes, Version | None]:
-            with _errors(self.name), _get(self._address, self.name, f"{start}-{end - 1}") as answer:
-                version = _version(answer)
-                return answer.content if version else b"", version
-
-        return interruptibly(fetch)
+        with _errors(self.name), _get(self._address, self.name, f"{start}-{end - 1}") as answer:
+            version = _version(answer)
+            return answer.content if version else b"", version
 
 
 def open_address(address: str) -> File:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ from leastwise.data.cells import from_texts
 from leastwise.data.files import File
 from leastwise.data.forks import polars_works
 from leastwise.data.options import BLANKS
-from leastwise.data.raw import Ask, Finding, RawBlock
+from leastwise.data.raw import Ask, RawBlock, kept_texts
 from leastwise.data.source import ColumnError
 from leastwise.data.text.pattern import (
     OPENING_ROWS,
@@ -31,6 +31,8 @@ from leastwise.notes import Note, counted
 _WORTH_POLARS = 2**14
 _WORTH_IMPORTING_POLARS = 2**20
 _COMMENTED_NUMBER = re.compile(r"#[-+.]?\d")
+_COMMENTED = "skipped a row that is commented out with #, and any others"
+_REPEATED = "the header comes again, and its rows join those above"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -73,7 +75,7 @@ class TextPart:
             if read is not None:
                 return RawBlock(regular[1], read[0], self, read[1])
 
-        findings: dict[str, Finding] = {}
+        findings: dict[str, Callable[[], Note]] = {}
         rows = [cells for _, cells in self._rows(data, findings)]
         columns = {
             name: [row[position] for row in rows]
@@ -82,14 +84,9 @@ class TextPart:
         }
         if not data.isascii():
             self._check_decoded(columns)
-        kept = None
-        if keep:
-            import polars as pl
-
-            written = {name: [cell or None for cell in columns[name]] for name in keep}
-            kept = pl.DataFrame(written, schema=dict.fromkeys(keep, pl.String))
         cells = {name: from_texts(columns[name]) for name in asks}
-        return RawBlock(len(rows), cells, self, kept, list(findings.values()))
+        kept = {name: kept_texts(columns[name]) for name in keep}
+        return RawBlock(len(rows), cells, self, kept, findings)
 
     def locate(self, row: int) -> str:
         """It parses the part exactly, so a fault of layout is reported before its effects."""
@@ -108,10 +105,6 @@ class TextPart:
 
     def _bytes(self) -> bytes:
         data = self.dialect.file.read(self.start, self.end - self.start)
-        if len(data) < self.end - self.start:
-            raise DataError(
-                f"{self.dialect.file.name} changed while it was read.\nTry again when it is whole."
-            )
         return data if not data or data.endswith(b"\n") else data + b"\n"
 
     def _regular(self, data: bytes) -> tuple[bytes, int] | None:
@@ -134,7 +127,9 @@ class TextPart:
         after = rb"[ #\d.+-]" if self.dialect.pattern.numeric[:1] == (0,) else rb"[ #]"
         return re.search(rb"\n#" + after, b"\n" + data) is not None
 
-    def _rows(self, data: bytes, findings: dict[str, Finding]) -> Iterator[tuple[int, list[str]]]:
+    def _rows(
+        self, data: bytes, findings: dict[str, Callable[[], Note]]
+    ) -> Iterator[tuple[int, list[str]]]:
         """Each row of data, with the number of the part's lines before it."""
         dialect, found = self.dialect, self._records(data)
         first_name = dialect.header[0] if len(dialect.header) > 1 else None
@@ -155,19 +150,18 @@ class TextPart:
                 raise second_table(self.place(line))
             after_gap = False
             if lead == first_name and (lead, *map(str.strip, cells[1:])) == dialect.header:
-                findings.setdefault("header", Finding("header", partial(self._repeated, line)))
+                findings.setdefault("header", partial(self._note, line, _REPEATED))
                 continue  # files that were joined end to end
             if lead[:1] == "#" and self._is_comment(cells, fits, lines[line]):
                 if len(cells) >= dialect.width:
-                    findings.setdefault(
-                        "comment", Finding("comment", partial(self._commented, line))
-                    )
+                    findings.setdefault("comment", partial(self._note, line, _COMMENTED))
             elif lead[:4] in ("----", "====") and is_rule(cells):
                 continue
             elif not fits:
                 raise self._ragged(line, len(cells))
             else:
-                yield line, cells if len(cells) >= dialect.width else _padded(cells, dialect.width)
+                cells += [""] * (dialect.width - len(cells))
+                yield line, cells
 
     def _records(self, data: bytes) -> list[tuple[int, list[str]]]:
         try:
@@ -199,13 +193,8 @@ class TextPart:
             starts_with_number and _COMMENTED_NUMBER.match(cells[0])
         )
 
-    def _commented(self, line: int) -> Note:
-        message = f"{self.place(line)}: skipped a row that is commented out with #, and any others."
-        return Note("read-as", message)
-
-    def _repeated(self, line: int) -> Note:
-        message = f"{self.place(line)}: the header comes again, and its rows join those above."
-        return Note("read-as", message)
+    def _note(self, line: int, remark: str) -> Note:
+        return Note("read-as", f"{self.place(line)}: {remark}.")
 
     def _only_trails(self, cells: list[str]) -> bool:
         widths = self.dialect.widths
@@ -236,10 +225,6 @@ class TextPart:
             if b"\r" in chunk:
                 line += chunk.count(b"\r", 0, size) - chunk.count(b"\r\n")
         return f"{file.name}, line {line + 1:,}"
-
-
-def _padded(cells: list[str], width: int) -> list[str]:
-    return cells + [""] * (width - len(cells))
 
 
 def _holds(data: bytes, line: bytes) -> bool:

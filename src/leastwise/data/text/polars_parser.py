@@ -19,7 +19,7 @@ def read_regular(
     positions: Mapping[str, int],
     asks: Mapping[str, Ask],
     keep: Sequence[str],
-) -> tuple[dict[str, Cells], pl.DataFrame | None] | None:
+) -> tuple[dict[str, Cells], dict[str, pl.Series]] | None:
     """The cells and the kept columns; or None if Polars cannot."""
     wanted = sorted({positions[name] for name in (*asks, *keep)}) or [0]
     # With a decimal comma Polars takes points too, and would read 1.234 as little over one.
@@ -54,8 +54,7 @@ def read_regular(
         cells = {
             name: _cells(frame[str(positions[name])], ask, numbers) for name, ask in asks.items()
         }
-        kept = [pl.col(str(positions[name])).replace("", None).alias(name) for name in keep]
-        return cells, frame.select(kept) if keep else None
+        return cells, {name: frame[str(positions[name])].replace("", None) for name in keep}
     return None
 
 

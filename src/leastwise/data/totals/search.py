@@ -6,17 +6,17 @@ between them becomes one row, its sum. So a total is found however far its rows 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.data.cells import Cells
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import Ask, RawPart, RawTable
 from leastwise.data.source import ColumnError
 from leastwise.data.totals.arithmetic import MOST_COLUMNS, PIVOTS, Amounts, dwarfs, find_totals
 from leastwise.data.totals.words import SUM_LABEL
-from leastwise.data.types.classify import Rules, classify, loose_numbers
+from leastwise.data.types.classify import Rules, forms_of, loose_numbers
 from leastwise.data.types.missing import Markers
 from leastwise.errors import DataError
 from leastwise.numeric import Indices, Mask, Matrix
@@ -44,46 +44,39 @@ class _Condensed:
     words: NDArray[np.object_]  # by which each row says that it is a total, or ""
     has_text: Mask
 
+    def merge(self, later: "_Condensed") -> "_Condensed":
+        return _Condensed(
+            self.n_rows + later.n_rows,
+            np.concatenate([self.rows, np.where(later.rows < 0, -1, later.rows + self.n_rows)]),
+            np.concatenate([self.values, later.values]),
+            np.concatenate([self.words, later.words]),
+            np.concatenate([self.has_text, later.has_text]),
+        )
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Condense:
-    """The task of reading a part's rows."""
 
-    part: RawPart
-    columns: Sequence[str]
-    n_used: int
-    rules: Rules
-    mark: str
-
-    def run(self) -> _Condensed:
-        block = self.part.read(dict.fromkeys(self.columns, Ask(self.mark)), ())
-        cells = [block.cells[name] for name in self.columns]
-        values = np.column_stack([loose_numbers(column, self.rules, self.mark) for column in cells])
-        values[~np.isfinite(values)] = 0
-        words, has_text = np.full(block.n_rows, "", object), np.zeros(block.n_rows, bool)
-        for column in reversed(cells):
-            own, is_text = self._labels(column, block.n_rows)
-            words, has_text = np.where(own == "", words, own), has_text | is_text
-        if block.n_rows <= _STRETCH_ROWS:
-            return _Condensed(block.n_rows, np.arange(block.n_rows), values, words, has_text)
-        is_kept = words != ""
-        for start in range(0, block.n_rows, _STRETCH_ROWS):
-            stretch = slice(start, start + _STRETCH_ROWS)
-            is_kept[stretch] |= _may_be_totals(values[stretch, : self.n_used])
-        is_kept = np.convolve(is_kept, [True] * 3, "same")  # so that a run has several rows
-        starts = np.flatnonzero(is_kept | np.roll(is_kept, 1))
-        rows = np.where(is_kept[starts], starts, -1)
-        sums = np.add.reduceat(values, starts)
-        return _Condensed(block.n_rows, rows, sums, words[starts], has_text[starts])
-
-    def _labels(self, cells: Cells, n_rows: int) -> tuple[NDArray[np.object_], Mask]:
-        levels = cells.text.levels if cells.text else ()
-        codes = cells.text.codes if cells.text else np.full(n_rows, -1)
-        words = [found[0].lower() if (found := SUM_LABEL.search(text)) else "" for text in levels]
-        is_text = np.zeros(len(levels) + 1, bool)
-        for group in classify(levels, self.rules):
-            is_text[group.members] = group.form.kind == "word"
-        return np.array([*words, ""], object)[codes], is_text[codes]
+def _condense(
+    columns: Sequence[str], n_used: int, rules: Rules, mark: str, part: RawPart
+) -> _Condensed:
+    block = part.read(dict.fromkeys(columns, Ask(mark)), ())
+    cells = [block.cells[name] for name in columns]
+    values = np.column_stack([loose_numbers(column, rules, mark) for column in cells])
+    values[~np.isfinite(values)] = 0
+    words, has_text = np.full(block.n_rows, "", object), np.zeros(block.n_rows, bool)
+    for text in filter(None, (column.text for column in cells)):
+        own = [found[0].lower() if (found := SUM_LABEL.search(t)) else "" for t in text.levels]
+        words = np.where(words == "", np.array([*own, ""], object)[text.codes], words)
+        is_word = [form.kind == "word" for form in forms_of(text.levels, rules)]
+        has_text |= np.array([*is_word, False])[text.codes]
+    if block.n_rows <= _STRETCH_ROWS:
+        return _Condensed(block.n_rows, np.arange(block.n_rows), values, words, has_text)
+    is_kept = words != ""
+    for start in range(0, block.n_rows, _STRETCH_ROWS):
+        stretch = slice(start, start + _STRETCH_ROWS)
+        is_kept[stretch] |= _may_be_totals(values[stretch, :n_used])
+    is_kept = np.convolve(is_kept, [True] * 3, "same")  # so that a run has several rows
+    starts = np.flatnonzero(is_kept | np.roll(is_kept, 1))
+    rows, sums = np.where(is_kept[starts], starts, -1), np.add.reduceat(values, starts)
+    return _Condensed(block.n_rows, rows, sums, words[starts], has_text[starts])
 
 
 def _may_be_totals(values: Matrix) -> Mask:
@@ -137,18 +130,10 @@ class TotalsSearch:
         options, custom = self.options, self.table.custom
         has_commas = custom.marks == {","} or (custom.semicolons and not custom.marks)
         mark = options.decimal or ("," if has_commas else ".")
-        parts = self.table.parts(columns, None) if runner else [self.table.sample(columns)[0]]
-        tasks = [_Condense(p, columns, n_used, Rules(Markers.of(options)), mark) for p in parts]
-        found = list(runner.map(_Condense.run, tasks, "Totals")) if runner else [tasks[0].run()]
-        starts = np.cumsum([0, *(each.n_rows for each in found)])
-        rows = [np.where(e.rows < 0, -1, e.rows + s) for e, s in zip(found, starts, strict=False)]
-        return _Condensed(
-            int(starts[-1]),
-            np.concatenate(rows),
-            np.concatenate([each.values for each in found]),
-            np.concatenate([each.words for each in found]),
-            np.concatenate([each.has_text for each in found]),
-        )
+        condense = partial(_condense, columns, n_used, Rules(Markers.of(options)), mark)
+        if runner is None:
+            return condense(self.table.sample(columns)[0])
+        return runner.reduce(condense, _Condensed.merge, self.table.parts(columns, None), "Totals")
 
 
 def _totals_in(table: _Condensed, n_used: int) -> Totals:

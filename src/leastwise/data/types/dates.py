@@ -87,12 +87,8 @@ class DateShape:
             digits, "zone_minute"
         )
         offsets *= -1 if self._text("side") == "-" else 1
-        # Midnight alone says nothing: spreadsheets and frames add it to every date.
-        is_date = (clock == 0) & (offsets == 0)
-        kinds: dict[FormKind, Mask] = {"date": is_date, "datetime": ~is_date}
-        for kind, chosen in kinds.items():
-            subset = {way: (seconds - offsets)[chosen] for way, seconds in values.items()}
-            yield from _by_validity(Form(kind, sign=sign), members[chosen], subset, offsets[chosen])
+        moments = {way: seconds - offsets for way, seconds in values.items()}
+        yield from _by_kind(sign, members, moments, clock, offsets)
 
     def _text(self, name: str) -> str:
         return (self.match[name] or "") if name in self.match.re.groupindex else ""
@@ -172,6 +168,17 @@ def date_shape(shape: str, last_year: int) -> DateShape | None:
     return None
 
 
+def _by_kind(
+    sign: str, members: Indices, values: Mapping[str, Vector], clock: Vector, offsets: Vector
+) -> Iterator[Group]:
+    """The dates, and then the moments. Spreadsheets and frames add midnight to every date."""
+    is_date = (clock == 0) & (offsets == 0)
+    kinds: dict[FormKind, Mask] = {"date": is_date, "datetime": ~is_date}
+    for kind, chosen in kinds.items():
+        subset = {way: seconds[chosen] for way, seconds in values.items()}
+        yield from _by_validity(Form(kind, sign=sign), members[chosen], subset, offsets[chosen])
+
+
 def _by_validity(
     base: Form, members: Indices, values: Mapping[str, Vector], offsets: Vector
 ) -> Iterator[Group]:
@@ -204,13 +211,8 @@ def read_formatted(
     if not re.search("%[djmbByYG]", date_format):
         return [Group(Form("time"), members, {"": seconds % DAY})]
     offsets = np.array([(m.utcoffset() or timedelta()).total_seconds() for m in moments if m])
-    is_date = (seconds % DAY == 0) & (offsets == 0)
-    kinds: dict[FormKind, Mask] = {"date": is_date, "datetime": ~is_date}
     sign = SHORT_YEAR if "%y" in date_format else ""
-    return [
-        Group(Form(kind, sign=sign), members[chosen], {"": seconds[chosen]}, offsets[chosen])
-        for kind, chosen in kinds.items()
-    ]
+    return list(_by_kind(sign, members, {"": seconds}, seconds % DAY, offsets))
 
 
 def _strptime(text: str, date_format: str, last_year: int) -> datetime | None:

@@ -7,7 +7,7 @@ from leastwise.data.types.dates import STRPTIME_LAST_YEAR
 from leastwise.data.types.form import SHORT_YEAR
 from leastwise.data.types.numerals import SCALES
 from leastwise.data.types.settle import FLAG_UNITS, Verdict, broad_kind_of, strays
-from leastwise.data.types.tally import FormTally, quoted
+from leastwise.data.types.tally import quoted
 from leastwise.notes import Note, counted, listing
 
 _ORDERS = {
@@ -21,16 +21,16 @@ _PERIOD = re.compile(
 )
 
 
-def column_notes(column: str, verdict: Verdict, tally: FormTally, from_text: bool) -> list[Note]:
-    """`from_text`: whether the column was stored as text, by a source that has other types."""
-    remarks = dict.fromkeys(_remarks(verdict, tally, from_text))
+def column_notes(verdict: Verdict, is_typed: bool) -> list[Note]:
+    """`is_typed`: whether the source has types of its own, so that text is remarkable."""
+    column, remarks = verdict.question.column, dict.fromkeys(_remarks(verdict, is_typed))
     return [Note("read-as", f'Column "{column}": {remark}.', (column,)) for remark in remarks]
 
 
-def _remarks(verdict: Verdict, tally: FormTally, from_text: bool) -> Iterator[str]:
-    kind = verdict.type.kind
+def _remarks(verdict: Verdict, is_typed: bool) -> Iterator[str]:
+    kind, tally = verdict.type.kind, verdict.whole
     said: set[str] = set()
-    if from_text and kind == "number" and tally.present:
+    if is_typed and tally.written and kind == "number" and tally.present:
         yield "its text is read as numbers; for categories, use factor()"
     written = (f"{code:.6g}" if code % 1 else f"{code:.0f}" for code in verdict.type.gap_codes)
     if codes := list(dict.fromkeys(written)):

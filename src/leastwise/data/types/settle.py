@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 from msgspec.structs import replace
 
@@ -37,11 +37,17 @@ class Way:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A column's type, and what that rests on."""
+
+    question: "Question"
+    tallies: Sequence[FormTally]  # one per file
+    whole: FormTally
     type: ColumnType
     ways: Sequence[Way]  # one per file
+    is_guess: bool = False  # from the first rows, so that the others must confirm it
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Question:
     """A column whose type is to be settled."""
 
@@ -54,7 +60,7 @@ class Question:
     def trained(self) -> ColumnType | None:
         return self.want if isinstance(self.want, ColumnType) else None
 
-    @property
+    @cached_property
     def rules(self) -> Rules:
         options, saved = self.options, self.trained or ColumnType("date", last_year=None)
         date_format = options.date_format or saved.date_format
@@ -67,37 +73,40 @@ class Question:
             self.options.spellings == "merge" or self.options.as_given
         )
 
-    @property
-    def as_text(self) -> Verdict:
-        return Verdict(TEXT, [Way()] * len(self.customs))
+    def settle(self, tallies: Sequence[FormTally], is_text: bool = False) -> Verdict:
+        """The verdict on one tally per file. With `is_text`, the cells have no say."""
+        whole = reduce(FormTally.merge, tallies)
+        found = None if is_text else self._unless_text(tallies, whole)
+        return Verdict(self, tallies, whole, *(found or (TEXT, [Way()] * len(tallies))))
 
-    def settle(self, tally: Sequence[FormTally]) -> Verdict:
-        """The verdict on one tally per file."""
-        whole = reduce(FormTally.merge, tally)
+    def _unless_text(
+        self, tallies: Sequence[FormTally], whole: FormTally
+    ) -> tuple[ColumnType, list[Way]] | None:
+        """The column's type and each file's way; None for text."""
         scaled = self.trained.scaled if self.trained else _is_scaled(whole)
         counts = self._counts(whole, scaled)
         try:
             broad_kind = self._broad_kind(whole, counts, scaled)
             if broad_kind == "word":
-                return self.as_text
+                return None
             unit = self._unit(whole, scaled) if broad_kind == "number" else None
             ways = [
                 self._way(broad_kind, own, whole, custom)
-                for own, custom in zip(tally, self.customs, strict=True)
+                for own, custom in zip(tallies, self.customs, strict=True)
             ]
         except DataError:
             if self.want == "category":
-                return self.as_text
+                return None
             raise
         is_adorned = unit or scaled or any(form.ledger or form.flagged for form in whole.present)
         if self.want == "category" and (whole.long or is_adorned or self._keeps_twins(whole)):
-            return self.as_text
+            return None
         if self.trained:
-            return Verdict(self.trained, ways)
+            return self.trained, ways
         found = self._type(broad_kind, whole, ways, unit)
         if self.want == "input" and broad_kind == "number":
             found = replace(found, new_codes_are_gaps=True)
-        return Verdict(replace(found, scaled=scaled, stray_gaps=len(counts) > 1), ways)
+        return replace(found, scaled=scaled, stray_gaps=len(counts) > 1), ways
 
     def ambiguous_labels(self, tally: FormTally) -> frozenset[str]:
         """The texts with two readings: ditto marks, and NA among codes like Namibia's."""
