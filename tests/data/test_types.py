@@ -209,5 +209,6 @@ def test_a_trained_spelling_only_breaks_ties(column):
     ],
 )
 def test_a_wrong_option_names_its_flag(options):
-    with pytest.raises(OptionError, match="--" + next(iter(options)).replace("_", "-")):
+    with pytest.raises(OptionError) as caught:
         ReadOptions(**options)
+    assert "--" + next(iter(options)).replace("_", "-") in caught.value.message

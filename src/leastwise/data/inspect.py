@@ -102,7 +102,7 @@ def _scan_what_can_be(
         try:
             verdicts[name] = question.settle(tallies[name], source.is_text_anyway(question))
         except DataError as error:
-            problems[name] = str(error)
+            problems[name] = error.message
     return source.cut(Request(dict.fromkeys(verdicts, "infer")), verdicts), tallies
 
 
@@ -173,7 +173,7 @@ def _doubt(name: str, content: _Content, scan: Scan) -> str | None:
         try:
             refuse_codes({name: content.codes}, ranges, scan.code_searches)
         except DataError as error:
-            return str(error)
+            return error.message
     if content.levels and scan.types[name].spellings == "words":
         for key, alike in alike_labels(_commonest_first(content.levels)).items():
             if not merges(key, "words"):
