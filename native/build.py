@@ -16,7 +16,8 @@ HERE = Path(__file__).parent
 LIBRARY = HERE.parent / "src" / "leastwise" / "kernels" / "kernels.bin"
 ZIG = [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
 # No fast-math: it would break the tests for NaN.
-FLAGS = ["-std=c11", "-O3", "-ffp-contract=fast", "-fvisibility=hidden", "-g0", "-Wall", "-Wextra"]
+FLAGS = ["-std=c11", "-O3", "-ffp-contract=fast", "-fno-math-errno"]
+FLAGS += ["-fvisibility=hidden", "-g0", "-Wall", "-Wextra"]
 AVX2 = ["-mavx2", "-mfma"]
 VARIANTS = {
     "baseline": [],

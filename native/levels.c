@@ -2,6 +2,7 @@
 #include "tiles.h"
 
 #define ROWS_AHEAD 24
+#define MOST_LANES 8
 
 INLINE int are_levels(const Int *codes, Int n_rows, Int n_levels) {
     int all = 1;
@@ -130,5 +131,108 @@ KERNEL(level_grams)(const Matrix *x, const Int *codes, Int n_levels, const doubl
 /* The stride of a tile with so many columns. */
 KERNEL(padded_width)(Int width, Int *out) {
     *out = rounded_up(width, LANES < 4 ? 4 : LANES);
+    return OK;
+}
+
+INLINE Vector root_of(Vector v) {
+    UNROLLED for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrt(v[i]);
+    return v;
+}
+
+INLINE Int n_moments(Int width, Int n_outputs) {
+    return rounded_up((3 + 2 * n_outputs) * (1 + width + n_outputs), MOST_LANES);
+}
+
+/* Adds the moments of LANES weighted rows of one level, with a row in each lane. */
+static void add_moments(const Tile *t, const double *rows, const double *matrix, Int n_outputs,
+                        double least_room, double *restrict out) {
+    const Int width = t->width, n_inputs = width - n_outputs, n_features = 1 + width + n_outputs;
+    Vector *restrict x = (Vector *)t->spare, *restrict z = x + t->stride, *restrict sums = z + 2 * width;
+    for (Int j = 0; j < t->stride; j += LANES) {
+        Vector v[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) v[i] = load(rows + i * t->stride + j);
+        transpose(v);
+        UNROLLED for (int i = 0; i < LANES; i++) x[j + i] = v[i];
+    }
+    for (Int c = 0; c < 2 * width; c += 2) {
+        Vector first = {0}, second = {0};
+        for (Int j = 0; j < width; j++) {
+            const double *cells = matrix + place(t, j) * 2 * width + c;
+            first += x[j] * cells[0], second += x[j] * cells[1];
+        }
+        z[c] = first, z[c + 1] = second;
+    }
+    Vector room = splat(1), *features = z + n_inputs - 1, *residuals = z + 2 * width - n_outputs;
+    for (Int c = 0; c < n_inputs; c++) room -= z[c] * z[c];
+    const Vector root_weights = x[t->x->ones ? t->n_columns : 0];
+    const Mask counted = (room > least_room) & (root_weights > 0);
+    features[0] = splat(1);
+    for (Int k = 0; k < n_outputs; k++) {
+        residuals[k - n_outputs] /= root_weights;
+        residuals[k] = root_of(residuals[k] * residuals[k] / room);
+    }
+    Vector *firsts = sums, *seconds = sums + (1 + n_outputs) * n_features;
+    for (Int c = 0; c < n_features; c++) {
+        const Vector f = features[c] = either(counted, features[c], splat(0));
+        firsts[c] = f, seconds[c] = f * f, seconds[(1 + n_outputs) * n_features + c] = f * f * (f * f);
+    }
+    for (Int k = 0; k < n_outputs; k++) {
+        const Vector size = root_of(residuals[k]), square = residuals[k] * residuals[k];
+        for (Int c = 0; c < n_features; c++) {
+            firsts[(1 + k) * n_features + c] = firsts[c] * size;
+            seconds[(1 + k) * n_features + c] = seconds[c] * square;
+        }
+    }
+    for (Int c = 0; c < n_moments(width, n_outputs); c += LANES) {
+        Vector v[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) v[i] = sums[c + i];
+        store(out + c, load(out + c) + totals(v));
+    }
+}
+
+INLINE void fetch(const double *from, Int size) {
+    for (Int cell = 0; cell < size; cell += LINE / 8) __builtin_prefetch(from + cell, 0, 2);
+}
+
+/* Adds to `out`, which has `n_moments` cells for each level, what `Panels.level_moments` describes.
+   A level's rows wait until they fill the lanes, so that its matrix and its sums are fetched once
+   for them all. */
+KERNEL(level_moments)(const Matrix *x, const Int *codes, Int n_levels, const double *weights,
+                      const double *matrices, Int n_outputs, double least_room, double *out) {
+    Tile t;
+    const Int width = n_columns_of(x) + x->ones, n_sums = n_moments(width, n_outputs);
+    if (!are_levels(codes, x->n_rows, n_levels) || n_outputs < 1 || n_outputs >= width) return BAD_INDEX;
+    if (open_tile(&t, x, LANES, (2 * width + n_sums) * LANES)) return NO_MEMORY;
+    const Int stride = t.stride, size = LANES * stride, n_cells = 2 * width * width;
+    char *memory = malloc((size_t)n_levels * (size * 8 + 1) + LINE);
+    if (!memory) return free(t.memory), NO_MEMORY;
+    double *waiting = (double *)(memory + (-(uintptr_t)memory & (LINE - 1)));
+    unsigned char *counts = memset(waiting + n_levels * size, 0, (size_t)n_levels);
+    while (next_tile(&t)) {
+        shift_tile(&t, NULL);
+        for (Int r = 0, row = t.start; r < t.n_rows; r++, row++) {
+            const Int level = codes[row], later = codes[least(row + ROWS_AHEAD, x->n_rows - 1)];
+            fetch(waiting + later * size + counts[later] * stride, stride);
+            if (counts[later] == LANES - 1 && later != level) {
+                fetch(waiting + later * size, size);
+                fetch(matrices + later * n_cells, n_cells);
+                fetch(out + later * n_sums, n_sums);
+            }
+            const double root = weights ? __builtin_sqrt(weights[row]) : 1;
+            double *own = waiting + level * size, *to = own + counts[level] * stride;
+            for (Int j = 0; j < stride; j += LANES) store(to + j, root * load(t.cells + r * stride + j));
+            counts[level] = (counts[level] + 1) % LANES;
+            if (!counts[level])
+                add_moments(&t, own, matrices + level * n_cells, n_outputs, least_room, out + level * n_sums);
+        }
+    }
+    for (Int level = 0; level < n_levels; level++) {
+        if (!counts[level]) continue;
+        double *own = waiting + level * size;
+        memset(own + counts[level] * stride, 0, (size_t)(LANES - counts[level]) * stride * 8);
+        add_moments(&t, own, matrices + level * n_cells, n_outputs, least_room, out + level * n_sums);
+    }
+    free(memory);
+    free(t.memory);
     return OK;
 }

@@ -131,6 +131,28 @@ def test_sums_by_level(case, n_levels, weighted):
         assert_array_equal(changed, x - effects[codes])
 
 
+@quick
+@given(matrices(), st.integers(1, 5), st.integers(1, 3), st.booleans())
+def test_moments_by_level(case, n_levels, n_outputs, weighted):
+    panels, _, raw, x, rng = case
+    if x.shape == raw.shape:
+        x = np.hstack([np.ones((len(x), 1)), x])
+        panels = Panels([x])
+    codes, weights = rng.integers(n_levels, size=len(x)), rng.random(len(x)) if weighted else None
+    width, roots = x.shape[1], np.sqrt(weights)[:, None] if weighted else np.ones((len(x), 1))
+    n_outputs = min(n_outputs, width - 1)
+    matrices = rng.normal(size=(n_levels, width, 2 * width)) / (3 * width)
+    ends = [width - n_outputs, 2 * (width - n_outputs), 2 * width - n_outputs]
+    u, v, m, e = np.split(roots * np.einsum("ij,ijk->ik", x, matrices[codes]), ends, axis=1)
+    room = 1 - np.square(u).sum(axis=1)
+    t = np.abs(e) / np.sqrt(np.maximum(room, 0.01))[:, None]
+    f = np.hstack([np.ones_like(roots), v, m / roots, t])
+    terms = [f, *(np.sqrt(t.T)[:, :, None] * f), f**2, *(t.T[:, :, None] ** 2 * f**2), f**4]
+    counted = (codes == np.arange(n_levels)[:, None]) & (room > 0.01)
+    found = panels.level_moments(codes, matrices, n_outputs, 0.01, weights)
+    assert_allclose(found, np.einsum("gi,sif->gsf", counted, terms), atol=1e-10)
+
+
 @pytest.mark.parametrize("code", [-1, 3, 2**40, -(2**63)])
 def test_a_bad_code_is_refused(code):
     x, codes = np.ones((70, 2)), np.append(np.zeros(69, int), code)
@@ -139,6 +161,8 @@ def test_a_bad_code_is_refused(code):
             kernel(codes, 3)
     with pytest.raises(IndexError):
         Panels([x]).level_times(codes, np.ones((3, 2, 1)))
+    with pytest.raises(IndexError):
+        Panels([x]).level_moments(codes, np.ones((3, 2, 4)), 1, 0.01)
     with pytest.raises(IndexError):
         add_effects(x, np.ones((3, 2)), codes)
     assert (x == 1).all()

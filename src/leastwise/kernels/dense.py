@@ -135,6 +135,28 @@ class Panels:
         out[:, -1] *= -1
         return out[:, : self.width, : self.width], out[:, -2:, :size]
 
+    def level_moments(
+        self,
+        codes: Indices,
+        matrices: Matrix,
+        n_outputs: int,
+        least_room: float,
+        weights: Vector | None = None,
+    ) -> Matrix:
+        """By level: the moments of its rows' features. The first column must be all 1.
+
+        A row times its root weight and its level's matrix gives u and v, with `width - n_outputs`
+        cells each, and then m and e, with `n_outputs` each. It counts if 1 - u·u > `least_room`.
+        With t = |e| / √(1 - u·u), its features f are 1, v, m over the root weight, and t. The
+        second axis holds the sums of f, f·√t by output, f², f²·t² by output, and f⁴.
+        """
+        n_levels, shape = len(matrices), (3 + 2 * n_outputs, 1 + self.width + n_outputs)
+        out = np.zeros((n_levels, -(-math.prod(shape) // _MOST_LANES) * _MOST_LANES))
+        rows = self._struct, self._codes(codes), n_levels, contiguous(weights, (self.n_rows,))
+        matrices = contiguous(matrices, (n_levels, self.width, 2 * self.width))
+        call("level_moments", *rows, matrices, n_outputs, least_room, out)
+        return out[:, : math.prod(shape)].reshape(n_levels, *shape)
+
     def _codes(self, codes: Indices) -> Any:
         return contiguous(codes, (self.n_rows,), np.int64)
 

@@ -22,6 +22,7 @@ _SIGNATURES = {
     "look_up": "pidpip",
     "compress_rows": "piippp",
     "level_grams": "ppipp",
+    "level_moments": "ppippidp",
     "padded_width": "ip",
     "add_effects": "piipidpii",
     "cell_sums": "piipipiipp",
