@@ -111,6 +111,39 @@ def test_arrays_take_their_groups_beside_them():
     assert_allclose(model.coef, lw.fit(rows, "y ~ x", by="g").coef)
 
 
+@pytest.mark.parametrize("n_rows", [120, 1_500])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_stacked_groups_of_unequal_spread_have_the_models_that_they_would_alone(n_rows, weights):
+    rng, g = np.random.default_rng(0), np.arange(32 * n_rows) % 32
+    (x, z, noise), w = rng.normal(size=(3, len(g))), rng.uniform(1, 2, len(g))
+    rows = pd.DataFrame(
+        {"g": g, "x": x + 5, "z": z, "w": w, "y": np.exp(z + noise * np.exp(x) / 9)}
+    )
+    model = lw.fit(rows, "log(y) ~ x + z", by="g", weights=weights, block_rows=1_000)
+    for k in (0, 7, 31):
+        own = rows[g == k]
+        peer = smf.wls("np.log(y) ~ x + z", own, weights=own["w"] if weights else 1.0)
+        assert_allclose(model.std_errors[k], peer.fit(cov_type="HC2").bse, rtol=1e-9)
+        stacked, alone = model.group(k), lw.fit(own, "log(y) ~ x + z", weights=weights)
+        assert_allclose(stacked.std_errors, model.std_errors[k], rtol=1e-9)
+        assert_allclose(stacked.coefficients["df"], alone.coefficients["df"])
+        found, expected = (m.predict(own, interval="prediction") for m in (stacked, alone))
+        assert_allclose(found["upper"], expected["upper"], rtol=1e-7)
+
+
+def test_a_stacked_group_gives_no_error_that_rests_on_one_row():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(32), 200)
+    x, noise = rng.normal(size=(2, len(g)))
+    rows = {"g": g, "x": x, "once": np.arange(len(g)) % 200 == 0, "y": noise * np.exp(x)}
+    model = lw.fit(rows | {"once": 1.0 * rows["once"]}, "y ~ x + once", by="g")
+    assert np.isnan(model.std_errors).tolist() == [[False, False, True]] * 32
+
+
+def test_stacked_groups_give_the_note_that_they_share():
+    rows = table(40).assign(y=lambda r: 1.0 * (r["y"] > 0))
+    assert "binary-response" in {note.code for note in lw.fit(rows, "y ~ x", by="g").notes}
+
+
 def test_among_hundreds_of_sound_groups_few_lose_classical_errors():
     """Judged one by one, about 20 of the 400 would."""
     rng, g = np.random.default_rng(0), np.repeat(np.arange(401), 150)

@@ -10,6 +10,9 @@ from oracles import codes
 from scipy.signal import lfilter
 
 import leastwise as lw
+from leastwise.data.readers.parquet import ParquetPart
+from leastwise.inference.unequal_spread import SpreadSums
+from leastwise.summary import excerpt
 from leastwise.summary.dataset import Dataset
 
 
@@ -196,3 +199,26 @@ def test_in_a_long_table_a_sample_confirms_the_alarm_or_clears_it():
             y = X[:, 0] + noise * np.exp(growth * X[:, 1])
             kinds[growth].append(lw.fit_arrays(X, y).to_dict()["se"])
     assert kinds == {0.0: ["classical"] * 40, 0.3: ["hc2"] * 3}
+
+
+@pytest.mark.parametrize(("growth", "expected"), [(0.0, "classical"), (0.3, "hc2")])
+def test_a_long_file_is_not_read_again_to_settle_an_alarm(growth, expected, tmp_path, monkeypatch):
+    rng, reads, read = np.random.default_rng(0), [], ParquetPart.read
+    x, noise = rng.normal(size=(2, 200_000))
+    y = x + noise * np.exp(growth * x)
+    pd.DataFrame({"x": x, "y": y}).to_parquet(tmp_path / "long.parquet")
+    monkeypatch.setattr(excerpt, "_ONE_IN", 20)
+    monkeypatch.setattr(ParquetPart, "read", lambda *given: reads.append(1) or read(*given))
+    lw.fit(
+        tmp_path / "long.parquet", "y ~ x", se="hc2" if growth else "classical", block_rows=50_000
+    )
+    n_needed, judged, are_unequal = len(reads), [], SpreadSums.are_unequal
+
+    def alarmed_at_first(sums, *given, **named):
+        judged.append(round(float(sums.n_rows), -3))
+        return are_unequal(sums, *given, **named) | (len(judged) == 1)
+
+    monkeypatch.setattr(SpreadSums, "are_unequal", alarmed_at_first)
+    assert kind(lw.fit(tmp_path / "long.parquet", "y ~ x", block_rows=50_000)) == expected
+    assert judged == [1_000, 10_000]
+    assert len(reads) <= 2 * n_needed + bool(growth) * n_needed

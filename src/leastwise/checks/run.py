@@ -106,7 +106,7 @@ def training_sample(fitted: Fitted, dataset: Dataset) -> Sample | None:
         return None
     n_rows = dataset.counts.used
     is_small = n_rows <= EXCERPT_ROWS or n_rows * fitted.design.width <= _SMALL_CELLS
-    rows = dataset.excerpt.usable(dataset.reader.row_filter)
+    rows = dataset.excerpt
     if rows is not None and rows.size >= (n_rows if is_small else EXCERPT_ROWS // 4):
         return Sample.of(Predictor(fitted, Asked()), rows)
     return draw_sample(fitted, dataset, n_rows, n_rows if is_small else 2 * EXCERPT_ROWS)

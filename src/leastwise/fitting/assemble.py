@@ -15,12 +15,13 @@ from leastwise.design.plain import formula_text
 from leastwise.errors import FitError
 from leastwise.families.exponential import ExponentialFamily
 from leastwise.families.family import Assessment, Family, FitTotals, Statistics, criteria
-from leastwise.fitting.errors import Summarised, uncertainty_of, with_tests
+from leastwise.fitting.errors import Screen, uncertainty_of, with_tests
 from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.formula.syntax import label, quote
 from leastwise.formula.terms import Formula
 from leastwise.inference.aliasing import Aliasing
 from leastwise.inference.coefficients import infer
+from leastwise.inference.covariance.screening import departures_of
 from leastwise.inference.covariance.solved import Solved, Structure, classical_uncertainty
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Means, Memory, RowUsage
@@ -45,7 +46,7 @@ class Provenance:
     structure: Structure = field(default_factory=Structure)
     # Where usable rows were left out too: the account of all the rows.
     usage: RowUsage | None = None
-    summarised: Summarised | None = None
+    screen: Screen = departures_of
 
     @classmethod
     def of_rows(cls, data: OpenData) -> "Provenance":
@@ -124,7 +125,7 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
                 uncertainty, roots=aliasing.roots(uncertainty.roots)
             )
         solved = Solved(problem, solution, uncertainty, settings, provenance.structure)
-        uncertainty, remarks = uncertainty_of(solved, assessment, provenance.summarised)
+        uncertainty, remarks = uncertainty_of(solved, assessment, provenance.screen)
         notes += remarks
     inference = infer(design, solution, uncertainty, problem.rows.weight, aliasing)
 

@@ -1,8 +1,7 @@
 """A fit's standard errors: which kind holds, which are withheld, and the F test that follows."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
@@ -11,7 +10,6 @@ from leastwise.design.design import INTERCEPT
 from leastwise.design.usage import own_lags
 from leastwise.families.family import Assessment
 from leastwise.inference.covariance import standard_errors
-from leastwise.inference.covariance.screening import departures_of
 from leastwise.inference.covariance.solved import Solved
 from leastwise.inference.departures import Departures
 from leastwise.inference.uncertainty import Uncertainty
@@ -27,8 +25,6 @@ ROWS_NEEDED = Note(
     "Classical errors do not hold for these rows, and those that do need the earlier rows too, so "
     "there are none. Fit all the rows at once, or fit with --se classical before updating.",
 )
-# Each update is another chance of a false alarm, which would cost the model its errors.
-_UPDATE_ALARMS = 0.01
 # A quantile has errors if so many rows lie beyond it, and one for each coefficient.
 _FEWEST_BEYOND = 5
 # At this bias, a spread that grows fivefold along an input moves its slope by about one error.
@@ -39,27 +35,20 @@ _MOST_BIAS, _MEDIAN_BIAS = 4.0, 0.15
 _ATTENUATION, _MOST_ATTENUATION = 0.17, 0.5
 
 
-@dataclass(frozen=True, slots=True)
-class Summarised:
-    """Some rows are known only by their summary."""
-
-    are_sound: bool  # whether classical errors hold for them
-    are_all: bool
+# From a fit and its overdispersion: what its rows show. None if the errors need other rows.
+Screen = Callable[[Solved, float | None], Departures | None]
 
 
 def uncertainty_of(
-    fit: Solved, assessment: Assessment, summarised: Summarised | None
+    fit: Solved, assessment: Assessment, screen: Screen
 ) -> tuple[Uncertainty | None, list[Note]]:
     """The covariance that holds, if there is one, and notes on it."""
-    settings, departures = fit.settings, Departures()
+    settings = fit.settings
     is_exact = any(note.code in ("exact-fit", "constant-response") for note in assessment.notes)
-    if settings.se != "classical" and fit.solution.report.converged and not is_exact:
-        if summarised is None:
-            departures = departures_of(fit, assessment.overdispersion)
-        elif not summarised.are_sound or (
-            not summarised.are_all and departures_of(fit, None, _UPDATE_ALARMS) != departures
-        ):
-            return None, [ROWS_NEEDED]
+    is_screened = settings.se != "classical" and fit.solution.report.converged and not is_exact
+    departures = screen(fit, assessment.overdispersion) if is_screened else Departures()
+    if departures is None:
+        return None, [ROWS_NEEDED]
     found, notes = standard_errors(fit, departures)
     if not settings.quantile:
         return found, notes

@@ -19,16 +19,17 @@ from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError, LeastwiseError, OptionError
 from leastwise.fitting.assemble import Provenance, assemble, describe_inputs
-from leastwise.fitting.errors import Summarised
 from leastwise.fitting.fit import fit
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, is_linear
 from leastwise.fitting.problem import problem_of
-from leastwise.fitting.smearing import smeared, smearing_terms
+from leastwise.fitting.smearing import smeared, smearing_terms, with_smearing
+from leastwise.fitting.spreads import with_spreads
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import column_names, quote
 from leastwise.formula.terms import Formula
 from leastwise.inference.covariance.screening import dates_of
-from leastwise.inference.group_spread import unequal_groups
+from leastwise.inference.departures import Departures
+from leastwise.inference.unequal_spread import FEWEST_DF, SpreadSums
 from leastwise.kernels.grouped import GroupSums
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.groups import Grouping, Groups
@@ -48,6 +49,8 @@ from leastwise.summary.qr import QRSummary
 _STACKED_FROM = 30
 _STACKED_COLUMNS, _STACKED_CELLS = 20, 20_000_000
 _ROWS_PER_GROUP = 40
+# So few cells take about the room of a model, so they are kept until that is asked for.
+_KEPT_CELLS = 4_096
 
 
 def fit_groups(table: TrainingTable, formula: Formula | str, by: str) -> Groups:
@@ -67,25 +70,43 @@ def fit_groups(table: TrainingTable, formula: Formula | str, by: str) -> Groups:
 def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData) -> Groups:
     groups, sizes = _census(data, by)
     stack = _Stack.of(data, formula, groups, sizes)
-    alone = np.ones(len(sizes), bool) if stack is None else ~stack.holds
-    models, errors = _one_by_one(table, formula, data, groups, sizes, alone)
+    held = np.zeros(len(sizes), bool) if stack is None else stack.holds
+    needs_rows = ~held if stack is None else ~held | stack.unequal.any(axis=1)
+    models, errors, kept = {}, dict[int, LeastwiseError](), {}
+    for k, group in _tables(table, data, groups, sizes, needs_rows):
+        try:
+            if stack is None or not held[k]:
+                models[k] = fit(group, formula)
+            elif sizes[k] * len(data.types) > _KEPT_CELLS:
+                models[k] = group.open([formula], partial(stack.model, k))
+            else:
+                kept[k] = partial(group.open, [formula], partial(stack.model, k))
+        except OptionError:
+            raise
+        except LeastwiseError as error:
+            errors[k] = error
+    errors |= _other_classes(models)
     if len(errors) == len(sizes):
         first, level = errors[min(errors)], unlike_flag(groups.levels[min(errors)])
         raise type(first)(f"no group could be fitted. In {by} {level}: {first.message}")
 
-    counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
+    def model(k: int) -> Fitted:
+        if stack is None or k in models:
+            return models[k]
+        return kept[k]() if k in kept else stack.model(k)
+
+    # The first of the stacked groups gives the notes that they all would.
+    noted = {k: model(k) for k in sorted({*models, *np.flatnonzero(held)[:1].tolist()} - {*errors})}
     whole = Provenance.of_rows(data)
     failed = {groups.levels[k]: errors[k].message.splitlines()[0] for k in sorted(errors)}
-    notes = [*whole.notes, *_failure_notes(by, failed), *_own_notes(groups, models, whole.notes)]
-    usage = RowUsage.of(counts, row_filter)
-    n_used = sum(model.rows.used for model in models.values())
-    n_used += 0 if stack is None else int(stack.sums.sizes[~alone].sum())
+    notes = [*whole.notes, *_failure_notes(by, failed), *_own_notes(groups, noted, whole.notes)]
+    usage = RowUsage.of(whole.counts, whole.row_filter)
+    n_used = sum(own.rows.used for k, own in noted.items() if not held[k])
+    n_used += 0 if stack is None else int(stack.sums.sizes[held].sum())
     if n_used < usage.used:
         usage = usage.less("(no model)", usage.used - n_used)
     grouping = Grouping(groups, usage, describe_inputs(whole, {}), tuple(notes), failed)
-    if stack is None:
-        return Groups(grouping, models.__getitem__)
-    return Groups(grouping, cache(lambda k: models.get(k) or stack.model(k)), stack.table(models))
+    return Groups(grouping, cache(model), stack and stack.table(noted))
 
 
 def _census(data: OpenData, by: str) -> tuple[Category, Indices]:
@@ -115,33 +136,26 @@ class _ByName:
         return replace(self.part.load(), matrix=None)
 
 
-def _one_by_one(
-    table: TrainingTable,
-    formula: Formula,
-    data: OpenData,
-    groups: Category,
-    sizes: Indices,
-    wanted: Mask,
-) -> tuple[dict[int, Fitted], dict[int, LeastwiseError]]:
-    """The ordinary fit of each wanted group, or its error."""
-    models, errors = {}, dict[int, LeastwiseError]()
+def _tables(
+    table: TrainingTable, data: OpenData, groups: Category, sizes: Indices, wanted: Mask
+) -> Iterator[tuple[int, TrainingTable]]:
+    """Each wanted group, with a table of its rows."""
     scan, local = Scan(data.types, data.dataset.parts), Threads(1)
     for k, source, is_here in partition(scan, groups, sizes, wanted, table.runner):
-        try:
-            runner = local if is_here else table.runner
-            group = TrainingTable(source, data.settings, runner, holds_numbers=data.classes is None)
-            models[k] = fit(group, formula)
-        except OptionError:
-            raise
-        except LeastwiseError as error:
-            errors[k] = error
-    # Predictions are columns of one table, so all must have the same classes.
-    kinds = Counter(model.design.output_names for model in models.values())
+        runner = local if is_here else table.runner
+        yield k, TrainingTable(source, data.settings, runner, holds_numbers=data.classes is None)
+
+
+def _other_classes(models: Mapping[int, Fitted]) -> dict[int, FitError]:
+    """Predictions are columns of one table, so a group must have the usual classes."""
+    classes = {k: models[k].design.output_names for k in sorted(models)}
+    kinds = Counter(classes.values())
     usual = max(kinds, key=lambda names: (len(names), kinds[names]), default=())
-    for k in [k for k, model in models.items() if model.design.output_names != usual]:
-        own = models.pop(k).design.output_names
-        errors[k] = FitError(f"its classes are {listing(own)}, and not {listing(usual)}.")
-    return dict(sorted(models.items())), errors
+    return {
+        k: FitError(f"its classes are {listing(own)}, and not {listing(usual)}.")
+        for k, own in classes.items()
+        if own != usual
+    }
 
 
 def _failure_notes(by: str, failed: Mapping[str, str]) -> Iterator[Note]:
@@ -183,7 +197,9 @@ class _Stack:
     sums: StackedSums
     fits: StackedFits
     smearing: Matrix | None  # by group, the totals of `smearing_terms`
-    holds: Mask  # by group: whether its fit is accurate, and classical errors suit it
+    holds: Mask  # by group: whether its fit and its errors can be had from these sums
+    unequal: Mask  # by group and output: whether its spread is, so that it has HC2 errors
+    ratios: Matrix  # by group, column and output: its errors over the classical ones
 
     @classmethod
     def of(
@@ -215,17 +231,19 @@ class _Stack:
         step = partial(StackedSums.of, problem.rows.encoder, groups)
         size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), 2 * SAMPLED_ROWS)
         sums = data.dataset.reduce(step, size, "Fitting")
-        provenance = replace(
-            Provenance.of(first, formula), notes=(), summarised=Summarised(True, are_all=True)
-        )
+        provenance = replace(Provenance.of(first, formula), notes=())
         fits, smearing = solve_stacked(sums, len(design.columns)), None
-        holds = fits.accurate
+        holds, unequal, ratios = fits.accurate, np.zeros(fits.deviations.shape, bool), np.ones(())
         if settings.se == "auto":
-            holds = holds & ~unequal_groups(problem.rows, groups, fits, sums.sizes, size)
+            spread = SpreadSums.of_groups(problem.rows, groups, fits, size)
+            unequal = spread.unequal_in_groups(sums.sizes - len(design.columns) >= FEWEST_DF)
+            ratios = np.where(unequal.any(axis=1)[:, None, None], spread.hc2_ratios, 1)
+            # A row of leverage 1 leaves some coefficients without HC2 errors.
+            holds = holds & ~(unequal.any(axis=1) & (spread.n_rows < sums.sizes))
         if bends_of(design.outputs):
             by_group = partial(_smearing_by_group, problem.rows.encoder, groups, fits.coef)
             smearing = data.dataset.reduce(by_group, size, "Smearing").dense()
-        return cls(problem, provenance, sizes, sums, fits, smearing, holds)
+        return cls(problem, provenance, sizes, sums, fits, smearing, holds, unequal, ratios)
 
     def table(self, others: Mapping[int, Fitted]) -> tuple[Matrix, Matrix]:
         """The estimates and their errors by group, with those that were fitted alone."""
@@ -236,24 +254,29 @@ class _Stack:
             estimates = expansion @ fits.coef / scales
             estimates[:, 0] += shifts
             units = np.linalg.norm(expansion @ fits.roots, axis=2)
-            errors = units[:, :, None] * (fits.deviations / scales)[:, None]
+            errors = units[:, :, None] * (fits.deviations / scales)[:, None] * self.ratios
         estimates[~self.holds] = errors[~self.holds] = np.nan
         for k, model in others.items():
             estimates[k], errors[k] = model.estimates, model.std_errors
         return estimates, errors
 
-    def model(self, k: int) -> Fitted:
-        """One group's whole model, from its summary."""
+    def model(self, k: int, own: OpenData | None = None) -> Fitted:
+        """One group's whole model, from its summary. Unequal spread needs its `own` rows too."""
         sums, design, n_used = self.sums, self.problem.design, int(self.sums.sizes[k])
         summary = QRSummary(np.ascontiguousarray(self.fits.factors[k]), n_used)
-        rows = TrainingRows(self.problem.rows.dataset, design, summary.moments(design.ones)[0])
+        dataset = self.problem.rows.dataset if own is None else own.dataset
+        rows = TrainingRows(dataset, design, summary.moments(design.ones)[0])
         problem = replace(self.problem, rows=rows)
         solution = linear_solution(problem.solve_linear(summary), None, SolverReport("direct", 1))
         extremes = np.tile(sums.extremes[k], (2, 1))
         counts = RowCounts(
             int(self.n_read[k]), n_used, Counter(), 0, float(sums.log_weights[k]), extremes
         )
-        fitted = assemble(problem, solution, replace(self.provenance, counts=counts))
+        departures = Departures(tuple(np.flatnonzero(self.unequal[k]).tolist()))
+        provenance = replace(self.provenance, counts=counts, screen=lambda *_: departures)
+        fitted = assemble(problem, solution, provenance)
+        if own is not None:
+            return with_smearing(with_spreads(fitted, dataset), dataset)
         return fitted if self.smearing is None else smeared(fitted, self.smearing[k])
 
 

@@ -55,9 +55,9 @@ def _from_profile(design: Design, profile: Profile, *, is_weighted: bool) -> Vec
         return None
     known = dict(zip(profile.needs.spreads, profile.mean.tolist(), strict=True))
     sizes = [category.sizes(profile.levels[category.expression]) for category in categories]
-    shares = [(own / own.sum()).tolist() for own in sizes]
+    shares = [own / own.sum() for own in sizes]
     means = [1.0] * design.intercept
-    for powers, parts in design.columns[design.intercept :]:
+    for powers, parts in design.without_absorbed().columns[design.intercept :]:
         if len(powers) + len(parts) > 1 or (powers and powers[0][1] > 1):
             return None
         if parts:
@@ -65,7 +65,7 @@ def _from_profile(design: Design, profile: Profile, *, is_weighted: bool) -> Vec
             continue
         variable = design.variables[powers[0][0]]
         means.append((known[variable.expression] - variable.shift) * variable.scale)
-    return np.array(means)
+    return np.concatenate([means, *(shares[categories.index(c)][1:] for c in design.absorbed)])
 
 
 def _totals(

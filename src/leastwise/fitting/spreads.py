@@ -49,8 +49,7 @@ def _sample(dataset: Dataset, chunk_rows: int) -> Rows:
     row_filter = dataset.reader.row_filter
     wanted = np.clip(_MOST_CELLS // (len(row_filter.numeric) + 1), _FEWEST_ROWS, _SAMPLED_ROWS)
     step = partial(_drawn, min(float(wanted) / dataset.counts.observations, 1))
-    block = dataset.reduce(step, chunk_rows, "Sampling").block()
-    return row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
+    return dataset.reduce(step, chunk_rows, "Sampling").usable(row_filter)
 
 
 def _drawn(share: float, rows: Rows) -> Excerpt:

@@ -21,7 +21,7 @@ from leastwise.design.rows import Rows
 from leastwise.design.spellings import check_spellings, with_one_spelling
 from leastwise.errors import DataError, FitError
 from leastwise.fitting.assemble import Provenance, assemble
-from leastwise.fitting.errors import ROWS_NEEDED, Summarised
+from leastwise.fitting.errors import ROWS_NEEDED
 from leastwise.fitting.extend_design import carried, grown_design
 from leastwise.fitting.means import with_added_means
 from leastwise.fitting.prepare import SAMPLED_ROWS
@@ -30,8 +30,10 @@ from leastwise.fitting.repeats import Signature, first_rows, is_among, is_tellin
 from leastwise.formula.lags import lag_call
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names, quote
-from leastwise.inference.covariance.solved import Structure
+from leastwise.inference.covariance.screening import departures_of
+from leastwise.inference.covariance.solved import Solved, Structure
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
+from leastwise.inference.departures import Departures
 from leastwise.model.fitted import Fitted, Input, Memory
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.withholding import withheld
@@ -45,6 +47,8 @@ from leastwise.summary.qr import QRSummary
 
 # Notes that stay true of the old rows. The others are worked out again, or were about a search.
 _LASTING = frozenset({"read-as", "total-row", "sentinel", "target-leak", "basis-kept"})
+# Each update is another chance of a false alarm, which would cost the model its errors.
+_ALARMS = 0.01
 
 
 def update(fitted: Fitted, rows: NewRows) -> Fitted:
@@ -128,12 +132,11 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     lasting = [note for note in fitted.notes if note.code in _LASTING]
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
     notes = [*row_notes(counts, row_filter), *latest.values()]
-    are_sound = fitted.se == "classical" and all(n.code != ROWS_NEEDED.code for n in fitted.notes)
     structure = Structure(group=_units(settings.group, dataset, scan))
     provenance = Provenance(
         fitted.formula, fitted.response, types, row_filter, counts, notes, settings, structure
     )
-    provenance = replace(provenance, summarised=Summarised(are_sound, are_all=False))
+    provenance = replace(provenance, screen=partial(_screen, fitted))
     grown = assemble(
         problem, linear_solution(problem.solve_linear(factor), None, report), provenance
     )
@@ -159,6 +162,13 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
         "was chosen on those rows, which makes tests of it optimistic."
     )
     return withheld(grown, Note("post-selection", message))
+
+
+def _screen(before: Fitted, fit: Solved, overdispersion: float | None) -> Departures | None:
+    """None unless classical errors hold for both the old rows and the new."""
+    were_sound = before.se == "classical" and all(n.code != ROWS_NEEDED.code for n in before.notes)
+    are_sound = were_sound and departures_of(fit, None, _ALARMS) == Departures()
+    return Departures() if are_sound else None
 
 
 def _additions(

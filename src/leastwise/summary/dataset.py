@@ -18,7 +18,7 @@ from leastwise.numeric.hashing import scramble
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
 from leastwise.runners.store import InMemory
 from leastwise.runners.threads import Threads
-from leastwise.summary.excerpt import Excerpt, with_excerpt
+from leastwise.summary.excerpt import spread_runs, with_excerpt
 from leastwise.summary.sums import S, Sums, Together, merged
 
 # Labels or thins the usable rows of one block, in order. See `selection.assign`.
@@ -26,6 +26,7 @@ Selector = Callable[[Iterator[Rows]], Iterator[Rows]]
 Ranges = Callable[[Rows], Matrix | None]
 
 _COUNTED_ROWS = 16_384
+_RESERVE_ROWS, _RESERVE_CELLS = 16_000, 1_000_000
 _LEAST_STRIDE = 7  # a denser sample saves too little
 
 
@@ -87,7 +88,10 @@ class Dataset:
         # A table of one chunk, once that has been cut and checked in this process.
         self._only_chunk: tuple[Rows, RowCounts] | None = None
         self.passes = 0
-        self.excerpt, self._excerpt_rows = Excerpt(), 0
+        self._excerpt_rows = 0
+        self.excerpt: Rows | None = None
+        # Of a long table that is costly to read again: a larger excerpt, for a second look.
+        self.reserve: Dataset | None = None
 
     @property
     def counts(self) -> RowCounts:
@@ -125,10 +129,10 @@ class Dataset:
         `ranges` may give the extremes of a chunk that must still be checked, as a by-product.
         """
         if self._excerpt_rows:
-            each, self._excerpt_rows = self._excerpt_rows / len(self.parts), 0
-            both = self.reduce(partial(with_excerpt, each, step), size, label, ranges)
-            self.excerpt = both.second
-            return both.first
+            wanted, self._excerpt_rows = self._excerpt_rows, 0
+            if self._only_chunk is None or self._only_chunk[1].read > wanted:
+                return self._reduce_with_excerpt(wanted, step, size, label, ranges)
+            self.excerpt = self._only_chunk[0]
         self.passes += 1
         if self._only_chunk is not None and self._only_chunk[1].read <= size:
             rows, counts = self._only_chunk
@@ -143,6 +147,22 @@ class Dataset:
         result = self.runner.reduce(counting, merged, self.parts, label)
         self._keep_counts(result.second)
         return result.first
+
+    def _reduce_with_excerpt(
+        self, wanted: int, step: Callable[[Rows], S], size: int, label: str, ranges: Ranges | None
+    ) -> S:
+        row_filter, n_parts = self.reader.row_filter, len(self.parts)
+        n_columns = len(row_filter.numeric) + len(row_filter.labelled)
+        most = min(_RESERVE_ROWS, _RESERVE_CELLS / n_columns) if self._costly else 0
+        step_and_keep = partial(with_excerpt, wanted / n_parts, most / n_parts, step)
+        both = self.reduce(step_and_keep, size, label, ranges)
+        if both.second.blocks:
+            self.excerpt = rows = both.second.usable(row_filter)
+            if rows.size > 1.5 * wanted:
+                self.excerpt = rows.at(spread_runs(rows.size, wanted, 0))
+                self.reserve = Dataset(Threads(1), [InMemory(rows.block)], self.reader)
+                self.reserve._counts = self._counts
+        return both.first
 
     def _keep_counts(self, counts: RowCounts) -> None:
         if self._counts is None and self.reader.selector is None:

@@ -19,6 +19,7 @@ from leastwise.summary.sums import S, Together
 _RUN = 4
 EXCERPT_ROWS = 1_000  # at least, of a table that has them
 _ROW_BITS = 36
+_ONE_IN = 500  # rows, for an excerpt that grows with the table
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,20 +80,21 @@ class Excerpt:
             _block(first, places, matrix, partial(_joined_numbers, blocks)), labels=labels
         )
 
-    def usable(self, row_filter: RowFilter) -> Rows | None:
-        """Its rows that a fit uses, or None if it is empty."""
-        if not self.blocks:
-            return None
+    def usable(self, row_filter: RowFilter) -> Rows:
+        """Its rows that a fit uses. There must be some blocks."""
         block = self.block()
         return row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
 
 
-def with_excerpt(wanted: float, step: Callable[[Rows], S], rows: Rows) -> Together[S, Excerpt]:
-    """What `step` gives and, with a block's first chunk, about `wanted` rows of that block."""
+def with_excerpt(
+    fewest: float, most: float, step: Callable[[Rows], S], rows: Rows
+) -> Together[S, Excerpt]:
+    """What `step` gives and, with a block's first chunk, about so many rows of that block."""
     if Excerpt in rows.memo:
         return Together(step(rows), Excerpt())
     rows.memo[Excerpt] = True
     block = rows.block
+    wanted = max(fewest, min(block.n_rows / _ONE_IN, most))
     chosen = spread_runs(block.n_rows, wanted, block.index)
     return Together(step(rows), Excerpt.of(block, chosen) if len(chosen) else Excerpt())
 

@@ -114,5 +114,6 @@ class Sandwich:
     @cached_property
     def _beside(self) -> Matrix:
         """The coefficients, then each linear predictor's root, for one product with X."""
-        beside = np.hstack([self.coef, *np.split(self.root, self.n_roots)])
-        return np.vstack([beside, np.zeros(beside.shape[1])])
+        roots = self.root.reshape(self.n_roots, len(self.coef), self.root.shape[1])
+        beside = np.concatenate([self.coef, *roots], axis=1)
+        return np.concatenate([beside, np.zeros((1, beside.shape[1]))])

@@ -3,8 +3,8 @@
 Only where those cannot tell does it take a pass.
 """
 
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -17,19 +17,19 @@ from leastwise.inference.covariance.sandwich import Sandwich
 from leastwise.inference.covariance.solved import Solved
 from leastwise.inference.departures import Departures, Neighbours
 from leastwise.inference.neighbours import MOST_ROWS, Timed, earliest
-from leastwise.inference.unequal_spread import FEWEST_DF, are_unequal, spread_columns
-from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.products import cross
+from leastwise.inference.unequal_spread import FEWEST_DF, SpreadSums
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.penalties.terms import is_unpenalised
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.excerpt import EXCERPT_ROWS, Places
-from leastwise.summary.sums import Sums
 
 # An excerpt speaks for a coefficient if it holds this share of the influence on it that is its
 # due, spread over effectively so many rows. It does not for a rare level.
 _LEAST_SHARE, _FEWEST_ROWS = 0.6, 40
 # Where the excerpt cannot tell, a long table first tries a sample of so many rows.
 _SAMPLED_ROWS = 20_000
+# Among so many rows, chance all but never gives a spread that is unequal enough to matter.
+_CONVINCING_ROWS = 7_000
 # With fewer units than this, a panel's errors come from its periods.
 _FEWEST_UNITS = 5
 _MOST_PENALISED = 250  # coefficients that are screened for unequal spread
@@ -43,15 +43,15 @@ def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0
         return Departures(overdispersion=overdispersion)
     if not fit.classical.scales.all():  # an exact fit has no residuals to screen
         return Departures()
-    screening = _Screening(fit, alarms)
-    is_even = fit.problem.family.models_classes or overdispersion or not fit.has_residuals
     clocks = [fit.settings.time] if fit.settings.time else dates_of(fit.design, fit.dataset)
-    neighbours = next(filter(None, map(screening.neighbours, clocks)), None)
+    neighbours = next(filter(None, (_neighbours(fit, clock, alarms) for clock in clocks)), None)
+    if fit.problem.family.models_classes or overdispersion or not fit.has_residuals:
+        return Departures((), overdispersion, neighbours)
     is_costly = fit.solution.shrinkage and fit.n_rows * len(fit.design.columns) ** 2 > _MOST_WORK
-    if is_costly and fit.settings.se == "hc1" and not is_even:
+    if is_costly and fit.settings.se == "hc1":
         # The errors take the spread to be unequal whatever a test would say.
         return Departures(tuple(range(len(fit.classical.scales))), overdispersion, neighbours)
-    return Departures(() if is_even else screening.unequal_spread(), overdispersion, neighbours)
+    return Departures(_unequal_spread(fit, alarms), overdispersion, neighbours)
 
 
 def unit_of(fit: Solved, clock: str) -> Category | None:
@@ -71,96 +71,84 @@ def dates_of(design: Design, dataset: Dataset) -> list[str]:
     return [name for name in dates if name in design.inputs()]
 
 
-@dataclass(frozen=True, eq=False)
-class _Screening:
-    fit: Solved
-    alarms: float
+def _unequal_spread(fit: Solved, alarms: float) -> tuple[int, ...]:
+    """The outputs that have it, by the first of some ever larger sets of rows that can tell."""
+    dataset, effect = fit.dataset, next(iter(fit.absorbed), None)
+    directions, is_plain = _screened(fit)
+    view = fit.sandwich, directions, fit.classical.scales, effect, _shares(fit, effect)
+    step = partial(_spread_sums, *view)
+    size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
+    is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
+    sample = dataset.sample(_SAMPLED_ROWS, once=True)
 
-    def unequal_spread(self) -> tuple[int, ...]:
-        """The outputs that have it."""
-        fit, excerpt = self.fit, self._excerpt
-        directions = fit.directions[self._screened]
-        effect = fit.absorbed[0] if fit.absorbed else None
-        view = fit.sandwich, directions, fit.classical.scales, effect, self._shares(effect)
-        products = None if excerpt is None else _spread_sums(*view, excerpt).parts[0]
-        step = partial(_spread_sums, *view)
-        size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
-        is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
+    def looks() -> Iterator[tuple[SpreadSums, bool]]:
+        """Each with whether it is of all the rows."""
+        if (excerpt := _excerpt(dataset)) is not None:
+            yield step(excerpt), excerpt.size == dataset.counts.used
+        for rows in filter(None, [dataset.reserve, sample, dataset]):
+            yield rows.reduce(step, size, "Checking"), rows is dataset
 
-        def unequal(products: Matrix) -> tuple[int, ...]:
-            return tuple(np.flatnonzero(are_unequal(products, is_discrete, self.alarms)).tolist())
+    for sums, is_whole in looks():
+        if is_whole or _speak_for_all(fit, sums, is_plain & directions.any(axis=1)):
+            found = sums.are_unequal(alarms, is_discrete=is_discrete)
+            # In a long table a false alarm would cost several passes, so more rows must confirm it.
+            if not found.any() or sample is dataset or sums.n_rows >= _CONVINCING_ROWS:
+                break
+    return tuple(found.nonzero()[0].tolist())
 
-        sample = fit.dataset.sample(_SAMPLED_ROWS, once=True)
-        is_long = sample is not fit.dataset
-        if products is not None and (self._is_whole or self._speaks_for_all(products)):
-            # In a long table a false alarm would cost several passes, so a sample must confirm it.
-            found = unequal(products)
-            if not (found and is_long):
-                return found
-        if is_long:
-            (products,) = sample.reduce(step, size, "Checking").parts
-            if self._speaks_for_all(products):
-                return unequal(products)
-        return unequal(fit.dataset.reduce(step, size, "Checking").parts[0])
 
-    def neighbours(self, clock: str) -> Neighbours | None:
-        """Those along one clock: within the units of a panel, or else in the whole table."""
-        fit, excerpt, dataset = self.fit, self._excerpt, self.fit.dataset
-        low, high = dataset.reader.row_filter.ranges(dataset.counts)[clock]
-        if low == high:
-            return None
-        unit = unit_of(fit, clock)
-        step = partial(_timed, fit.sandwich, fit.has_residuals, clock, unit, self._shares(unit))
-        sample = first = None if excerpt is None else step(excerpt)
-        pairs = None if sample is None else sample.in_file()
-        if first is None or (pairs is None and not self._is_whole):
-            first = dataset.reduce(step, max(fit.sandwich.chunk_rows, MOST_ROWS), "Checking")
-        within, sample = (
-            first.correlation(pairs or first.within_units(), self.alarms),
-            sample or first,
-        )
-        across = sample.correlation(sample.near_in_time(), self.alarms)
-        if within and unit is not None and len(unit.levels) >= _FEWEST_UNITS:
-            return Neighbours(clock, high, within, unit.name, across is not None)
-        found = within or across
-        return None if found is None else Neighbours(clock, high, found)
+def _screened(fit: Solved) -> tuple[Matrix, Mask]:
+    """The directions of all the plain coefficients and some of the curves'; and which are plain."""
+    first = bool(fit.absorbed)  # the intercept is then one of the effects
+    directions = fit.directions[first:]
+    is_plain = is_unpenalised(fit.design)[first : len(fit.directions)]
+    if stride := (len(is_plain) - np.count_nonzero(is_plain)) // _MOST_PENALISED:
+        chosen = is_plain | (np.arange(first, len(fit.directions)) % (stride + 1) == 0)
+        return directions[chosen], is_plain[chosen]
+    return directions, is_plain
 
-    @cached_property
-    def _excerpt(self) -> Rows | None:
-        """None if it is missing, or lacks part of a small table."""
-        dataset = self.fit.dataset
-        rows, n_rows = dataset.excerpt.usable(dataset.reader.row_filter), dataset.counts.used
-        enough = n_rows if n_rows <= EXCERPT_ROWS else EXCERPT_ROWS // 2
-        return rows if rows is not None and rows.size >= enough else None
 
-    @property
-    def _is_whole(self) -> bool:
-        return self._excerpt is not None and self._excerpt.size == self.fit.dataset.counts.used
+def _speak_for_all(fit: Solved, sums: SpreadSums, is_plain: Mask) -> bool:
+    """Whether some rows hold their due of the influence on each plain coefficient."""
+    shares, squares = sums.influence
+    is_penalised = fit.solution.shrinkage is not None or fit.settings.ridge.value
+    is_due = shares >= (0 if is_penalised else _LEAST_SHARE * sums.n_rows / fit.n_rows)
+    return bool((is_due & (np.square(shares) >= _FEWEST_ROWS * squares))[is_plain].all())
 
-    @cached_property
-    def _screened(self) -> Indices:
-        """The coefficients to look at: all the plain ones, and some of very many curves'."""
-        # With absorbed effects the intercept is one of them.
-        columns = np.arange(bool(self.fit.absorbed), len(self.fit.directions))
-        is_plain = is_unpenalised(self.fit.design)[columns]
-        stride = np.count_nonzero(~is_plain) // _MOST_PENALISED + 1
-        return np.asarray(columns[is_plain | (columns % stride == 0)])
 
-    def _speaks_for_all(self, products: Matrix) -> bool:
-        fit, columns = self.fit, self._screened
-        is_plain = is_unpenalised(fit.design)[columns]
-        plain = np.flatnonzero(is_plain & fit.directions[columns].any(axis=1))
-        n_rows, totals = products[0, 0], products[1:, 0]
-        influence, squares = totals[plain], totals[len(totals) // 2 + plain]
-        is_penalised = fit.solution.shrinkage is not None or fit.settings.ridge.value
-        is_due = is_penalised or (influence >= _LEAST_SHARE * n_rows / fit.n_rows).all()
-        return bool(is_due and (np.square(influence) >= _FEWEST_ROWS * squares).all())
+def _neighbours(fit: Solved, clock: str, alarms: float) -> Neighbours | None:
+    """Those along one clock: within the units of a panel, or else in the whole table."""
+    dataset, excerpt = fit.dataset, _excerpt(fit.dataset)
+    low, high = dataset.reader.row_filter.ranges(dataset.counts)[clock]
+    if low == high:
+        return None
+    unit = unit_of(fit, clock)
+    step = partial(_timed, fit.sandwich, fit.has_residuals, clock, unit, _shares(fit, unit))
+    sample = first = None if excerpt is None else step(excerpt)
+    pairs = None if sample is None else sample.in_file()
+    is_whole = excerpt is not None and excerpt.size == dataset.counts.used
+    if first is None or (pairs is None and not is_whole):
+        first = dataset.reduce(step, max(fit.sandwich.chunk_rows, MOST_ROWS), "Checking")
+    within, sample = first.correlation(pairs or first.within_units(), alarms), sample or first
+    across = sample.correlation(sample.near_in_time(), alarms)
+    if within and unit is not None and len(unit.levels) >= _FEWEST_UNITS:
+        return Neighbours(clock, high, within, unit.name, across is not None)
+    found = within or across
+    return None if found is None else Neighbours(clock, high, found)
 
-    def _shares(self, effect: Category | None) -> Vector:
-        """By level of an absorbed effect: about the leverage that it gives each row."""
-        if effect is None or effect.role != "absorbed":
-            return np.zeros(len(effect.levels) if effect else 1)
-        return 1 / np.maximum(effect.sizes(self.fit.structure.level_counts[effect.expression]), 1)
+
+def _excerpt(dataset: Dataset) -> Rows | None:
+    """None if it is missing, or lacks part of a small table."""
+    rows, n_rows = dataset.excerpt, dataset.counts.used
+    enough = n_rows if n_rows <= EXCERPT_ROWS else EXCERPT_ROWS // 2
+    return rows if rows is not None and rows.size >= enough else None
+
+
+def _shares(fit: Solved, effect: Category | None) -> Vector:
+    """By level of an absorbed effect: about the leverage that it gives each row."""
+    if effect is None or effect.role != "absorbed":
+        return np.zeros(len(effect.levels) if effect else 1)
+    return 1 / np.maximum(effect.sizes(fit.structure.level_counts[effect.expression]), 1)
 
 
 def _codes(category: Category | None, rows: Rows) -> Indices:
@@ -174,13 +162,13 @@ def _spread_sums(
     effect: Category | None,
     shares: Vector,
     rows: Rows,
-) -> Sums:
+) -> SpreadSums:
     white = sandwich.whitened(rows)
     roots = np.sqrt(white.copies)[:, None]
     leverages = (white.leverages + shares[_codes(effect, rows)]) / white.copies
     influences = (directions @ white.factors[:, 0].T).T / roots
     eta, residuals = white.eta / scales, white.residuals / scales / roots
-    return Sums((cross(*spread_columns(influences, eta, residuals, leverages, white.copies)),))
+    return SpreadSums.of(influences, eta, residuals, leverages, white.copies)
 
 
 def _timed(
