@@ -90,6 +90,7 @@ def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData)
         first, level = errors[min(errors)], unlike_flag(groups.levels[min(errors)])
         raise type(first)(f"no group could be fitted. In {by} {level}: {first.message}")
 
+    @cache
     def model(k: int) -> Fitted:
         if stack is None or k in models:
             return models[k]
@@ -106,7 +107,7 @@ def _fit_groups(table: TrainingTable, formula: Formula, by: str, data: OpenData)
     if n_used < usage.used:
         usage = usage.less("(no model)", usage.used - n_used)
     grouping = Grouping(groups, usage, describe_inputs(whole, {}), tuple(notes), failed)
-    return Groups(grouping, cache(model), stack and stack.table(noted))
+    return Groups(grouping, model, None if stack is None else stack.table(noted))
 
 
 def _census(data: OpenData, by: str) -> tuple[Category, Indices]:
@@ -237,9 +238,10 @@ class _Stack:
         if settings.se == "auto":
             spread = SpreadSums.of_groups(problem.rows, groups, fits, size)
             unequal = spread.unequal_in_groups(sums.sizes - len(design.columns) >= FEWEST_DF)
-            ratios = np.where(unequal.any(axis=1)[:, None, None], spread.hc2_ratios, 1)
+            is_hc2 = np.asarray(unequal.any(axis=1))
+            ratios = np.where(is_hc2[:, None, None], spread.hc2_ratios, 1)
             # A row of leverage 1 leaves some coefficients without HC2 errors.
-            holds = holds & ~(unequal.any(axis=1) & (spread.n_rows < sums.sizes))
+            holds = holds & ~(is_hc2 & (spread.n_rows < sums.sizes))
         if bends_of(design.outputs):
             by_group = partial(_smearing_by_group, problem.rows.encoder, groups, fits.coef)
             smearing = data.dataset.reduce(by_group, size, "Smearing").dense()
