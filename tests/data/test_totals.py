@@ -1,5 +1,7 @@
 """A total is left out if its label and its sum agree, and refused if only one of them speaks."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -100,6 +102,13 @@ def test_the_label_may_be_in_an_index_and_the_sum_in_an_unused_column():
     clean = frame.copy()
     frame.loc["Total"] = [*clean[["x", "y"]].mean(), clean["n"].sum()]
     check(lw.fit(frame, "y ~ x"), clean, 1)
+
+
+def test_a_query_whose_rows_come_in_another_order_each_time():
+    frame, clean = shops(subtotal=None)
+    orders = itertools.cycle([frame, frame.reverse()])
+    query = frame.lazy().map_batches(lambda _: next(orders), projection_pushdown=False)
+    check(lw.fit(query, "y ~ x"), clean, 1)
 
 
 def test_small_counts_need_a_label(write):

@@ -144,6 +144,7 @@ class JoinedTables(Source):
             amounts = list(scan.code_searches) if self._minds_totals and not totals else []
             if amounts and (is_suspect or self._may_start_with_totals(amounts, request.block_rows)):
                 totals = [self._search(i, amounts).run(runner) for i in range(len(self.tables))]
+                scan = None  # a query has run again, and its rows may have another order now
                 continue
             parts = [_Watched(part, frozenset(told), amounts) for part in scan.parts]
             watched = replace(scan, parts=parts, notes=(*scan.notes, *told.values()))

@@ -233,7 +233,7 @@ class Delimited(RawTable):
         self, layout: TableLayout, preview: Preview, sep: str, first_line: bytes
     ) -> tuple[list[str], int, list[Note]]:
         """A name, perhaps empty, for each cell of a row; and the number of those."""
-        header, width = list(layout.header), layout.width
+        header, width = list(layout.header), preview.width
         body = [row for row in preview.rows[layout.first_row :] if len(row) == width]
         if not body or len(header) == width:
             return header, len(header), []

@@ -118,7 +118,7 @@ class Parquet(LabelledTable):
     def _dictionary(self, label: str) -> tuple[str, ...]:
         """The strings in the dictionary of a column's first row group, in their order."""
         with _parquet_errors(self.name):
-            for group in ParquetFooter(self._file).row_groups(with_extents=True, most=1):
+            for group in self._groups[:1]:
                 extent = next(extent for extent in group.extents if extent.label == label)
                 if own := as_own_file(self._file.read(extent.offset, extent.size), extent.codec):
                     return level_texts(pl.read_parquet(own).to_series())

@@ -36,7 +36,7 @@ class Extent(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class RowGroup:
     n_rows: int
-    extents: list[Extent]  # found only where they are needed
+    extents: list[Extent]  # of the first group, and of the others only on request
 
 
 class ParquetFooter:
@@ -79,12 +79,12 @@ class ParquetFooter:
             self.tail[end - len(written) : end] = base64.b64encode(changed)
         return schema, count > 0
 
-    def row_groups(self, with_extents: bool, most: int | None = None) -> list[RowGroup]:
+    def row_groups(self, with_extents: bool) -> list[RowGroup]:
         """It reads on from the schema, so it can be called once."""
         groups = []
-        for _ in self._items(_ROW_GROUPS)[:most]:
+        for number in self._items(_ROW_GROUPS):
             group = self._thrift.value(STRUCT)
-            columns = group[_COLUMNS] if with_extents else []
+            columns = group[_COLUMNS] if with_extents or number == 0 else []
             groups.append(RowGroup(group[_N_ROWS], [_extent(c[_DETAILS]) for c in columns]))
         return groups
 

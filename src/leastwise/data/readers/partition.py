@@ -35,8 +35,8 @@ class Partition(RawTable):
         self.name, self.columns = table.name, (*table.columns, *self._values)
         self.index_columns, self.notes, self.facts = table.index_columns, table.notes, table.facts
         self.custom, self.costly, self.advice = table.custom, table.costly, table.advice
-        self.typed, self.is_query = table.typed, table.is_query
-        self.n_totals, self.ambiguous_total = table.n_totals, table.ambiguous_total
+        self.typed, self.n_totals = table.typed, table.n_totals
+        self.ambiguous_total = table.ambiguous_total
 
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         part, is_all = self._table.sample(self._stored(columns))

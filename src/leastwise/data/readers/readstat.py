@@ -103,10 +103,8 @@ class StatisticsFile(Query):
             singles = {name: pl.Float32 for name in self._singles if name in stored}
             rows = rows.cast(singles).rename(stored)
             for name, seen in values.items():
-                distinct, labelled = (
-                    set(rows[name].drop_nulls().unique()),
-                    self._labels[name].keys(),
-                )
+                distinct = set(rows[name].drop_nulls().unique())
+                labelled = self._labels[name].keys()
                 seen.update(distinct & labelled, islice(distinct - labelled, 1))
             rows.write_parquet(content := io.BytesIO(), compression="lz4")
             files.append(temporary(self.name, [content.getvalue()]))

@@ -42,7 +42,6 @@ class TableLayout:
     header: Row  # as written, or the names given
     header_row: int | None
     first_row: int  # of the data
-    width: int  # the usual number of cells in a row
     notes: tuple[Note, ...]
 
 
@@ -108,9 +107,7 @@ class Preview:
             raise DataError(f"{name} is empty{after}.\nIt needs a header and rows of data.")
         if names is not None:
             first = start if exact else self._first_without_header()
-            return TableLayout(
-                names, None, first, self.width, self._titles(start, first, "the data")
-            )
+            return TableLayout(names, None, first, self._titles(start, first, "the data"))
         at = start if exact else self._find_header(name)
         header = self._uncommented(self.rows[at])
         if at > start and len(self.rows[at - 1]) == len(header) and n_filled(self.rows[at - 1]) > 1:
@@ -126,7 +123,7 @@ class Preview:
             last = self.rows[skipped[-1]]
             if skipped[1:] and last[0] and n_filled(last) == 1:  # where pandas names its index
                 header = [last[0], *header[1:]]
-        return TableLayout(header, at, first, self.width, notes)
+        return TableLayout(header, at, first, notes)
 
     def _completed(self, header: Row, other: Row) -> Row:
         """A header of two rows may name a column in either. One that is empty needs no name."""

@@ -70,18 +70,13 @@ class TextPart:
         if suits_polars and (regular := self._regular(data)):
             from leastwise.data.text.polars_parser import read_regular
 
-            dialect = self.dialect
-            read = read_regular(*regular, dialect.sep, dialect.width, dialect.positions, asks, keep)
-            if read is not None:
-                return RawBlock(regular[1], read[0], self, read[1])
+            if block := read_regular(*regular, self, asks, keep):
+                return block
 
         findings: dict[str, Callable[[], Note]] = {}
         rows = [cells for _, cells in self._rows(data, findings)]
-        columns = {
-            name: [row[position] for row in rows]
-            for name in (*asks, *keep)
-            for position in [self.dialect.positions[name]]
-        }
+        at = {name: self.dialect.positions[name] for name in (*asks, *keep)}
+        columns = {name: [row[position] for row in rows] for name, position in at.items()}
         if not data.isascii():
             self._check_decoded(columns)
         cells = {name: from_texts(columns[name]) for name in asks}

@@ -7,20 +7,16 @@ import polars as pl
 
 from leastwise.data.block import Labels
 from leastwise.data.cells import Cells
-from leastwise.data.raw import Ask
+from leastwise.data.raw import Ask, RawBlock
 from leastwise.data.readers.polars_cells import labels_of
+from leastwise.data.text.part import TextPart
 
 
 def read_regular(
-    data: bytes,
-    n_rows: int,
-    sep: str,
-    width: int,
-    positions: Mapping[str, int],
-    asks: Mapping[str, Ask],
-    keep: Sequence[str],
-) -> tuple[dict[str, Cells], dict[str, pl.Series]] | None:
-    """The cells and the kept columns; or None if Polars cannot."""
+    data: bytes, n_rows: int, part: TextPart, asks: Mapping[str, Ask], keep: Sequence[str]
+) -> RawBlock | None:
+    """The block in a part's checked rows; or None if Polars cannot read them."""
+    sep, width, positions = part.dialect.sep, part.dialect.width, part.dialect.positions
     wanted = sorted({positions[name] for name in (*asks, *keep)}) or [0]
     # With a decimal comma Polars takes points too, and would read 1.234 as little over one.
     comma = sep != "," and b"." not in data and any(ask.mark == "," for ask in asks.values())
@@ -54,7 +50,8 @@ def read_regular(
         cells = {
             name: _cells(frame[str(positions[name])], ask, numbers) for name, ask in asks.items()
         }
-        return cells, {name: frame[str(positions[name])].replace("", None) for name in keep}
+        kept = {name: frame[str(positions[name])].replace("", None) for name in keep}
+        return RawBlock(n_rows, cells, part, kept)
     return None
 
 
