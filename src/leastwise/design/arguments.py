@@ -70,24 +70,12 @@ class Arguments:
 
     def word(self, key: str) -> str | None:
         """The setting, if it is text."""
-        match self._settings.get(key):
-            case Text(value) | Name(value):
-                return value
-        return None
+        return _word(self._settings.get(key))
 
     def levels(self, key: str) -> tuple[str | float, ...]:
         """A list of text or numbers: levels=["low", "high"]. It is empty if it is not given."""
-        listed = self._settings.get(key, Items(()))
-        if not isinstance(listed, Items):
-            self.fail(f"{key} must be a list in square brackets")
-        found: list[str | float] = []
-        for item in listed.items:
-            match item:
-                case Text(value) | Name(value):
-                    found.append(value)
-                case _:
-                    found.append(self._constant(item, key))
-        return tuple(found)
+        words = [(item, _word(item)) for item in self._items(key)]
+        return tuple(self._constant(item, key) if word is None else word for item, word in words)
 
     def numbers(self, key: str) -> tuple[float, ...] | None:
         """A list: knots=[4, 8]."""
@@ -98,25 +86,27 @@ class Arguments:
         """A list of lists: centers=[[0, 0], [1, 2]]."""
         if not self.has(key):
             return None
-        listed = self._settings[key]
-        if not isinstance(listed, Items):
-            self.fail(f"{key} must be a list in square brackets")
-        limits.BASIS_SIZE.check(len(listed.items), self.text[:60])
-        points = [item.items if isinstance(item, Items) else (item,) for item in listed.items]
+        points = [item.items if isinstance(item, Items) else (item,) for item in self._items(key)]
+        limits.BASIS_SIZE.check(len(points), self.text[:60])
         if any(len(point) != dimensions for point in points):
             self.fail(f"each of {key} must have {dimensions} number{'s' * (dimensions > 1)}")
         return tuple(tuple(self._constant(node, key) for node in point) for point in points)
 
     def ranges(self, n_inputs: int) -> tuple[tuple[float, float], ...] | None:
         """range=[low, high] for all inputs, or a list of one for each."""
-        listed = self._settings.get("range")
-        if listed is None:
+        if not self.has("range"):
             return None
-        nested = isinstance(listed, Items) and any(isinstance(i, Items) for i in listed.items)
+        nested = any(isinstance(item, Items) for item in self._items("range"))
         pairs = self.points("range", 2) if nested else (self.numbers("range") or (),) * n_inputs
         if not pairs or len(pairs) != n_inputs or any(len(p) != 2 or p[0] >= p[1] for p in pairs):
             self.fail("its range must run from a low to a higher number")
         return tuple((low, high) for low, high in pairs)
+
+    def _items(self, key: str) -> tuple[Node, ...]:
+        listed = self._settings.get(key, Items(()))
+        if not isinstance(listed, Items):
+            self.fail(f"{key} must be a list in square brackets")
+        return listed.items
 
     def _constant(self, node: Node, key: str) -> float:
         if isinstance(node, Span | Items):
@@ -134,6 +124,13 @@ class Arguments:
         if not abs(value) < float("inf"):
             self.fail(f"{key} must be a finite number")
         return value
+
+
+def _word(node: Node | None) -> str | None:
+    match node:
+        case Text(value) | Name(value):
+            return value
+    return None
 
 
 def _with_pi(node: Node) -> Node:

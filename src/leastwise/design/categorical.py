@@ -19,17 +19,8 @@ from leastwise.design.conditions import CALENDAR_NAMES
 from leastwise.design.level_counts import NumberCounts, close_whole_numbers
 from leastwise.design.rows import Rows
 from leastwise.errors import FormulaError
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import (
-    Call,
-    Name,
-    Node,
-    column_names,
-    crossed,
-    label,
-    number_text,
-    unparse,
-)
+from leastwise.formula.parse import names_in, parse_expression
+from leastwise.formula.syntax import Call, Name, Node, crossed, label, number_text, unparse
 from leastwise.kernels.dense import look_up
 from leastwise.notes import listing
 from leastwise.numeric import Indices, Vector
@@ -92,10 +83,6 @@ class Category(
         return cls(
             expression, tuple(map(":".join, names)), margins=margins, cells=tuple(cells.tolist())
         )
-
-    def starting_at(self, first: int) -> "Category":
-        """With another reference level."""
-        return self.in_order([first])
 
     def in_order(self, first: Sequence[int]) -> "Category":
         """With the levels at these positions first, and the others after them."""
@@ -213,20 +200,17 @@ def count_levels(rows: Rows, expression: str) -> LevelCounts:
         return NumberCounts.of(_numbers(rows, expression))
     margins = [_coded(rows, node) for node in nodes]
     levels, codes = margins[0]
+    levels = list(zip(levels)) if margins[1:] else levels
     for more, their_codes in margins[1:]:
         cells, codes = np.unique(codes * len(more) + their_codes, return_inverse=True)
         pairs = zip((cells // len(more)).tolist(), (cells % len(more)).tolist(), strict=True)
-        levels = [(*_as_tuple(levels[i]), more[j]) for i, j in pairs]
+        levels = [(*levels[i], more[j]) for i, j in pairs]
     counts = np.bincount(codes).tolist()
     return Counter(dict(compress(zip(levels, counts, strict=False), counts)))
 
 
 def _is_labelled(node: Node, rows: Rows) -> TypeGuard[Name]:
     return isinstance(node, Name) and node.name in rows.block.labels
-
-
-def _as_tuple(level: Any) -> tuple[Level, ...]:
-    return level if isinstance(level, tuple) else (level,)
 
 
 def _coded(rows: Rows, node: Node) -> tuple[list[Any], Indices]:
@@ -242,7 +226,7 @@ def _numbers(rows: Rows, expression: str) -> Vector:
     values = rows.values(expression)
     if not rows.fills:
         return values
-    return np.where(rows.filled(column_names(parse_expression(expression))), MISSING_VALUE, values)
+    return np.where(rows.filled(names_in(expression)), MISSING_VALUE, values)
 
 
 def _cells_of(margins: Sequence[Category], found: LevelCounts) -> Indices:

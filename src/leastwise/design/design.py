@@ -17,8 +17,8 @@ from leastwise.design.bases.tangent import Tangent
 from leastwise.design.categorical import Category, levels_by_column
 from leastwise.design.fill import Fill
 from leastwise.design.terms import Term
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Name, column_names, label
+from leastwise.formula.parse import names_in, parse_expression
+from leastwise.formula.syntax import Name, label
 
 INTERCEPT = "(Intercept)"
 # So many columns, and so many for each entry of a row, are mostly the zeros of indicators.
@@ -152,7 +152,7 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def inputs(self) -> set[str]:
         """The columns of the table that a prediction needs."""
         texts = self.offsets if self.plain_inputs and not self.pieces else self.expressions()
-        return {*self.plain_inputs, *(n for t in texts for n in column_names(parse_expression(t)))}
+        return {*self.plain_inputs, *(name for text in texts for name in names_in(text))}
 
     def inputs_without_range(self) -> set[str]:
         """Those that are levels, or only give levels or offsets, and so cannot be extrapolated."""
@@ -160,7 +160,7 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             return set()
         levels = [m.expression for c in self.categories for m in c.margins or [c]]
         others = Counter(self.expressions()) - Counter([*levels, *self.offsets])
-        ranged = {name for text in others for name in column_names(parse_expression(text))}
+        ranged = {name for text in others for name in names_in(text)}
         bare = {node.name for node in map(parse_expression, levels) if isinstance(node, Name)}
         return bare | (self.inputs() - ranged)
 
@@ -188,9 +188,8 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def held_within(self, ranges: Mapping[str, tuple[float, float]]) -> "Design":
         """With each effect flat beyond its input's range."""
         inputs = self.inputs()
-        return msgspec.structs.replace(
-            self, bounds={n: r for n, r in ranges.items() if n in inputs}
-        )
+        bounds = {name: ends for name, ends in ranges.items() if name in inputs}
+        return msgspec.structs.replace(self, bounds=bounds)
 
     @cached_property
     def intercept(self) -> bool:
@@ -205,15 +204,9 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     @cached_property
     def plain_inputs(self) -> tuple[str, ...]:
         """The columns of the table, if X is just those, shifted and scaled; else nothing."""
-        texts, columns = tuple([v.expression for v in self.variables]), self.columns
-        if (
-            self.bounds
-            or len(columns) != self.intercept + len(texts)
-            or any(
-                column != (((index, 1),), ())
-                for index, column in enumerate(columns[self.intercept :])
-            )
-        ):
+        texts = tuple([variable.expression for variable in self.variables])
+        slopes = self.columns[self.intercept :]
+        if self.bounds or len(slopes) != len(texts) or slopes != plain_columns(len(texts)):
             return ()
         if need_no_quotes(texts):
             return texts
@@ -227,13 +220,11 @@ class Design(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             return len(self.columns)
         filled = [1 if isinstance(p, Category) else getattr(p, "support", 0) for p in self.pieces]
         # Those of a shrunk or absorbed term, which come last, need no look one by one.
-        bulk = [term for term in self.listed_terms if term.kind in ("shrunk", "absorbed")]
-        others = self.columns[: bulk[0].start] if bulk else self.columns
         kinds = {
             (c.powers, *[(p, j % filled[p] if filled[p] else j) for p, j in c.parts])
-            for c in others
+            for c in self.columns[: self.n_fixed]
         }
-        return len(kinds) + sum(term.width for term in bulk)
+        return len(kinds) + sum(term.width for term in self.shrunk_terms) + len(self.absorbed)
 
     @cached_property
     def x(self) -> slice:

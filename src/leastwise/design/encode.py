@@ -14,7 +14,7 @@ from leastwise import limits
 from leastwise.design.bases.smooth import Smooth
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design, Variable
-from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, is_sparse, with_values
+from leastwise.design.matrix import FEW_COLUMNS, DesignMatrix, by_column
 from leastwise.design.rows import Rows
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name
@@ -22,6 +22,7 @@ from leastwise.kernels.dense import Panels, add_effects
 from leastwise.kernels.sparse import compressed_rows
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.double import Double
+from leastwise.numeric.sparse import as_dense, is_sparse
 
 # A shift, over its column's range, that can be left to the products at a cost of a digit or two.
 _FAR = 30
@@ -45,9 +46,12 @@ class _Group:
 
 
 class Encoder:
+    """Gives X and Y of any rows, in the columns of one design."""
+
     def __init__(self, design: Design) -> None:
         self.design = design
         self._plain = design.plain_inputs
+        self._slopes = slice(int(design.intercept), design.x.stop)
         self._groups = [] if self._plain else _groups(design)
         self.shifts = np.array([variable.shift for variable in design.variables])
         scales = np.array([variable.scale for variable in design.variables])
@@ -146,7 +150,8 @@ class Encoder:
         be shifted.
         """
         if not self._plain:
-            body = self._sparse(rows)
+            slots = [(g.columns(codes), v) for g, codes, v in self._products(rows, _shifted)]
+            body = compressed_rows(slots, (rows.size, len(self.design.columns)))
             for cells, averages in self._averaged(rows):
                 from scipy.sparse.linalg import aslinearoperator as operator
 
@@ -157,12 +162,9 @@ class Encoder:
         if far is not None and far.any() and (is_sparse(body) or body.shape[1] > FEW_COLUMNS):
             # They hold no zeros, so a sparse body stores all their entries.
             moved = np.where(far, offsets, 0)
-            offsets = offsets - moved
-            sparse = is_sparse(body)
-            body = with_values(body, body.data - moved[body.indices]) if sparse else body - moved
+            body, offsets = by_column(np.subtract, body, moved), offsets - moved
         if (scales := self._scales) is not None:
-            offsets, sparse = offsets * scales, is_sparse(body)
-            body = with_values(body, body.data * scales[body.indices]) if sparse else body * scales
+            body, offsets = by_column(np.multiply, body, scales), offsets * scales
         return DesignMatrix(body, self.design.intercept, offsets)
 
     def product(self, rows: Rows, matrix: Matrix) -> Matrix:
@@ -203,9 +205,8 @@ class Encoder:
         hi = self.matrix(rows)
         lo = np.zeros_like(hi)
         if self._plain:
-            first = int(design.intercept)
-            rest = Double.sum(_dense(self._inputs(rows)), -self.shifts).lo
-            lo[:, first : design.x.stop] = rest if self._scales is None else rest * self._scales
+            rest = Double.sum(as_dense(self._inputs(rows)), -self.shifts).lo
+            lo[:, self._slopes] = rest if self._scales is None else rest * self._scales
         else:
             for where, values in self._entries(rows, _exactly_shifted):
                 if isinstance(values, Double):
@@ -218,14 +219,14 @@ class Encoder:
 
     def _with_predictors(self, rows: Rows, width: int) -> Matrix:
         if self._plain:
-            inputs, first = _dense(self._inputs(rows)), int(self.design.intercept)
+            inputs = as_dense(self._inputs(rows))
             # Keep the order of the user's array: transposing costs as much as the products.
             by_rows = inputs.strides[0] > inputs.strides[1]
             matrix = np.empty((rows.size, width), order="C" if by_rows else "F")
-            matrix[:, :first] = 1
-            np.subtract(inputs, self.shifts, out=matrix[:, first : first + len(self._plain)])
+            matrix[:, : self._slopes.start] = 1
+            np.subtract(inputs, self.shifts, out=matrix[:, self._slopes])
             if self._scales is not None:
-                matrix[:, first : first + len(self._plain)] *= self._scales
+                matrix[:, self._slopes] *= self._scales
             return matrix
         matrix = np.zeros((rows.size, width), order="F")
         for where, values in self._entries(rows, _shifted):
@@ -248,10 +249,6 @@ class Encoder:
                 entries = np.broadcast_to(values, rows.size)[new]
                 by_cell = csr_array((entries, (new, cells)), (rows.size, group.targets.size))
                 yield by_cell, _averages(design, group)
-
-    def _sparse(self, rows: Rows) -> Any:
-        slots = [(group.columns(codes), v) for group, codes, v in self._products(rows, _shifted)]
-        return compressed_rows(slots, (rows.size, len(self.design.columns)))
 
     def _inputs(self, rows: Rows) -> Any:
         if rows.leads_with(self._plain):
@@ -324,10 +321,6 @@ def _averages(design: Design, group: _Group) -> Any:
     shape = (len(targets), len(design.columns))
     placed = sparse.csr_array((np.ones(len(cells)), (cells, targets[cells])), shape)
     return sparse.csr_array(reduce(sparse.kron, spreads)) @ placed
-
-
-def _dense(panel: Any) -> Any:
-    return panel.toarray() if is_sparse(panel) else panel
 
 
 def _shifted(rows: Rows, variable: Variable) -> Vector:

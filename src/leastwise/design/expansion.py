@@ -1,19 +1,18 @@
 """The way back from the solver's columns to the user's, in rational arithmetic."""
 
 import math
+from collections.abc import Iterator
 from fractions import Fraction
-from itertools import repeat
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from leastwise.design.design import Design
+from leastwise.design.design import Column, Design
 from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.errors import FitError
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
-
-_ONE = Fraction(1)
 
 
 class Expansion:
@@ -25,113 +24,86 @@ class Expansion:
 
     def __init__(self, design: Design) -> None:
         self._design = design
-        self._entries: list[tuple[int, int, Fraction]] = []
         # For plain columns C is the identity but for its first row, which holds these.
         self._offsets = _plain_offsets(design)
-        size = len(design.columns)
+        # C in float64: its diagonal, and the other entries that are not 0.
+        self._diagonal = np.ones(len(design.columns))
         if self._offsets is not None:
-            shifted = np.flatnonzero(self._offsets)
-            self._rows = np.concatenate([np.arange(size), np.zeros_like(shifted)])
-            self._columns = np.concatenate([np.arange(size), shifted])
-            self._values = np.concatenate([np.ones(size), self._offsets[shifted]])
+            self._columns = np.flatnonzero(self._offsets)
+            self._rows, self._values = np.zeros_like(self._columns), self._offsets[self._columns]
             return
-        # Shrunk levels come last, may be very many, and are as the user would have them.
-        bulk = next((term.start for term in design.listed_terms if term.kind == "shrunk"), size)
+        rows, columns = np.array(list(self._entries), np.intp).reshape(-1, 2).T
+        values, off = np.array(list(map(_rounded, self._entries.values()))), rows != columns
+        self._diagonal[rows[~off]] = values[~off]
+        self._rows, self._columns, self._values = rows[off], columns[off], values[off]
+
+    @cached_property
+    def _entries(self) -> dict[tuple[int, int], Fraction]:
+        """Those in which C differs from the identity, by row and column."""
+        design, entries = self._design, dict[tuple[int, int], Fraction]()
+        if self._offsets is not None:
+            return {(0, j): Fraction(v) for j, v in enumerate(self._offsets.tolist()) if v}
         span = ColumnSpan(design.pieces)
-        for index, column in enumerate(design.columns[:bulk]):
-            variables = [(design.variables[v], k) for v, k in column.powers]
-            monomial = Monomial(tuple((v.expression, k) for v, k in variables), column.parts)
-            span.add(monomial, index)
-            if not variables:
-                self._entries.append((index, index, _ONE))
-                continue
-            for exponents, lower in monomial.lowered(
-                [v.expression for v, _ in variables if v.shift]
-            ):
-                top, bottom = 1, 1
-                for (variable, k), j in zip(variables, exponents, strict=True):
-                    shift, scale = (
-                        variable.shift.as_integer_ratio(),
-                        variable.scale.as_integer_ratio(),
-                    )
-                    top *= math.comb(k, j) * (-shift[0]) ** (k - j) * scale[0] ** k
-                    bottom *= shift[1] ** (k - j) * scale[1] ** k
-                self._entries += [
-                    (row, index, Fraction(multiple * top, bottom))
-                    for row, multiple in (span.express(lower) or {}).items()
-                ]
-        self._entries += zip(range(bulk, size), range(bulk, size), repeat(_ONE))
-        self._rows = np.array([row for row, _, _ in self._entries], np.intp)
-        self._columns = np.array([column for _, column, _ in self._entries], np.intp)
-        self._values = np.array([1.0 if v is _ONE else _rounded(v) for _, _, v in self._entries])
+        # The levels that follow may be very many, and are as the user would have them.
+        for index, column in enumerate(design.columns[: design.n_fixed]):
+            span.add(monomial_of(design, column), index)
+            for monomial, value in multiplied_out(design, column) if column.powers else ():
+                for row, multiple in (span.express(monomial) or {}).items():
+                    entries[row, index] = entries.get((row, index), 0) + multiple * value
+        return {(i, j): value for (i, j), value in entries.items() if value != (i == j)}
 
     def coefficients(self, internal: Double) -> Matrix:
         """The user's coefficients, one column per output, from the solver's."""
         outputs = self._design.output_variables[-internal.hi.shape[1] :]
-        result = np.empty(internal.hi.shape)
+        result: Matrix = internal.hi + internal.lo
         if self._offsets is not None:
-            result[:] = internal.hi + internal.lo
             terms = internal * self._offsets[:, None]
             parts = np.concatenate([terms.hi, terms.lo, internal.hi[:1], internal.lo[:1]]).T
             pairs = zip(parts.tolist(), outputs, strict=True)
             result[0] = [math.fsum([*part, output.shift]) for part, output in pairs]
             return result
         # Most columns of a large category need no arithmetic.
-        changed = {r for r, c, v in self._entries if v is not _ONE and (r != c or v != 1)} | {0}
-        entries = [entry for entry in self._entries if entry[0] in changed]
+        entries = {(row, row): Fraction(1) for row, _ in [(0, 0), *self._entries]} | self._entries
         for k, output in enumerate(outputs):
             hi, lo = internal.hi[:, k].tolist(), internal.lo[:, k].tolist()
-            used = entries if output.scale == 1 else self._entries
-            totals = dict.fromkeys((row for row, _, _ in used), Fraction(0))
-            for row, column, value in used:
+            totals = dict.fromkeys((row for row, _ in entries), Fraction(0))
+            for (row, column), value in entries.items():
                 totals[row] += value * (Fraction(hi[column]) + Fraction(lo[column]))
-            if output.scale != 1:
-                totals = {row: total / Fraction(output.scale) for row, total in totals.items()}
-            totals[0] += Fraction(output.shift)
-            result[:, k] = internal.hi[:, k] + internal.lo[:, k]
-            result[list(totals), k] = [_rounded(total) for total in totals.values()]
+            scale = Fraction(output.scale)
+            totals[0] += Fraction(output.shift) * scale
+            result[:, k] /= output.scale
+            result[list(totals), k] = [_rounded(total / scale) for total in totals.values()]
         return result
 
-    def times(self, matrix: Matrix, *, absolute: bool = False) -> Matrix:
+    def times(self, matrix: Matrix) -> Matrix:
         """C times a matrix, in float64."""
-        values = np.abs(self._values) if absolute else self._values
-        diagonal = self._rows == self._columns
-        result: Matrix = values[diagonal, None] * matrix
-        others = ~diagonal
-        for row in set(self._rows[others].tolist()):
-            within = others & (self._rows == row)
-            result[row] += values[within] @ matrix[self._columns[within]]
+        result: Matrix = self._diagonal[:, None] * matrix
+        for row in set(self._rows.tolist()):
+            within = self._rows == row
+            result[row] += self._values[within] @ matrix[self._columns[within]]
         return result
 
     def exact_rows(self) -> list[dict[int, Fraction]]:
         """The entries of each row of C that are not 0, by column."""
-        entries: Any = self._entries
-        if self._offsets is not None:
-            values = map(Fraction, self._values.tolist())
-            entries = zip(self._rows.tolist(), self._columns.tolist(), values, strict=True)
-        rows: list[dict[int, Fraction]] = [{} for _ in self._design.columns]
-        for row, column, value in entries:
-            rows[row][column] = rows[row].get(column, 0) + value
-        return [{column: value for column, value in row.items() if value} for row in rows]
+        rows = [{j: Fraction(1)} for j in range(len(self._diagonal))]
+        for (row, column), value in self._entries.items():
+            rows[row][column] = value
+        return rows
 
     def sparse(self) -> Any:
-        from scipy.sparse import csr_array
+        """C in float64."""
+        from scipy.sparse import csr_array, diags
 
-        size = len(self._design.columns)
-        return csr_array((self._values, (self._rows, self._columns)), shape=(size, size))
+        diagonal = csr_array(diags(self._diagonal))
+        return diagonal + csr_array((self._values, (self._rows, self._columns)), diagonal.shape)
 
     def dense(self) -> Double:
-        size = len(self._design.columns)
-        hi, lo = np.zeros((2, size, size))
-        if self._offsets is not None:
-            hi[self._rows, self._columns] = self._values
-        total: dict[tuple[int, int], Fraction] = {}
-        for row, column, value in self._entries:
-            total[row, column] = total.get((row, column), Fraction(0)) + value
-        for where, value in total.items():
-            hi[where] = float(value)
-            lo[where] = float(value - Fraction(hi[where]))
-        return Double(hi, lo)
+        """C to about 30 digits."""
+        found = Double.of(np.diag(self._diagonal))
+        found.hi[self._rows, self._columns] = self._values
+        for where, value in self._entries.items() if self._offsets is None else ():
+            found.lo[where] = float(value - Fraction(found.hi[where]))
+        return found
 
     def row_norms(self, root: Matrix) -> Vector:
         """The user's standard errors, from a root of the solver's covariance."""
@@ -142,6 +114,26 @@ class Expansion:
         product /= largest[:, None]
         norms: Vector = largest * np.sqrt(np.square(product, out=product).sum(axis=1))
         return norms
+
+
+def monomial_of(design: Design, column: Column) -> Monomial:
+    """A solver's column without its shifts and scales."""
+    powers = tuple((design.variables[v].expression, k) for v, k in column.powers)
+    return Monomial(powers, column.parts)
+
+
+def multiplied_out(design: Design, column: Column) -> Iterator[tuple[Monomial, Fraction]]:
+    """A solver's column as a sum: products of raw expressions, each with its multiple."""
+    variables = [(design.variables[v], k) for v, k in column.powers]
+    shifted = [v.expression for v, _ in variables if v.shift]
+    for exponents, lower in monomial_of(design, column).lowered(shifted):
+        # In integers, for each product of fractions would look for common factors.
+        top, bottom = 1, 1
+        for (variable, k), j in zip(variables, exponents, strict=True):
+            shift, scale = variable.shift.as_integer_ratio(), variable.scale.as_integer_ratio()
+            top *= math.comb(k, j) * (-shift[0]) ** (k - j) * scale[0] ** k
+            bottom *= shift[1] ** (k - j) * scale[1] ** k
+        yield lower, Fraction(top, bottom)
 
 
 def _plain_offsets(design: Design) -> Vector | None:

@@ -2,10 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import TypeAlias
+
+import numpy as np
 
 from leastwise import limits
 from leastwise.data.block import ColumnType
@@ -13,11 +16,12 @@ from leastwise.design import expression
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases import BASES, AnyBasis
 from leastwise.design.bases.smooth import Smooth
-from leastwise.design.categorical import Level, Role
+from leastwise.design.categorical import MISSING_LEVEL, Category, Level, LevelCounts, Role
 from leastwise.design.conditions import typed
 from leastwise.design.profile import ProfileRequest
 from leastwise.errors import FormulaError
-from leastwise.formula.parse import parse_expression
+from leastwise.formula.hints import BAR_NOTATIONS
+from leastwise.formula.parse import names_in, parse_expression
 from leastwise.formula.syntax import (
     BY,
     Call,
@@ -33,6 +37,7 @@ from leastwise.formula.syntax import (
     unparse,
 )
 from leastwise.formula.terms import random_effects
+from leastwise.notes import listing
 
 # Expressions with their exponents, sorted.
 Powers: TypeAlias = tuple[tuple[str, int], ...]
@@ -66,6 +71,20 @@ class Categorical:
         own = ProfileRequest(levels=(self.expression,))
         return ProfileRequest.of_all([own, *(slope.needs for slope in self.slopes)])
 
+    def category(self, found: LevelCounts, types: Mapping[str, ColumnType]) -> Category:
+        """With the levels that were `found`, in the order that it asks for."""
+        margins = [type_of(unparse(m), types) for m in crossed(parse_expression(self.expression))]
+        if margins[1:]:
+            return Category.crossing(self.expression, found, margins)
+        category = Category.of(self.expression, found, margins[0])
+        if self.is_whole and margins[0].kind == "number":
+            _refuse_fractions(category)
+        if self.order:
+            category = _in_given_order(category, self.order)
+        if self.reference is not None:
+            category = category.in_order([category.position(self.reference)])
+        return category
+
 
 @dataclass(frozen=True, slots=True)
 class Expanded:
@@ -83,6 +102,7 @@ Factor: TypeAlias = Numeric | Categorical | Expanded
 
 
 def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
+    """What a factor is. One that does not suit its columns is an error."""
     match node:
         case Name(name):
             text = unparse(node)
@@ -98,14 +118,14 @@ def interpret(node: Node, types: Mapping[str, ColumnType]) -> Factor:
             )
         case Call("factor"):
             return _factor(node, types)
-        case Call("shrunk" | "absorbed" as role, (group,)):
-            margins = [_grouping(margin, types) for margin in crossed(group)]
-            is_whole = role == "absorbed" and not any(is_call(m, "factor") for m in crossed(group))
-            return Categorical(":".join(margins), role=role, is_whole=is_whole)
+        case Call("shrunk", (group,)):
+            return Categorical(_grouping(group, types), role="shrunk")
+        case Call("absorbed", (group,)):
+            is_whole = not any(is_call(margin, "factor") for margin in crossed(group))
+            return Categorical(_grouping(group, types), role="absorbed", is_whole=is_whole)
         case Call("|" | "||", (_, group)):
             slopes = (interpret(f, types) for part in random_effects(node) for f in part.factors)
-            margins = [_grouping(margin, types) for margin in crossed(group)]
-            return Categorical(":".join(margins), role="shrunk", slopes=tuple(slopes))
+            return Categorical(_grouping(group, types), role="shrunk", slopes=tuple(slopes))
         case Call("month" | "weekday" | "hour"):
             check_numeric(node, types)
             return Categorical(unparse(node))
@@ -157,6 +177,31 @@ def _factor(call: Call, types: Mapping[str, ColumnType]) -> Categorical:
     )
 
 
+def _refuse_fractions(category: Category) -> None:
+    values = np.array(category.values)
+    if len(fractions := np.flatnonzero(values % 1)):
+        raise FormulaError(
+            f"{category.name} holds fractions, such as {category.levels[fractions[0]]}, so it "
+            f"looks like an instrument, and not like levels to absorb.\n{BAR_NOTATIONS} To absorb "
+            f"it all the same, write factor({category.expression})."
+        )
+
+
+def _in_given_order(category: Category, order: Sequence[Level]) -> Category:
+    """A listed level that no row has is passed over, as R's lm does."""
+    first = []
+    for level in order:
+        with suppress(FormulaError):
+            first.append(category.position(level))
+    listed = {MISSING_LEVEL, *(category.levels[j] for j in first)}
+    if unlisted := [level for level in category.levels if level not in listed]:
+        raise FormulaError(
+            f"{category.name} has levels that levels= does not list: {listing(unlisted)}.\n"
+            "List them all, or leave their rows out with --where."
+        )
+    return category.in_order(first)
+
+
 def _smooth(call: Call, types: Mapping[str, ColumnType]) -> Expanded:
     arguments = Arguments(call, Smooth.usage, Smooth.size_name, [BY])
     for text in arguments.inputs:
@@ -167,11 +212,15 @@ def _smooth(call: Call, types: Mapping[str, ColumnType]) -> Expanded:
     if not any(column_names(by)):
         arguments.fail("by must name a column, without quotes")
     # As with shrunk levels, a new one has no curve of its own.
-    return Expanded(Smooth, arguments, Categorical(_grouping(by, types), role="shrunk"))
+    return Expanded(Smooth, arguments, Categorical(_margin(by, types), role="shrunk"))
 
 
 def _grouping(node: Node, types: Mapping[str, ColumnType]) -> str:
     """The expression whose levels are shrunk or absorbed. Numbers count as levels too."""
+    return ":".join(_margin(margin, types) for margin in crossed(node))
+
+
+def _margin(node: Node, types: Mapping[str, ColumnType]) -> str:
     if isinstance(node, Call) and node.function == "factor":
         return _factor(node, types).expression
     if isinstance(node, Chain) and not is_condition(node):
@@ -212,7 +261,7 @@ def _as_powers(node: Node) -> Powers:
 
     if isinstance(node, Call) and node.function == "I":
         powers = multiply(tuple(factors(node.args[0])))
-        if all(any(column_names(parse_expression(text))) for text, _ in powers):
+        if all(names_in(text) for text, _ in powers):
             return powers
     return ((unparse(node), 1),)
 

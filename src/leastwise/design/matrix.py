@@ -1,6 +1,6 @@
 """The one type for X: dense, sparse, or the user's own array without a copy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -108,7 +108,7 @@ class DesignMatrix:
 
     def dense(self) -> Matrix:
         """The cells of the listed columns. It may be the body itself, so it must not be changed."""
-        cells: Matrix = self.body.toarray() if is_sparse(self.body) else self.body
+        cells: Matrix = as_dense(self.body)
         if self.offsets is not None:
             cells = cells - self.offsets
         return np.hstack([np.ones((len(self), 1)), cells]) if self.ones else cells
@@ -153,18 +153,29 @@ def with_values(matrix: Any, values: Vector) -> Any:
     return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def by_column(function: Callable[[Any, Vector], Any], matrix: Any, values: Vector) -> Any:
+    """The function of each stored cell and its column's value, as a new matrix."""
+    if is_sparse(matrix):
+        return with_values(matrix, function(matrix.data, values[matrix.indices]))
+    return function(matrix, values)
+
+
 def rows_of(matrix: Any, entries: Indices) -> Indices:
     """The row of each of these stored entries."""
     return np.searchsorted(matrix.indptr, entries, side="right") - 1
 
 
-def sparse_extremes(matrix: Any) -> tuple[Vector, Vector]:
-    """Each column's low and high, counting the zeros that are not stored."""
-    n_rows, width = matrix.shape
-    columns = matrix.indices.astype(np.intp)
-    full = np.bincount(columns, minlength=width) == n_rows
-    low, high = np.where(full, np.inf, 0), np.where(full, -np.inf, 0)
+def column_extremes(panels: Sequence[Any]) -> Matrix:
+    """The lows and the negated highs of the columns, NaN where one is missing."""
+    if not panels:
+        return np.empty((2, 0))
+    if not is_sparse(first := panels[0]):
+        return Panels(panels).extremes()
+    columns = first.indices.astype(np.intp)
+    is_full = np.bincount(columns, minlength=first.shape[1]) == first.shape[0]
+    # A column that is not full holds zeros too.
+    low, high = np.where(is_full, np.inf, 0), np.where(is_full, -np.inf, 0)
     with np.errstate(invalid="ignore"):
-        np.minimum.at(low, columns, matrix.data)
-        np.maximum.at(high, columns, matrix.data)
-    return low, high
+        np.minimum.at(low, columns, first.data)
+        np.maximum.at(high, columns, first.data)
+    return np.hstack([np.array([low, -high]), column_extremes(panels[1:])])

@@ -3,7 +3,6 @@
 The design is the one that `Resolver` would give.
 """
 
-from collections.abc import Collection
 from itertools import repeat
 
 import numpy as np
@@ -18,20 +17,15 @@ from leastwise.design.design import (
 )
 from leastwise.design.profile import Profile
 from leastwise.formula.lags import with_bare_lags
-from leastwise.formula.syntax import Name, Node, quote
+from leastwise.formula.syntax import Name, quote
 from leastwise.formula.terms import Formula
 
 
 def bare_names(formula: Formula) -> tuple[str, ...]:
     """The name of each term, if all are names; else nothing."""
-    nodes = [term[0] for term in formula.terms if len(term) == 1]
-    is_bare = len(nodes) == len(formula.terms) and not (formula.offsets or formula.instruments)
-    return names_of(nodes) if is_bare else ()
-
-
-def names_of(nodes: Collection[Node]) -> tuple[str, ...]:
-    names = tuple([node.name for node in nodes if type(node) is Name])
-    return names if len(names) == len(nodes) else ()
+    names = tuple([t[0].name for t in formula.terms if len(t) == 1 and type(t[0]) is Name])
+    is_bare = len(names) == len(formula.terms) and not (formula.offsets or formula.instruments)
+    return names if is_bare else ()
 
 
 def quoted(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -39,6 +33,7 @@ def quoted(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def formula_text(formula: Formula) -> str:
+    """As it is saved and shown."""
     names = bare_names(formula)
     if not names:
         return with_bare_lags(str(formula))

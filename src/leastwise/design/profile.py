@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from functools import cached_property
+from itertools import count, takewhile
 from operator import eq
 
 import numpy as np
@@ -10,14 +11,14 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.fill import Fills
-from leastwise.design.filters.row_filter import column_extremes
 from leastwise.design.level_counts import add_counts
-from leastwise.design.matrix import FEW_COLUMNS, is_sparse
+from leastwise.design.matrix import FEW_COLUMNS, column_extremes
 from leastwise.design.rows import Rows
 from leastwise.kernels.dense import Panels
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.hashing import Words, scramble
 from leastwise.numeric.products import cross
+from leastwise.numeric.sparse import is_sparse
 
 SAMPLE_ROWS = 20_000
 
@@ -79,8 +80,10 @@ class DistinctSample:
         return cls(distinct[:SAMPLE_ROWS], totals[:SAMPLE_ROWS], values[example[:SAMPLE_ROWS]])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Profile:
+    """A summary of some rows, which answers a request."""
+
     needs: ProfileRequest
     weight: float
     # By `needs.spreads`.
@@ -140,16 +143,16 @@ class Profile:
             self.fills,
         )
 
-    def spread(self, index: int) -> tuple[float, float, float]:
-        """As `spreads`, for one of them."""
+    def spread(self, expression: str) -> tuple[float, float, float]:
+        """The low, mean and high of one of `needs.spreads`."""
+        # The response comes last, and is all that a wide table of plain columns asks for.
+        index = -1 if self.needs.spreads[-1] == expression else self._positions[expression]
         low, high = float(self.low[index]), float(self.high[index])
         return low, min(max(float(self.mean[index]), low), high), high
 
-    def spreads(self) -> dict[str, tuple[float, float, float]]:
-        """Each expression's low, mean and high."""
-        mean = np.minimum(np.maximum(self.mean, self.low), self.high)
-        found = zip(self.low.tolist(), mean.tolist(), self.high.tolist(), strict=True)
-        return dict(zip(self.needs.spreads, found, strict=True))
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(self.needs.spreads, count()))
 
     def sampled(self, expression: str) -> tuple[Vector, Vector]:
         """Values of one of `needs.sampled`, and how many rows each stands for."""

@@ -3,19 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from itertools import product, repeat
+from itertools import product
 
 import msgspec
-import numpy as np
 
 from leastwise import limits
 from leastwise.data.block import ColumnType
 from leastwise.design.bases import BASES, AnyBasis
 from leastwise.design.bases.basis import BasisInput
-from leastwise.design.categorical import MISSING_LEVEL, Category, Level
+from leastwise.design.categorical import Category
 from leastwise.design.design import INTERCEPT, Column, Design, Layout, Variable
 from leastwise.design.factors import (
     Categorical,
@@ -30,8 +27,7 @@ from leastwise.design.profile import Profile
 from leastwise.design.span import ColumnSpan, Monomial
 from leastwise.design.terms import Term, TermKind
 from leastwise.errors import FormulaError
-from leastwise.formula.hints import BAR_NOTATIONS
-from leastwise.formula.parse import parse_expression
+from leastwise.formula.parse import names_in, parse_expression
 from leastwise.formula.syntax import (
     RANDOM,
     Call,
@@ -39,7 +35,6 @@ from leastwise.formula.syntax import (
     Node,
     children,
     column_names,
-    crossed,
     is_call,
     label,
     quote,
@@ -49,6 +44,7 @@ from leastwise.formula.terms import Formula, is_absorbed, random_effects
 from leastwise.notes import listing
 
 Named = tuple[str, Monomial]
+_CONSTANT: Named = INTERCEPT, Monomial()
 
 
 class Resolver:
@@ -91,13 +87,11 @@ class Resolver:
         terms = []
         for factors, coding in zip(ordinary.terms, codings, strict=True):
             start = len(named)
-            # As in R, the first factor varies fastest.
-            for chosen in product(*coding[::-1]):
-                name, monomial = _product(chosen[::-1])
+            for name, monomial in _products(coding):
                 named.setdefault(monomial, name)
             # smooth(.) leaves a category as it is.
             shown = [self._as_coded(node) for node in factors]
-            terms.append(term_of(shown, start, len(named)))
+            terms.append(_term(shown, start, len(named)))
             for name, monomial in self._gap_indicators(factors):
                 if monomial not in named:
                     terms.append(Term(name, (monomial.powers[0][0],), len(named), len(named) + 1))
@@ -107,9 +101,10 @@ class Resolver:
         by_category: dict[tuple[str, str | None], list[Node]] = {}
         for (node,) in grouping:
             by_category.setdefault((_role([node]), self._levels_of(node)), []).append(node)
-        for (role, _), nodes in by_category.items():
+        for (role, expression), nodes in by_category.items():
             # One level has no variance to estimate, and cannot be told from the intercept.
-            if not (formula.intercept and role == "shrunk" and self._has_one_level(nodes[0])):
+            is_single = len(self._profile.levels[str(expression)]) == 1
+            if not (formula.intercept and role == "shrunk" and is_single):
                 terms.append(self._add_levels(layout, nodes))
         layout.terms = tuple(terms)
         return layout
@@ -147,42 +142,50 @@ class Resolver:
                     span.express(lower) for _, lower in monomial.lowered([*shifted, text])
                 ):
                     shifted.append(text)
-            variables = [self.variable(e, e in shifted, products) for e, _ in monomial.powers]
-            numbers = [self._variables.setdefault(v, len(self._variables)) for v in variables]
-            powers = tuple((v, k) for v, (_, k) in zip(numbers, monomial.powers, strict=True))
-            columns[Column(powers, monomial.parts)] = name
+            powers = [(self.variable(e, e in shifted, products), k) for e, k in monomial.powers]
+            columns[Column(self._numbered(powers), monomial.parts)] = name
         return columns
 
+    def _numbered(self, powers: Sequence[tuple[Variable, int]]) -> tuple[tuple[int, int], ...]:
+        return tuple((self._variables.setdefault(v, len(self._variables)), k) for v, k in powers)
+
     def _add_levels(self, layout: Layout, nodes: Sequence[Node]) -> Term:
-        """Adds the columns of a shrunk or absorbed term in bulk, for they may be very many."""
-        node = nodes[0]
-        factor = self._factors[node]
+        """Adds the columns of a shrunk or absorbed term: level by level, one for each effect."""
+        factor = self._factors[nodes[0]]
         assert isinstance(factor, Categorical)
-        if node not in self._groupings:
-            self._groupings[node] = self._piece(factor)
-        category, start = self._groupings[node], len(layout)
-        number = self._pieces.setdefault(category, len(self._pieces))
+        if nodes[0] not in self._groupings:
+            self._groupings[nodes[0]] = self._piece(factor)
+        category, start = self._groupings[nodes[0]], len(layout)
+        number, first = self._number(category), int(factor.role == "absorbed")
+        has_slopes = not all(is_call(node, "shrunk", "absorbed") for node in nodes)
+        sets = self._effects(nodes) if has_slopes else []
+        name = category.name if first else " + ".join(map(label, nodes if sets else nodes[:1]))
+        prefix, each = f"shrunk({category.name})" if sets else name, []
+        for effect, (powers, parts) in [e for part in sets for e in part] or [_CONSTANT]:
+            # Slopes are not shifted, for unrelated effects would change with that.
+            own = self._numbered([(Variable(text, 0.0, 1.0), k) for text, k in powers])
+            each.append((own, parts, f":{effect}" * (effect != INTERCEPT)))
+        size = start + (len(category.levels) - first) * len(each)
+        limits.COLUMNS.check(size, f"The formula, with {name},")
+        for index, level in enumerate(category.levels[first:], first):
+            for own, parts, suffix in each:
+                # Levels may be very many, and Column() takes twice as long.
+                column = tuple.__new__(Column, (own, (*parts, (number, index))))
+                layout[column] = f"{prefix}[{level}]{suffix}"
         margins = tuple(margin.expression for margin in category.margins or [category])
-        if not all(is_call(each, "shrunk", "absorbed") for each in nodes):
-            name, effects = " + ".join(map(label, nodes)), self._effects(nodes)
-            self._add_slopes(layout, number, category, [e for part in effects for e in part])
-            names = tuple(tuple(name for name, _ in part) for part in effects)
-            return Term(name, margins, start, len(layout), "shrunk", names)
-        name, first = (label(node), 0) if factor.role == "shrunk" else (category.name, 1)
-        limits.COLUMNS.check(start + len(category.levels) - first, f"The formula, with {name},")
-        parts = zip(zip(repeat(number), range(first, len(category.levels))))
-        columns = map(tuple.__new__, repeat(Column), zip(repeat(()), parts))
-        layout.update(zip(columns, [f"{name}[{v}]" for v in category.levels[first:]], strict=True))
-        return Term(name, margins, start, len(layout), factor.role)
+        effects = tuple(tuple(effect for effect, _ in part) for part in sets)
+        return Term(name, margins, start, len(layout), factor.role, effects)
+
+    def _number(self, piece: Category | AnyBasis) -> int:
+        return self._pieces.setdefault(piece, len(self._pieces))
 
     def _effects(self, nodes: Sequence[Node]) -> list[list[Named]]:
         """Those of one category's random terms, in related sets. The intercept comes first."""
         found: list[list[Named]] = []
         parts = [part for node in nodes for part in random_effects(node)]
         for part in sorted(parts, key=lambda part: not part.intercept):
-            found.append([(INTERCEPT, Monomial())] * part.intercept)
-            for coding in self._codings(part, ()):
-                found[-1] += [_product(chosen[::-1]) for chosen in product(*coding[::-1])]
+            slopes = [named for coding in self._codings(part, ()) for named in _products(coding)]
+            found.append([_CONSTANT] * part.intercept + slopes)
         effects, shown = [e for part in found for e in part], " + ".join(map(label, nodes))
         limits.RANDOM_EFFECTS.check(len(effects), shown)
         if twice := [name for (name, _), count in Counter(effects).items() if count > 1]:
@@ -191,26 +194,6 @@ class Resolver:
                 "intercept and slope, or (x || g) for unrelated ones."
             )
         return [part for part in found if part]
-
-    def _add_slopes(
-        self, layout: Layout, number: int, category: Category, effects: Sequence[Named]
-    ) -> None:
-        """Level by level. They are not shifted, for unrelated effects would change with that."""
-        size = len(layout) + len(category.levels) * len(effects)
-        limits.COLUMNS.check(size, f"The formula, with slopes by {category.name},")
-        each, name = [], f"shrunk({category.name})"
-        for effect, monomial in effects:
-            variables = [(Variable(text, 0.0, 1.0), k) for text, k in monomial.powers]
-            powers = [
-                (self._variables.setdefault(v, len(self._variables)), k) for v, k in variables
-            ]
-            each.append((tuple(powers), monomial.parts, f":{effect}" * (effect != INTERCEPT)))
-        for index, level in enumerate(category.levels):
-            for own, parts, suffix in each:
-                layout[Column(own, (*parts, (number, index)))] = f"{name}[{level}]{suffix}"
-
-    def _has_one_level(self, node: Node) -> bool:
-        return len(self._profile.levels[str(self._levels_of(node))]) == 1
 
     def _take_offsets(self, formula: Formula) -> None:
         for offset in formula.offsets:
@@ -226,9 +209,7 @@ class Resolver:
         for node in factors if fills else ():
             if isinstance(self._factors[node], Categorical):
                 continue
-            for name in (
-                name for inner in children(node) or [node] for name in column_names(inner)
-            ):
+            for name in (n for inner in children(node) or [node] for n in column_names(inner)):
                 if name in fills and fills[name].gaps:
                     text = unparse(Call("missing", (Name(name),)))
                     yield f"{name}[missing]", Monomial(((text, 1),))
@@ -253,7 +234,7 @@ class Resolver:
         if expression.startswith("missing("):
             # An indicator needs no shift, and so no profile.
             return Variable(expression, 0.0, 1.0)
-        low, mean, high = self._spread(expression)
+        low, mean, high = self._profile.spread(expression)
         shift = mean if shifted else 0.0
         reach = max(high - shift, shift - low) or abs(shift) or 1.0
         # Scaling is exact, so it is skipped where nothing could overflow without it.
@@ -263,24 +244,13 @@ class Resolver:
         return Variable(expression, shift, math.ldexp(1.0, min(-exponent, 1000)))
 
     def category(self, factor: Categorical) -> Category:
-        text, found = factor.expression, self._profile.levels[factor.expression]
-        types = [type_of(unparse(node), self._types) for node in crossed(parse_expression(text))]
-        if len(types) > 1:
-            return Category.crossing(text, found, types)
-        category = Category.of(text, found, types[0])
-        if factor.is_whole and types[0].kind == "number":
-            _refuse_fractions(category)
-        if factor.order:
-            category = _in_given_order(category, factor.order)
-        if factor.reference is not None:
-            category = category.starting_at(category.position(factor.reference))
-        return category
+        """A factor's levels, in the rows that were profiled."""
+        return factor.category(self._profile.levels[factor.expression], self._types)
 
     def _piece(self, factor: Categorical) -> Category:
         """A category of the right side."""
         category, shares = self.category(factor), ()
-        read = column_names(parse_expression(factor.expression))
-        if factor.role != "shrunk" and any(name in self._profile.fills for name in read):
+        if factor.role != "shrunk" and names_in(factor.expression) & self._profile.fills.keys():
             sizes = category.sizes(self._profile.levels[factor.expression])
             shares = tuple((sizes / sizes.sum()).tolist())
         return msgspec.structs.replace(category, role=factor.role, shares=shares)
@@ -324,48 +294,36 @@ class Resolver:
     def _columns_of(self, node: Node) -> list[Named]:
         if node not in self._coded:
             self._refuse_empty(node)
-            factor = self._factors[node]
-            if isinstance(factor, Numeric):
-                self._coded[node] = [(name, Monomial(powers)) for name, powers in factor.columns]
-                return self._coded[node]
-            piece: Category | AnyBasis
-            if isinstance(factor, Categorical):
-                piece = self._piece(factor)
-                name = piece.name
-                names = [f"{name}[{level}]" for level in piece.levels]
-            else:
-                inputs = factor.arguments.inputs
-                piece = factor.basis.resolve(factor.arguments, [self._input(e) for e in inputs])
-                names = piece.names([label(parse_expression(text)) for text in inputs])
-            number = self._pieces.setdefault(piece, len(self._pieces))
-            self._coded[node] = _parts(number, names)
-            if isinstance(factor, Expanded) and factor.by is not None:
-                by = self._piece(factor.by)
-                limits.DENSE_COLUMNS.check(len(by.levels) * len(names), label(node))
-                number = self._pieces.setdefault(by, len(self._pieces))
-                levels = _parts(number, [f"{by.name}[{level}]" for level in by.levels])
-                self._coded[node] = [_product((c, at)) for at in levels for c in self._coded[node]]
+            self._coded[node] = self._code(node, self._factors[node])
         return self._coded[node]
 
-    def _spread(self, expression: str) -> tuple[float, float, float]:
-        texts = self._profile.needs.spreads
-        # The response comes last, and is all that a plain design asks for.
-        if texts[-1] == expression:
-            return self._profile.spread(-1)
-        return self._spreads[expression]
+    def _code(self, node: Node, factor: Factor) -> list[Named]:
+        if isinstance(factor, Numeric):
+            return [(name, Monomial(powers)) for name, powers in factor.columns]
+        if isinstance(factor, Categorical):
+            category = self._piece(factor)
+            name = category.name
+            return self._parts(category, [f"{name}[{level}]" for level in category.levels])
+        inputs = factor.arguments.inputs
+        basis = factor.basis.resolve(factor.arguments, [self._input(text) for text in inputs])
+        columns = self._parts(basis, basis.names([label(parse_expression(t)) for t in inputs]))
+        if factor.by is None:
+            return columns
+        levels = self._code(node, factor.by)
+        limits.DENSE_COLUMNS.check(len(levels) * len(columns), label(node))
+        return _products([columns, levels])
 
-    @cached_property
-    def _spreads(self) -> dict[str, tuple[float, float, float]]:
-        return self._profile.spreads()
+    def _parts(self, piece: Category | AnyBasis, names: Sequence[str]) -> list[Named]:
+        number = self._number(piece)
+        return [(name, Monomial((), ((number, j),))) for j, name in enumerate(names)]
 
     def _input(self, expression: str) -> BasisInput:
-        low, _, high = self._spread(expression)
-        return BasisInput(
-            type_of(expression, self._types).kind, low, high, *self._profile.sampled(expression)
-        )
+        low, _, high = self._profile.spread(expression)
+        kind = type_of(expression, self._types).kind
+        return BasisInput(kind, low, high, *self._profile.sampled(expression))
 
 
-def term_of(factors: Sequence[Node], start: int, stop: int) -> Term:
+def _term(factors: Sequence[Node], start: int, stop: int) -> Term:
     """An ordinary term, with its name and its kind."""
     kind: TermKind = "plain"
     if any(is_call(node, "smooth") for node in factors):
@@ -375,39 +333,10 @@ def term_of(factors: Sequence[Node], start: int, stop: int) -> Term:
     return Term(":".join(map(label, factors)), tuple(map(unparse, factors)), start, stop, kind)
 
 
-def _parts(piece: int, names: Sequence[str]) -> list[Named]:
-    return [(name, Monomial((), ((piece, j),))) for j, name in enumerate(names)]
-
-
 def _role(term: Sequence[Node]) -> str:
     if is_call(term[0], *RANDOM):
         return "shrunk"
     return "absorbed" if is_call(term[0], "absorbed") else "plain"
-
-
-def _refuse_fractions(category: Category) -> None:
-    values = np.array(category.values)
-    if len(fractions := np.flatnonzero(values % 1)):
-        raise FormulaError(
-            f"{category.name} holds fractions, such as {category.levels[fractions[0]]}, so it "
-            f"looks like an instrument, and not like levels to absorb.\n{BAR_NOTATIONS} To absorb "
-            f"it all the same, write factor({category.expression})."
-        )
-
-
-def _in_given_order(category: Category, order: Sequence[Level]) -> Category:
-    """A listed level that no row has is passed over, as R's lm does."""
-    first = []
-    for level in order:
-        with suppress(FormulaError):
-            first.append(category.position(level))
-    listed = {MISSING_LEVEL, *(category.levels[j] for j in first)}
-    if unlisted := [level for level in category.levels if level not in listed]:
-        raise FormulaError(
-            f"{category.name} has levels that levels= does not list: {listing(unlisted)}.\n"
-            "List them all, or leave their rows out with --where."
-        )
-    return category.in_order(first)
 
 
 def _has_margin(
@@ -418,9 +347,14 @@ def _has_margin(
     return not rest or any(found.issuperset(rest) for found in earlier.get(rest[0], []))
 
 
+def _products(coding: Sequence[list[Named]]) -> list[Named]:
+    """The columns of a term, from those of its factors. As in R, the first varies fastest."""
+    if len(coding) == 1:
+        return coding[0]
+    return [_product(chosen[::-1]) for chosen in product(*coding[::-1])]
+
+
 def _product(factors: Sequence[Named]) -> Named:
-    if len(factors) == 1:
-        return factors[0]
     powers = multiply(tuple(pair for _, monomial in factors for pair in monomial.powers))
     parts = tuple(sorted(part for _, monomial in factors for part in monomial.parts))
     return ":".join(name for name, _ in factors), Monomial(powers, parts)

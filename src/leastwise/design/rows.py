@@ -13,7 +13,7 @@ from leastwise.data.types.tally import quoted
 from leastwise.design.conditions import Kinds, typed
 from leastwise.design.expression import evaluate
 from leastwise.design.fill import Fills
-from leastwise.design.matrix import is_sparse, take_rows
+from leastwise.design.matrix import take_rows
 from leastwise.errors import DataError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import (
@@ -27,6 +27,7 @@ from leastwise.formula.syntax import (
     number_text,
 )
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric.sparse import as_dense, is_sparse
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -120,9 +121,7 @@ class Rows:
 
     def clamped(self, bounds: Mapping[str, tuple[float, float]]) -> "Rows":
         """With some numeric columns held within their bounds."""
-        panels: list[Any] = list(self.panels)
-        for number, panel in enumerate(panels):
-            panels[number] = panel.toarray() if is_sparse(panel) else panel.astype(float)
+        panels = [as_dense(panel).astype(float) for panel in self.panels]
         for name in bounds.keys() & self.slots.keys():
             number, index = self.slots[name]
             panels[number][:, index] = np.clip(panels[number][:, index], *bounds[name])

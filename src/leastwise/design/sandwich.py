@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.matrix import DesignMatrix, is_sparse, with_values
+from leastwise.design.matrix import DesignMatrix, with_values
 from leastwise.kernels.grouped import GroupSums, sum_by
 from leastwise.kernels.sparse import sparse_gram
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.products import squared_lengths
+from leastwise.numeric.sparse import is_sparse
 
 _CELLS_IN_CACHE, _LEAST_ROWS = 150_000, 600
 # The products of levels with more columns than this stay sparse, unless the levels are few.
@@ -98,4 +100,4 @@ def row_variances(x: DesignMatrix, root: Matrix) -> Vector:
     """
     size = max(_CELLS_IN_CACHE // max(root.shape[1], 1), _LEAST_ROWS)
     spreads = (x[start : start + size] @ root for start in range(0, len(x), size))
-    return np.concatenate([np.empty(0), *(np.einsum("ij,ij->i", s, s) for s in spreads)])
+    return np.concatenate([np.empty(0), *map(squared_lengths, spreads)])

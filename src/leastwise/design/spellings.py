@@ -17,6 +17,7 @@ from leastwise.data.cells import recode
 from leastwise.data.source import R, Scan
 from leastwise.data.spellings import SpellingRule, alike_labels, by_key, merges, spelling_key
 from leastwise.data.types.tally import quoted
+from leastwise.design.blocks import ChangedPart
 from leastwise.design.categorical import LevelCounts
 from leastwise.design.rows import two_spellings
 from leastwise.errors import DataError
@@ -65,18 +66,13 @@ def respelled(scan: Scan, levels: Mapping[str, Collection[str]]) -> Scan:
     }
     if not spellings:
         return scan
-    return replace(scan, parts=[_Respelled(part, spellings) for part in scan.parts])
+    respell = partial(_respelled, spellings)
+    return replace(scan, parts=[ChangedPart(part, respell) for part in scan.parts])
 
 
-@dataclass(frozen=True, slots=True)
-class _Respelled:
-    part: Loadable[Block]
-    spellings: Mapping[str, Spellings]
-
-    def load(self) -> Block:
-        block = self.part.load()
-        changed = {name: own.apply(block.labels[name]) for name, own in self.spellings.items()}
-        return replace(block, labels={**block.labels, **changed})
+def _respelled(spellings: Mapping[str, Spellings], block: Block) -> Block:
+    changed = {name: own.apply(block.labels[name]) for name, own in spellings.items()}
+    return replace(block, labels={**block.labels, **changed})
 
 
 class _SeveralSpellings(Exception):

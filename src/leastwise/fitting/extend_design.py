@@ -4,9 +4,7 @@ New levels add columns, and products are centred at the new means, on which ridg
 depends. Bases stay as they were laid out: the summary could not give any other.
 """
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -16,11 +14,12 @@ import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.design import Column, Design
+from leastwise.design.expansion import monomial_of, multiplied_out
 from leastwise.design.factors import Expanded
 from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.recover import saved_factors
 from leastwise.design.resolve import Resolver
-from leastwise.design.span import ColumnSpan, Monomial
+from leastwise.design.span import ColumnSpan
 from leastwise.errors import FitError
 from leastwise.formula.terms import read_formula
 from leastwise.model.fitted import Fitted
@@ -54,7 +53,7 @@ def carried(r: Matrix, old: Design, new: Design) -> Matrix:
         raise _beyond_summary()
     span = ColumnSpan(old.pieces)
     for index, column in enumerate(old.columns):
-        span.add(_monomial(old, column), index)
+        span.add(monomial_of(old, column), index)
     same = _same_levels(old, new)
     known = [_in_raw_columns(span, old, column) for column in old.columns]
     change = np.zeros((len(old.columns), len(new.columns)))
@@ -96,31 +95,15 @@ def _same_levels(old: Design, new: Design) -> dict[int, dict[int, int]]:
     return same
 
 
-def _monomial(design: Design, column: Column) -> Monomial:
-    powers = tuple((design.variables[v].expression, k) for v, k in column.powers)
-    return Monomial(powers, column.parts)
-
-
 def _in_raw_columns(span: ColumnSpan, design: Design, column: Column) -> dict[int, Fraction]:
     """A shifted and scaled column, as a sum of the old design's columns in the user's units."""
     total: dict[int, Fraction] = defaultdict(Fraction)
-    for monomial, value in _multiplied_out(design, column):
+    for monomial, value in multiplied_out(design, column):
         if (found := span.express(monomial)) is None:
             raise _beyond_summary()
         for index, multiple in found.items():
             total[index] += multiple * value
     return total
-
-
-def _multiplied_out(design: Design, column: Column) -> Iterator[tuple[Monomial, Fraction]]:
-    variables = [(design.variables[v], k) for v, k in column.powers]
-    shifted = [v.expression for v, _ in variables if v.shift]
-    for exponents, lower in _monomial(design, column).lowered(shifted):
-        terms = (
-            math.comb(k, j) * Fraction(-v.shift) ** (k - j) * Fraction(v.scale) ** k
-            for (v, k), j in zip(variables, exponents, strict=True)
-        )
-        yield lower, math.prod(terms, start=Fraction(1))
 
 
 def _beyond_summary() -> FitError:

@@ -168,7 +168,7 @@ class PreparedData(OpenData):
         """It is checked against the range of the response."""
         family = choose_family(self.settings, self.class_levels, len(self.outputs))
         for response in () if family.is_least_squares else self.responses:
-            low, _, high = self._spread(response)
+            low, _, high = self.profile.spread(response)
             if family.complaint(low) or family.complaint(high):
                 self.dataset.reduce(partial(_check, family, response), chunk_rows(1), "Checking")
             family = for_rates(family, self.settings, response, self.dataset)
@@ -185,7 +185,7 @@ class PreparedData(OpenData):
         """The weighted means of Y before any shift, if the profile tells them."""
         classes = self.class_levels
         if classes is None:
-            return np.array([self._spread(response)[1] for response in self.responses])
+            return np.array([self.profile.spread(response)[1] for response in self.responses])
         if self.settings.weights is not None:
             return None
         sizes = self.profile.levels[classes.expression]
@@ -272,11 +272,6 @@ class PreparedData(OpenData):
         """All the rows, seen through a design."""
         means = None if self.family.is_least_squares else self.response_means
         return TrainingRows(self.dataset, design, self.profile.weight, means)
-
-    def _spread(self, expression: str) -> tuple[float, float, float]:
-        spreads = self.profile.needs.spreads
-        # The response comes last, and a wide table has many columns before it.
-        return self.profile.spread(-1 if spreads[-1] == expression else spreads.index(expression))
 
 
 def prepare(data: OpenData, formula: Formula) -> PreparedData:

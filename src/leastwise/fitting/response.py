@@ -96,7 +96,7 @@ def in_order(classes: Category, settings: Settings, node: Node) -> Category:
             f"--positive needs two classes, but {name} has {len(levels)}.\n"
             f'To choose the reference, write factor({classes.expression}, ref="{levels[0]}").'
         )
-    return classes.starting_at(1 - classes.position(positive))
+    return classes.in_order([1 - classes.position(positive)])
 
 
 def check_order(classes: Category, factor: Categorical, column: ColumnType) -> None:

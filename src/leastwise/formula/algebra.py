@@ -6,7 +6,7 @@ from itertools import combinations
 
 from leastwise import limits
 from leastwise.errors import FormulaError
-from leastwise.formula.lags import single_lags
+from leastwise.formula.lags import lag_columns
 from leastwise.formula.syntax import (
     BY,
     Call,
@@ -75,7 +75,7 @@ class Algebra:
 
     def _singles(self, factors: Iterable[Node]) -> _Terms:
         terms: _Terms = {}
-        for factor in (single for written in factors for single in single_lags(written)):
+        for factor in (single for written in factors for single in lag_columns(written)):
             number = self.factors.setdefault(factor, len(self.factors))
             terms[frozenset([number])] = None
             if is_call(factor, *_WRAPPERS) and len(inner := children(factor)) == 1:
@@ -90,12 +90,13 @@ class Algebra:
         return terms
 
     def _join(self, terms: _Terms, operator: str, operand: Node, whole: Chain) -> _Terms:
-        if operator == "-" or (operator == "+" and isinstance(operand, Negative)):
-            if operator == "+" and isinstance(operand, Negative):
-                operand = operand.operand
-            for term in self._removed(operand):
+        if operator == "+" and isinstance(operand, Negative):
+            operator, operand = "-", operand.operand
+        if operator == "-":
+            removed, factors = self._removed(operand), list(self.factors)
+            for term in removed:
                 terms.pop(term, None)
-                for wrapped in self._wrapped.get(operand, ()):
+                for wrapped in self._wrapped.get(factors[min(term)], ()) if len(term) == 1 else ():
                     terms.pop(frozenset([wrapped]), None)
             return terms
         others = self.expand(operand)
@@ -139,6 +140,7 @@ class Algebra:
 
 
 def not_a_term(node: Node) -> FormulaError:
+    """The error for a node that the algebra of terms cannot expand."""
     text = unparse(node)
     if is_condition(node):
         remedy = "Put each condition within I(), as in y ~ x + I(age >= 18)."
@@ -153,5 +155,6 @@ def not_a_term(node: Node) -> FormulaError:
 
 
 def by_columns(node: Node) -> list[str]:
+    """The columns in a call's by=."""
     keywords = node.keywords if isinstance(node, Call) else ()
     return [name for key, value in keywords if key == BY for name in column_names(value)]

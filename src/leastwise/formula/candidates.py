@@ -7,7 +7,7 @@ from itertools import product
 from leastwise import limits
 from leastwise.errors import FormulaError
 from leastwise.formula.lags import has_range
-from leastwise.formula.syntax import Call, Items, Node, Number, Span, unparse
+from leastwise.formula.syntax import Call, Items, Node, Number, Span, is_call, unparse
 from leastwise.formula.terms import Formula, read_formula
 
 # A list given to these is one setting, not several to try.
@@ -15,7 +15,7 @@ _LIST_SETTINGS = frozenset({"centers", "knots", "range"})
 
 
 def is_auto(factor: Node) -> bool:
-    return isinstance(factor, Call) and factor.function == "auto"
+    return is_call(factor, "auto")
 
 
 def candidates(formula: Formula) -> list[Formula]:

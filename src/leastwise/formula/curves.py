@@ -1,7 +1,7 @@
 """A right side that is arithmetic in named parameters, and the curves that have a name."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -21,6 +21,7 @@ from leastwise.formula.syntax import (
     is_call,
     is_condition,
     unparse,
+    walk,
     with_children,
 )
 from leastwise.notes import listing
@@ -55,9 +56,8 @@ class Curve:
             known[f"p{j}"] = Negative(Number(-value)) if value < 0 else Number(value)
 
         def filled(node: Node) -> Node:
-            match (
-                node := known[node.name] if isinstance(node, Name) else with_children(node, filled)
-            ):
+            node = known[node.name] if isinstance(node, Name) else with_children(node, filled)
+            match node:
                 case Negative(Negative(operand)):
                     return operand
             return node
@@ -69,7 +69,7 @@ class Curve:
         """The parameters that are places along an input, as m is in x - m; and that input."""
         pairs = (
             sorted(each.name for each in node.operands if isinstance(each, Name))
-            for node in _nodes(self.shape)
+            for node in walk(self.shape)
             if isinstance(node, Chain) and node.operators in [("-",), *zip(COMPARISONS)]
         )
         return {int(n[0][1:]): int(n[1][1:]) for n in pairs if [s[0] for s in n] == ["p", "x"]}
@@ -77,7 +77,7 @@ class Curve:
     @property
     def has_corners(self) -> bool:
         """Whether a parameter stands in a condition, or in abs()."""
-        corners = (n for n in _nodes(self.shape) if is_condition(n) or is_call(n, "abs"))
+        corners = (n for n in walk(self.shape) if is_condition(n) or is_call(n, "abs"))
         return any(name[0] == "p" for node in corners for name in column_names(node))
 
 
@@ -92,7 +92,7 @@ def linear_parameters(shape: Node, count: int) -> list[int]:
 
 def read_curve(right: Node, starts: object, bind: Callable[[Node], Node]) -> Curve | None:
     """None for a formula of terms. `bind` gives a node's names as the table spells them."""
-    named = [node for node in _nodes(right) if isinstance(node, Call) and node.function in NAMED]
+    named = [node for node in walk(right) if isinstance(node, Call) and node.function in NAMED]
     if starts is None and not named:
         return None
     given = {} if starts is None else _checked(starts)
@@ -139,8 +139,8 @@ def parameters_hint(right: Node, bind: Callable[[Node], Node]) -> str:
             bind(Name(name))
         except DataError:
             unknown.append(name)
-    signs = {sign for node in _nodes(right) if isinstance(node, Chain) for sign in node.operators}
-    is_bent = bool(signs & {"/", "^"}) or any(is_call(node, "exp") for node in _nodes(right))
+    signs = {sign for node in walk(right) if isinstance(node, Chain) for sign in node.operators}
+    is_bent = bool(signs & {"/", "^"}) or any(is_call(node, "exp") for node in walk(right))
     if not (unknown and (is_bent or ("*" in signs and unknown[1:]))):
         return ""
     what = "are parameters of a curve, give their" if unknown[1:] else "is a parameter, give its"
@@ -178,12 +178,6 @@ def _named_curve(
         )
     written = bind(call)
     return Curve(written, shape, names, children(written), tuple(given[n] for n in names if given))
-
-
-def _nodes(node: Node) -> Iterator[Node]:
-    yield node
-    for child in children(node):
-        yield from _nodes(child)
 
 
 def _degree(node: Node, names: set[str]) -> float:

@@ -31,16 +31,6 @@ LAG_FUNCTIONS = ("lag", "lags", "diff")
 _QUOTED = re.compile(r"`((?:[^`]|``)*+)`")
 
 
-def lag(node: Node, steps: int) -> Node:
-    """The value so many steps earlier."""
-    return Call("lag", (node, Number(float(steps)))) if steps else node
-
-
-def diff(node: Node, steps: int) -> Node:
-    """The change over so many steps."""
-    return Call("diff", (node,) if steps == 1 else (node, Number(float(steps))))
-
-
 def has_range(node: Node) -> bool:
     """Whether it is one of these functions, with several numbers of steps for `select` to try."""
     if not (isinstance(node, Call) and node.function in LAG_FUNCTIONS):
@@ -49,23 +39,22 @@ def has_range(node: Node) -> bool:
     return any(isinstance(value, Span | Items) for value in given)
 
 
-def single_lags(factor: Node) -> list[Node]:
-    """The terms that a factor stands for: several for lags(), and else itself in one spelling."""
-    if not is_call(factor, *LAG_FUNCTIONS) or has_range(factor):
+def lag_columns(factor: Node) -> list[Node]:
+    """As `as_columns`, for a factor: lags() stands for several, and a range is left to `select`."""
+    if isinstance(factor, Name) or has_range(factor):
         return [factor]
+    if not is_call(factor, "lags"):
+        return [as_columns(factor)]
     inner, steps = _arguments(factor)
-    if is_call(factor, "lags"):
-        return [lag(inner, k) for k in range(1, steps + 1)]
-    return [lag(inner, steps) if is_call(factor, "lag") else diff(inner, steps)]
+    return [as_columns(Call("lag", (inner, Number(float(k))))) for k in range(1, steps + 1)]
 
 
 def as_columns(node: Node) -> Node:
     """With a column's name in place of each outermost lag() and diff()."""
-    if is_call(node, *LAG_FUNCTIONS):
-        node = _in_one_spelling(node)
-        limits.DIFFERENCES.check(unparse(node).count("diff("), unparse(node))
-    if is_call(node, *LAG_FUNCTIONS):
-        return Name(unparse(node))
+    if is_call(node, *LAG_FUNCTIONS) and is_call(node := _in_one_spelling(node), *LAG_FUNCTIONS):
+        name = unparse(node)
+        limits.DIFFERENCES.check(name.count("diff("), name)
+        return Name(name)
     changed = with_children(node, as_columns)
     return node if changed == node else changed
 
@@ -130,12 +119,19 @@ class LagColumns:
 
 
 def _in_one_spelling(node: Node) -> Node:
+    """With lag(x, 1) for lag(x), diff(x) for diff(x, 1), and x for lag(x, 0)."""
     if is_call(node, "lags") or has_range(node):
         raise FormulaError(
             f"{unparse(node)} stands for several terms, so it cannot be within another.\n"
             "Put it outermost, as in lags(log(x), 3), or write one lag(x, 2)."
         )
-    return single_lags(with_children(node, _in_one_spelling))[0]
+    node = with_children(node, _in_one_spelling)
+    if not (isinstance(node, Call) and node.function in LAG_FUNCTIONS):
+        return node
+    inner, steps = _arguments(node)
+    if node.function == "diff" and steps == 1:
+        return Call("diff", (inner,))
+    return Call(node.function, (inner, Number(float(steps)))) if steps else inner
 
 
 def _arguments(call: Node) -> tuple[Node, int]:

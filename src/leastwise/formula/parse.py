@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple, NoReturn
 
 from leastwise import limits
@@ -30,6 +31,8 @@ from leastwise.formula.syntax import (
     Number,
     Span,
     Text,
+    chained,
+    column_names,
     crossed,
     is_condition,
 )
@@ -76,19 +79,19 @@ def parse_formula(text: str) -> tuple[Node, ...]:
 def parse_condition(text: str) -> Node:
     """A condition that stands by itself, as --where takes it."""
     limits.FORMULA_LENGTH.check(len(text), "The condition")
-    parser = _Parser(text, "condition")
-    node = parser.expression()
-    parser.finish()
-    return node
+    return _Parser(text, "condition").whole()
 
 
 @lru_cache(maxsize=4096)
 def parse_expression(text: str) -> Node:
     """One expression, as `unparse` wrote it."""
-    parser = _Parser(text)
-    node = parser.expression()
-    parser.finish()
-    return node
+    return _Parser(text).whole()
+
+
+@lru_cache(maxsize=4096)
+def names_in(expression: str) -> frozenset[str]:
+    """The columns that an expression reads."""
+    return frozenset(column_names(parse_expression(expression)))
 
 
 def _tokens(text: str) -> Iterator[_Token]:
@@ -101,11 +104,7 @@ def _nested_groups(group: Node) -> list[Node]:
     """Those that a/b/c stands for: a, a:b and a:b:c."""
     if not (isinstance(group, Chain) and set(group.operators) == {"/"}):
         return [group]
-    groups = [group.operands[0]]
-    for inner in group.operands[1:]:
-        margins = (*crossed(groups[-1]), *crossed(inner))
-        groups.append(Chain((":",) * len(margins[1:]), margins))
-    return groups
+    return [chained(":", margins) for margins in accumulate(map(crossed, group.operands))]
 
 
 class _Parser:
@@ -139,13 +138,18 @@ class _Parser:
                 f'Join terms with "+". {_BACKTICKS}',
             )
 
+    def whole(self) -> Node:
+        """All the text, as one expression."""
+        node = self.expression()
+        self.finish()
+        return node
+
     def expression(self, binding: int = 0) -> Node:
         """Everything up to the next operator that binds no tighter than `binding`."""
         self._recursion += 1
         limits.FORMULA_NESTING.check((self._recursion - 2) / _STEPS_PER_LEVEL, "The formula")
         if self._accept("-"):
-            operand = self.expression(NEGATION_BINDING)
-            node: Node = Negative(operand)
+            node: Node = Negative(self.expression(NEGATION_BINDING))
         elif self._accept("!"):
             node = Not(self.expression(NOT_BINDING))
         else:
@@ -190,7 +194,7 @@ class _Parser:
             Call("shrunk", (each,)) if effects == Number(1) else Call(bar, (effects, each))
             for each in _nested_groups(group)
         ]
-        return Chain(("+",) * len(terms[1:]), tuple(terms)) if terms[1:] else terms[0]
+        return chained("+", terms)
 
     def _accept(self, sign: str) -> bool:
         if self.peek().text != sign:

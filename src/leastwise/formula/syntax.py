@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -115,12 +115,16 @@ def column_names(node: Node) -> Iterator[str]:
         yield from column_names(settings[BY])
 
 
+def walk(node: Node) -> Iterator[Node]:
+    """The node and all that lie within it, but for keyword arguments."""
+    yield node
+    for child in children(node):
+        yield from walk(child)
+
+
 def texts_in(node: Node) -> Iterator[str]:
     """The quoted texts that an expression compares columns with."""
-    if isinstance(node, Text):
-        yield node.value
-    for child in children(node):
-        yield from texts_in(child)
+    return (each.value for each in walk(node) if isinstance(each, Text))
 
 
 def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
@@ -140,6 +144,11 @@ def crossed(node: Node) -> tuple[Node, ...]:
     if isinstance(node, Chain) and node.operators[0] == ":":
         return node.operands
     return (node,)
+
+
+def chained(operator: str, operands: Sequence[Node]) -> Node:
+    """The operands with this operator between them. A single one stays as it is."""
+    return Chain((operator,) * len(operands[1:]), tuple(operands)) if operands[1:] else operands[0]
 
 
 def is_condition(node: Node) -> bool:

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from leastwise.errors import DataError, FormulaError
 from leastwise.formula.algebra import Algebra, Term, by_columns, not_a_term
 from leastwise.formula.curves import Curve, parameters_hint, read_curve
 from leastwise.formula.hints import BAR_NOTATIONS, refuse_foreign
-from leastwise.formula.lags import as_columns, has_range
+from leastwise.formula.lags import as_columns
 from leastwise.formula.parse import parse_formula
 from leastwise.formula.syntax import (
     BY,
@@ -24,12 +23,15 @@ from leastwise.formula.syntax import (
     Node,
     Number,
     Text,
+    chained,
     children,
     column_names,
     crossed,
     is_call,
     is_condition,
+    label,
     unparse,
+    walk,
     with_children,
 )
 
@@ -60,7 +62,7 @@ class Formula:
     def __str__(self) -> str:
         if self.curve is not None:
             return f"{' + '.join(map(unparse, self.outputs))} ~ {unparse(self.curve.written)}"
-        terms = [":".join(map(unparse, term)) for term in self.terms if not is_absorbed(term)]
+        terms = [_term_text(term) for term in self.terms if not is_absorbed(term)]
         terms += [f"offset({unparse(offset)})" for offset in self.offsets]
         right = (terms or ["1"]) if self.intercept else ["0", *terms]
         text = f"{' + '.join(map(unparse, self.outputs))} ~ {' + '.join(right)}"
@@ -108,8 +110,12 @@ class Formula:
         return replace(self, terms=tuple(dict.fromkeys(kept)))
 
 
+def _term_text(term: Term) -> str:
+    return ":".join(map(unparse, term))
+
+
 def _sum_text(terms: Iterable[Term]) -> str:
-    return " + ".join(":".join(map(unparse, term)) for term in terms)
+    return " + ".join(map(_term_text, terms))
 
 
 def is_absorbed(term: Term) -> bool:
@@ -188,7 +194,7 @@ def read_formula(
         refuse_foreign(side)
     bind = partial(bind_names, resolve=resolve)
     if (curve := read_curve(sides[1], parameters, lambda x: as_columns(bind(x)))) is not None:
-        return _curve_formula(tuple(map(as_columns, _outputs(bind(sides[0])))), curve)
+        return _curve_formula(_outputs(bind(sides[0])), curve)
     try:
         left, right, *last = map(bind, sides)
     except DataError as error:
@@ -196,10 +202,11 @@ def read_formula(
     outputs = _outputs(left)
     if last and isinstance(right, Chain):
         *before, endogenous = right.operands
-        right = Chain(right.operators[1:], tuple(before)) if before[1:] else before[0]
+        right = chained("|", before)
         last.insert(0, endogenous)
-    right, absorbed = _split_at_bar(right)
-    apart = (*outputs, *absorbed, *_set_apart(right), *last)
+    right, after_bar = _split_at_bar(right)
+    absorbed = _absorbed(after_bar)
+    apart = (left, after_bar, *_set_apart(right), *last)
     taken = {name for node in apart for name in column_names(node)}
     algebra = Algebra([name for name in available if name not in taken])
     terms = algebra.terms(right)
@@ -213,19 +220,7 @@ def read_formula(
     if not (terms or intercept or last):
         raise FormulaError("the formula has no terms.\nAdd a column, or write y ~ 1 for the mean.")
     instrumented, instruments = first_stage or [(), ()]
-    formula = Formula(outputs, tuple(terms), intercept, offsets, instrumented, instruments)
-    return _with_lag_columns(formula) if "lag" in text or "diff" in text else formula
-
-
-def _with_lag_columns(formula: Formula) -> Formula:
-    """With a column's name for each lag() and diff() whose steps are settled."""
-
-    def each(nodes: Iterable[Node]) -> tuple[Node, ...]:
-        return tuple(node if has_range(node) else as_columns(node) for node in nodes)
-
-    sides = {key: getattr(formula, key) for key in ("terms", "instrumented", "instruments")}
-    terms: dict[str, Any] = {key: tuple(map(each, side)) for key, side in sides.items()}
-    return replace(formula, outputs=each(formula.outputs), offsets=each(formula.offsets), **terms)
+    return Formula(outputs, tuple(terms), intercept, offsets, instrumented, instruments)
 
 
 def _curve_formula(outputs: tuple[Node, ...], curve: Curve) -> Formula:
@@ -261,7 +256,7 @@ def _first_stage(
             )
         if repeated := [term for term in terms if frozenset(term) in before]:
             raise FormulaError(
-                f"{_sum_text(repeated[:1])} has two parts to play in the formula.\n"
+                f"{_term_text(repeated[0])} has two parts to play in the formula.\n"
                 "In y ~ x | d ~ z, write each term once: x needs no instrument, d needs one, and z "
                 "is one."
             )
@@ -270,22 +265,25 @@ def _first_stage(
     return found
 
 
-def _split_at_bar(right: Node) -> tuple[Node, list[Node]]:
-    """What stands before the bar, and a factor for each term after it."""
+def _split_at_bar(right: Node) -> tuple[Node, ...]:
+    """What stands before the bar, and what after it. As in fixest, 0 there is nothing."""
     if not (isinstance(right, Chain) and right.operators[0] == "|"):
-        return right, []
+        return right, Number(0)
     if any(map(is_condition, right.operands)):
         raise not_a_term(right)
     if len(right.operands) > 2:
         raise FormulaError(f'the formula has more than one "|".\n{BAR_NOTATIONS}')
-    before, after = right.operands
+    return right.operands
+
+
+def _absorbed(after: Node) -> list[Node]:
+    """A factor for each term after the bar."""
     if isinstance(after, Chain) and "^" in unparse(after, lambda _: "x"):
         raise FormulaError(f"{unparse(after)} cannot be absorbed.\nWrite firm:year for the pairs.")
     terms = Algebra(()).terms(after)
     if (not terms and after != Number(0)) or _has_dot(after):
         raise FormulaError(f"{unparse(after)} cannot be absorbed.\n{BAR_NOTATIONS}")
-    groups = (Chain((":",) * (len(t) - 1), t) if len(t) > 1 else t[0] for t in terms)
-    return before, [Call(ABSORBED, (group,)) for group in groups]
+    return [Call(ABSORBED, (chained(":", term),)) for term in terms]
 
 
 def _set_apart(node: Node) -> Iterator[Node]:
@@ -302,25 +300,25 @@ def _set_apart(node: Node) -> Iterator[Node]:
 
 
 def _has_dot(node: Node) -> bool:
-    return isinstance(node, Dot) or any(map(_has_dot, children(node)))
+    return Dot() in walk(node)
 
 
 def _check_terms(terms: Sequence[Term], outputs: Sequence[Node]) -> None:
     for output in outputs:
         if (output,) in terms:
             raise FormulaError(
-                f"{unparse(output)} is on both sides of the formula.\nTake it off the right side."
+                f"{label(output)} is on both sides of the formula.\nTake it off the right side."
             )
     for term in terms:
         if term[1:] and any(is_call(factor, RELATED, UNRELATED) for factor in term):
             raise FormulaError(
-                f"{':'.join(map(unparse, term))}: a random term cannot be crossed.\n"
+                f"{_term_text(term)}: a random term cannot be crossed.\n"
                 "Add it by itself, and cross within it: + (x * z | g)."
             )
         for call in (f for f in term if isinstance(f, Call) and is_call(f, "offset", "shrunk")):
             if len(term) > 1 or len(call.args) != 1 or call.keywords:
                 raise FormulaError(
-                    f"{':'.join(map(unparse, term))}: {call.function}() takes one value, and "
+                    f"{_term_text(term)}: {call.function}() takes one value, and "
                     "cannot be crossed.\nAdd it by itself: + offset(log(t)), or + shrunk(g:h)."
                 )
 
@@ -330,7 +328,7 @@ def _outputs(left: Node) -> tuple[Node, ...]:
         case Chain(operators, parts) if set(operators) == {"+"}:
             return tuple(dict.fromkeys(output for part in parts for output in _outputs(part)))
         case Name() | Call() if any(column_names(left)):
-            return (left,)
+            return (as_columns(left),)
     raise FormulaError(
         f"{unparse(left)} cannot be a response.\n"
         'Name a column, join several with "+", or wrap the rest in I(): I(a / b) ~ x, I(a > 3) ~ x.'

@@ -2,8 +2,6 @@
 
 `@` keeps Python's lock while it computes a result of up to 500 cells, however many rows go into
 it. `np.dot` never does, but it copies an operand that is not contiguous, and always by rows.
-
-BLAS rounds by layout, and a Dask worker gets a compact copy of a view. Both must round alike.
 """
 
 from typing import Any
@@ -11,17 +9,6 @@ from typing import Any
 import numpy as np
 
 from leastwise.numeric import Matrix, Vector
-
-_LOCKED_CELLS = 500
-# BLAS has special kernels for very short rows or columns that lie end to end.
-_SHORT_LINE = 16
-
-
-def rounding_like_a_copy(view: Matrix) -> Matrix:
-    """The view itself, if products with it round as those with a compact copy do."""
-    stride, length = min(zip(view.strides, view.shape, strict=True))
-    plain = stride == view.itemsize and length > _SHORT_LINE
-    return view if plain else compact(view)
 
 
 def compact(matrix: Matrix) -> Matrix:
@@ -43,6 +30,5 @@ def squared_lengths(rows: Matrix) -> Vector:
 
 def square(matrix: Matrix) -> Matrix:
     """matrixᵀ matrix."""
-    if matrix.shape[1] ** 2 <= _LOCKED_CELLS:
-        matrix = compact(matrix)
+    matrix = compact(matrix)
     return cross(matrix, matrix)

@@ -105,18 +105,14 @@ class Batches:
         self._parts: Sequence[Loadable[Any]] = dataset.parts
         self._open: Callable[[Any], Iterator[Batch]] = build
         small = self.n_rows // reader.stride * self.row_entries * 8 < MEMORY_BUDGET
-        if (
-            keep
-            and (matrix := dataset.own_matrix) is not None
-            and (wide or _is_read_in_place(matrix, self.design, reader))
-        ):
+        matrix = dataset.own_matrix if keep else None
+        if matrix is not None and (wide or _is_read_in_place(matrix, self.design, reader)):
             # These are views of the user's array, which a store would count and spill to disk.
             work = partial(_loaded, build)
             self._parts = list(map(InMemory, dataset.runner.map(work, dataset.parts, "Reading")))
             self._open = iter
         elif keep and (wide or small):
-            self._parts = dataset.runner.hold(dataset.parts, partial(_listed, build))
-            self._open = iter
+            self._keep()
 
     def reduce(self, step: Callable[[Batch], S], label: str) -> S:
         """One pass: `step` on each batch, merged in a fixed order."""
@@ -136,9 +132,8 @@ class Batches:
 
     def subset(self, cells: Mask) -> "Batches":
         """The rows of some cells of a validation plan, picked out once for many passes."""
-        chosen = copy(self)
-        pick = partial(_picked, self._open, cells)
-        chosen._parts, chosen._open = self._dataset.runner.hold(self._parts, pick), iter
+        chosen = self.mapped(partial(_in_cells, cells))
+        chosen._keep()
         return chosen
 
     def mapped(self, change: Callable[[Batch], Batch], *, keep: bool = False) -> "Batches":
@@ -146,9 +141,12 @@ class Batches:
         changed = copy(self)
         changed._open = partial(_changed, self._open, change)
         if keep and self.are_kept:
-            changed._parts = self._dataset.runner.hold(self._parts, partial(_listed, changed._open))
-            changed._open = iter
+            changed._keep()
         return changed
+
+    def _keep(self) -> None:
+        self._parts = self._dataset.runner.hold(self._parts, partial(_listed, self._open))
+        self._open = iter
 
     def gathered(self) -> list[Batch]:
         """All the rows at once, for a table with few."""
@@ -177,8 +175,8 @@ class HeldBatch(Batches):
         return HeldBatch(change(self._batch))
 
 
-def _picked(batches: Callable[[Any], Iterator[Batch]], cells: Mask, part: Any) -> list[Batch]:
-    return [batch.take(np.flatnonzero(cells[batch.cells])) for batch in batches(part)]
+def _in_cells(cells: Mask, batch: Batch) -> Batch:
+    return batch.take(np.flatnonzero(cells[batch.cells]))
 
 
 def _changed(

@@ -187,7 +187,7 @@ class Dataset:
         block, row_filter = self.parts[0].load(), self.reader.row_filter
         if block.n_rows > size:
             return step(next(self.reader.chunks(block, size))), False
-        self._only_chunk = row_filter.usable(next(row_filter.cut(block, size)))
+        self._only_chunk = row_filter.usable(row_filter.all_rows(block))
         return step(self._only_chunk[0]), True
 
     def sample(self, n_rows: int, *, once: bool = False) -> "Dataset":

@@ -1,18 +1,18 @@
 """A bounded number of rows from all over a table, set aside during a pass that had other work."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
 
 from leastwise.data.block import Block, Labels, Origin
+from leastwise.design.blocks import joined_labels
 from leastwise.design.filters.row_filter import RowFilter
-from leastwise.design.matrix import is_sparse
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.hashing import scramble
+from leastwise.numeric.sparse import as_dense
 from leastwise.summary.sums import S, Together
 
 # Rows are taken in runs of neighbours, so that they can show serial correlation.
@@ -57,9 +57,7 @@ class Excerpt:
     @classmethod
     def of(cls, block: Block, chosen: Indices) -> Self:
         """Copies of some rows of a block."""
-        matrix = None if block.matrix is None else block.matrix[chosen]
-        if matrix is not None and is_sparse(matrix):
-            matrix = matrix.toarray()  # type: ignore[attr-defined]
+        matrix = None if block.matrix is None else as_dense(block.matrix[chosen])
         labels = {name: _taken(found, chosen) for name, found in block.labels.items()}
         taken = _block(block, Places.of(block, chosen), matrix, lambda n: block.numbers[n][chosen])
         return cls((replace(taken, labels=labels),))
@@ -75,15 +73,12 @@ class Excerpt:
         places = Places.joined([Places.of(block, np.arange(block.n_rows)) for block in blocks])
         matrices = [block.matrix for block in blocks if block.matrix is not None]
         matrix = np.concatenate(matrices) if matrices else None
-        labels = {n: _joined([block.labels[n] for block in blocks]) for n in first.labels}
-        return replace(
-            _block(first, places, matrix, partial(_joined_numbers, blocks)), labels=labels
-        )
+        whole = _block(first, places, matrix, lambda n: np.hstack([b.numbers[n] for b in blocks]))
+        return replace(whole, labels=joined_labels(blocks))
 
     def usable(self, row_filter: RowFilter) -> Rows:
         """Its rows that a fit uses. There must be some blocks."""
-        block = self.block()
-        return row_filter.usable(next(row_filter.cut(block, block.n_rows)))[0]
+        return row_filter.usable(row_filter.all_rows(self.block()))[0]
 
 
 def with_excerpt(
@@ -121,21 +116,8 @@ def _block(
     return Block(like.index, len(places.numbers), places, numbers, matrix=matrix)
 
 
-def _joined_numbers(blocks: Sequence[Block], name: str) -> Vector:
-    return np.concatenate([block.numbers[name] for block in blocks])
-
-
 def _taken(labels: Labels, chosen: Indices) -> Labels:
     """With only the levels that those rows hold, since a block may have a level for each row."""
     used, codes = np.unique(np.append(labels.codes[chosen], -1), return_inverse=True)
     levels = tuple(labels.levels[code] for code in used[1:].tolist())
     return Labels((codes[:-1] - 1).astype(np.int32), levels)
-
-
-def _joined(parts: list[Labels]) -> Labels:
-    numbers: dict[str, int] = {}
-    codes = []
-    for part in parts:
-        renumbered = [numbers.setdefault(level, len(numbers)) for level in part.levels]
-        codes.append(np.array([*renumbered, -1], np.int32)[part.codes])
-    return Labels(np.concatenate(codes), tuple(numbers))

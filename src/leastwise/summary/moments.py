@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.design import Design
-from leastwise.design.matrix import is_sparse, with_values
+from leastwise.design.matrix import by_column, with_values
 from leastwise.errors import FitError
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.sparse import is_sparse
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary
@@ -76,17 +77,12 @@ def _sums(centres: Any, y_centres: Any, batch: Batch) -> Sums:
     totals = shifted = body.T @ weights
     if x.offsets is not None:
         shifted = np.concatenate([[weight] * x.ones, totals - weight * x.offsets])
-    if not is_sparse(body):
-        values = body - centres if centred else body
-        squares = (
-            np.einsum("ij,ij->j", values, values * weights[:, None])
-            if (batch.weights is not None)
-            else np.einsum("ij,ij->j", values, values)
-        )
-    elif not centred:
-        squares = with_values(body, np.square(body.data)).T @ weights
+    values = by_column(np.subtract, body, centres) if centred else body
+    if is_sparse(body):
+        squares = with_values(body, np.square(values.data)).T @ weights
     else:
-        squares = with_values(body, np.square(body.data - centres[body.indices])).T @ weights
+        squares = np.einsum("ij,ij->j", values, batch.weighted(values))
+    if centred and is_sparse(body):
         absent = weight - with_values(body, np.ones(body.nnz)).T @ weights
         full = np.bincount(body.indices, minlength=len(centres)) == len(x)
         squares += np.where(full, 0, absent) * np.square(centres)

@@ -8,11 +8,11 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.arguments import Arguments
 from leastwise.design.bases.basis import Basis, BasisInput
+from leastwise.design.conditions import DAY
 from leastwise.numeric import Matrix, Vector
 
-_DAY = 86_400
-_YEAR = 365.25 * _DAY
-_SECONDS = {"y": _YEAR, "mo": _YEAR / 12, "w": 7 * _DAY, "d": _DAY, "h": 3_600, "min": 60, "s": 1}
+_YEAR = 365.25 * DAY
+_SECONDS = {"y": _YEAR, "mo": _YEAR / 12, "w": 7 * DAY, "d": DAY, "h": 3_600, "min": 60, "s": 1}
 
 
 class Fourier(Basis, frozen=True):
@@ -59,4 +59,4 @@ def _in_column_units(duration: str, x: BasisInput, arguments: Arguments) -> floa
         arguments.fail(f"a period is a number with one of the units {', '.join(_SECONDS)}")
     if x.kind == "number":
         arguments.fail("its input is not a date or a time, so give the period in the input's unit")
-    return float(found[1] or 1) * _SECONDS[found[2]] / (_DAY if x.kind == "date" else 1)
+    return float(found[1] or 1) * _SECONDS[found[2]] / (DAY if x.kind == "date" else 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count, repeat
@@ -11,25 +11,19 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.block import Block, ColumnType, KeptRows
-from leastwise.data.missing_codes import (
-    LIKELY_CODES,
-    Sightings,
-    refuse_codes,
-    sight_codes,
-)
+from leastwise.data.missing_codes import LIKELY_CODES, Sightings, refuse_codes, sight_codes
 from leastwise.data.source import CodeSearch, Scan
 from leastwise.data.spellings import SpellingRule
 from leastwise.data.types.tally import merged_sightings
 from leastwise.design.conditions import Kinds
 from leastwise.design.fill import Fills
 from leastwise.design.filters.exposure import Exposure
-from leastwise.design.matrix import FEW_COLUMNS, is_sparse, sparse_extremes, with_values
+from leastwise.design.matrix import FEW_COLUMNS, by_column, column_extremes
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.formula.syntax import number_text
-from leastwise.kernels.dense import Panels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
-from leastwise.numeric.products import rounding_like_a_copy
+from leastwise.numeric.sparse import is_sparse
 
 _ROWS_PER_PANEL = 64
 
@@ -96,7 +90,7 @@ class RowFilter:
     def of(
         cls,
         types: Mapping[str, ColumnType],
-        weights: str | None,
+        weights: str | None = None,
         sparse_entries: float | None = None,
         fills: Fills | None = None,
         weight_kind: str | None = None,
@@ -150,8 +144,8 @@ class RowFilter:
                 panels = self._filled(panels)
             weights = None
             if self.weights is not None:
-                weights = panels[slots[self.weights][0]][:, slots[self.weights][1]]
-                weights = np.asarray(weights, float)
+                panel, index = slots[self.weights]
+                weights = np.asarray(panels[panel][:, index], float)
                 weights = weights if self.weight_unit == 1 else weights / self.weight_unit
             yield Rows(
                 block,
@@ -168,6 +162,10 @@ class RowFilter:
                 spellings=self.spellings,
             )
             filtered = 0
+
+    def all_rows(self, block: Block) -> Rows:
+        """As `cut`, in one run."""
+        return next(self.cut(block, block.n_rows + 1))
 
     def usable(self, rows: Rows, extremes: Matrix | None = None) -> tuple[Rows, RowCounts]:
         """Without the rows that lack a value or weigh nothing. An infinite value is an error.
@@ -231,12 +229,8 @@ class RowFilter:
         for panel in panels:
             values = self._fill_values[start : start + panel.shape[1]]
             start += panel.shape[1]
-            if is_sparse(panel):
-                stored = np.where(np.isnan(panel.data), values[panel.indices], panel.data)
-                result.append(with_values(panel, stored))
-            else:
-                gaps = np.isnan(panel)
-                result.append(np.where(gaps, values, panel) if gaps.any() else panel)
+            has_gaps = np.isnan(panel.data if is_sparse(panel) else panel).any()
+            result.append(by_column(_or_else, panel, values) if has_gaps else panel)
         return result
 
     @cached_property
@@ -296,21 +290,17 @@ class RowFilter:
         )
 
 
+def _or_else(cells: Matrix, fills: Vector) -> Matrix:
+    return np.where(np.isnan(cells), fills, cells)
+
+
 def _panel(matrix: Any, run: slice | Indices, n_rows: int) -> Any:
-    """A few sparse columns are made dense, a run at a time; many stay sparse."""
+    """A run of rows: in place where the kernels or BLAS can read it, and dense if it is narrow."""
     panel = matrix if n_rows == matrix.shape[0] else matrix[run]
-    if not is_sparse(panel):
-        is_tiled = panel.dtype == np.float32 and panel.shape[1] <= FEW_COLUMNS
-        return panel if is_tiled else rounding_like_a_copy(panel.astype(float, copy=False))
+    is_narrow = panel.shape[1] <= FEW_COLUMNS
+    if is_narrow and panel.dtype == np.float32 and not is_sparse(panel):
+        return panel
     panel = panel.astype(float, copy=False)
-    return panel.toarray() if panel.shape[1] <= FEW_COLUMNS else panel
-
-
-def column_extremes(panels: Sequence[Matrix]) -> Matrix:
-    """The lows and the negated highs of the columns, NaN where one is missing."""
-    if not panels:
-        return np.empty((2, 0))
-    if not is_sparse(panels[0]):
-        return Panels(panels).extremes()
-    low, high = sparse_extremes(panels[0])
-    return np.hstack([np.array([low, -high]), column_extremes(panels[1:])])
+    if is_sparse(panel):
+        return panel.toarray() if is_narrow else panel
+    return panel if is_narrow or min(panel.strides) == panel.itemsize else panel.copy("K")

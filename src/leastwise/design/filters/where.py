@@ -1,7 +1,7 @@
 """--where: a table cut down to the rows that meet a condition."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from leastwise.data.block import Block, ColumnType, rows_of
 from leastwise.data.source import R, Request, Scan, Source, Want
 from leastwise.design import expression
+from leastwise.design.blocks import ChangedPart
 from leastwise.design.conditions import typed
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import FormulaError
@@ -25,7 +26,7 @@ from leastwise.formula.syntax import (
 )
 from leastwise.formula.terms import bind_names, column_uses
 from leastwise.notes import Note
-from leastwise.runners.runner import Loadable, Runner
+from leastwise.runners.runner import Runner
 
 
 class FilteredSource(Source):
@@ -48,9 +49,8 @@ class FilteredSource(Source):
         return self._source.contact_columns([*columns, *column_names(self._condition)])
 
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
-        return self._filtered(
-            self._source.scan(self._widened(request), runner, survey=survey), request
-        )
+        whole = self._source.scan(self._widened(request), runner, survey=survey)
+        return self._filtered(whole, request)
 
     def run(self, request: Request, runner: Runner, work: Callable[[Scan], R]) -> R:
         subset = partial(self._filtered, request=request)
@@ -69,17 +69,11 @@ class FilteredSource(Source):
         condition, read = self._condition, dict.fromkeys(column_names(self._condition))
         types = {name: scan.types[name] for name in read}
         _check(condition, types)
-        row_filter = RowFilter.of(types, None)
+        keep = partial(_kept_rows, condition, RowFilter.of(types), tuple(request.wanted))
         note = Note("read-as", f"Kept only the rows where {unparse(condition)}.", tuple(read))
-        return replace(
-            scan,
-            types={name: t for name, t in scan.types.items() if name in request.wanted},
-            parts=[
-                _FilteredPart(p, condition, row_filter, tuple(request.wanted)) for p in scan.parts
-            ],
-            notes=(*scan.notes, note),
-            costly=True,
-        )
+        wanted = {name: t for name, t in scan.types.items() if name in request.wanted}
+        parts = [ChangedPart(part, keep) for part in scan.parts]
+        return replace(scan, types=wanted, parts=parts, notes=(*scan.notes, note), costly=True)
 
 
 def _check(condition: Node, types: Mapping[str, ColumnType]) -> None:
@@ -92,15 +86,6 @@ def _check(condition: Node, types: Mapping[str, ColumnType]) -> None:
     typed(condition, {name: found.kind for name, found in types.items()})
 
 
-@dataclass(frozen=True, slots=True)
-class _FilteredPart:
-    part: Loadable[Block]
-    condition: Node
-    row_filter: RowFilter
-    wanted: tuple[str, ...]
-
-    def load(self) -> Block:
-        block = self.part.load()
-        rows = next(self.row_filter.cut(replace(block, matrix=None), max(block.n_rows, 1)))
-        kept = np.flatnonzero(rows.evaluate(self.condition) == 1)
-        return rows_of(block, kept, self.wanted, filtered=block.n_rows - len(kept))
+def _kept_rows(condition: Node, reader: RowFilter, columns: Sequence[str], block: Block) -> Block:
+    kept = np.flatnonzero(reader.all_rows(replace(block, matrix=None)).evaluate(condition) == 1)
+    return rows_of(block, kept, columns, filtered=block.n_rows - len(kept))

@@ -4,8 +4,9 @@ A part is loaded with the others that may hold its rows' past. In a table that i
 or of unit, those are a few. Otherwise the columns that are read are held in memory.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from leastwise.data.block import Block, ColumnType, rows_of
 from leastwise.data.source import Scan, Source, Want
 from leastwise.design import expression
-from leastwise.design.filters.partition import joined, loaded
+from leastwise.design.blocks import ChangedPart, joined, loaded
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.series.clock import Clock
 from leastwise.design.series.timeline import RowIndex, Timeline, gathered
@@ -74,13 +75,15 @@ class Lagging:
         read = {name: scan.types[name] for name in self.read}
         surveyed = replace(scan, types=read, code_searches=others)
         line = Timeline.of(surveyed, runner, self.time, self.group)
-        adder = _Adder(self, line.clock, source_types(self.lags, scan.types))
+        sources = source_types(self.lags, scan.types)
         near = [line.neighbours(index, self.lags.depth) for index in range(len(line.parts))]
+        add = partial(self._with_lags, line.clock, sources)
+        parts: Sequence[Loadable[Block]]
         if sum(map(len, near)) > _MOST_NEIGHBOURS * len(near):
-            parts: Sequence[Loadable[Block]] = adder.all_at_once(line.parts, runner)
+            parts = list(map(InMemory, add(list(runner.map(loaded, line.parts, "Reading")))))
         else:
             each = zip(line.parts, near, strict=True)
-            parts = [_LaggedPart(adder, own, [line.parts[j] for j in js]) for own, js in each]
+            parts = [ChangedPart(own, partial(_beside, add, others)) for own, others in each]
         types = {**scan.types, **lag_types(self.lags, scan.types)}
         types[self.time] = msgspec.structs.replace(types[self.time], step=line.clock.step)
         within = f", within each {self.group}" if self.group else ""
@@ -92,6 +95,26 @@ class Lagging:
     def read(self) -> list[str]:
         """The columns that the lags are made from."""
         return list(dict.fromkeys([self.time, *filter(None, [self.group]), *self.lags.columns]))
+
+    def _with_lags(
+        self, clock: Clock, sources: Mapping[str, ColumnType], blocks: Sequence[Block]
+    ) -> Iterator[Block]:
+        """Each block with its lags, as far as these blocks hold its past."""
+        bare = [rows_of(replace(b, kept=None), np.arange(b.n_rows), self.read) for b in blocks]
+        window, stop = joined(bare), 0
+        index, each = RowIndex(window, clock, self.group), self.lags.sources
+        for block in blocks:
+            start, stop = stop, stop + block.n_rows
+            units, ticks = index.units[start:stop], index.ticks[start:stop]
+            earlier = {k: index.rows(units, ticks - k) for k in {k for _, k in each.values()}}
+            wanted = {name: (column, earlier[k]) for name, (column, k) in each.items() if k}
+            yield evaluated(self.lags, sources, gathered(window, block, wanted))
+
+
+def _beside(
+    add: Callable[[list[Block]], Iterator[Block]], others: Sequence[Loadable[Block]], own: Block
+) -> Block:
+    return next(add([own, *map(loaded, others)]))
 
 
 def lacking_lags(names: Mapping[str, object] | Sequence[str], source: Source) -> LagColumns:
@@ -120,48 +143,8 @@ def evaluated(lags: LagColumns, types: Mapping[str, ColumnType], block: Block) -
         if isinstance(node, Name):
             copies |= {name: (node.name, np.arange(block.n_rows))} if name != node.name else {}
             continue
-        screen = RowFilter.of({source: types[source] for source in column_names(node)}, None)
-        rows = screen.usable(next(screen.cut(block, block.n_rows + 1)))[0]
+        screen = RowFilter.of({source: types[source] for source in column_names(node)})
+        rows = screen.usable(screen.all_rows(block))[0]
         numbers[name] = np.full(block.n_rows, np.nan)
         numbers[name][rows.positions] = rows.values(unparse(node))
     return gathered(block, replace(block, numbers=numbers), copies)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Adder:
-    lagging: Lagging
-    clock: Clock
-    types: Mapping[str, ColumnType]  # of the sources
-
-    def add(self, own: Block, window: Block, index: RowIndex, start: int = 0) -> Block:
-        """`own` with the lags. Its rows are those of `window` from `start` on."""
-        lags, rows = self.lagging.lags, slice(start, start + own.n_rows)
-        units, ticks = index.units[rows], index.ticks[rows]
-        earlier = {k: index.rows(units, ticks - k) for k in {k for _, k in lags.sources.values()}}
-        wanted = {name: (column, earlier[k]) for name, (column, k) in lags.sources.items() if k}
-        return evaluated(lags, self.types, gathered(window, own, wanted))
-
-    def window(self, blocks: Sequence[Block]) -> tuple[Block, RowIndex]:
-        """The blocks as one, with only the columns that lags are made from."""
-        read = self.lagging.read
-        window = joined([rows_of(replace(b, kept=None), np.arange(b.n_rows), read) for b in blocks])
-        return window, RowIndex(window, self.clock, self.lagging.group)
-
-    def all_at_once(self, parts: Sequence[Loadable[Block]], runner: Runner) -> list[InMemory]:
-        blocks = list(runner.map(loaded, parts, "Reading"))
-        window, index = self.window(blocks)
-        starts = np.cumsum([0, *(block.n_rows for block in blocks)])
-        return [
-            InMemory(self.add(b, window, index, k)) for b, k in zip(blocks, starts, strict=False)
-        ]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _LaggedPart:
-    adder: _Adder
-    part: Loadable[Block]
-    neighbours: Sequence[Loadable[Block]]
-
-    def load(self) -> Block:
-        own = self.part.load()
-        return self.adder.add(own, *self.adder.window([own, *map(loaded, self.neighbours)]))

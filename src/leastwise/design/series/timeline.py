@@ -8,8 +8,8 @@ import numpy as np
 
 from leastwise.data.block import Block, Labels, offsets_name, rows_of
 from leastwise.data.source import Scan
+from leastwise.design.blocks import ChangedPart, joined, loaded
 from leastwise.design.categorical import spell
-from leastwise.design.filters.partition import joined
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.series.clock import Clock, readings
 from leastwise.errors import DataError
@@ -36,7 +36,7 @@ class Timeline:
         if (time_type := scan.types[time]).is_labels:
             raise no_clock(time)
         parts = runner.hold(scan.parts) if scan.costly else scan.parts
-        screen = RowFilter.of(scan.types, None).minding_codes(scan)
+        screen = RowFilter.of(scan.types).minding_codes(scan)
         times: Vector = np.empty(0)
         counts, ends, reaches = None, [], []
         first_parts: dict[object, int] = {}
@@ -55,17 +55,17 @@ class Timeline:
         spans = np.rint(clock.steps(by_end)).reshape(-1, 2)
         return cls(clock, group, parts, spans, np.array(reaches))
 
-    def neighbours(self, index: int, depth: int) -> list[int]:
+    def neighbours(self, index: int, depth: int) -> list[Loadable[Block]]:
         """The other parts that may hold rows of a part's units, up to `depth` steps before its."""
         (first, last), others = self.spans[index], np.arange(len(self.parts))
         near = (self.spans[:, 1] >= first - depth) & (self.spans[:, 0] <= last)
         near &= (others >= self.reaches[index]) & (self.reaches <= index) & (others != index)
-        return list(np.flatnonzero(near))
+        return [self.parts[j] for j in np.flatnonzero(near).tolist()]
 
     def latest(self, runner: Runner, response: str, n_periods: int) -> Block:
         """Each unit's rows from so many periods up to its last response, and those after it."""
         trimmed = partial(_trimmed, self.clock, self.group, response, n_periods)
-        blocks = runner.map(partial(_on_block, trimmed), self.parts, "Reading")
+        blocks = runner.map(loaded, [ChangedPart(part, trimmed) for part in self.parts], "Reading")
         kept = next(blocks)
         for block in blocks:
             kept = trimmed(joined([kept, block]))
@@ -142,7 +142,7 @@ class _Survey:
 
 def _survey(screen: RowFilter, time: str, group: str | None, part: Loadable[Block]) -> _Survey:
     block = replace(part.load(), matrix=None)
-    counts = screen.usable(next(screen.cut(block, block.n_rows + 1)))[1]
+    counts = screen.usable(screen.all_rows(block))[1]
     times = readings(block, time)
     times = times[:, np.isfinite(times[0])]
     ends = np.array([times.min(axis=1), times.max(axis=1)]).T if times.size else np.nan
@@ -162,10 +162,6 @@ def _unit_codes(block: Block, group: str | None) -> Indices:
         return block.labels[group].codes.astype(np.intp)
     values = block.numbers[group]
     return np.where(np.isnan(values), -1, np.unique(values, return_inverse=True)[1])
-
-
-def _on_block(work: "partial[Block]", part: Loadable[Block]) -> Block:
-    return work(part.load())
 
 
 def _trimmed(clock: Clock, group: str | None, response: str, n_periods: int, block: Block) -> Block:

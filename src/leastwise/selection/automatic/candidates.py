@@ -242,7 +242,7 @@ class AutomaticSearch:
             and outputs[0].scale == 1
             and not self._base.offsets
         ):
-            low, _, high = self._cv.data.profile.spreads()[outputs[0].expression]
+            low, _, high = self._cv.data.profile.spread(outputs[0].expression)
             # Where the response varies by a small factor, the two links are the same.
             if 0 <= low < high / 2:
                 log = make_family("tweedie", power=LOG_POWER)
