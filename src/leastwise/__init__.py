@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 from leastwise import old_pickles
 
 if TYPE_CHECKING:
-    from leastwise.api.explanation import Explanation as Explanation
     from leastwise.api.fit import fit as fit
     from leastwise.api.fit import fit_arrays as fit_arrays
     from leastwise.api.fit import load as load
     from leastwise.api.grouped import GroupedModel as GroupedModel
-    from leastwise.api.inversion import Inversion as Inversion
     from leastwise.api.model import Model as Model
-    from leastwise.api.model import Score as Score
-    from leastwise.api.questions import Comparison as Comparison
-    from leastwise.api.questions import Effects as Effects
-    from leastwise.api.questions import Tests as Tests
-    from leastwise.api.questions import compare as compare
+    from leastwise.api.results import Comparison as Comparison
+    from leastwise.api.results import Effects as Effects
+    from leastwise.api.results import Explanation as Explanation
+    from leastwise.api.results import Inversion as Inversion
+    from leastwise.api.results import Score as Score
+    from leastwise.api.results import Tests as Tests
+    from leastwise.api.results import compare as compare
     from leastwise.api.select import Selection as Selection
     from leastwise.api.select import select as select
     from leastwise.api.table import Inspection as Inspection
@@ -45,14 +45,20 @@ old_pickles.register()
 
 # Each loads when it is first used, so that `leastwise --help` needs no NumPy.
 _EXPORTS = {
-    "api.explanation": ("Explanation",),
     "api.fit": ("fit", "fit_arrays", "load"),
     "api.grouped": ("GroupedModel",),
-    "api.inversion": ("Inversion",),
-    "api.questions": ("Comparison", "Effects", "Tests", "compare"),
+    "api.results": (
+        "Comparison",
+        "Effects",
+        "Explanation",
+        "Inversion",
+        "Score",
+        "Tests",
+        "compare",
+    ),
     "api.select": ("Selection", "select"),
     "selection.folds": ("Folds",),
-    "api.model": ("Model", "Score"),
+    "api.model": ("Model",),
     "api.table": ("Inspection", "Table", "inspect", "read"),
     "errors": (
         "DataError",

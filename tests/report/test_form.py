@@ -16,7 +16,7 @@ import leastwise as lw
 from leastwise.report import tables
 from leastwise.report.evidence import Evidence, gather
 from leastwise.report.form import form_of
-from leastwise.report.thresholds import thresholds_of
+from leastwise.report.reliability import thresholds_of
 
 ODD = ["</script><img src=x>", "<!--", 'it\'s "so"', "a\\b ${c} `d`", "体重\u2028&amp;"]
 ODD_NAME = "</select></script><b id=bold>"

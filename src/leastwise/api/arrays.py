@@ -1,12 +1,15 @@
-"""Arrays as a table with a formula."""
+"""Arrays as a table with a formula, as new rows, or as the readings of a calibration."""
 
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from leastwise.data.arrays import Arrays, Beside, as_numbers, as_sparse_rows, is_scipy_sparse
-from leastwise.errors import DataError
+from leastwise.errors import DataError, OptionError
 from leastwise.formula.syntax import Name
 from leastwise.formula.terms import Formula
 from leastwise.runners.runner import Runner
@@ -56,6 +59,19 @@ def new_arrays(X: Any, names: Sequence[str]) -> Arrays:
     with Threads(1) as runner:
         beside = {name: Beside.of(name, values, runner) for name, values in outputs.items()}
     return Arrays(matrix, names, beside)
+
+
+def as_readings(y: Any) -> Iterable[object] | None:
+    """The readings, if they are given as one number or a sequence of them; None for a table."""
+    if y is None or (isinstance(y, Real) and not math.isfinite(y)):
+        raise OptionError(f"y cannot be {y!r}.\nGive a finite number, several, or a table.")
+    if isinstance(y, Real):
+        return [y]
+    if isinstance(y, list | tuple | range):
+        return None if len(y) and isinstance(y[0], str | os.PathLike | dict) else y
+    if hasattr(y, "dtype") and np.ndim(y) < 2 and not getattr(y.dtype, "names", None):
+        return list(np.atleast_1d(y).tolist())
+    return None
 
 
 def _outputs(y: Any) -> dict[str, Any]:

@@ -79,15 +79,9 @@ def fit(
     `threads`, `block_rows`, `dask` and `progress` say how to run.
     """
     check_order("fit", data, formula)
-    settings = settings_of(locals())
+    settings, block_rows = settings_of(locals()), running.get("block_rows")
     with opened(data, running) as (source, runner):
-        table = TrainingTable(
-            source,
-            settings,
-            runner,
-            running.get("block_rows"),
-            parameters=parameters,
-        )
+        table = TrainingTable(source, settings, runner, block_rows, parameters=parameters)
         if by is not None:
             return _fit_groups(table, formula, by, markers_of(data))
         fitted = fitting.fit(table, table.formula(formula), check=True)
@@ -172,7 +166,7 @@ def settings_of(arguments: Mapping[str, Any]) -> Settings:
         given["positive"] = str(given["positive"])
     if isinstance(given["power"], Real):
         given["power"] = float(given["power"])
-    if isinstance(given["cluster"], list):
+    if isinstance(given["cluster"], list | tuple):
         given["cluster"] = tuple(given["cluster"]) or None
     given["quantile"], given["robust"] = _several(given["quantile"]), bool(given["robust"])
     given |= {name: _several(given[name]) for name in ("increasing", "decreasing")}

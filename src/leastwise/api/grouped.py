@@ -1,7 +1,6 @@
 """A model for each group, as users hold it."""
 
 import html
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Unpack
@@ -11,7 +10,7 @@ import msgspec
 from leastwise.api.model import Model, squeezed
 from leastwise.api.running import Running
 from leastwise.api.table import opened
-from leastwise.atomic import PathLike, protect_inputs
+from leastwise.atomic import PathLike
 from leastwise.data.source import Source
 from leastwise.errors import FitError, OptionError
 from leastwise.model.fitted import Fitted
@@ -21,7 +20,7 @@ from leastwise.model.prediction.predict import Asked
 from leastwise.model.prediction.score import Scores
 from leastwise.notes import Note
 from leastwise.numeric import Matrix
-from leastwise.render.groups import groups_text
+from leastwise.render.summary import groups_text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -34,6 +33,7 @@ class GroupedModel(Model):
     """What `fit(..., by=)` gives. `predict` routes each row to its group's model."""
 
     __module__ = "leastwise"
+    _server = None
 
     def __init__(self, groups: Groups, training: Source | None = None) -> None:
         self._groups, self._training = groups, training
@@ -53,20 +53,8 @@ class GroupedModel(Model):
         return Model(msgspec.structs.replace(fitted, markers=grouping.markers))
 
     @property
-    def formula(self) -> str:
-        return self._groups.example.formula
-
-    @property
-    def family(self) -> str:
-        return self._groups.example.family
-
-    @property
     def terms(self) -> tuple[str, ...]:
         return self._groups.terms
-
-    @property
-    def classes(self) -> tuple[str, ...] | None:
-        return Model(self._groups.example).classes
 
     @property
     def coef(self) -> Matrix:
@@ -95,32 +83,28 @@ class GroupedModel(Model):
         return self._groups.document()
 
     def save(self, path: PathLike, *, threshold: float | None = None) -> None:
-        from leastwise.model import file
-
         if threshold is not None:
             raise OptionError("the groups get their threshold when fitted.\nGive it to fit.")
-        protect_inputs(self._training.inputs if self._training else (), path)
-        file.save(self._groups, path)
-
-    @property
-    def _whole(self) -> Groups:
-        return self._groups
+        super().save(path)
 
     def plot(self, name: str = "fit", data: Any = None, **running: Unpack[Running]) -> "Figure":
-        from leastwise.report import plot_groups
+        from leastwise.report.groups import named_figure
 
-        return plot_groups(self._groups, name)
+        return named_figure(self._groups, name)
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
     def __repr__(self) -> str:
-        return groups_text(self._groups, shutil.get_terminal_size().columns)
+        return groups_text(self._groups)
 
-    def __getstate__(self) -> dict[str, Any]:
-        from leastwise.model import file
+    @property
+    def _whole(self) -> Groups:
+        return self._groups
 
-        return {"file": file.dumps(self._groups)}
+    @property
+    def _example(self) -> Fitted:
+        return self._groups.example
 
     @property
     def _fitted(self) -> Fitted:  # type: ignore[override]
@@ -142,9 +126,9 @@ class GroupedModel(Model):
         self, rows: NewRows | None, path: PathLike, command: str | None
     ) -> tuple[Note, ...]:
         """The page compares the groups. It reads no rows, and so checks no residuals."""
-        from leastwise.report import write_groups_report
+        from leastwise.report.groups import write
 
-        write_groups_report(self._groups, path, command)
+        write(self._groups, path, command)
         return ()
 
     @contextmanager

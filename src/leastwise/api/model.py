@@ -1,6 +1,5 @@
 """The fitted model, as users hold it."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Unpack, overload
 
 import msgspec
 
-from leastwise.api.arrays import is_matrix, new_arrays
+from leastwise.api.arrays import as_readings, is_matrix, new_arrays
 from leastwise.api.running import Running
 from leastwise.api.table import opened
 from leastwise.atomic import PathLike, protect_inputs
@@ -22,16 +21,13 @@ from leastwise.model.prediction.predict import Asked, check_threshold
 from leastwise.model.prediction.score import Scores, score
 from leastwise.notes import Note, warn
 from leastwise.numeric import Matrix
-from leastwise.render.scores import scores_text
 from leastwise.render.summary import summary_text
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
 
-    from leastwise.api.explanation import Explanation
-    from leastwise.api.inversion import Inversion
-    from leastwise.api.questions import Effects, Tests
+    from leastwise.api.results import Effects, Explanation, Inversion, Score, Tests
     from leastwise.api.serving import Server
     from leastwise.model.forecast.table import Forecast
     from leastwise.model.groups import Groups
@@ -50,11 +46,11 @@ class Model:
 
     @property
     def formula(self) -> str:
-        return self._fitted.formula
+        return self._example.formula
 
     @property
     def family(self) -> str:
-        return self._fitted.family
+        return self._example.family
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -64,7 +60,7 @@ class Model:
     @property
     def classes(self) -> tuple[str, ...] | None:
         """A classifier's classes, the reference first."""
-        classes = self._fitted.design.classes
+        classes = self._example.design.classes
         return None if classes is None else classes.levels
 
     @property
@@ -107,13 +103,13 @@ class Model:
         """Write the model file; with a `threshold`, for `predict` and `score` to use by default."""
         from leastwise.model import file
 
-        fitted = self._fitted
+        whole = self._whole
         if threshold is not None:
-            check_threshold(fitted.design, threshold)
-            settings = msgspec.structs.replace(fitted.settings, threshold=threshold)
-            fitted = msgspec.structs.replace(fitted, settings=settings)
+            check_threshold(self._fitted.design, threshold)
+            settings = msgspec.structs.replace(self._fitted.settings, threshold=threshold)
+            whole = msgspec.structs.replace(self._fitted, settings=settings)
         protect_inputs(self._training.inputs if self._training else (), path)
-        file.save(fitted, path)
+        file.save(whole, path)
 
     @overload
     def predict(self, data: Any, *, as_pandas: Literal[True], **options: Any) -> Any: ...
@@ -212,7 +208,7 @@ class Model:
 
     def explain(self, row: Any) -> "Explanation":
         """Why one row gets its prediction: the base, the largest parts and the result."""
-        from leastwise.api.explanation import Explanation
+        from leastwise.api.results import Explanation
 
         with self._new_rows(row, {}) as rows:
             accounts, notes = self._predicting(rows, Asked(explain=True), ()).accounts()
@@ -229,23 +225,21 @@ class Model:
         **running: Unpack[Running],
     ) -> "Score":
         """The error on labelled rows, which should be new ones."""
+        from leastwise.api.results import Score
+
         asked = Asked(original_scale=original_scale, threshold=threshold, median=median)
         with self._new_rows(data, running) as rows:
-            scores = self._scored(rows, asked)
-        warn(scores.notes)
-        return Score(scores)
+            return Score(self._scored(rows, asked))
 
     def test(self, *hypotheses: str) -> "Tests":
         """A test of each hypothesis: a term such as "region", or equations such as "a = 2 * b".
 
         With none, the type II test of each term. They use the model's own kind of errors.
         """
-        from leastwise.api.questions import Tests
+        from leastwise.api.results import Tests
         from leastwise.model.questions.hypotheses import run_tests
 
-        found = run_tests(self._fitted, hypotheses)
-        warn(found.notes)
-        return Tests(found)
+        return Tests(run_tests(self._fitted, hypotheses))
 
     def effects(
         self,
@@ -263,14 +257,12 @@ class Model:
         A number gets its slope, and a category each level's difference from the reference; or all
         `pairs`, or its adjusted `means`. `by` names a column within whose levels to average.
         """
-        from leastwise.api.questions import Effects
+        from leastwise.api.results import Effects
         from leastwise.model.questions.effects import Question, average_effects
 
         question = Question(input, by, pairs, means, level)
         with self._new_rows(data, running) as rows:
-            found = average_effects(self._fitted, rows, question)
-        warn(found.notes)
-        return Effects(found)
+            return Effects(average_effects(self._fitted, rows, question))
 
     def update(self, data: Any, **running: Unpack[Running]) -> "Model":
         """A new model with these rows added, exactly. For least squares and ridge."""
@@ -297,11 +289,11 @@ class Model:
         of so many `replicates`; in a table, the rows that share a value of `by` are averaged.
         With `original_scale`, numbers are of the column itself and not of, say, its logarithm.
         """
-        from leastwise.api.inversion import Inversion, as_numbers
+        from leastwise.api.results import Inversion
         from leastwise.model.calibration.invert import Request, invert, output_name
         from leastwise.model.calibration.readings import listed_readings, table_readings
 
-        fitted, numbers = self._fitted, as_numbers(y)
+        fitted, numbers = self._fitted, as_readings(y)
         output_name(fitted)
         request = Request(
             at or {}, level, replicates, original_scale or numbers is None, not isinstance(y, Real)
@@ -313,9 +305,7 @@ class Model:
             readings = listed_readings(fitted, numbers, original_scale)
         else:
             raise OptionError("--by names a column of a table of readings.\nUse --replicates.")
-        found = invert(fitted, readings, request)
-        warn(found.notes)
-        return Inversion(found)
+        return Inversion(invert(fitted, readings, request))
 
     def equation(self, format: str = "text") -> str:
         """The whole model as "text", "latex", "python", "excel", "sql", "sqlite" or "table"."""
@@ -330,16 +320,12 @@ class Model:
         protect_inputs(self._training.inputs if self._training else (), path)
         write_workbook(self._whole, path)
 
-    @property
-    def _whole(self) -> "Fitted | Groups":
-        return self._fitted
-
     def plot(self, name: str = "fit", data: Any = None, **running: Unpack[Running]) -> "Figure":
         """A Matplotlib figure. A loaded model needs `data` for the plots that show rows."""
-        from leastwise.report import plot
+        from leastwise.report.plots.catalogue import named_figure
 
         with self._plotted_rows(data, running) as rows:
-            return plot(self._fitted, rows, name)
+            return named_figure(self._fitted, rows, name)
 
     def report(
         self,
@@ -360,22 +346,24 @@ class Model:
     def _reported(
         self, rows: NewRows | None, path: PathLike, command: str | None
     ) -> tuple[Note, ...]:
-        from leastwise.report import write_report
+        from leastwise.report.page import write
 
-        return write_report(self._fitted, rows, path, command)
+        notes = write(self._fitted, rows, path, command)
+        warn(notes, quiet=("negative-predictions", "skewed"))
+        return notes
 
     def _repr_html_(self) -> str:
-        from leastwise.report import notebook_html
+        from leastwise.report.tables import notebook_html
 
         return notebook_html(self._fitted)
 
     def __repr__(self) -> str:
-        return summary_text(self._fitted, shutil.get_terminal_size().columns)
+        return summary_text(self._fitted)
 
     def __getstate__(self) -> dict[str, Any]:
         from leastwise.model import file
 
-        return {"file": file.dumps(self._fitted)}
+        return {"file": file.dumps(self._whole)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         from leastwise.model import file
@@ -384,6 +372,16 @@ class Model:
         # The first release pickled the model's parts themselves.
         content = state.get("file") or file.dumps(with_terms(state["_fitted"]))
         self.__init__(file.loads(content, "in the pickle"))  # type: ignore[misc]
+
+    @property
+    def _whole(self) -> "Fitted | Groups":
+        """All that is saved."""
+        return self._fitted
+
+    @property
+    def _example(self) -> Fitted:
+        """The model; or, where there is one for each group, one that tells what they share."""
+        return self._fitted
 
     def _predicting(self, rows: NewRows, asked: Asked, keep: Sequence[str]) -> "Predicting":
         from leastwise.model.prediction.table import Predicting
@@ -406,10 +404,9 @@ class Model:
 
     @cached_property
     def _server(self) -> "Server | None":
-        """None where there is a model for each group."""
         from leastwise.api.serving import Server
 
-        return Server(self._fitted) if "_fitted" in vars(self) else None
+        return Server(self._fitted)
 
     @contextmanager
     def _new_rows(self, data: Any, running: Running) -> Iterator[NewRows]:
@@ -423,28 +420,6 @@ class Model:
         data = self._training if data is None else data
         with nullcontext() if data is None else self._new_rows(data, running) as rows:
             yield rows
-
-
-class Score:
-    """A model's error on labelled rows: `score["rmse"]`, `score["accuracy"]`, or print it."""
-
-    def __init__(self, scores: Scores) -> None:
-        self._scores = scores
-
-    @property
-    def notes(self) -> tuple[Note, ...]:
-        return self._scores.notes
-
-    def __getitem__(self, key: str) -> Any:
-        """One figure; a list of them if the model has several responses."""
-        values = [entry[key] for entry in self._scores.scores]
-        return values[0] if len(values) == 1 else values
-
-    def to_dict(self) -> dict[str, Any]:
-        return document.plain(self._scores)
-
-    def __repr__(self) -> str:
-        return scores_text(self._scores, shutil.get_terminal_size().columns)
 
 
 def squeezed(by_output: Matrix) -> Matrix:

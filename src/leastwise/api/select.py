@@ -1,6 +1,5 @@
 """`select`, and what it gives."""
 
-import shutil
 from collections.abc import Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -20,7 +19,6 @@ from leastwise.formula.syntax import unparse
 from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport
 from leastwise.notes import Note, warn
 from leastwise.render.selection import selection_text
-from leastwise.render.smoothing import effect_scale
 from leastwise.selection import select as searching
 from leastwise.selection.folds import Folds
 from leastwise.selection.series.select import select_in_time
@@ -95,10 +93,7 @@ class Selection:
         return self._model.report(path, command=command, **running)
 
     def __repr__(self) -> str:
-        fitted, width = self._model._fitted, shutil.get_terminal_size().columns
-        weighted = fitted.settings.weights is not None
-        search = selection_text(self._report, width, weighted, effect_scale(fitted))
-        return f"{search}\n\n{self._model}"
+        return f"{selection_text(self._model._fitted)}\n\n{self._model}"
 
     def _repr_html_(self) -> str:
         return self._model._repr_html_()

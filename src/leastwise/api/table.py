@@ -1,7 +1,6 @@
 """Tables: `read` and `inspect`."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +18,7 @@ from leastwise.errors import LeastwiseError, OptionError
 from leastwise.formula.parse import parse_condition
 from leastwise.model.document import plain
 from leastwise.model.fitted import Markers
+from leastwise.render.text import terminal_width
 from leastwise.runners.runner import Runner
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class Inspection:
     def __repr__(self) -> str:
         from leastwise.render.inspection import inspection_text
 
-        return inspection_text(self._facts, shutil.get_terminal_size().columns)
+        return inspection_text(self._facts, terminal_width())
 
 
 def inspect(data: Any, **running: Unpack[Running]) -> Inspection:

@@ -9,18 +9,17 @@ from typing import Any
 import click
 
 import leastwise as lw
-from leastwise.cli import options as flags
-from leastwise.cli.command import Command, Heading
-from leastwise.cli.options import model_arguments, pick, running_arguments, table
+from leastwise.cli import flags
+from leastwise.cli.flags import COUNT, LEVEL, PRINTING, TABLE, Flag
+from leastwise.cli.options import (
+    assignments,
+    call,
+    model_arguments,
+    running,
+    search_arguments,
+    table,
+)
 from leastwise.cli.output import protect, say_notes, show, typed_command
-
-_original_scale = click.option(
-    "--original-scale", is_flag=True, help="After log(y) or the like, give the mean of y."
-)
-_median = click.option("--median", is_flag=True, help="With --original-scale: the median instead.")
-_level = click.option(
-    "--level", type=float, metavar="P", help="Of the intervals; the model's by default."
-)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -38,50 +37,25 @@ def leastwise() -> None:
     """
 
 
-leastwise.command_class = Command
+leastwise.command_class = flags.Command
 
 
-@leastwise.command()
+@leastwise.command(params=[*flags.SAVING, *flags.MODEL, *flags.FITTING, *TABLE])
 @click.argument("data")
 @click.argument("formula")
-@flags.results
-@flags.model
-@flags.under(
-    Heading.MODEL,
-    flags.option(
-        "--parameters",
-        type=flags.starts,
-        metavar="A=1,...",
-        help="Fit a curve, y ~ a * exp(-b * x), from these starts of its parameters.",
-    ),
-    flags.option("--by", metavar="COL", help="Fit one model for each level of this column."),
-)
-@flags.under(
-    Heading.ERRORS,
-    flags.option("--time", metavar="COL", help="The clock of a series."),
-    flags.option("--group", metavar="COL", help="The units of a panel, each with its own series."),
-)
-@flags.reading
-@flags.running
 def fit(data: str, formula: str, **options: Any) -> None:
     """Fit one model and print its table.
 
     FORMULA is in R's notation: "y ~ log(dose) * sex + poly(age, 2)".
     """
     protect([data], options["output"], options["report"])
-    arguments = model_arguments(options) | running_arguments(options)
-    arguments |= pick(options, "parameters", "by", "time", "group")
-    _deliver(lw.fit(table(data, options), formula, **arguments), options)
+    arguments = model_arguments(options)
+    _deliver(call(options, lw.fit, table(data, options), formula, **arguments), options)
 
 
-@leastwise.command()
+@leastwise.command(params=[*flags.SAVING, *flags.VALIDATION, *flags.MODEL, *TABLE])
 @click.argument("data")
 @click.argument("formulas", metavar="TARGET|FORMULA...", nargs=-1, required=True)
-@flags.results
-@flags.validation
-@flags.model
-@flags.reading
-@flags.running
 def select(data: str, formulas: tuple[str, ...], **options: Any) -> None:
     """Find the model that predicts best, by cross-validation.
 
@@ -89,11 +63,8 @@ def select(data: str, formulas: tuple[str, ...], **options: Any) -> None:
     gaps. A FORMULA may hold sizes to try, "y ~ poly(x, 1..12)", or leave all open, "y ~ auto(.)".
     """
     protect([data, options["test"] or ""], options["output"], options["report"])
-    arguments = model_arguments(options) | flags.validation_arguments(options)
-    _deliver(
-        lw.select(table(data, options), formulas, **arguments, **running_arguments(options)),
-        options,
-    )
+    arguments = search_arguments(options)
+    _deliver(call(options, lw.select, table(data, options), formulas, **arguments), options)
 
 
 def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None:
@@ -101,68 +72,58 @@ def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None
         result.save(options["output"])
     show(result, options)
     if options["report"] is not None:
-        command = typed_command()
-        found = result.report(options["report"], command=command, **running_arguments(options))
+        found = call(options, result.report, options["report"], command=typed_command())
         said = {note.code for note in result.notes}
         say_notes([note for note in found if note.code not in said], options)
 
 
-@leastwise.command()
+@leastwise.command(
+    params=[
+        Flag(
+            "--interval",
+            ["prediction", "confidence", "validated"],
+            "Add bounds. Validated ones come from the held-out errors of select.",
+        ),
+        LEVEL,
+        Flag("--keep", "COL", "Copy a column. Repeatable.", multiple=True),
+        Flag("--residuals", None, "Add each row's residual and influence."),
+        Flag("--explain", None, "Add each input's part; for one row, in words too."),
+        *flags.PREDICTED,
+        flags.output("In the format that its name says, or a DIR/."),
+        *TABLE,
+    ]
+)
 @click.argument("model")
 @click.argument("data")
-@flags.under(
-    Heading.OUTPUT,
-    flags.option(
-        "-o", "--output", metavar="FILE", help="In the format that its name says, or a DIR/."
-    ),
-)
-@click.option(
-    "--interval",
-    type=click.Choice(["prediction", "confidence", "validated"]),
-    help="Add bounds. Validated ones come from the held-out errors of select.",
-)
-@_level
-@click.option("--keep", multiple=True, metavar="COL", help="Copy a column. Repeatable.")
-@click.option("--residuals", is_flag=True, help="Add each row's residual and influence.")
-@click.option("--explain", is_flag=True, help="Add each input's part; for one row, in words too.")
-@_original_scale
-@_median
-@flags.threshold
-@flags.output
-@flags.reading
-@flags.running
 def predict(model: str, data: str, output: str | None, **options: Any) -> None:
     """Write one prediction for each row, in order."""
     protect([model, data], output)
-    asked = pick(options, "interval", "level", "keep", "original_scale", "threshold", "residuals")
-    asked |= pick(options, "median", "explain") | running_arguments(options)
     fitted, rows = lw.load(model), table(data, options)
     target: Any = output or sys.stdout.buffer
+    progress = not options["quiet"]
     if options["json"] and output is None:
         from leastwise.model.prediction.table import JsonStream
 
         target = JsonStream(sys.stdout.buffer)
     else:
-        asked["progress"] &= output is not None or not sys.stdout.isatty()
-    say_notes(fitted.write_predictions(rows, target, **asked), options)
+        progress &= output is not None or not sys.stdout.isatty()
+    say_notes(call(options, fitted.write_predictions, rows, target, progress=progress), options)
     if options["explain"] and not options["quiet"]:
         sys.stdout.flush()
         with suppress(lw.DataError):  # there are several rows, or the only one has no prediction
             print(f"\n{fitted.explain(rows)}", file=sys.stderr)
 
 
-@leastwise.command()
+@leastwise.command(
+    params=[
+        Flag("--ahead", "N", "How many periods.", COUNT, required=True),
+        LEVEL,
+        flags.output("In the format that its name says."),
+        *TABLE,
+    ]
+)
 @click.argument("model")
 @click.argument("data")
-@click.option("--ahead", type=flags.COUNT, required=True, metavar="N", help="How many periods.")
-@_level
-@flags.under(
-    Heading.OUTPUT,
-    flags.option("-o", "--output", metavar="FILE", help="In the format that its name says."),
-)
-@flags.output
-@flags.reading
-@flags.running
 def forecast(model: str, data: str, ahead: int, output: str | None, **options: Any) -> None:
     """Run a model of a series forward, with intervals.
 
@@ -171,31 +132,23 @@ def forecast(model: str, data: str, ahead: int, output: str | None, **options: A
     from leastwise.model.prediction.file import write_table
 
     protect([model, data], output)
-    rows, running = table(data, options), running_arguments(options)
-    found = lw.load(model)._forecast(rows, ahead, options["level"], running)  # type: ignore[arg-type]
+    rows = table(data, options)
+    found = lw.load(model)._forecast(rows, ahead, options["level"], running(options))  # type: ignore[arg-type]
     write_table(found.table(), output or sys.stdout.buffer, as_json=options["json"])
     say_notes(found.notes, options)
 
 
-@leastwise.command()
+@leastwise.command(params=[*flags.PREDICTED, *TABLE])
 @click.argument("model")
 @click.argument("data")
-@_original_scale
-@_median
-@flags.threshold
-@flags.output
-@flags.reading
-@flags.running
 def score(model: str, data: str, **options: Any) -> None:
     """Measure a model's error on new labelled rows."""
-    asked = pick(options, "threshold", "original_scale", "median") | running_arguments(options)
-    show(lw.load(model).score(table(data, options), **asked), options)
+    show(call(options, lw.load(model).score, table(data, options)), options)
 
 
-@leastwise.command(name="test")
+@leastwise.command(name="test", params=[*PRINTING])
 @click.argument("model")
 @click.argument("hypotheses", metavar="[HYPOTHESIS]...", nargs=-1)
-@flags.output
 def run_tests(model: str, hypotheses: tuple[str, ...], **options: Any) -> None:
     """Test each term, or the hypotheses given.
 
@@ -206,48 +159,47 @@ def run_tests(model: str, hypotheses: tuple[str, ...], **options: Any) -> None:
     show(lw.load(model).test(*hypotheses), options)
 
 
-@leastwise.command()
+@leastwise.command(
+    params=[
+        Flag("--by", "COL", "Average within each level of this column."),
+        Flag("--pairs", None, "Compare all pairs of levels."),
+        Flag("--means", None, "Give each level's adjusted mean."),
+        LEVEL,
+        *TABLE,
+    ]
+)
 @click.argument("model")
 @click.argument("data")
 @click.argument("input", required=False)
-@click.option("--by", metavar="COL", help="Average within each level of this column.")
-@click.option("--pairs", is_flag=True, help="Compare all pairs of levels.")
-@click.option("--means", is_flag=True, help="Give each level's adjusted mean.")
-@_level
-@flags.output
-@flags.reading
-@flags.running
-def effects(model: str, data: str, input: str | None, **options: Any) -> None:
+def effects(model: str, data: str, **options: Any) -> None:
     """Give an input's average slope, or its levels' differences."""
-    asked = pick(options, "by", "pairs", "means", "level") | running_arguments(options)
-    show(lw.load(model).effects(table(data, options), input, **asked), options)
+    show(call(options, lw.load(model).effects, table(data, options)), options)
 
 
-@leastwise.command()
-@click.argument("models", metavar="MODEL MODEL...", nargs=-1, required=True)
-@click.option(
-    "--format",
-    type=click.Choice(["text", "markdown", "latex"]),
-    default="text",
-    help="Of the table; text.",
+@leastwise.command(
+    params=[Flag("--format", ["text", "markdown", "latex"], "Of the table; text."), *PRINTING]
 )
-@flags.output
-def compare(models: tuple[str, ...], format: str, **options: Any) -> None:
+@click.argument("models", metavar="MODEL MODEL...", nargs=-1, required=True)
+def compare(models: tuple[str, ...], **options: Any) -> None:
     """Put models side by side, and test those that are nested."""
     if len(models) < 2:
         raise click.UsageError("compare takes two or more models.")
-    show(lw.compare(*map(lw.load, models), format=format), options)
+    show(call(options, lw.compare, *map(lw.load, models)), options)
 
 
-@leastwise.command(name="show")
-@click.argument("model")
-@click.option(
-    "--equation",
-    type=click.Choice(["text", "latex", "python", "excel", "sql", "sqlite", "table"]),
-    help="Print the whole model in this notation.",
+@leastwise.command(
+    name="show",
+    params=[
+        Flag(
+            "--equation",
+            ["text", "latex", "python", "excel", "sql", "sqlite", "table"],
+            "Print the whole model in this notation.",
+        ),
+        Flag("--workbook", "FILE.xlsx", "Write a workbook that predicts."),
+        *PRINTING,
+    ],
 )
-@click.option("--workbook", metavar="FILE.xlsx", help="Write a workbook that predicts.")
-@flags.output
+@click.argument("model")
 def show_model(model: str, equation: str | None, workbook: str | None, **options: Any) -> None:
     """Print a saved model's table, or its equation."""
     protect([model], workbook)
@@ -266,22 +218,21 @@ def show_model(model: str, equation: str | None, workbook: str | None, **options
     print(json.dumps({"equation": text}) if options["json"] else text)
 
 
-@leastwise.command()
+@leastwise.command(
+    params=[
+        Flag("--y", "VALUE", "A reading. Repeatable.", float, multiple=True),
+        Flag("--at", "COL=VALUE", "Fix another input. Repeatable.", multiple=True),
+        Flag("--replicates", "N", "Each reading is the mean of N.", COUNT),
+        Flag("--by", "COL", "Average the rows of DATA that name the same sample."),
+        Flag("--original-scale", None, "--y is of the column, not of log(y)."),
+        LEVEL,
+        *flags.READING,
+        *PRINTING,
+    ]
+)
 @click.argument("model")
 @click.argument("data", required=False)
-@click.option("--y", type=float, multiple=True, metavar="VALUE", help="A reading. Repeatable.")
-@click.option("--at", multiple=True, metavar="COL=VALUE", help="Fix another input. Repeatable.")
-@click.option(
-    "--replicates", type=flags.COUNT, default=1, metavar="N", help="Each reading is the mean of N."
-)
-@click.option("--by", metavar="COL", help="Average the rows of DATA that name the same sample.")
-@click.option("--original-scale", is_flag=True, help="--y is of the column, not of log(y).")
-@_level
-@flags.output
-@flags.reading
-def invert(
-    model: str, data: str | None, y: tuple[float, ...], at: tuple[str, ...], **options: Any
-) -> None:
+def invert(model: str, data: str | None, y: tuple[float, ...], **options: Any) -> None:
     """Find the input that gives each reading: calibration.
 
     The readings are in DATA, under the response's name, or are given with --y.
@@ -289,34 +240,23 @@ def invert(
     if (data is None) == (not y):
         raise click.UsageError("give the readings either with --y or in DATA.")
     readings: Any = y[0] if len(y) == 1 else y
-    asked = pick(options, "level", "replicates", "by", "original_scale")
     given = readings if data is None else table(data, options)
-    show(lw.load(model).invert(given, at=flags.assignments(at), **asked), options)
+    show(call(options, lw.load(model).invert, given, at=assignments(options["at"])), options)
 
 
-@leastwise.command()
+@leastwise.command(params=[flags.output("Save the new model.", required=True), *TABLE])
 @click.argument("model")
 @click.argument("data")
-@flags.under(
-    Heading.OUTPUT,
-    flags.option("-o", "--output", required=True, metavar="FILE", help="Save the new model."),
-)
-@flags.output
-@flags.reading
-@flags.running
 def update(model: str, data: str, output: str, **options: Any) -> None:
     """Add rows to a least-squares or ridge model, exactly."""
     protect([data], output)
-    grown = lw.load(model).update(table(data, options), **running_arguments(options))
+    grown = call(options, lw.load(model).update, table(data, options))
     grown.save(output)
     show(grown, options)
 
 
-@leastwise.command()
+@leastwise.command(params=[*TABLE])
 @click.argument("data")
-@flags.output
-@flags.reading
-@flags.running
 def inspect(data: str, **options: Any) -> None:
     """Show how a table is read: its columns, types and gaps."""
-    show(lw.inspect(table(data, options), **running_arguments(options)), options)
+    show(call(options, lw.inspect, table(data, options)), options)

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +12,7 @@ from leastwise.addresses import without_secrets
 from leastwise.atomic import is_stream, protect_inputs
 from leastwise.errors import OptionError
 from leastwise.notes import Note
-from leastwise.render.text import harmless, wrap
+from leastwise.render.text import harmless, terminal_width, wrap
 
 # At the start of an argument or of a flag's value, and up to the last name or the first wildcard.
 _ABSOLUTE_FOLDER = re.compile(r"^(--[\w-]+=|-o|)(?:[A-Za-z]:)?[/\\](?:[^*?]*[/\\])?(?=[^/\\])")
@@ -35,7 +34,7 @@ def without_passwords(message: str, arguments: Iterable[str]) -> str:
 def say_notes(notes: Iterable[Note], options: dict[str, Any]) -> None:
     if options["quiet"]:
         return
-    width = shutil.get_terminal_size().columns if sys.stderr.isatty() else 10**6
+    width = terminal_width() if sys.stderr.isatty() else 10**6
     for note in notes:
         print("\n".join(wrap(f"note: {note.message}", width)), file=sys.stderr)
 

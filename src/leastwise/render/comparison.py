@@ -8,11 +8,10 @@ import numpy as np
 from leastwise.model.fitted import Fitted
 from leastwise.model.questions.compare import Compared, NestedTest
 from leastwise.model.questions.covariance import absorbed_columns
-from leastwise.render.bases import is_summarised
+from leastwise.render.coefficients import is_summarised
 from leastwise.render.summary import description
-from leastwise.render.text import columns, harmless, number, p_value, wrap
+from leastwise.render.text import Cells, columns, harmless, number, p_value, screen
 
-FORMATS = ("text", "markdown", "latex")
 _FIGURES = {
     "r_squared": "R²",
     "adj_r_squared": "Adjusted R²",
@@ -29,10 +28,8 @@ _LATEX = str.maketrans(
     | {"²": "$^2$", "χ": r"$\chi$"}
 )
 
-Cells = list[list[str]]
 
-
-def comparison_text(found: Compared, format: str, width: int) -> str:
+def comparison_text(found: Compared, format: str) -> str:
     """The coefficients over their standard errors, the figures of each fit, and the tests."""
     header = ["", *(f"({k})" for k in range(1, len(found.models) + 1))]
     terms, figures = _term_rows(found), _figure_rows(found)
@@ -42,11 +39,8 @@ def comparison_text(found: Compared, format: str, width: int) -> str:
     ]
     remarks = ["Standard errors are in brackets.", *_test_lines(found)]
     if format == "text":
-        table = columns([header, *terms, [""] * len(header), *figures], width)
-        above, below = (
-            [line for text in texts for line in wrap(text, width)] for texts in (legend, remarks)
-        )
-        return "\n".join([*above, "", *table, "", *below])
+        table = columns([header, *terms, [""] * len(header), *figures])
+        return screen([*legend, "", table, "", *remarks])
     # These are pasted elsewhere, so they carry their notes along.
     remarks = [*legend, *remarks, *(note.message for note in found.notes)]
     if format == "markdown":

@@ -6,16 +6,13 @@ from collections.abc import Sequence
 from leastwise.families.links import ProbabilityLink
 from leastwise.model.prediction.explain import Account, Scale, Step
 from leastwise.notes import listing
-from leastwise.render.text import columns, number, wrap
+from leastwise.render.text import columns, number, screen, terminal_width
 
 _MOST_WORDED, _LONGEST_BAR = 3, 20
 
 
-def explanation_text(accounts: Sequence[Account], width: int) -> str:
-    return "\n\n".join(
-        "\n".join([*wrap(sentence(account), width), "", *_table(account, width)])
-        for account in accounts
-    )
+def explanation_text(accounts: Sequence[Account]) -> str:
+    return "\n\n".join(screen([sentence(account), "", _table(account)]) for account in accounts)
 
 
 def sentence(account: Account) -> str:
@@ -52,13 +49,13 @@ def _worded(scale: Scale, step: Step) -> str:
     return f"{step.label} {'adds' if step.part > 0 else 'takes off'} {size}"
 
 
-def _table(account: Account, width: int) -> list[str]:
+def _table(account: Account) -> list[str]:
     scale, (base, *steps) = account.scale, account.steps
     longest = max((abs(step.part) for step in steps), default=1)
     rows = [["", scale.heading, "so far", ""], [base.label, "", outcome(scale, base.reached), ""]]
     for step in steps:
         # Under the inverse link a positive part lowers the outcome.
         sign = "+" if (step.part > 0) != (scale.link.name == "inverse") else "-"
-        bar = sign * round(abs(step.part) / longest * min(_LONGEST_BAR, width // 5))
+        bar = sign * round(abs(step.part) / longest * min(_LONGEST_BAR, terminal_width() // 5))
         rows.append([step.label, change(scale, step.part), outcome(scale, step.reached), bar])
-    return columns(rows, width, left=(0, 3))
+    return columns(rows, left=(0, 3))

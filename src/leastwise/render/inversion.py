@@ -6,10 +6,10 @@ from contextlib import suppress
 from leastwise.design.categorical import spell
 from leastwise.model.calibration.invert import Crossing, Inverted
 from leastwise.notes import counted, listing
-from leastwise.render.text import columns, number, wrap
+from leastwise.render.text import columns, number, screen
 
 
-def inversion_text(found: Inverted, width: int) -> str:
+def inversion_text(found: Inverted) -> str:
     fixed = listing([f"{name} = {value}" for name, value in found.at.items()])
     low, high = (
         f"{x:.10g}" if found.kind == "number" else spell(x, found.kind) for x in found.range
@@ -21,28 +21,23 @@ def inversion_text(found: Inverted, width: int) -> str:
     )
     if found.replicates > 1:
         subject += f", as the mean of {found.replicates:,}"
-    lines = wrap(
-        f"{subject}{f', with {fixed}' if fixed else ''}; "
-        f"{found.input} was fitted from {low} to {high}.",
-        width,
-    )
+    subject += f", with {fixed}" if fixed else ""
+    heading = f"{subject}; {found.input} was fitted from {low} to {high}."
     if not found.solutions:
-        return "\n".join([*lines, "", "No solution in that range."])
+        return screen([heading, "", "No solution in that range."])
     rows = [[found.input, f"{found.level * 100:g}% from", "to"]]
     rows += [_cells(solution, found) for solution in found.solutions]
     if isinstance(found.y, list):
         rows = [[*left, *row] for left, row in zip(_reading_cells(found), rows, strict=True)]
-    return "\n".join([*lines, "", *columns(rows, width)])
+    return screen([heading, "", columns(rows)])
 
 
 def _reading_cells(found: Inverted) -> list[list[str]]:
     """A header, then which reading each solution is for."""
     solutions = found.solutions
     if all(solution.sample is None for solution in solutions):
-        return [
-            ["reading", found.output],
-            *([number(s.reading), number(s.y, 6)] for s in solutions),
-        ]
+        rows = [[number(s.reading), number(s.y, 6)] for s in solutions]
+        return [["reading", found.output], *rows]
     rows = [[s.sample or "-", number(s.replicates), number(s.y, 6)] for s in solutions]
     return [["sample", "replicates", found.output], *rows]
 

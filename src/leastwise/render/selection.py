@@ -1,18 +1,18 @@
-"""What `select` prints above the winner's table: a short leaderboard and the verdict."""
+"""What `select` prints above the winner's table: a leaderboard, a verdict, what matters."""
 
 from leastwise.formula.lags import with_bare_lags
 from leastwise.formula.syntax import unparse
 from leastwise.formula.terms import read_formula
-from leastwise.inference.selection import Candidate, SelectionReport
-from leastwise.notes import counted
-from leastwise.render.scores import LOSSES, class_lines
-from leastwise.render.smoothing import detail_lines, ranking_lines
-from leastwise.render.text import columns, length, number, wrap
+from leastwise.inference.selection import Candidate, DetailReport, SelectionReport
+from leastwise.model.fitted import Fitted
+from leastwise.notes import counted, listing
+from leastwise.render.scores import class_blocks
+from leastwise.render.text import LOSSES, Blocks, columns, length, number, screen, terminal_width
 
 _SHOWN, _MOST_TERMS = 6, 8
+_MOST_RANKED, _MOST_DETAILED, _MOST_CROSSED, _BAR = 15, 5, 4, 20
 _FIGURES_WIDTH = 44
 _DETAIL_WIDTH = len(" + detail")
-_VERDICTS = {"balanced": "Balanced", "high-bias": "High bias", "high-variance": "High variance"}
 
 
 def leaders(report: SelectionReport) -> list[Candidate]:
@@ -27,54 +27,115 @@ def leaders(report: SelectionReport) -> list[Candidate]:
     return shown if report.best in shown else [*shown[:-1], report.best]
 
 
-def selection_text(report: SelectionReport, width: int, weighted: bool, scale: str = "") -> str:
-    """`scale` names what the effects of the inputs are measured on."""
-    loss = "weighted " * weighted + LOSSES[report.loss]
+def leader_columns(report: SelectionReport) -> dict[str, list[str]]:
+    """The figures of the `leaders`, by heading."""
     shown = leaders(report)
-    if report.series is not None:
-        return _series_text(report, shown, width)
-    room = width - _DETAIL_WIDTH * any(candidate.detail for candidate in shown)
-    names, legend = _short_names([candidate.formula for candidate in shown], room)
     penalties = ["ridge", "lasso"] if any(c.lasso for c in report.candidates) else ["ridge"]
-    rows = [["  candidate", *penalties, "df", "training", "validation", "±"]]
-    for c, name in zip(shown, names, strict=True):
-        losses = number(c.train_loss), number(c.cv_loss), number(c.cv_se, 2)
-        mark = "* " if c == report.best else "  "
-        strengths = [number(getattr(c, penalty)) for penalty in penalties]
-        rows.append(
-            [mark + name + " + detail" * c.detail, *strengths, number(c.effective_df, 3), *losses]
-        )
-    heading = f"{counted(len(report.candidates), 'candidate')}, by {loss} on {report.validation}:"
+    return {penalty: [number(getattr(c, penalty)) for c in shown] for penalty in penalties} | {
+        "df": [number(c.effective_df, 3) for c in shown],
+        "training": [number(c.train_loss) for c in shown],
+        "validation": [number(c.cv_loss) for c in shown],
+        "±": [number(c.cv_se, 2) for c in shown],
+    }
+
+
+def selection_text(fitted: Fitted) -> str:
+    report = fitted.selection
+    assert report is not None
+    return screen(_series(report) if report.series else _search(fitted, report))
+
+
+def _search(fitted: Fitted, report: SelectionReport) -> Blocks:
+    """The automatic model opens with what matters, and any other search with its leaders."""
+    loss = "weighted " * (fitted.settings.weights is not None) + LOSSES[report.loss]
+    ranking = [*_ranking(report, effect_scale(fitted)), *_detail(report)]
+    if report.left_out is not None:
+        yield _expectation(report, loss)
+        yield from [*other_errors(report, loss), "", *ranking, *_leaderboard(report, loss)]
+    else:
+        yield from [*_leaderboard(report, loss), *other_errors(report, loss)]
+        yield from ["", *ranking[:-1]] if ranking else []
+    if report.scores is not None:
+        yield from ["", "On the validation rows:", *class_blocks(report.scores)]
+
+
+def _leaderboard(report: SelectionReport, loss: str) -> Blocks:
+    shown, figures = leaders(report), leader_columns(report)
+    room = terminal_width() - _DETAIL_WIDTH * any(candidate.detail for candidate in shown)
+    names, legend = _short_names([candidate.formula for candidate in shown], room)
+    rows = [["  candidate", *figures]]
+    for c, name, *cells in zip(shown, names, *figures.values(), strict=True):
+        rows.append([f"{'*' if c == report.best else ' '} {name}{' + detail' * c.detail}", *cells])
+    yield f"{counted(len(report.candidates), 'candidate')}, by {loss} on {report.validation}:"
+    yield from ["", columns(rows), *legend, ""]
     errors = [f"Validation {loss} {number(report.best.cv_loss)}."]
     if len(report.candidates) > 1 and report.nested_loss is not None:
         errors.append(f"Nested, for the whole search, {number(report.nested_loss)}.")
     if report.test_loss is not None:
         errors.append(f"On the test rows {number(report.test_loss)}.")
-    verdict = f"{_VERDICTS[report.diagnosis.verdict]}. {report.diagnosis.advice}"
-    lines = [*wrap(heading, width), "", *columns(rows, width), *legend, ""]
-    lines += [*wrap(" ".join(errors), width), *wrap(verdict, width)]
-    ranking = [*ranking_lines(report, scale, width), *detail_lines(report, width)]
-    others = [line for text in other_errors(report, loss) for line in wrap(text, width)]
-    if report.left_out is not None:
-        lines = [*wrap(_expectation(report, loss), width), *others, "", *ranking, *lines]
-    else:
-        lines += [*others, "", *ranking[:-1]] if ranking else others
-    if report.scores is not None:
-        lines += ["", "On the validation rows:", *class_lines(report.scores, width)]
-    return "\n".join(lines)
+    yield " ".join(errors)
+    yield f"{report.diagnosis.verdict.replace('-', ' ').capitalize()}. {report.diagnosis.advice}"
 
 
-def _series_text(report: SelectionReport, shown: list[Candidate], width: int) -> str:
+def _series(report: SelectionReport) -> Blocks:
     rows = [["  candidate", "RMSE"]]
-    rows += [
-        [f"{'*' if c == report.best else ' '} {c.description}", number(c.cv_loss)] for c in shown
+    for c in leaders(report):
+        rows.append([f"{'*' if c == report.best else ' '} {c.description}", number(c.cv_loss)])
+    yield f"{counted(len(report.candidates), 'candidate')}, by {report.validation}:"
+    yield from ["", columns(rows), ""]
+    expected = number(report.nested_loss or report.best.cv_loss)
+    yield f"Expected RMSE of such forecasts: {expected}. {report.diagnosis.advice}"
+
+
+def _ranking(report: SelectionReport, scale: str) -> Blocks:
+    """The inputs and pairs by how much they matter, and what was left out."""
+    if ranked := report.importance:
+        rows = [["input", "effect", "share", ""]]
+        for found in ranked[:_MOST_RANKED]:
+            bar = "#" * round(_BAR * found.sd / (ranked[0].sd or 1))
+            share = f"{found.share:.0%}" if found.share >= 0.005 else "<1%"
+            rows.append([" with ".join(found.inputs), number(found.sd, 3), share, bar.ljust(_BAR)])
+        if rest := ranked[_MOST_RANKED:]:
+            rows.append([f"{len(rest):,} more", "", f"{sum(r.share for r in rest):.0%}", ""])
+        yield f"What matters, by the standard deviation of its effect on {scale}:"
+        yield from ["", columns(rows), ""]
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in (report.left_out or {}).items():
+        by_reason.setdefault(reason, []).append(name)
+    if parts := [f"{listing(names, 8)} ({reason})" for reason, names in by_reason.items()]:
+        yield from [f"Left out: {'; '.join(parts)}.", ""]
+
+
+def _detail(report: SelectionReport) -> Blocks:
+    """The size of any detail, and the inputs that it uses together."""
+    if report.detail is None:
+        return
+    yield from [detail_text(report.detail), ""]
+    rows = [
+        [listing(found.inputs, _MOST_CROSSED), number(found.sd, 3), f"{found.share:.0%}"]
+        for found in report.detail.together[:_MOST_DETAILED]
     ]
-    heading = f"{counted(len(report.candidates), 'candidate')}, by {report.validation}:"
-    expected = (
-        f"Expected RMSE of such forecasts: {number(report.nested_loss or report.best.cv_loss)}."
-    )
-    ending = wrap(f"{expected} {report.diagnosis.advice}", width)
-    return "\n".join([*wrap(heading, width), "", *columns(rows, width), "", *ending])
+    yield from [columns([["used together", "effect", "share"], *rows]), ""] if rows else []
+
+
+def detail_text(detail: DetailReport) -> str:
+    """What the detail is made of, and how much of the prediction it makes."""
+    kinds = [f"{counted(detail.tables, 'lookup table')} with {counted(detail.cells, 'cell')}"]
+    kinds *= bool(detail.tables)
+    kinds += [f"{detail.centres:,} radial bases"] * bool(detail.centres)
+    text = f"Detail makes {detail.share:.1%} of the prediction's variance: {' and '.join(kinds)}."
+    text = text if kinds else "On all the rows, the detail has no table or radial basis."
+    if detail.readable_weight != 1:
+        text += f" Beside it, the readable terms have the weight {detail.readable_weight:.2f}."
+    return text
+
+
+def effect_scale(fitted: Fitted) -> str:
+    """What the linear predictor is, in words."""
+    link = fitted.distribution.link.name
+    if link == "identity":
+        return fitted.response
+    return "the log-odds" if link == "logit" else f"the {link} of {fitted.response}"
 
 
 def other_errors(report: SelectionReport, loss: str) -> list[str]:
@@ -103,7 +164,7 @@ def _short_names(formulas: list[str], width: int) -> tuple[list[str], list[str]]
     letters = dict(zip(dict.fromkeys(formulas), "ABCDEFGH", strict=False))
     own, shared = own_terms(list(letters), _MOST_TERMS)
     named = [*zip(letters.values(), own, strict=True), *[("...", shared)] * bool(shared)]
-    legend = ["", *(line for name, terms in named for line in wrap(f"{name}: {terms}", width))]
+    legend = ["", *(f"{name}: {terms}" for name, terms in named)]
     return [letters[formula] for formula in formulas], legend
 
 

@@ -3,82 +3,90 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from leastwise.families.family import Statistics
 from leastwise.inference.data_notes import UNITS
-from leastwise.model.document import (
-    absorbed_levels,
-    coefficient_table,
-    ratio_keys,
-    se_reason,
-    statistics,
-)
+from leastwise.model.document import absorbed_levels, se_reason, statistics
 from leastwise.model.fitted import Fitted, RowUsage
+from leastwise.model.groups import Groups
 from leastwise.notes import counted, listing
 from leastwise.penalties.monotone import EVERY_NUMBER
-from leastwise.render.bases import table_entries
-from leastwise.render.lasso import lasso_rows
-from leastwise.render.losses import loss_line
-from leastwise.render.text import columns, number, p_value, wrap
+from leastwise.render.coefficients import coefficient_rows
+from leastwise.render.text import Blocks, Cells, columns, number, p_value, screen, without_empty
 
-MOST_ROWS = 200
+_MOST_GROUPS = 40
 _ERRORS = {
     "classical": "",
     "overdispersed": "errors for overdispersion",
     "series": "errors for a series",
 }
-_USUAL_SOLVERS = (
-    "direct",
-    "newton",
-    "absorb",
-    "2sls",
-    "simplex",
-    "mm",
-    "smoothed",
-    "lasso",
-    "reml",
-    "curve",
-)
+_USUAL_SOLVERS = {"direct", "absorb", "2sls", "simplex"}
+_USUAL_SOLVERS |= {"newton", "mm", "smoothed", "lasso", "reml", "curve"}
 _MIXED = {"reml": "REML", "laplace": "Laplace's approximation", "pql": "penalised quasi-likelihood"}
 _PARAMETERS = {"theta": "Theta", "power": "Power"}
 
 
-def summary_text(fitted: Fitted, width: int) -> str:
-    formula = fitted.formula if len(fitted.formula) < 400 else fitted.formula[:400] + " ..."
-    lines = [line for text in (formula, *description(fitted)) for line in wrap(text, width)]
-    found = statistics(fitted)
-    for k, output in enumerate(fitted.outputs):
-        lines.append("")
+def summary_text(fitted: Fitted) -> str:
+    return screen(_summary(fitted))
+
+
+def _summary(fitted: Fitted) -> Blocks:
+    yield fitted.formula if len(fitted.formula) < 400 else fitted.formula[:400] + " ..."
+    yield from description(fitted)
+    for output, rows, lines in output_tables(fitted, len(fitted.outputs)):
+        yield ""
         if len(fitted.outputs) > 1 or fitted.settings.quantile:
-            lines += wrap(f"{output}:", width)
-        lines += _table_lines(coefficient_rows(fitted, k), width)
-        if not fitted.gives_probabilities or k == len(fitted.outputs) - 1:
-            lines += [
-                "",
-                *(
-                    line
-                    for text in fit_lines(found[min(k, len(found) - 1)])
-                    for line in wrap(text, width)
-                ),
-            ]
-    return "\n".join(lines)
+            yield f"{output}:"
+        shown = without_empty(rows, kept=(0, 1, 2))
+        if shown == rows and rows[0][-3:-1] == ["t", "df"] and len(columns(rows)) > len(rows):
+            shown = [row[:-3] + row[-2:] if row[2:] else row for row in rows]  # t would wrap it
+        yield columns(shown)
+        yield from ["", *lines] if lines else []
 
 
-def _table_lines(rows: list[list[str]], width: int) -> list[str]:
-    """Without the columns of tests and intervals that are empty, nor t if that spares a wrap."""
-    header = rows[0]
-    full = [row for row in rows[1:] if len(row) == len(header)]
-    omitted = {j for j in range(3, len(header)) if all(row[j] == "-" for row in full)}
-    if not omitted and header[-3:-1] == ["t", "df"] and len(columns(rows, width)) > len(rows):
-        omitted = {len(header) - 3}
-    return columns([[c for j, c in enumerate(row) if j not in omitted] for row in rows], width)
+def output_tables(fitted: Fitted, count: int) -> Iterator[tuple[str, Cells, list[str]]]:
+    """For each of the first outputs: its name, its coefficients, and the sentences on its fit."""
+    found, outputs = statistics(fitted), fitted.outputs[:count]
+    for k, output in enumerate(outputs):
+        # A classifier's figures are for all its classes, and follow the last.
+        has_figures = not fitted.gives_probabilities or k == len(outputs) - 1
+        lines = list(_fit_lines(found[min(k, len(found) - 1)])) if has_figures else []
+        yield output, coefficient_rows(fitted, k), lines
 
 
-def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
-    """Sentences on what was fitted, to which rows, and how."""
-    settings, classes = fitted.settings, fitted.design.classes
-    family = fitted.distribution
+def groups_text(groups: Groups) -> str:
+    """A row for each group and term, with its estimate and its standard error."""
+    grouping, example, (estimates, errors) = groups.grouping, groups.example, groups.coefficients
+    by, outputs = grouping.by, example.outputs
+    is_chosen = example.settings.classical_errors
+    method = method_text(example, with_errors=not is_chosen)
+    count = counted(len(groups.fitted_levels), "group")
+    said = [example.formula]
+    said.append(f"{method}, for each of {count} of {by.name}, on {rows_text(grouping.rows)}.")
+    rows = [[by.name, "term", "rows", "estimate", "std error", "errors"]]
+    for k in groups.fitted_levels[:_MOST_GROUPS]:
+        model = groups.model(k)
+        first, own = [by.levels[k], f"{model.rows.used:,}", model.se], set(model.listing.names)
+        for q, output in enumerate(outputs):
+            for j, term in enumerate(groups.terms):
+                if term in own:
+                    name = f"{output}: {term}" if outputs[1:] else term
+                    figures = number(estimates[k, j, q], 6), number(errors[k, j, q], 3)
+                    rows.append([first[0], name, first[1], *figures, first[2]])
+                    first = ["", "", ""]
+    if is_chosen and {row[-1] for row in rows[1:]} - {"", "classical"}:
+        text = "A group has classical errors unless its rows contradict them."
+        said.append(f"{text} --se classical gives R's.")
+    else:
+        rows = [row[:-1] for row in rows]
+    table = columns(rows, (0, 1))
+    if (more := len(groups.fitted_levels) - _MOST_GROUPS) > 0:
+        table.append(f"... and {counted(more, 'more group')}, which the JSON holds")
+    return screen([*said, "", table])
+
+
+def method_text(fitted: Fitted, *, with_errors: bool = True) -> str:
+    """Such as "Least squares with ridge 1 and HC2 errors"."""
+    settings, family = fitted.settings, fitted.distribution
     method = "Two-stage least squares" if fitted.instruments else family.title
     if fitted.design.curve:
         method = f"Nonlinear {method[0].lower()}{method[1:]}"
@@ -95,8 +103,13 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
         "Firth's penalty" if settings.firth else "",
         _errors_text(fitted) if with_errors else "",
     ]
-    with_what = f" with {listing([d for d in details if d])}" if any(details) else ""
-    yield f"{method}{with_what}, on {rows_text(fitted.rows)}."
+    return f"{method} with {listing([d for d in details if d])}" if any(details) else method
+
+
+def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
+    """Sentences on what was fitted, to which rows, and how."""
+    settings, family, classes = fitted.settings, fitted.distribution, fitted.design.classes
+    yield f"{method_text(fitted, with_errors=with_errors)}, on {rows_text(fitted.rows)}."
     if with_errors and (reason := se_reason(fitted)):
         yield f"Classical errors would mislead, since {reason}. --se classical gives R's."
     held = (*settings.increasing, *settings.decreasing)
@@ -117,9 +130,7 @@ def description(fitted: Fitted, *, with_errors: bool = True) -> Iterator[str]:
         each = [f"{name} ({counted(size, 'level')})" for name, size in absorbed.items()]
         yield f"The effects of {listing(each)} are absorbed, and not listed."
     if fitted.solver.name not in _USUAL_SOLVERS:
-        steps = (
-            f" in {counted(fitted.solver.iterations, 'step')}" if fitted.solver.iterations else ""
-        )
+        steps = f" in {counted(n, 'step')}" if (n := fitted.solver.iterations) else ""
         outcome = "Solved" if fitted.solver.converged else "Not converged"
         yield f"{outcome} by {fitted.solver.name}{steps}."
     if classes is not None:
@@ -172,90 +183,40 @@ def rows_text(rows: RowUsage) -> str:
     return f"{rows.used:,} of {rows.read:,} rows" + (f" ({'; '.join(parts)})" if parts else "")
 
 
-def coefficient_rows(fitted: Fitted, output: int) -> list[list[str]]:
-    """A header, then a row for each term. That of a dropped term or a basis has two cells."""
-    if fitted.settings.lasso:
-        return lasso_rows(fitted, output, MOST_ROWS)
-    size, percent = len(fitted.listing.names), f"{fitted.settings.level * 100:g}%"
-    entries, own = table_entries(fitted, output), slice(output * size, (output + 1) * size)
-    table = {key: column[own] for key, column in coefficient_table(fitted).items()}
-    keys, header = ["lower", "upper", "statistic"], [f"{percent} from", "to", "t"]
-    df = np.array(table["df"], float)
-    if np.isinf(df).any() and not fitted.freedom.mixed:
-        header[-1] = "z"
-    if ratio := fitted.distribution.link.ratio:
-        keys, header = list(ratio_keys(fitted)), [ratio, *header[:2]]
-    if (df < fitted.freedom.most).any() or fitted.freedom.mixed:
-        keys, header = [*keys, "df"], [*header, "df"]
-    held = {name for note in fitted.notes if note.code == "at-bound" for name in note.columns}
-    rows = [["term", "estimate", "std error", *header, "p"]]
-    equations = fitted.constraints.equations if fitted.constraints else {}
-    for j in entries[:MOST_ROWS]:
-        if isinstance(j, list):
-            rows.append(j)
-            continue
-        term = str(table["term"][j])
-        estimate, error, p = (float(table[key][j]) for key in ("estimate", "std_error", "p_value"))
-        if math.isnan(estimate):
-            rows.append(
-                [term, f"dropped: {term} = {equations[term]}" if term in equations else "dropped"]
-            )
-            continue
-        if term in held:
-            rows.append([term, "0, at its bound; no error"])
-            continue
-        # Enough digits to tell the ends of the interval from the estimate.
-        digits = 4 + int(min(math.log10(1 + abs(estimate) / error / 30), 4)) if error > 0 else 4
-        rest = [number(table[key][j], 3 if key in ("statistic", "df") else digits) for key in keys]
-        if not ratio:
-            # An open end of Anderson and Rubin's interval.
-            rest[:2] = [
-                str(table[k][j]) if math.isinf(float(table[k][j])) else cell
-                for k, cell in zip(keys, rest[:2], strict=False)
-            ]
-        rows.append([term, number(estimate, max(digits, 6)), number(error, 3), *rest, p_value(p)])
-    if len(entries) > MOST_ROWS:
-        rows.append(["...", f"and {len(entries) - MOST_ROWS:,} more terms, which the JSON holds"])
-    return rows
-
-
-def fit_lines(found: Statistics) -> Iterator[str]:
-    if line := loss_line(found):
-        yield line
-        return
+def _fit_lines(found: Statistics) -> Iterator[str]:
+    """How well one output is fitted, by the figures that its family has."""
     shown = {key: number(value) for key, value in found.items()}
+    freedom = f"on {shown['df_residual']} degrees of freedom"
     criteria = f"AIC {number(found.get('aic'), 6)}, BIC {number(found.get('bic'), 6)}."
-    if "deviance" in found:
-        yield (
-            f"Deviance {number(found['deviance'], 6)} on {shown['df_residual']} degrees of freedom "
-            f"(null {number(found.get('null_deviance'), 6)})."
-        )
-        own = [f"{name} {shown[key]}." for key, name in _PARAMETERS.items() if key in found]
+    if isinstance(share := found.get("share_below"), float):
+        below = f"{number(100 * share, 3)}% of the rows lie at or below the fit."
+        yield f"Mean pinball loss {shown['pinball_loss']} {freedom}. {below}"
+    elif isinstance(count := found.get("set_aside"), int):
+        aside = f"{counted(count, 'row')} set aside."
+        yield f"Robust residual SD {shown['residual_sd']} {freedom}. {aside}"
+    elif "deviance" in found:
+        null = number(found.get("null_deviance"), 6)
+        yield f"Deviance {number(found['deviance'], 6)} {freedom} (null {null})."
         if isinstance(p := found.get("proportional_odds_p_value"), float):
             yield f"Test of the same slopes at every threshold: p {p_value(p)}."
+        own = [f"{name} {shown[key]}." for key, name in _PARAMETERS.items() if key in found]
         if found.get("dispersion") not in (None, 1):
             own.append(f"Dispersion {shown['dispersion']}.")
         yield " ".join(own if own and found["aic"] is None else [*own, criteria])
-        return
-    yield (
-        f"Residual SD {shown['residual_sd']} on {shown['df_residual']} degrees of freedom. "
-        f"R² {_near_one(found.get('r_squared'))}, adjusted {_near_one(found.get('adj_r_squared'))}."
-    )
-    if "within_r_squared" in found:
-        yield f"Within R² {_near_one(found['within_r_squared'])}."
-    p = found.get("f_p_value")
-    terms = f"{shown['df_model']} term{'s' * (shown['df_model'] != '1')}"
-    test = f"F {shown['f_statistic']} on {terms}, p {p_value(p)}. " if isinstance(p, float) else ""
-    if "first_stage_f" not in found:
-        yield test + criteria
-        return
-    p = found["sargan_p_value"]
-    sargan = (
-        f" Sargan's test that the instruments agree: p {p_value(p)}."
-        if isinstance(p, float)
-        else ""
-    )
-    yield f"{test}First-stage F {shown['first_stage_f']}.{sargan}"
+    else:
+        usual, adjusted = _near_one(found.get("r_squared")), _near_one(found.get("adj_r_squared"))
+        yield f"Residual SD {shown['residual_sd']} {freedom}. R² {usual}, adjusted {adjusted}."
+        if "within_r_squared" in found:
+            yield f"Within R² {_near_one(found['within_r_squared'])}."
+        said = [
+            f"First-stage F {shown['first_stage_f']}." if "first_stage_f" in found else criteria
+        ]
+        if isinstance(p := found.get("f_p_value"), float):
+            terms = f"{shown['df_model']} term{'s' * (shown['df_model'] != '1')}"
+            said.insert(0, f"F {shown['f_statistic']} on {terms}, p {p_value(p)}.")
+        if isinstance(p := found.get("sargan_p_value"), float):
+            said.append(f"Sargan's test that the instruments agree: p {p_value(p)}.")
+        yield " ".join(said)
 
 
 def _near_one(value: object) -> str:

@@ -11,16 +11,30 @@ from leastwise.errors import LeastwiseError
 from leastwise.model.document import intervals, statistics
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.notes import INFORMATIVE, Note, counted, listing
-from leastwise.render.text import number
+from leastwise.render.text import LOSSES, number
 from leastwise.report import reliability
 from leastwise.report.evidence import Evidence
-from leastwise.report.glossary import glossary
 from leastwise.report.grid import levelled_inputs
-from leastwise.report.tables import loss_name, percent, readable_terms
+from leastwise.report.tables import percent, readable_terms
 
 # These warnings lead, for they can make all the rest wrong.
 _GRAVEST = ("not-converged", "target-leak", "time-ordered", "dropped-unevenly")
 _INTERVAL_ROWS = 300
+_GLOSSARY = {
+    "RMSE": "is the typical size of an error, in the response's units; large errors count extra.",
+    "log loss": (
+        "scores predicted probabilities. Lower is better: 0 is perfect, and tossing a coin between "
+        "two classes scores 0.69."
+    ),
+    "deviance": "is the model's misfit, measured to suit its family. Lower is better.",
+    "pinball loss": "is a quantile's average error; misses on its rare side weigh more.",
+    "bisquare loss": "is like the squared error, but no row can add more than a fixed amount.",
+    "ROC AUC": "is the chance that a row of a class is ranked above a row that is not.",
+    "nested validation": (
+        "repeats the whole search on part of the rows and scores its winner on the rest, so a "
+        "lucky candidate cannot flatter the figure."
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +47,9 @@ class Answer:
 
     @property
     def words(self) -> list[tuple[str, str]]:
-        """The technical words that it uses, explained."""
-        return glossary(" ".join([*(what for _, what in self.figures), *self.good, *self.sure]))
+        """Each technical word that it uses, and the rest of a sentence that explains it."""
+        text = " ".join([*(what for _, what in self.figures), *self.good, *self.sure])
+        return [(w[0].upper() + w[1:], line) for w, line in _GLOSSARY.items() if w in text]
 
 
 def answer(evidence: Evidence) -> Answer:
@@ -101,7 +116,7 @@ def _new_rows_loss(fitted: Fitted) -> tuple[float | None, str]:
 
 
 def _loss_name(fitted: Fitted) -> str:
-    name = loss_name(fitted.selection.loss) if fitted.selection else ""
+    name = LOSSES[fitted.selection.loss] if fitted.selection else ""
     return "weighted " * bool(fitted.settings.weights) + name
 
 
@@ -163,17 +178,16 @@ def _class_figures(evidence: Evidence) -> Iterator[tuple[str, str]]:
 
 def _usual_width(evidence: Evidence) -> str:
     """The median width of the rows' prediction intervals, if the model has any."""
-    grid, sample = evidence.grid, evidence.sample
-    if grid is None or len(evidence.fitted.design.outputs) != 1:
+    fitted, sample = evidence.fitted, evidence.sample
+    has_one_mean = len(fitted.design.outputs) == 1 and not fitted.settings.quantile
+    if not (has_one_mean and evidence.has_grid and fitted.predictors):
         return ""
-    if evidence.fitted.settings.quantile or not grid.axes:
-        return ""
-    rows = {axis.name: np.array([axis.typical]) for axis in grid.axes}
+    rows = {axis.name: np.array([axis.typical]) for axis in evidence.grid.axes}
     if sample is not None:
         rows = {name: sample.columns[name][sample.some(_INTERVAL_ROWS)] for name in rows}
     for kind in ("prediction", "validated"):
         with suppress(LeastwiseError):  # the model has no intervals of this kind
-            widths = np.diff(grid.predict(rows, kind)[1:, 0], axis=0)
+            widths = np.diff(evidence.grid.predict(rows, kind)[1:, 0], axis=0)
             widths = widths[np.isfinite(widths)]
             return number(float(f"{np.median(widths):.3g}"), 3) if widths.any() else ""
     return ""

@@ -40,7 +40,6 @@ class Effect:
 def effect_of(evidence: Evidence, change: Change, k: int) -> Effect | None:
     """On response k, or on the class that it moves most. None if the formula is undefined."""
     fitted, ties = evidence.fitted, evidence.fitted.constraints
-    assert evidence.grid is not None
     x, eta, _ = evidence.grid.linear(change.values, gaps=True)
     if len(eta) < 2:
         return None

@@ -43,12 +43,30 @@ class Evidence:
             return [int(np.argmin(np.abs(np.subtract(quantiles, 0.5))))]
         return range(min(len(self.fitted.design.outputs), MOST_OUTPUTS))
 
+    @property
+    def output(self) -> int:
+        """The linear predictor that leads."""
+        return self.outputs[0] if self.outputs else 0
+
+    @property
+    def has_grid(self) -> bool:
+        """Whether the inputs can be drawn: they are few enough, and no lags that a search chose."""
+        return len(self.fitted.predictors) <= _MOST_AXES and not self.fitted.series
+
     @cached_property
-    def grid(self) -> Grid | None:
-        # The lags that a search chose are no inputs whose effects anyone asks about.
-        if len(self.fitted.predictors) > _MOST_AXES or self.fitted.series:
-            return None
-        return Grid(self.fitted, self.sample, (self.outputs or [0])[0])
+    def grid(self) -> Grid:
+        return Grid(self.fitted, self.sample, self.output)
+
+    @property
+    def sampled(self) -> Sample:
+        """The sample, for what is drawn or said only if there is one."""
+        assert self.sample is not None
+        return self.sample
+
+    @cached_property
+    def points(self) -> Indices:
+        """The rows of the sample that are drawn."""
+        return self.sampled.points
 
     @cached_property
     def per(self) -> str:
@@ -58,7 +76,6 @@ class Evidence:
 
     def spread(self, *axes: Axis) -> float:
         """The standard deviation over the rows of these inputs' effect, in the solver's units."""
-        assert self.grid is not None
         varied = {axis.name: axis.steps(40) for axis in axes}
         if self.sample is not None:
             rows = self.sample.some(_RANKED_ROWS)
@@ -71,8 +88,7 @@ class Evidence:
     @cached_property
     def ranked_axes(self) -> list[Axis]:
         """The inputs, those first whose effect varies most over the rows."""
-        grid = self.grid
-        if grid is None:
+        if not self.has_grid:
             return []
         if self.fitted.selection is not None and self.fitted.selection.importance:
             # By the search's ranking, which is over all rows. A pair's inputs share its part.
@@ -80,13 +96,13 @@ class Evidence:
             for each in self.fitted.selection.importance:
                 for name in each.inputs:
                     sizes[name] = max(sizes[name], each.sd / len(each.inputs))
-            return sorted(grid.effects, key=lambda axis: -sizes[axis.name])
-        return sorted(grid.effects, key=self.spread, reverse=True)
+            return sorted(self.grid.effects, key=lambda axis: -sizes[axis.name])
+        return sorted(self.grid.effects, key=self.spread, reverse=True)
 
     @cached_property
     def ranked_sets(self) -> list[tuple[Axis, ...]]:
         """As `ranked_axes`, with inputs that follow from each other taken together."""
-        fitted, tied = self.fitted, self.grid.ties if self.grid else []
+        fitted, tied = self.fitted, self.grid.ties if self.has_grid else []
         ties = {axis: axes for axes in tied for axis in axes}
         sets = list(dict.fromkeys(ties.get(axis, (axis,)) for axis in self.ranked_axes))
         if not ties or (fitted.selection is not None and fitted.selection.importance):
@@ -103,6 +119,12 @@ class Evidence:
         return scores, self.rows_name
 
     @property
+    def class_basis(self) -> str:
+        """A sentence on which rows the `class_scores` count."""
+        rows = self.class_scores[1]
+        return f"From {rows}{', which flatter it' * (rows == 'its training rows')}."
+
+    @property
     def rows_name(self) -> str:
         """For the rows that were given."""
         names = {"training": "its training rows", "mixed": "its training and test rows"}
@@ -111,18 +133,16 @@ class Evidence:
     @cached_property
     def set_aside(self) -> Mask:
         """The rows of the sample that a robust fit gave no weight."""
-        assert self.sample is not None
+        y, eta, weights = self.sampled.y, self.sampled.eta, self.sampled.weights
         if not self.fitted.settings.robust:
-            return np.zeros(len(self.sample), bool)
-        y, eta = self.sample.y, self.sample.eta
-        pulls = self.fitted.distribution.for_weights(self.sample.weights).derivatives(eta, y)
+            return np.zeros(len(y), bool)
+        pulls = self.fitted.distribution.for_weights(weights).derivatives(eta, y)
         return np.asarray((pulls.residuals == 0) & (y != eta))[:, 0]
 
     def seen(self, name: str, rows: Indices | None = None) -> NDArray[Any]:
         """An input at these rows of the sample, or at its points. A filled number is NaN."""
-        assert self.sample is not None
-        rows = self.sample.points if rows is None else rows
-        values, fitted = self.sample.columns[name][rows], self.fitted
+        rows = self.points if rows is None else rows
+        values, fitted = self.sampled.columns[name][rows], self.fitted
         if name in fitted.rows.filled and values.dtype != object:
             return np.where(values == fitted.design.fills[name].value, np.nan, values)
         return values
@@ -140,9 +160,8 @@ class Evidence:
         """
         from scipy.special import ndtr, ndtri
 
-        assert self.sample is not None
-        y, mean = self.sample.y[:, 0], self.predicted(self.sample.eta, 0)
-        dispersion = float(self.fitted.statistics[0]["dispersion"] or 1) / self.sample.weights
+        y, mean = self.sampled.y[:, 0], self.predicted(self.sampled.eta, 0)
+        dispersion = float(self.fitted.statistics[0]["dispersion"] or 1) / self.sampled.weights
         chances = ndtr(np.linspace(-4.5, 4.5, 25))
         quantile = self.fitted.distribution.quantile
         with np.errstate(all="ignore"):
@@ -156,6 +175,11 @@ class Evidence:
         """Response k, from the solver's units."""
         output = self.fitted.design.outputs[k]
         return values[:, k] / output.scale + output.shift
+
+    def actual_and_fit(self, k: int) -> tuple[Vector, Vector]:
+        """Response k and its predictions, at the points."""
+        y, eta = self.sampled.y[self.points], self.sampled.eta[self.points]
+        return self.in_units(y, k), self.predicted(eta, k)
 
     def predicted(self, eta: Matrix, k: int) -> Vector:
         """The predictions of response k, from the linear predictors."""
@@ -205,11 +229,8 @@ def _same_error(fitted: Fitted, scores: Scores) -> bool:
         return True  # its recorded error is that of the readable terms alone, or of changes
     found, recorded = scores.scores[0], fitted.statistics[0]
     deviance, r_squared = recorded.get("deviance"), recorded.get("r_squared")
-    if (
-        isinstance(deviance, float)
-        and fitted.settings.weights is None
-        and not fitted.settings.robust
-    ):
+    is_plain = fitted.settings.weights is None and not fitted.settings.robust
+    if isinstance(deviance, float) and is_plain:
         family = fitted.distribution
         mean = 2 / family.loss_factor * found[family.loss_name]
         return math.isclose(mean * fitted.rows.used, deviance, rel_tol=1e-4)

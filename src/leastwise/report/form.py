@@ -11,7 +11,7 @@ from typing import Any
 from markupsafe import Markup
 
 from leastwise.design.bases.wavelet import Wavelet
-from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, Category, spell
+from leastwise.design.categorical import MISSING_LEVEL, MISSING_VALUE, Category
 from leastwise.equation.build import build, linear, mean_of
 from leastwise.equation.javascript import JavaScript
 from leastwise.equation.reading import NEW_LEVEL, Reading
@@ -19,7 +19,7 @@ from leastwise.equation.tree import call, join, total
 from leastwise.families.links import ProbabilityLink
 from leastwise.formula.syntax import Node, quote
 from leastwise.inference.metrics import DEFAULT_THRESHOLD
-from leastwise.model.fitted import Fitted, Input
+from leastwise.model.fitted import Fitted
 from leastwise.model.groups import Groups
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.explain import LABELS, MOST_STEPS, Scale, scales_of
@@ -34,10 +34,10 @@ from leastwise.model.prediction.parts import (
     zero_means,
 )
 from leastwise.model.prediction.predict import SEPARATED
-from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.form_intervals import column_trees, interval_of
 from leastwise.report.grid import Axis
+from leastwise.report.tables import range_text
 
 _MOST_GROUPS, _MOST_COLUMNS, _MOST_CHARACTERS = 200, 5_000, 6_000_000
 _DAY = 86_400
@@ -78,29 +78,25 @@ class Form:
 
 def form_of(evidence: Evidence, groups: Groups | None = None) -> Form:
     """With `groups`, the evidence is of their example, and a first field chooses among them."""
-    fitted, grid = kept_terms(evidence.fitted), evidence.grid
+    fitted = kept_terms(evidence.fitted)
     if not (fitted.predictors and fitted.solver.converged):
         return Form()
     if fitted.series:
         return Form("A series is predicted from its whole history: use leastwise forecast.")
     too_large = Form(f"This model is too large for a form. {_USE_PREDICT}")
     n_models = len(groups.fitted_levels) if groups else 1
-    if (
-        grid is None
-        or n_models > _MOST_GROUPS
-        or n_models * len(evidence.fitted.coef) > _MOST_COLUMNS
-    ):
+    n_columns = n_models * len(evidence.fitted.coef)
+    if not evidence.has_grid or n_models > _MOST_GROUPS or n_columns > _MOST_COLUMNS:
         return too_large
     if any(isinstance(p, Wavelet) and p.mother.startswith("db") for p in fitted.design.pieces):
         return Form(f"Daubechies wavelets have no closed form to put in a page. {_USE_PREDICT}")
     models = groups.models if groups else {"": evidence.fitted}
     if any(kept_terms(own).predictors != fitted.predictors for own in models.values()):
         return Form(f"The groups use different inputs, so they share no form. {_USE_PREDICT}")
-    axes = {axis.name: axis for axis in grid.axes}
+    axes = {axis.name: axis for axis in evidence.grid.axes}
     fields = [_field(fitted, axes[name]) for name in fitted.predictors]
-    programs, remarks = zip(
-        *(_program(evidence, own, fields) for own in models.values()), strict=True
-    )
+    each = [_program(evidence, own, fields) for own in models.values()]
+    programs, remarks = zip(*each, strict=True)
     if sum(map(len, programs)) > _MOST_CHARACTERS:
         return too_large
     script = f"const programs = [{', '.join(programs)}];\n"
@@ -143,13 +139,8 @@ def _field(fitted: Fitted, axis: Axis) -> Field:
         if float(f"{start:.7g}") != start:  # as a mean, it has more digits than anyone would type
             digits = max(2 - math.floor(math.log10(high - low or 1)), 0)
             start = min(max(round(start, digits), low), high)
-        return Field(name, start, _range_text(column) + ", in seconds" * is_duration)
-    return Field(name, round(start), _range_text(column), (), *_FIELDS[axis.kind])
-
-
-def _range_text(column: Input) -> str:
-    kind, ends = column.type.kind, (column.low or 0.0, column.high or 0.0)
-    return " to ".join(number(end, 6) if kind == "number" else spell(end, kind) for end in ends)
+        return Field(name, start, range_text(column) + ", in seconds" * is_duration)
+    return Field(name, round(start), range_text(column), (), *_FIELDS[axis.kind])
 
 
 def _options(fitted: Fitted, name: str) -> list[tuple[str, Any]]:
@@ -186,7 +177,7 @@ def _model(fitted: Fitted, reading: Reading, parts: Parts, fields: list[Field]) 
             "unit": field.unit,
             "values": [value for _, value in field.options] or None,
             "range": None if own.low is None or field.name in unranged else [own.low, own.high],
-            "hint": _range_text(own),
+            "hint": range_text(own),
             "filled": field.name in design.fills,
         }
         for field, own in zip(fields, map(fitted.inputs.__getitem__, places), strict=True)

@@ -50,10 +50,8 @@ def interval_of(fitted: Fitted, reading: Reading) -> tuple[dict[str, Any] | None
     uncertainty, outputs = fitted.uncertainty, range(fitted.coef.shape[1])
     assert uncertainty is not None
     if uncertainty.roots[0].size * len(outputs) > _MOST_NUMBERS:
-        return (
-            None,
-            "Its intervals are too large for a page: use leastwise predict with --interval.",
-        )
+        advice = "use leastwise predict with --interval"
+        return None, f"Its intervals are too large for a page: {advice}."
     scales = [y.scale for y in fitted.design.output_variables]
     roots = [
         np.hstack([uncertainty.root(k), uncertainty.level_root(k)]) / scales[k] for k in outputs

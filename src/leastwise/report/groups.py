@@ -14,7 +14,7 @@ from leastwise.model.groups import Groups
 from leastwise.notes import counted
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value, f_tail
-from leastwise.render.summary import description, rows_text
+from leastwise.render.summary import method_text, rows_text
 from leastwise.render.text import number
 from leastwise.report import page, tables
 from leastwise.report.answer import casts_doubt
@@ -31,15 +31,13 @@ def write(groups: Groups, path: PathLike, command: str | None) -> None:
     """Write the page. It needs no rows."""
     grouping, example = groups.grouping, groups.example
     by, n_fitted = grouping.by.name, len(groups.fitted_levels)
-    method = next(description(example)).rpartition(", on ")[0]
     doubts = [note for note in grouping.notes if casts_doubt(note, grouping.rows)]
     tiles = [(f"{n_fitted:,}", f"groups of {by}"), (f"{grouping.rows.used:,}", "rows fitted")]
     if grouping.failed:
         tiles.append((f"{len(grouping.failed):,}", "without a model"))
-    context = {
-        "title": tables.shortened(f"Predicting {example.response} for each {by}"),
+    context = page.frame(f"Predicting {example.response} for each {by}", command) | {
         "formula": tables.shortened(example.formula, tables.LONGEST_FORMULA),
-        "description": [f"{method}, on {rows_text(grouping.rows)}."],
+        "description": [f"{method_text(example)}, on {rows_text(grouping.rows)}."],
         "tiles": tiles,
         "doubts": [note.message for note in doubts],
         "effects": list(_sentences(groups)),
@@ -54,9 +52,7 @@ def write(groups: Groups, path: PathLike, command: str | None) -> None:
         "notes": [note for note in grouping.notes if note not in doubts],
     }
     with replacing(path) as draft:
-        draft.write_bytes(
-            tables.render("groups.html", **context, **page.signature(command)).encode()
-        )
+        draft.write_bytes(tables.render("groups.html", **context).encode())
 
 
 def named_figure(groups: Groups, name: str) -> Figure:
@@ -135,7 +131,5 @@ def _tables(groups: Groups) -> Iterator[dict[str, Any]]:
     for k in groups.fitted_levels[:_MOST_GROUPS]:
         model = groups.model(k)
         heading = f"{by.name} {tables.shortened(by.levels[k])}, {counted(model.rows.used, 'row')}"
-        for table in tables.model_context(model)["tables"]:
-            yield table | {
-                "output": f"{heading}: {table['output']}" if table["output"] else heading
-            }
+        for table in tables.coefficient_tables(model):
+            yield table | {"output": ": ".join(filter(None, [heading, table["output"]]))}

@@ -20,7 +20,7 @@ from leastwise.formula.syntax import quote
 from leastwise.model.fitted import Fitted
 from leastwise.notes import counted, listing
 from leastwise.numeric import Vector
-from leastwise.render.smoothing import effect_scale
+from leastwise.render.selection import effect_scale
 from leastwise.render.text import number
 from leastwise.report.effects import Change, Effect, effect_of
 from leastwise.report.evidence import Evidence
@@ -115,7 +115,6 @@ def _sentence(change: Change, effect: Effect, condition: str = "") -> str:
 def _condition(evidence: Evidence, axes: tuple[Axis, ...]) -> str:
     """Where the other inputs are held, if the effect depends on that or is the first."""
     grid = evidence.grid
-    assert grid is not None
     own = {j for axis in axes for j in grid.columns[axis.name]}
     others = [axis for axis in grid.axes if axis not in axes and axis.name != grid.exposure]
     partners = [axis for axis in others if own.intersection(grid.columns.get(axis.name, ()))]
@@ -148,7 +147,6 @@ def _usual_range(evidence: Evidence, axis: Axis) -> tuple[float, float]:
 def _changes(evidence: Evidence, axes: tuple[Axis, ...], k: int) -> Iterator[Change]:
     """The comparison that tells most of an input; of tied inputs, one led by each."""
     grid, (axis, *tied) = evidence.grid, axes
-    assert grid is not None
     if tied:
         yield from (_together(evidence, leader, axes) for leader in axes)
     elif axis.levels:
@@ -160,13 +158,12 @@ def _changes(evidence: Evidence, axes: tuple[Axis, ...], k: int) -> Iterator[Cha
             is_common = [counts[level] >= _COMMON_ROWS for level in axis.levels]
             yield from _between_levels(axis, np.where(is_common, heights, np.nan), " common level")
     else:
-        yield from _along_number(evidence, grid, axis, k)
+        yield from _along_number(evidence, axis, k)
 
 
 def _together(evidence: Evidence, leader: Axis, axes: tuple[Axis, ...]) -> Change:
     """From the means of the rows in one input's lowest fifth to those in its highest."""
-    assert evidence.sample is not None
-    columns = evidence.sample.columns
+    columns = evidence.sampled.columns
     order = np.argsort(columns[leader.name], kind="stable")
     fifths = np.array([order[: len(order) // 5], order[-(len(order) // 5) :]])
     values = {axis.name: columns[axis.name][fifths].mean(axis=1) for axis in axes}
@@ -191,8 +188,8 @@ def _between_levels(axis: Axis, heights: Vector, kind: str) -> Iterator[Change]:
     yield Change(f"{axis.name} {end}, compared with {start},", values, math.comb(axis.n_levels, 2))
 
 
-def _along_number(evidence: Evidence, grid: Grid, axis: Axis, k: int) -> Iterator[Change]:
-    design, name = evidence.fitted.design, axis.name
+def _along_number(evidence: Evidence, axis: Axis, k: int) -> Iterator[Change]:
+    design, grid, name = evidence.fitted.design, evidence.grid, axis.name
     low, high = _usual_range(evidence, axis)
     columns = [design.columns[j] for j in grid.columns[name]]
     # The forms in which the input enters, if it enters only as a factor of straight lines.
@@ -251,19 +248,17 @@ def _along_curve(grid: Grid, axis: Axis, steps: Vector, k: int) -> Iterator[Chan
 
 def _ranges(evidence: Evidence) -> Iterator[str]:
     """What the outer quantiles give, at a few round values of the top input."""
-    fitted, quantiles, grid = evidence.fitted, evidence.fitted.settings.quantile, evidence.grid
-    if not quantiles or grid is None or not evidence.ranked_axes:
+    fitted, quantiles = evidence.fitted, evidence.fitted.settings.quantile
+    if not quantiles or not evidence.ranked_axes:
         return
-    axis = evidence.ranked_axes[0]
+    grid, axis = evidence.grid, evidence.ranked_axes[0]
     steps = axis.steps(3)
     if not axis.levels:
         low, high = _usual_range(evidence, axis)
         ticks = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
         steps = ticks[(low <= ticks) & (ticks <= high)]
     steps = steps[sorted({0, len(steps) // 2, len(steps) - 1})]
-    outer = sorted(
-        {int(np.argmin(quantiles)), int(np.argmax(quantiles))}, key=quantiles.__getitem__
-    )
+    outer = [quantiles.index(q) for q in sorted({min(quantiles), max(quantiles)})]
     each = zip(steps.tolist(), grid.predict({axis.name: steps})[0, outer].T.tolist(), strict=True)
     said = [
         f"{' and '.join(number(end, 3) for end in ends)} where {axis.name} is {_value(axis, step)}"

@@ -23,7 +23,6 @@ from leastwise.report.meaning import meaning
 from leastwise.report.plots.canvas import PANEL_SIZE, WIDE_SIZE, Plot
 from leastwise.report.plots.catalogue import applicable, most_telling
 from leastwise.report.plots.svg import image
-from leastwise.report.thresholds import thresholds_of
 
 _MOST_BYTES = 2_900_000
 # Crowds of points are bitmaps. If the page is too large, so are lines and bands, ever coarser.
@@ -44,8 +43,11 @@ def write(
     """Write the page, and return what the checks found."""
     with replacing(path) as draft:
         evidence = gather(fitted, rows, check=True)
-        words = _words(evidence) | signature(command)
-        words |= {"form": (form := form_of(evidence)), "thresholds": thresholds_of(evidence)}
+        words = _words(evidence) | frame(_title(evidence), command)
+        words |= {
+            "form": (form := form_of(evidence)),
+            "thresholds": reliability.thresholds_of(evidence),
+        }
         for dpi in RESOLUTIONS:
             page = tables.render("page.html", **words, **_pictures(evidence, dpi)).encode()
             if len(page) - len(form.script) < _MOST_BYTES:
@@ -54,12 +56,25 @@ def write(
     return tuple(check.note for check in evidence.checks if check.outcome == "found")
 
 
-def signature(command: str | None) -> dict[str, Any]:
-    """What made the page."""
+def frame(title: str, command: str | None) -> dict[str, Any]:
+    """What every page has at its head and foot."""
     return {
+        "title": tables.shortened(title),
         "command": command and tables.shortened(command, tables.LONGEST_FORMULA),
         "version": version("leastwise"),
     }
+
+
+def _title(evidence: Evidence) -> str:
+    fitted = evidence.fitted
+    if fitted.series:
+        return f"Forecasting {fitted.responses[0]}"
+    ranked = [axis.name for axes in evidence.ranked_sets for axis in axes]
+    names = dict.fromkeys([*ranked, *fitted.predictors])
+    inputs = listing([name for name in names if name != exposure_of(fitted)], 4)
+    title = listing(fitted.design.output_names, 4) if fitted.design.outputs else fitted.response
+    title = f"quantiles of {fitted.response}" if fitted.settings.quantile else title
+    return f"Predicting {title}{evidence.per}" + f" from {inputs}" * bool(inputs)
 
 
 def _words(evidence: Evidence) -> dict[str, Any]:
@@ -70,16 +85,7 @@ def _words(evidence: Evidence) -> dict[str, Any]:
     notes = [n for n in fitted.notes if not casts_doubt(n, fitted.rows) and n.code not in told]
     if evidence.standing == "other" and evidence.scores is not None:
         notes += [*evidence.reading_notes, *evidence.scores.notes]
-    ranked = [axis.name for axes in evidence.ranked_sets for axis in axes]
-    names = dict.fromkeys([*ranked, *fitted.predictors])
-    inputs = listing([name for name in names if name != exposure_of(fitted)], 4)
-    title = listing(fitted.design.output_names, 4) if fitted.design.outputs else fitted.response
-    title = f"quantiles of {fitted.response}" if fitted.settings.quantile else title
-    title += evidence.per + f" from {inputs}" * bool(inputs)
     return tables.model_context(fitted, sort=True) | {
-        "title": tables.shortened(
-            f"Forecasting {fitted.responses[0]}" if fitted.series else f"Predicting {title}"
-        ),
         "answer": found,
         "shown": _rows_shown(evidence),
         "checks": [(TITLES[check.code], check) for check in evidence.checks],
@@ -119,12 +125,8 @@ def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
     }
     instruments = read_formula(fitted.formula, str, ()).inputs() if fitted.instruments else ()
     roles = dict.fromkeys(instruments, "instrument") | dict.fromkeys(settings.clusters, "clusters")
-    roles |= {
-        settings.weights or "": "weights",
-        settings.time or "": "clock",
-        settings.group or "": "units",
-        by: "groups",
-    }
+    named = {"weights": settings.weights, "clock": settings.time, "units": settings.group}
+    roles |= {name: role for role, name in (named | {"groups": by}).items() if name}
     roles |= dict.fromkeys(fitted.predictors, "input") | dict.fromkeys(fitted.responses, "response")
     left_out = (fitted.selection.left_out if fitted.selection else None) or {}
     names = [n for n in dict.fromkeys([*fitted.responses, *fitted.inputs]) if n not in left_out]
@@ -134,19 +136,14 @@ def _input_rows(fitted: Fitted, by: str) -> Iterator[list[str]]:
         if found := levels.get(syntax.quote(name)):
             values = listing([*map(tables.shortened, found[:7])] + [""] * (len(found) - 7))
         elif column.low is not None and column.high is not None:
-            ends = (column.low, column.high)
-            values = " to ".join(number(v, 6) if kind == "number" else spell(v, kind) for v in ends)
+            values = tables.range_text(column)
         if count := fitted.rows.filled.get(name):
             fill = MISSING_LEVEL if found else spell(design.fills[name].value, kind)
             fill = number(design.fills[name].value) if kind == "number" and not found else fill
             values += f"; {counted(count, 'gap')} filled with {fill}"
         spelling = column.type.date_format or column.type.unit
-        yield [
-            name,
-            roles.get(name, "validation"),
-            kind + f" ({spelling})" * bool(spelling),
-            values,
-        ]
+        read_as = kind + f" ({spelling})" * bool(spelling)
+        yield [name, roles.get(name, "validation"), read_as, values]
     for name, reason in list(left_out.items())[:_MOST_INPUTS]:
         yield [name, f"left out: {reason}"]
     if len(names) > _MOST_INPUTS:

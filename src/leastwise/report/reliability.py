@@ -1,6 +1,7 @@
 """Whether the rows behave as the model assumes: its classes, probabilities and counts, in words."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import chdtrc
 from leastwise.checks.influence import pearson
 from leastwise.notes import listing
 from leastwise.numeric import Matrix
-from leastwise.render.text import number
+from leastwise.render.text import Cells, count_text
 from leastwise.report.evidence import Evidence
 from leastwise.report.tables import percent
 
@@ -18,6 +19,13 @@ _MOST_CROSSED, _MOST_MISTAKES = 10, 15
 _LEAST_GAP, _ALARM_RATE = 0.05, 0.01
 # Counts scatter as assumed if their variance is within this factor of the model's.
 _USUAL_SCATTER = 1.25
+
+
+@dataclass(frozen=True, slots=True)
+class Thresholds:
+    caption: str
+    rows: Cells  # the header first
+    chosen: int = 0  # the row of the model's own threshold
 
 
 def classes_found(found: dict[str, Any], rows: str) -> Iterator[str]:
@@ -42,7 +50,7 @@ def classes_found(found: dict[str, Any], rows: str) -> Iterator[str]:
         yield f"It never picks the {'classes' if missed[1:] else 'class'} {listing(missed, 4)}."
 
 
-def confusion_table(found: dict[str, Any]) -> list[list[str]]:
+def confusion_table(found: dict[str, Any]) -> Cells:
     """Actual by predicted classes; of many classes, the commonest mistakes."""
     names = [entry["class"] for entry in found["classes"]]
     if len(names) > _MOST_CROSSED:
@@ -51,13 +59,8 @@ def confusion_table(found: dict[str, Any]) -> list[list[str]]:
     each = zip(names, found["confusion"], strict=True)
     return [
         ["class", *(f"as {name}" for name in names)],
-        *([name, *map(count_text, counts)] for name, counts in each),
+        *([name, *(count_text(n, 3) for n in counts)] for name, counts in each),
     ]
-
-
-def count_text(count: float) -> str:
-    """Of rows, which under weights need not be whole."""
-    return number(int(count) if count % 1 == 0 else float(count), 3)
 
 
 def _mistakes(found: dict[str, Any]) -> list[tuple[str, str, str, str]]:
@@ -66,7 +69,7 @@ def _mistakes(found: dict[str, Any]) -> list[tuple[str, str, str, str]]:
     cells = [(i, j) for i, j in np.argwhere(counts).tolist() if i != j]
     cells.sort(key=lambda cell: -counts[cell])
     return [
-        (names[i], names[j], count_text(counts[i, j]), percent(counts[i, j] / counts[i].sum()))
+        (names[i], names[j], count_text(n := counts[i, j], 3), percent(n / counts[i].sum()))
         for i, j in cells
     ]
 
@@ -101,6 +104,57 @@ def calibration(found: dict[str, Any], rows: str, n_rows: int | None) -> str:
         f"Its probabilities can be taken at face value, as far as {rows} show: they are "
         f"{points:.1f} percentage points off on average."
     )
+
+
+def thresholds_of(evidence: Evidence) -> Thresholds | None:
+    scores, basis = evidence.class_scores[0], evidence.class_basis
+    if scores is None or not evidence.fitted.gives_probabilities:
+        return None
+    if len(scores["classes"]) > 2:
+        return _by_confidence(scores, basis)
+    return _of_two_classes(scores, basis) if "thresholds" in scores else None
+
+
+def _of_two_classes(scores: dict[str, Any], basis: str) -> Thresholds:
+    (no, negatives), (yes, positives) = ((c["class"], c["rows"]) for c in scores["classes"])
+    rows = [["threshold", "accepted", "false alarms", "misses", "wrong in all"]]
+    chosen, n_rows = 0, negatives + positives
+    # The tenths, the two ends and the model's own, of a list that goes by twentieths.
+    every = scores["thresholds"]
+    shown = (every[0], *every[1::2], every[-1])
+    for entry in (e for e in every if e in shown or e["threshold"] == scores["threshold"]):
+        hits = (entry["recall"] or 0) * positives
+        alarms, misses = entry["rows"] - hits, positives - hits
+        shares = [(entry["rows"], n_rows), (alarms, negatives), (misses, positives)]
+        shares.append((alarms + misses, n_rows))
+        rows.append([f"{entry['threshold']:.0%}", *(_share(*each) for each in shares)])
+        chosen = len(rows) - 1 if entry["threshold"] == scores["threshold"] else chosen
+    caption = (
+        f"A row is accepted as {yes} if its chance reaches the threshold. False alarms are the "
+        f"share of the {no} rows that are accepted, and misses the share of the {yes} rows that "
+        f"are not. The model uses {scores['threshold'] * 100:g}%; --threshold changes that. {basis}"
+    )
+    return Thresholds(caption, rows, chosen)
+
+
+def _by_confidence(scores: dict[str, Any], basis: str) -> Thresholds:
+    """The bins of the calibration are tenths of the likeliest class's chance."""
+    bins = scores["calibration"]
+    right = [each["rows"] * each["observed"] for each in bins]
+    n_rows = sum(each["rows"] for each in bins)
+    rows = [["threshold", "accepted", "wrong among the accepted", "wrong among the others"]]
+    for j, first in enumerate(bins):
+        accepted, tenths = sum(each["rows"] for each in bins[j:]), int(first["predicted"] * 10)
+        others = n_rows - accepted
+        shares = [(accepted, n_rows), (accepted - sum(right[j:]), accepted)]
+        shares.append((others - sum(right[:j]), others if j else 0))
+        rows.append([f"{min(tenths, 9)}0%", *(_share(*each) for each in shares)])
+    caption = f"A prediction is accepted if the likeliest class reaches the threshold. {basis}"
+    return Thresholds(caption, rows)
+
+
+def _share(count: float, among: float) -> str:
+    return f"{abs(count) / among:.1%}" if among else "-"
 
 
 def scatter(evidence: Evidence) -> Iterator[str]:

@@ -8,18 +8,16 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from leastwise.design.categorical import spell
 from leastwise.inference.selection import SelectionReport
-from leastwise.model.document import statistics
-from leastwise.model.fitted import Fitted
+from leastwise.model.fitted import Fitted, Input
 from leastwise.numeric import Indices
-from leastwise.render.bases import is_summarised
-from leastwise.render.selection import leaders, other_errors, own_terms
-from leastwise.render.smoothing import detail_text
-from leastwise.render.summary import coefficient_rows, description, fit_lines
-from leastwise.render.text import harmless, length, number
+from leastwise.render.coefficients import is_summarised
+from leastwise.render.selection import detail_text, leader_columns, leaders, other_errors, own_terms
+from leastwise.render.summary import description, output_tables
+from leastwise.render.text import LOSSES, Cells, harmless, length, number, without_empty
 from leastwise.report.ordering import level_order
 
-_LOSS_NAMES = {"rmse": "RMSE", "deviance": "mean deviance"}
 _MOST_TABLES, _MOST_TERMS, _SHORT_FORMULA = 12, 12, 60
 # Only text that would swell the page is cut.
 LONGEST_NAME, LONGEST_FORMULA = 400, 4_000
@@ -36,26 +34,20 @@ def notebook_html(fitted: Fitted) -> str:
 
 def model_context(fitted: Fitted, *, sort: bool = False) -> dict[str, Any]:
     """With `sort`, the levels of a category are in reading order, not in that of the design."""
-    levels = [[fitted.design.names[j] for j in each] for each in level_columns(fitted) if sort]
-    found, outputs = statistics(fitted), fitted.outputs[:_MOST_TABLES]
-    tables = [
-        {
-            "output": output if len(fitted.outputs) > 1 else "",
-            "rows": _with_one_interval(_filled(_reordered(coefficient_rows(fitted, k), levels))),
-            # A classifier's figures are for all its classes, and follow the last.
-            "lines": list(fit_lines(found[min(k, len(found) - 1)]))
-            if not fitted.gives_probabilities or k == len(outputs) - 1
-            else [],
-        }
-        for k, output in enumerate(outputs)
-    ]
     return {
         "formula": shortened(fitted.formula, LONGEST_FORMULA),
         "description": list(description(fitted, with_errors=fitted.gives_errors)),
-        "tables": tables,
-        "more_outputs": len(fitted.outputs) - len(outputs),
+        "tables": list(coefficient_tables(fitted, sort=sort)),
+        "more_outputs": max(len(fitted.outputs) - _MOST_TABLES, 0),
         "search": fitted.selection and _search(fitted.selection),
     }
+
+
+def coefficient_tables(fitted: Fitted, *, sort: bool = False) -> Iterator[dict[str, Any]]:
+    levels = [[fitted.design.names[j] for j in each] for each in level_columns(fitted) if sort]
+    for output, rows, lines in output_tables(fitted, _MOST_TABLES):
+        shown = _with_one_interval(_filled(_reordered(rows, levels)))
+        yield {"output": output if fitted.outputs[1:] else "", "rows": shown, "lines": lines}
 
 
 def readable_terms(fitted: Fitted) -> Indices:
@@ -80,9 +72,9 @@ def level_columns(fitted: Fitted) -> Iterator[list[int]]:
             yield [term.start + j for j in order]
 
 
-def loss_name(loss: str) -> str:
-    """As a sentence would have it."""
-    return _LOSS_NAMES.get(loss, loss.replace("_", " "))
+def range_text(column: Input) -> str:
+    kind, ends = column.type.kind, (column.low or 0.0, column.high or 0.0)
+    return " to ".join(number(end, 6) if kind == "number" else spell(end, kind) for end in ends)
 
 
 def shortened(text: str, most: int = LONGEST_NAME) -> str:
@@ -98,7 +90,7 @@ def percent(share: float) -> str:
     return f"{share:.2%}"
 
 
-def _reordered(rows: list[list[str]], levels: Sequence[Sequence[str]]) -> list[list[str]]:
+def _reordered(rows: Cells, levels: Sequence[Sequence[str]]) -> Cells:
     places = {row[0]: j for j, row in enumerate(rows)}
     result = list(rows)
     for names in levels:
@@ -108,13 +100,12 @@ def _reordered(rows: list[list[str]], levels: Sequence[Sequence[str]]) -> list[l
     return result
 
 
-def _filled(rows: list[list[str]]) -> list[list[str]]:
+def _filled(rows: Cells) -> Cells:
     """Without the columns that hold only dashes, as in a model with no standard errors."""
-    kept = {j for row in rows[1:] for j, cell in enumerate(row) if j < 2 or cell != "-"}
-    return [[shortened(cell) for j, cell in enumerate(row) if j in kept] for row in rows]
+    return [list(map(shortened, row)) for row in without_empty(rows, kept=(0, 1))]
 
 
-def _with_one_interval(rows: list[list[str]]) -> list[list[str]]:
+def _with_one_interval(rows: Cells) -> Cells:
     """With the two ends in one cell, so that no width of screen parts them."""
     if "to" not in rows[0]:
         return rows
@@ -129,21 +120,16 @@ def _with_one_interval(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _search(selection: SelectionReport) -> dict[str, Any]:
-    rows, shown = (
-        [["candidate", "validation", "±", "training", "ridge", "lasso", "df"]],
-        leaders(selection),
-    )
+    shown, figures = leaders(selection), leader_columns(selection)
+    # On a page, the figures that decide come first.
+    figures = {key: figures.pop(key) for key in ("validation", "±", "training")} | figures
+    rows = [["candidate", *figures]]
     names, shared = [c.description or c.formula.partition(" ~ ")[2] for c in shown], ""
     if max(map(len, names)) > _SHORT_FORMULA and not selection.series:
         names, shared = own_terms([c.formula for c in shown], _MOST_TERMS)
-    for c, terms in zip(shown, names, strict=True):
-        name = terms + " + detail" * c.detail
-        name += " (chosen)" * (c == selection.best)
-        losses = number(c.cv_loss), number(c.cv_se, 2), number(c.train_loss)
-        rows.append(
-            [name, *losses, number(c.ridge), number(c.lasso or None), number(c.effective_df, 3)]
-        )
-    count, loss = len(selection.candidates), loss_name(selection.loss)
+    for c, terms, *cells in zip(shown, names, *figures.values(), strict=True):
+        rows.append([terms + " + detail" * c.detail + " (chosen)" * (c == selection.best), *cells])
+    count, loss = len(selection.candidates), LOSSES[selection.loss]
     nested = "Being picked flatters the winner. Nested, which allows for that"
     errors = {nested: selection.nested_loss if count > 1 else None}
     errors["On the test rows"] = selection.test_loss
@@ -178,7 +164,7 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _characters_across(rows: list[list[str]]) -> tuple[int, int]:
+def _characters_across(rows: Cells) -> tuple[int, int]:
     """What a table's first column needs, and all of it. Headings and long cells can wrap."""
     header, *body = ([str(cell) for cell in row] for row in rows if len(row) == len(rows[0]))
     # A heading is bold, and so a little wider.

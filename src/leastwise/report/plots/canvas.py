@@ -1,5 +1,7 @@
 """What all plots share: colours, axes, and users' words kept as plain text."""
 
+# mypy: allow-untyped-calls
+
 import io
 import math
 import re
@@ -14,7 +16,7 @@ from matplotlib.figure import Figure
 
 from leastwise.design.categorical import spell
 from leastwise.model.fitted import Fitted
-from leastwise.numeric import Vector
+from leastwise.numeric import Indices, Vector
 from leastwise.render.text import harmless, length, number
 from leastwise.report.grid import Axis
 
@@ -74,6 +76,8 @@ def figure_of(panels: Sequence[Panel], size: tuple[float, float] | None = None) 
             # A factor such as 1e6 above the axis would run into the legend.
             axes.ticklabel_format(useOffset=False, useMathText=False, scilimits=(-6, 10))
         panel.draw(axes)
+        if axes.get_legend() is None:
+            legend(axes)
     return figure
 
 
@@ -133,10 +137,8 @@ def legend(axes: Axes, title: str | None = None) -> None:
     # In characters, from the inches that the axes span.
     room = 14 * axes.bbox.width / axes.figure.dpi
     across = len(labels)
-    while (
-        across > 1
-        and sum(max(map(len, part)) + 6 for part in np.array_split(labels, across)) > room
-    ):
+    widths = [len(label) + 6 for label in labels]
+    while across > 1 and sum(map(max, np.array_split(widths, across))) > room:
         across -= 1
     lines = len(texts) + sum(text.count("\n") for text in texts)
     _make_room(axes, 3 + 0.2 * (lines / across + len(title or "") // 44))
@@ -165,9 +167,20 @@ def scatter(axes: Axes, x: Vector, y: Vector, crowd: int = 0, **style: Any) -> N
     crowd = crowd or len(x)
     size, alpha = (24, 0.85) if crowd < 60 else (16, 0.65) if crowd < 500 else (9, 0.45)
     usual: dict[str, Any] = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": crowd > 300}
-    if "c" not in style:
-        usual["color"] = GREY
-    axes.scatter(x, y, **usual | style)
+    axes.scatter(x, y, **usual | {"color": GREY} | style)
+
+
+def band(
+    axes: Axes, x: Any, low: Any, high: Any, alpha: float, bar: float = 0, **style: Any
+) -> None:
+    """Shade between two curves; or, if x holds levels, draw bars of the width `bar`."""
+    style = {"color": BLUE, "alpha": alpha, "linewidth": bar, **style}
+    (axes.vlines if bar else axes.fill_between)(x, low, high, **style)
+
+
+def spaced(count: int, most: int) -> Indices:
+    """At most so many positions among `count`, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).astype(np.intp))
 
 
 def jitter(count: int, reach: float) -> Vector:
@@ -207,15 +220,15 @@ def mark_axis(axes: Axes, axis: Axis, *, vertical: bool = False) -> None:
         side.grid(False)
     elif axis.kind in ("date", "datetime"):
         unit = "D" if axis.kind == "date" else "s"
-        per_day, epoch = (1 if unit == "D" else 86_400), dates.date2num(np.datetime64(0, "s"))  # type: ignore[no-untyped-call]
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        ends = dates.num2date([axis.low / per_day + epoch, axis.high / per_day + epoch])  # type: ignore[no-untyped-call]
-        days = np.array(locator.tick_values(*ends))  # type: ignore[no-untyped-call]
+        per_day, epoch = (1 if unit == "D" else 86_400), dates.date2num(np.datetime64(0, "s"))
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+        ends = dates.num2date([axis.low / per_day + epoch, axis.high / per_day + epoch])
+        days = np.array(locator.tick_values(*ends))
         ticks = (days - epoch) * per_day
         inside = (axis.low <= ticks) & (ticks <= axis.high)
-        formatter = dates.ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
-        side.set_ticks(ticks[inside], formatter.format_ticks(days[inside]))  # type: ignore[no-untyped-call]
-        if offset := formatter.get_offset():  # type: ignore[no-untyped-call]
+        formatter = dates.ConciseDateFormatter(locator)
+        side.set_ticks(ticks[inside], formatter.format_ticks(days[inside]))
+        if offset := formatter.get_offset():
             side.set_label_text(plain(f"{axis.name} (to {offset})", 32))
     elif axis.kind == "time":
         side.set_major_formatter(lambda value, _: spell(round(value), "time"))
@@ -225,8 +238,7 @@ def log_scale(axes: Axes, *, vertical: bool) -> None:
     (axes.set_yscale if vertical else axes.set_xscale)("log")
     side = axes.yaxis if vertical else axes.xaxis
     low, high = side.get_view_interval()
-    side.set_major_locator(
-        ticker.LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,), numticks=7)
-    )
+    multiples = (1, 2, 5) if high < 200 * low else (1,)
+    side.set_major_locator(ticker.LogLocator(subs=multiples, numticks=7))
     side.set_major_formatter(lambda value, _: number(float(value)))
     side.set_minor_locator(ticker.NullLocator())

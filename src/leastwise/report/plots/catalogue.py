@@ -1,6 +1,7 @@
 """Every plot by name, and which one tells most about a model."""
 
 from collections.abc import Callable
+from functools import partial
 
 from matplotlib.figure import Figure
 
@@ -16,7 +17,6 @@ from leastwise.report.plots import (
     errors,
     forecast,
     levels,
-    lines,
     planes,
     search,
 )
@@ -27,7 +27,7 @@ PLOTS: dict[str, Callable[[Evidence], Plot | None]] = {
     "curve": curves.curve,
     "surface": planes.surface,
     "boundary": planes.boundary,
-    "lines": lines.lines,
+    "lines": levels.lines,
     "effects": curves.effects,
     "pairs": planes.pairs,
     "levels": levels.levels,
@@ -41,26 +41,12 @@ PLOTS: dict[str, Callable[[Evidence], Plot | None]] = {
     "roc": classes.roc,
     "calibration": classes.calibration,
     "importance": search.importance,
-    "size": search.size,
-    "ridge": search.ridge,
-    "lasso": search.lasso,
-    "path": search.path,
-    "learning": search.learning,
+    **{name: partial(search.of_selection, plot) for name, plot in search.CURVES.items()},
     "cost": descent.cost,
     "contours": descent.contours,
     "bowl": descent.bowl,
 }
-_WITHOUT_ROWS = (
-    "coefficients",
-    "levels",
-    "importance",
-    "size",
-    "ridge",
-    "lasso",
-    "path",
-    "learning",
-    "cost",
-)
+_WITHOUT_ROWS = ("coefficients", "levels", "importance", "cost", *search.CURVES)
 
 
 def applicable(evidence: Evidence) -> dict[str, Plot]:

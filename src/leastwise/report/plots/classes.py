@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from leastwise.render.text import count_text
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, GREY, Panel, Plot
-from leastwise.report.reliability import calibration_bins, count_text
+from leastwise.report.reliability import calibration_bins
 
 _MOST_NAMED, _MOST_COUNTED = 25, 10
 
 
 def confusion(evidence: Evidence) -> Plot | None:
-    found, basis = class_scores(evidence)
+    found, basis = evidence.class_scores[0], evidence.class_basis
     if found is None:
         return None
     caption = f"Right answers lie on the diagonal; shade is the share of the actual class. {basis}"
@@ -24,7 +25,7 @@ def confusion(evidence: Evidence) -> Plot | None:
 
 
 def roc(evidence: Evidence) -> Plot | None:
-    found, basis = class_scores(evidence)
+    found, basis = evidence.class_scores[0], evidence.class_basis
     if found is None or found["roc_auc"] is None:
         return None
     caption = "Each point is one threshold. The top left corner is perfect; the diagonal is chance."
@@ -34,19 +35,13 @@ def roc(evidence: Evidence) -> Plot | None:
 
 
 def calibration(evidence: Evidence) -> Plot | None:
-    found, basis = class_scores(evidence)
+    found, basis = evidence.class_scores[0], evidence.class_basis
     if found is None or not evidence.fitted.gives_probabilities:
         return None
     counted = evidence.fitted.settings.weights is None
     caption = "Probabilities can be taken at face value where the points follow the diagonal. "
     caption += "Bars are 95% intervals. " * counted + basis
     return Plot("Calibration", caption, [Panel(partial(_draw_calibration, found, counted))])
-
-
-def class_scores(evidence: Evidence) -> tuple[dict[str, Any] | None, str]:
-    """The most honest scores at hand, and a sentence on which rows they count."""
-    found, rows = evidence.class_scores
-    return found, f"From {rows}{', which flatter it' * (rows == 'its training rows')}."
 
 
 def _draw_confusion(found: dict[str, Any], axes: Axes) -> None:
@@ -60,7 +55,8 @@ def _draw_confusion(found: dict[str, Any], axes: Axes) -> None:
         axes.set_yticks(range(len(names)), [canvas.plain(name, 20) for name in names])
     for (i, j), count in np.ndenumerate(counts) if len(names) <= _MOST_COUNTED else ():
         colour, size = "#ffffff" if shares[i, j] > 0.55 else "#222222", 11 if len(names) < 5 else 8
-        axes.text(j, i, count_text(count), ha="center", va="center", color=colour, fontsize=size)
+        text = count_text(count, 3)
+        axes.text(j, i, text, ha="center", va="center", color=colour, fontsize=size)
     numbered = " class, by number" * (len(names) > _MOST_NAMED)
     canvas.label(axes, f"predicted{numbered}", f"actual{numbered}")
 

@@ -16,7 +16,7 @@ from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
 from leastwise.report.plots import canvas
-from leastwise.report.plots.canvas import BLUE, COLOURS, DASHES, MARKERS, Panel, Plot
+from leastwise.report.plots.canvas import COLOURS, DASHES, MARKERS, Panel, Plot
 from leastwise.report.plots.errors import scatter_rows
 
 _MOST_PANELS, _MOST_FUNCTIONS = 12, 64
@@ -26,7 +26,7 @@ _EVERY_ROW = Axis("", "text", "all rows", levels=("all rows",), n_levels=1)
 
 def curve(evidence: Evidence) -> Plot | None:
     """For at most one input, or one beside a category of few levels."""
-    if evidence.grid is None or len(evidence.grid.axes) > 2:
+    if not evidence.has_grid or len(evidence.grid.axes) > 2:
         return None
     if len(evidence.grid.effects) < len(evidence.grid.axes) > 1:
         return None  # rows differ in an input that is not drawn
@@ -37,17 +37,16 @@ def curve(evidence: Evidence) -> Plot | None:
         return None
     if by and len(evidence.fitted.settings.quantile) > 1:
         return None
-    panels = [
-        Panel(partial(draw_curve, evidence, along, by, k, False)) for k in _subjects(evidence)
-    ]
+    subjects = evidence.outputs or [0]
+    panels = [Panel(partial(draw_curve, evidence, along, by, k, False)) for k in subjects]
     caption = _bands_caption(evidence, along, prediction=by is None)
     return Plot("The data and the fit" if evidence.sample else "The fit", caption, panels)
 
 
 def effects(evidence: Evidence) -> Plot | None:
-    subjects = _subjects(evidence)
+    subjects = evidence.outputs or [0]  # classes share a panel
     shown = evidence.ranked_axes[: _MOST_PANELS // len(subjects)]
-    if not shown or evidence.grid is None:
+    if not shown:
         return None
     span = cache(partial(_span, evidence, shown))
 
@@ -82,37 +81,28 @@ def effects(evidence: Evidence) -> Plot | None:
 def basis(evidence: Evidence) -> Plot | None:
     design = evidence.fitted.design
     panels: list[Panel] = []
-    if not evidence.outputs or evidence.grid is None or design.width >= 5_000 or design.curve:
+    if not evidence.outputs or not evidence.has_grid or design.width >= 5_000 or design.curve:
         return None
     uses = Counter(j for columns in evidence.grid.columns.values() for j in columns)
     # Nobody chose a smooth's basis, and the indicator of a gap is no part of a curve.
-    uses.update(
-        j for t in design.listed_terms if t.kind == "smooth" for j in range(t.start, t.stop)
-    )
+    smooths = [term for term in design.listed_terms if term.kind == "smooth"]
+    uses.update(j for term in smooths for j in range(term.start, term.stop))
     uses.update(j for j, name in enumerate(design.names) if name.endswith("[missing]"))
     for axis in evidence.ranked_axes:
         own = [j for j in evidence.grid.columns[axis.name] if uses[j] == 1]
         columns = [j for j in own if numeric_inputs(design, design.columns[j])]
         if len(columns) > 1 and not axis.levels and len(panels) < 4:
             panels.append(Panel(partial(_draw_basis, evidence, axis, columns)))
-    caption = (
-        "Each thin line is one basis function times its coefficient; together they make the thick "
-        "one."
-    )
+    caption = "Each thin line is one basis function times its coefficient; together they make the "
+    caption += "thick one."
     if any(exponent > 1 for column in design.columns for _, exponent in column.powers):
         caption += " Powers are of the centred input."
     return Plot("How the curve is built", caption, panels) if panels else None
 
 
-def _subjects(evidence: Evidence) -> list[int]:
-    """A panel for each numeric response; classes share one."""
-    return list(evidence.outputs) or [0]
-
-
 def _span(evidence: Evidence, inputs: list[Axis], k: int) -> list[float]:
     """The lowest and highest value in any of these inputs' panels."""
     sample, grid = evidence.sample, evidence.grid
-    assert grid is not None
     interval = "confidence" if _has_bands(evidence) else None
     drawn = slice(None) if evidence.fitted.settings.quantile else k
     parts = [grid.predict({a.name: a.steps(40)}, interval)[:, drawn].ravel() for a in inputs]
@@ -124,12 +114,9 @@ def _span(evidence: Evidence, inputs: list[Axis], k: int) -> list[float]:
 
 
 def _partial_residuals(evidence: Evidence, along: Axis, k: int) -> Vector:
-    sample, grid = evidence.sample, evidence.grid
-    assert sample is not None
-    assert grid is not None
-    points = sample.points
-    actual, fit = evidence.in_units(sample.y[points], k), evidence.predicted(sample.eta[points], k)
-    held: Vector = grid.predict({along.name: sample.columns[along.name][points]})[0, k]
+    actual, fit = evidence.actual_and_fit(k)
+    seen = evidence.sampled.columns[along.name][evidence.points]
+    held: Vector = evidence.grid.predict({along.name: seen})[0, k]
     link = evidence.fitted.distribution.link
     # A residual is carried over on the link's scale: under a log link, as a ratio.
     with np.errstate(all="ignore"):
@@ -180,7 +167,6 @@ def draw_curve(
 ) -> None:
     """`held`: other inputs are held fixed, so points are partial residuals."""
     grid, design = evidence.grid, evidence.fitted.design
-    assert grid is not None
     steps = along.steps(200 if held and design.width < 50 else 600)
     if least_dose := _least_dose(evidence, along):
         steps = np.union1d(
@@ -205,12 +191,8 @@ def draw_curve(
     _draw_rows(evidence, along, by, k, held, axes)
     if not held and by is None and _has_row_bands(evidence):
         _, low, high = grid.predict({along.name: steps}, "prediction")[:, k]
-        if along.levels:
-            axes.vlines(x, low, high, color=BLUE, alpha=0.25, linewidth=7, label="new rows")
-        else:
-            axes.fill_between(
-                x, low, high, color=BLUE, alpha=0.1, linewidth=0, label="new rows", zorder=0.6
-            )
+        alpha, bar, layer = (0.25, 7, 2) if along.levels else (0.1, 0, 0.6)
+        canvas.band(axes, x, low, high, alpha, bar, label="new rows", zorder=layer)
     for j, (name, values) in enumerate(lines):
         shifted = x + _dodge(j, len(lines)) if along.levels else x
         _draw_line(axes, shifted, values, j, canvas.plain(name, 36), discrete=bool(along.levels))
@@ -242,10 +224,7 @@ def _draw_fan(evidence: Evidence, along: Axis, steps: Any, values: Matrix, axes:
     quantiles, x = evidence.fitted.settings.quantile, along.positions(steps)
     order = np.argsort(quantiles)
     for low, high in zip(order[: len(order) // 2], order[::-1], strict=False):
-        if along.levels:
-            axes.vlines(x, values[low], values[high], color=BLUE, alpha=0.2, linewidth=9)
-        else:
-            axes.fill_between(x, values[low], values[high], color=BLUE, alpha=0.13, linewidth=0)
+        canvas.band(axes, x, values[low], values[high], *((0.2, 9) if along.levels else (0.13, 0)))
     for place, k in enumerate(order[:: 1 + (len(order) - 1) // len(COLOURS)]):
         name = f"{quantiles[k]:g}"
         _draw_line(axes, x, values[k][None], place, name, discrete=bool(along.levels))
@@ -273,7 +252,7 @@ def _draw_line(axes: Axes, x: Vector, values: Matrix, j: int, name: str, *, disc
         return
     axes.plot(x, values[0], DASHES[j], color=colour, linewidth=2, **style)
     if len(values) > 1:
-        axes.fill_between(x, values[1], values[2], color=colour, alpha=0.22, linewidth=0)
+        canvas.band(axes, x, values[1], values[2], 0.22, color=colour)
 
 
 def _draw_rows(
@@ -284,7 +263,7 @@ def _draw_rows(
         return
     if not evidence.outputs and (held or sample.y.shape[1] > 2):
         return
-    points = sample.points
+    points = evidence.points
     seen = evidence.seen(along.name) if along.name else along.steps(0).repeat(len(points))
     if not evidence.outputs:
         y = sample.y[points, 1] + canvas.jitter(len(points), 0.03)[::-1]
@@ -306,25 +285,17 @@ def _draw_rows(
 
 def _draw_basis(evidence: Evidence, along: Axis, columns: list[int], axes: Axes) -> None:
     fitted, grid = evidence.fitted, evidence.grid
-    assert grid is not None
     x = along.steps(400)
     matrix, _, defined = grid.linear({along.name: x})
     if not len(defined):
         return
+    axes.set_prop_cycle(color=COLOURS[:6])
     x, functions = x[defined], matrix.dense()[:, columns]
     weighted = functions * fitted.coef[columns, 0] / fitted.design.outputs[0].scale
     largest = np.sort(np.argsort(-np.abs(weighted).max(axis=0))[:_MOST_FUNCTIONS])
-    for count, j in enumerate(largest):
-        name = f"{len(largest)} of {len(columns)}" if len(largest) < len(columns) else len(columns)
-        axes.plot(
-            x,
-            weighted[:, j],
-            color=COLOURS[count % 6],
-            linewidth=1,
-            label="" if count else f"{name} weighted functions",
-            rasterized=len(largest) > 16,
-        )
+    some = f"{len(largest)} of " * (len(largest) < len(columns))
+    drawn = axes.plot(x, weighted[:, largest], linewidth=1, rasterized=len(largest) > 16)
+    drawn[0].set_label(f"{some}{len(columns)} weighted functions")
     axes.plot(x, weighted.sum(axis=1), color="#222222", linewidth=2.2, label="their sum")
     canvas.label(axes, "", f"part of {canvas.on_link(fitted, 0)}")
     canvas.mark_axis(axes, along)
-    canvas.legend(axes)

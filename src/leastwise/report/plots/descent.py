@@ -31,31 +31,28 @@ def cost(evidence: Evidence) -> Plot | None:
 
 
 def contours(evidence: Evidence) -> Plot | None:
-    if not _has_landscape(evidence):
-        return None
-    caption = "Each ring joins coefficients of equal cost. " + _slice_caption(evidence)
-    return Plot("The path of the descent", caption, [Panel(partial(_draw_contours, evidence))])
+    caption = "Each ring joins coefficients of equal cost."
+    panel = Panel(partial(_draw_contours, evidence))
+    return _of_landscape(evidence, "The path of the descent", caption, panel)
 
 
 def bowl(evidence: Evidence) -> Plot | None:
-    if not _has_landscape(evidence):
-        return None
-    caption = "The same cost as a surface, with the path on it. " + _slice_caption(evidence)
-    return Plot("The bowl", caption, [Panel(partial(_draw_bowl, evidence), 4, "3d")])
+    caption = "The same cost as a surface, with the path on it."
+    panel = Panel(partial(_draw_bowl, evidence), 4, "3d")
+    return _of_landscape(evidence, "The bowl", caption, panel)
 
 
 class Landscape:
     """The cost over the two printed coefficients that moved most, the others at their last."""
 
     def __init__(self, evidence: Evidence) -> None:
-        fitted, sample, design = evidence.fitted, evidence.sample, evidence.fitted.design
+        fitted, design = evidence.fitted, evidence.fitted.design
         self._fitted, self._expansion = fitted, Expansion(design).dense().hi
         if fitted.memory is not None and evidence.outputs:
             self._matrix, self._weights = fitted.memory.factor, np.ones(len(fitted.memory.factor))
             self._offset = np.zeros((1, 1))
         else:
-            assert sample is not None
-            points = sample.points
+            sample, points = evidence.sampled, evidence.points
             x, ones = sample.x[points], np.ones((len(points), design.width - design.y.stop))
             self._matrix = np.hstack([x, sample.y[points], ones])
             self._offset = sample.eta[points] - x @ fitted.coef
@@ -101,21 +98,20 @@ class Landscape:
         axes.set_ylabel(plain(second, 28))
 
 
-def _has_landscape(evidence: Evidence) -> bool:
+def _of_landscape(evidence: Evidence, title: str, caption: str, panel: Panel) -> Plot | None:
+    """None unless there is a path, and the cost can be worked out from a summary or the rows."""
     fitted = evidence.fitted
     if len(fitted.solver.path) < 2 or len(fitted.outputs) > 1 or len(fitted.design.names) < 2:
-        return False
+        return None
     remembered = fitted.memory is not None and bool(evidence.outputs)
-    return remembered or (evidence.standing in ("training", "mixed") and evidence.grid is not None)
-
-
-def _slice_caption(evidence: Evidence) -> str:
-    if len(evidence.fitted.design.names) == 2:
-        return "The coefficients are in your units, whatever scaling the solver used."
-    return (
-        "This is a slice: the other coefficients stay at their final values, so the path shown is "
-        "a shadow of the real one."
-    )
+    if not (remembered or (evidence.standing in ("training", "mixed") and evidence.has_grid)):
+        return None
+    if len(fitted.design.names) == 2:
+        caption += " The coefficients are in your units, whatever scaling the solver used."
+    else:
+        caption += " This is a slice: the other coefficients stay at their final values, so the "
+        caption += "path shown is a shadow of the real one."
+    return Plot(title, caption, [panel])
 
 
 def _draw_cost(costs: Vector, axes: Axes) -> None:
@@ -139,7 +135,6 @@ def _draw_contours(evidence: Evidence, axes: Axes) -> None:
     axes.plot(*landscape.path[0], "s", color="#222222", label="start")
     axes.plot(*landscape.path[-1], "*", color="#222222", markersize=11, label="end")
     landscape.label(axes)
-    canvas.legend(axes)
 
 
 def _draw_bowl(evidence: Evidence, axes: Any) -> None:

@@ -7,13 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
-from leastwise.checks.sample import Sample
 from leastwise.numeric import Vector
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot
-
-_Draw = Callable[[Evidence, Sample, int, Axes], None]
 
 
 def predicted(evidence: Evidence) -> Plot | None:
@@ -24,10 +21,10 @@ def predicted(evidence: Evidence) -> Plot | None:
 
 
 def residuals(evidence: Evidence) -> Plot | None:
-    caption = (
-        f"{_meaning(evidence)} An even band around 0 is good; a bend means a missing term, and a "
-        "funnel means unequal spread."
-    )
+    caption = "How far each row lies from its prediction, on a scale where 95% should be within ±2."
+    caption = "Actual minus predicted." if evidence.has_plain_residuals else caption
+    caption += " An even band around 0 is good; a bend means a missing term, and a funnel means "
+    caption += "unequal spread."
     if quantiles := evidence.fitted.settings.quantile:
         share = quantiles[evidence.outputs[0]]
         caption = f"Actual minus predicted. About {100 * share:g}% should lie below 0 all along."
@@ -52,24 +49,16 @@ def order(evidence: Evidence) -> Plot | None:
     return _plot(evidence, "Residuals in file order", caption, _draw_order)
 
 
-def _plot(evidence: Evidence, title: str, caption: str, draw: _Draw) -> Plot | None:
-    sample = evidence.sample
-    if sample is None or not evidence.outputs:
-        return None
-    return Plot(
-        title, caption, [Panel(partial(draw, evidence, sample, k)) for k in evidence.outputs]
-    )
+def _plot(
+    evidence: Evidence, title: str, caption: str, draw: Callable[[Evidence, int, Axes], None]
+) -> Plot | None:
+    panels = [Panel(partial(draw, evidence, k)) for k in evidence.outputs]
+    return Plot(title, caption, panels) if panels and evidence.sample is not None else None
 
 
-def _meaning(evidence: Evidence) -> str:
-    if evidence.has_plain_residuals:
-        return "Actual minus predicted."
-    return "How far each row lies from its prediction, on a scale where 95% should be within ±2."
-
-
-def _residuals(evidence: Evidence, sample: Sample, k: int) -> tuple[Vector, str]:
+def _residuals(evidence: Evidence, k: int) -> tuple[Vector, str]:
     """Scaled so that all should have the same spread, and their name."""
-    fitted = evidence.fitted
+    fitted, sample = evidence.fitted, evidence.sampled
     if not evidence.has_plain_residuals:
         return evidence.quantile_residuals, f"quantile residual of {fitted.outputs[k]}"
     values = evidence.in_units(sample.y, k) - evidence.predicted(sample.eta, k)
@@ -77,41 +66,38 @@ def _residuals(evidence: Evidence, sample: Sample, k: int) -> tuple[Vector, str]
     return values * np.sqrt(sample.weights), name
 
 
-def _draw_predicted(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
-    points = sample.points
-    x, y = evidence.predicted(sample.eta[points], k), evidence.in_units(sample.y[points], k)
+def _draw_predicted(evidence: Evidence, k: int, axes: Axes) -> None:
+    y, x = evidence.actual_and_fit(k)
     scatter_rows(evidence, axes, x, y)
-    canvas.legend(axes)
     ends = [min(x.min(), y.min()), max(x.max(), y.max())]
     axes.plot(ends, ends, color=BLUE, linewidth=1.6)
     name = evidence.fitted.outputs[k]
     canvas.label(axes, f"predicted {name}", f"actual {name}")
 
 
-def _draw_residuals(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
-    x, (y, name) = evidence.predicted(sample.eta, k), _residuals(evidence, sample, k)
-    _draw_band(evidence, sample, axes, x, y)
+def _draw_residuals(evidence: Evidence, k: int, axes: Axes) -> None:
+    x, (y, name) = evidence.predicted(evidence.sampled.eta, k), _residuals(evidence, k)
+    _draw_band(evidence, axes, x, y)
     canvas.label(axes, f"predicted {evidence.fitted.outputs[k]}", name)
 
 
-def _draw_order(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
+def _draw_order(evidence: Evidence, k: int, axes: Axes) -> None:
     assert evidence.scores is not None
-    y, name = _residuals(evidence, sample, k)
-    _draw_band(evidence, sample, axes, np.linspace(1, evidence.scores.rows.used, len(y)), y)
+    y, name = _residuals(evidence, k)
+    _draw_band(evidence, axes, np.linspace(1, evidence.scores.rows.used, len(y)), y)
     canvas.label(axes, "position among the rows used", name)
 
 
 def scatter_rows(evidence: Evidence, axes: Axes, x: Vector, y: Vector, name: str = "") -> None:
     """The sample's points, with a cross for each that a robust fit set aside."""
-    assert evidence.sample is not None
-    aside = evidence.set_aside[evidence.sample.points]
+    aside = evidence.set_aside[evidence.points]
     canvas.scatter(axes, x[~aside], y[~aside], label=name)
     if aside.any():
         canvas.scatter(axes, x[aside], y[aside], color=RED, marker="X", label="set aside")
 
 
-def _draw_band(evidence: Evidence, sample: Sample, axes: Axes, x: Vector, y: Vector) -> None:
-    scatter_rows(evidence, axes, x[sample.points], y[sample.points])
+def _draw_band(evidence: Evidence, axes: Axes, x: Vector, y: Vector) -> None:
+    scatter_rows(evidence, axes, x[evidence.points], y[evidence.points])
     axes.axhline(0, color=BLUE, linewidth=1.4)
     x, y = x[~evidence.set_aside], y[~evidence.set_aside]
     # Equal values share a bin, lest their order in the file look like a trend.
@@ -124,11 +110,10 @@ def _draw_band(evidence: Evidence, sample: Sample, axes: Axes, x: Vector, y: Vec
             share, name = quantiles[evidence.outputs[0]], "local quantile"
             up = np.array([np.quantile(y[bins == j], share) for j in range(len(up))])
         axes.plot(across, up, "--", color=RED, linewidth=1.8, label=name)
-    canvas.legend(axes)
 
 
-def _draw_qq(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
-    values, name = _residuals(evidence, sample, k)
+def _draw_qq(evidence: Evidence, k: int, axes: Axes) -> None:
+    values, name = _residuals(evidence, k)
     values, n = np.sort(values), len(values)
     # The tails matter most, so all of their rows are kept and the middle is thinned.
     every = np.arange(n)
@@ -139,15 +124,8 @@ def _draw_qq(evidence: Evidence, sample: Sample, k: int, axes: Axes) -> None:
     spread = (high - low) / 1.349 if resistant and high > low else values.std()
     if not evidence.has_plain_residuals:
         middle, spread = 0.0, 1.0
-    bounds = [special.ndtri(special.betaincinv(kept + 1, n - kept, q)) for q in (0.025, 0.975)]
-    axes.fill_between(
-        normal,
-        middle + spread * bounds[0],
-        middle + spread * bounds[1],
-        color=BLUE,
-        alpha=0.14,
-        linewidth=0,
-    )
+    bounds = special.ndtri(special.betaincinv(kept + 1, n - kept, [[0.025], [0.975]]))
+    canvas.band(axes, normal, middle + spread * bounds[0], middle + spread * bounds[1], 0.14)
     axes.plot(normal, middle + spread * normal, color=BLUE, linewidth=1.4)
     canvas.scatter(axes, normal, values[kept])
     canvas.label(axes, "normal quantile", name)

@@ -12,7 +12,7 @@ from leastwise.model.forecast.table import forecast as run_forward
 from leastwise.notes import counted
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
-from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, legend, mark_axis, plain
+from leastwise.report.plots.canvas import BLUE, GREY, Panel, Plot, band, mark_axis, plain
 
 _USUAL_AHEAD, _FEWEST_AHEAD = 12, 3
 _PAST_PER_AHEAD, _MOST_UNITS = 6, 4
@@ -40,12 +40,12 @@ def forecast(evidence: Evidence) -> Plot | None:
         caption += " It has no intervals there: leastwise forecast says why."
     if found.history.group:
         caption += f" The forecast command gives every {found.history.group}."
-    band = f"{fitted.settings.level * 100:g}% interval"
-    panels = [Panel(partial(_draw, found, unit, band)) for unit in range(n_units)]
+    interval = f"{fitted.settings.level * 100:g}% interval"
+    panels = [Panel(partial(_draw, found, unit, interval)) for unit in range(n_units)]
     return Plot("Forecast", caption, panels)
 
 
-def _draw(found: Forecast, unit: int, band: str, axes: Axes) -> None:
+def _draw(found: Forecast, unit: int, interval: str, axes: Axes) -> None:
     history, (middle, lower, upper) = found.history, found.values[:, unit]
     times, known = history.values(history.clock.column)[unit], history.values(found.response)[unit]
     ahead, first = times[history.n_past :], int(np.argmax(~np.isnan(known)))
@@ -53,8 +53,7 @@ def _draw(found: Forecast, unit: int, band: str, axes: Axes) -> None:
     joined = np.append(known[history.n_past - 1], middle)
     axes.plot(times[history.n_past - 1 :], joined, color=BLUE, linewidth=1.8, label="forecast")
     if not np.isnan(lower).all():
-        axes.fill_between(ahead, lower, upper, color=BLUE, alpha=0.18, linewidth=0, label=band)
+        band(axes, ahead, lower, upper, 0.18, label=interval)
     mark_axis(axes, Axis(history.clock.column, history.clock.kind, 0.0, times[first], times[-1]))
     within = unit_text(history.block, history.group, history.rows[unit, 0])
     axes.set_ylabel(plain(found.response + within, 36))
-    legend(axes)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -41,17 +40,16 @@ def boundary(evidence: Evidence) -> Plot | None:
         )
     if len(evidence.fitted.design.output_names) > len(COLOURS):
         caption += "There are more classes than colours, so regions are named instead."
-    return Plot(
-        "The decision boundary", caption, [Panel(partial(_draw_boundary, evidence, *pair), 4)]
-    )
+    panel = Panel(partial(_draw_boundary, evidence, *pair), 4)
+    return Plot("The decision boundary", caption, [panel])
 
 
 def pairs(evidence: Evidence) -> Plot | None:
     """For the inputs that share a term: a surface for two numbers, and else a curve by level."""
-    grid, fitted = evidence.grid, evidence.fitted
-    if grid is None or fitted.design.width > 5_000 or (not evidence.outputs and fitted.outputs[1:]):
+    fitted = evidence.fitted
+    if fitted.design.width > 5_000 or (not evidence.outputs and fitted.outputs[1:]):
         return None
-    columns = {axis.name: set(grid.columns[axis.name]) for axis in evidence.ranked_axes}
+    columns = {axis.name: set(evidence.grid.columns[axis.name]) for axis in evidence.ranked_axes}
     moving = set(np.flatnonzero(np.nan_to_num(fitted.estimates).any(axis=1)).tolist())
     found = [
         (a, b)
@@ -62,7 +60,7 @@ def pairs(evidence: Evidence) -> Plot | None:
     for pair in found[:_MOST_PAIRS]:
         along, by = sorted(pair, key=lambda axis: -(axis.n_levels or np.inf))
         if by.levels:
-            some = np.unique(np.linspace(0, len(by.levels) - 1, len(COLOURS)).astype(int))
+            some = canvas.spaced(len(by.levels), len(COLOURS))
             by = replace(by, levels=tuple(by.levels[j] for j in some))
             panels.append(Panel(partial(draw_curve, evidence, along, by, k, True)))
         else:
@@ -86,7 +84,6 @@ def _pair(evidence: Evidence) -> tuple[Axis, Axis] | None:
 
 def _plane(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> tuple[Vector, Vector, Matrix]:
     """The steps of both inputs, and the predictions by output, row and column."""
-    assert evidence.grid is not None
     x, y = across.steps(_STEPS), up.steps(_STEPS)
     varied = {across.name: np.tile(x, _STEPS), up.name: y.repeat(_STEPS)}
     canvas.mark_axis(axes, across)
@@ -98,22 +95,19 @@ def _plane(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> tuple[Vect
 def _draw_surface(evidence: Evidence, across: Axis, up: Axis, k: int, axes: Axes) -> None:
     x, y, values = _plane(evidence, across, up, axes)
     image = axes.pcolormesh(x, y, values[k], cmap="viridis", rasterized=True)
+    axes.figure.colorbar(image, ax=axes, label=plain(quantity(evidence, k), 32))
     if sample := evidence.sample:
-        points = sample.points[:: 1 + len(sample.points) // 700]
-        where = [sample.columns[axis.name][points] for axis in (across, up)]
+        points = evidence.points[:: 1 + len(evidence.points) // 700]
+        x, y = (sample.columns[axis.name][points] for axis in (across, up))
         if len(evidence.fitted.predictors) > 2 or not evidence.outputs:
-            canvas.scatter(axes, where[0], where[1], color="white")
+            canvas.scatter(axes, x, y, color="white")
         else:
             actual = evidence.in_units(sample.y[points], k)
             image.set_clim(*np.quantile(actual, [0, 1]))
-            style: dict[str, Any] = {
-                "norm": image.norm,
-                "cmap": "viridis",
-                "edgecolors": "white",
-                "s": 16,
-            }
-            canvas.scatter(axes, where[0], where[1], c=actual, alpha=1, linewidths=0.4, **style)
-    axes.figure.colorbar(image, ax=axes, label=plain(quantity(evidence, k), 32))
+            fill = image.to_rgba(actual)
+            canvas.scatter(
+                axes, x, y, color=fill, edgecolors="white", s=16, alpha=1, linewidths=0.4
+            )
 
 
 def _draw_boundary(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> None:
@@ -131,14 +125,12 @@ def _draw_boundary(evidence: Evidence, across: Axis, up: Axis, axes: Axes) -> No
             if many:
                 row, column = np.argwhere(lead > 0).mean(axis=0).astype(int)
                 axes.text(x[column], y[row], name, ha="center", fontsize=8)
-        where = [np.empty(0)] * 2
+        xs, ys, crowd = np.empty(0), np.empty(0), 1
         if sample:
-            points = sample.points[sample.y[sample.points, k] == 1]
-            where = [sample.columns[axis.name][points] for axis in (across, up)]
-        crowd, shown = len(sample.points) if sample else 1, "" if many else name
-        canvas.scatter(
-            axes, where[0], where[1], crowd, color=colour, marker=marker, label=shown, zorder=3
-        )
+            points, crowd = evidence.points[sample.y[evidence.points, k] == 1], len(evidence.points)
+            xs, ys = (sample.columns[axis.name][points] for axis in (across, up))
+        shown = "" if many else name
+        canvas.scatter(axes, xs, ys, crowd, color=colour, marker=marker, label=shown, zorder=3)
     axes.use_sticky_edges = False
     axes.margins(0.015)
     canvas.legend(axes, evidence.fitted.response)
