@@ -166,8 +166,8 @@ def scatter(axes: Axes, x: Vector, y: Vector, crowd: int = 0, **style: Any) -> N
     """The more points there are (`crowd`, if other calls add some), the finer each is."""
     crowd = crowd or len(x)
     size, alpha = (24, 0.85) if crowd < 60 else (16, 0.65) if crowd < 500 else (9, 0.45)
-    usual: dict[str, Any] = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": crowd > 300}
-    axes.scatter(x, y, **usual | {"color": GREY} | style)
+    usual: dict[str, Any] = {"color": GREY, "s": size, "alpha": alpha, "linewidths": 0}
+    axes.scatter(x, y, rasterized=crowd > 300, **usual | style)
 
 
 def band(
