@@ -16,7 +16,7 @@ import leastwise as lw
 from leastwise.atomic import replacing
 from leastwise.cli import run
 from leastwise.data.contacts import contact_kind
-from leastwise.model.prediction.folder import replacing_folder
+from leastwise.model.prediction.file import replacing_folder
 
 _rng = np.random.default_rng(0)
 _person = np.arange(120) % 6

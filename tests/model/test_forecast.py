@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import signal, stats
+from scipy import signal, special, stats
 from statsmodels.tsa.ar_model import AutoReg
 
 import leastwise as lw
@@ -78,6 +78,38 @@ def test_without_lags_it_is_the_prediction():
     assert_allclose(found["prediction", "lower", "upper"], expected["prediction", "lower", "upper"])
 
 
+@pytest.mark.parametrize("quantile", [0.9, [0.1, 0.9]])
+def test_quantiles_go_as_far_as_their_lags_are_known(quantile):
+    rows = series()
+    given = rows.assign(y=rows.y[:116])
+    model = fit(given, "log(y) ~ x + lag(y, 4)", quantile=quantile, se="auto")
+    found = model.forecast(given, ahead=4)
+    inputs = np.column_stack([np.ones(4), rows.x[116:], rows.y[112:116]])
+    assert found["t"].to_list() == [117, 118, 119, 120]
+    assert_allclose(found.drop("t", "flag").to_numpy().squeeze(), np.exp(inputs @ model.coef))
+    with pytest.raises(lw.DataError, match='needs "y" at t 114'):
+        model.forecast(given.drop(index=113), ahead=4)
+    with pytest.raises(lw.OptionError, match="no interval"):
+        model.forecast(given, ahead=4, level=0.8)
+    with pytest.raises(lw.LeastwiseError):
+        model.plot("forecast")
+
+
+@pytest.mark.parametrize("classes", [("dry", "wet"), (False, True), (0, 1)])
+@pytest.mark.parametrize("units", ["group", "by"])
+def test_classes_get_their_chances(classes, units):
+    rows = pd.concat([series(80, seed).assign(town=seed) for seed in (1, 2)], ignore_index=True)
+    rows["rain"] = np.array(classes, object)[(rows.y > 20).astype(int)]
+    given = rows.assign(rain=rows.rain.where(rows.t <= 78, None)).to_dict("list")
+    model = fit(given, "rain ~ x + lag(rain, 2)", family="binomial", **{units: "town"})
+    found, wet = model.forecast(given, ahead=2, block_rows=50), (rows.y > 20).shift(2)
+    inputs = np.column_stack([np.ones(160), rows.x, wet])[rows.t > 78].astype(float)
+    chances = special.expit((inputs * np.broadcast_to(model.coef, (2, 3)).repeat(2, axis=0)).sum(1))
+    assert found["t"].to_list() == [79, 80, 79, 80]
+    assert_allclose(found[f"p_{model.classes[1]}"], chances)
+    assert found["prediction"].to_list() == [model.classes[int(p >= 0.5)] for p in chances]
+
+
 def test_a_gap_in_the_latest_periods_is_bridged():
     rows = series()
     model, y = fit(rows, "y ~ lags(y, 2)"), rows.y.to_numpy()
@@ -139,8 +171,11 @@ def test_what_is_lacking_is_named():
     ("formula", "options", "message"),
     [
         ("y ~ x", {"time": None}, "`time`"),
-        ("y + x ~ lag(y)", {}, "one number"),
-        ("y ~ lag(y)", {"quantile": 0.9, "se": "auto"}, "quantiles"),
+        ("y + x ~ lag(y)", {}, "has several"),
+        ("y ~ lag(y)", {"quantile": 0.9}, r"quantiles reads lag\(y, 1\).*\nForecast 1 period"),
+        ("diff(y) ~ t", {"quantile": 0.9}, r"quantiles reads lag\(y, 1\)"),
+        ("I(y > 20) ~ lag(y)", {"family": "binomial"}, r"classes reads lag\(y, 1\)"),
+        ("I(1 / y) ~ t", {"quantile": 0.9}, "falls as y rises"),
         ("y ~ diff(y)", {}, "the very period"),
         ("abs(y) ~ lag(y)", {}, "next value of its column"),
     ],

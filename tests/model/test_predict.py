@@ -67,3 +67,12 @@ def test_an_array_of_the_wrong_width_is_refused():
     model = lw.fit_arrays(np.random.default_rng(0).normal(size=(9, 2)), np.arange(9))
     with pytest.raises(lw.DataError, match="takes 2 columns"):
         model.predict(np.ones((4, 3)))
+
+
+def test_a_group_without_a_score_is_named_with_its_fault():
+    rng, g = np.random.default_rng(0), np.resize(["a", "b"], 40)
+    x, y = rng.normal(size=(2, 40))
+    model = lw.fit({"g": g, "x": x, "y": y}, "y ~ x", by="g")
+    y[5] = np.inf
+    with pytest.warns(lw.LeastwiseWarning, match="g b has no score: row 6: .* infinite"):
+        assert model.score({"g": g, "x": x, "y": y})["group"] == "a"

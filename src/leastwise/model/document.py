@@ -1,6 +1,5 @@
 """A model as its JSON document."""
 
-import math
 from itertools import compress
 from typing import Any
 
@@ -16,8 +15,9 @@ from leastwise.penalties.terms import is_unpenalised
 
 
 def document(fitted: Fitted) -> dict[str, Any]:
+    """What `--json` prints, with None for whatever is not finite."""
     table, classes = listed_coefficients(fitted), fitted.design.classes
-    columns = [c if isinstance(c, list) else _with_nulls(c) for c in table.values()]
+    columns = [c if isinstance(c, list) else c.tolist() for c in table.values()]
     result: dict[str, Any] = {
         "formula": fitted.formula,
         "family": fitted.family,
@@ -167,7 +167,3 @@ def statistics(fitted: Fitted) -> list[Statistics]:
             known = isinstance(f, float) and isinstance(df_model, int | float) and df
             entry["f_p_value"] = f_tail(f, df_model, df) if known else None  # type: ignore[arg-type]
     return found
-
-
-def _with_nulls(values: Vector) -> list[Any]:
-    return [value if math.isfinite(value) else None for value in values.tolist()]

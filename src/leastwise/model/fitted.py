@@ -1,9 +1,11 @@
 """A fitted model as plain data: what is saved, and all that predictions need."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -26,9 +28,8 @@ from leastwise.inference.freedom import Freedom
 from leastwise.inference.selection import SelectionReport, SeriesReport
 from leastwise.inference.spread import Spread
 from leastwise.inference.uncertainty import Uncertainty as Uncertainty
-from leastwise.model.listing import Listing
 from leastwise.notes import Note
-from leastwise.numeric import Array, Mask
+from leastwise.numeric import Array, Indices, Mask, Matrix
 from leastwise.penalties.terms import is_unpenalised
 from leastwise.settings import Settings
 from leastwise.solvers.solution import Smoothing, SolverReport
@@ -104,6 +105,37 @@ class Means(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     blocks: Array | None = None  # of the detail, by block and linear predictor
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Listing:
+    """A table by name and output. Ordered classes have one output: thresholds, then slopes."""
+
+    names: tuple[str, ...]
+    # By name: its column of the design. By name and output: its linear predictor.
+    columns: Indices
+    predictors: Indices
+    n_thresholds: int = 0  # each is minus the intercept of its linear predictor
+
+    @classmethod
+    def of(cls, design: Design, listed: slice, n_predictors: int, *, ordered: bool) -> Self:
+        names, columns = design.names[listed], np.arange(listed.start, listed.stop)
+        if not ordered or listed.start:
+            each = np.arange(1 if ordered else n_predictors)
+            return cls(names, columns, np.broadcast_to(each, (len(names), len(each))))
+        thresholds = tuple(map("|".join, pairwise(design.output_names)))
+        predictors = np.pad(np.arange(n_predictors), (0, len(names) - 1))[:, None]
+        columns = np.pad(columns, (n_predictors - 1, 0))
+        return cls(thresholds + names[1:], columns, predictors, n_predictors)
+
+    @property
+    def signs(self) -> Matrix:
+        """By name, as a column."""
+        return np.where(np.arange(len(self.names)) < self.n_thresholds, -1.0, 1.0)[:, None]
+
+    def take(self, values: Matrix) -> Matrix:
+        """From values by column and linear predictor. Estimates need their `signs` too."""
+        return np.asarray(values[self.columns[:, None], self.predictors])
+
+
 class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omit_defaults=True):
     formula: str
     family: str
@@ -163,6 +195,11 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         for outer, inner, is_higher in self.quantile_order:
             eta[:, outer] = (np.maximum if is_higher else np.minimum)(eta[:, outer], eta[:, inner])
         return eta if self.ceiling is None else np.minimum(eta, np.log(self.ceiling))
+
+    def figure(self, key: str, response: int = 0) -> float:
+        """One of its statistics; NaN if it has none of that name."""
+        value = self.statistics[response].get(key)
+        return math.nan if value is None else float(value)
 
     @property
     def summarises_columns(self) -> bool:
@@ -267,10 +304,9 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     @property
     def responses(self) -> tuple[str, ...]:
         """The columns on the left side."""
-        classes, outputs = self.design.classes, self.design.outputs
-        return self._columns_in(
-            [classes.expression] if classes else [y.expression for y in outputs]
-        )
+        left = [self.design.classes] if self.design.classes else self.design.outputs
+        used = inputs_of(*(side.expression for side in left))
+        return tuple(name for name in self.inputs if name in used)
 
     @cached_property
     def levels(self) -> dict[str, tuple[str, ...]]:
@@ -282,6 +318,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         }
 
     def row_filter(self, columns: Iterable[str], weights: str | None = None) -> RowFilter:
+        """For new rows with these of its inputs, which it fills as in training."""
         types = {name: self.inputs[name].type for name in columns}
         found = RowFilter.of(types, weights, None, self.design.fills, self.settings.weight_kind)
         offsets = tuple(map(parse_expression, self.design.offsets))
@@ -291,6 +328,8 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         has_response = types.keys() >= {*self.responses}
         return replace(found, exposure=Exposure(offsets, response if has_response else None))
 
-    def _columns_in(self, expressions: Iterable[str]) -> tuple[str, ...]:
-        used = {name for text in expressions for name in column_names(parse_expression(text))}
-        return tuple(name for name in self.inputs if name in used)
+
+@lru_cache(maxsize=8_192)
+def inputs_of(*expressions: str) -> frozenset[str]:
+    """The columns of the table that some expressions read."""
+    return frozenset(name for text in expressions for name in column_names(parse_expression(text)))

@@ -1,11 +1,10 @@
 """One model for each level of a column."""
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 import msgspec
@@ -19,12 +18,13 @@ from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import DataError, FitError
 from leastwise.model import document
 from leastwise.model.fitted import Fitted, Input, Markers, RowUsage
+from leastwise.model.prediction.flags import LATER, Cause, Flag
 from leastwise.model.prediction.new_rows import NewRows
-from leastwise.model.prediction.notes import LATER, Cause
-from leastwise.model.prediction.predict import Asked, Flag, Predictions, Predictor
+from leastwise.model.prediction.predict import Asked, Predictions, Predictor
 from leastwise.model.prediction.score import Scores, score
 from leastwise.notes import Note, counted, unlike_flag
-from leastwise.numeric import Matrix
+from leastwise.numeric import Indices, Matrix
+from leastwise.runners.runner import Loadable
 from leastwise.runners.threads import Threads
 
 
@@ -38,6 +38,27 @@ class Grouping(msgspec.Struct, frozen=True):
     # By level: why it has no model.
     failed: dict[str, str]
     markers: Markers = Markers()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Router:
+    """Tells the rows of each group. Unlike `Groups`, it is cheap to send to a worker."""
+
+    by: Category
+    reader: RowFilter
+    failed: dict[str, str]
+
+    def split(self, block: Block) -> Iterator[tuple[str, Block, Indices]]:
+        """Each level that has a model, with its rows, and their places in the block."""
+        block, columns = replace(block, kept=None), [*block.numbers, *block.labels]
+        for k, rows in rows_by_level(self.by, self.reader, block):
+            if k >= 0 and self.by.levels[k] not in self.failed:
+                yield self.by.levels[k], rows_of(block, rows, columns), rows
+
+    def sizes(self, part: Loadable[Block]) -> Indices:
+        """The number of rows in no group, and then in each."""
+        codes = level_codes(self.by, self.reader, part.load())
+        return np.bincount(codes + 1, minlength=len(self.by.levels) + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +94,11 @@ class Groups:
         return msgspec.structs.replace(first, inputs=inputs, markers=grouping.markers)
 
     @cached_property
+    def router(self) -> Router:
+        reader = replace(self.example.row_filter([self.grouping.by.name]), fills={})
+        return Router(self.grouping.by, reader, self.grouping.failed)
+
+    @cached_property
     def predictors(self) -> tuple[str, ...]:
         """The columns that a prediction needs."""
         used = {self.grouping.by.name, *self.example.predictors}
@@ -97,9 +123,8 @@ class Groups:
     def by_term(self, figures: Callable[[Fitted], Matrix]) -> Matrix:
         """What each model gives for its `listing`, laid out by level, term and output."""
         places = {name: j for j, name in enumerate(self.terms)}
-        found = np.full(
-            (len(self.grouping.by.levels), len(places), len(self.example.outputs)), np.nan
-        )
+        shape = len(self.grouping.by.levels), len(places), len(self.example.outputs)
+        found = np.full(shape, np.nan)
         for k, model in zip(self.fitted_levels, self.models.values(), strict=True):
             found[k, [places[name] for name in model.listing.names]] = figures(model)
         return found
@@ -125,76 +150,58 @@ class GroupPredictor(Predictor):
 
     def __init__(self, groups: Groups, asked: Asked, weights: str | None = None) -> None:
         super().__init__(groups.example, asked, weights)
-        self._by, self._reader = (
-            groups.grouping.by,
-            groups.example.row_filter([groups.grouping.by.name]),
-        )
-        self._reader = replace(self._reader, fills={})
-        self._each: dict[int, Predictor] = {}
-        for k, (level, model) in zip(groups.fitted_levels, groups.models.items(), strict=True):
+        self._router, self._each = groups.router, dict[str, Predictor]()
+        for level, model in groups.models.items():
             try:
-                self._each[k] = Predictor(model, asked, weights)
+                self._each[level] = Predictor(model, asked, weights)
             except FitError as error:
-                raise FitError(f"{self._by.name} {unlike_flag(level)}: {error.message}") from error
+                group = f"{groups.grouping.by.name} {unlike_flag(level)}"
+                raise FitError(f"{group}: {error.message}") from error
 
     def block(self, block: Block) -> Predictions:
-        n_outputs, columns = len(self.fitted.design.output_names), [*block.numbers, *block.labels]
-        values = np.full((3 if self.asked.interval else 1, n_outputs, block.n_rows), np.nan)
-        flags = np.full(block.n_rows, Flag.NEW_LEVEL, np.uint8)
-        causes = Counter({Cause("new-level", self._by.name): block.n_rows})
-        for level, rows in rows_by_level(self._by, self._reader, block):
-            if level in self._each:
-                own = self._each[level].block(rows_of(replace(block, kept=None), rows, columns))
-                values[:, :, rows], flags[rows] = own.values, own.flags
-                causes[Cause("new-level", self._by.name)] -= len(own.flags)
-                # Each group has ranges and levels of its own, so a note names only the gaps.
-                causes.update(
-                    {c: n for c, n in own.causes.items() if c.flag == "missing" or c == LATER}
-                )
-        for gaps in self._reader.gaps(next(self._reader.cut(block, block.n_rows + 1))).values():
+        shape = 3 if self.asked.interval else 1, len(self.fitted.design.output_names), block.n_rows
+        values, flags = np.full(shape, np.nan), np.full(block.n_rows, Flag.NEW_LEVEL, np.uint8)
+        reader, name = self._router.reader, self._router.by.name
+        for gaps in reader.gaps(next(reader.cut(block, block.n_rows + 1))).values():
             flags[gaps] = Flag.MISSING
-            causes[Cause("new-level", self._by.name)] -= int(gaps.sum())
-            causes[Cause("missing", self._by.name)] += int(gaps.sum())
+        causes = Counter({Cause("missing", name): int((flags == Flag.MISSING).sum())})
+        causes[Cause("new-level", name)] = block.n_rows - causes.total()
+        for level, own, rows in self._router.split(block):
+            found = self._each[level].block(own)
+            values[:, :, rows], flags[rows] = found.values, found.flags
+            causes[Cause("new-level", name)] -= len(rows)
+            # Each group has ranges and levels of its own, so a note names only the gaps.
+            causes.update(
+                {c: n for c, n in found.causes.items() if c.flag == "missing" or c == LATER}
+            )
         return Predictions(values, flags, +causes)
 
 
 def score_groups(groups: Groups, rows: NewRows, asked: Asked) -> Scores:
-    """Each group's scores on its own rows."""
+    """Each group's scores on its own rows. A note says why a group has none."""
     by, example = groups.grouping.by, groups.example
-    columns = [*groups.predictors, *example.responses, *filter(None, [rows.weights(example)])]
 
     def work(scan: Scan) -> Scores:
-        reader = RowFilter.of({by.name: scan.types[by.name]}, None)
-        parts = rows.runner.hold(scan.parts) if scan.costly else scan.parts
-        sizes = rows.runner.reduce(_Sizes(by, reader), np.add, parts, "Counting")
+        scan = replace(scan, parts=rows.runner.hold(scan.parts) if scan.costly else scan.parts)
+        sizes = rows.runner.reduce(groups.router.sizes, add, scan.parts, "Counting")
         wanted = np.isin(np.arange(len(by.levels)), groups.fitted_levels) & (sizes[1:] > 0)
-        found, local = {}, Threads(1)
-        for k, source, is_here in partition(
-            replace(scan, parts=parts), by, sizes[1:], wanted, rows.runner
-        ):
-            with suppress(DataError):
-                found[k] = score(
-                    groups.model(k), NewRows(source, local if is_here else rows.runner), asked
-                )
-        return _pooled(by, dict(sorted(found.items())), int(sizes.sum()))
+        found, faults, local = {}, [], Threads(1)
+        for k, source, is_here in partition(scan, by, sizes[1:], wanted, rows.runner):
+            try:
+                own = NewRows(source, local if is_here else rows.runner)
+                found[k] = score(groups.model(k), own, asked)
+            except DataError as error:
+                level, fault = unlike_flag(by.levels[k]), error.message.splitlines()[0]
+                faults.append(f" {by.name} {level} has no score: {fault}")
+        return _pooled(by, dict(sorted(found.items())), int(sizes.sum()), "".join(faults[:3]))
 
-    return rows.run(example, list(dict.fromkeys(columns)), work)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Sizes:
-    by: Category
-    reader: RowFilter
-
-    def __call__(self, part: Any) -> Any:
-        codes = level_codes(self.by, self.reader, part.load())
-        return np.bincount(codes + 1, minlength=len(self.by.levels) + 1)
+    return rows.run(example, [*groups.predictors, *example.responses, rows.weights(example)], work)
 
 
-def _pooled(by: Category, found: dict[int, Scores], n_read: int) -> Scores:
+def _pooled(by: Category, found: dict[int, Scores], n_read: int, faults: str) -> Scores:
     if not found:
         raise DataError(
-            f"no usable row is in a group of {by.name} that has a model.\n"
+            f"no usable row is in a group of {by.name} that has a model.{faults}\n"
             "Check that the table spells the groups as the training table did."
         )
     n_used = sum(own.rows.used for own in found.values())
@@ -203,7 +210,7 @@ def _pooled(by: Category, found: dict[int, Scores], n_read: int) -> Scores:
         return Scores(RowUsage(n_read, n_used, {}), entries, ())
     message = (
         f"Left out {counted(n_read - n_used, 'row')}: each lacks a value, has one that its model "
-        "cannot take, or is in a group that has no model."
+        f"cannot take, or is in a group that has no model or score.{faults}"
     )
     usage = RowUsage(n_read, n_used, {"(not scored)": n_read - n_used})
     return Scores(usage, entries, (Note("rows-dropped", message),))

@@ -8,12 +8,10 @@ import msgspec
 import numpy as np
 
 from leastwise.design.encode import Encoder
-from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.terms import is_unpenalised as is_unpenalised
 from leastwise.solvers.solution import Smoothing
 
 
@@ -28,19 +26,13 @@ def smoothing(fitted: Fitted) -> list[dict[str, Any]]:
             if effects:
                 entry["effects"] = [each["effect"] for each in effects]
             cells = list(product(design.category_of(term).levels, effects or [{}]))
-            estimates, errors = (
-                a[term.columns].T.tolist() for a in (fitted.estimates, fitted.std_errors)
-            )
+            figures = np.dstack([fitted.estimates[term.columns], fitted.std_errors[term.columns]])
             entry["levels"] = [
-                {
-                    "output": output,
-                    "level": level,
-                    **effect,
-                    "estimate": estimate,
-                    "std_error": error,
-                }
-                for output, *own in zip(fitted.outputs, estimates, errors, strict=False)
-                for (level, effect), estimate, error in zip(cells, *own, strict=True)
+                {"output": output, "level": level, **effect, "estimate": value, "std_error": error}
+                for k, output in enumerate(fitted.outputs)
+                for (level, effect), (value, error) in zip(
+                    cells, figures[:, k].tolist(), strict=True
+                )
             ]
         entries.append(entry)
     return entries
@@ -51,11 +43,9 @@ def new_level_variances(fitted: Fitted, rows: Rows) -> Vector:
     design, variances = fitted.design, np.zeros(rows.size)
     for term, covariance in spreads_of(fitted):
         if (new := design.category_of(term).codes(rows) < 0).any():
-            z = (
-                Encoder(design.effects_of(term)).predictors(rows)
-                if term.effects
-                else np.ones((1, 1))
-            )
+            z: Matrix = np.ones((1, 1))
+            if term.effects:
+                z = Encoder(design.effects_of(term)).predictors(rows)
             variances += new * np.maximum((z @ covariance * z).sum(axis=1), 0)
     return variances
 
@@ -97,17 +87,3 @@ def random_columns(fitted: Fitted) -> slice:
     """Those of a mixed model's random effects. Its other effects are those of the population."""
     terms = fitted.design.shrunk_terms if fitted.mixed else ()
     return slice(terms[0].start, terms[-1].stop) if terms else slice(0, 0)
-
-
-def level_spreads(fitted: Fitted, rows: Rows, x: DesignMatrix) -> Matrix:
-    """By class, row and direction: a root of the covariance that the row's shrunk levels add."""
-    n_classes, uncertainty = fitted.coef.shape[1] + 1, fitted.uncertainty
-    parts: list[Matrix] = [np.empty((n_classes, rows.size, 0))]
-    if uncertainty is not None and uncertainty.level_roots is not None:
-        own = [x @ uncertainty.level_root(k) for k in range(n_classes - 1)]
-        parts.append(np.array([0 * own[0], *own]))
-    if (variances := new_level_variances(fitted, rows)).any():
-        # A new level moves all the predictors of ordered classes alike.
-        moved = np.ones((n_classes, 1)) if fitted.distribution.orders_classes else np.eye(n_classes)
-        parts.append(moved[:, None] * np.sqrt(variances)[:, None])
-    return np.dstack(parts)

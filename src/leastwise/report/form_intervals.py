@@ -20,7 +20,7 @@ from leastwise.formula.syntax import Name, Node
 from leastwise.inference.selection import Beyond
 from leastwise.inference.spread import Spread
 from leastwise.model.fitted import Fitted
-from leastwise.model.prediction.new_row_bounds import validated_spreads
+from leastwise.model.prediction.intervals import validated_spreads
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.smoothing import spreads_of
 from leastwise.numeric.distributions import critical_value
@@ -96,7 +96,7 @@ def _bounds_rows(fitted: Fitted) -> bool:
 
 
 def _noise(fitted: Fitted, reading: Reading) -> dict[str, Any]:
-    """For `NewRowBounds.modelled`."""
+    """For `Intervals._modelled`."""
     level, series = fitted.settings.level, fitted.departures.neighbours
     return {
         "noise": [own["residual_sd"] for own in fitted.statistics],

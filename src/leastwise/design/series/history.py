@@ -38,7 +38,7 @@ class History:
     ) -> "History":
         """`lengths` are the numbers of past and of future periods. Units keep the table's order."""
         index, (n_past, ahead) = RowIndex(latest, clock, group), lengths
-        last = index.last_ticks(latest.numbers[response])
+        last = index.last_ticks(latest, response)
         units = np.array([unit for unit in dict.fromkeys(index.units.tolist()) if last[unit] >= 0])
         if not len(units):
             raise DataError(

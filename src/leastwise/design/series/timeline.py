@@ -103,9 +103,11 @@ class RowIndex:
         is_found = (self._keys[places] == keys) & (ticks >= 0) & (ticks < self._n_ticks)
         return np.where(is_found, self._rows[places], -1)
 
-    def last_ticks(self, values: Vector) -> Indices:
+    def last_ticks(self, block: Block, column: str) -> Indices:
         """By unit, the last tick at which a column has a value; -1 for none, and at the end."""
-        known = (self.units >= 0) & ~np.isnan(values)
+        labels = block.labels.get(column)
+        known = ~np.isnan(block.numbers[column]) if labels is None else labels.codes >= 0
+        known &= self.units >= 0
         last = np.full(self.units.max(initial=-1) + 2, -1)
         np.maximum.at(last, self.units[known], self.ticks[known])
         return last
@@ -166,7 +168,7 @@ def _unit_codes(block: Block, group: str | None) -> Indices:
 
 def _trimmed(clock: Clock, group: str | None, response: str, n_periods: int, block: Block) -> Block:
     index = RowIndex(block, clock, group)
-    last = index.last_ticks(block.numbers[response])[index.units]
+    last = index.last_ticks(block, response)[index.units]
     kept = np.flatnonzero((index.units >= 0) & (index.ticks > last - n_periods))
     return rows_of(block, kept, [*block.numbers, *block.labels])
 

@@ -13,6 +13,9 @@ from leastwise.model.fitted import Fitted
 from leastwise.notes import Note
 from leastwise.numeric import Mask, Matrix, Vector
 
+# For one reading: each solution with its lower and its upper end, and the notes.
+Answer = tuple[list[list[float]], list[Note]]
+
 
 class Calibration:
     """The curve is traced once, and all the readings are narrowed down together."""
@@ -26,8 +29,8 @@ class Calibration:
                 f"the model is undefined for every {curve.name} in its range.\nChange --at."
             )
 
-    def solve(self, ys: Vector) -> Iterator[tuple[Matrix, list[Note]]]:
-        """For each reading: its solutions, their lower ends and their upper ends; and its notes."""
+    def solve(self, ys: Vector) -> Iterator[Answer]:
+        """The answer for each reading."""
         typical = 0 if self._fitted.gives_probabilities else np.nanmedian(np.abs(self._heights))
         each = roots(self._curve.estimate, self._grid, ys, 2e-15 * (np.abs(ys) + typical))
         found = np.concatenate([own for own, _ in each])
@@ -40,7 +43,7 @@ class Calibration:
                 *_notes_on_intervals(self._fitted, self._curve, ends[:, start:stop]),
                 *self._notes_on_near_misses(y, ends[:, start:stop]),
             ]
-            yield np.vstack([own, ends[:, start:stop]]), notes
+            yield np.vstack([own, ends[:, start:stop]]).T.tolist(), notes
 
     def _intervals(self, each: list[Vector], ys: Vector) -> Matrix:
         """Around each solution, the stretch over which the band holds y: lower ends, then upper."""

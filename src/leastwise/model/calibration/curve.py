@@ -1,23 +1,21 @@
 """A model's prediction along one input, with the others held fixed."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from leastwise import limits
-from leastwise.data.block import Block, Labels
+from leastwise.data.block import Labels
 from leastwise.data.open import open_table
 from leastwise.data.source import Request
 from leastwise.design.bases.fourier import Fourier
 from leastwise.design.bases.rbf import Rbf
-from leastwise.design.categorical import Category
-from leastwise.design.filters.row_filter import RowFilter
+from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError, OptionError
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
-from leastwise.model.fitted import Fitted
-from leastwise.model.prediction.predict import Asked, Flag, Predictions, Predictor
+from leastwise.model.fitted import Fitted, inputs_of
+from leastwise.model.made_up import evaluated, made_up_rows
+from leastwise.model.prediction.flags import Flag
+from leastwise.model.prediction.predict import Asked, Predictions, Predictor
 from leastwise.notes import listing
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.runners.threads import Threads
@@ -40,7 +38,7 @@ class Curve:
         self.name = _free_input(fitted, self.at)
         column = fitted.inputs[self.name]
         self.kind, self.low, self.high = column.type.kind, column.low or 0.0, column.high or 0.0
-        self._row = _read_row(fitted, self.at)
+        self._numbers, self._labels = _fixed_values(fitted, self.at)
         is_noisy = fitted.distribution.predicts_readings and not design.classes
         if replicates > 1 and not is_noisy:
             raise OptionError("a probability or a quantile has no replicates.\nLeave them out.")
@@ -57,8 +55,7 @@ class Curve:
         if self.has_band and fitted.distribution.models_counts:
             self._counted = Predictor(fitted, Asked("confidence", level, fill=False))
         self._plain = Predictor(fitted, Asked(fill=False))
-        texts = design.expressions()
-        self._moving = [t for t in texts if self.name in column_names(parse_expression(t))]
+        self._moving = [text for text in design.expressions() if self.name in inputs_of(text)]
 
     def estimate(self, x: Vector) -> Vector:
         values: Vector = self._predict(self._plain, x).values[0, -1]
@@ -75,7 +72,7 @@ class Curve:
 
     def undefined(self, x: Vector) -> Mask:
         """Outside a transform's domain, as opposed to too large to compute."""
-        return np.asarray(np.isnan(self._transformed(x)).any(axis=0))
+        return np.asarray(np.isnan([x, *evaluated(self._rows(x), self._moving)]).any(axis=0))
 
     def extrapolates(self, x: Vector) -> Mask:
         return np.asarray(self._predict(self._plain, x).flags & Flag.EXTRAPOLATION > 0)
@@ -89,8 +86,8 @@ class Curve:
                 lengths = (
                     piece.widths if isinstance(piece, Rbf) else [piece.period / piece.harmonics]
                 )
-                for text, length in zip(piece.inputs, lengths, strict=True):
-                    turns += np.nansum(np.abs(np.diff(self._values(text, coarse)))) / length
+                steps = np.abs(np.diff(evaluated(self._rows(coarse), piece.inputs)))
+                turns += (np.nansum(steps, axis=1) / lengths).sum()
         limits.TURNS.check(turns, f"The model, over the range of {self.name},")
         # Skewed inputs and their logarithms do all their changing near one end.
         near = (high - low) * np.geomspace(1e-9, 1, 512)
@@ -98,27 +95,17 @@ class Curve:
         parts += [np.geomspace(low, high, 512)] if low * high > 0 else []
         return np.unique(np.clip(np.concatenate(parts), low, high))
 
-    def _transformed(self, x: Vector) -> Matrix:
-        return np.array([x, *(self._values(text, x) for text in self._moving)])
-
-    def _values(self, expression: str, x: Vector) -> Vector:
-        node = parse_expression(expression)
-        row_filter = RowFilter.of(
-            {n: self._fitted.inputs[n].type for n in column_names(node)}, None
-        )
-        return next(row_filter.cut(self._block(x), max(len(x), 1))).evaluate(node)
-
     def _predict(self, predictor: Predictor, x: Vector) -> Predictions:
         # The engine refuses a row whose transform is not finite, but skips one with a gap.
-        usable = np.isfinite(self._transformed(x)).all(axis=0)
-        with np.errstate(all="ignore"):
-            return predictor.block(self._block(np.where(usable, x, np.nan)))
+        usable = np.isfinite([x, *evaluated(self._rows(x), self._moving)]).all(axis=0)
+        return predictor.block(self._rows(np.where(usable, x, np.nan)).block)
 
-    def _block(self, x: Vector) -> Block:
-        row, size = self._row, len(x)
-        numbers = {name: value.repeat(size) for name, value in row.numbers.items()}
-        labels = {name: Labels(v.codes.repeat(size), v.levels) for name, v in row.labels.items()}
-        return replace(row, n_rows=size, numbers=numbers | {self.name: x}, labels=labels)
+    def _rows(self, x: Vector) -> Rows:
+        numbers = {name: value.repeat(len(x)) for name, value in self._numbers.items()}
+        labels = {
+            name: Labels(v.codes.repeat(len(x)), v.levels) for name, v in self._labels.items()
+        }
+        return made_up_rows(self._fitted, len(x), numbers | {self.name: x}, labels, "--at")
 
 
 def _by_column(at: Mapping[str, object], columns: list[str]) -> dict[str, object]:
@@ -136,8 +123,7 @@ def _by_column(at: Mapping[str, object], columns: list[str]) -> dict[str, object
 
 def numeric_inputs(fitted: Fitted) -> list[str]:
     """Those that can be solved for."""
-    categories = [p for p in fitted.design.pieces if isinstance(p, Category)]
-    levelled = {n for p in categories for n in column_names(parse_expression(p.expression))}
+    levelled = inputs_of(*(category.expression for category in fitted.design.categories))
     return [
         n for n in fitted.predictors if n not in levelled and not fitted.inputs[n].type.is_labels
     ]
@@ -165,10 +151,12 @@ def _free_input(fitted: Fitted, at: Mapping[str, object]) -> str:
     return free[0]
 
 
-def _read_row(fitted: Fitted, at: Mapping[str, object]) -> Block:
-    """The fixed values, read as the cells of a new table would be."""
+def _fixed_values(
+    fitted: Fitted, at: Mapping[str, object]
+) -> tuple[Mapping[str, Vector], Mapping[str, Labels]]:
+    """The numbers and the labels, read as the cells of a new table would be."""
     if not at:
-        return Block(0, 1, _At(), {})
+        return {}, {}
     source = open_table({name: [value] for name, value in at.items()})
     request = Request({name: fitted.inputs[name].type for name in at})
     with Threads(1) as runner:
@@ -178,12 +166,11 @@ def _read_row(fitted: Fitted, at: Mapping[str, object]) -> Block:
             kinds = listing([f"{name} ({fitted.inputs[name].type.kind})" for name in at])
             fault = error.message.split("\n")[0].split(": ", 1)[-1]
             raise DataError(f"--at: {fault}\nGive one value each for {kinds}.") from error
-    row_filter = replace(fitted.row_filter(at), fills={})
-    rows = next(row_filter.cut(row := replace(row, origin=_At()), 1))
-    for name in row_filter.gaps(rows):
+    rows = made_up_rows(fitted, 1, row.numbers, row.labels, "--at")
+    for name in (name for name in at if rows.gaps(name)[0]):
         raise DataError(f'--at gives "{name}" no value.\nWrite --at {name}=VALUE.')
-    for piece in fitted.design.pieces:
-        if isinstance(piece, Category) and piece.codes(rows)[0] < 0:
+    for piece in fitted.design.categories:
+        if piece.codes(rows)[0] < 0:
             raise DataError(
                 f"--at gives {piece.name} a level that did not occur in training.\n"
                 f"Choose among {listing(piece.levels, 12)}."
@@ -191,9 +178,4 @@ def _read_row(fitted: Fitted, at: Mapping[str, object]) -> Block:
     weights = fitted.settings.precisions
     if weights is not None and weights in at and row.numbers[weights][0] <= 0:
         raise DataError(f'--at gives the weight "{weights}" no size.\nGive a number above 0.')
-    return row
-
-
-class _At:
-    def locate(self, row: int) -> str:
-        return "--at"
+    return row.numbers, row.labels

@@ -8,13 +8,16 @@ import msgspec
 import numpy as np
 
 from leastwise.data.block import Kind
+from leastwise.design.expression import undo
 from leastwise.errors import DataError, FitError, OptionError
-from leastwise.model.calibration.bands import Calibration
+from leastwise.formula.parse import parse_expression
+from leastwise.model.calibration.bands import Answer, Calibration
 from leastwise.model.calibration.curve import Curve
-from leastwise.model.calibration.readings import Reading, on_original_scale
+from leastwise.model.calibration.readings import Reading
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
-from leastwise.numeric import Matrix
+
+_MISSING: Answer = [], [Note("missing", "It is missing, or lacks another input.")]
 
 
 class Crossing(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -67,59 +70,45 @@ def invert(fitted: Fitted, readings: Sequence[Reading], request: Request) -> Inv
     output = output_name(fitted)
     _check_probabilities(fitted, readings)
     level = fitted.settings.level if request.level is None else request.level
+    readings = [r._replace(replicates=int(r.replicates * request.replicates)) for r in readings]
     alike: dict[tuple[object, int], list[int]] = {}
     for k, reading in enumerate(readings):
         if not math.isnan(reading.y):
             alike.setdefault((reading.at, reading.replicates), []).append(k)
     if not alike:
         raise DataError("every reading is missing, or lacks another input.\nFill in the gaps.")
-    answers: dict[int, tuple[Matrix, list[Note]]] = {}
+    ys, answers = [reading.y for reading in readings], [_MISSING] * len(readings)
     for members in alike.values():
-        first = readings[members[0]]
+        own, replicates = dict(readings[members[0]].at), readings[members[0]].replicates
         try:
-            curve = Curve(
-                fitted,
-                {**request.at, **dict(first.at)},
-                level,
-                first.replicates * request.replicates,
-            )
+            curve = Curve(fitted, {**request.at, **own}, level, replicates)
         except DataError as error:
-            if not first.at:
+            if not own:
                 raise
-            raise DataError(
-                f"reading {members[0] + 1:,}: {error.message}".replace("--at", "it", 1)
-            ) from None
-        solved = Calibration(fitted, curve, output).solve(
-            np.array([readings[k].y for k in members])
-        )
-        answers |= zip(members, solved, strict=True)
-    ys = [reading.y for reading in readings]
+            fault = error.message.replace("--at", "it", 1)
+            raise DataError(f"reading {members[0] + 1:,}: {fault}") from None
+        solved = Calibration(fitted, curve, output).solve(np.array([ys[k] for k in members]))
+        for k, answer in zip(members, solved, strict=True):
+            answers[k] = answer
     if request.original_scale and not fitted.design.classes:
+        node, output = parse_expression(fitted.design.outputs[0].expression), fitted.responses[0]
         # The way there and back costs the last digits.
-        ys = [float(f"{on_original_scale(fitted, y):.13g}") for y in ys]
-        output = fitted.responses[0]
+        ys = [float(f"{y:.13g}") for y in undo(node, np.array(ys))]
+    found, notes = answers[0]
+    solutions = [Crossing(x, lower, upper) for x, lower, upper in found]
     if request.several:
-        solutions, notes = (
-            list(_lined_up(readings, ys, answers, request)),
-            tuple(_pooled(len(ys), answers)),
-        )
-    else:
-        solutions, notes = (
-            [Crossing(*row) for row in answers[0][0].T.tolist()],
-            tuple(answers[0][1]),
-        )
-    fixed = {name: str(value) for name, value in curve.at.items() if name not in dict(first.at)}
-    span, y = (curve.low, curve.high), ys if request.several else ys[0]
+        solutions, notes = list(_lined_up(readings, ys, answers)), list(_pooled(answers))
+    fixed = {name: str(value) for name, value in curve.at.items() if name not in own}
     return Inverted(
         curve.name,
         curve.kind,
-        span,
+        (curve.low, curve.high),
         output,
-        y,
+        ys if request.several else ys[0],
         fixed,
         level,
         solutions,
-        notes,
+        tuple(notes),
         int(request.replicates),
     )
 
@@ -145,28 +134,21 @@ def _check_probabilities(fitted: Fitted, readings: Sequence[Reading]) -> None:
 
 
 def _lined_up(
-    readings: Sequence[Reading],
-    ys: Sequence[float],
-    answers: Mapping[int, tuple[Matrix, list[Note]]],
-    request: Request,
+    readings: Sequence[Reading], ys: Sequence[float], answers: Sequence[Answer]
 ) -> Iterator[Crossing]:
     """At least one for each reading, in order."""
-    for k, (reading, y) in enumerate(zip(readings, ys, strict=True)):
-        found = answers[k][0].T.tolist() if k in answers else []
-        replicates = int(reading.replicates * request.replicates)
+    for k, (reading, y, (found, _)) in enumerate(zip(readings, ys, answers, strict=True), 1):
         for x, lower, upper in found or [[math.nan] * 3]:
-            yield Crossing(x, lower, upper, k + 1, y, replicates, reading.sample)
+            yield Crossing(x, lower, upper, k, y, reading.replicates, reading.sample)
 
 
-def _pooled(count: int, answers: Mapping[int, tuple[Matrix, list[Note]]]) -> Iterator[Note]:
+def _pooled(answers: Sequence[Answer]) -> Iterator[Note]:
     """One note of each kind: that of the first reading, with the others that it is true of."""
-    missing = [Note("missing", "It is missing, or lacks another input.")]
     by_code: dict[str, tuple[Note, list[str]]] = {}
-    for k in range(count):
-        for note in answers[k][1] if k in answers else missing:
-            by_code.setdefault(note.code, (note, []))[1].append(f"{k + 1:,}")
+    for k, (_, notes) in enumerate(answers, 1):
+        for note in notes:
+            by_code.setdefault(note.code, (note, []))[1].append(f"{k:,}")
     for note, (first, *others) in by_code.values():
-        likewise = (
-            f" Likewise for reading{'s' * (len(others) > 1)} {listing(others)}." if others else ""
-        )
-        yield Note(note.code, f"Reading {first}: {note.message}{likewise}", note.columns)
+        likewise = f" Likewise for reading{'s' * (len(others) > 1)} {listing(others)}."
+        message = f"Reading {first}: {note.message}{likewise if others else ''}"
+        yield Note(note.code, message, note.columns)

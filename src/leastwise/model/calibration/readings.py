@@ -47,11 +47,8 @@ def table_readings(
     if fitted.design.classes:
         raise FitError("a table of classes holds no readings.\nGive probabilities with --y.")
     fixed = {folded(str(name)) for name in at}
-    others = [
-        n
-        for n in (*fitted.predictors, *filter(None, [fitted.settings.precisions]))
-        if folded(n) not in fixed
-    ]
+    inputs = filter(None, [*fitted.predictors, fitted.settings.precisions])
+    others = [name for name in inputs if folded(name) not in fixed]
     # A table of standards also holds the answer, which is not to be fixed.
     free = [name for name in numeric_inputs(fitted) if name in others]
     others = [n for n in dict.fromkeys(others) if rows.source.find(n) and [n] != free]
@@ -73,15 +70,9 @@ def table_readings(
                 readings.append(Reading(y if known else math.nan, own, 1, by and cells[by][row]))
         return readings
 
-    columns = dict.fromkeys([*fitted.responses, *others, *filter(None, [by])])
-    if not (readings := rows.run(fitted, list(columns), work)):
+    if not (readings := rows.run(fitted, [*fitted.responses, *others, by], work)):
         raise DataError(f"{rows.source.name} has no rows.\nCheck that it was saved whole.")
     return _averaged(readings) if by else readings
-
-
-def on_original_scale(fitted: Fitted, y: float) -> float:
-    """A value of the left side, as one of its column."""
-    return float(undo(parse_expression(fitted.design.outputs[0].expression), np.array(y)))
 
 
 def _transformed(fitted: Fitted, values: list[float], block: Block | None = None) -> list[float]:
@@ -112,9 +103,8 @@ def _averaged(readings: list[Reading]) -> list[Reading]:
     """In the order in which the samples first appear. A row without one stands alone."""
     groups: dict[object, list[Reading]] = {}
     for row, reading in enumerate(readings):
-        groups.setdefault(
-            row if reading.sample is None else (reading.sample, reading.at), []
-        ).append(reading)
+        key = row if reading.sample is None else (reading.sample, reading.at)
+        groups.setdefault(key, []).append(reading)
     result = []
     for group in groups.values():
         ys = [reading.y for reading in group if not math.isnan(reading.y)]

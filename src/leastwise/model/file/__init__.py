@@ -12,10 +12,10 @@ from leastwise import limits
 from leastwise.addresses import without_secrets
 from leastwise.atomic import PathLike, replacing
 from leastwise.errors import LeastwiseError, ModelFileError
-from leastwise.model.file import packed, schema, upgrade
+from leastwise.model.file import packed, upgrade
 from leastwise.model.file.consistency import check_consistent
 from leastwise.model.file.packed import Packed
-from leastwise.model.file.schema import Envelope, SavedGroups
+from leastwise.model.file.schema import Envelope, SavedGroups, outline, unknown_fields
 from leastwise.model.fitted import Fitted
 from leastwise.model.groups import Groups
 
@@ -54,12 +54,12 @@ def load(path: PathLike) -> Fitted | Groups:
 def dumps(fitted: Fitted | Groups) -> bytes:
     """The file's content."""
     if isinstance(fitted, Groups):
-        columns = tuple(fitted.grouping.inputs)
+        columns, grouped = tuple(fitted.grouping.inputs), True
         body, arrays = packed.encode(SavedGroups(fitted.grouping, list(fitted.models.values())))
     else:
-        columns = tuple(fitted.inputs)
+        columns, grouped = tuple(fitted.inputs), False
         body, arrays = packed.encode(fitted)
-    digest, grouped = checksum(columns, body, arrays), isinstance(fitted, Groups)
+    digest = checksum(columns, body, arrays)
     envelope = Envelope(FORMAT, VERSION, digest, columns, msgspec.Raw(body), grouped, arrays)
     content = msgspec.json.Encoder().encode_lines([envelope])
     limits.MODEL_BYTES.check(len(content), "The model")
@@ -110,8 +110,8 @@ def _envelope(content: bytes, name: str) -> Envelope:
             content = content.decode(encoding).encode()
         header = msgspec.json.decode(content, type=_Header)
         _check_header(header, name)
-        _refuse_unknown(schema.unknown_in_envelope(content), name)
         envelope = msgspec.json.decode(content, type=Envelope)
+        _refuse_unknown(unknown_fields(outline(content), envelope), name)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise ModelFileError(
             f"{name} is not a leastwise model, or is damaged: {error}.\n{_REMEDY}"
@@ -140,33 +140,26 @@ def _refuse_unknown(fields: Iterator[str], name: str) -> None:
 
 
 def _opened(envelope: Envelope, name: str) -> Fitted | Groups:
+    fault = ""
     try:
-        _verify(envelope, name)
-        body = envelope.model
+        written, body = _values(bytes(envelope.model)), envelope.model
+        # This is told last, since an unknown field is the better explanation.
+        if _digest(envelope.columns, written, envelope.arrays) != envelope.checksum:
+            fault = "its contents do not match its checksum"
         if envelope.version < VERSION:
             body = upgrade.upgraded(body, envelope.grouped)
-        saved = packed.decode(body, envelope.arrays, envelope.kind)
-        return _groups(saved, envelope) if envelope.grouped else _model(saved, envelope)
+        saved = packed.decode(body, envelope.arrays, SavedGroups if envelope.grouped else Fitted)
+        _refuse_unknown(unknown_fields(written, saved, "model."), name)
+        if not fault:
+            return _groups(saved, envelope) if envelope.grouped else _checked(saved, envelope)
     except ModelFileError:
         raise
     except _DAMAGE as error:
-        raise ModelFileError(
-            f"the model {name} is damaged: {str(error).splitlines()[0]}.\n"
-            "Restore it from a copy, or fit it again. If a newer leastwise wrote it, upgrade."
-        ) from error
-
-
-def _verify(envelope: Envelope, name: str) -> None:
-    """That it holds only known fields, and what was written."""
-    model = _values(bytes(envelope.model))
-    _refuse_unknown(schema.unknown_in_model(model, envelope.kind), name)
-    if _digest(envelope.columns, model, envelope.arrays) != envelope.checksum:
-        raise ValueError("its contents do not match its checksum")
-
-
-def _model(saved: Fitted, envelope: Envelope) -> Fitted:
-    fitted = _checked(saved, envelope)
-    return upgrade.with_terms(fitted) if envelope.version == 1 else fitted
+        fault = fault or str(error).splitlines()[0]
+    raise ModelFileError(
+        f"the model {name} is damaged: {fault}.\n"
+        "Restore it from a copy, or fit it again. If a newer leastwise wrote it, upgrade."
+    )
 
 
 def _groups(saved: SavedGroups, envelope: Envelope) -> Groups:
@@ -184,4 +177,4 @@ def _checked(fitted: Fitted, envelope: Envelope) -> Fitted:
     inputs = {name: fitted.inputs[name] for name in envelope.columns if name in fitted.inputs}
     fitted = msgspec.structs.replace(fitted, inputs=inputs)
     check_consistent(fitted)
-    return fitted
+    return upgrade.with_terms(fitted) if envelope.version == 1 else fitted

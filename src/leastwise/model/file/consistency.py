@@ -29,13 +29,9 @@ def check_consistent(fitted: Fitted) -> None:
         _require(array.shape == (p, q), "coefficients")
     _require(np.isfinite(fitted.coef).all() and fitted.settings.ridge.value >= 0, "coefficients")
     _require(len(fitted.statistics) == (1 if family.models_classes else q), "statistics")
+    needed = {"df_model", "df_residual", "residual_sd" if family.is_least_squares else "deviance"}
     for entry in fitted.statistics:
         texts = [key for key, value in entry.items() if isinstance(value, str)]
-        needed = {
-            "df_model",
-            "df_residual",
-            "residual_sd" if fitted.distribution.is_least_squares else "deviance",
-        }
         _require(texts == ["output"] and needed <= entry.keys(), "statistics")
     for found in fitted.inputs.values():
         _require(found.type.is_labels or None not in (found.low, found.high), "ranges")

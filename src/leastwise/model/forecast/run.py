@@ -14,15 +14,22 @@ from leastwise.data.block import Block
 from leastwise.design.series.history import History
 from leastwise.design.series.lagged import evaluated, source_types
 from leastwise.design.series.timeline import gathered
+from leastwise.errors import OptionError
 from leastwise.formula.lags import LagColumns
+from leastwise.model.fitted import Fitted
 from leastwise.model.forecast.left_side import LeftSide, Values
-from leastwise.model.prediction.notes import Cause
+from leastwise.model.prediction.flags import Cause
 from leastwise.model.prediction.predict import Predictions, Predictor
 from leastwise.numeric import Indices, Matrix
 from leastwise.numeric.distributions import critical_value
 
 # Units are run together while their paths have no more cells than this.
 _MOST_CELLS = 2_000_000
+
+
+def models_mean(fitted: Fitted) -> bool:
+    """Whether a prediction can stand in for a later row's lag. A quantile or a class cannot."""
+    return not (fitted.settings.quantile or fitted.design.classes)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,6 +45,8 @@ class Forecaster:
     @np.errstate(all="ignore")
     def forecast(self, history: History) -> Predictions:
         """On the scale of the response's column, by unit and then by period ahead."""
+        if not models_mean(self.points.fitted):
+            return self._from_known_lags(history)
         n_periods, n_units = history.rows.shape[1], len(history.rows)
         size = max(_MOST_CELLS // (n_periods * (n_periods + len(self.points.fitted.coef))), 1)
         each = [
@@ -49,6 +58,23 @@ class Forecaster:
             np.concatenate([found.flags for found in each]),
             sum((found.causes for found in each), Counter[Cause]()),
         )
+
+    def _from_known_lags(self, history: History) -> Predictions:
+        """Quantiles, or the chances of classes. Their lags are all actual values."""
+        rows = history.rows[:, history.n_past :].ravel()
+        earlier = {name: (column, rows - k) for name, (column, k) in self.lags.sources.items()}
+        block = gathered(history.block, history.at(rows), earlier)
+        found = self.points.block(self._with_lags(history, block))
+        values, higher = (
+            self.left.to_column(own, block.numbers.__getitem__)
+            for own in (found.values, found.values + 1e-6 * np.abs(found.values))
+        )
+        if (higher < values).any():
+            raise OptionError(
+                f"{self.left.name} falls as {self.left.column} rises, so their quantiles are not "
+                f"the same.\nFit the quantiles of {self.left.column}, or of its logarithm."
+            )
+        return replace(found, values=values)
 
     def _forecast(self, history: History) -> Predictions:
         known = history.values(self.left.column)
@@ -88,9 +114,8 @@ class Forecaster:
 
         def values(name: str) -> Matrix:
             column, k = self.lags.sources.get(name, (name, 0))
-            return (paths if column == self.left.column else history.values(column))[
-                ..., periods - k
-            ]
+            whole = paths if column == self.left.column else history.values(column)
+            return whole[..., periods - k]
 
         return values
 
@@ -101,14 +126,15 @@ class Forecaster:
         others = {name: (column, rows - k) for name, (column, k) in sources if column != response}
         own = {n: paths[:, :, periods - k].ravel() for n, (c, k) in sources if c == response}
         block = gathered(history.block, history.at(rows), others)
-        block = replace(block, numbers={**block.numbers, **own})
+        return self._with_lags(history, replace(block, numbers={**block.numbers, **own}))
+
+    def _with_lags(self, history: History, block: Block) -> Block:
         return evaluated(self.lags, source_types(self.lags, history.types), block)
 
     def _widened(self, values: Matrix, history: History, path: Matrix, periods: Indices) -> Matrix:
         """The bounds for one step ahead, with the errors of the steps before added."""
         fitted, n_ahead = self.bounds.fitted, values.shape[2]
-        level = self.bounds.asked.level or fitted.settings.level
-        reach = critical_value(level, fitted.freedom.most)
+        reach = critical_value(self.bounds.level, fitted.freedom.most)
         inputs = self._inputs(history, path, periods)
         _, lower, upper = self.bounds.block(inputs).values.reshape(3, path.shape[1], -1)
         one_step = np.square((upper - lower) / (2 * reach))
@@ -137,7 +163,7 @@ class Forecaster:
         fitted = self.points.fitted
         if fitted.uncertainty is None:
             return np.zeros((1, inputs.n_rows))
-        screen, (output,) = fitted.row_filter(fitted.predictors), fitted.design.outputs
+        screen, (output,) = self.points.screen, fitted.design.outputs
         rows = screen.usable(next(screen.cut(inputs, inputs.n_rows + 1)))[0]
         x, mean = self.points.predictors(rows), fitted.distribution.mean
         eta = self.points.eta(rows, x) / output.scale + output.shift

@@ -14,22 +14,23 @@ from leastwise import limits
 from leastwise.data.block import Block, ColumnType
 from leastwise.data.source import Scan, Want
 from leastwise.design.categorical import spell
-from leastwise.design.filters.partition import level_codes
 from leastwise.design.series.clock import readings
 from leastwise.design.series.history import History
 from leastwise.design.series.lagged import lacking_lags
 from leastwise.design.series.timeline import Timeline
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.lags import LagColumns
+from leastwise.formula.syntax import Name
 from leastwise.model.fitted import Fitted, Input
 from leastwise.model.forecast.left_side import LeftSide
-from leastwise.model.forecast.run import Forecaster
+from leastwise.model.forecast.run import Forecaster, models_mean
 from leastwise.model.groups import Groups
 from leastwise.model.kept import kept_terms
-from leastwise.model.prediction.new_row_bounds import clock_of
+from leastwise.model.prediction.flags import Cause, Flag, flag_notes
+from leastwise.model.prediction.intervals import clock_of
 from leastwise.model.prediction.new_rows import NewRows
-from leastwise.model.prediction.notes import Cause, flag_notes
-from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Flag, Predictions, Predictor
+from leastwise.model.prediction.predict import Asked, Predictions, Predictor
+from leastwise.model.prediction.table import prediction_columns
 from leastwise.notes import Note, counted
 from leastwise.numeric import Indices, Matrix
 
@@ -40,22 +41,23 @@ _MOST_CORRELATION = 0.99
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Forecast:
+    fitted: Fitted
     history: History
     response: str  # the column
-    values: Matrix  # the prediction, the lower and the upper bound, by unit and period ahead
+    # The prediction and its two bounds, or each quantile or class; by unit and period ahead.
+    values: Matrix
     flags: NDArray[np.uint8]
     notes: tuple[Note, ...]
 
     def table(self) -> pl.DataFrame:
         """A row for each unit and period."""
-        history = self.history
+        fitted, history = self.fitted, self.history
         block = history.at(history.rows[:, history.n_past :])
         names = filter(None, [history.group, history.clock.column])
         columns = [_column(block, name, history.types[name]) for name in names]
-        for name, values in zip(("prediction", "lower", "upper"), self.values, strict=True):
-            columns.append(pl.Series(name, values.ravel(), nan_to_null=True))
-        flags = pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES)).gather(self.flags.ravel())
-        return pl.DataFrame([*columns, flags])
+        values = self.values.reshape(-1, len(fitted.design.output_names), self.flags.size)
+        found = Predictions(values, self.flags.ravel())
+        return pl.DataFrame(columns + prediction_columns(fitted, found, fitted.settings.threshold))
 
 
 def forecast(
@@ -73,15 +75,20 @@ def forecast(
     if not isinstance(ahead, Integral) or ahead < 1:
         raise OptionError(f"ahead cannot be {ahead!r}.\nGive a whole number of periods, 1 or more.")
     limits.AHEAD.check(ahead, f"--ahead {ahead}")
-    asked, groups = Asked("prediction", level), model if isinstance(model, Groups) else None
+    groups = model if isinstance(model, Groups) else None
     fitted = model.example if isinstance(model, Groups) else kept_terms(model)
+    asked = Asked("prediction" if models_mean(fitted) else None, level)
     time, group = _clock(fitted), fitted.settings.group or (groups and groups.grouping.by.name)
-    needed = [*(groups or fitted).predictors, *filter(None, [fitted.settings.precisions])]
-    lags = lacking_lags([*needed, *fitted.responses], rows.source)
-    left = LeftSide.of(fitted.design.outputs[0].expression, lags)
-    sources = {(name, 0) for name in (*needed, *fitted.responses) if name not in lags.expressions}
-    sources = {*sources, *lags.sources.values()}
-    _refuse_own_present(needed, lags, left)
+    weights = fitted.settings.precisions if asked.interval else None
+    needed = [*(groups or fitted).predictors, *filter(None, [weights])]
+    read = [*needed, *(() if fitted.design.classes else fitted.responses)]
+    lags = lacking_lags(read, rows.source)
+    left = _left_side(fitted, lags)
+    sources = {(name, 0) for name in (*read, left.column) if name not in lags.expressions}
+    sources |= {*lags.sources.values()}
+    _refuse_own_present(needed, left)
+    if not asked.interval:
+        _refuse_own_forecasts(fitted, lags, left.column, ahead, level)
     names = dict.fromkeys([time, *filter(None, [group]), *sorted(name for name, _ in sources)])
     wanted: dict[str, Want] = {
         n: fitted.inputs[n].type if n in fitted.inputs else "infer" for n in names
@@ -94,22 +101,23 @@ def forecast(
         latest = line.latest(rows.runner, left.column, lengths[0])
         history = History.of(latest, scan.types, line.clock, group, left.column, lengths, n_units)
         history = _with_inputs(history, sources - {(left.column, 0)}, left.column, bool(shown))
-        values = np.full((3, *history.rows[:, history.n_past :].shape), np.nan)
+        n_values = 3 if asked.interval else len(fitted.design.output_names)
+        values = np.full((n_values, *history.rows[:, history.n_past :].shape), np.nan)
         flags = np.full(values.shape[1:], Flag.NEW_LEVEL, np.uint8)
         notes, causes = [*scan.notes], Counter[Cause]()
         for own, units in _models(fitted, groups, history):
             forecaster, doubts = _forecaster(own, asked, time, lags, left)
             theirs = replace(history, rows=history.rows[units])
             _check_past(found := forecaster.forecast(theirs), theirs, lags, left.column)
-            values[:, units] = found.values.reshape(3, len(units), -1)
+            values[:, units] = found.values.reshape(n_values, len(units), -1)
             flags[units] = found.flags.reshape(len(units), -1)
             causes += found.causes
             notes += doubts
         if fitted.series and fitted.inputs[left.column].low == 0:
             values = np.maximum(values, 0)  # a series whose least value is 0 counts something
-        causes += Counter({Cause(FLAG_NAMES[f]): np.count_nonzero(flags & f.value) for f in Flag})
+        causes = Predictions(values, flags, causes).counts()
         notes += [*flag_notes(fitted, causes), *_untested(fitted, flags)]
-        return Forecast(history, left.column, values, flags, tuple(dict.fromkeys(notes)))
+        return Forecast(fitted, history, left.column, values, flags, tuple(dict.fromkeys(notes)))
 
     for name in (name for name in names if not rows.source.find(name)):
         raise DataError(
@@ -121,17 +129,41 @@ def forecast(
 
 def _clock(fitted: Fitted) -> str:
     """The column of times, if the model is of a kind that can be run forward."""
-    if len(fitted.design.outputs) != 1 or fitted.settings.quantile:
+    if len({output.expression for output in fitted.design.outputs}) > 1:
         raise OptionError(
-            "a forecast needs a model of the mean of one number, and not of classes, quantiles or "
-            "several responses.\nUse predict, which gives the next period from the rows before."
+            f"a forecast is of one response, and this model has several: {fitted.response}.\n"
+            "Fit each by itself, or use predict, which gives the next period from the rows before."
         )
     if (time := fitted.settings.time or clock_of(fitted, "prediction")) is None:
         raise OptionError("this model has no clock.\nFit it with --time and the column of times.")
     return time
 
 
-def _refuse_own_present(needed: list[str], lags: LagColumns, left: LeftSide) -> None:
+def _left_side(fitted: Fitted, lags: LagColumns) -> LeftSide:
+    """The chances of classes need no way back: their column only tells where the series ends."""
+    if fitted.design.classes is None:
+        return LeftSide.of(fitted.design.outputs[0].expression, lags)
+    column = (LagColumns.of(fitted.responses).columns or fitted.responses)[0]
+    return LeftSide(fitted.response, Name(column), column)
+
+
+def _refuse_own_forecasts(
+    fitted: Fitted, lags: LagColumns, response: str, ahead: int, level: float | None
+) -> None:
+    """Raise an error if a model of quantiles or classes is asked for what only a mean gives."""
+    kind = "classes" if fitted.design.classes else "quantiles"
+    if level is not None:
+        raise OptionError(f"a forecast of {kind} has no interval.\nLeave out --level.")
+    nearest = min((k for name, k in lags.sources.values() if name == response and k), default=ahead)
+    if nearest < ahead:
+        raise OptionError(
+            f"this model of {kind} reads lag({response}, {nearest}), and its own forecast cannot "
+            f"stand in for that value.\nForecast {counted(nearest, 'period')} ahead, or fit it "
+            f"with no lag of {response} that is shorter than {ahead}."
+        )
+
+
+def _refuse_own_present(needed: list[str], left: LeftSide) -> None:
     for name in needed:
         if name == left.column or (left.column, 0) in LagColumns.of([name]).sources.values():
             raise OptionError(
@@ -163,14 +195,12 @@ def _with_inputs(
 
 def _check_past(found: Predictions, history: History, lags: LagColumns, response: str) -> None:
     """Raise an error if a unit's forecast lacks an earlier response."""
-    shape = len(history.rows), -1
-    first = np.isnan(found.values[0].reshape(shape)).any(axis=1)
+    shape, start = (len(history.rows), -1), history.n_past - lags.depth
+    first = np.isnan(found.values[0, 0].reshape(shape)).any(axis=1)
     first &= ~(found.flags.reshape(shape) & Flag.NEW_LEVEL.value).any(axis=1)
-    gaps = history.gaps(response)[:, history.n_past - lags.depth : history.n_past]
+    gaps = history.gaps(response)[:, start : history.n_past]
     for unit, period in np.argwhere(gaps & first[:, None])[-1:]:
-        place = history.block.origin.locate(
-            history.rows[unit, history.n_past - lags.depth + period]
-        )
+        place = history.block.origin.locate(history.rows[unit, start + period])
         raise DataError(
             f'the forecast needs "{response}" at {place}, and the table lacks it.\n'
             f"Give the last {counted(lags.depth, 'period')} or more."
@@ -184,10 +214,8 @@ def _models(
     if groups is None:
         yield fitted, np.arange(len(history.rows))
         return
-    by, last = groups.grouping.by, history.at(history.rows[:, history.n_past - 1])
-    codes = level_codes(by, fitted.row_filter([by.name]), last)
-    for level in np.intersect1d(codes, groups.fitted_levels).tolist():
-        yield groups.model(level), np.flatnonzero(codes == level)
+    for level, _, units in groups.router.split(history.at(history.rows[:, history.n_past - 1])):
+        yield groups.models[level], units
 
 
 def _forecaster(

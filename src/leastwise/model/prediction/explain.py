@@ -1,15 +1,14 @@
 """The parts of predictions: as columns for any number of rows, and as an account of one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.data.block import Block, rows_of
+from leastwise.data.block import Block
 from leastwise.design.categorical import MISSING_LEVEL, spell
-from leastwise.design.filters.partition import rows_by_level
 from leastwise.families.links import LINKS, Link
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, Name
@@ -29,12 +28,9 @@ class Explainer:
     """For one model, or for that of each row's group."""
 
     def __init__(self, model: Fitted | Groups) -> None:
-        self._routing = None
-        if isinstance(model, Groups):
-            by = model.grouping.by
-            self._routing = by, replace(model.example.row_filter([by.name]), fills={})
-        models = {0: model} if isinstance(model, Fitted) else _by_position(model)
-        self._each = {k: Parts.of(own) for k, own in models.items()}
+        self._router = model.router if isinstance(model, Groups) else None
+        models = model.models if isinstance(model, Groups) else {"": model}
+        self._each = {level: Parts.of(own) for level, own in models.items()}
         self.outputs = next(iter(models.values())).outputs
         self.names = list(dict.fromkeys(n for own in self._each.values() for n in own.names))
 
@@ -42,7 +38,8 @@ class Explainer:
         """By name, output and row. NaN where a row lacks an input."""
         found = np.full((len(self.names), len(self.outputs), block.n_rows), np.nan)
         places = {name: j for j, name in enumerate(self.names)}
-        for parts, own, indices in self._routed(block):
+        for level, own, indices in self._routed(block):
+            parts = self._each[level]
             screen = parts.fitted.row_filter(parts.inputs)
             named = np.array([places[name] for name in parts.names])[:, None]
             # By name, since the parts may read only some of an array's columns.
@@ -54,8 +51,10 @@ class Explainer:
 
     def accounts(self, block: Block, chosen: int) -> list["Account"]:
         """Of a block's only row, whose predicted class has the position `chosen`."""
-        ((parts, _, _),) = self._routed(block)
+        (parts,) = (self._each[level] for level, _, _ in self._routed(block))
         values = self.block(block)[[self.names.index(name) for name in parts.names], :, 0]
+        if np.isnan(values[0, 0]):
+            return []  # it has no exposure
         labels = [
             " with ".join(f"{name} = {_cell(parts.fitted, block, name)}" for name in part.inputs)
             for part in parts.parts
@@ -65,19 +64,8 @@ class Explainer:
             Account.of(scale, labels, own) for scale, own in _outcomes(parts.fitted, values, chosen)
         ]
 
-    def _routed(self, block: Block) -> Iterator[tuple[Parts, Block, Indices]]:
-        """Each model with its rows, and their places in the block."""
-        if self._routing is None:
-            yield self._each[0], block, np.arange(block.n_rows)
-            return
-        columns = [*block.numbers, *block.labels]
-        for level, rows in rows_by_level(*self._routing, block):
-            if level in self._each:
-                yield self._each[level], rows_of(replace(block, kept=None), rows, columns), rows
-
-
-def _by_position(groups: Groups) -> dict[int, Fitted]:
-    return dict(zip(groups.fitted_levels, groups.models.values(), strict=True))
+    def _routed(self, block: Block) -> Iterable[tuple[str, Block, Indices]]:
+        return self._router.split(block) if self._router else [("", block, np.arange(block.n_rows))]
 
 
 @dataclass(frozen=True, slots=True)

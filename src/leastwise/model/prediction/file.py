@@ -1,16 +1,18 @@
-"""Tables written one after another to a file, in the format that its name says."""
+"""Tables written one after another: to a file in the format that its name says, or to a folder."""
 
 import io
+import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 import polars as pl
 
-from leastwise.atomic import PathLike, replacing
+from leastwise.atomic import PathLike, copy_access, replacing
 from leastwise.data.compression import compressor
 from leastwise.data.files import File, temporary
 from leastwise.errors import LeastwiseError, OptionError
@@ -30,6 +32,7 @@ _NOT_WRITTEN = re.compile(
 # What a spreadsheet would run. A signed number is harmless and must stay a number.
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 _NUMBER = r"^\s*[+\-](\d[\d.,]*|[.,]\d+)([eE][+\-]?\d+)?\s*$"
+_OURS = re.compile(r"predictions-[0-9]+\.parquet")
 
 
 @contextmanager
@@ -124,3 +127,59 @@ def _parquet_writer(stream: IO[bytes], target: PathLike) -> Iterator[Writer]:
         raise LeastwiseError(
             f"cannot write {target}: {reason}.\nMake room, or choose a file on another disk."
         ) from error
+
+
+@contextmanager
+def replacing_folder(path: PathLike) -> Iterator[Path]:
+    """A draft to fill, which takes the place of `path` if the block ends well."""
+    target = Path(path).expanduser().resolve()
+    hidden = f".{os.urandom(6).hex()}.{target.name[-40:]}"
+    draft, old = target.parent / hidden, target.parent / f"{hidden}.old"
+    try:
+        _check_replaceable(target, path)
+        draft.mkdir()
+        if target.exists():
+            copy_access(target, draft)
+        yield draft
+        _check_replaceable(target, path)
+        if target.exists():
+            target.rename(old)
+        draft.rename(target)
+    except OSError as error:
+        raise LeastwiseError(
+            f"cannot write {path}: {error.strerror or error}.\n"
+            "Choose a folder within one that exists and that you may write to."
+        ) from error
+    finally:
+        if os.path.exists(old) and not os.path.exists(target):
+            old.rename(target)
+        # Moved first, so that tasks which are still running cannot add to it.
+        with suppress(OSError):
+            draft.rename(old)
+        shutil.rmtree(old, ignore_errors=True)
+
+
+def write_part(table: pl.DataFrame, folder: Path, index: int, n_parts: int) -> None:
+    """The names sort in the order of the rows."""
+    content = io.BytesIO()
+    table.write_parquet(content)
+    digits = max(5, len(str(n_parts)))
+    try:
+        with open(folder / f"predictions-{index:0{digits}}.parquet", "wb") as file:
+            file.write(content.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise LeastwiseError(
+            f"cannot write the predictions in {folder.parent}: {error.strerror}.\n"
+            "Choose a folder with room, which every Dask worker has at the same path."
+        ) from None
+
+
+def _check_replaceable(target: Path, given: PathLike) -> None:
+    names = sorted(os.listdir(target)) if target.exists() else []
+    if others := [name for name in names if not _OURS.fullmatch(name)]:
+        raise LeastwiseError(
+            f"the folder {given} holds {others[0]}, which would be lost.\n"
+            "Name a new or empty folder, or one with only earlier predictions."
+        )

@@ -1,6 +1,6 @@
 """Reads new rows with the names and types that a model was trained on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -25,18 +25,22 @@ class NewRows:
     def run(
         self,
         fitted: Fitted,
-        columns: Sequence[str],
+        columns: Iterable[str | None],
         work: Callable[[Scan], R],
         keep: Sequence[str] = (),
     ) -> R:
         """`work` sees the model's names for columns and levels, however the table spells them."""
         types: dict[str, Want] = {
             name: fitted.inputs[name].type if name in fitted.inputs else "category"
-            for name in columns
+            for name in filter(None, columns)
         }
         if lagging := Lagging.of(types, self.source, fitted.settings.time, fitted.settings.group):
             types = lagging.to_read({name: known.type for name, known in fitted.inputs.items()})
-            self._require_past(lagging)
+            for column in (name for name in lagging.read if not self.source.find(name)):
+                raise DataError(
+                    f'{self.source.name} has no column "{column}", which the lags are made from.\n'
+                    "Give it, with the earlier rows. To go past the last row, use forecast."
+                )
         return self.read(
             fitted, types, lambda s: work(lagging.added(s, self.runner) if lagging else s), keep
         )
@@ -77,14 +81,6 @@ class NewRows:
         """The model's weights column, if the table has it."""
         name = fitted.settings.weights
         return name if name is not None and self.source.find(name) else None
-
-    def _require_past(self, lagging: Lagging) -> None:
-        for column in lagging.read:
-            if not self.source.find(column):
-                raise DataError(
-                    f'{self.source.name} has no column "{column}", which the lags are made from.\n'
-                    "Give it, with the earlier rows. To go past the last row, use forecast."
-                )
 
 
 def _within_training(search: CodeSearch, known: Input | None) -> CodeSearch:

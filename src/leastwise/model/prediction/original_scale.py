@@ -33,7 +33,6 @@ class Bend:
     Undoing a logarithm multiplies by exp(`rate` · residual). A square root has the rate 0.
     """
 
-    node: Node
     rate: float
 
     @classmethod
@@ -45,8 +44,8 @@ class Bend:
             return None
         ((function, scale),) = found
         if function == "sqrt":
-            return cls(node, 0.0)
-        return cls(node, LOG_RATES[function] / scale) if function in LOG_RATES else None
+            return cls(0.0)
+        return cls(LOG_RATES[function] / scale) if function in LOG_RATES else None
 
     @np.errstate(over="ignore")
     def terms(self, residuals: Vector) -> Vector:
@@ -61,42 +60,60 @@ class Bend:
         """That of normal errors. Those of independent errors add up."""
         return self.rate**2 * variance / 2 if self.rate else variance
 
-    def mean(self, values: Matrix, smearing: Vector) -> Matrix:
-        """The column's mean, where its transform has these means."""
-        if self.rate:
-            return undo(self.node, values + smearing / self.rate)
-        sd = np.sqrt(smearing)
-        return (undo(self.node, values - sd) + undo(self.node, values + sd)) / 2
 
-    def smearing_errors(self, fitted: Fitted, output: int, smearing: Vector) -> Vector:
-        """About the standard errors that the smearing adds, on the scale of the transform."""
-        df = float(fitted.statistics[output]["df_residual"] or math.nan)
-        df *= LOCAL_SHARE if output in fitted.uneven_smearing else 1
-        return smearing * (math.sqrt(2 / df) / self.rate if self.rate else 0)
+class OriginalScale:
+    """Leads from one response, as it was fitted, back to its column."""
+
+    def __init__(self, fitted: Fitted, output: int, median: bool) -> None:
+        self._fitted, self._output, self._bend = fitted, output, None
+        self._node = node = parse_expression(fitted.design.outputs[output].expression)
+        if median or fitted.settings.quantile or not (any(_curves(node)) and _has_inverse(node)):
+            return  # undoing alone gives what is wanted
+        self._bend = bend = Bend.of(fitted.design.outputs[output])
+        variance = fitted.figure("residual_sd", output) ** 2
+        if bend and fitted.smearing:
+            self._common = fitted.smearing[output]
+        elif bend and math.isfinite(variance) and not fitted.settings.precisions:
+            self._common = float(bend.normal_smearing(np.array(variance)))
+        else:
+            raise FitError(
+                f"this model cannot give the mean on the original scale of {label(node)}.\n"
+                "Add --median for the median."
+                + (" For the mean, fit it again, without --robust." if bend else "")
+            )
+
+    def undo(self, values: Matrix) -> Matrix:
+        """The column's values, where the response has these."""
+        return undo(self._node, values)
+
+    def smearing(self, rows: Rows, means: Vector) -> Vector:
+        """Each row's; 0 for a median."""
+        if self._bend is None:
+            return np.zeros(1)
+        return self._common + own_smearing(self._fitted, self._output, self._bend, rows, means)
+
+    def centre(self, means: Matrix, smearing: Vector) -> Matrix:
+        """The column's mean or median, where the response has these means."""
+        if self._bend is None:
+            return self.undo(means)
+        if self._bend.rate:
+            return self.undo(means + smearing / self._bend.rate)
+        sd = np.sqrt(smearing)
+        return (self.undo(means - sd) + self.undo(means + sd)) / 2
+
+    def errors(self, smearing: Vector) -> Vector | float:
+        """About the standard errors that the smearing adds, on the scale of the response."""
+        if self._bend is None or not self._bend.rate:
+            return 0.0
+        df = self._fitted.figure("df_residual", self._output) or math.nan
+        df *= LOCAL_SHARE if self._output in self._fitted.uneven_smearing else 1
+        return smearing * math.sqrt(2 / df) / self._bend.rate
 
 
 def bends_of(outputs: Sequence[Variable]) -> list[Bend | None]:
     """By response; empty if none needs smearing."""
     bends = [Bend.of(output) for output in outputs]
     return bends if any(bends) else []
-
-
-def smearing_of(fitted: Fitted, output: int) -> tuple[Bend, float] | None:
-    """What gives a response's mean on the original scale; None if undoing alone does."""
-    variable = fitted.design.outputs[output]
-    node = parse_expression(variable.expression)
-    if fitted.settings.quantile or not (any(_curves(node)) and _has_inverse(node)):
-        return None
-    bend, deviation = Bend.of(variable), fitted.statistics[output].get("residual_sd")
-    if bend and fitted.smearing:
-        return bend, fitted.smearing[output]
-    if bend and isinstance(deviation, float) and not fitted.settings.precisions:
-        return bend, float(bend.normal_smearing(np.array(deviation**2)))
-    raise FitError(
-        f"this model cannot give the mean on the original scale of {label(node)}.\n"
-        "Add --median for the median."
-        + (" For the mean, fit it again, without --robust." if bend else "")
-    )
 
 
 def own_smearing(fitted: Fitted, output: int, bend: Bend, rows: Rows, means: Vector) -> Vector:

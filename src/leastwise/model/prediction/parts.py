@@ -8,9 +8,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, combinations
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -22,9 +22,9 @@ from leastwise.design.detail import Radial, positions_on
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names, quote
+from leastwise.formula.syntax import quote
 from leastwise.model.fitted import Fitted, Means
+from leastwise.model.fitted import inputs_of as inputs_of
 from leastwise.model.kept import with_columns
 from leastwise.numeric import Matrix, Vector
 from leastwise.summary.qr import QRSummary
@@ -89,14 +89,14 @@ class Parts:
         """By name, row and output."""
         fitted, found = self.fitted, np.zeros((len(self.names), rows.size, len(self.base)))
         found[0] = self.base
+        blocks = fitted.detail.blocks if fitted.detail else ()
+        positions = positions_on(fitted.detail.axes if fitted.detail else (), rows)
         for own, part in zip(found[1:], self.parts, strict=False):
             own += part.encoder.wide_predictors(rows) @ part.coef
             for text in part.offsets:
                 own += readable_weight(fitted) * rows.values(text)[:, None]
-        if (detail := fitted.detail) is not None:
-            positions = positions_on(detail.axes, rows)
-            for own, part in zip(found[1:], self.parts, strict=False):
-                own += sum(detail.blocks[j].eta(positions) for j in part.blocks) / _scales(fitted)
+            for j in part.blocks:
+                own += blocks[j].eta(positions) / _scales(fitted)
         if self.names[-1] == HELD:
             eta = found.sum(axis=0)
             found[-1] = fitted.held(eta.copy()) - eta
@@ -132,6 +132,14 @@ def _scales(fitted: Fitted) -> Vector:
     return np.array([y.scale for y in fitted.design.output_variables[: len(fitted.outputs)]])
 
 
+class _Share(NamedTuple):
+    """What one part is made of."""
+
+    weights: dict[Column, Vector]  # the coefficient of each column that it uses
+    offsets: list[int]
+    blocks: list[int]
+
+
 class _Split:
     """Shares out a model's columns, offsets and blocks by the inputs that they read."""
 
@@ -147,14 +155,24 @@ class _Split:
 
     def result(self) -> tuple[Vector, tuple[Part, ...]]:
         """The base, and the parts: single inputs first, and the detail last."""
-        weights, offsets, blocks = self._weights(), self._offsets(), self._blocks()
-        keys = sorted(
-            weights.keys() | offsets.keys() | blocks.keys(),
-            key=lambda key: (len(key) or math.inf, sorted(map(self._place.__getitem__, key))),
-        )
-        limits.PARTS.check(len(keys), "This model")
-        parts = (self._part(key, weights[key], offsets[key], blocks[key]) for key in keys)
-        return self._base(), tuple(parts)
+        shares: defaultdict[Inputs, _Share] = defaultdict(lambda: _Share({}, [], []))
+        for column, coef in zip(self._columns, self._coef, strict=True):
+            if coef.any() or not self._fitted.settings.lasso:
+                for inputs, used, multiple in self._shares(column):
+                    own = shares[inputs].weights
+                    own[used] = own.get(used, 0) + multiple * coef
+        for j, text in enumerate(self._design.offsets):
+            shares[inputs_of(text)].offsets.append(j)
+        if (detail := self._fitted.detail) is not None:
+            # A table of one input or of two joins their part. The others are the detail.
+            for j, block in enumerate(detail.blocks):
+                axes = block.axes if isinstance(block, Radial) else [c.axis for c in block.cuts]
+                inputs = inputs_of(*(detail.axes[axis].expression for axis in axes))
+                shares[inputs if len(inputs) <= 2 else frozenset()].blocks.append(j)
+        limits.PARTS.check(len(shares), "This model")
+        place = self._place.__getitem__
+        keys = sorted(shares, key=lambda key: (len(key) or math.inf, sorted(map(place, key))))
+        return self._base(), tuple(self._part(key, *shares[key]) for key in keys)
 
     def _base(self) -> Vector:
         fitted, design, means = self._fitted, self._design, self._means
@@ -183,17 +201,6 @@ class _Split:
             tuple(design.offsets[j] for j in offsets),
             tuple(blocks),
         )
-
-    def _weights(self) -> defaultdict[Inputs, dict[Column, Vector]]:
-        """By part: the coefficient of each column that it uses."""
-        found: defaultdict[Inputs, dict[Column, Vector]] = defaultdict(dict)
-        for column, coef in zip(self._columns, self._coef, strict=True):
-            if self._fitted.settings.lasso and not coef.any():
-                continue
-            for inputs, used, multiple in self._shares(column):
-                own = found[inputs]
-                own[used] = own.get(used, 0) + multiple * coef
-        return found
 
     def _shares(self, column: Column) -> Iterator[tuple[Inputs, Column, float]]:
         """Parts, each with a multiple of a column. Together they are this one, less a constant.
@@ -225,22 +232,6 @@ class _Split:
             if v.expression in means:
                 known.setdefault(column, (means[v.expression] - v.shift) * v.scale)
 
-    def _offsets(self) -> defaultdict[Inputs, list[int]]:
-        found = defaultdict(list)
-        for j, text in enumerate(self._design.offsets):
-            found[inputs_of(text)].append(j)
-        return found
-
-    def _blocks(self) -> defaultdict[Inputs, list[int]]:
-        """A table of one input or of two joins their part. The others are the detail."""
-        found: defaultdict[Inputs, list[int]] = defaultdict(list)
-        if (detail := self._fitted.detail) is not None:
-            for j, block in enumerate(detail.blocks):
-                axes = block.axes if isinstance(block, Radial) else [c.axis for c in block.cuts]
-                inputs = inputs_of(*(detail.axes[axis].expression for axis in axes))
-                found[inputs if len(inputs) <= 2 else frozenset()].append(j)
-        return found
-
 
 def _factors(design: Design, column: Column) -> dict[Inputs, Column]:
     """A column as a product of factors, each with the inputs that it reads."""
@@ -254,11 +245,6 @@ def _factors(design: Design, column: Column) -> dict[Inputs, Column]:
         own = found.get(key := inputs_of(*texts), Column())
         found[key] = Column(own.powers, (*own.parts, part))
     return found
-
-
-@lru_cache(maxsize=8_192)
-def inputs_of(*expressions: str) -> Inputs:
-    return frozenset(name for text in expressions for name in column_names(parse_expression(text)))
 
 
 def _product(factors: Iterable[Column]) -> Column:

@@ -82,7 +82,7 @@ class Residuals:
         pinned = ~(np.linalg.det(free) > _LEAST_ROOM)
         free[pinned] = np.eye(len(self.roots))
         result = np.empty((3, len(fitted.statistics), len(weights)))
-        for k, statistics in enumerate(fitted.statistics):
+        for k in range(len(fitted.statistics)):
             own = found.residuals if fitted.gives_probabilities else found.residuals[:, k : k + 1]
             score = (own * weights[:, None])[:, :, None]
             step = np.linalg.solve(free, score)
@@ -90,17 +90,13 @@ class Residuals:
             total, dispersion = _deviance(fitted, k), _dispersion(fitted, k)
             without = 1.0
             if fitted.distribution.estimates_dispersion:
-                df = float(statistics["df_residual"] or math.nan) - 1
+                df = fitted.figure("df_residual", k) - 1
                 without = (total - deviance / (1 - leverage)) / df if df > 0 else math.nan
             signs = np.sign(own[:, 0]) if own.shape[1] == 1 else 1
             if fitted.distribution.link.name == "inverse":  # eta falls as the mean rises
                 signs = -signs
             studentized = signs * np.sqrt((deviance + (score * moved).sum(axis=(1, 2))) / without)
-            cooks = (
-                (step * moved).sum(axis=(1, 2))
-                / dispersion
-                / float(statistics["effective_df"] or math.nan)
-            )
+            cooks = (step * moved).sum(axis=(1, 2)) / dispersion / fitted.figure("effective_df", k)
             result[:, k] = studentized, leverage, cooks
         result[::2, :, pinned] = np.nan
         return np.where(np.isfinite(result), result, np.nan)
@@ -183,18 +179,16 @@ def _deviances(fitted: Fitted, found: Derivatives) -> Matrix:
 
 def _deviance(fitted: Fitted, response: int) -> float:
     """Of the fit, in the solver's units."""
-    statistics = fitted.statistics[response]
     if fitted.distribution.is_least_squares:
-        return _dispersion(fitted, response) * float(statistics["df_residual"] or math.nan)
-    return float(statistics.get("deviance") or math.nan)
+        return _dispersion(fitted, response) * (fitted.figure("df_residual", response) or math.nan)
+    return fitted.figure("deviance", response) or math.nan
 
 
 def _dispersion(fitted: Fitted, response: int) -> float:
-    statistics = fitted.statistics[response]
     if not fitted.distribution.is_least_squares:
-        return float(statistics.get("dispersion") or 1)
-    scale = fitted.design.output_variables[response].scale
-    return (float(statistics["residual_sd"] or math.nan) * scale) ** 2
+        return float(fitted.statistics[response].get("dispersion") or 1)
+    sd = fitted.figure("residual_sd", response) or math.nan
+    return (sd * fitted.design.output_variables[response].scale) ** 2
 
 
 def _total_deviance(predictor: Predictor, rows: Rows) -> Sums:

@@ -10,11 +10,9 @@ from leastwise.data.source import Scan
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.families.family import Family, check_response
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
 from leastwise.inference.data_notes import row_notes
 from leastwise.inference.metrics import ClassTotals, ErrorTotals
-from leastwise.model.fitted import Fitted, RowUsage
+from leastwise.model.fitted import Fitted, RowUsage, inputs_of
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.original_scale import smearing_notes
@@ -36,12 +34,11 @@ class Scores(msgspec.Struct, frozen=True):
 def score(fitted: Fitted, rows: NewRows, asked: Asked = _AS_FITTED) -> Scores:
     """Weighted, if the model was and the table has its weights column."""
     fitted, weights = kept_terms(fitted, rows.source), rows.weights(fitted)
-    columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *filter(None, [weights])])]
+    columns = [*fitted.predictors, *fitted.responses, *filter(None, [weights])]
 
     def work(scan: Scan) -> Scores:
         reader = Reader(fitted.row_filter(columns, weights).minding_codes(scan))
-        dataset = Dataset(rows.runner, scan.parts, reader)
-        return score_dataset(fitted, dataset, asked)
+        return score_dataset(fitted, Dataset(rows.runner, scan.parts, reader), asked)
 
     return rows.run(fitted, columns, work)
 
@@ -67,9 +64,7 @@ def score_dataset(fitted: Fitted, dataset: Dataset, asked: Asked = _AS_FITTED) -
     if isinstance(totals, ClassTotals):
         scores = [{"output": fitted.response} | totals.scores(design.output_names)]
     elif asked.original_scale:
-        names = [
-            next(column_names(parse_expression(y.expression))) + y.suffix for y in design.outputs
-        ]
+        names = [min(inputs_of(y.expression)) + y.suffix for y in design.outputs]
         scores = [{"output": name} | totals.scores(k, 1) for k, name in enumerate(names)]
         notes += smearing_notes(fitted) if asked.smeared else ()
     else:

@@ -24,17 +24,22 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.groups import GroupPredictor, Groups
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.explain import Account, Explainer
-from leastwise.model.prediction.file import Writer, file_writer, write_delimited, write_table
-from leastwise.model.prediction.folder import replacing_folder, write_part
-from leastwise.model.prediction.new_row_bounds import clock_of
+from leastwise.model.prediction.file import (
+    Writer,
+    file_writer,
+    replacing_folder,
+    write_delimited,
+    write_part,
+    write_table,
+)
+from leastwise.model.prediction.flags import FLAG_NAMES, Cause, flag_notes
+from leastwise.model.prediction.intervals import clock_of
 from leastwise.model.prediction.new_rows import NewRows
-from leastwise.model.prediction.notes import Cause, flag_notes
 from leastwise.model.prediction.original_scale import smearing_notes
-from leastwise.model.prediction.parts import BASE
-from leastwise.model.prediction.predict import FLAG_NAMES, Asked, Flag, Predictor
+from leastwise.model.prediction.predict import Asked, Predictions, Predictor
 from leastwise.model.prediction.residuals import COLUMNS, Residuals, prepare_residuals
 from leastwise.notes import Note
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Vector
 from leastwise.runners.runner import Loadable
 
 _FLAGS = pl.Series("flag", FLAG_NAMES, pl.Enum(FLAG_NAMES))
@@ -86,9 +91,11 @@ class Predicting:
                     f"explain takes one row, and there {'are more' if blocks else 'is none'}.\n"
                     "For the parts of any number of rows, use predict with explain."
                 )
-            table, causes = tabulator.table(blocks[0])
-            found[:] = tabulator.accounts(blocks[0], table)
-            return causes
+            predicted = tabulator.predictor.block(blocks[0])
+            if tabulator.explainer and not np.isnan(estimates := predicted.values[0]).any():
+                (chosen,) = choose_classes(estimates, tabulator.predictor.threshold).tolist()
+                found[:] = tabulator.explainer.accounts(blocks[0], chosen)
+            return predicted.counts()
 
         notes = self._run(explain)
         if not found:
@@ -121,34 +128,30 @@ class Predicting:
 
     def _run(self, work: Callable[["Tabulator", Scan], Counter[Cause]]) -> list[Note]:
         """`work` predicts, and counts the flags."""
-        fitted, weights, notes = kept_terms(self.fitted, self.rows.source), None, list[Note]()
-        if self.asked.interval in ("prediction", "validated") and fitted.settings.precisions:
-            weights = self.rows.weights(fitted)
-        if self.groups is None:
-            predictor, columns = Predictor(fitted, self.asked, weights), [*fitted.predictors]
-        elif self.asked.residuals:
+        fitted, groups, asked = kept_terms(self.fitted, self.rows.source), self.groups, self.asked
+        if groups and asked.residuals:
             raise OptionError(
                 "--residuals needs one model, and there is one for each group.\n"
                 "Fit one group with --where, or in the library take model.group(name)."
             )
-        else:
-            predictor = GroupPredictor(self.groups, self.asked, weights)
-            columns = [*self.groups.predictors]
-        columns += filter(None, [weights])
-        models = [fitted] if self.groups is None else self.groups.models.values()
-        for clock in {clock_of(model, self.asked.interval) for model in models} - {None}:
-            if not self.rows.source.find(str(clock)):
+        weights, residuals, notes = None, None, list[Note]()
+        if asked.interval in ("prediction", "validated") and fitted.settings.precisions:
+            weights = self.rows.weights(fitted)
+        predictor = (
+            GroupPredictor(groups, asked, weights) if groups else Predictor(fitted, asked, weights)
+        )
+        columns = [*(groups or fitted).predictors, weights]
+        for model in groups.models.values() if groups else [fitted]:
+            columns.append(clock := clock_of(model, asked.interval))
+            if clock and not self.rows.source.find(clock):
                 raise DataError(
                     "a row's prediction interval depends on its time, and there is no column "
                     f"{clock}.\nAdd that column, or predict without --interval."
                 )
-            columns.append(str(clock))
-        residuals = None
-        if self.asked.residuals:
-            residuals, doubts = prepare_residuals(predictor, self.rows)
+        if asked.residuals:
+            residuals, notes = prepare_residuals(predictor, self.rows)
             columns += [*residuals.row_filter.numeric, *residuals.row_filter.labelled]
-            notes += doubts
-        explainer = Explainer(self.groups or self.fitted) if self.asked.explain else None
+        explainer = Explainer(groups or self.fitted) if asked.explain else None
         tabulator = Tabulator(predictor, residuals, explainer)
 
         def predict(scan: Scan) -> list[Note]:
@@ -156,7 +159,7 @@ class Predicting:
             return [*_row_notes(scan), *tabulator.notes(causes)]
 
         rows = replace(self.rows, source=self.rows.source.with_empty_rows())
-        return notes + rows.run(fitted, list(dict.fromkeys(columns)), predict, self.keep)
+        return notes + rows.run(fitted, columns, predict, self.keep)
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,8 +173,9 @@ class Tabulator:
     def table(self, block: Block) -> tuple[pl.DataFrame, Counter[Cause]]:
         """With the counts of its flags."""
         predictions = self.predictor.block(block)
-        flags, causes = predictions.flags, predictions.causes
-        columns = self._prediction_columns(predictions.values)
+        *columns, flags = prediction_columns(
+            self.predictor.fitted, predictions, self.predictor.threshold
+        )
         if self.residuals is not None:
             found = self.residuals.block(block)
             prefixes = _prefixes(self.predictor.fitted.design.output_names[: found.shape[1]])
@@ -189,13 +193,8 @@ class Tabulator:
                 for k, prefix in enumerate(_prefixes(self.explainer.outputs))
                 for j, name in enumerate(self.explainer.names)
             ]
-        if np.count_nonzero(flags):
-            columns.append(_FLAGS.gather(flags))
-            causes += Counter(
-                {Cause(FLAG_NAMES[f]): np.count_nonzero(flags & f.value) for f in Flag}
-            )
-        else:
-            columns.append(_no_flags(len(flags)))
+        columns.append(flags)
+        causes = predictions.counts() if np.count_nonzero(predictions.flags) else predictions.causes
         if block.kept is None:
             return pl.DataFrame(columns), causes
         if clash := set(block.kept.columns) & {column.name for column in columns}:
@@ -205,37 +204,32 @@ class Tabulator:
             )
         return pl.DataFrame([*block.kept.get_columns(), *columns]), causes
 
-    def accounts(self, block: Block, table: pl.DataFrame) -> list[Account]:
-        """Of a block's only row, given its table. Nothing if it has no parts."""
-        assert self.explainer is not None
-        if table[0, _prefixes(self.explainer.outputs)[0] + BASE] is None:
-            return []
-        classes = self.predictor.fitted.design.classes
-        chosen = 0 if classes is None else classes.levels.index(table[0, "prediction"])
-        return self.explainer.accounts(block, chosen)
-
     def notes(self, causes: Counter[Cause]) -> list[Note]:
         """On all the tables, from the sum of their counts."""
         fitted = self.predictor.fitted
         notes = list(smearing_notes(fitted)) if self.predictor.asked.smeared else []
         return [*notes, *flag_notes(fitted, causes)] if causes else notes
 
-    def _prediction_columns(self, values: Matrix) -> list[pl.Series]:
-        fitted, columns = self.predictor.fitted, []
-        outputs = fitted.design.output_names
-        if fitted.design.classes is None:
-            names = [[p + "prediction", p + "lower", p + "upper"] for p in _prefixes(outputs)]
-        else:
-            chosen = pl.Series(choose_classes(values[0], self.predictor.threshold))
-            if len(unknown := np.flatnonzero(np.isnan(values[0, 0]))):
-                chosen = chosen.scatter(unknown, None)
-            columns.append(pl.Series("prediction", outputs).gather(chosen))
-            # Least squares on indicators gives scores, which need not lie between 0 and 1.
-            prefix = "p" if fitted.gives_probabilities else "score"
-            names = [[f"{prefix}_{name}", f"lower_{name}", f"upper_{name}"] for name in outputs]
-        for k, triple in enumerate(names):
-            columns += map(_numbers, triple, values[:, k])
-        return columns
+
+def prediction_columns(
+    fitted: Fitted, predictions: Predictions, threshold: float | None
+) -> list[pl.Series]:
+    """Any class, then each output's estimate and bounds, and last the flags."""
+    values, flags = predictions.values, predictions.flags
+    outputs, columns = fitted.design.output_names, []
+    if fitted.design.classes is None:
+        names = [[p + "prediction", p + "lower", p + "upper"] for p in _prefixes(outputs)]
+    else:
+        chosen = pl.Series(choose_classes(values[0], threshold))
+        if len(unknown := np.flatnonzero(np.isnan(values[0, 0]))):
+            chosen = chosen.scatter(unknown, None)
+        columns.append(pl.Series("prediction", outputs).gather(chosen))
+        # Least squares on indicators gives scores, which need not lie between 0 and 1.
+        prefix = "p" if fitted.gives_probabilities else "score"
+        names = [[f"{prefix}_{name}", f"lower_{name}", f"upper_{name}"] for name in outputs]
+    for k, triple in enumerate(names):
+        columns += map(_numbers, triple, values[:, k])
+    return [*columns, _FLAGS.gather(flags) if np.count_nonzero(flags) else _no_flags(len(flags))]
 
 
 @lru_cache(maxsize=2)
@@ -270,6 +264,6 @@ def _predict_to_file(
     tabulator: Tabulator, folder: Path, n_parts: int, numbered: tuple[int, Loadable[Block]]
 ) -> Counter[Cause]:
     index, part = numbered
-    table, causes = tabulator.table(part.load())
+    table, causes = _predict(tabulator, part)
     write_part(table, folder, index, n_parts)
     return causes

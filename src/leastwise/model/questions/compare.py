@@ -61,9 +61,8 @@ def compare(models: Sequence[Fitted]) -> Compared:
     for (small, large), obstacle in zip(pairs, obstacles, strict=True):
         if obstacle:
             first = min(small, large) + 1
-            notes.append(
-                Note("no-test", f"Models {first} and {first + 1} have no test: {obstacle}.")
-            )
+            message = f"Models {first} and {first + 1} have no test: {obstacle}."
+            notes.append(Note("no-test", message))
             continue
         widest = max(models, key=_size)
         widest = widest if chain and not (_needs_wald(widest) or widest.mixed) else models[large]
@@ -75,8 +74,8 @@ def compare(models: Sequence[Fitted]) -> Compared:
 
 def _size(fitted: Fitted) -> float:
     """Its parameters, but for those of the family."""
-    if fitted.mixed and math.isfinite(aic := _figure(fitted, 0, "aic")):
-        count = aic / 2 + _figure(fitted, 0, "log_likelihood")
+    if fitted.mixed and math.isfinite(aic := fitted.figure("aic")):
+        count = aic / 2 + fitted.figure("log_likelihood")
         return round(count - getattr(fitted.distribution, "n_extra", 0), 6)
     return float(fitted.statistics[0].get("effective_df") or fitted.coef.size)
 
@@ -110,12 +109,11 @@ def _response_summaries(a: Fitted, b: Fitted) -> list[Vector]:
         return []
     if a.memory and b.memory:
         return [_moments(a), _moments(b)]
-    nulls = [[_null_deviance(m, k) for k in range(len(m.statistics))] for m in (a, b)]
-    alike = (a.family, a.parameters, a.design.intercept) == (
-        b.family,
-        b.parameters,
-        b.design.intercept,
-    )
+    nulls = [
+        [m.figure("null_deviance", k) or math.nan for k in range(len(m.statistics))] for m in (a, b)
+    ]
+    alike = (a.family, a.parameters) == (b.family, b.parameters)
+    alike &= a.design.intercept == b.design.intercept
     return list(np.array(nulls)) if alike and np.isfinite(nulls).all() else []
 
 
@@ -127,10 +125,6 @@ def _moments(fitted: Fitted) -> Vector:
     means, deviations = means[design.y] / scales + shifts, deviations[design.y] / scales
     # A mean near 0 has no digits of its own to compare.
     return np.concatenate([deviations, np.abs(means) + deviations])
-
-
-def _null_deviance(fitted: Fitted, response: int) -> float:
-    return float(fitted.statistics[response].get("null_deviance") or math.nan)
 
 
 def _dropped_alike(a: Fitted, b: Fitted) -> bool:
@@ -145,10 +139,8 @@ def _dropped_alike(a: Fitted, b: Fitted) -> bool:
 def _obstacle(small: Fitted, large: Fitted) -> str | None:
     """Why no test between them is valid."""
     kinds = [(m.family, m.link, m.parameters.get("power")) for m in (small, large)]
-    if small.distribution.orders_classes and small.design.output_names not in (
-        large.design.output_names,
-        large.design.output_names[::-1],
-    ):
+    order = large.design.output_names
+    if small.distribution.orders_classes and small.design.output_names not in (order, order[::-1]):
         return "they order the classes differently"
     if kinds[0] != kinds[1]:
         return "they differ in family or link"
@@ -171,13 +163,12 @@ def _obstacle(small: Fitted, large: Fitted) -> str | None:
         return "they are the same model"
     if not large.gives_errors:
         return "the larger has no standard errors"
-    if _by_wald(small, large):
-        added = [name not in small.design.names for name in large.design.names]
-        if not shares_columns(small, large) or absorbed_columns(large)[added].any():
-            return (
-                "with the larger one's kind of errors, the smaller must be it less some listed "
-                "coefficients. Use test on the larger"
-            )
+    is_listed = not absorbed_columns(large)[_added(small, large)].any()
+    if _by_wald(small, large) and not (shares_columns(small, large) and is_listed):
+        return (
+            "with the larger one's kind of errors, the smaller must be it less some listed "
+            "coefficients. Use test on the larger"
+        )
     return None
 
 
@@ -194,11 +185,16 @@ def _by_wald(small: Fitted, large: Fitted) -> bool:
     return _needs_wald(large) and shares_random_terms(small, large)
 
 
+def _added(small: Fitted, large: Fitted) -> list[int]:
+    """The columns of the larger model that the smaller lacks."""
+    known = set(small.design.names)
+    return [j for j, name in enumerate(large.design.names) if name not in known]
+
+
 def _few_levels(small: Fitted, large: Fitted) -> Iterator[Note]:
     if not large.mixed or _by_wald(small, large):
         return
-    known = set(small.design.names)
-    added = [j for j in range(large.design.n_fixed) if large.design.names[j] not in known]
+    added = [j for j in _added(small, large) if j < large.design.n_fixed]
     if (large.freedom.of_coefficients(len(large.outputs))[added] < _FEW_DF).any():
         message = (
             "The added terms rest on few levels or rows, so the likelihood ratio's p-value is too "
@@ -214,10 +210,8 @@ def _tests(
     term = " + ".join(t.name for t in large.design.terms if _identity(t) not in known)
     term = term or "(Intercept)"
     if _by_wald(small, large):
-        kept = set(small.design.names)
-        added = [j for j, name in enumerate(large.design.names) if name not in kept]
         for outputs in joint_outputs(large):
-            t = Tester(large, outputs).columns(term, added)
+            t = Tester(large, outputs).columns(term, _added(small, large))
             yield NestedTest(
                 t.output, term, models, "wald", t.df, t.statistic, t.p_value, t.df_residual
             )
@@ -226,43 +220,30 @@ def _tests(
     for k, statistics in enumerate(large.statistics):
         output = str(statistics["output"])
         # Squares are taken in the response's own unit, so that they cannot overflow.
-        unit = _figure(large, k, "residual_sd") or 1.0
-        gain = max(_misfit(small, k, unit) - _misfit(large, k, unit), 0)
-        if large.mixed:
-            likelihoods = [_figure(model, k, "log_likelihood") for model in (small, large)]
-            gain = max(2 * (likelihoods[1] - likelihoods[0]), 0)
+        unit = large.figure("residual_sd", k) or 1.0
+        gain = max(_misfit(small, large, k, unit) - _misfit(large, large, k, unit), 0)
         if large.mixed or widest.uncertainty is None or widest.uncertainty.df is None:
-            yield NestedTest(
-                output, term, models, "likelihood-ratio", df, gain, chi_squared_tail(gain, df)
-            )
+            p_value = chi_squared_tail(gain, df)
+            yield NestedTest(output, term, models, "likelihood-ratio", df, gain, p_value)
             continue
-        least_squares, df_residual = large.distribution.is_least_squares, widest.uncertainty.df
-        dispersion = (
-            _misfit(widest, k, unit) / df_residual
-            if least_squares
-            else _figure(widest, k, "dispersion")
-        )
+        df_residual, dispersion = widest.uncertainty.df, widest.figure("dispersion", k)
+        sum_sq = None
+        if large.distribution.is_least_squares:
+            dispersion, sum_sq = _misfit(widest, large, k, unit) / df_residual, gain * unit * unit
         f = gain / df / dispersion if dispersion else math.nan
-        sum_sq = gain * unit * unit if least_squares else None
-        yield NestedTest(
-            output, term, models, "f", df, f, f_tail(f, df, df_residual), df_residual, sum_sq
-        )
+        p_value = f_tail(f, df, df_residual)
+        yield NestedTest(output, term, models, "f", df, f, p_value, df_residual, sum_sq)
 
 
 def _identity(term: Term) -> tuple[object, ...]:
     return frozenset(term.factors), term.kind == "shrunk", term.effects
 
 
-def _misfit(fitted: Fitted, response: int, unit: float) -> float:
-    """The deviance; or -2 log-likelihood, where each model has a θ of its own."""
-    if fitted.distribution.is_least_squares:
-        deviation = _figure(fitted, response, "residual_sd") / unit
-        return deviation * deviation * _figure(fitted, response, "df_residual")
-    if "theta" in fitted.parameters:
-        return -2 * _figure(fitted, response, "log_likelihood")
-    return _figure(fitted, response, "deviance")
-
-
-def _figure(fitted: Fitted, response: int, key: str) -> float:
-    value = fitted.statistics[response].get(key)
-    return math.nan if value is None else float(value)
+def _misfit(fitted: Fitted, large: Fitted, response: int, unit: float) -> float:
+    """The deviance; or -2 log-likelihood, where each model has a θ or variances of its own."""
+    if large.mixed or "theta" in large.parameters:
+        return -2 * fitted.figure("log_likelihood", response)
+    if not large.distribution.is_least_squares:
+        return fitted.figure("deviance", response)
+    deviation = fitted.figure("residual_sd", response) / unit
+    return deviation * deviation * fitted.figure("df_residual", response)

@@ -8,7 +8,6 @@ import numpy as np
 from leastwise import limits
 from leastwise.design.expansion import Expansion
 from leastwise.errors import FitError
-from leastwise.inference.uncertainty import Uncertainty
 from leastwise.inference.wald import Estimates
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Mask, Matrix
@@ -71,35 +70,25 @@ def require_errors(fitted: Fitted, wanted: str) -> None:
 def covariance(fitted: Fitted) -> Matrix:
     """In the user's units, for the listed coefficients of each output. NaN where it is unknown."""
     require_errors(fitted, "covariance")
-    assert fitted.uncertainty is not None
-    result = _products(fitted, fitted.uncertainty)
-    if (surplus := fitted.uncertainty.surplus) is not None:
-        result -= _products(
-            fitted, msgspec.structs.replace(fitted.uncertainty, roots=surplus, level_roots=None)
-        )
-    dropped = np.isnan(fitted.listing.take(fitted.std_errors).T.ravel())
-    result[dropped] = result[:, dropped] = np.nan
-    return result
-
-
-def _products(fitted: Fitted, uncertainty: Uncertainty) -> Matrix:
     design, listed, count = fitted.design.without_absorbed(), fitted.listed, fitted.coef.shape[1]
     size, expansion = len(design.names[listed]), Expansion(design)
     limits.DENSE_COLUMNS.check(size * count, "The covariance")
-    roots = [
-        expansion.times(uncertainty.root(k)[design.x])[listed] / output.scale
-        for k, output in enumerate(design.output_variables[-count:])
-    ]
     result = np.full((size * count,) * 2, np.nan)
-    scales = [output.scale for output in design.output_variables[-count:]]
     for outputs in joint_outputs(fitted):
-        root = np.vstack([roots[k] for k in outputs])
+        estimates, scale = estimates_of(fitted, outputs), design.output_variables[outputs[0]].scale
+        root, surplus = (
+            np.vstack(
+                [expansion.times(own[design.x])[listed] for own in np.split(whole, len(outputs))]
+            )
+            / scale
+            for whole in (estimates.root, estimates.surplus)
+        )
         within = slice(outputs[0] * size, (outputs[-1] + 1) * size)
-        result[within, within] = root @ root.T
-        if uncertainty.level_roots is not None:
-            own = stack([uncertainty.own_root(k)[listed] / scales[k] for k in outputs])
+        result[within, within] = root @ root.T - surplus @ surplus.T
+        if estimates.own is not None:
+            own = estimates.own[~np.tile(absorbed_columns(fitted), len(outputs))] / scale
             result[within, within] += (own @ own.T).toarray()
     shown = fitted.listing
     places = (shown.predictors * size + shown.columns[:, None] - listed.start).T.ravel()
-    signs = np.resize(shown.signs, len(places))
+    signs = np.where(np.isnan(shown.take(fitted.std_errors)), np.nan, shown.signs).T.ravel()
     return np.asarray(result[np.ix_(places, places)] * np.outer(signs, signs))

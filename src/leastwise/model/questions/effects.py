@@ -14,12 +14,10 @@ from leastwise.data.source import Scan, folded
 from leastwise.design.categorical import spell
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import DataError, FitError, OptionError
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
 from leastwise.inference.data_notes import UNITS, row_notes
 from leastwise.inference.hypothesis_text import squeezed
 from leastwise.inference.multiplicity import holm, tukey
-from leastwise.model.fitted import Fitted, RowUsage
+from leastwise.model.fitted import Fitted, RowUsage, inputs_of
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.questions.averages import Averager, GroupCensus
 from leastwise.model.questions.covariance import (
@@ -106,32 +104,28 @@ def average_effects(fitted: Fitted, rows: NewRows, question: Question) -> Averag
                 "every row has a level that did not occur in training.\n"
                 "Check that the table spells them as the training table did."
             )
-        kind = scan.types[by].kind if by else "text"
+        groups = {
+            key if isinstance(key, str) else spell(key, scan.types[str(by)].kind): totals.groups[
+                key
+            ]
+            for key in sorted(totals.groups)
+        }
         effects = [
             effect
             for index, varied in enumerate(inputs)
-            for key, sums in sorted(totals.groups.items(), key=lambda group: group[0])
-            for effect in table.effects(
-                varied,
-                by and (key if isinstance(key, str) else spell(key, kind)),
-                sums.parts[index],
-            )
+            for group, sums in groups.items()
+            for effect in table.effects(varied, by and group, sums.parts[index])
         ]
         usage = RowUsage.of(dataset.counts, row_filter)
         if totals.new_levels:
             usage = usage.less("(new level)", totals.new_levels)
-        averaged = [
-            sum(s.parts[j][0, 0, 0] for s in totals.groups.values()) for j in range(len(inputs))
-        ]
+        averaged = [sum(s.parts[j][0, 0, 0] for s in groups.values()) for j in range(len(inputs))]
         notes = [
             *row_notes(dataset.counts, row_filter),
             *_row_notes(totals.new_levels, usage.used, inputs, averaged),
             *_range_notes(fitted, row_filter.ranges(dataset.counts)),
             *_notes(fitted, inputs, effects),
         ]
-        if fitted.detail is not None:
-            message = "These are the effects of the readable terms. The detail is not in them."
-            notes.append(Note("readable-only", message))
         return AverageEffects(
             _scale(fitted), by, table.level, table.adjustment, usage, effects, tuple(notes)
         )
@@ -183,19 +177,16 @@ class _Table:
         for k, (output, unit) in enumerate(each if contrasts else ()):
             entries = [averages[a, k] - (0 if b is None else averages[b, k]) for a, b in contrasts]
             estimates, errors, df = self._with_errors(np.array(entries) / unit.scale, k)
-            p_values, critical = self._tests(
-                estimates / np.where(errors > 0, errors, np.nan), df, len(names)
-            )
+            statistics = estimates / np.where(errors > 0, errors, np.nan)
+            p_values, critical = self._tests(statistics, df, len(names))
             if self._question.means:
                 estimates, p_values = estimates + unit.shift, np.full(len(errors), np.nan)
             ends = estimates + np.outer([-1, 1], critical * errors)
             if (weak := self._fitted.anderson_rubin) and not self._question.means:
                 multiples = weak.multiples_in(np.array(entries)[:, 1:] / unit.scale)
                 for j in np.flatnonzero(multiples):
-                    ends[:, j], p_values[j] = (
-                        weak.interval(self.level, multiples[j]),
-                        weak.test(0)[1],
-                    )
+                    ends[:, j] = weak.interval(self.level, multiples[j])
+                    p_values[j] = weak.test(0)[1]
             figures = np.array([estimates, errors, *ends, p_values]).T.tolist()
             for (a, b), values in zip(contrasts, figures, strict=True):
                 versus = None if b is None else names[b]
@@ -256,24 +247,19 @@ def _chosen(fitted: Fitted, question: Question) -> list[Levels | Slope]:
 def _named(fitted: Fitted, every: Sequence[Levels | Slope], name: str) -> list[Levels | Slope]:
     """A column stands for all that is made from it, such as month(d)."""
     column = _model_spelling(fitted, name)
+    forms, typed = ("{}", "I({})", "factor({})"), squeezed(name)
     chosen = [
         varied
         for varied in every
         if varied.name == column
-        or squeezed(name)
-        in (squeezed(form.format(varied.name)) for form in ("{}", "I({})", "factor({})"))
-        or (
-            isinstance(varied, Levels)
-            and column in column_names(parse_expression(varied.expression))
-        )
+        or typed in (squeezed(form.format(varied.name)) for form in forms)
+        or (isinstance(varied, Levels) and column in inputs_of(varied.expression))
     ]
     if chosen:
         return chosen
-    fault = (
-        "moves the prediction only in steps"
-        if column in fitted.predictors
-        else "is not an input of the model"
-    )
+    fault = "is not an input of the model"
+    if column in fitted.predictors:
+        fault = "moves the prediction only in steps"
     raise FitError(
         f'"{name}" {fault}.\nChoose among {listing([v.name for v in every], 12) or "none"}.'
     )
@@ -285,13 +271,11 @@ def _model_spelling(fitted: Fitted, name: str) -> str:
 
 
 def _scale(fitted: Fitted) -> str:
-    if fitted.gives_probabilities and fitted.coef.shape[1] == 1:
+    if not fitted.gives_probabilities:
+        return fitted.response
+    if fitted.coef.shape[1] == 1:
         return f"P({fitted.response} = {fitted.outputs[0]})"
-    return (
-        f"the probability of each {fitted.response}"
-        if fitted.gives_probabilities
-        else fitted.response
-    )
+    return f"the probability of each {fitted.response}"
 
 
 def _row_notes(
@@ -346,3 +330,6 @@ def _notes(
         message = "A penalty shrinks these effects, so their errors and p-values are approximate."
         yield Note("approximate-test", message)
     yield from lasting_doubts(fitted)
+    if fitted.detail is not None:
+        message = "These are the effects of the readable terms. The detail is not in them."
+        yield Note("readable-only", message)

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from leastwise import limits
+from leastwise.design.design import INTERCEPT
 from leastwise.design.expansion import Expansion
 from leastwise.design.terms import Term
 from leastwise.errors import FitError, FormulaError, OptionError
@@ -110,10 +111,7 @@ class Tester:
 
     def columns(self, name: str, columns: Sequence[int]) -> TestResult:
         """Of all these coefficients being 0, as far as they can be estimated."""
-        hypothesis = self._all_zero(columns)
-        return self._result(
-            name, self._estimates.chi_squared(hypothesis), len(hypothesis), hypothesis
-        )
+        return self._whole(name, self._all_zero(columns))
 
     def hypothesis(self, text: str) -> TestResult:
         """Of a term, of all the terms of an input, or of linear equations."""
@@ -139,10 +137,11 @@ class Tester:
             return found
         if not self._estimates.is_estimable(hypothesis.rows, hypothesis.positions).all():
             raise self._inestimable(text)
-        result = self._result(
-            text, self._estimates.chi_squared(hypothesis), len(hypothesis), hypothesis
-        )
+        result = self._whole(text, hypothesis)
         return self._with_estimate(result, stated[0]) if len(stated) == 1 else result
+
+    def _whole(self, name: str, tested: Hypothesis) -> TestResult:
+        return self._result(name, self._estimates.chi_squared(tested), len(tested), tested)
 
     def _anderson_rubin(self, name: str, tested: Hypothesis) -> TestResult | None:
         """Of a weakly instrumented coefficient by itself. Any other test needs the usual errors."""
@@ -166,9 +165,8 @@ class Tester:
         if (chi_squared := self._estimates.chi_squared_of_levels(positions)) is None:
             limits.DENSE_COLUMNS.check(len(positions), f"The test of {name}")
             chi_squared = self._estimates.chi_squared(self._all_zero(columns), shrunk=True)
-        return msgspec.structs.replace(
-            self._result(name, chi_squared, max(df, 1), None), sum_sq=None
-        )
+        result = self._result(name, chi_squared, max(df, 1), None)
+        return msgspec.structs.replace(result, sum_sq=None)
 
     def _result(
         self, name: str, chi_squared: float, df: float, tested: Hypothesis | None
@@ -228,27 +226,22 @@ class Tester:
 
     def _read(self, text: str) -> list[Equation]:
         """With several classes, a hypothesis is about each, unless it names them: "class:x"."""
-        if self._fitted.distribution.orders_classes:
-            return self._read_with_thresholds(text)
-        listed = range(self._size)[self._fitted.listed]
-        plain = {self._design.names[j]: j for j in listed}
-        if self._design.intercept and 0 in listed:
-            plain.setdefault("Intercept", 0)
-        if len(self._outputs) == 1:
-            return read_equations(text, plain)
-        each = [{n: k * self._size + j for n, j in plain.items()} for k in self._outputs]
-        classes = zip(self._fitted.outputs, each, strict=True)
-        named = {f"{output}:{n}": j for output, names in classes for n, j in names.items()}
-        found = [e for names in each for e in read_equations(text, named | names)]
-        return list({(tuple(e.multiples.items()), e.value): e for e in found}.values())
-
-    def _read_with_thresholds(self, text: str) -> list[Equation]:
         shown = self._fitted.listing
-        places = (shown.predictors[:, 0] * self._size + shown.columns).tolist()
-        return [
-            Equation({j: m if j % self._size else -m for j, m in e.multiples.items()}, e.value)
-            for e in read_equations(text, dict(zip(shown.names, places, strict=True)))
+        places = shown.predictors.T[: self._n_slopes] * self._size + shown.columns
+        each = [dict(zip(shown.names, own, strict=True)) for own in places.tolist()]
+        for names in each if INTERCEPT in shown.names else ():
+            names.setdefault("Intercept", names[INTERCEPT])
+        classes = zip(self._fitted.outputs, each, strict=True) if each[1:] else ()
+        named = {f"{output}:{n}": j for output, names in classes for n, j in names.items()}
+        thresholds = places[0, : shown.n_thresholds].tolist()  # each is minus an intercept
+        found = [
+            Equation({j: -m if j in thresholds else m for j, m in e.multiples.items()}, e.value)
+            for names in each
+            for e in read_equations(text, named | names)
         ]
+        if len(each) == 1:
+            return found
+        return list({(tuple(e.multiples.items()), e.value): e for e in found}.values())
 
     def _named_terms(self, text: str) -> list[Term]:
         """The term of this name, with its factors in any order; else those that read this input."""
@@ -296,15 +289,14 @@ def _inputs(term: Term) -> set[str]:
 
 
 def _notes(fitted: Fitted, tests: Sequence[TestResult]) -> Iterator[Note]:
+    tested = {test.term for test in tests}
     if is_penalised(fitted):
         message = (
             "A penalty shrinks this model, so its tests are approximate: they take the penalty "
             "for a prior, and its strength as known."
         )
         yield Note("approximate-test", message)
-    elif random := [
-        t.name for t in fitted.design.shrunk_terms if t.name in {x.term for x in tests}
-    ]:
+    elif random := [term.name for term in fitted.design.shrunk_terms if term.name in tested]:
         message = (
             f"The test of {listing(random)} takes its variance as known. For a likelihood-ratio "
             "test, fit the model without it too, and use compare."

@@ -1,22 +1,21 @@
 """Whether one model is a special case of another, however their formulas spell it."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from leastwise.data.block import Block, Labels
+from leastwise.data.block import Labels
 from leastwise.design.bases.tangent import Tangent
 from leastwise.design.design import INTERCEPT
 from leastwise.design.encode import Encoder
-from leastwise.design.filters.row_filter import RowFilter
 from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Node, Text, children
+from leastwise.formula.syntax import texts_in
 from leastwise.model.fitted import Fitted
 from leastwise.model.kept import with_columns
+from leastwise.model.made_up import evaluated, made_up_rows
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.smoothing import random_columns
 from leastwise.solvers.curve.loss import CurveLoss
@@ -55,7 +54,7 @@ def is_nested(small: Fitted, large: Fitted) -> bool:
     if size > _MOST_COLUMNS or not set(small.predictors) <= set(large.predictors):
         return False
     rng, count = np.random.default_rng(0), _ROWS_PER_COLUMN * size + _SPARE_ROWS
-    rows = _made_up_rows(small, large, count, rng)
+    rows = _random_rows(small, large, count, rng)
     if rows.size < count / 4:
         return False
     if large.design.curve:
@@ -97,12 +96,12 @@ def _fixed_part(fitted: Fitted) -> Fitted:
     return msgspec.structs.replace(fitted, design=with_columns(fitted.design, kept), mixed=None)
 
 
-def _made_up_rows(small: Fitted, large: Fitted, count: int, rng: np.random.Generator) -> Rows:
+def _random_rows(small: Fitted, large: Fitted, count: int, rng: np.random.Generator) -> Rows:
     """Within the training ranges and levels, where every transform is defined."""
     designs = (small.design, large.design)
     categories = {m.name: m for d in designs for c in d.categories for m in c.margins or [c]}
-    nodes = [parse_expression(text) for design in designs for text in design.expressions()]
-    quoted = tuple({"true", "false", *(text for node in nodes for text in _texts(node))})
+    expressions = {text for design in designs for text in design.expressions()}
+    quoted = {"true", "false", *(t for e in expressions for t in texts_in(parse_expression(e)))}
     numbers: dict[str, Any] = {}
     labels: dict[str, Labels] = {}
     for name in large.predictors:
@@ -119,26 +118,8 @@ def _made_up_rows(small: Fitted, large: Fitted, count: int, rng: np.random.Gener
             values = rng.uniform(column.low or 0, column.high or 0, count)
             values = np.where(rng.random(count) < 0.5, values, np.round(values))
             numbers[name] = np.clip(values, column.low, column.high)
-    row_filter = RowFilter.of({name: large.inputs[name].type for name in large.predictors}, None)
-    rows = next(row_filter.cut(Block(0, count, _MadeUp(), numbers, labels), count))
-    defined = np.ones(count, bool)
-    for design in designs:
-        for text in set(design.expressions()) - {
-            m.expression for m in categories.values() if m.values is None
-        }:
-            defined &= np.isfinite(rows.evaluate(parse_expression(text)))
-    rows = rows.take(defined)
+    rows = made_up_rows(large, count, numbers, labels)
+    expressions -= {c.expression for c in categories.values() if c.values is None}
+    rows = rows.take(np.asarray(np.isfinite(evaluated(rows, expressions)).all(axis=0)))
     known = [category.codes(rows) >= 0 for design in designs for category in design.categories]
     return rows.take(np.all([np.ones(rows.size, bool), *known], axis=0))
-
-
-def _texts(node: Node) -> Iterator[str]:
-    if isinstance(node, Text):
-        yield node.value
-    for child in children(node):
-        yield from _texts(child)
-
-
-class _MadeUp:
-    def locate(self, row: int) -> str:
-        return "a made-up row"

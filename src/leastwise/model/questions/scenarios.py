@@ -19,14 +19,13 @@ from leastwise.formula.syntax import (
     Name,
     Node,
     children,
-    column_names,
     is_call,
     is_condition,
     label,
     unparse,
     with_children,
 )
-from leastwise.model.fitted import Fitted
+from leastwise.model.fitted import Fitted, inputs_of
 from leastwise.numeric import Mask, Vector
 
 # Of a central difference, as a share of the length over which a curve bends. Near the cube root of
@@ -94,7 +93,7 @@ class Levels:
     def changes(self, expression: str) -> bool:
         """Whether another expression follows this one."""
         if isinstance(parse_expression(self.expression), Name):
-            return self.name in column_names(parse_expression(expression))
+            return self.name in inputs_of(expression)
         return expression == self.expression
 
 
@@ -152,7 +151,7 @@ def varied_inputs(fitted: Fitted) -> list[Levels | Slope]:
     levels = list({found.expression: found for found in _categories(design)}.values())
     held = {found.expression for found in levels}
     for text in dict.fromkeys(design.expressions()):
-        for name in set(column_names(parse_expression(text))):
+        for name in inputs_of(text):
             readers[name].append(text)
     factors = {factor for term in design.terms for factor in term.factors}
     found: dict[str, Levels | Slope] = {}
@@ -176,11 +175,7 @@ def varied_inputs(fitted: Fitted) -> list[Levels | Slope]:
 def changed_columns(design: Design, varied: Levels | Slope) -> list[int]:
     """The columns of X that follow an input."""
     if design.plain_inputs:
-        return [
-            design.intercept + j
-            for j, name in enumerate(design.plain_inputs)
-            if name == varied.name
-        ]
+        return [j for j, n in enumerate(design.plain_inputs, design.intercept) if n == varied.name]
     variables = [varied.changes(variable.expression) for variable in design.variables]
     pieces = [any(map(varied.changes, _read_by(piece))) for piece in design.pieces]
     return [

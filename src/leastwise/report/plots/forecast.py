@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from leastwise.design.series.timeline import unit_text
 from leastwise.errors import LeastwiseError
+from leastwise.model.forecast.run import models_mean
 from leastwise.model.forecast.table import Forecast
 from leastwise.model.forecast.table import forecast as run_forward
 from leastwise.notes import counted
@@ -21,7 +22,7 @@ _PAST_PER_AHEAD, _MOST_UNITS = 6, 4
 def forecast(evidence: Evidence) -> Plot | None:
     """None unless the model has a clock, and the table all the inputs of a few periods more."""
     fitted = evidence.fitted
-    if evidence.rows is None or not fitted.design.outputs:
+    if evidence.rows is None or not models_mean(fitted):
         return None
     ahead = len(fitted.series.errors) if fitted.series else _USUAL_AHEAD
     run = partial(run_forward, fitted, evidence.rows, shown=(_PAST_PER_AHEAD * ahead, _MOST_UNITS))

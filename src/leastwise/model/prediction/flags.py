@@ -1,8 +1,9 @@
-"""What to say of a table of predictions: how many rows have each flag, and why."""
+"""The flags of predictions, and the notes that say how many rows have each, and why."""
 
 import difflib
 from collections import Counter
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 from leastwise.data.source import folded
@@ -19,6 +20,24 @@ _MEANINGS = {
     "extrapolation": "inputs beyond what the model was trained on",
     "capped": "the prediction is held at the largest response in training",
 }
+
+
+class Flag(IntEnum):
+    """Bits. A row has all that apply, except that one that lacks an input is just missing."""
+
+    NONE = 0
+    EXTRAPOLATION = 1
+    NEW_LEVEL = 2
+    FILLED = 4
+    CAPPED = 8
+    MISSING = 16
+
+
+_WORDS = ("extrapolation", "new-level", "filled", "capped", "missing")
+FLAG_NAMES = tuple(
+    "+".join(word for bit, word in enumerate(_WORDS) if flags >> bit & 1)
+    for flags in range(Flag.MISSING + 1)
+)
 
 
 class Cause(NamedTuple):
