@@ -514,3 +514,17 @@ def test_other_spellings_of_a_level(run, by):
     expected = model.predict(new)["prediction"].to_list()
     assert [value is None for value in expected] == [False] * 5 + [True] * 2
     assert [row[0] for row in run(model, new)] == pytest.approx(expected)
+
+
+@RUNNERS
+@pytest.mark.parametrize("missing", ["drop", "fill"])
+def test_a_marker_counts_in_an_input_that_only_some_groups_keep(run, missing):
+    rng, g = np.random.default_rng(0), np.resize(["a", "b"], 200)
+    u, v = rng.normal(size=(2, 200))
+    rows = pl.DataFrame({"g": g, "u": u, "v": v, "y": 3 * np.where(g == "a", u, v)})
+    model = lw.fit(lw.read(rows, na=-999), "y ~ u + v", by="g", lasso=80, missing=missing)
+    assert (model.coef[:, 1:] == 0).tolist() == [[False, True], [True, False]]
+    new = pl.DataFrame({"g": ["b", "b"], "u": [1.0, 1.0], "v": [2.0, -999.0]})
+    expected = model.predict(new)["prediction"].to_list()
+    assert (expected[1] is None) == (missing == "drop")
+    assert [row[0] for row in run(model, new)] == pytest.approx(expected)

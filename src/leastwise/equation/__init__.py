@@ -3,9 +3,8 @@
 import os
 
 from leastwise.atomic import PathLike, replacing
-from leastwise.equation.build import Equation, build
+from leastwise.equation.build import build
 from leastwise.equation.excel import Excel
-from leastwise.equation.groups import build_groups
 from leastwise.equation.latex import Latex
 from leastwise.equation.python import Python
 from leastwise.equation.sql import Sql
@@ -31,7 +30,7 @@ _DETAIL_LEFT_OUT = Note(
 def equation(fitted: Fitted | Groups, format: str) -> str:
     check_choice("the equation's format", format, [*_WRITERS, "table"])
     if format != "table":
-        return _WRITERS[format](_built(fitted)).document()
+        return _WRITERS[format](build(fitted)).document()
     from leastwise.equation.lookup import lookup_csv
 
     if isinstance(fitted, Fitted) and fitted.detail is not None:
@@ -44,10 +43,6 @@ def write_workbook(fitted: Fitted | Groups, path: PathLike) -> None:
 
     if not os.fspath(path).lower().endswith(".xlsx"):
         raise OptionError(f"{path} is no name for a workbook.\nEnd it in .xlsx.")
-    content = Workbook(_built(fitted)).content()
+    content = Workbook(build(fitted)).content()
     with replacing(path) as draft:
         draft.write_bytes(content)
-
-
-def _built(fitted: Fitted | Groups) -> Equation:
-    return build_groups(fitted) if isinstance(fitted, Groups) else build(fitted)

@@ -19,16 +19,14 @@ from leastwise.equation.reading import Reading
 from leastwise.equation.tree import Summand, call, join, power, shifted, total
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, Node
-from leastwise.model.fitted import Input
 from leastwise.numeric import Matrix
 
 Knots = tuple[tuple[float, ...], ...]  # by input
 Weights = Mapping[int, float]  # by column of the basis
 
 
-def weighted(
-    basis: AnyBasis, weights: Weights, inputs: Mapping[str, Input], reading: Reading
-) -> list[Summand]:
+def weighted(basis: AnyBasis, weights: Weights, reading: Reading) -> list[Summand]:
+    """The terms of the sum of some columns of a basis, each times its weight."""
     xs = [reading.value(text) for text in basis.inputs]
     x = xs[0]
     match basis:
@@ -36,7 +34,7 @@ def weighted(
             return list(_cosine(basis, xs, weights))
         case Fourier():
             raw = parse_expression(basis.inputs[0])
-            low = inputs[raw.name].low if isinstance(raw, Name) else None
+            low = reading.fitted.inputs[raw.name].low if isinstance(raw, Name) else None
             return list(_fourier(basis, x, weights, low or 0.0))
         case Rbf():
             return list(_rbf(basis, xs, weights))

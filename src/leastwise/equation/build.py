@@ -6,18 +6,19 @@ coefficients of a cubic in the year cancel, and lose most of their digits.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from leastwise.data.options import ReadOptions
 from leastwise.data.types.missing import Markers
 from leastwise.design.bases.wavelet import Wavelet
 from leastwise.design.categorical import Category
-from leastwise.design.design import Column, Design, Variable
+from leastwise.design.design import Column, Design
 from leastwise.design.detail import Detail, Ranks
 from leastwise.design.spellings import Spellings
 from leastwise.equation.bases import weighted
@@ -32,10 +33,12 @@ from leastwise.equation.tree import (
     substituted,
     total,
 )
+from leastwise.errors import FitError
 from leastwise.families.links import Link
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Name, Negative, Node, Text
 from leastwise.model.fitted import Fitted, Input
+from leastwise.model.groups import Groups
 from leastwise.model.kept import kept_terms
 from leastwise.numeric import Vector
 
@@ -71,7 +74,10 @@ class Equation:
     axes: tuple[Node, ...] = ()
 
 
-def build(fitted: Fitted) -> Equation:
+def build(fitted: Fitted | Groups) -> Equation:
+    """The model's equation, or one for all the groups."""
+    if isinstance(fitted, Groups):
+        return _of_groups(fitted)
     fitted = kept_terms(fitted)
     pieces = fitted.design.pieces
     inputs = {name: fitted.inputs[name] for name in fitted.predictors}
@@ -101,10 +107,43 @@ def build(fitted: Fitted) -> Equation:
         fills,
         tuple(sorted(markers.texts)),
         [p for p in pieces if isinstance(p, Wavelet) and p.mother.startswith("db")],
-        *_lines(fitted),
+        *_lines(fitted, reading),
         reading.spellings,
         fitted.detail and fitted.detail.times(1 / fitted.design.output_variables[0].scale),
         tuple(_on_axis(reading, axis) for axis in (fitted.detail.axes if fitted.detail else ())),
+    )
+
+
+def _of_groups(groups: Groups) -> Equation:
+    """The sum of each group's equation, times whether a row is in it. Other rows get no result."""
+    grouping, reading = groups.grouping, Reading(groups.example)
+    each = [
+        build(msgspec.structs.replace(m, markers=grouping.markers)) for m in groups.models.values()
+    ]
+    first = each[0]
+    if any((own.levels, own.daubechies) != (first.levels, first.daubechies) for own in each):
+        raise FitError(
+            "the groups' models have different levels or wavelets, so they share no equation.\n"
+            "Fit one group with --where, or in the library take model.group(name)."
+        )
+    tests = [reading.indicator(grouping.by, k) for k in groups.fitted_levels]
+
+    def joined(lines: Sequence[Line]) -> Line:
+        summands = [(1.0, (*test, line.value)) for test, line in zip(tests, lines, strict=True)]
+        return replace(lines[0], value=total(summands))
+
+    subject, levels = reading.known_levels(grouping.by)
+    return replace(
+        first,
+        inputs={name: grouping.inputs[name] for name in groups.predictors},
+        categories=[*first.categories, grouping.by],
+        levels=[*first.levels, (subject, [levels[k] for k in groups.fitted_levels])],
+        # A lasso may leave each group other inputs.
+        markers=list({x: gaps for own in each for x, gaps in own.markers}.items()),
+        fills={name: gaps for own in each for name, gaps in own.fills.items()},
+        spellings=reading.spellings,
+        steps=list(map(joined, zip(*(own.steps for own in each), strict=True))),
+        results=list(map(joined, zip(*(own.results for own in each), strict=True))),
     )
 
 
@@ -116,17 +155,17 @@ def _on_axis(reading: Reading, axis: Ranks | Category) -> Node:
     return total([(size, ()), *((j - size, reading.indicator(axis, j)) for j in range(size))])
 
 
-def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
-    classes = fitted.design.classes
+def _lines(fitted: Fitted, reading: Reading) -> tuple[list[Line], list[Line]]:
+    """The steps and the results."""
+    design, classes, link = fitted.design, fitted.design.classes, fitted.distribution.link
+    scores = []
+    for k, (name, y) in enumerate(zip(fitted.outputs, design.output_variables, strict=False)):
+        score = linear(fitted, reading, design, fitted.coef[:, k] / y.scale, k)
+        if fitted.detail is not None:
+            score = total([(fitted.detail.readable, (score,)), (1.0, (call("detail", k),))])
+        scores.append((name, score))
     if classes is not None and fitted.distribution.orders_classes:
-        return _ordered_lines(fitted, classes)
-    scores = [(name, total(_terms(fitted, k))) for k, name in enumerate(fitted.outputs)]
-    link = fitted.distribution.link
-    if fitted.detail is not None:
-        scores = [
-            (name, total([(fitted.detail.readable, (score,)), (1.0, (call("detail", k),))]))
-            for k, (name, score) in enumerate(scores)
-        ]
+        return _ordered_lines(fitted, classes, scores[0][1])
     if fitted.ceiling is not None:
         highest = math.log(fitted.ceiling)
         scores = [(name, call("clamp", eta, _LOWEST_LOG, highest)) for name, eta in scores]
@@ -147,9 +186,9 @@ def _lines(fitted: Fitted) -> tuple[list[Line], list[Line]]:
     return steps, results[1:] if len(results) == 2 else results
 
 
-def _ordered_lines(fitted: Fitted, classes: Category) -> tuple[list[Line], list[Line]]:
+def _ordered_lines(fitted: Fitted, classes: Category, score: Node) -> tuple[list[Line], list[Line]]:
     """One score, which is taken from the first threshold, and the chance of passing each."""
-    steps = [Line(f"score({classes.name})", "", total(_terms(fitted, 0)))]
+    steps = [Line(f"score({classes.name})", "", score)]
     gaps = (fitted.coef[0, 0] - fitted.coef[0]).tolist()
     for name, gap in zip(classes.levels, gaps, strict=False):
         chance = mean_of(fitted.distribution.link, shifted(call("step", 0), gap))
@@ -190,29 +229,28 @@ def _probability(own: int, n_classes: int) -> Node:
     return join(1, "/", total([(1.0, ()), *odds]))
 
 
-def linear(fitted: Fitted, reading: Reading, design: Design, coef: Vector) -> Node:
-    """X times some coefficients, for other columns over the model's inputs."""
-    design = msgspec.structs.replace(design, outputs=(Variable("", 0.0, 1.0),), offsets=())
-    own = msgspec.structs.replace(fitted, design=design, coef=coef[:, None])
-    return total(_terms(own, 0, reading))
+def linear(
+    fitted: Fitted, reading: Reading, design: Design, coef: Vector, output: int | None = None
+) -> Node:
+    """X times some coefficients, for any design over a model's inputs.
 
-
-def _terms(fitted: Fitted, output: int, reading: Reading | None = None) -> Iterator[Summand]:
-    design, y = fitted.design, fitted.design.output_variables[output]
-    weights = dict(zip(design.columns, (fitted.coef[:, output] / y.scale).tolist(), strict=True))
-    weights, reading = with_new_levels(design, weights), reading or Reading(fitted)
-    offset = weights.pop(Column(), 0.0) + y.shift
+    If they are those of one of its outputs, that output's shift and the offsets are added.
+    """
+    shift = 0.0 if output is None else design.output_variables[output].shift
+    offsets = () if output is None else design.offsets
+    weights = with_new_levels(design, dict(zip(design.columns, coef.tolist(), strict=True)))
+    offset = weights.pop(Column(), 0.0) + shift
     shifts = [variable.shift for variable in design.variables]
     uses = Counter(number for column in weights for number, _ in column.powers)
-    noise = fitted.statistics[output].get("residual_sd") if design.classes is None else 1.0
-    size = max(abs(offset), noise if isinstance(noise, float) else 0.0)
+    noise = 1.0 if fitted.design.classes else fitted.figure("residual_sd", output or 0)
+    size = np.fmax(abs(offset), noise)
     for number, variable in enumerate(design.variables):
         # A plain slope reads best uncentred, as in the table, where that costs few digits.
         slope = weights.get(Column(((number, 1),)), 0.0) * variable.scale
         if slope and uses[number] == 1 and abs(slope * variable.shift) <= 100 * size:
             offset, shifts[number] = offset - slope * variable.shift, 0.0
-    yield offset, ()
-    yield from ((1.0, (reading.value(text, held=False),)) for text in design.offsets)
+    summands: list[Summand] = [(offset, ())]
+    summands += [(1.0, (reading.value(text, held=False),)) for text in offsets]
     # Columns that differ only within their last basis are written together.
     groups: dict[tuple[Column, int | None], dict[int, float]] = {}
     for column, weight in weights.items():
@@ -222,21 +260,20 @@ def _terms(fitted: Fitted, output: int, reading: Reading | None = None) -> Itera
         if weight:
             groups.setdefault((rest, piece), {})[index] = weight
     for (rest, piece), group in groups.items():
-        scale, factors = _factors(fitted, reading, rest, shifts)
+        scale, factors = _factors(design, reading, rest, shifts)
         basis = None if piece is None else design.pieces[piece]
         if basis is None or isinstance(basis, Category):
-            yield group[0] * scale, factors
+            summands.append((group[0] * scale, factors))
             continue
-        terms = weighted(
-            basis, {j: weight * scale for j, weight in group.items()}, fitted.inputs, reading
-        )
-        yield from [(1.0, (*factors, total(terms)))] if factors else terms
+        terms = weighted(basis, {j: weight * scale for j, weight in group.items()}, reading)
+        summands += [(1.0, (*factors, total(terms)))] if factors else terms
+    return total(summands)
 
 
 def _factors(
-    fitted: Fitted, reading: Reading, column: Column, shifts: list[float]
+    design: Design, reading: Reading, column: Column, shifts: list[float]
 ) -> tuple[float, tuple[Node, ...]]:
-    design, scale, factors = fitted.design, 1.0, []
+    scale, factors = 1.0, []
     # The inputs' scales move into the coefficient, unless powers could then overflow.
     moved = sum(abs(math.log10(design.variables[v].scale)) * k for v, k in column.powers) < 100
     for number, exponent in column.powers:
@@ -249,7 +286,7 @@ def _factors(
         if isinstance(piece, Category):
             factors += reading.indicator(piece, index)
         else:
-            factors.append(total(weighted(piece, {index: 1.0}, fitted.inputs, reading)))
+            factors.append(total(weighted(piece, {index: 1.0}, reading)))
     return scale, tuple(factors)
 
 

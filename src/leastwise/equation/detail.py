@@ -1,6 +1,7 @@
 """The automatic model's detail in Python and SQL: as data, with a few lines that look it up."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from leastwise.design.detail import Detail, Radial, Ranks, Table
 
@@ -47,6 +48,15 @@ def python_constants(detail: Detail) -> list[str]:
     ]
 
 
+def cell_number(table: Table, position: Callable[[int], str], floor: str) -> str:
+    """A row's cell, in SQL or in a spreadsheet, from its position on each axis."""
+    bins, stride = [], 1
+    for axis, width, shift, size in table.cuts:
+        bins.append(f"{stride} * {floor}(({position(axis)} + {shift}) / {width})")
+        stride *= size
+    return " + ".join(bins)
+
+
 def sql_total(index: int) -> str:
     """The column of `sql_query` for a linear predictor."""
     return _alias("d", index)
@@ -90,11 +100,7 @@ def sql_query(
 
 def _place(table: Table, has_arrays: bool) -> str:
     """A row's cell; with arrays its place among the table's cells, from 1, or else NULL."""
-    bins, stride = [], 1
-    for axis, width, shift, size in table.cuts:
-        bins.append(f"{stride} * FLOOR(({_alias('p', axis)} + {shift}) / {width})")
-        stride *= size
-    cell = f"CAST({' + '.join(bins)} AS INTEGER)"
+    cell = f"CAST({cell_number(table, partial(_alias, 'p'), 'FLOOR')} AS INTEGER)"
     cells = ", ".join(str(int(cell)) for cell in table.cells)
     return f"ARRAY_POSITION(ARRAY[{cells}], {cell})" if has_arrays else cell
 

@@ -52,7 +52,6 @@ class Excel(Writer):
     longest_run = None
 
     def document(self) -> str:
-        self.refuse_daubechies()
         equation, validity = self.equation, self.validity()
         lines = [f"Fitted as {equation.formula}"]
         lines += [f"{cell} holds {name}: {validity[name]}" for name, cell in self._cells.items()]

@@ -14,7 +14,7 @@ import numpy as np
 from leastwise.design.detail import Detail, Ranks
 from leastwise.design.expression import FUNCTIONS
 from leastwise.equation.writer import Writer
-from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number, Text
+from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number
 
 _DAY = "new Date(Math.floor({} / {}) * 864e5)"
 _DIGITS = 10  # of the numbers in a matrix
@@ -63,7 +63,6 @@ class JavaScript(Writer):
 
     def document(self) -> str:
         """Declares `isKnown(x)`, `blocks(x)` for the detail, and `results(x, blocks(x))`."""
-        self.refuse_daubechies()
         equation = self.equation
         tests = [f"!({self.gap(name)})" for name in equation.inputs if name not in equation.fills]
         tests += [f"![{self.listed(v)}].includes({self.write(x)})" for x, v in equation.markers]
@@ -99,12 +98,9 @@ class JavaScript(Writer):
         return f"x[{self._places[name]}]"
 
     def gap(self, name: str) -> str:
-        codes: list[Node] = [
-            gap for gap in self.equation.fills.get(name, []) if not isinstance(gap, Text)
-        ]
-        if not codes:
+        if not (codes := self.gap_codes(name)):
             return f"{self.column(name)} === null"
-        return f"[null, {self.listed(codes)}].includes({self.column(name)})"
+        return f"[null, {codes}].includes({self.column(name)})"
 
     def text(self, value: str) -> str:
         return self.literal(value)

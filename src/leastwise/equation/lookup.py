@@ -7,7 +7,7 @@ numbers are listed closely enough for that to be right within a small share of t
 import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -16,8 +16,7 @@ import numpy as np
 import polars as pl
 
 from leastwise import limits
-from leastwise.data.block import Block, Labels
-from leastwise.data.raw import RowOrigin
+from leastwise.data.block import Labels
 from leastwise.design.bases.smooth import Smooth
 from leastwise.design.categorical import MISSING_LEVEL, Category, spell
 from leastwise.design.design import Column, Design
@@ -27,20 +26,13 @@ from leastwise.equation.reading import Reading
 from leastwise.errors import FormulaError
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Node, Number, children, is_condition, label, quote
-from leastwise.model.fitted import Fitted
+from leastwise.model.fitted import Fitted, inputs_of
 from leastwise.model.groups import Groups
 from leastwise.model.kept import with_columns
+from leastwise.model.made_up import made_up_rows
 from leastwise.model.prediction.explain import scales_of
 from leastwise.model.prediction.file import write_delimited
-from leastwise.model.prediction.parts import (
-    BASE,
-    DETAIL,
-    Part,
-    Parts,
-    inputs_of,
-    training_means,
-    zero_means,
-)
+from leastwise.model.prediction.parts import BASE, DETAIL, Part, Parts, training_means, zero_means
 from leastwise.numeric import Matrix, Vector
 
 OTHER = "(other)"
@@ -110,20 +102,13 @@ class _Table:
         sides = [
             [self._spelled(name, v) for v in self._values(name, points)] for name in self.inputs
         ]
-        sides += [[*category.levels, OTHER] for category in self.categories]
-        names = [*self.inputs, *(category.name for category in self.categories)]
         closed = [c.name for c in self.fitted.design.categories if not c.takes_new_levels]
-        effects = self._at(points).reshape(-1, self.coef.shape[-1]).tolist()
-        places = product(*(range(len(side)) for side in sides))
-        unknown = [
-            (j, len(sides[j]) - 1)
-            for j in range(len(self.inputs), len(names))
-            if names[j] in closed
-        ]
-        for place, effect in zip(places, effects, strict=True):
-            if all(place[j] != last for j, last in unknown):
-                cells = [(n, side[j]) for n, side, j in zip(names, sides, place, strict=True)]
-                yield ":".join(names), cells, effect
+        sides += [[*c.levels, *[OTHER] * (c.name not in closed)] for c in self.categories]
+        names = [*self.inputs, *(category.name for category in self.categories)]
+        effects = self._at(points)[*(slice(len(side)) for side in sides)]
+        by_cell = effects.reshape(-1, effects.shape[-1]).tolist()
+        for cell, effect in zip(product(*sides), by_cell, strict=True):
+            yield ":".join(names), list(zip(names, cell, strict=True)), effect
 
     def _refined(self) -> dict[str, Vector]:
         """By input of numbers. A step is halved for as long as a straight line misses within it."""
@@ -195,11 +180,9 @@ class _Table:
                 numbers[name] = np.array(side, float)[places.ravel()]
             else:
                 codes = np.array([-1 if v is None else j for j, v in enumerate(side)], np.int32)
-                labels[name] = Labels(
-                    codes[places.ravel()], tuple(v for v in side if v is not None)
-                )
-        screen = replace(self.fitted.row_filter(self.inputs), exposure=None)
-        rows = next(screen.cut(Block(0, size, RowOrigin("", 0), numbers, labels), size))
+                levels = tuple(v for v in side if v is not None)
+                labels[name] = Labels(codes[places.ravel()], levels)
+        rows = made_up_rows(self.fitted, size, numbers, labels)
         for node in map(parse_expression, self.design.expressions()):
             if not np.isfinite(rows.evaluate(node)).all():
                 raise FormulaError(
@@ -214,7 +197,9 @@ class _Table:
 
 def _tables(fitted: Fitted, part: Part) -> Iterator[_Table]:
     """Mostly one. A date has one for its trend and others for its month and its weekday."""
-    design = part.design
+    design = msgspec.structs.replace(
+        part.design, offsets=part.offsets if fitted.design.curve else ()
+    )
     weights = with_new_levels(design, dict(zip(design.columns, part.coef, strict=True)))
     sides = {column: _sides(design, column) for column in weights}
     widest: dict[frozenset[Any], dict[Column, Vector]] = {}
@@ -224,10 +209,7 @@ def _tables(fitted: Fitted, part: Part) -> Iterator[_Table]:
     for key, own in widest.items() if len(design.columns) > 1 else ():
         categories = {c.expression: c for c in design.categories if (c.expression,) in key}
         inputs = [name for name in part.inputs if name in key]
-        offsets = part.offsets if fitted.design.curve else ()
-        yield _table(
-            fitted, msgspec.structs.replace(design, offsets=offsets), inputs, categories, own
-        )
+        yield _table(fitted, design, inputs, categories, own)
 
 
 def _sides(design: Design, column: Column) -> frozenset[Any]:

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import ClassVar
 
 from leastwise.data.spellings import FINAL_STOPS, IGNORED
+from leastwise.design.expression import FUNCTIONS
 from leastwise.equation.detail import PYTHON_FUNCTION, python_constants
 from leastwise.equation.writer import Writer
-from leastwise.formula.syntax import Node, Number, Text
+from leastwise.formula.syntax import Node, Number
 from leastwise.render.text import harmless
 
 _READERS = {
@@ -83,8 +84,7 @@ def _daubechies(order, position, scale, copy):
 class Python(Writer):
     format = "python"
     functions: ClassVar[Mapping[str, str]] = {
-        **{f: f"math.{f}({{}})" for f in ("log", "log10", "log2", "log1p", "exp", "sqrt")},
-        **{f: f"math.{f}({{}})" for f in ("sin", "cos", "atan")},
+        **{name: f"math.{name}({{}})" for name in FUNCTIONS if name != "abs"},
         "equals": "({} == {})",
         "matches": "({} == {})",
         "at_least": "({} >= {})",
@@ -177,12 +177,9 @@ class Python(Writer):
         return f"x[{name!r}]"
 
     def gap(self, name: str) -> str:
-        numbers: list[Node] = [
-            node for node in self.equation.fills.get(name, []) if not isinstance(node, Text)
-        ]
-        if not numbers:
+        if not (codes := self.gap_codes(name)):
             return f"{self.column(name)} is None"
-        return f"{self.column(name)} in (None, {self.listed(numbers)})"
+        return f"{self.column(name)} in (None, {codes})"
 
     def utc_offset(self, name: str) -> str:
         return f"(_read(row[{name!r}], _utc_offset) or 0)"

@@ -20,15 +20,14 @@ NEW_LEVEL = -1
 
 class Reading:
     def __init__(self, fitted: Fitted) -> None:
-        self._design = fitted.design
+        self.fitted, self._design = fitted, fitted.design
         self._kinds = {name: found.type.kind for name, found in fitted.inputs.items()}
         self._local = {name for name, found in fitted.inputs.items() if found.type.local_clock}
-        self._fitted = fitted
 
     @cached_property
     def spellings(self) -> dict[str, Spellings]:
         """By column of text: its levels, and the other texts that a condition compares it with."""
-        fitted, found = self._fitted, {}
+        fitted, found = self.fitted, {}
         for name in fitted.predictors:
             if (rule := fitted.inputs[name].type.spellings) != "keep":
                 known = Spellings(fitted.levels.get(name, ()), rule)

@@ -12,9 +12,8 @@ import numpy as np
 
 from leastwise.data.spellings import FINAL_STOPS
 from leastwise.equation.detail import sql_query, sql_total
-from leastwise.equation.domain import undefined
-from leastwise.equation.tree import constant
-from leastwise.equation.underflow import SMALLEST, constant_value, without_underflow
+from leastwise.equation.sql_errors import SMALLEST, undefined, without_underflow
+from leastwise.equation.tree import constant, constant_value
 from leastwise.equation.writer import Writer, literal_parts
 from leastwise.formula.syntax import Call, Name, Node, Text, number_text
 from leastwise.render.text import harmless
@@ -109,7 +108,6 @@ class Sql(Writer):
     quote, character, has_arrays = '"', "CHR({})", True
 
     def document(self) -> str:
-        self.refuse_daubechies()
         equation = self.equation
         guard = "\n  AND ".join(self._guards()) or "1 = 1"
         refusals = "".join(f"WHEN {test} THEN NULL\n" for test in self._undefined())

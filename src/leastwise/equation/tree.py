@@ -70,3 +70,13 @@ def constant(value: Node | float) -> Node:
     if not isinstance(value, int | float):
         return value
     return Negative(Number(-float(value))) if value < 0 else Number(float(value) + 0.0)
+
+
+def constant_value(node: Node) -> float | None:
+    """The number that a node spells, with its sign, if it is one."""
+    match node:
+        case Number(value):
+            return value
+        case Negative(Number(value)):
+            return -value
+    return None

@@ -15,9 +15,10 @@ import xlsxwriter
 from leastwise import limits
 from leastwise.design.detail import Detail, Radial, Ranks
 from leastwise.equation.build import Equation
+from leastwise.equation.detail import cell_number
 from leastwise.equation.excel import Excel, column_letters, joined
 from leastwise.equation.text import Plain
-from leastwise.equation.underflow import constant_value
+from leastwise.equation.tree import constant_value
 from leastwise.formula.syntax import Call, Chain, Name, Node, Text, children
 
 _LONGEST_OPERAND, _LONGEST_RUN, _TESTS_IN_A_CELL = 1_000, 4_000, 10
@@ -68,7 +69,6 @@ class Workbook(Excel):
 
     def content(self) -> bytes:
         """That of an .xlsx file."""
-        self.refuse_daubechies()
         tests = self.tests()
         starts = range(0, len(tests), _TESTS_IN_A_CELL)
         runs = [self._held(joined("AND", tests[j:][:_TESTS_IN_A_CELL]), "usable") for j in starts]
@@ -206,10 +206,8 @@ class Workbook(Excel):
         if any(self.is_loose(x, level) for level in levels):
             each = zip(levels, map(str, shown), strict=True)
             words = [text.lower().rstrip(".") * self.is_loose(x, level) for level, text in each]
-            keys, typed = (
-                sheet.cells(sheet.add("in any case", ["", *words]), 1),
-                f"LOWER(TRIM({cell}))",
-            )
+            keys = sheet.cells(sheet.add("in any case", ["", *words]), 1)
+            typed = f"LOWER(TRIM({cell}))"
             tests.append(
                 f'({keys} <> "") * (EXACT({keys}, {typed}) + EXACT({keys} & ".", {typed}))'
             )
@@ -246,11 +244,8 @@ class Workbook(Excel):
             for k in range(len(detail.constant))
         ]
         for j, table in enumerate(tables, 1):
-            bins, stride, stop = [], 1, start + len(table.cells)
-            for axis, width, shift, size in table.cuts:
-                bins.append(f"{stride} * INT(({at[axis]} + {shift}) / {width})")
-                stride *= size
-            cell, known = self._held(" + ".join(bins), f"cell {j}"), sheet.cells(cells, start, stop)
+            cell = self._held(cell_number(table, at.__getitem__, "INT"), f"cell {j}")
+            known = sheet.cells(cells, start, stop := start + len(table.cells))
             yield [f"SUMIF({known}, {cell}, {sheet.cells(k, start, stop)})" for k in effects]
             start = stop
 

@@ -38,6 +38,12 @@ class Writer:
 
     def __init__(self, equation: Equation) -> None:
         self.equation = equation
+        for basis in () if "daubechies" in self.functions else equation.daubechies:
+            raise FormulaError(
+                f'wavelet({label(parse_expression(basis.inputs[0]))}, kind="{basis.mother}") has '
+                f"no closed form, so it cannot be written in {self.format}.\n"
+                'Use --equation python, or refit with kind="haar" or "ricker".'
+            )
 
     def document(self) -> str:
         raise NotImplementedError
@@ -119,6 +125,12 @@ class Writer:
     def listed(self, nodes: list[Node]) -> str:
         return ", ".join(map(self.write, nodes))
 
+    def gap_codes(self, name: str) -> str:
+        """The numbers that count as a gap in an input that is filled, as a list."""
+        return self.listed(
+            [v for v in self.equation.fills.get(name, []) if not isinstance(v, Text)]
+        )
+
     def _chain(self, node: Chain, gap: str) -> str:
         first, *rest = (self.within(operand, node.operators[0]) for operand in node.operands)
         signs = (self.operators.get(sign, sign) for sign in node.operators)
@@ -137,10 +149,8 @@ class Writer:
             if kind == "text":
                 said[name] = "any text"
         for category in self.equation.categories:
-            quoted = [
-                f'"{level}"' if category.values is None else level for level in category.levels
-            ]
-            said[category.name] = "one of " + ", ".join(quoted)
+            form = '"{}"' if category.values is None else "{}"
+            said[category.name] = "one of " + ", ".join(map(form.format, category.levels))
         for name, column in self.equation.inputs.items():
             if column.type.kind == "boolean":
                 said[name] = "1 if true and 0 if false" if units else "true or false"
@@ -154,14 +164,6 @@ class Writer:
         yield harmless(f"Fitted as {self.equation.formula}")
         for name, words in self.validity(units).items():
             yield harmless(f"{name}: {words}")
-
-    def refuse_daubechies(self) -> None:
-        for basis in self.equation.daubechies:
-            raise FormulaError(
-                f'wavelet({label(parse_expression(basis.inputs[0]))}, kind="{basis.mother}") has '
-                f"no closed form, so it cannot be written in {self.format}.\n"
-                'Use --equation python, or refit with kind="haar" or "ricker".'
-            )
 
 
 def literal_parts(

@@ -1,13 +1,15 @@
-"""Products rewritten so that one too small for a double is 0, and not an error as in PostgreSQL.
+"""Arithmetic that would stop a whole SQL query at one row: where it is undefined, or underflows.
 
-Adding a number and subtracting it again leaves either 0 or at least a unit of its last digit.
-So each factor can be given a least size, at the cost of an error no larger than that.
+A product too small for a double is an error in PostgreSQL. But adding a number and subtracting it
+again leaves either 0 or at least a unit of its last digit. So each factor can be given a least
+size, at the cost of an error no larger than that.
 """
 
 import math
+from collections.abc import Iterator
 
-from leastwise.equation.tree import constant
-from leastwise.formula.syntax import Call, Chain, Negative, Node, Number
+from leastwise.equation.tree import constant, constant_value
+from leastwise.formula.syntax import Call, Chain, Negative, Node, Number, children, is_call
 
 # Far enough above the smallest double, 5e-324, for rounding not to matter.
 SMALLEST = 1e-305
@@ -16,6 +18,35 @@ _LAST_DIGIT = 1e-17
 # These keep a small error small. A logarithm, a root or a divisor would magnify it.
 _SMOOTH = ("I", "abs", "sin", "cos", "exp", "safe_exp", "log1p")
 _INDICATORS = ("equals", "matches", "at_least", "below", "between", "missing")
+_OUTSIDE = {
+    **dict.fromkeys(("log", "log2", "log10"), "{} <= 0"),
+    "log1p": "{} <= -1",
+    "sqrt": "{} < 0",
+    "exp": "{} > 709",
+}
+
+
+def undefined(node: Node) -> Iterator[tuple[str, tuple[Node, ...]]]:
+    """Conditions as templates, with their operands. Each is safe to test after those before it."""
+    for child in children(node):
+        yield from undefined(child)
+    match node:
+        case Call(function, args) if function in _OUTSIDE:
+            yield _OUTSIDE[function], args
+        case Chain(("^",), (base, exponent)) if constant_value(base) is None:
+            if (fixed := constant_value(exponent)) is None:
+                yield "{0} = 0 AND {1} < 0 OR {0} < 0 AND {1} <> FLOOR({1})", (base, exponent)
+            elif sign := "<" * (not fixed.is_integer()) + "=" * (fixed < 0):
+                yield f"{{}} {sign} 0", (base,)
+        case Chain(signs, (_, *others)):
+            for sign, other in zip(signs, others, strict=True):
+                if sign == "/" and constant_value(other) is None and not _is_of_a_link(other):
+                    yield "{} = 0", (other,)
+
+
+def _is_of_a_link(divisor: Node) -> bool:
+    """1 + exp(-eta) is never 0, and testing it would repeat the whole model."""
+    return is_call(divisor, "safe_exp", "detail") or any(map(_is_of_a_link, children(divisor)))
 
 
 def without_underflow(node: Node, negligible: float) -> Node:
@@ -50,16 +81,6 @@ def _product(node: Chain, negligible: float) -> Node:
         for place in varying:
             factors[place] = Chain(("+", "-"), (factors[place], offset, offset))
     return Chain(node.operators, tuple(factors))
-
-
-def constant_value(node: Node) -> float | None:
-    """The number that a node spells, with its sign, if it is one."""
-    match node:
-        case Number(value):
-            return value
-        case Negative(Number(value)):
-            return -value
-    return None
 
 
 def _power_of_ten(number: float) -> float:
