@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.data.cells import Cells, factorise, plain_spelling, recode
+from leastwise.data.block import Labels
+from leastwise.data.cells import Cells, factorise, recode
 from leastwise.data.files import File
 from leastwise.data.options import ReadOptions
 from leastwise.data.raw import (
@@ -34,7 +35,7 @@ from leastwise.data.types.classify import Rules, forms_of
 from leastwise.data.types.form import proven_marks
 from leastwise.data.types.missing import Markers
 from leastwise.notes import Note, listing
-from leastwise.numeric import Indices, Mask
+from leastwise.numeric import Indices
 
 _EDGE_ROWS = 200
 _MOST_GAPS = 1_000  # to look behind for a second table
@@ -65,12 +66,14 @@ class Sheet(RawTable):
         self._top = sheet.first[0] + skipped + 1  # the number of the first row on the screen
         cells = sheet.cells[skipped:]
         used = np.flatnonzero((cells != "").any(axis=0))
-        cells, filled = cells[:, used], np.zeros((len(cells), len(used)), bool)
-        for position, column in enumerate(cells.T):
-            filled[:, position] = _spell_out(column)
-        present, shown = np.flatnonzero(filled.any(axis=1)), filled.any(axis=0)
+        self._cells = [_column_cells(cells[:, column]) for column in used]
+        filled = np.array([_is_filled(column) for column in self._cells], bool)
+        filled = filled.reshape(len(used), len(cells)).T
+        present = np.flatnonzero(filled.any(axis=1))
         start, end = (int(present[0]), int(present[-1]) + 1) if len(present) else (0, 0)
-        self._cells, used, filled = cells[:, shown], used[shown], filled[:, shown]
+        shown = np.flatnonzero(filled.any(axis=0))
+        self._cells = [self._cells[column] for column in shown]
+        used, filled = used[shown], filled[:, shown]
 
         rules = Rules(Markers.of(options), options.date_format)
         head = self._written(start, min(end, start + _EDGE_ROWS))
@@ -92,10 +95,7 @@ class Sheet(RawTable):
         self.columns = tuple(self._positions)
         merge_notes = self._fill_merged(sheet, used + sheet.first[1])
         self.notes = (*layout.notes, *name_notes, *merge_notes, *footer.notes)
-        # Only numbers stored as text show how the sheet's author writes them.
-        first_cells = self._cells[self._rows[:_EDGE_ROWS]].ravel().tolist()
-        texts = list({cell for cell in first_cells if isinstance(cell, str)})
-        self.custom = Custom(proven_marks(forms_of(texts, rules)))
+        self.custom = Custom(self._decimal_marks(rules))
         at = layout.header_row
         header = "none" if at is None else self._place(start + at)
         self.facts = {"format": "workbook", "sheet": sheet.name, "header": header}
@@ -118,12 +118,11 @@ class Sheet(RawTable):
         return table
 
     def _part(self, columns: Sequence[str], rows: Indices) -> SheetPart:
-        cells = {name: _as_cells(self._cells[rows, self._positions[name]]) for name in columns}
+        cells = {name: _taken(self._cells[self._positions[name]], rows) for name in columns}
         return SheetPart(self.name, cells, self._top + rows)
 
     def _written(self, start: int, end: int) -> list[Row]:
-        rows = self._cells[start:end].tolist()
-        return [[c if isinstance(c, str) else plain_spelling(c) for c in row] for row in rows]
+        return [[column.spell(row) for column in self._cells] for row in range(start, end)]
 
     def _place(self, row: int) -> str:
         return f"row {self._top + row:,}"
@@ -155,34 +154,29 @@ class Sheet(RawTable):
         for (top, column), (bottom, _) in sheet.merges:
             first, last = top + 1 - self._top, bottom + 1 - self._top
             if last > first and column in positions and len(self._rows) and first >= self._rows[0]:
-                cells = self._cells[first : last + 1, self._positions[positions[column]]]
-                cells[1:] = cells[:1]
+                cells = self._cells[self._positions[positions[column]]]
+                for array in _arrays(cells):
+                    array[first + 1 : last + 1] = array[first : first + 1]
                 filled[positions[column]] = None
         message = 'Column "{}": a merged cell counts for each of its rows.'
         return [Note("read-as", message.format(name), (name,)) for name in filled]
 
+    def _decimal_marks(self, rules: Rules) -> frozenset[str]:
+        """Only numbers stored as text show how the sheet's author writes them."""
+        first = (_taken(column, self._rows[:_EDGE_ROWS]).text for column in self._cells)
+        return proven_marks(forms_of([t for text in first if text for t in text.levels], rules))
 
-def _spell_out(column: NDArray[np.object_]) -> Mask:
-    """Turn the cells that are no numbers into text. Returns which cells are not blank."""
-    filled = _is_number(column)
-    others = np.flatnonzero(~filled)
-    codes, items = factorise(column[others].tolist())
+
+def _column_cells(column: NDArray[np.object_]) -> Cells:
+    is_number = np.fromiter((type(cell) in (float, int) for cell in column), bool, len(column))
+    values = np.full(len(column), np.nan)
+    values[is_number] = column[is_number]
+    codes, items = factorise(column[~is_number].tolist())
     day_zero = _day_zero(items)
-    texts = [_cell_text(item, day_zero) or "" for item in items]
-    column[others] = np.array(texts, object)[codes]
-    filled[others] = np.array([bool(text.strip()) for text in texts], bool)[codes]
-    return filled
-
-
-def _as_cells(column: NDArray[np.object_]) -> Cells:
-    is_number = _is_number(column)
-    codes, texts = factorise(np.where(is_number, "", column).tolist())
-    values = np.where(is_number, column, np.nan).astype(float)
-    return Cells(values, recode(codes, [text or None for text in texts]))
-
-
-def _is_number(column: NDArray[np.object_]) -> Mask:
-    return np.fromiter((type(cell) in (float, int) for cell in column), bool, len(column))
+    text = recode(codes, [_cell_text(item, day_zero) or None for item in items])
+    all_codes = np.full(len(column), -1, np.int32)
+    all_codes[~is_number] = text.codes
+    return Cells(values, Labels(all_codes, text.levels))
 
 
 def _day_zero(items: Sequence[Any]) -> datetime | None:
@@ -205,3 +199,25 @@ def _cell_text(cell: Any, day_zero: datetime | None) -> str | None:
         span = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
         return spelled(-span if match[1] else span)
     return spelled(cell)
+
+
+def _arrays(cells: Cells) -> tuple[NDArray[Any], NDArray[Any]]:
+    assert cells.values is not None
+    assert cells.text is not None
+    return cells.values, cells.text.codes
+
+
+def _is_filled(cells: Cells) -> NDArray[np.bool_]:
+    values, codes = _arrays(cells)
+    levels = cells.text.levels if cells.text else ()
+    has_text = np.array([*(bool(level.strip()) for level in levels), False])
+    filled: NDArray[np.bool_] = has_text[codes] | ~np.isnan(values)
+    return filled
+
+
+def _taken(cells: Cells, rows: Indices) -> Cells:
+    """These rows, with none of the other rows' texts: the header's would pass for a word."""
+    assert cells.text is not None
+    used, codes = np.unique(cells.text.codes[rows], return_inverse=True)
+    text = recode(codes, [cells.text.levels[code] if code >= 0 else None for code in used.tolist()])
+    return Cells(None if cells.values is None else cells.values[rows], text)
