@@ -130,6 +130,40 @@ def test_a_forecast_goes_on_by_that_step(step, times):
         assert_allclose(ahead, times[33:], atol=0.006)
 
 
+def periods(pattern, per_year=4):
+    return [pattern.format(2000 + k // per_year, k % per_year + 1) for k in range(42)]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [periods("{}Q{}"), periods("{}-Q{}"), periods("Q{1} {0}"), periods("{}M{:02}", 12)],
+    ids=lambda times: times[0],
+)
+@pytest.mark.parametrize("table", ["file", "categories"])
+def test_periods_are_a_clock_and_a_forecast_writes_them_alike(times, table, tmp_path):
+    y = np.random.default_rng(1).normal(size=40)
+    rows = pl.DataFrame({"t": times[:40], "y": y}).reverse()
+    rows.write_csv(tmp_path / "series.csv")
+    rows = tmp_path / "series.csv" if table == "file" else rows.cast({"t": pl.Categorical})
+    model = lw.fit(rows, "y ~ lag(y)", time="t")
+    assert_allclose(model.coef, np.polyfit(y[:-1], y[1:], 1)[::-1])
+    assert not any("category" in note.message for note in model.notes)
+    for each in (model, lw.fit(rows, "y ~ 1", time="t")):
+        assert each.forecast(rows, ahead=2)["t"].to_list() == times[40:]
+
+
+def test_periods_serve_select_and_where():
+    times, noise = periods("{}Q{}"), np.random.default_rng(1).normal(size=40)
+    rows = pl.DataFrame({"t": times[:40], "x": np.cos(range(40)), "y": np.arange(40) + noise})
+    folds = lw.Folds(time="t")
+    found = lw.select(rows.drop("x"), "y", folds=folds).model.forecast(rows, ahead=2)
+    assert found["t"].to_list() == times[40:]
+    assert_allclose(found["prediction"], [40, 41], atol=2)
+    assert lw.select(rows, ["y ~ x", "y ~ x + t"], folds=folds).model.formula == "y ~ x + t"
+    later = lw.fit(lw.read(rows, where='t >= "2005Q1"'), "y ~ 1", time="t")
+    assert_allclose(later.coef, rows["y"][20:].mean())
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -140,6 +174,7 @@ def test_a_forecast_goes_on_by_that_step(step, times):
         ({"t": [*range(1, 30), 12.5]}, r"row 30: t goes in steps of 1 from 1, and 12.5 lies"),
         ({"t": [202001 + k // 12 * 100 + k % 12 for k in range(30)]}, 'date_format="%Y%m"'),
         ({"t": [f"p{k}" for k in range(30)]}, "holds text"),
+        ({"t": [*periods("{}Q{}")[:29], "2007Q5"]}, 'row 30: column "t" holds "2007Q5"'),
         ({"t": [5] * 30}, "a single time"),
         ({"x": [*np.linspace(1, 2, 20), -999, *np.linspace(1, 2, 9)]}, r"row 21.*\n.*na=\[-999\]"),
         ({"x": [1, 2, 0, *range(1, 28)]}, r"is infinite, because"),

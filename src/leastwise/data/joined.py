@@ -186,6 +186,9 @@ class JoinedTables(Source):
     def scan(self, request: Request, runner: Runner, *, survey: bool = False) -> Scan:
         questions = {name: self.question(name, want) for name, want in request.wanted.items()}
         tallies, complete = self.sample(questions, runner, request.keep)
+        if clocks := {n: new for n, q in questions.items() if (new := q.as_periods(tallies[n]))}:
+            questions |= clocks
+            tallies, complete = self.sample(questions, runner, request.keep)
         verdicts = {}
         for name, question in questions.items():
             is_text = self.is_text_anyway(question)
@@ -204,6 +207,8 @@ class JoinedTables(Source):
     def is_text_anyway(self, question: Question) -> bool:
         if question.trained:
             return question.trained.kind == "text"
+        if question.want == "clock":
+            return False
         return any(order is not None for order in self._orders(question.column))
 
     def _orders(self, column: str) -> list[tuple[str, ...] | None]:

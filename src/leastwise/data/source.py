@@ -19,8 +19,9 @@ R = TypeVar("R")
 # "infer": whatever the cells say; a few words among numbers are an error.
 # "category": the same, but such a mixture, or integers too long for a float, is text.
 # "input": of the automatic model. The rarer kind in a mixture is gaps, if it is words.
+# "clock": as "infer", but periods such as 2024Q1 are dates.
 # A ColumnType: what a model was trained on.
-Want = Literal["infer", "category", "input"] | ColumnType
+Want = Literal["infer", "category", "input", "clock"] | ColumnType
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from datetime import UTC, datetime, time
 import numpy as np
 
 from leastwise.data.block import Kind
+from leastwise.data.types.dates import period_format, read_moment
 from leastwise.errors import FormulaError
 from leastwise.formula.syntax import (
     Call,
@@ -188,7 +189,8 @@ def _opposite(test: Node) -> Node:
 def _read(text: str, kind: str) -> float:
     """Raises ValueError if the text is no value of that kind."""
     if kind in ("date", "datetime"):
-        moment = datetime.fromisoformat(text)
+        period = period_format(text)
+        moment = (period and read_moment(text, period)) or datetime.fromisoformat(text)
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         return seconds / DAY if kind == "date" else seconds
     if kind == "time":

@@ -148,11 +148,15 @@ class TrainingTable:
             wanted[name] = wanted.get(name, "category") if as_levels else "infer"
         if self.is_automatic:
             wanted |= dict.fromkeys(self._fillable(formulas, settings), "input")
-        for name in filter(None, [settings.weights, settings.time]):
-            wanted[name] = "infer"
+        if settings.weights:
+            wanted[settings.weights] = "infer"
+        if settings.time:
+            wanted[settings.time] = "clock"
         for name in settings.groupings:
             wanted.setdefault(name, "category")
-        return wanted | {n: want for n, want in self.plan_columns.items() if n not in wanted}
+        return wanted | {
+            n: want for n, want in self.plan_columns.items() if n not in wanted or want == "clock"
+        }
 
     def _fillable(self, formulas: Sequence[Formula], settings: Settings) -> list[str]:
         """The inputs that play no other part."""

@@ -175,7 +175,7 @@ def _with_plan_columns(
     named = {key: getattr(validation.folds, key) for key in ("group", "time", "fold_column")}
     spelled = {key: table.source.resolve(name) for key, name in named.items() if name}
     folds = msgspec.structs.replace(validation.folds, **spelled)
-    want: Want = "infer" if folds.time else "category"
+    want: Want = "clock" if folds.time else "category"
     columns = {folds.column: want} if folds.column else {}
     return replace(table, plan_columns=columns), replace(validation, folds=folds)
 

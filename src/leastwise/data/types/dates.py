@@ -50,6 +50,9 @@ _DATES = (
     r"(?P<year>0000)-(?P<month>00)",
     r"(?P<month>00)/(?P<year>0000)",
 )
+_PERIOD = re.compile(
+    r"(?i)(1[6-9]|20)\d\d[-_/ ]?(Q[1-4]|M(0?[1-9]|1[0-2]))|Q[1-4][-_/ ]?(1[6-9]|20)\d\d"
+)
 
 
 @cache
@@ -201,11 +204,19 @@ def way_of_format(date_format: str | None) -> str | None:
     return fields if fields in FORMAT_OF_WAY else None
 
 
+def period_format(text: str) -> str | None:
+    """The format of a quarter or month such as 2024Q1 or 2024M03; None for any other text."""
+    if not _PERIOD.fullmatch(text):
+        return None
+    quarterly = re.sub(r"(?<=[Qq])\d", "%q", text)
+    return re.sub(r"\d+", "%Y", re.sub(r"(?<=[Mm])\d+", "%m", quarterly))
+
+
 def read_formatted(
     texts: Sequence[str], members: Indices, date_format: str, last_year: int
 ) -> list[Group]:
     """The texts that follow a strptime format."""
-    moments = [_strptime(text, date_format, last_year) for text in texts]
+    moments = [read_moment(text, date_format, last_year) for text in texts]
     members = members[[moment is not None for moment in moments]]
     seconds = np.array([moment.timestamp() for moment in moments if moment])
     if not re.search("%[djmbByYG]", date_format):
@@ -215,10 +226,13 @@ def read_formatted(
     return list(_by_kind(sign, members, {"": seconds}, seconds % DAY, offsets))
 
 
-def _strptime(text: str, date_format: str, last_year: int) -> datetime | None:
+def read_moment(
+    text: str, date_format: str, last_year: int = STRPTIME_LAST_YEAR
+) -> datetime | None:
+    """What a text says in a strptime format, or None if it does not follow that."""
     if "%q" in date_format:  # a quarter, which strptime lacks, stands for its first month
         for quarter, month in enumerate((1, 4, 7, 10), 1):
-            if moment := _strptime(text, date_format.replace("%q", str(quarter)), last_year):
+            if moment := read_moment(text, date_format.replace("%q", str(quarter)), last_year):
                 return moment.replace(month=month)
         return None
     try:

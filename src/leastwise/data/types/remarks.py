@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from leastwise.data.types.dates import STRPTIME_LAST_YEAR
+from leastwise.data.types.dates import STRPTIME_LAST_YEAR, period_format
 from leastwise.data.types.form import SHORT_YEAR
 from leastwise.data.types.numerals import SCALES
 from leastwise.data.types.settle import FLAG_UNITS, Verdict, broad_kind_of, strays
@@ -16,9 +16,6 @@ _ORDERS = {
     "ymd": "year, month, day",
     "hms": "hours, minutes, seconds",
 }
-_PERIOD = re.compile(
-    r"(?i)(1[6-9]|20)\d\d[-_/ ]?(Q[1-4]|M(0?[1-9]|1[0-2]))|Q[1-4][-_/ ]?(1[6-9]|20)\d\d"
-)
 
 
 def column_notes(verdict: Verdict, is_typed: bool) -> list[Note]:
@@ -45,10 +42,10 @@ def _remarks(verdict: Verdict, is_typed: bool) -> Iterator[str]:
         if kind == "text":
             if form.broad_kind not in ("word", "boolean") and len(tally.present) > 1:
                 remarks["mixed"] = f"it is read as categories, {cell} among them"
-            if period := _PERIOD.fullmatch(sighting.text):
+            if date_format := period_format(sighting.text):
                 remarks["period"] = (
                     f"{cell} is read as a category; to read it as time, add "
-                    f"--date-format {quoted(_period_format(period[0]))}"
+                    f"--date-format {quoted(date_format)}"
                 )
         elif form.dash:
             remarks["dash"] = f"{cell} is read as 0"
@@ -82,8 +79,3 @@ def _remarks(verdict: Verdict, is_typed: bool) -> Iterator[str]:
             remarks["century"] = f"two-digit years are read as {last - 99} to {last}"
         yield from (remark for topic, remark in remarks.items() if topic not in said)
         said.update(remarks)
-
-
-def _period_format(text: str) -> str:
-    quarterly = re.sub(r"(?<=[Qq])\d", "%q", text)
-    return re.sub(r"\d+", "%Y", re.sub(r"(?<=[Mm])\d+", "%m", quarterly))

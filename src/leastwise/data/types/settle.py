@@ -1,5 +1,6 @@
 """From the forms in a column to its type, or to the error that says why it has none."""
 
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from leastwise.data.options import ReadOptions
 from leastwise.data.raw import Custom
 from leastwise.data.source import Want
 from leastwise.data.types.classify import Rules
-from leastwise.data.types.dates import FORMAT_OF_WAY, way_of_format
+from leastwise.data.types.dates import FORMAT_OF_WAY, period_format, way_of_format
 from leastwise.data.types.form import Form
 from leastwise.data.types.missing import Markers
 from leastwise.data.types.numerals import SCALES, is_currency
@@ -72,6 +73,16 @@ class Question:
         return self.want == "category" and not (
             self.options.spellings == "merge" or self.options.as_given
         )
+
+    def as_periods(self, tally: Sequence[FormTally]) -> "Question | None":
+        """With the format of its periods, if it is a clock whose cells are such as 2024Q1."""
+        if self.want != "clock":
+            return None
+        formats = (period_format(seen.text) for own in tally for seen in own.present.values())
+        if not (found := next(filter(None, formats), None)):
+            return None
+        options = dataclasses.replace(self.options, date_format=found)
+        return Question(self.column, self.want, options, self.customs)
 
     def settle(self, tallies: Sequence[FormTally], is_text: bool = False) -> Verdict:
         """The verdict on one tally per file. With `is_text`, the cells have no say."""

@@ -56,7 +56,7 @@ class Lagging:
 
     def to_read(self, known: Mapping[str, Want]) -> dict[str, Want]:
         """The table's own columns. `known` has the types that a model was trained on."""
-        wanted: dict[str, Want] = {self.time: "infer"}
+        wanted: dict[str, Want] = {self.time: "clock"}
         wanted |= dict.fromkeys(self.lags.columns, "infer")
         wanted |= {self.group: "category"} if self.group else {}
         for name, node in self.lags.expressions.items():

@@ -55,6 +55,9 @@ class Forecast:
         block = history.at(history.rows[:, history.n_past :])
         names = filter(None, [history.group, history.clock.column])
         columns = [_column(block, name, history.types[name]) for name in names]
+        written = history.types[history.clock.column].date_format or ""
+        if history.clock.step.unit == "month" and written and "%d" not in written:
+            columns[-1] = columns[-1].dt.strftime(written)  # periods, such as 2024Q1
         values = self.values.reshape(-1, len(fitted.design.output_names), self.flags.size)
         found = Predictions(values, self.flags.ravel())
         return pl.DataFrame(columns + prediction_columns(fitted, found, fitted.settings.threshold))
@@ -93,6 +96,7 @@ def forecast(
     wanted: dict[str, Want] = {
         n: fitted.inputs[n].type if n in fitted.inputs else "infer" for n in names
     }
+    wanted[time] = wanted[time] if time in fitted.inputs else "clock"
 
     def work(scan: Scan) -> Forecast:
         line = Timeline.of(scan, rows.runner, time, group)

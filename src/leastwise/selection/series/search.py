@@ -62,7 +62,7 @@ def search_series(table: TrainingTable, response: str) -> Fitted:
 
 def _read(table: TrainingTable, response: str, time: str, group: str | None) -> History:
     """The latest periods, of some of the units that last to the end of the table."""
-    wanted: dict[str, Want] = {response: "infer", time: "infer"}
+    wanted: dict[str, Want] = {response: "infer", time: "clock"}
     wanted |= {group: "category"} if group else {}
 
     def read(scan: Scan) -> History:
