@@ -50,11 +50,6 @@ class Reader:
     selector: Selector | None = None
     stride: int = 1  # it reads one row in so many
 
-    @property
-    def takes_all(self) -> bool:
-        """Whether it skips no usable row."""
-        return self.selector is None and self.stride == 1
-
     def narrowed(self, selector: Selector) -> "Reader":
         """One for those of its rows that `selector` keeps."""
         if self.selector is not None:
@@ -176,7 +171,8 @@ class Dataset:
         """`step` on the table's first rows, which need not be typical, and whether they are all."""
         if len(self.parts) == 1:
             self.expect_more_passes()
-            if isinstance(self.runner, Threads) and self.reader.takes_all:
+            takes_all = self.reader.selector is None and self.reader.stride == 1
+            if isinstance(self.runner, Threads) and takes_all:
                 return self._glance_here(step, size)
         work = partial(_glance, self.reader, step, size)
         ((summary, whole_block),) = self.runner.map(work, self.parts[:1], "Reading")
