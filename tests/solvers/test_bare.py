@@ -15,8 +15,7 @@ from leastwise.solvers.core.hessian import Hessian
 from leastwise.solvers.core.loop import Precision, minimise
 from leastwise.solvers.core.loss import Expansion
 from leastwise.solvers.core.solver import Newton
-from leastwise.solvers.descent.narrow import NarrowDescent
-from leastwise.solvers.descent.wide import Wide
+from leastwise.solvers.descent.solver import NarrowDescent, Wide
 from leastwise.solvers.direct.solver import Direct
 
 rng = np.random.default_rng(0)

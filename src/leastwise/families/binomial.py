@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from leastwise.families.exponential import ExponentialFamily, x_log_ratio
-from leastwise.families.family import Derivatives, FitTotals
+from leastwise.families.family import Derivatives
 from leastwise.families.links import ProbabilityLink
 from leastwise.families.multinomial import Multinomial
 from leastwise.numeric import Matrix, Vector
@@ -113,9 +113,6 @@ class Shares(ExponentialFamily):
         ways = -np.log1p(weights) - betaln(successes + 1, weights - successes + 1)
         return float(ways.sum() + weights @ _negative_entropy(y))
 
-    def log_likelihood(self, fit: FitTotals, constant: float) -> float | None:
-        return constant - float(fit.deviance[0]) / 2
-
     def outcomes(self, y: Matrix) -> Matrix:
         return np.hstack([y < 1, y > 0]).astype(float)
 
@@ -137,9 +134,6 @@ class Fractions(Shares):
     """Shares without trials, whose dispersion is estimated, as in R's quasibinomial."""
 
     title, overdispersion_remedy = "Fractional regression", None
-
-    def log_likelihood(self, fit: FitTotals, constant: float) -> None:
-        return None
 
     def quantile(
         self, probability: float, mean: Vector, error: Vector, dispersion: Vector

@@ -7,14 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from leastwise.families.family import (
-    Assessment,
-    Derivatives,
-    Family,
-    FitTotals,
-    OverRows,
-    Statistics,
-)
+from leastwise.families.family import Assessment, Derivatives, Family, FitTotals, OverRows
 from leastwise.numeric import Matrix, Vector
 
 # The residuals, in scales, from which the loss is constant. The first gives 95% efficiency under
@@ -66,9 +59,9 @@ class Bisquare(Family):
     cutoff: ClassVar[float] = EFFICIENT
 
     def for_weights(self, weights: Vector | None) -> Self:
-        return (
-            self if weights is None else replace(self, scale=self.scale / np.sqrt(weights)[:, None])
-        )
+        if weights is None:
+            return self
+        return replace(self, scale=self.scale / np.sqrt(weights)[:, None])
 
     def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
         residuals, cutoff = y - eta, self.cutoff * self.scale
@@ -89,15 +82,13 @@ class Bisquare(Family):
 
     def assess(self, fit: FitTotals) -> Assessment:
         (set_aside,) = fit.over_rows(self._set_aside).tolist()
-        statistics: Statistics = {
+        statistics = {
             "output": fit.response,
             "residual_sd": self.scale,
             "set_aside": int(set_aside),
             "deviance": float(fit.deviance[0]),
             "df_model": max(fit.effective_df - fit.design.intercept, 0),
-            "df_residual": fit.n_rows - fit.effective_df,
-            "rank": fit.rank,
-            "effective_df": fit.effective_df,
+            **fit.freedom(),
         }
         # The solver's root holds the scale, and the tests are t tests.
         return Assessment([statistics], np.ones(1))

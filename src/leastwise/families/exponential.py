@@ -9,13 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from leastwise.families.family import (
-    Assessment,
-    Derivatives,
-    Family,
-    FitTotals,
-    deviance_statistics,
-)
+from leastwise.families.family import Assessment, Derivatives, Family, FitTotals
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import f_tail
@@ -53,9 +47,13 @@ class ExponentialFamily(Family):
     def half_deviance(self, y: Matrix, mean: Matrix) -> Matrix:
         """The loss; NaN if the mean is outside the family's range."""
 
-    @abstractmethod
     def log_likelihood(self, fit: FitTotals, constant: float) -> float | None:
         """Of the whole fit, given the sum of `constant_term`. None if it has no closed form."""
+        return None if self.estimates_dispersion else constant - float(fit.deviance[0]) / 2
+
+    def outcomes(self, y: Matrix) -> Matrix | None:
+        # Where a mean may fall to 0, it can do so only in rows that are 0 themselves.
+        return np.hstack([np.ones_like(y), y > 0]) if self.separated else None
 
     def constant_term(self, y: Vector, weights: Vector) -> float:
         """What these rows add to the log-likelihood whatever the coefficients."""
@@ -82,20 +80,18 @@ class ExponentialFamily(Family):
         return leverage * (slope - (y - mean) * growth)
 
     def assess(self, fit: FitTotals) -> Assessment:
-        pearson, constant, *spread = fit.over_rows(
-            partial(_totals, self, fit.has_precisions)
-        ).tolist()
+        totals = fit.over_rows(partial(_totals, self, fit.has_precisions))
+        pearson, constant, *spread = totals.tolist()
         df = fit.n_rows - fit.effective_df
         dispersion = pearson / df if df > 0 else math.nan
         log_likelihood = self.log_likelihood(fit, constant)
-        statistics = deviance_statistics(fit, log_likelihood, n_extra=self.n_extra)
+        statistics = fit.of_likelihood(log_likelihood, n_extra=self.n_extra)
         statistics |= self.parameters
         if self.estimates_dispersion:
             return Assessment([statistics | {"dispersion": dispersion}], np.array([dispersion]))
         notes = tuple(self._overdispersion(fit.response, df, *spread))
-        return Assessment(
-            [statistics | {"dispersion": 1.0}], None, notes, dispersion if notes else None
-        )
+        excess = dispersion if notes else None
+        return Assessment([statistics | {"dispersion": 1.0}], None, notes, excess)
 
     def _overdispersion(
         self, response: str, df: float, pearson: float, kurtosis: float
@@ -138,8 +134,3 @@ def _totals(
 def x_log_ratio(x: Matrix, reference: Matrix | float) -> Matrix:
     """x·log(x / reference), which is 0 where x is."""
     return np.asarray(x * np.log(np.maximum(x / reference, TINY * np.sign(reference))))
-
-
-def zero_or_more(y: Matrix) -> Matrix:
-    """The `outcomes` of a response whose mean may fall to 0 only where it is 0 itself."""
-    return np.hstack([np.ones_like(y), y > 0])

@@ -79,6 +79,25 @@ class FitTotals:
     over_rows: OverRows
     has_precisions: bool  # whether any weights divide the variance, and do not count rows
 
+    def freedom(self, n_predictors: int = 1) -> Statistics:
+        """The residual and effective degrees of freedom, and the rank."""
+        size = self.effective_df * n_predictors
+        return {"df_residual": self.n_rows - size, "rank": self.rank, "effective_df": size}
+
+    def of_likelihood(
+        self, log_likelihood: float | None, n_predictors: int = 1, n_extra: int = 0
+    ) -> Statistics:
+        """The figures that every likelihood has. `n_extra` counts the family's own parameters."""
+        size = self.effective_df * n_predictors
+        return {
+            "output": self.response,
+            "deviance": float(self.deviance[0]),
+            "null_deviance": float(self.null_deviance[0]),
+            "df_model": size - self.design.intercept * n_predictors,
+            **criteria(log_likelihood, size + n_extra, self.n_rows),
+            **self.freedom(n_predictors),
+        }
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Assessment:
@@ -176,7 +195,7 @@ class Family(ABC):
 
     def n_predictors(self, n_outputs: int) -> int:
         """How many linear predictors go with so many columns of Y."""
-        return n_outputs
+        return n_outputs - self.models_classes
 
     def n_slopes(self, n_outputs: int) -> int:
         """How many coefficients of each column are solved for together."""
@@ -231,23 +250,6 @@ class Family(ABC):
     def parameters(self) -> dict[str, Any]:
         """Its fields but the link, as they are saved."""
         return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-
-
-def deviance_statistics(
-    fit: FitTotals, log_likelihood: float | None, n_predictors: int = 1, n_extra: int = 0
-) -> Statistics:
-    """The figures that every likelihood has. `n_extra` counts those of the family."""
-    size = fit.effective_df * n_predictors
-    return {
-        "output": fit.response,
-        "deviance": float(fit.deviance[0]),
-        "null_deviance": float(fit.null_deviance[0]),
-        "df_model": size - fit.design.intercept * n_predictors,
-        **criteria(log_likelihood, size + n_extra, fit.n_rows),
-        "df_residual": fit.n_rows - size,
-        "rank": fit.rank,
-        "effective_df": size,
-    }
 
 
 def criteria(log_likelihood: float | None, n_parameters: float, n_rows: int) -> Statistics:

@@ -7,13 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.families.exponential import ExponentialFamily
-from leastwise.families.family import (
-    Assessment,
-    Derivatives,
-    FitTotals,
-    Statistics,
-    criteria,
-)
+from leastwise.families.family import Assessment, Derivatives, FitTotals, Statistics, criteria
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
@@ -92,9 +86,7 @@ def _statistics(fit: FitTotals, output: int) -> Statistics:
         "df_model": df_model,
         # The variance is a parameter too.
         **criteria(_log_likelihood(fit, error, scale), fit.effective_df + 1, n),
-        "df_residual": df,
-        "rank": fit.rank,
-        "effective_df": fit.effective_df,
+        **fit.freedom(),
     }
 
 

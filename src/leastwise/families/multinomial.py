@@ -6,13 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from leastwise.families.family import (
-    Assessment,
-    Derivatives,
-    Family,
-    FitTotals,
-    deviance_statistics,
-)
+from leastwise.families.family import Assessment, Derivatives, Family, FitTotals
 from leastwise.numeric import Matrix, Vector
 
 
@@ -60,10 +54,7 @@ class Multinomial(Family):
 
     def assess(self, fit: FitTotals) -> Assessment:
         n_predictors = self.n_predictors(len(fit.design.output_names))
-        return Assessment([deviance_statistics(fit, -float(fit.deviance[0]) / 2, n_predictors)])
-
-    def n_predictors(self, n_outputs: int) -> int:
-        return n_outputs - 1
+        return Assessment([fit.of_likelihood(-float(fit.deviance[0]) / 2, n_predictors)])
 
     def mean(self, eta: Matrix) -> Matrix:
         odds = np.exp(_below_largest(eta))

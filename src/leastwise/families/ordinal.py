@@ -9,13 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from leastwise.families.family import (
-    Assessment,
-    Derivatives,
-    Family,
-    FitTotals,
-    deviance_statistics,
-)
+from leastwise.families.family import Assessment, Derivatives, Family, FitTotals
 from leastwise.families.links import Cloglog, ProbabilityLink
 from leastwise.numeric import Indices, Matrix, Vector
 
@@ -111,15 +105,12 @@ class Ordinal(Family):
 
     def assess(self, fit: FitTotals) -> Assessment:
         count = self.n_predictors(len(fit.design.output_names))
-        found = deviance_statistics(fit, -float(fit.deviance[0]) / 2, count)
+        found = fit.of_likelihood(-float(fit.deviance[0]) / 2, count)
         # The slopes' degrees of freedom were shared out among the linear predictors.
         for key in ("df_model", "df_residual", "effective_df"):
             if isinstance(df := found[key], float) and math.isclose(df, round(df), abs_tol=1e-12):
                 found[key] = round(df)
         return Assessment([found])
-
-    def n_predictors(self, n_outputs: int) -> int:
-        return n_outputs - 1
 
     def mean(self, eta: Matrix) -> Matrix:
         return np.exp(self.log_probabilities(eta))

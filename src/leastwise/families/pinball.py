@@ -11,14 +11,7 @@ from typing import Self
 import numpy as np
 
 from leastwise.errors import OptionError
-from leastwise.families.family import (
-    Assessment,
-    Derivatives,
-    Family,
-    FitTotals,
-    OverRows,
-    Statistics,
-)
+from leastwise.families.family import Assessment, Derivatives, Family, FitTotals, OverRows
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix, Vector
 
@@ -88,7 +81,7 @@ class Pinball(Family):
 
     def assess(self, fit: FitTotals) -> Assessment:
         losses, below, crossed = fit.over_rows(self._totals).reshape(3, -1).tolist()
-        statistics: list[Statistics] = [
+        statistics = [
             {
                 "output": name,
                 "quantile": self.quantiles[k],
@@ -96,9 +89,7 @@ class Pinball(Family):
                 "share_below": below[k] / fit.weight,
                 "deviance": 2 * losses[k],
                 "df_model": max(fit.effective_df - fit.design.intercept, 0),
-                "df_residual": fit.n_rows - fit.effective_df,
-                "rank": fit.rank,
-                "effective_df": fit.effective_df,
+                **fit.freedom(),
             }
             for k, name in enumerate(fit.design.output_names)
         ]
@@ -187,10 +178,7 @@ class SmoothedPinball(Pinball):
         ratio = np.clip(wanted * weight / max(inside, 1e-300), 1 / _FASTEST_NARROWING, 2)
         better = max(width * ratio, _LEAST_WIDTH * size / weight, _LEAST_EVER * self.spread)
         density = max(inside, 1e-3 * wanted * weight) / weight / (4 * width)
-        if (
-            abs(math.log(better / width)) < _SETTLED
-            and abs(math.log(density / self.density)) < _SETTLED
-        ):
+        if max(abs(math.log(better / width)), abs(math.log(density / self.density))) < _SETTLED:
             return None
         return replace(self, density=density, bandwidths=(float(better),))
 

@@ -5,8 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from leastwise.families.exponential import ExponentialFamily, x_log_ratio, zero_or_more
-from leastwise.families.family import FitTotals
+from leastwise.families.exponential import ExponentialFamily, x_log_ratio
 from leastwise.numeric import Matrix, Vector
 
 # Up to this count, rows are tallied by their value: a logarithm of Γ is dear.
@@ -45,12 +44,6 @@ class Poisson(ExponentialFamily):
 
         counts, totals = tallied(y, weights)
         return float(totals @ (x_log_ratio(counts, 1.0) - counts - gammaln(counts + 1)))
-
-    def log_likelihood(self, fit: FitTotals, constant: float) -> float:
-        return constant - float(fit.deviance[0]) / 2
-
-    def outcomes(self, y: Matrix) -> Matrix:
-        return zero_or_more(y)
 
     def quantile(
         self, probability: float, mean: Vector, error: Vector, dispersion: Vector

@@ -6,8 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from leastwise.errors import OptionError
-from leastwise.families.exponential import ExponentialFamily, zero_or_more
-from leastwise.families.family import FitTotals
+from leastwise.families.exponential import ExponentialFamily
 from leastwise.numeric import Matrix, Vector
 
 # Expected numbers of amounts at which quantiles are worked out. Beyond them it is all but Gamma.
@@ -48,12 +47,6 @@ class Tweedie(ExponentialFamily):
     def half_deviance(self, y: Matrix, mean: Matrix) -> Matrix:
         one, two, ratio = 1 - self.power, 2 - self.power, y / mean
         return mean**two * (ratio**two / (one * two) - ratio / one + 1 / two)
-
-    def log_likelihood(self, fit: FitTotals, constant: float) -> None:
-        return None
-
-    def outcomes(self, y: Matrix) -> Matrix:
-        return zero_or_more(y)
 
     def quantile(
         self, probability: float, mean: Vector, error: Vector, dispersion: Vector

@@ -269,7 +269,7 @@ class _Stack:
         dataset = self.problem.rows.dataset if own is None else own.dataset
         rows = TrainingRows(dataset, design, summary.moments(design.ones)[0])
         problem = replace(self.problem, rows=rows)
-        solution = linear_solution(problem.solve_linear(summary), None, SolverReport("direct", 1))
+        solution = linear_solution(problem.solve_linear(summary), SolverReport("direct", 1))
         extremes = np.tile(sums.extremes[k], (2, 1))
         counts = RowCounts(
             int(self.n_read[k]), n_used, Counter(), 0, float(sums.log_weights[k]), extremes

@@ -137,9 +137,7 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
         fitted.formula, fitted.response, types, row_filter, counts, notes, settings, structure
     )
     provenance = replace(provenance, screen=partial(_screen, fitted))
-    grown = assemble(
-        problem, linear_solution(problem.solve_linear(factor), None, report), provenance
-    )
+    grown = assemble(problem, linear_solution(problem.solve_linear(factor), report), provenance)
     grown = with_added_means(grown, fitted, dataset, added.moments(design.ones)[0] / rows.weight)
     held_out = _held_out(fitted)
     usage = msgspec.structs.replace(

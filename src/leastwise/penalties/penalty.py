@@ -147,7 +147,11 @@ class Penalty:
         """The same, with these strengths of its blocks, and any new axes."""
         return replace(self, strengths=strengths, axes=axes or self.axes)
 
+    def with_lasso(self, strength: float) -> Self:
+        """The same, with its L1 part times a strength."""
+        return self if self.l1 is None else replace(self, l1=strength * self.l1)
+
     def scaled(self, factor: float) -> Self:
         """The penalty times a number."""
-        l1 = None if self.l1 is None else self.l1 * factor
-        return replace(self, ridge=self.ridge * factor, strengths=self.strengths * factor, l1=l1)
+        found = replace(self, ridge=self.ridge * factor, strengths=self.strengths * factor)
+        return found.with_lasso(factor)

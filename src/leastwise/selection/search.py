@@ -21,7 +21,6 @@ from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, faile
 from leastwise.selection.scoring.union import UnionDesign
 from leastwise.selection.strengths import strengths_to_try
 from leastwise.settings import Settings, Strength
-from leastwise.solvers.effort import pass_cost
 
 # The cost of one pass for each wide candidate, past which the search is not repeated in each fold.
 _MOST_NESTED_EFFORT = 1e9
@@ -156,7 +155,7 @@ class Search:
             )
 
     def _can_afford_nesting(self) -> bool:
-        effort = sum(pass_cost(self.union.problem(formula)) for formula in self.union.wide)
+        effort = sum(self.union.problem(formula).pass_cost for formula in self.union.wide)
         absorbing = [f for f in self._formulas if any(map(is_absorbed, f.terms))]
         return (
             effort * len(self.strengths) <= _MOST_NESTED_EFFORT

@@ -7,25 +7,24 @@ from leastwise.families.binomial import Logistic
 from leastwise.families.pinball import Pinball
 from leastwise.numeric import Matrix
 from leastwise.solvers.direct.solver import Direct
-from leastwise.solvers.effort import is_wide, n_coefficients
-from leastwise.solvers.problem import Problem
+from leastwise.solvers.problem import TYPICAL_PASSES, Problem, Solver, Undetermined
 from leastwise.solvers.solution import Solution
-from leastwise.solvers.solver import Solver, Undetermined
 
 # Up to this many coefficients, dependent columns are worth the wait for a direct solve.
 _DIRECT_RESCUE = 4_000
+# A few seconds' operations. Standard errors and the check for dependent columns are worth that.
+_AFFORDABLE = 1e11
 
 
 def choose_solver(problem: Problem) -> Solver:
     """The solver for a problem; OptionError if what it asks for does not go together."""
     _check(problem)
-    size, family = n_coefficients(problem), problem.family
+    size, family = problem.n_coefficients, problem.family
     if family.is_least_squares and problem.is_plain and size <= FEW_COLUMNS and not problem.descent:
         return Direct()
     # These load late, to spare a small table's plain fit forty modules.
     from leastwise.solvers.core.solver import Newton
-    from leastwise.solvers.descent.narrow import NarrowDescent
-    from leastwise.solvers.descent.wide import Wide
+    from leastwise.solvers.descent.solver import NarrowDescent, Wide
     from leastwise.solvers.quantile.solver import MOST_COLUMNS, Simplex
 
     if isinstance(family, Pinball):
@@ -35,13 +34,13 @@ def choose_solver(problem: Problem) -> Solver:
     if not problem.is_plain or family.orders_classes:
         if problem.features == ["absorbed effects"] and family.is_least_squares:
             return Direct(is_wide=True)
-        wide = may_be_wide and bool(problem.lasso) and is_wide(problem)
+        wide = may_be_wide and bool(problem.lasso) and _is_wide(problem)
         return Newton(is_wide=wide or problem.has_levels_or_terms)
     if problem.descent:
         narrow = len(problem.design.columns) <= FEW_COLUMNS and size <= 4 * FEW_COLUMNS
-        return NarrowDescent() if narrow else Wide()
+        return NarrowDescent() if narrow else Wide(is_wide=True)
     if may_be_wide and not problem.firth and _prefers_wide(problem, size):
-        return Wide()
+        return Wide(is_wide=True)
     return _exact(problem)
 
 
@@ -50,7 +49,7 @@ def solve(problem: Problem, start: Matrix | None = None) -> Solution:
     try:
         return choose_solver(problem).solve(problem, start)
     except Undetermined:
-        if problem.descent or n_coefficients(problem) > _DIRECT_RESCUE:
+        if problem.descent or problem.n_coefficients > _DIRECT_RESCUE:
             raise
         return _exact(problem).solve(problem)
 
@@ -110,4 +109,14 @@ def _prefers_wide(problem: Problem, size: int) -> bool:
     surplus = len(problem.design.columns) > problem.rows.n_rows
     if surplus and not problem.ridge.strength and size <= _DIRECT_RESCUE:
         return False
-    return is_wide(problem)
+    return _is_wide(problem)
+
+
+def _is_wide(problem: Problem) -> bool:
+    """Whether a problem is too wide for a direct solve to be the cheaper way."""
+    size, n_columns = problem.n_coefficients, len(problem.design.columns)
+    if size > limits.DENSE_COLUMNS.most:
+        return True
+    n_rows = problem.rows.n_rows
+    direct, iterative = n_rows * size**2 + 10 * size**3, TYPICAL_PASSES * problem.pass_cost
+    return n_columns > FEW_COLUMNS and (n_columns > n_rows or direct > max(_AFFORDABLE, iterative))

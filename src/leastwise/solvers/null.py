@@ -1,6 +1,5 @@
 """The model without inputs: where other fits start, and what their deviance is compared with."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,6 @@ from leastwise.penalties.penalty import Penalty
 from leastwise.solvers.core.hessian import Hessian
 from leastwise.solvers.core.loop import Precision, minimise
 from leastwise.solvers.core.loss import Expansion
-from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.problem import Problem
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
@@ -36,19 +34,8 @@ def null_intercepts(problem: Problem) -> Vector:
         return eta
     step = partial(_offset_totals, rows.encoder)
     total, weight = rows.dataset.reduce(step, chunk_rows(1), "Fitting").parts
-    loss = _NullLoss(problem)
-    first = loss.expand((eta - total / weight)[:, None], curvature=True)
-    found: Vector = minimise(loss, Penalty(), first, _PRECISION).point[:, 0]
-    return found
-
-
-def constant_coefficients(problem: Problem, linear: LinearFit | None) -> Vector:
-    """Coefficients that give every row a linear predictor of about 1; or zeros, if 0 will do."""
-    design = problem.design
-    if linear is None or design.intercept or math.isfinite(problem.family.greatest_curvature):
-        return np.asarray(np.eye(1, len(design.columns))[0] * design.intercept)
-    r, root = linear.summary.r, linear.decomposition.root
-    return np.asarray(root @ ((r[:, design.x] @ root).T @ r[:, design.ones]))
+    start = (eta - total / weight)[:, None]
+    return minimise(_NullLoss(problem), Penalty(), start, _PRECISION).point[:, 0]
 
 
 def null_deviance(problem: Problem) -> Vector:
@@ -63,16 +50,11 @@ def null_deviance(problem: Problem) -> Vector:
     return np.array([2 * rows.weight * rows.response_means @ losses])
 
 
-def link_unit(problem: Problem) -> float:
-    """A change of the linear predictor that matters."""
-    return problem.family.link.unit(float(problem.rows.response_means[-1])) or 1.0
-
-
 class _NullLoss:
     """The loss as a function of the intercepts. Its passes build no X."""
 
     def __init__(self, problem: Problem) -> None:
-        self._rows, self.family, self.unit = problem.rows, problem.family, link_unit(problem)
+        self._rows, self.family, self.unit = problem.rows, problem.family, problem.unit
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
         step = partial(_null_terms, self.family, self._rows.encoder, point.T)

@@ -1,6 +1,7 @@
-"""What a solver is given: the training rows of a design, a family and a penalty."""
+"""What a solver is given (the training rows of a design, a family and a penalty) and must do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Protocol, Self
@@ -14,15 +15,15 @@ from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.rows import Rows
+from leastwise.errors import FitError
 from leastwise.families.family import Family, OverRows
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.penalties.monotone import Monotone
-from leastwise.penalties.quadratic import QuadraticPenalty
-from leastwise.penalties.ridge import ridge_blocks
 from leastwise.penalties.terms import TermPenalty, is_penalised
 from leastwise.solvers.direct import ladder
 from leastwise.solvers.direct.linear import LinearFit, solve_linear
 from leastwise.solvers.direct.within import Within
+from leastwise.solvers.solution import Solution
 from leastwise.strengths import Ridge, Strength, Strengths, single_strength
 from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset, chunk_rows
@@ -32,6 +33,9 @@ from leastwise.summary.sums import Sums
 
 # From so many rows on, the fits of a search's folds lie close together.
 _MANY_ROWS = 30_000
+# A pass waits for memory, so an entry costs far more than its four operations.
+_DENSE_ENTRY, _SPARSE_ENTRY, _COEFFICIENT = 25, 60, 500
+TYPICAL_PASSES = 150  # of a descent
 
 
 class SharedSums(Protocol):
@@ -198,6 +202,23 @@ class Problem:
         return self.family.n_slopes(len(self.design.output_names))
 
     @property
+    def n_coefficients(self) -> int:
+        """How many are solved for together."""
+        return len(self.design.columns) * self.n_slopes
+
+    @property
+    def pass_cost(self) -> float:
+        """Of a product with X and one with Xᵀ, in the operations of a product of matrices."""
+        entries = self.rows.dataset.row_entries(self.design)
+        price = _DENSE_ENTRY if entries >= len(self.design.columns) else _SPARSE_ENTRY
+        return price * entries * self.rows.n_rows + _COEFFICIENT * self.n_coefficients
+
+    @property
+    def unit(self) -> float:
+        """A change of the linear predictor that matters."""
+        return self.family.link.unit(float(self.rows.response_means[-1])) or 1.0
+
+    @property
     def strength(self) -> Strength:
         """The penalties' strengths, where there must be just one of each."""
         return Strength(self.ridge.value, single_strength("lasso", self.lasso))
@@ -265,23 +286,45 @@ class Problem:
         if (within := self.within) is None:
             return self.rows.linear_fit(self.solve_linear)
         # Ridge scales columns by their own deviations, and not by what the effects leave.
-        return within.linear_fit(
-            self.penalty(self.rows.wide_moments).blocks if self.ridge.value else ()
-        )
+        moments = self.rows.wide_moments if self.ridge.value else None
+        return solve_linear(self.design, within.summary, self.ridge, within.noise, moments)
 
     def solve_linear(self, summary: QRSummary) -> LinearFit:
         """As `linear`, from some summary."""
         return solve_linear(self.design, summary, self.ridge)
 
-    def penalty(self, moments: Moments) -> QuadraticPenalty:
-        """The quadratic penalty, for columns with these moments."""
-        blocks = ridge_blocks(self.ridge, self.design, moments)
-        return QuadraticPenalty(len(self.design.columns), blocks)
-
     def at(self, strength: Strength) -> Self:
         """The same problem at another strength. It shares what is known of the rows."""
         ridge = msgspec.structs.replace(self.ridge, strength=strength.ridge)
         return replace(self, ridge=ridge, lasso=strength.lasso)
+
+
+class Undetermined(FitError):
+    """Columns depend on each other, and only the direct way can say which to drop."""
+
+
+@dataclass(frozen=True)
+class Solver(ABC):
+    """A way from a problem to its solution. `choose` says which one a problem gets."""
+
+    is_wide: bool = False  # if so, it never forms a summary of all the columns
+
+    @abstractmethod
+    def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
+        """The minimum; FitError if there is none. `start` solves a problem that is nearby."""
+
+    def path(self, problem: Problem, strengths: Sequence[Strength]) -> Iterator[Solution]:
+        """A solution for each strength, up to the first that has none. Put the largest first."""
+        start = problem.near
+        for strength in strengths:
+            try:
+                solution = self.solve(problem.at(strength), start)
+            except FitError:
+                return
+            if not solution.report.converged:
+                return
+            start = solution.coef.hi
+            yield solution
 
 
 def _response_totals(encoder: Encoder, rows: Rows) -> Sums:

@@ -54,17 +54,7 @@ class WeightedSample:
     counts: Vector
 
     @classmethod
-    def whole(cls, batches: Batches) -> Self:
-        """All the rows."""
-        batch = Batch.joined(batches.gathered())
-        return cls(
-            batch.x.dense(), batch.target[:, 0], batch.weights_or_ones, np.ones(len(batch.y))
-        )
-
-    @classmethod
-    def by_leverage(
-        cls, batches: Batches, root: Matrix, floor: float, per_column: float, most: int
-    ) -> Self:
+    def of(cls, batches: Batches, root: Matrix, floor: float, per_column: float, most: int) -> Self:
         """Each row with the chance `per_column` times its leverage, but at least `floor`.
 
         So a level has about `per_column` rows or more, however rare it is.
@@ -85,8 +75,9 @@ def few_rows(batch: Batch, rows: Indices) -> Matrix:
 
 
 def _by_leverage(root: Matrix, floor: float, per_column: float, most: int, batch: Batch) -> Drawn:
-    weights, lengths = batch.weights_or_ones, row_variances(batch.x, root)
-    chances = np.maximum(per_column * weights * lengths, floor)
+    weights = batch.weights_or_ones
+    leverages = weights * (row_variances(batch.x, root) if floor < 1 else 0)
+    chances = np.maximum(per_column * leverages, floor)
     priorities = chances / uniforms(batch, 0)
     rows = np.flatnonzero(priorities > 1)
     values = [batch.target[rows, 0], weights[rows], chances[rows]]

@@ -1,7 +1,8 @@
 """What every solver returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -130,3 +131,7 @@ class Solution:
     # this root whitens the first stage's predictions of X. Sandwiches are made there.
     projected: tuple[Design, Matrix, Matrix] | None = None
     column_means: Vector | None = None  # of X, if the solver came by them
+
+    def noting(self, *notes: Note) -> Self:
+        """The same, with these notes too."""
+        return replace(self, notes=(*self.notes, *notes))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
-from scipy.stats import norm
+from scipy.stats import nbinom, norm
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
 import leastwise as lw
@@ -158,7 +158,7 @@ def test_it_acts_on_products_and_powers_as_printed(intercept):
     y = 1.0 * rng.poisson(exposure * np.exp(-0.2 * a * b))
     formula = f"y ~ {int(intercept)} + g + poly(a, 2) + b + a:b + offset(log(e))"
     data = {"y": y, "a": a, "b": b, "g": g, "e": exposure}
-    terms = lw.fit(data, formula, family="poisson", lasso=15).to_dict()["coefficients"]
+    terms = lw.fit(data, formula, family="poisson", lasso=60).to_dict()["coefficients"]
     found = {term["term"]: term["estimate"] for term in terms}
     columns = {"g[u]": g == "u", "g[v]": g == "v", "a": a, "a^2": a * a, "b": b, "b:a": a * b}
     constant = found.pop("(Intercept)", 0.0)
@@ -167,3 +167,14 @@ def test_it_acts_on_products_and_powers_as_printed(intercept):
     assert (slopes == 0).any()
     residuals = y - exposure * np.exp(constant + X @ slopes)
     assert_optimal(X, residuals, slopes, 15, intercept=intercept)
+
+
+def test_a_wide_lasso_of_counts_fits_theta_too():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 600))
+    y = rng.negative_binomial(3, 3 / (3 + np.exp(1 + X[:, 0] / 2)))
+    model = lw.fit_arrays(X, y, family="negative-binomial", lasso=60)
+    theta, means = model.statistics[0]["theta"], np.exp(model.coef[0] + X @ model.coef[1:])
+    assert_optimal(X, (y - means) / (1 + means / theta), model.coef[1:], 60)
+    tried = theta * np.array([1, 0.99, 1.01])
+    assert np.argmax([nbinom.logpmf(y, t, t / (t + means)).sum() for t in tried]) == 0

@@ -8,8 +8,7 @@ from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Predictor
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.quadratic import QuadraticPenalty
-from leastwise.penalties.ridge import ridge_blocks
+from leastwise.penalties.ridge import ridge_penalty
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.moments import summary_moments
 from leastwise.summary.qr import QRSummary
@@ -43,9 +42,9 @@ def inverse_roots(fitted: Fitted, factors: Factors) -> Matrix:
     design, count, r = fitted.design, _n_joint(fitted), factors.first.r
     if fitted.settings.ridge.value:
         moments = summary_moments(design, factors.second)
-        blocks = ridge_blocks(fitted.settings.ridge, design, moments)
+        penalty = ridge_penalty(fitted.settings.ridge, design, moments)
         coupling = np.linalg.cholesky(fitted.distribution.coupling(count)).T
-        r = np.vstack([r, np.kron(coupling, QuadraticPenalty(len(design.columns), blocks).root)])
+        r = np.vstack([r, np.kron(coupling, penalty.root)])
     norms = np.linalg.norm(r, axis=0)
     norms[norms == 0] = 1
     root: Matrix = np.linalg.pinv(r / norms, rcond=1e-11) / norms[:, None]

@@ -19,7 +19,7 @@ from leastwise.model.made_up import evaluated, made_up_rows
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.smoothing import random_columns
 from leastwise.solvers.curve.loss import CurveLoss
-from leastwise.solvers.curve.search import descend, is_sound, loss_at
+from leastwise.solvers.curve.search import descend, is_sound
 from leastwise.summary.batches import Batch
 
 _MOST_COLUMNS = 1_000
@@ -73,7 +73,7 @@ def _can_follow(small: Fitted, curve: Tangent, rows: Rows) -> bool:
     y = Predictor(small, Asked()).values(rows, DesignMatrix(Encoder(small.design).predictors(rows)))
     loss = CurveLoss.of(curve.shape, len(curve.values), Batch(x, y[0].T), rows.size)
     end = descend(loss, np.array(curve.values)[:, None], _UNEXPLAINED / 100)
-    return is_sound(loss, end) and loss_at(end) < rows.size * (_UNEXPLAINED * loss.unit) ** 2
+    return is_sound(end) and end.value < rows.size * (_UNEXPLAINED * loss.unit) ** 2
 
 
 def shares_random_terms(a: Fitted, b: Fitted) -> bool:

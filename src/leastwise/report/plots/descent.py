@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 
 from leastwise.design.expansion import Expansion
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.quadratic import QuadraticPenalty
-from leastwise.penalties.ridge import ridge_blocks
+from leastwise.penalties.ridge import ridge_penalty
 from leastwise.render.text import number
 from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
@@ -58,8 +57,8 @@ class Landscape:
             self._offset = sample.eta[points] - x @ fitted.coef
             self._weights = sample.weights[points] * fitted.rows.used / len(points)
         factor = QRSummary.of(self._matrix * np.sqrt(self._weights)[:, None])
-        blocks = ridge_blocks(fitted.settings.ridge, design, summary_moments(design, factor))
-        self._penalty = QuadraticPenalty(len(design.columns), blocks).root
+        penalty = ridge_penalty(fitted.settings.ridge, design, summary_moments(design, factor))
+        self._penalty = penalty.root
         whole = np.nan_to_num(np.array(fitted.solver.path, float))
         effect = np.linalg.norm(factor.r[:, design.x] @ np.linalg.inv(self._expansion), axis=0)
         self.pair = np.sort(np.argsort(-np.ptp(whole, axis=0) * effect, kind="stable")[:2])

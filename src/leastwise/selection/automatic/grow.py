@@ -23,10 +23,10 @@ from leastwise.selection.automatic.parts import Part, Parts, has_support, monoto
 from leastwise.selection.automatic.pruning import needless
 from leastwise.solvers.core.frame import Frame, mixing_of
 from leastwise.solvers.core.inner import minimum, obeying
-from leastwise.solvers.core.loop import Precision, minimise
+from leastwise.solvers.core.loop import Fit, Precision, minimise
 from leastwise.solvers.core.loss import RowsLoss
 from leastwise.solvers.core.setup import FIRST_STRENGTH
-from leastwise.solvers.core.stages import ROUGH, Fit, fit_other_loss
+from leastwise.solvers.core.stages import ROUGH, fit_other_loss
 from leastwise.summary.batches import Batch, HeldBatch
 
 _PAIRS_PER_ROUND = 8
@@ -250,17 +250,17 @@ class Grower:
             if near is not None:
                 _carry_over(near, frame, start, strengths)
             precision = replace(precision, move=np.inf) if family.is_least_squares else precision
-            fit = Fit(loss, minimise(loss, penalty, loss.expand(start, curvature=True), precision))
+            fit = minimise(loss, penalty, start, precision)
         else:
             fit = fit_other_loss(loss, penalty, ROUGH)
-        if fit.minimum.step is None:
+        if fit.last_step is None:
             raise FitError("a training fold has no single fit.\nUse fewer folds, or more rows.")
         if additive:
-            self._starts.setdefault(response, fit.minimum.point)
+            self._starts.setdefault(response, fit.point)
         # A product of many effects can run far beyond any response that was seen.
         ceiling = np.inf if response.shift is None else float(np.log(batch.y.max()))
-        coef, found = frame.coefficients(fit.minimum.point), _by_term(frame, fit)
-        return Grown(response, parts, x, coef, parts, fit.effective_df, ceiling, found, fit)
+        coef, found = frame.coefficients(fit.point), _by_term(frame, fit)
+        return Grown(response, parts, x, coef, parts, fit.step.effective_df, ceiling, found, fit)
 
     def _start(
         self, response: Response, frame: Frame, batch: Batch, means: Vector, is_additive: bool
@@ -321,7 +321,7 @@ class Grower:
     ) -> dict[Part, float]:
         """Those to add to these parts, each with its variance. They join the `known` ones."""
         assert model.fit is not None
-        frame, dispersion = _loss(model).frame, model.fit.minimum.dispersion[0]
+        frame, dispersion = _loss(model).frame, model.fit.dispersion[0]
         if not dispersion:
             return {}
         family = _loss(model).family.for_weights(self._parts.weights[rows])
@@ -364,7 +364,6 @@ def _with_absent_classes(batch: Batch, absent: Mask, weights: Vector) -> Batch:
 
 def _loss(model: Grown) -> RowsLoss:
     assert model.fit is not None
-    assert isinstance(model.fit.loss, RowsLoss)
     return model.fit.loss
 
 
@@ -377,7 +376,7 @@ def _by_part(parts: Sequence[Part], coef: Vector) -> list[Vector]:
 
 
 def _by_term(frame: Frame, fit: Fit) -> dict[str, tuple[Matrix, Vector]]:
-    point, strengths = fit.minimum.point, fit.penalty.strengths
+    point, strengths = fit.point, fit.penalty.strengths
     each = zip(frame.terms, frame.coordinates, frame.strengths, strict=True)
     found = {penalty.term.name: (point[at], strengths[own]) for penalty, at, own in each}
     return found | {"": (point[: frame.n_joint], np.empty(0))}

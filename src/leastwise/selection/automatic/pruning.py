@@ -6,7 +6,7 @@ import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.solvers.core.frame import Frame
-from leastwise.solvers.core.stages import Fit
+from leastwise.solvers.core.loop import Fit
 
 # The logarithm of the Bayes factor that a term needs, against leaving it out.
 _LEAST_EVIDENCE = -0.25
@@ -22,7 +22,7 @@ def needless(frame: Frame, fit: Fit, groups: Sequence[Sequence[int]], kept: set[
     # In these units each coordinate's prior is standard normal.
     root, effects = (
         root * unit[:, None],
-        step.point.ravel() * unit / (fit.minimum.dispersion[0] or 1) ** 0.5,
+        step.point.ravel() * unit / (fit.dispersion[0] or 1) ** 0.5,
     )
     places: dict[int, Indices] = {}
     dropped = set()

@@ -10,7 +10,7 @@ from leastwise.families.family import Family
 from leastwise.numeric import Indices, Matrix
 from leastwise.selection.assign import TIERS
 from leastwise.selection.scoring.summaries import FEW_CELLS
-from leastwise.solvers.core.loss import Asked, row_sums
+from leastwise.solvers.core.loss import row_sums
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Each, Sums, merged
 
@@ -32,7 +32,7 @@ class FoldSums:
         """By fold."""
         if (key := coef.tobytes()) in self.kept:
             return self.kept[key][1]
-        step = partial(row_sums, self._family, coef, Asked(curvature=True))
+        step = partial(row_sums, self._family, coef, curvature=True)
         found = self._batches.reduce(partial(_by_fold, step, self._ends), "Fitting")
         if (len(self.kept) + 1) * len(self._ends) * coef.size**2 < _MOST_KEPT_CELLS:
             self.kept[key] = coef, found

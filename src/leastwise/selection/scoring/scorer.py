@@ -24,9 +24,8 @@ from leastwise.solvers.choose import choose_solver
 from leastwise.solvers.direct.ladder import is_small
 from leastwise.solvers.direct.ridge_path import RidgePath, ridge_path
 from leastwise.solvers.direct.solver import Direct
-from leastwise.solvers.problem import Problem, TrainingRows
+from leastwise.solvers.problem import Problem, Solver, TrainingRows
 from leastwise.solvers.solution import Solution
-from leastwise.solvers.solver import Solver
 from leastwise.summary.batches import Batch
 from leastwise.summary.sums import Sums
 

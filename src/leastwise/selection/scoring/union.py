@@ -16,8 +16,7 @@ from leastwise.numeric import Indices, Mask
 from leastwise.penalties.ridge import unit_free
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.solvers.choose import choose_solver
-from leastwise.solvers.problem import Problem
-from leastwise.solvers.solver import Solver
+from leastwise.solvers.problem import Problem, Solver
 
 
 class UnionDesign:

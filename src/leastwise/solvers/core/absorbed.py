@@ -5,7 +5,7 @@ Conjugate gradients solve for the others, with no pass over the rows.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from leastwise.errors import FitError
 from leastwise.kernels.grouped import GroupSums
 from leastwise.numeric import Matrix, Vector
+from leastwise.solvers.core.hessian import conjugate_gradients, ratio
 
 _TOLERANCE = 1e-13
 _SPARE_STEPS = 1_000
@@ -35,7 +36,7 @@ class AbsorbedLevels:
         largest = int(np.argmax(sizes))
         self._first = np.arange(sizes[largest]) + sum(sizes[:largest])
         self._others = np.delete(np.arange(len(weights)), self._first)
-        self._inverse = _reciprocal(self._totals[largest][:, None])
+        self._inverse = ratio(1, self._totals[largest][:, None])
         if others := [k for k in range(len(sizes)) if k != largest]:
             self._cross = sparse.hstack([self._block(largest, b) for b in others], format="csr")
             blocks = [[self._block(a, b) for b in others] for a in others]
@@ -46,9 +47,8 @@ class AbsorbedLevels:
         first = right[self._first] * self._inverse
         if not len(self._others):
             return first
-        return self._joined(
-            first, self._solve(right[self._others] - self._cross.T @ first, squares)
-        )
+        rest = self._solve(right[self._others] - self._cross.T @ first, squares)
+        return self._joined(first, rest)
 
     def __matmul__(self, effects: Matrix) -> Matrix:
         product: Matrix = self._weights[:, None] * effects
@@ -77,10 +77,8 @@ class AbsorbedLevels:
     def rank(self) -> int:
         """Of the indicators. With over two large categories it may be a little too high."""
         if len(self._sizes) > 2 and len(self._others) <= _EXACT_RANK:
-            scale = np.sqrt(_reciprocal(self._rest.diagonal()))
-            schur = (
-                self._rest - self._cross.T @ sparse.diags_array(self._inverse[:, 0]) @ self._cross
-            )
+            scale = np.sqrt(ratio(1, self._rest.diagonal()))
+            schur = self._rest - self._cross.T @ self._cross.multiply(self._inverse)
             rank = np.linalg.matrix_rank(schur.toarray() * np.outer(scale, scale), 1e-10)
             return int(np.count_nonzero(self._inverse) + rank)
         # Each island of two categories lets a constant move from one to the other.
@@ -99,23 +97,17 @@ class AbsorbedLevels:
 
     def _solve(self, right: Matrix, squares: Vector | float) -> Matrix:
         """The equations that are left when the largest category is eliminated, column by column."""
-        scale = _reciprocal(self._rest.diagonal())[:, None]
-        solution, direction = np.zeros(right.shape), np.zeros(right.shape)
-        residual, last = right.copy(), np.ones(right.shape[1])
-        for _ in range(2 * len(right) + _SPARE_STEPS):
-            size = np.einsum("ij,ij->j", residual, scale * residual)
-            active = size > _TOLERANCE**2 * squares
-            if not active.any():
-                return solution
-            direction = (scale * residual + size * _reciprocal(last) * direction) * active
-            product = self._reduced(direction)
-            length, last = size * _reciprocal(np.einsum("ij,ij->j", direction, product)), size
-            solution += length * direction
-            residual -= length * product
-        raise FitError(
-            "the absorbed effects did not converge: their levels are linked by too few rows.\n"
-            "Absorb fewer categories, or leave out the rare levels."
-        )
+        scaled = partial(np.multiply, ratio(1, self._rest.diagonal())[:, None])
+        steps = conjugate_gradients(self._reduced, scaled, right, enough=_TOLERANCE**2 * squares)
+        solution = np.zeros(right.shape)
+        for count, (step, _) in enumerate(steps):
+            if count > 2 * len(right) + _SPARE_STEPS:
+                raise FitError(
+                    "the absorbed effects did not converge: their levels are linked by too few "
+                    "rows.\nAbsorb fewer categories, or leave out the rare levels."
+                )
+            solution += step
+        return solution
 
     def _reduced(self, rest: Matrix) -> Matrix:
         product: Matrix = self._rest @ rest - self._cross.T @ (self._inverse * (self._cross @ rest))
@@ -133,8 +125,3 @@ class AbsorbedLevels:
         if a == b:
             return sparse.diags_array(self._totals[a])
         return self._tables[a, b] if a < b else self._tables[b, a].T
-
-
-def _reciprocal(values: Matrix) -> Matrix:
-    """0 for a level with no weight."""
-    return 1 / np.where(values > 0, values, np.inf)

@@ -9,22 +9,24 @@ least squares.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from leastwise.design.sandwich import Sandwich
 from leastwise.families.family import Family
+from leastwise.families.ordinal import Cumulative
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.sparse import block_diagonal, is_sparse
+from leastwise.numeric.sparse import block_diagonal, is_sparse, placed
 from leastwise.penalties.penalty import TunedBlocks
 from leastwise.penalties.terms import TermPenalty
-from leastwise.solvers.core.gaps import WithGaps, bordered
 from leastwise.solvers.core.hessian import Factor, Hessian
 from leastwise.solvers.direct.within import absorb_into
-from leastwise.solvers.scaling import Centred
+from leastwise.summary.batches import Batch
+from leastwise.summary.moments import Moments
 
 _ELIMINATED_FROM = 30  # levels
 _MOST_SPARSE_SHARE = 0.1  # of its cells that a sparse matrix is worth keeping sparse at
@@ -68,6 +70,59 @@ def mixing_of(family: Family, n_predictors: int, *, each_class: bool = False) ->
     return np.asarray(vectors / np.sqrt(values))
 
 
+@dataclass(frozen=True, eq=False)
+class Centred:
+    """Coordinates that are the coefficients of (column - centre) / size. Those of size 0 stay 0."""
+
+    centres: Vector  # 0 for the intercept, and for all columns if there is none
+    sizes: Vector
+
+    @classmethod
+    def standardising(cls, moments: Moments, intercept: bool) -> Self:
+        """Those of columns with the mean 0 and the deviation 1, or else the mean square 1."""
+        means, deviations = moments.means, moments.deviations
+        if intercept:
+            return cls(np.append(0, means[1:]), np.append(1, deviations[1:]))
+        return cls(0 * means, np.hypot(deviations, means))
+
+    @cached_property
+    def units(self) -> Matrix:
+        return 1 / np.where(self.sizes > 0, self.sizes, np.inf)[:, None]
+
+    def times(self, step: Matrix) -> Matrix:
+        change: Matrix = self.units * step
+        change[0] -= self.centres @ change
+        return change
+
+    def transposed_times(self, gradient: Matrix) -> Matrix:
+        turned: Matrix = self.units * (gradient - self.centres[:, None] * gradient[0])
+        return turned
+
+    def solve(self, change: Matrix) -> Matrix:
+        step: Matrix = change * self.sizes[:, None]
+        step[0] += self.centres @ change * self.sizes[0]
+        return step
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class WithGaps:
+    """Second derivatives summed over rows, with those by the gaps between ordered classes."""
+
+    common: Sandwich  # by the coefficients that all linear predictors share
+    cross: Matrix  # by column and gap
+    own: Matrix  # by two gaps
+
+    @classmethod
+    def of(cls, common: Sandwich, batch: Batch, found: Cumulative) -> Self:
+        cross = batch.x.T @ batch.weighted(found.with_common_change())
+        return cls(common, cross[:, 1:], found.total(batch.weights)[1:, 1:])
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.common + other.common, self.cross + other.cross, self.own + other.own
+        )
+
+
 class Frame:
     """Leads from the columns of X to the coordinates, and back."""
 
@@ -79,14 +134,15 @@ class Frame:
         terms: Sequence[TermPenalty] = (),
         absorbed: Sequence[int] = (),
         scaling: Centred | None = None,
+        working: Indices | None = None,
     ) -> None:
         """`plain` are the other columns that may have a coefficient, in the units of `scaling`.
 
         `absorbed` holds each category's number of levels. The linear predictors are `mixing`
-        times the joint coordinates.
+        times the joint coordinates. `working` are the design's columns that X has, if not all.
         """
         self.n_columns, self.plain, self.mixing, self.scaling = n_columns, plain, mixing, scaling
-        self.absorbed, self.n_joint = tuple(absorbed), mixing.shape[1]
+        self.absorbed, self.n_joint, self.working = tuple(absorbed), mixing.shape[1], working
         self.eliminated = eliminated_term(terms, absorbed)
         self.terms = sorted(terms, key=lambda term: term is self.eliminated)
         # The intercepts of ordered classes, each less the first.
@@ -101,6 +157,11 @@ class Frame:
         counts = np.cumsum([0, *(term.n_strengths for term in self.terms)]).tolist()
         self.strengths = [slice(a, b) for a, b in pairwise(counts)]
         self._is_identity = len(plain) == n_columns and scaling is None and not self.n_gaps
+
+    @classmethod
+    def identity(cls, size: int) -> Self:
+        """One whose coordinates are the coefficients of so many columns."""
+        return cls(size, np.arange(size), np.eye(1))
 
     @cached_property
     def tuned_blocks(self) -> TunedBlocks | None:
@@ -171,8 +232,7 @@ class Frame:
     def hessian(self, sums: Sandwich | WithGaps, curvature: float, noise: float) -> Hessian:
         """From products with a layer for each pair of outcomes. The rest is as in `Hessian`."""
         if isinstance(sums, WithGaps):
-            common = self.hessian(sums.common, curvature, noise)
-            return bordered(common, self.gaps, self.by_coordinate(sums.cross), sums.own)
+            return self._bordered(self.hessian(sums.common, curvature, noise), sums)
         dense = self._joint(self._across(self._across(sums.dense).mT))
         if sums.own is None:
             return Hessian(dense, curvature)
@@ -203,6 +263,21 @@ class Frame:
         mixed = self.mixing @ roots.reshape(len(roots), -1, self.n_joint, roots.shape[2])
         by_predictor = np.moveaxis(mixed, 2, 0)
         return np.asarray(by_predictor if basis is None else basis @ by_predictor)
+
+    def _bordered(self, common: Hessian, sums: WithGaps) -> Hessian:
+        """The Hessian with its empty rows and columns at the gaps filled."""
+        dense, cross, gaps = common.dense.copy(), common.cross, self.gaps
+        top, below = np.split(self.by_coordinate(sums.cross), [len(dense)])
+        dense[:, gaps], dense[gaps] = top, top.T
+        dense[gaps, gaps] = sums.own
+        if cross is not None and is_sparse(cross):
+            from scipy.sparse import csr_array
+
+            cross = cross + placed(csr_array(below.T), gaps.start, len(dense)).T
+        elif cross is not None:
+            cross = np.array(cross)
+            cross[:, gaps] = below
+        return replace(common, dense=dense, cross=cross)
 
     @cached_property
     def _sparse_map(self) -> Any:

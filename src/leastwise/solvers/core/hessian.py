@@ -1,7 +1,7 @@
 """A loss's second derivatives in a frame's coordinates, and their inverse under a penalty."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -117,6 +117,8 @@ class Factor:
 
     def on_face(self, free: Indices | slice, root: Matrix | None = None) -> Self:
         """With all the other dense coordinates held fixed. `root` is L over the free ones."""
+        if isinstance(free, slice) and root is None:
+            return self
         face = copy(self)
         face.free, face._root, face.memo = free, root, None
         vars(face).pop("degrees_of_freedom", None)
@@ -240,6 +242,40 @@ class Factor:
         return whole
 
 
+def column_dots(a: Matrix, b: Matrix) -> Vector:
+    return np.asarray(np.einsum("ij,ij->j", a, b))
+
+
+def ratio(top: Matrix | float, bottom: Matrix) -> Matrix:
+    """0 where there is nothing to divide by."""
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def conjugate_gradients(
+    times: Callable[[Matrix], Matrix],
+    preconditioned: Callable[[Matrix], Matrix],
+    residual: Matrix,
+    dot: Callable[[Matrix, Matrix], Vector] = column_dots,
+    enough: Vector | float = 0.0,
+) -> Iterator[tuple[Matrix, Matrix]]:
+    """The steps that add up to the x with times(x) = residual, each with the residual it leaves.
+
+    A column stops once its residual's square, as the preconditioner weighs it, is down to `enough`.
+    """
+    direction: Matrix = np.zeros(residual.shape)
+    last: Vector = np.ones(1)
+    while True:
+        turned = preconditioned(residual)
+        size = dot(residual, turned)
+        if not (active := size > enough).any():
+            return
+        direction = turned + ratio(size, last) * direction
+        product = times(direction)
+        length, last = ratio(size * active, dot(direction, product)), size
+        residual = residual - length * product
+        yield length * direction, residual
+
+
 def products(by_level: Matrix) -> Matrix:
     """The sum over the levels of each one's matrix times its transpose."""
     rows = by_level.swapaxes(0, 1).reshape(by_level.shape[1], -1)
@@ -266,6 +302,5 @@ def _by_block(blocks: Any, values: Any) -> Any:
         return block_diagonal(blocks) @ values
     if blocks.shape[1] == 1:
         return blocks[:, 0] * values
-    return (blocks @ values.reshape(len(blocks), blocks.shape[2], values.shape[1])).reshape(
-        values.shape
-    )
+    by_level = values.reshape(len(blocks), blocks.shape[2], values.shape[1])
+    return (blocks @ by_level).reshape(values.shape)

@@ -73,6 +73,12 @@ class Step:
         absorbed = self.hessian.absorbed
         return float(self.degrees_of_freedom.sum()) + (absorbed.rank if absorbed else 0)
 
+    def error_factor(self) -> Factor:
+        """Of the Hessian that errors rest on. A binding inequality does not narrow them."""
+        if (information := self.expansion.information) is None:
+            return self.factor
+        return information.factor(self.penalty).on_face(self.factor.free)
+
 
 def minimum(
     expansion: Expansion, hessian: Hessian, penalty: Penalty, guess: Matrix | None = None

@@ -14,6 +14,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from leastwise.solvers.core.inner import Step, minimum, obeying
 from leastwise.solvers.core.loss import Expansion, Loss, RowsLoss
 from leastwise.solvers.core.reml import Reml
 from leastwise.solvers.core.trust_region import TrustRegion
+
+L = TypeVar("L", bound=Loss)
+L_co = TypeVar("L_co", bound=Loss, covariant=True)
 
 # Moves are root mean squares of the change in eta, relative to eta itself where that passes this.
 _LARGE_ETA = 3
@@ -37,6 +41,8 @@ _MOST_HALVINGS, _SUFFICIENT_DECREASE, _ROUNDING = 40, 1e-4, 1e-12
 _HESSIANS_BEFORE_CHECK, MOST_HESSIANS = 14, 200
 # A robust loss's true Hessian takes over from the safe one after a move this short.
 _NEAR_MOVE = 0.02
+# Where that is indefinite, the steps creep off a saddle, and one safe Hessian serves so many more.
+_CREEPING_MOVE, _CREEPING_REUSES = 0.005, 7
 # A squared error that is a smaller share of the one it was taken from has lost too many digits.
 _SAFE_SHARE, _LEAST_DISPERSION = 1e-6, 1e-22
 # What one expansion is trusted with: a squared distance in standard errors for each degree of
@@ -64,36 +70,57 @@ class Precision:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Minimum:
-    """Where the loop ended. `step` is the last, and None only if it did not converge."""
+class Minimum(Generic[L_co]):
+    """Where the loop ended. Only one that did not converge may have no `last_step`."""
 
+    loss: L_co
     point: Matrix
     expansion: Expansion
-    step: Step | None
+    last_step: Step | None
     iterations: int
     converged: bool
     dispersion: Vector
+    start: "Minimum[L_co] | None" = None  # of a robust or a quantile loss: the run that led to it
+
+    @property
+    def step(self) -> Step:
+        assert self.last_step is not None
+        return self.last_step
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.step.penalty
+
+    @property
+    def value(self) -> float:
+        """The loss at the point."""
+        return self.step.loss if self.converged else self.expansion.loss
+
+
+Fit: TypeAlias = Minimum[RowsLoss]
 
 
 def minimise(
-    loss: Loss,
+    loss: L,
     penalty: Penalty,
-    start: Expansion,
+    start: Matrix | Expansion,
     precision: Precision,
     *,
     guess: Matrix | None = None,
     hessian: Hessian | None = None,
     check_separation: Callable[[], None] | None = None,
     most_hessians: int = MOST_HESSIANS,
-) -> Minimum:
-    """The minimum, from an expansion that has a Hessian or beside which `hessian` estimates one.
+) -> Minimum[L]:
+    """The minimum, from a point or its expansion. `hessian` estimates one to begin with.
 
     `guess` is near the end of the first step. `check_separation` is called if the steps go on long.
     """
+    if not isinstance(start, Expansion):
+        start = loss.expand(start, curvature=hessian is None)
     here, metric = start, start.hessian or hessian
     tuner, step = _Tuner(loss, precision), None
     trials = _halvings if precision.sizes is None else TrustRegion(precision.sizes).trials
-    last_move, iteration, n_hessians, age = math.inf, 0, 0, 0
+    last_move, iteration, n_hessians, age, at_saddle = math.inf, 0, 0, 0, False
     while math.isfinite(here.loss):
         iteration, age = iteration + 1, age + 1
         if fresh := here.hessian is not None:
@@ -121,7 +148,7 @@ def minimise(
         if not loss.family.is_likelihood and n_hessians > _HESSIANS_BEFORE_DRIFT:
             is_short |= 0 < move < _DRIFT
         if is_short and tuner.may_stop(fresh):
-            return Minimum(step.point, here, step, iteration, True, tuner.dispersion)
+            return Minimum(loss, step.point, here, step, iteration, True, tuner.dispersion)
         if n_hessians >= most_hessians:
             break
         # With an old Hessian, each step shrinks the next by about the same ratio.
@@ -130,15 +157,19 @@ def minimise(
         renew |= precision.move > 0 and (
             ratio >= _GOOD_CONTRACTION or move * ratio <= precision.move / 2
         )
+        if fresh:
+            at_saddle = exact and here.information not in (None, step.hessian)
+        if at_saddle and move < _CREEPING_MOVE and penalty.blocks is None:
+            renew = is_short or age >= _CREEPING_REUSES
         moved = _line_search(loss, step, move, renew, trials(step, move))
         if moved is None and fresh:
             break
         moved = moved or loss.expand(here.point, curvature=True)
-        if moved.hessian is None and precision.move and penalty.is_smooth:
+        if moved.hessian is None and precision.move and penalty.is_smooth and not at_saddle:
             hessian = _bfgs_update(hessian, here, moved)
         tuner.follow(moved, step)
         here, last_move = moved, move or math.inf
-    return Minimum(here.point, here, step, iteration, False, tuner.dispersion)
+    return Minimum(loss, here.point, here, step, iteration, False, tuner.dispersion)
 
 
 class _Tuner:
@@ -170,11 +201,8 @@ class _Tuner:
         step, n_changes, size = self._reml.maximise(step, tolerance, most, fall)
         self.dispersion, is_settled = self._reml.dispersion(step), size < precision.strengths
         self._is_steady = family.is_least_squares or (is_settled and not n_changes)
-        self._is_trusted = (
-            is_settled
-            and bool(precision.reuses)
-            and self._is_near(step, _TRUSTED_DISTANCE * precision.strengths)
-        )
+        reach = _TRUSTED_DISTANCE * precision.strengths
+        self._is_trusted = is_settled and precision.reuses > 0 and self._is_near(step, reach)
         return step
 
     def obeying(self, step: Step) -> Step:
@@ -189,11 +217,9 @@ class _Tuner:
     def keeps_digits(self, step: Step) -> bool:
         """For least squares, whose expansion is exact. A fit all but exact needs one more."""
         pearson = step.expansion.pearson
-        if (
-            pearson is None
-            or self._is_refined
-            or (2 * step.saved < (1 - _SAFE_SHARE) * pearson).all()
-        ):
+        if pearson is None or self._is_refined:
+            return True
+        if (2 * step.saved < (1 - _SAFE_SHARE) * pearson).all():
             return True
         self._reml = replace(self._reml, least_dispersion=_LEAST_DISPERSION * pearson)
         self._is_refined = True
@@ -207,9 +233,8 @@ class _Tuner:
             self._reml = replace(self._reml, log_det_gradient=found)
 
     def _is_near(self, step: Step, reach: float) -> bool:
-        return self.obeying(step).decrement < reach * (1 + step.effective_df) * (
-            self.dispersion[0] or math.inf
-        )
+        noise = self.dispersion[0] or math.inf
+        return bool(self.obeying(step).decrement < reach * (1 + step.effective_df) * noise)
 
 
 def _newton_step(

@@ -13,8 +13,7 @@ from leastwise.families.family import Derivatives, Family
 from leastwise.families.ordinal import Cumulative
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.triangular import inverse_root
-from leastwise.solvers.core.frame import Frame
-from leastwise.solvers.core.gaps import WithGaps
+from leastwise.solvers.core.frame import Frame, WithGaps
 from leastwise.solvers.core.hessian import Factor, Hessian
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
@@ -70,12 +69,19 @@ class RowsLoss:
         """As `Batches.total`, at a point."""
         return self.batches.total(self.frame.coefficients(point), function)
 
-    def step(self, point: Matrix, curvature: bool) -> Any:
+    def step(self, point: Matrix, curvature: bool) -> Callable[[Batch], Sums]:
         """What a pass must add up for an expansion."""
         frame = self.frame
-        one_hessian = bool(frame.terms or frame.absorbed) and not self.observed
-        asked = Asked(curvature, frame.blocks, one_hessian, self._is_tuned, self.observed)
-        return partial(row_sums, self.family, frame.coefficients(point), asked)
+        return partial(
+            row_sums,
+            self.family,
+            frame.coefficients(point),
+            curvature=curvature,
+            pearson=self._is_tuned,
+            blocks=frame.blocks,
+            one_hessian=bool(frame.terms or frame.absorbed) and not self.observed,
+            observed=self.observed,
+        )
 
     def read(self, point: Matrix, sums: Sums) -> Expansion:
         """The expansion that a pass has added up."""
@@ -87,10 +93,8 @@ class RowsLoss:
             diagonal = np.einsum("ii->i", hessians[0].dense)
             diagonal += _DAMPING * diagonal + (diagonal == 0)
         hessian, information = (*hessians, None, None)[:2]
-        gradient = -self.frame.gradient(descent)
-        return Expansion(
-            point, loss, gradient, hessian, information, pearson if self._is_tuned else None
-        )
+        gradient, pearson = -self.frame.gradient(descent), pearson if self._is_tuned else None
+        return Expansion(point, loss, gradient, hessian, information, pearson)
 
     def log_det_gradient(self, point: Matrix, factor: Factor) -> Matrix:
         """How the penalised Hessian's log-determinant changes with the point.
@@ -112,89 +116,84 @@ class RowsLoss:
         own[frame.eliminated.columns] = blocks
         return np.hstack([root, own])
 
-    @cached_property
+    @property
     def _is_tuned(self) -> bool:
         """Whether REML, or the test of a step's size, needs the dispersion."""
         family = self.family
         return not family.is_likelihood or (bool(self.frame.terms) and family.estimates_dispersion)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class SummaryLoss:
-    """Half the squared error of one response, from a few rows that stand for all."""
+@dataclass(frozen=True, eq=False)
+class SummaryLoss(RowsLoss):
+    """Half the squared error of one response, from a few rows that stand for `weight` others."""
 
-    x: Matrix  # by coordinate
-    y: Matrix
-    family: Family
-    unit: float
     weight: float
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
-        errors = self.x @ point - self.y
-        hessian = Hessian(self.x.T @ self.x, self.weight) if curvature else None
-        return Expansion(point, float(np.vdot(errors, errors)) / 2, self.x.T @ errors, hessian)
+        x, y = self._rows
+        errors, hessian = x @ point - y, Hessian(x.T @ x, self.weight) if curvature else None
+        return Expansion(point, float(np.vdot(errors, errors)) / 2, x.T @ errors, hessian)
+
+    @cached_property
+    def _rows(self) -> tuple[Matrix, Matrix]:
+        """X is centred before it is squared, which keeps its digits."""
+        (batch,) = self.batches.gathered()
+        return self.frame.gradient(batch.x.dense().T).T, batch.y
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class FirthLoss:
+class FirthLoss(RowsLoss):
     """The binomial loss less half the log-determinant of its Hessian, whose minimum is finite."""
 
-    plain: RowsLoss
-    family: Family
-    unit: float = 1.0
-
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
-        found, frame = self.plain.expand(point, curvature=True), self.plain.frame
+        found, frame = super().expand(point, curvature=True), self.frame
         assert found.hessian is not None
         try:
             root = inverse_root(found.hessian.dense)
         except np.linalg.LinAlgError:
             return replace(found, loss=math.inf)
-        step = partial(
-            _firth_sums, self.family, frame.coefficients(point), frame.coefficients(root)
+        by_column = frame.coefficients(root)
+        step = partial(_firth_sums, self.family, frame.coefficients(point), by_column)
+        gradient, sums = self.batches.reduce(step, "Fitting").parts
+        hessian = replace(
+            found.hessian, dense=found.hessian.dense + frame.hessian(sums, 0, 0).dense
         )
-        gradient, sums = self.plain.batches.reduce(step, "Fitting").parts
-        dense = found.hessian.dense + frame.hessian(sums, 0, 0).dense
-        return Expansion(
-            point,
-            found.loss + float(np.log(root.diagonal()).sum()),
-            found.gradient + frame.gradient(gradient),
-            Hessian(dense, found.hessian.curvature),
-            found.hessian,
-        )
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Asked:
-    """What a pass adds up beside the loss and its gradient."""
-
-    curvature: bool = False
-    blocks: Indices | None = None  # as for `sandwich`
-    # Whether one Hessian must serve both the steps and the errors.
-    one_hessian: bool = False
-    pearson: bool = False
-    observed: bool = False  # as in `RowsLoss`
+        loss = found.loss + float(np.log(root.diagonal()).sum())
+        gradient = found.gradient + frame.gradient(gradient)
+        return Expansion(point, loss, gradient, hessian, found.hessian)
 
 
 @np.errstate(all="ignore")  # a wild step shows in the loss
-def row_sums(family: Family, coef: Matrix, asked: Asked, batch: Batch) -> Sums:
-    """The loss, minus its gradient and Pearson's statistics; then the curvature and products."""
+def row_sums(
+    family: Family,
+    coef: Matrix,
+    batch: Batch,
+    *,
+    curvature: bool = False,
+    pearson: bool = False,
+    blocks: Indices | None = None,
+    one_hessian: bool = False,
+    observed: bool = False,
+) -> Sums:
+    """The loss, minus its gradient and any Pearson's statistics; then any curvature and products.
+
+    `blocks` is as for `sandwich`, and `observed` as in `RowsLoss`. With `one_hessian`, the same
+    products serve both the steps and the errors.
+    """
     family, eta = family.for_weights(batch.weights), batch.eta(coef)
     found = family.derivatives(eta, batch.y)
-    pearson = batch.weighted(family.pearson(found)).sum(axis=0) if asked.pearson else 0.0
+    squares = batch.weighted(family.pearson(found)).sum(axis=0) if pearson else 0.0
     loss = float(batch.weighted(found.losses).sum())
-    parts = loss, batch.x.T @ batch.weighted(found.residuals), pearson
-    if not asked.curvature:
+    parts = loss, batch.x.T @ batch.weighted(found.residuals), squares
+    if not curvature:
         return Sums(parts)
-    each = [found]
-    if not (asked.one_hessian and family.is_likelihood):
-        if asked.observed:
-            safe = family.observed_curvature(eta, batch.y)
-        else:
-            safe = family.step_curvature(eta, batch.y, found)
-        if safe is not None:
-            each = [replace(found, curvature=safe), *each[asked.one_hessian :]]
-    totals, products = zip(*(_products(batch, d, asked.blocks) for d in each), strict=True)
+    each, safe = [found], None
+    if observed:
+        safe = family.observed_curvature(eta, batch.y)
+    elif not (one_hessian and family.is_likelihood):
+        safe = family.step_curvature(eta, batch.y, found)
+    if safe is not None:
+        each = [replace(found, curvature=safe), *each[one_hessian:]]
+    totals, products = zip(*(_products(batch, d, blocks) for d in each), strict=True)
     return Sums((*parts, totals[0], *products))
 
 

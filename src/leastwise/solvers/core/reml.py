@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.numeric import Matrix, Vector
 from leastwise.penalties.penalty import RandomTerm
-from leastwise.solvers.core.hessian import products
+from leastwise.solvers.core.hessian import products, ratio
 from leastwise.solvers.core.inner import Step, minimum
 
 # In a pool, each term counts as if it had this many more degrees of freedom at the pool's strength.
@@ -100,25 +100,20 @@ class Reml:
             rotation, new, _ = np.linalg.svd(deviations[at, None] * growth)
             axes[at, at] = axes[at, at] @ rotation
             changes[at] = 2 * np.log(deviations[at] / new)
-            turn = max(
-                turn, np.abs(np.triu(growth @ growth.T * sizes, 1)).max() / held.sum() ** 0.5
-            )
+            between = np.abs(np.triu(growth @ growth.T * sizes, 1)).max()
+            turn = max(turn, between / held.sum() ** 0.5)
         # A direction that is all but gone keeps enough variance for its axis to be found.
         is_gone = allowed.diagonal() < _FADED * term.n_levels
         return np.where(is_gone, np.minimum(changes, 0), changes), axes, turn
 
     def _changes(self, step: Step) -> tuple[Vector, Vector]:
         """By strength: Fellner and Schall's change of its logarithm, and the df that it holds."""
-        blocks, strengths, rotated = (
-            step.penalty.blocks,
-            step.penalty.strengths,
-            step.penalty.rotated,
-        )
+        penalty = step.penalty
+        blocks, strengths, rotated = penalty.blocks, penalty.strengths, penalty.rotated
         assert blocks is not None
         df, diagonal, point = step.degrees_of_freedom, step.factor.diagonal, rotated(step.point)
-        shares = df / np.where(diagonal > 0, diagonal, np.inf)[: len(df)]
-        dispersion = self.dispersion(step)
-        squares = np.square(point) / np.where(dispersion > 0, dispersion, np.inf)
+        shares = ratio(df, diagonal[: len(df)])
+        squares = ratio(np.square(point), self.dispersion(step))
         allowed = held = strengths * blocks.by_strength(shares)
         spent = strengths * blocks.by_strength(squares.mean(axis=1))
         if self.log_det_gradient is not None:

@@ -9,57 +9,52 @@ import numpy as np
 
 from leastwise.design.terms import Term
 from leastwise.notes import Note, listing
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.terms import PENALISED_KINDS
-from leastwise.solvers.core.hessian import Factor
 from leastwise.solvers.core.inner import Step
-from leastwise.solvers.core.setup import Objective, Setup
-from leastwise.solvers.core.stages import Fit
+from leastwise.solvers.core.loop import Fit
+from leastwise.solvers.core.setup import Setup
 from leastwise.solvers.direct.linear import conditioning_notes
 from leastwise.solvers.direct.rank import Dependence
-from leastwise.solvers.mixed.summary import effects_root
+from leastwise.solvers.mixed.variances import effects_root
 from leastwise.solvers.solution import LASSO_NOTE, Shrinkage, Smoothing, Solution, SolverReport
 
 # Up to this many coefficients of eliminated levels, their covariance is kept like any other.
 MOST_JOINED_LEVELS = 300
 
 
-def solution_of(
-    setup: Setup, fits: Sequence[tuple[Objective, Fit]], *, errors: bool = True
-) -> Solution:
+def solution_of(setup: Setup, fits: Sequence[Fit], *, errors: bool = True) -> Solution:
     """From a fit for each of the setup's outputs. LinAlgError if a Hessian has no inverse."""
-    problem, steps = setup.problem, [fit.step for _, fit in fits]
-    family, frame = problem.family, fits[0][0].frame
-    coef = np.hstack([setup.coefficients(o, fit.minimum.point) for o, fit in fits])
+    problem, family, frame = setup.problem, fits[0].loss.family, fits[0].loss.frame
+    coef = np.hstack([setup.coefficients(fit.loss.frame, fit.point) for fit in fits])
     n_models = len(fits) * (problem.n_predictors if family.models_classes else 1)
-    effective_df = sum(step.effective_df for step in steps) / n_models
-    rank = frame.size // frame.n_joint - sum(frame.absorbed)
+    effective_df = sum(fit.step.effective_df for fit in fits) / n_models
+    if not (problem.ridge.strength or problem.monotone or frame.terms or problem.lasso):
+        whole = round(effective_df * n_models)
+        effective_df = whole / n_models if frame.n_gaps else round(effective_df)
+    absorbed = fits[0].step.hessian.absorbed
+    rank = frame.size // frame.n_joint - sum(frame.absorbed) + (absorbed.rank if absorbed else 0)
     if problem.lasso:
-        rank -= int((~coef[setup.columns[setup.kept]].any(axis=1)).sum())
-        rank += len(setup.kept) - len(frame.plain)
-    absorbed = steps[0].hessian.absorbed
-    iterations = max(fit.minimum.iterations for _, fit in fits)
+        rank += int(coef[setup.columns[setup.kept]].any(axis=1).sum()) - len(frame.plain)
+    deviance = np.concatenate([_deviance(fit.step, family.is_least_squares) for fit in fits])
+    if problem.firth and (information := fits[0].expansion.information) is not None:
+        deviance += np.linalg.slogdet(information.dense)[1]
+    unknown = None if family.is_likelihood else np.full(len(fits), np.nan)
+    iterations = max(fit.iterations for fit in fits)
     solution = Solution(
         # Adding 0 turns -0 into 0.
         coef=Double.of(coef + 0.0),
         root=None,
-        deviance=np.concatenate([_deviance(step, family.is_least_squares) for step in steps]),
-        rank=rank + (absorbed.rank if absorbed else 0),
-        effective_df=effective_df
-        if problem.ridge.strength or problem.monotone or frame.terms or problem.lasso
-        else (round(effective_df * n_models) / n_models if frame.n_gaps else round(effective_df)),
+        deviance=deviance,
+        rank=rank,
+        effective_df=effective_df,
         dependence=_dependence(setup),
         report=SolverReport(_name(setup), problem.rows.dataset.passes, iterations),
         notes=_notes(setup),
-        null_deviance=setup.total_squares if family.is_least_squares else None,
+        null_deviance=setup.total_squares if family.is_least_squares else unknown,
+        family=family,
     )
-    if problem.firth and (information := steps[0].expansion.information) is not None:
-        solution = replace(
-            solution, deviance=solution.deviance + np.linalg.slogdet(information.dense)[1]
-        )
-    if not family.is_likelihood:
-        solution = replace(solution, null_deviance=np.full(len(fits), np.nan))
     if problem.for_validation:
         return solution
     if frame.terms:
@@ -109,10 +104,10 @@ def _dependence(setup: Setup) -> Dependence:
     return Dependence(places[found.aliased[dropped]], null, found.noise[shown], root)
 
 
-def _smoothing(setup: Setup, fits: Sequence[tuple[Objective, Fit]]) -> tuple[Smoothing, ...]:
-    frame, (first, *others) = fits[0][0].frame, [fit for _, fit in fits]
-    determined = np.mean([fit.step.degrees_of_freedom for _, fit in fits], axis=0)
-    found, dispersion = {}, first.minimum.dispersion
+def _smoothing(setup: Setup, fits: Sequence[Fit]) -> tuple[Smoothing, ...]:
+    frame, (first, *others) = setup.frame, fits
+    determined = np.mean([fit.step.degrees_of_freedom for fit in fits], axis=0)
+    found, dispersion = {}, first.dispersion
     roots = {each.penalty.term: effects_root(each, first.step) for each in first.penalty.random}
     unit = math.sqrt(dispersion[0]) / setup.design.output_variables[0].scale
     for penalty, at in zip(frame.terms, frame.coordinates, strict=True):
@@ -137,25 +132,26 @@ def _with_spread(found: Smoothing, term: Term, root: Matrix) -> Smoothing:
     return msgspec.structs.replace(found, sds=tuple(deviations.tolist()), correlation=rows)
 
 
-def _with_errors(
-    setup: Setup, fits: Sequence[tuple[Objective, Fit]], solution: Solution
-) -> Solution:
+def _with_errors(setup: Setup, fits: Sequence[Fit], solution: Solution) -> Solution:
     """With the roots of the inverse Hessians, and the coefficients that a bound holds."""
-    factors = [_factor(fit.step) for _, fit in fits]
-    objective, frame = fits[0][0], fits[0][0].frame
-    held = np.flatnonzero((setup.problem.monotone.signs != 0) & ~solution.coef.hi.any(axis=1))
-    solution = replace(solution, fixed=held, notes=(*solution.notes, *_bound_notes(setup, held)))
+    problem, frame = setup.problem, setup.frame
+    held = np.flatnonzero((problem.monotone.signs != 0) & ~solution.coef.hi.any(axis=1))
+    if names := tuple(setup.design.names[j] for j in held):
+        message = (
+            f"Held at 0: {listing(names)}. The rows pull against the sign that was asked for. A "
+            "coefficient at its bound has no standard error, and the others are those without it."
+        )
+        solution = replace(solution, fixed=held).noting(Note("at-bound", message, names))
     if (reason := _why_no_errors(setup, len(fits))) is not None:
-        return replace(solution, notes=(*solution.notes, Note("no-standard-errors", reason)))
+        return solution.noting(Note("no-standard-errors", reason))
+    factors = [fit.step.error_factor() for fit in fits]
     joined = frame.eliminated is None or frame.size - frame.n_dense <= MOST_JOINED_LEVELS
-    by_column = [setup.coefficients(objective, factor.root(whole=joined)) for factor in factors]
+    by_column = [setup.coefficients(frame, factor.root(whole=joined)) for factor in factors]
     if (count := len(frame.mixing)) > 1:
-        solution = replace(solution, root=np.vstack(np.split(by_column[0], count, axis=1)))
-    else:
-        solution = replace(solution, root=side_by_side(by_column))
-    if not setup.problem.family.is_likelihood and not setup.problem.is_plain:
-        dispersion = np.concatenate([fit.minimum.dispersion for _, fit in fits])
-        solution = replace(solution, dispersion=dispersion)
+        by_column = [np.vstack(np.split(by_column[0], count, axis=1))]
+    solution = replace(solution, root=side_by_side(by_column))
+    if not problem.family.is_likelihood and not problem.is_plain:
+        solution = replace(solution, dispersion=np.concatenate([fit.dispersion for fit in fits]))
     if solution.shrinkage is None:
         return solution
     places = {p.term: at for p, at in zip(frame.terms, frame.coordinates, strict=True)}
@@ -163,7 +159,7 @@ def _with_errors(
     def penalty_root(term: Term) -> Matrix:
         at = places[term]
         each = zip(fits, factors, strict=True)
-        roots = ((fit.penalty.rotated(f.root(whole=joined)), f.diagonal) for (_, fit), f in each)
+        roots = ((fit.penalty.rotated(f.root(whole=joined)), f.diagonal) for fit, f in each)
         return side_by_side([root[at] * np.sqrt(diagonal[at, None]) for root, diagonal in roots])
 
     shrinkage = replace(solution.shrinkage, penalised=tuple(places), penalty_root=penalty_root)
@@ -182,15 +178,6 @@ def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
     return np.vstack([np.pad(b, ((0, 0), pad)) for b, pad in zip(blocks, pads, strict=True)])
 
 
-def _factor(step: Step) -> Factor:
-    """Of the Hessian that errors rest on. A binding inequality does not narrow them."""
-    information, free = step.expansion.information, step.factor.free
-    if information is None:
-        return step.factor
-    factor = information.factor(step.penalty)
-    return factor if isinstance(free, slice) else factor.on_face(free)
-
-
 def _why_no_errors(setup: Setup, n_fits: int) -> str | None:
     if n_fits > 1 and setup.problem.family.is_least_squares:
         return "Each response meets its own bounds, so for standard errors fit them one at a time."
@@ -201,14 +188,3 @@ def _why_no_errors(setup: Setup, n_fits: int) -> str | None:
             "may fit equally well, and there are no standard errors. Leave one out."
         )
     return None
-
-
-def _bound_notes(setup: Setup, held: Indices) -> list[Note]:
-    if not len(held):
-        return []
-    names = tuple(setup.design.names[j] for j in held)
-    message = (
-        f"Held at 0: {listing(names)}. The rows pull against the sign that was asked for. A "
-        "coefficient at its bound has no standard error, and the others are those without it."
-    )
-    return [Note("at-bound", message, names)]

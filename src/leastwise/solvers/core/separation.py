@@ -4,26 +4,32 @@ That is a linear programme with a constraint for each row and rival outcome. It 
 of them, a pass adds those that the answer violates most, and so on: memory stays flat.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from leastwise.design.categorical import Category
+from leastwise.design.encode import Encoder
 from leastwise.design.matrix import DesignMatrix
+from leastwise.design.rows import Rows
 from leastwise.design.usage import columns_by_input
 from leastwise.errors import FitError
 from leastwise.families import make_family
 from leastwise.families.family import Family
-from leastwise.notes import listing
+from leastwise.formula.parse import parse_expression
+from leastwise.formula.syntax import column_names
+from leastwise.notes import counted, listing
 from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.solvers.core.separated_levels import one_sided_levels
 from leastwise.solvers.problem import Problem
 from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.excerpt import Places
 from leastwise.summary.sums import Sums
 
-_ADDED_PER_PASS = 300
+_ADDED_PER_PASS, _MOST_NAMED = 300, 3
 # A margin this far below 0, as a share of the typical score, is an overlap and not rounding.
 _SLACK = 1e-10
 
@@ -47,7 +53,7 @@ def refuse_if_separated(problem: Problem) -> None:
         masks = (np.isin(np.arange(len(direction)), group) for group in groups.values())
         direction = separation.fewest(direction, masks)
         names = [name for name, group in groups.items() if direction[group].any()]
-        where = one_sided_levels(problem, names)
+        where = _one_sided_levels(problem, names)
     firth = " or --firth" if family.models_classes and problem.n_predictors == 1 else ""
     merge = ", or merge rare levels" if where else ""
     raise FitError(
@@ -127,9 +133,8 @@ class _Worst:
     def merge(self, other: Self) -> Self:
         margins = np.concatenate([self.margins, other.margins])
         kept = _lowest(margins)
-        return type(self)(
-            margins[kept], np.concatenate([self.constraints, other.constraints])[kept]
-        )
+        constraints = np.concatenate([self.constraints, other.constraints])
+        return type(self)(margins[kept], constraints[kept])
 
 
 def _lowest(margins: Vector) -> np.ndarray:
@@ -145,8 +150,8 @@ def _at_thresholds(batch: Batch) -> Batch:
     return Batch(DesignMatrix(np.hstack([batch.x.dense()[rows], gaps])), np.eye(2)[sides])
 
 
-def _held(family: Family, batch: Batch) -> Matrix:
-    held = family.outcomes(batch.y)
+def _held(family: Family, y: Matrix) -> Matrix:
+    held = family.outcomes(y)
     assert held is not None
     return held
 
@@ -164,13 +169,13 @@ def _shortened(scale: Matrix, batch: Batch) -> Batch:
 
 def _totals(family: Family, batch: Batch) -> Sums:
     # Summed over all K rivals, the margin of an outcome counts itself K times and each rival -1.
-    held, x = _held(family, batch), batch.x.dense()
+    held, x = _held(family, batch.y), batch.x.dense()
     counts = held.shape[1] * held[:, 1:] - held.sum(axis=1, keepdims=True)
     return Sums((x.T @ counts, len(x)))
 
 
 def _worst(family: Family, direction: Matrix, batch: Batch) -> _Worst:
-    held, x = _held(family, batch), batch.x.dense()
+    held, x = _held(family, batch.y), batch.x.dense()
     eta = np.hstack([np.zeros((len(x), 1)), x @ direction])
     lowest = np.where(held > 0, eta, np.inf).argmin(axis=1)
     margins = np.take_along_axis(eta, lowest[:, None], axis=1) - eta
@@ -179,3 +184,69 @@ def _worst(family: Family, direction: Matrix, batch: Batch) -> _Worst:
     rows, rivals, outcomes = rows[kept], rivals[kept], np.eye(held.shape[1])
     signs = (outcomes[lowest[rows]] - outcomes[rivals])[:, 1:]
     return _Worst(margins[rows, rivals], x[rows][:, :, None] * signs[:, None, :])
+
+
+class _Cell(NamedTuple):
+    """The rows of one level, or of one combination of levels."""
+
+    n_rows: int
+    held: Vector  # how many of them hold each outcome
+    first: Places
+
+
+class _Cells(dict[tuple[int, ...], _Cell]):
+    def merge(self, other: Self) -> Self:
+        both = ((key, self[key], other[key]) for key in self.keys() & other.keys())
+        added = {key: _Cell(a.n_rows + b.n_rows, a.held + b.held, a.first) for key, a, b in both}
+        return type(self)(self | other | added)
+
+
+def _one_sided_levels(problem: Problem, inputs: Sequence[str]) -> str:
+    """Sentences on these inputs' levels, or else their combinations, that lack some outcome."""
+    categories = [
+        category
+        for category in problem.design.categories
+        if set(column_names(parse_expression(category.expression))) <= set(inputs)
+    ]
+    text = "".join(_described(problem, [category]) for category in categories[:_MOST_NAMED])
+    return _described(problem, categories) if categories[1:] and not text else text
+
+
+def _described(problem: Problem, categories: list[Category]) -> str:
+    step = partial(_tally, problem.family, problem.rows.encoder, categories)
+    cells = problem.rows.dataset.reduce(step, chunk_rows(1), "Checking")
+    found = [(key, cell) for key, cell in sorted(cells.items()) if not cell.held.all()]
+    text = ""
+    for key, cell in found[:_MOST_NAMED]:
+        levels = [f'{c.name} is "{c.levels[j]}"' for c, j in zip(categories, key, strict=True)]
+        first = "the first at " if cell.n_rows > 1 else ""
+        text += (
+            f" Where {listing(levels)} ({counted(cell.n_rows, 'row')}, {first}"
+            f"{cell.first.locate(0)}), {_outcome(problem, cell)}."
+        )
+    if len(found) > _MOST_NAMED:
+        text += f" Likewise for {counted(len(found) - _MOST_NAMED, 'more level')}."
+    return text
+
+
+def _outcome(problem: Problem, cell: _Cell) -> str:
+    classes = problem.design.classes
+    if classes is None:
+        return f"{problem.design.output_names[0]} is always {1 if cell.held[1] else 0}"
+    present, absent = np.flatnonzero(cell.held), np.flatnonzero(cell.held == 0)
+    if problem.family.orders_classes:
+        present = -present  # its two outcomes are the ends
+    if len(present) == 1:
+        return f'{classes.name} is always "{classes.levels[present[0]]}"'
+    return f'{classes.name} is never "{classes.levels[absent[0]]}"'
+
+
+def _tally(family: Family, encoder: Encoder, categories: list[Category], rows: Rows) -> _Cells:
+    held = _held(family, encoder.responses(rows))
+    codes = np.array([category.codes(rows) for category in categories]).T
+    keys, firsts, which = np.unique(codes, axis=0, return_index=True, return_inverse=True)
+    totals = np.zeros((len(keys), held.shape[1]))
+    np.add.at(totals, which.ravel(), held)
+    places = [Places.of(rows.block, rows.indices[[first]]) for first in firsts]
+    cells = map(_Cell, np.bincount(which.ravel()).tolist(), totals, places)
+    return _Cells(zip(map(tuple, keys.tolist()), cells, strict=True))

@@ -1,7 +1,7 @@
 """From a problem to what the one loop works on: a loss in a frame, a penalty and a start."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,19 +12,20 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.design.sandwich import sandwich
 from leastwise.errors import FitError
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.sparse import is_sparse
+from leastwise.numeric.sparse import as_dense, is_sparse
 from leastwise.penalties.penalty import Penalty
-from leastwise.penalties.ridge import standardised_diagonal
+from leastwise.penalties.ridge import ridge_penalty
 from leastwise.penalties.terms import TermPenalty, term_penalties
-from leastwise.solvers.core.frame import Frame, eliminated_term, mixing_of, standardised
-from leastwise.solvers.core.loss import Asked, Expansion, Loss, RowsLoss, SummaryLoss, row_sums
+from leastwise.solvers.core.frame import Centred, Frame, eliminated_term, mixing_of, standardised
+from leastwise.solvers.core.loss import Expansion, RowsLoss, SummaryLoss, row_sums
+from leastwise.solvers.core.separation import refuse_if_separated
 from leastwise.solvers.direct.linear import LinearFit
-from leastwise.solvers.null import constant_coefficients, link_unit, null_intercepts
+from leastwise.solvers.null import null_intercepts
 from leastwise.solvers.problem import Problem
-from leastwise.solvers.scaling import Centred
 from leastwise.strengths import Strength
-from leastwise.summary.batches import Batch, Batches
+from leastwise.summary.batches import Batch, Batches, HeldBatch
 from leastwise.summary.moments import Moments, summary_moments
+from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import Sums
 
 # Past these condition numbers the plain columns are made orthogonal. That fills a sparse X.
@@ -33,33 +34,20 @@ _WELL_CONDITIONED, _WELL_CONDITIONED_SPARSE = 100, 1e4
 FIRST_STRENGTH = 30.0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Objective:
-    """One separate output's loss and penalty; or those of all the outputs together."""
-
-    loss: Loss
-    frame: Frame
-    penalty: Penalty  # with a lasso of strength 1
-    columns: Indices | None = None  # of the design, if the frame has only some
-
-    def at(self, lasso: float) -> Penalty:
-        """The penalty with this strength of the lasso."""
-        l1 = self.penalty.l1
-        return self.penalty if l1 is None else replace(self.penalty, l1=lasso * l1)
-
-
 class Setup:
     """A problem's columns and rows, ready for any strength of its penalties."""
 
     def __init__(self, problem: Problem, *, wide: bool = False, linear: LinearFit | None = None):
         """A `wide` lasso forms no summary. `linear` stands in for that of the plain columns."""
-        self.problem, self.design, self.wide = problem, problem.design, wide
+        self.problem, self.design = problem, problem.design
+        self.wide = wide and not problem.has_levels_or_terms
         self._terms, self._linear = term_penalties(self.design), linear
         self.absorbed = [len(category.levels) for category in self.design.absorbed]
         self.is_structured = bool(self._terms or self.absorbed)
         self.columns, self.plain = problem.plain_part(self._terms)
         self.is_kinked = bool(problem.lasso) or bool(problem.monotone.signs.any())
-        if not wide:
+        self.has_summary = problem.family.is_least_squares and not (self.wide or self.is_structured)
+        if not self.wide:
             _check_size(problem, self._terms, self.absorbed)
 
     @cached_property
@@ -82,11 +70,9 @@ class Setup:
     @cached_property
     def moments(self) -> Moments:
         """Of the plain columns."""
-        plain = self.plain
-        if not (self.wide or self.is_structured):
-            known = plain.rows.known_summary() or plain.at(Strength()).linear.summary
-            return summary_moments(plain.design, known)
-        return plain.rows.wide_moments
+        if self.wide or self.is_structured:
+            return self.plain.rows.wide_moments
+        return summary_moments(self.design, self._summary)
 
     @cached_property
     def kept(self) -> Indices:
@@ -102,7 +88,7 @@ class Setup:
         """A matrix that X is multiplied by, if its plain columns must be made orthogonal."""
         linear, listed = self.linear, self.design.without_absorbed()
         most = _WELL_CONDITIONED_SPARSE if listed.is_sparse else _WELL_CONDITIONED
-        if linear is None or self.is_kinked or self._has_summary:
+        if linear is None or self.is_kinked or self.has_summary:
             return None
         if linear.decomposition.condition <= most:
             return None
@@ -154,74 +140,70 @@ class Setup:
         ridge: float,
         working: Indices | None = None,
         batches: Batches | None = None,
-    ) -> Objective:
-        """Of one of `outputs`. `working` are the only columns that may have a coefficient."""
+    ) -> tuple[RowsLoss, Penalty]:
+        """Of one of `outputs`, with any lasso at the strength 1.
+
+        `working` are the only columns that may have a coefficient.
+        """
         problem, frame, kept = self.problem, self.frame, self.kept
         if working is not None:
-            kept, scaling = working, self._scaling(working)
-            frame = Frame(len(working), np.arange(len(working)), self._mixing, scaling=scaling)
-        family, unit = problem.family.of_output(output), self._unit(output)
-        loss: RowsLoss | SummaryLoss
-        if self._has_summary:
-            r = (problem.rows.known_summary() or problem.at(Strength()).linear.summary).r
-            x, y = frame.gradient(r[:, self.design.x].T).T, r[:, self.design.y][:, [output or 0]]
-            loss = SummaryLoss(x, y, family, unit, problem.rows.weight)
-        else:
-            batches = batches or self.batches
-            if working is not None or (output is not None and len(self.outputs) > 1):
-                batches = batches.mapped(partial(_part, working, output))
-            loss = RowsLoss(batches, family, frame, unit, problem.rows.n_observations)
-        return Objective(loss, frame, self._penalty(frame, kept, output, ridge), working)
+            kept, scaling, size = working, self._scaling(working), len(working)
+            frame = Frame(size, np.arange(size), self._mixing, scaling=scaling, working=working)
+        penalty = self._penalty(frame, kept, output, ridge)
+        known = problem.family.of_output(output), frame, self._unit(output)
+        if self.has_summary:
+            r, rows = self._summary.r, problem.rows
+            few = Batch(DesignMatrix(r[:, self.design.x]), r[:, self.design.y][:, [output or 0]])
+            return SummaryLoss(HeldBatch(few), *known, rows.n_observations, rows.weight), penalty
+        batches = batches or self.batches
+        if working is not None or len(self.outputs) > 1:
+            batches = batches.mapped(partial(_part, working, output))
+        return RowsLoss(batches, *known, problem.rows.n_observations), penalty
 
-    def start(self, objective: Objective, given: Matrix | None = None) -> Matrix:
+    def start(self, given: Matrix | None = None) -> Matrix:
         """The point with these coefficients of the design; without any, that of the null model."""
-        problem, family = self.problem, objective.loss.family
-        if family.is_least_squares or not family.is_likelihood:
-            together = family.is_least_squares and self.outputs == [None]
-            return np.zeros((objective.frame.size, problem.n_predictors if together else 1))
+        problem, family = self.problem, self.problem.family
+        if family.is_least_squares:
+            return np.zeros((self.frame.size, problem.n_predictors // len(self.outputs)))
         if given is None or self.is_structured:
             given = np.zeros((len(self.design.columns), problem.n_predictors))
-            constant = constant_coefficients(self.plain, self.linear)
-            given[self.columns] = np.outer(constant, null_intercepts(problem))
-        return self.point_of(objective, given)
+            given[self.columns] = np.outer(self._constant(), null_intercepts(problem))
+        return self.point_of(given)
 
-    def point_of(self, objective: Objective, coef: Matrix) -> Matrix:
+    def point_of(self, coef: Matrix) -> Matrix:
         """From the design's coefficients of the plain columns."""
         if self.basis is not None:
             kept, coef = self.columns[self.kept], coef.copy()
-            block = self.basis[np.ix_(kept, kept)]
-            coef[kept] = np.linalg.solve(block.toarray() if is_sparse(block) else block, coef[kept])
-        return objective.frame.point_of(
-            coef if objective.columns is None else coef[objective.columns]
-        )
+            coef[kept] = np.linalg.solve(as_dense(self.basis[np.ix_(kept, kept)]), coef[kept])
+        return self.frame.point_of(coef)
 
-    def first_expansion(self, objective: Objective, point: Matrix) -> Expansion:
+    def first_expansion(self, loss: RowsLoss, point: Matrix) -> Expansion:
         """With its Hessian. For least squares on terms, the survey of the columns has it."""
-        loss = objective.loss
-        if self._terms and self._has_one_pass and isinstance(loss, RowsLoss) and not point.any():
+        if self._has_one_pass:
             weight, _, sums, *at_zero = self._survey.parts
             return loss.read(point, Sums((*at_zero, weight, sums)))
         return loss.expand(point, curvature=True)
 
-    def coefficients(self, objective: Objective, point: Matrix) -> Matrix:
+    def coefficients(self, frame: Frame, point: Matrix) -> Matrix:
         """As `Frame.coefficients`, by column of the design."""
-        coef = objective.frame.coefficients(point)
-        if objective.columns is not None:
+        coef = frame.coefficients(point)
+        if frame.working is not None:
             own, coef = coef, np.zeros((len(self.design.columns), coef.shape[1]))
-            coef[objective.columns] = own
-        return self._unmultiplied(coef)
-
-    def _unmultiplied(self, coef: Matrix) -> Matrix:
-        """From the coefficients of X times `basis` to those of X."""
+            coef[frame.working] = own
         if self.basis is None:
             return coef
         size = self.basis.shape[0]
         return np.concatenate([self.basis @ coef[:size], coef[size:]])
 
+    def check_separation(self) -> None:
+        """Only the plain columns can separate the rows, and ridge holds them."""
+        if self.linear is not None and not (self.problem.ridge.value or self.absorbed):
+            refuse_if_separated(self.plain)
+
     @cached_property
     def total_squares(self) -> Vector:
         """For least squares: each output's error under the intercept alone, or under nothing."""
-        if not (self._terms and self._has_one_pass):
+        if not self._has_one_pass:
             return self.moments.total_squares(self.design.intercept)
         weight, _, _, _, descent, squares = self._survey.parts
         return np.asarray(np.maximum(squares - self.design.intercept * descent[0] ** 2 / weight, 0))
@@ -235,14 +217,22 @@ class Setup:
         return np.asarray(totals / weight)
 
     @property
-    def _has_summary(self) -> bool:
-        return self.problem.family.is_least_squares and not (self.wide or self.is_structured)
+    def _has_one_pass(self) -> bool:
+        """Whether the survey of the terms' columns is all that least squares needs."""
+        return bool(self._terms) and self.problem.family.is_least_squares and not self.outputs[1:]
 
     @property
-    def _has_one_pass(self) -> bool:
-        return self.problem.family.is_least_squares and (
-            len(self.outputs) == 1 or self.problem.n_predictors == 1
-        )
+    def _summary(self) -> QRSummary:
+        return self.problem.rows.known_summary() or self.problem.at(Strength()).linear.summary
+
+    def _constant(self) -> Vector:
+        """Plain coefficients that give each row a linear predictor near 1; or 0, if that does."""
+        design, linear = self.plain.design, self.linear
+        is_bounded = math.isfinite(self.problem.family.greatest_curvature)
+        if linear is None or design.intercept or is_bounded:
+            return np.asarray(np.eye(1, len(design.columns))[0] * design.intercept)
+        r, root = linear.summary.r, linear.decomposition.root
+        return np.asarray(root @ ((r[:, design.x] @ root).T @ r[:, design.ones]))
 
     @cached_property
     def _mixing(self) -> Matrix:
@@ -253,7 +243,7 @@ class Setup:
     def _survey(self) -> Sums:
         largest, problem = eliminated_term(self._terms, self.absorbed), self.problem
         zeros = np.zeros((len(self.design.columns), problem.n_predictors))
-        at_zero = partial(row_sums, problem.family, zeros, Asked(pearson=True))
+        at_zero = partial(row_sums, problem.family, zeros, pearson=True)
         blocks = None if largest is None else largest.columns
         step = partial(_survey, blocks, at_zero if self._has_one_pass else None)
         return self.batches.reduce(step, "Fitting")
@@ -261,19 +251,15 @@ class Setup:
     def _unit(self, output: int | None) -> float:
         family = self.problem.family
         if not family.is_least_squares:
-            return link_unit(self.problem) if family.is_likelihood else 1.0
+            return self.problem.unit if family.is_likelihood else 1.0
         return math.sqrt(self.total_squares[output or 0] / self.problem.rows.weight) or 1.0
 
     def _scaling(self, kept: Indices) -> Centred | None:
         """Under a kink the coordinates are those of standardised columns."""
         if not self.is_kinked:
             return None
-        means, sizes = self.moments.means.copy(), self.moments.deviations.copy()
-        if self.design.intercept:
-            means[0], sizes[0] = 0, 1
-        else:
-            means, sizes = 0 * means, np.hypot(sizes, means)
-        return Centred.of(means[kept] * (not self.absorbed), sizes[kept])
+        every = Centred.standardising(self.moments, self.design.intercept)
+        return Centred(every.centres[kept] * (not self.absorbed), every.sizes[kept])
 
     def _penalty(self, frame: Frame, kept: Indices, output: int | None, ridge: float) -> Penalty:
         problem, monotone, scaling = self.problem, self.problem.monotone, frame.scaling
@@ -289,9 +275,7 @@ class Setup:
             return np.append(values, np.zeros(frame.n_dense - len(values)))
 
         if problem.lasso and scaling is not None:
-            weights = np.where(
-                scaling.sizes > 0, self.moments.deviations[kept] * scaling.units[:, 0], 1
-            )
+            weights = self.moments.deviations[kept] * scaling.units[:, 0] + (scaling.sizes == 0)
             weights[(kept == 0) & self.design.intercept] = 0
             scale = self.design.output_variables[output or 0].scale
             penalty = replace(penalty, l1=padded(weights * scale))
@@ -304,9 +288,10 @@ class Setup:
     def _ridge(self, frame: Frame, kept: Indices, strength: float) -> Matrix:
         if not strength:
             return np.empty(0)
-        plain, scaling = self.plain.at(Strength(strength)), frame.scaling
+        scaling = frame.scaling
         if self.problem.lasso and scaling is not None:
-            diagonal = standardised_diagonal(plain.ridge, plain.design, self.moments)[kept]
+            ridge = self.problem.at(Strength(strength)).ridge
+            diagonal = ridge_penalty(ridge, self.plain.design, self.moments).centred_diagonal[kept]
             return (diagonal * np.square(scaling.units[:, 0])).repeat(frame.n_joint)
         if self.linear is None:
             return np.empty(0)
@@ -317,9 +302,7 @@ class Setup:
         return np.kron(root @ root.T, np.eye(frame.n_joint))
 
     def _violations(self, frame: Frame, point: Vector) -> Matrix:
-        normals = self.problem.monotone.violations(
-            self._unmultiplied(frame.coefficients(point[:, None]))[:, 0]
-        )
+        normals = self.problem.monotone.violations(self.coefficients(frame, point[:, None])[:, 0])
         if self.basis is not None:
             size = self.basis.shape[0]
             normals[:size] = self.basis.T @ normals[:size]

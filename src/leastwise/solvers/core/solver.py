@@ -14,18 +14,19 @@ from leastwise.families.bisquare import Bisquare
 from leastwise.families.pinball import SmoothedPinball
 from leastwise.numeric import Matrix, Vector
 from leastwise.solvers.core import stages
+from leastwise.solvers.core.hessian import Hessian
+from leastwise.solvers.core.inner import minimum
 from leastwise.solvers.core.lasso_path import follow, pressures
-from leastwise.solvers.core.loop import Precision, minimise
-from leastwise.solvers.core.loss import FirthLoss, RowsLoss
-from leastwise.solvers.core.sample_start import from_sample, sample_linear, starting_sample
-from leastwise.solvers.core.separation import refuse_if_separated
-from leastwise.solvers.core.setup import Objective, Setup
-from leastwise.solvers.core.stages import Fit
+from leastwise.solvers.core.loop import Fit, Precision, minimise
+from leastwise.solvers.core.loss import FirthLoss
+from leastwise.solvers.core.setup import Setup
+from leastwise.solvers.direct.ladder import by_gram
 from leastwise.solvers.mixed.fit import finished, has_likelihood, method_of
-from leastwise.solvers.problem import Problem
+from leastwise.solvers.problem import Problem, Solver
 from leastwise.solvers.solution import Solution
-from leastwise.solvers.solver import Solver
 from leastwise.strengths import Strength
+from leastwise.summary.batches import Batches
+from leastwise.summary.dataset import Dataset
 
 # The last step squares a move, so even a fold's losses have eight digits.
 _EXACT, _ROUGH, _FIRTH_ROUGH = 1e-10, 1e-4, 1e-8
@@ -34,86 +35,88 @@ _ROBUST_EXACT, _ROBUST_ROUGH, _ROUGH_PATH = 1e-7, 1e-3, 0.045
 _QUANTILE_DECREMENT = 1e-8
 _ENDLESS = 1e150
 
+_SAMPLE_FROM, _FEWEST_SAMPLED = 50_000, 7_000
+_ON_SAMPLE, _SAMPLE_HESSIANS = Precision(1e-2), 12
+# The last step is taken too, so coefficients get twice these digits. Errors get these.
+_AFTER_SAMPLE, _LATER_HESSIANS = Precision(2e-7, reuses=20), 5
+# Up to so many coefficients, a Hessian costs less than the passes that it saves.
+_CHEAP_HESSIAN = 32
+# Below so many rows, one more pass for eight digits in the errors costs milliseconds.
+_CHEAP_PASS, _FINER_MOVE = 100_000, 5e-9
+
 
 class Newton(Solver):
     """Newton's method, with REML for smooth and shrunk terms and an active set for kinks."""
 
     def solve(self, problem: Problem, start: Matrix | None = None) -> Solution:
-        if start is None and (sample := starting_sample(problem)):
-            setup = Setup(problem, linear=sample_linear(problem, sample))
-            if found := from_sample(setup, sample):
-                return _solution(setup, [(found[0], _with_parameters(setup, *found))])
-        setup, strength = self._setup(problem), problem.strength
-        if strength.lasso:
-            return next(_lasso_solutions(setup, strength.ridge, [strength.lasso]))
-        objectives = [setup.objective(output, strength.ridge) for output in setup.outputs]
-        if isinstance(problem.family, Bisquare):
-            from leastwise.solvers.robust.estimate import mm_solution
+        sample = _starting_sample(problem) if start is None else None
+        if sample and (solution := _from_sample(problem, sample)):
+            return solution
+        setup, (ridge, lasso) = Setup(problem, wide=self.is_wide), problem.strength
+        if lasso:
+            return next(_lasso_solutions(setup, ridge, [lasso]))
+        fits = [_fit(setup, output, start) for output in setup.outputs]
+        if (
+            isinstance(problem.family, Bisquare)
+            and fits[0].converged
+            and not problem.for_validation
+        ):
+            from leastwise.solvers.robust.estimate import robust_solution
 
-            return mm_solution(setup, objectives[0], precision_of(setup), _solution)
-        return _solution(setup, [(each, _fit(setup, each, start)) for each in objectives])
+            return robust_solution(setup, fits[0])
+        return _solution(setup, fits)
 
     def path(self, problem: Problem, strengths: Sequence[Strength]) -> Iterator[Solution]:
         if not problem.lasso:
             yield from super().path(problem, strengths)
             return
-        setup = self._setup(problem)
+        setup = Setup(problem, wide=self.is_wide)
         for ridge, run in groupby(strengths, lambda strength: strength.ridge):
             try:
                 yield from _lasso_solutions(setup, ridge, [strength.lasso for strength in run])
             except FitError:
                 return
 
-    def _setup(self, problem: Problem) -> Setup:
-        return Setup(problem, wide=self.is_wide and not problem.has_levels_or_terms)
-
 
 def zeroing_strength(problem: Problem, *, wide: bool) -> float:
     """The least strength of the lasso at which every coefficient that it acts on is 0."""
-    setup, found = Newton(is_wide=wide)._setup(problem), [0.0]
+    setup, found = Setup(problem, wide=wide), [0.0]
     for output in setup.outputs:
-        whole = setup.objective(output, 0.0)
-        part, fit = next(_lasso_fits(setup, output, 0.0, [_ENDLESS]))
-        point = fit.minimum.point
-        if part.columns is not None:
-            point = setup.point_of(whole, setup.coefficients(part, point))
-        else:
-            whole = replace(whole, loss=fit.loss)
-        found.append(float(pressures(whole, point).max(initial=0)))
+        loss, penalty = setup.objective(output, 0.0)
+        fit = next(follow(setup, output, 0.0, [_ENDLESS], _precision(setup)))
+        frame, point = fit.loss.frame, fit.point
+        if frame.working is not None:
+            point = setup.point_of(setup.coefficients(frame, point))
+        found.append(float(pressures(loss, penalty, point, [fit.loss.family]).max(initial=0)))
     return max(found)
 
 
 def deviations(problem: Problem, *, wide: bool) -> Vector:
     """By column: the standard deviation that the lasso weighs it by, or 0 if it does not."""
-    setup, found = Newton(is_wide=wide)._setup(problem), np.zeros(len(problem.design.columns))
+    setup, found = Setup(problem, wide=wide), np.zeros(len(problem.design.columns))
     found[setup.columns] = setup.moments.deviations
     return found
 
 
-def precision_of(setup: Setup) -> Precision:
+def _precision(setup: Setup) -> Precision:
     """When the loop may stop."""
     problem, terms, family = setup.problem, setup.frame.terms, setup.problem.family
+    is_rough = problem.for_validation
     if terms:
-        found = stages.VALIDATED if problem.for_validation else stages.EXACT
+        found = stages.VALIDATED if is_rough else stages.EXACT
         found = stages.POOLED if any(term.pool for term in terms) else found
-        if (
-            method_of(setup)
-            and has_likelihood(setup)
-            and len(terms) == len(setup.design.shrunk_terms)
-        ):
+        are_shrunk = len(terms) == len(setup.design.shrunk_terms)
+        if are_shrunk and method_of(setup) and has_likelihood(setup):
             found = stages.BEFORE_MARGINAL
         if family.is_least_squares:
             return replace(found, move=math.inf, laplace=False)
-        return replace(
-            found, laplace=found.laplace and len(setup.frame.mixing) == 1 and not setup.absorbed
-        )
+        is_single = len(setup.frame.mixing) == 1 and not setup.absorbed
+        return replace(found, laplace=found.laplace and is_single)
     if isinstance(family, Bisquare):
-        return Precision(_ROBUST_ROUGH if problem.for_validation else _ROBUST_EXACT)
+        return Precision(_ROBUST_ROUGH if is_rough else _ROBUST_EXACT)
     if not family.is_likelihood:
-        return Precision(
-            decrement=stages.VALIDATED.decrement if problem.for_validation else _QUANTILE_DECREMENT
-        )
-    if not problem.for_validation:
+        return Precision(decrement=stages.VALIDATED.decrement if is_rough else _QUANTILE_DECREMENT)
+    if not is_rough:
         return Precision(_EXACT)
     if family.is_least_squares:
         return Precision(math.inf)
@@ -122,96 +125,102 @@ def precision_of(setup: Setup) -> Precision:
     return Precision(_FIRTH_ROUGH if problem.firth else _ROUGH)
 
 
-def _fit(setup: Setup, objective: Objective, start: Matrix | None) -> Fit:
+def _fit(setup: Setup, output: int | None, start: Matrix | None) -> Fit:
     """Of one output, without a lasso."""
-    problem, loss, penalty = setup.problem, objective.loss, objective.penalty
-    precision = precision_of(setup)
-    if isinstance(loss, RowsLoss) and not loss.family.is_likelihood:
+    problem, precision = setup.problem, _precision(setup)
+    loss, penalty = setup.objective(output, problem.ridge.value)
+    if isinstance(loss.family, Bisquare) and problem.is_plain:
+        from leastwise.solvers.robust.estimate import mm_fit
+
+        return mm_fit(setup, loss, penalty, precision)
+    if not loss.family.is_likelihood:
         return stages.fit_other_loss(loss, penalty, precision)
-    first = setup.first_expansion(objective, setup.start(objective, start))
+    first = setup.first_expansion(loss, setup.start(start))
     if not math.isfinite(first.loss):
         raise FitError(
             f"the {loss.family.link.name} link gives no valid mean to start from.\n"
             "Keep the intercept, or use the log link."
         )
-    if problem.firth and isinstance(loss, RowsLoss):
+    if problem.firth:
         # Its objective is not convex: a far row makes a false minimum near the slope 0.
-        firth, plain = (
-            FirthLoss(loss, loss.family),
-            minimise(loss, penalty, first, precision, most_hessians=15),
-        )
-        tried = [
-            minimise(firth, penalty, firth.expand(point, curvature=True), precision)
-            for point in (first.point, plain.point)
-        ]
-        return Fit(
-            firth, min(tried, key=lambda end: end.expansion.loss if end.converged else math.inf)
-        )
-    check_separation = partial(_refuse_if_separated, setup)
-    fit = Fit(loss, minimise(loss, penalty, first, precision, check_separation=check_separation))
-    return _with_parameters(setup, objective, fit)
+        starts = first.point, minimise(loss, penalty, first, precision, most_hessians=15).point
+        tried = [minimise(FirthLoss(**vars(loss)), penalty, point, precision) for point in starts]
+        return min(tried, key=lambda fit: fit.expansion.loss if fit.converged else math.inf)
+    fit = minimise(loss, penalty, first, precision, check_separation=setup.check_separation)
+    # A held-out loss keeps the family's own parameters as they are.
+    return fit if problem.for_validation else stages.with_parameters(fit, precision)
 
 
-def _with_parameters(setup: Setup, objective: Objective, fit: Fit) -> Fit:
-    """The fit, once the family's own parameters suit it. A held-out loss keeps them as they are."""
-    loss = fit.loss
-    if setup.problem.for_validation or not (fit.minimum.converged and isinstance(loss, RowsLoss)):
-        return fit
-    if (refitted := stages.with_parameters(loss, fit)) is None:
-        return fit
-    known = fit.penalty, fit.minimum.point, precision_of(setup)
-    return stages.alternate(refitted, *known, stages.with_parameters)
+def _starting_sample(problem: Problem) -> Dataset | None:
+    """The rows to start on; None if a sample would not pay."""
+    if problem.for_validation or problem.rows.n_rows < _SAMPLE_FROM:
+        return None
+    if not problem.is_plain or problem.firth or not problem.family.is_likelihood:
+        return None
+    size = len(problem.design.columns) * problem.n_predictors
+    n_rows, enough = problem.rows.n_rows, max(_FEWEST_SAMPLED, 40 * size)
+    sample = problem.rows.dataset.sample(min(max(enough, n_rows // 20), 14 * enough))
+    return None if sample is problem.rows.dataset else sample
 
 
-def _lasso_fits(
-    setup: Setup, output: int | None, ridge: float, lassos: Sequence[float]
-) -> Iterator[tuple[Objective, Fit]]:
-    precision = precision_of(setup)
-    if setup.problem.family.is_likelihood:
-        for objective, fit in follow(setup, output, ridge, lassos, precision):
-            yield (
-                objective,
-                fit if objective.columns is not None else _with_parameters(setup, objective, fit),
-            )
-        return
-    objective = setup.objective(output, ridge)
-    assert isinstance(objective.loss, RowsLoss)
-    near = None
-    for lasso in lassos:
-        near = stages.fit_other_loss(objective.loss, objective.at(lasso), precision, near)
-        yield objective, near
+def _from_sample(problem: Problem, sample: Dataset) -> Solution | None:
+    """Starts on a sample, and keeps its Hessian while that serves. None if it proves untypical."""
+    # Columns that are independent in a sample are so in all rows.
+    linear = None if problem.ridge.value else by_gram(sample, problem.design, problem.solve_linear)
+    is_independent = linear is not None and not len(linear.decomposition.dependence.aliased)
+    setup, stride = Setup(problem, linear=linear if is_independent else None), sample.reader.stride
+    few = Batches(sample, problem.rows.encoder, "wide" if problem.design.is_sparse else "dense")
+    loss, penalty = setup.objective(None, problem.ridge.value, batches=setup.in_basis(few))
+    start, scaled = setup.start(), penalty.scaled(1 / stride)
+    fit = minimise(loss, scaled, start, _ON_SAMPLE, most_hessians=_SAMPLE_HESSIANS)
+    known, point = fit.expansion.hessian, fit.point
+    if not fit.converged or known is None:
+        return None
+    family = loss.family.refitted(partial(loss.total, point))
+    if has_parameters := family is not loss.family:
+        known = replace(loss, family=family).expand(point, curvature=True).hessian or known
+    loss = replace(loss, batches=setup.batches, family=family)
+    guess = Hessian(stride * known.dense, stride * known.curvature)
+    if has_parameters:
+        # After one step on all the rows, the family's own parameters are all but final.
+        point = minimum(loss.expand(point, curvature=False), guess, penalty).point
+        loss = replace(loss, family=family.refitted(partial(loss.total, point)))
+    precision = replace(_AFTER_SAMPLE, reuses=0) if len(point) <= _CHEAP_HESSIAN else _AFTER_SAMPLE
+    if problem.rows.n_rows < _CHEAP_PASS:
+        precision = replace(precision, move=_FINER_MOVE)
+    fit = minimise(loss, penalty, point, precision, hessian=guess, most_hessians=_LATER_HESSIANS)
+    if not fit.converged or (last := fit.expansion.hessian) is None:
+        return None
+    # The sample cannot see what a step does to a far row that it lacks.
+    is_typical = (last.dense.diagonal() < 2 * guess.dense.diagonal()).all()
+    return (
+        _solution(setup, [stages.with_parameters(fit, _precision(setup))]) if is_typical else None
+    )
 
 
 def _lasso_solutions(setup: Setup, ridge: float, lassos: Sequence[float]) -> Iterator[Solution]:
     """One for each strength; FitError at the first that has none."""
-    paths = [_lasso_fits(setup, output, ridge, lassos) for output in setup.outputs]
+    paths = [follow(setup, output, ridge, lassos, _precision(setup)) for output in setup.outputs]
     return (_solution(setup, fits) for fits in zip(*paths, strict=True))
 
 
-def _solution(setup: Setup, fits: Sequence[tuple[Objective, Fit]]) -> Solution:
-    if not all(fit.minimum.converged for _, fit in fits):
+def _solution(setup: Setup, fits: Sequence[Fit]) -> Solution:
+    if not all(fit.converged for fit in fits):
         _give_up(setup)
     try:
-        solution, fits = finished(setup, fits, partial(_refuse_if_separated, setup))
+        solution = finished(setup, fits)
     except np.linalg.LinAlgError:
         _give_up(setup)
-    families = [fit.loss.family for _, fit in fits]
-    smoothed = [family for family in families if isinstance(family, SmoothedPinball)]
+    smoothed = [fit.loss.family for fit in fits if isinstance(fit.loss.family, SmoothedPinball)]
     if not smoothed:
-        return replace(solution, family=families[0])
+        return solution
     family = SmoothedPinball.joined(smoothed)
-    return replace(solution, family=family, notes=(*solution.notes, family.smoothing_note()))
-
-
-def _refuse_if_separated(setup: Setup) -> None:
-    """Only the plain columns can separate the rows, and ridge holds them."""
-    if setup.linear is not None and not (setup.problem.ridge.value or setup.absorbed):
-        refuse_if_separated(setup.plain)
+    return replace(solution.noting(family.smoothing_note()), family=family)
 
 
 def _give_up(setup: Setup) -> NoReturn:
     family = setup.problem.family
-    _refuse_if_separated(setup)
+    setup.check_separation()
     if not family.is_likelihood:
         raise FitError(f"the {family.name} fit did not converge.\nUse fewer terms.")
     if setup.absorbed:
@@ -231,8 +240,12 @@ def _give_up(setup: Setup) -> NoReturn:
             "the fit did not converge: the classes are all but separated.\n"
             "Add --ridge 1, or a larger penalty, or use fewer terms."
         )
-    other = "" if family.link.name in ("log", "logit") else "Use the log link, which has none. Or "
+    add = (
+        "Add"
+        if family.link.name in ("log", "logit")
+        else "Use the log link, which has none. Or add"
+    )
     raise FitError(
         f"the fit did not converge: some fitted means run to the edge of the {family.name} "
-        f"family's range.\n{other}Add --ridge 1, or a larger penalty, or use fewer terms."
+        f"family's range.\n{add} --ridge 1, or a larger penalty, or use fewer terms."
     )

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from leastwise.errors import FitError
 from leastwise.families.bisquare import NORMAL_MEDIAN, Bisquare, Huber, robust_scale
-from leastwise.families.family import Family, OverRows
+from leastwise.families.family import Family
 from leastwise.families.pinball import Pinball, SmoothedPinball
 from leastwise.numeric import EPSILON, Indices, Matrix, Vector
 from leastwise.penalties.penalty import Penalty
-from leastwise.solvers.core.inner import Step
-from leastwise.solvers.core.loop import Minimum, Precision, minimise
-from leastwise.solvers.core.loss import Loss, RowsLoss
+from leastwise.solvers.core.loop import Fit, Minimum, Precision, minimise
+from leastwise.solvers.core.loss import RowsLoss
 from leastwise.summary.batches import Batch
+
+R = TypeVar("R", bound=RowsLoss)
 
 # With smooth or shrunk terms: for a final fit, and for a held-out loss.
 EXACT = Precision(decrement=1e-9, strengths=1e-5, most_retunings=200, laplace=True)
@@ -38,56 +40,21 @@ _ROUNDING = 2_000 * EPSILON
 _FAR = 2.5
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Fit:
-    """The last run of the loop."""
-
-    loss: Loss
-    minimum: Minimum
-    start: "Fit | None" = None  # of a robust or a quantile loss: the run that led to it
-
-    @property
-    def step(self) -> Step:
-        assert self.minimum.step is not None
-        return self.minimum.step
-
-    @property
-    def penalty(self) -> Penalty:
-        return self.step.penalty
-
-    @property
-    def effective_df(self) -> float:
-        return self.step.effective_df
-
-
-def over_rows(loss: RowsLoss, point: Matrix) -> OverRows:
-    """Passes over the linear predictors at a point."""
-    return partial(loss.total, point)
-
-
 def alternate(
-    loss: RowsLoss,
+    loss: R,
     penalty: Penalty,
     point: Matrix,
     precision: Precision,
-    refit: Callable[[RowsLoss, Fit], RowsLoss | None],
-    check_separation: Callable[[], None] | None = None,
-) -> Fit:
+    refit: Callable[[Minimum[R]], R | None],
+) -> Minimum[R]:
     """Minimises in turn with `refit`, until that gives None."""
     iterations = 0
     for _ in range(MOST_REFITS):
-        found = minimise(
-            loss,
-            penalty,
-            loss.expand(point, curvature=True),
-            precision,
-            check_separation=check_separation,
-        )
-        iterations += found.iterations
-        fit = Fit(loss, replace(found, iterations=iterations))
-        if not found.converged or (refitted := refit(loss, fit)) is None:
-            return fit
-        loss, penalty, point = refitted, fit.penalty, found.point
+        fit = minimise(loss, penalty, point, precision)
+        iterations += fit.iterations
+        if not fit.converged or (refitted := refit(fit)) is None:
+            return replace(fit, iterations=iterations)
+        loss, penalty, point = refitted, fit.penalty, fit.point
     raise unsettled(loss.family)
 
 
@@ -98,9 +65,17 @@ def unsettled(family: Family) -> FitError:
     )
 
 
-def with_parameters(loss: RowsLoss, fit: Fit) -> RowsLoss | None:
+def with_parameters(fit: Fit, precision: Precision) -> Fit:
+    """The fit, once the family's own parameters suit it."""
+    if not fit.converged or (refitted := _refitted(fit)) is None:
+        return fit
+    return alternate(refitted, fit.penalty, fit.point, precision, _refitted)
+
+
+def _refitted(fit: Fit) -> RowsLoss | None:
     """A `refit` of a family's own parameters. Beside REML they need fewer digits."""
-    family = loss.family.refitted(over_rows(loss, fit.minimum.point))
+    loss = fit.loss
+    family = loss.family.refitted(partial(loss.total, fit.point))
     tolerance = 0 if fit.penalty.blocks is None else 1e-4
     pairs = zip(family.parameters.values(), loss.family.parameters.values(), strict=True)
     agree = all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs)
@@ -119,10 +94,13 @@ class ScaleSearch:
         self._low, self._high = -math.inf, math.inf
         self._last: tuple[float, float] | None = None
 
-    def __call__(self, loss: RowsLoss, fit: Fit) -> RowsLoss | None:
-        family, passes = loss.family, over_rows(self._whole, fit.minimum.point)
+    def __call__(self, fit: Minimum[R]) -> R | None:
+        family, passes = fit.loss.family, partial(self._whole.total, fit.point)
         assert isinstance(family, Bisquare)
-        residual_df, now = max(self._whole.n_rows - fit.effective_df, 1), math.log(family.scale)
+        residual_df, now = (
+            max(self._whole.n_rows - fit.step.effective_df, 1),
+            math.log(family.scale),
+        )
         step = gap = math.log(robust_scale(passes, family, residual_df, self._tolerance)) - now
         self._low, self._high = (now, self._high) if gap > 0 else (self._low, now)
         if min(abs(gap), self._high - self._low) <= self._tolerance:
@@ -133,39 +111,37 @@ class ScaleSearch:
         inside = self._low < now + step < self._high
         scale = math.exp(now + step if inside else (self._low + self._high) / 2)
         scale = max(scale, family.least_scale)
-        return replace(loss, family=replace(family, scale=scale), unit=scale)
+        return replace(fit.loss, family=replace(family, scale=scale), unit=scale)
 
 
 def fit_other_loss(
     loss: RowsLoss, penalty: Penalty, precision: Precision, near: Fit | None = None
 ) -> Fit:
     """The fit of a robust or a quantile loss. It finds its own start, unless a fit is `near`."""
+    start = rough_start(loss, penalty, near and near.start)
+    return final_fit(loss, start.penalty, start, precision) if start.converged else start
+
+
+def rough_start(loss: RowsLoss, penalty: Penalty, near: Fit | None = None) -> Fit:
+    """Near a quantile's fit, with a bandwidth that suits it; or the median's, with its scale."""
     is_quantile = isinstance(loss.family, Pinball)
-    start = (_smoothed_start if is_quantile else median_start)(loss, penalty, near and near.start)
-    if not start.minimum.converged:
-        return start
-    assert isinstance(start.loss, RowsLoss)
+    if near is None:
+        known = (_widely_smoothed if is_quantile else _near_median)(loss, penalty)
+    else:
+        known = near.loss, penalty.retuned(near.penalty.strengths, near.penalty.axes), near.point
     if is_quantile:
-        return _finished(start.loss, start.penalty, start, precision)
-    return efficient_fit(loss, start.penalty, start, precision)
-
-
-def median_start(loss: RowsLoss, penalty: Penalty, near: Fit | None = None) -> Fit:
-    """Near the median fit, with the robust scale of its residuals."""
-    known = _resumed(near, penalty) if near else _near_median(loss, penalty)
+        return alternate(*known, _START, _narrowed)
     return alternate(*known, replace(_START, move=0.01), ScaleSearch(loss, _ROUGH_SCALE))
 
 
-def _smoothed_start(loss: RowsLoss, penalty: Penalty, near: Fit | None) -> Fit:
-    """Near the fit of a smoothed quantile, with the bandwidth that suits its residuals."""
-    known = _resumed(near, penalty) if near else _widely_smoothed(loss, penalty)
-    return alternate(*known, _START, _narrowed)
-
-
-def _resumed(near: Fit, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:
-    assert isinstance(near.loss, RowsLoss)
-    tuned = near.penalty
-    return near.loss, penalty.retuned(tuned.strengths, tuned.axes), near.minimum.point
+def final_fit(loss: R, penalty: Penalty, start: Minimum[R], precision: Precision) -> Minimum[R]:
+    """At a start's bandwidth; or at its scale, the nearby minimum of the efficient bisquare."""
+    family = start.loss.family
+    if isinstance(family, Bisquare):
+        family = Bisquare(family.link, family.scale, family.least_scale)
+    loss = replace(loss, family=family, unit=start.loss.unit)
+    fit = minimise(loss, penalty, start.point, replace(precision, laplace=False, reuses=0))
+    return replace(fit, iterations=start.iterations + fit.iterations, start=start)
 
 
 def _near_median(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:
@@ -186,21 +162,6 @@ def _near_median(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, M
     return huber, penalty, point
 
 
-def efficient_fit(loss: RowsLoss, penalty: Penalty, start: Fit, precision: Precision) -> Fit:
-    """The nearby minimum of the efficient bisquare, at the scale of a resistant start."""
-    known = start.loss.family
-    assert isinstance(known, Bisquare)
-    family = Bisquare(known.link, known.scale, known.least_scale)
-    loss = replace(loss, family=family, unit=known.scale)
-    return _finished(loss, penalty, start, precision)
-
-
-def _finished(loss: RowsLoss, penalty: Penalty, start: Fit, precision: Precision) -> Fit:
-    first = loss.expand(start.minimum.point, curvature=True)
-    found = minimise(loss, penalty, first, replace(precision, laplace=False, reuses=0))
-    return Fit(loss, replace(found, iterations=start.minimum.iterations + found.iterations), start)
-
-
 def _widely_smoothed(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, Matrix]:
     """A wide bandwidth to begin with, since Newton's method sees only the rows within it."""
     assert isinstance(loss.family, Pinball)
@@ -210,10 +171,13 @@ def _widely_smoothed(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalt
     return replace(loss, family=family, unit=spread), penalty, point
 
 
-def _narrowed(loss: RowsLoss, fit: Fit) -> RowsLoss | None:
+def _narrowed(fit: Fit) -> RowsLoss | None:
     """A `refit` of the bandwidth."""
+    loss = fit.loss
     assert isinstance(loss.family, SmoothedPinball)
-    family = loss.family.narrowed(over_rows(loss, fit.minimum.point), fit.effective_df, loss.n_rows)
+    family = loss.family.narrowed(
+        partial(loss.total, fit.point), fit.step.effective_df, loss.n_rows
+    )
     return None if family is None else replace(loss, family=family, unit=1 / family.density)
 
 
@@ -224,12 +188,9 @@ def _sample(loss: RowsLoss) -> Batch:
 def _location(loss: RowsLoss, sample: Batch, quantile: float) -> tuple[Matrix, float, float]:
     """The point of a quantile without inputs, the spread about it, and `least_scale`."""
     y, frame = sample.target[:, 0], loss.frame
-    coef = np.zeros((frame.n_columns, 1))
-    coef[0] = 1
-    if (sample.x @ coef == 1).all():
-        coef[0] = np.quantile(y, quantile)
-    else:
-        coef[0] = 0
+    coef = np.eye(frame.n_columns, 1)
+    has_intercept = (sample.x @ coef == 1).all()
+    coef[0] = np.quantile(y, quantile) if has_intercept else 0
     return frame.point_of(coef), typical_size(y - coef[0]) / NORMAL_MEDIAN, least_scale(y)
 
 

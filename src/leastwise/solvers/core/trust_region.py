@@ -61,7 +61,6 @@ def _damped(whole: Vector, stretches: Vector, radius: float) -> Vector:
         length = math.hypot(*moves)
         if not length > 1.1 * radius:
             break
-        damping += (length / radius - 1) / float(
-            np.square(moves / length) @ (squares * shares) or math.inf
-        )
+        slope = float(np.square(moves / length) @ (squares * shares))
+        damping += (length / radius - 1) / (slope or math.inf)
     return np.asarray(whole * shares)

@@ -37,12 +37,11 @@ class CurveLoss(RowsLoss):
     @classmethod
     def of(cls, shape: str, size: int, batch: Batch, n_rows: float) -> Self:
         """Half the squared error of rows in memory, for so many parameters and observations."""
-        frame, unit = Frame(size, np.arange(size), np.eye(1)), float(np.abs(batch.y).mean()) or 1.0
+        frame, unit = Frame.identity(size), float(np.abs(batch.y).mean()) or 1.0
         linear = linear_parameters(parse_expression(shape), size)
         # The class of least squares would tell the loop that one expansion is exact.
-        return cls(
-            HeldBatch(batch), Gaussian(LINKS["identity"]), frame, unit, n_rows, shape, linear
-        )
+        family = Gaussian(LINKS["identity"])
+        return cls(HeldBatch(batch), family, frame, unit, n_rows, shape, linear)
 
     def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
         """Its point may differ in the linear parameters."""

@@ -14,7 +14,6 @@ from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.penalties.penalty import Penalty
 from leastwise.solvers.core.loop import minimise
 from leastwise.solvers.curve.loss import CurveLoss
-from leastwise.solvers.curve.search import loss_at
 
 _MOST_TRIALS, _MOST_STEPS = 40, 30
 # Of an end, in half-widths: over rows in memory, and where each trial takes passes.
@@ -83,7 +82,7 @@ def _distance(
         value, reached = found.loss, found.point
         if len(point) > 1 + len(loss.linear):
             end = minimise(loss, penalty, found, precision, most_hessians=_MOST_STEPS)
-            value, reached = loss_at(end), end.point
+            value, reached = end.value, end.point
         ratio = math.sqrt(max(value - least, 0) / rise)
         slope, last = (ratio - last[1]) / (at - last[0]), (at, ratio)
         if abs(ratio - 1) < close:

@@ -1,9 +1,10 @@
 """From a curve and its rows to its parameters, or to an error that names the one at fault."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from leastwise.design.design import Column, Design, Variable, plain_columns
 from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.errors import DataError, FitError
-from leastwise.families.bisquare import Bisquare, Resistant
+from leastwise.families.bisquare import Resistant
 from leastwise.formula.curves import Curve, linear_parameters
 from leastwise.formula.syntax import quote, unparse
 from leastwise.notes import Note, counted, listing
@@ -21,15 +22,14 @@ from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.penalties.penalty import Penalty
 from leastwise.solvers.core import stages
-from leastwise.solvers.core.loop import MOST_HESSIANS, Minimum
+from leastwise.solvers.core.loop import MOST_HESSIANS
 from leastwise.solvers.curve import search
 from leastwise.solvers.curve.loss import CurveLoss
 from leastwise.solvers.curve.profile import profile_intervals
-from leastwise.solvers.curve.starts import other_starts
+from leastwise.solvers.curve.search import End
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.solvers.problem import TrainingRows
-from leastwise.solvers.robust.estimate import EXACT_FIT, s_estimate
-from leastwise.solvers.robust.set_aside import set_aside_notes
+from leastwise.solvers.robust.estimate import is_exact, s_estimate, with_set_aside
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.summary.batches import Batch
 from leastwise.summary.dataset import Dataset, chunk_rows
@@ -39,20 +39,13 @@ _SAMPLE_ROWS, _FAR_EXPONENT = 4_000, 100
 _EXACT, _ROBUST_EXACT = 1e-14, 1e-7
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class CurveFit:
+class CurveFit(NamedTuple):
     """The linear model that touches the curve at its estimates, and its solution, which is 0."""
 
     rows: TrainingRows
     solution: Solution
-    loss: CurveLoss
-    sample: CurveLoss
     point: Matrix
-
-    def intervals(self, reaches: Vector) -> Matrix:
-        """As `profile_intervals`."""
-        assert self.solution.root is not None
-        return profile_intervals(self.loss, self.sample, self.point, self.solution.root, reaches)
+    intervals: Callable[[Vector], Matrix]  # from the profile, given symmetric ones' half-widths
 
 
 def solve_curve(
@@ -69,7 +62,7 @@ def solve_curve(
             f"cannot determine: {listing(curve.names)}.\nUse more rows, or fewer parameters."
         )
     sample = rows.batches.draw(_SAMPLE_ROWS / rows.n_rows, 0)
-    starts = other_starts(curve, sample)
+    starts = search.other_starts(curve, sample)
     given = np.array(curve.starts)[:, None] if curve.starts else None
     check = partial(_check_start, curve, (starts[0] if given is None else given)[:, 0].tolist())
     dataset.reduce(check, chunk_rows(plain.width), "Checking")
@@ -78,32 +71,28 @@ def solve_curve(
     held = CurveLoss.of(shape, size, sample, rows.n_observations * share)
     loss = held if share == 1 else replace(held, batches=rows.batches, n_rows=rows.n_observations)
     best, ends = search.least_squares_ends(held, given, starts)
-    if given is not None:
-        starts = [search.nearest_mirror(held, best.point, given), given, *starts]
-    else:
-        starts = [best.point, *starts]
+    known = (
+        [best.point] if given is None else [search.nearest_mirror(held, best.point, given), given]
+    )
+    starts = [*known, *starts]
     if robust:
-        resistant = _s_estimate(loss, held, sample, starts)
-        start, notes = resistant.minimum.point, []
-        assert isinstance(resistant.loss, CurveLoss)
-        precision = resistant.loss.damped(start, _ROBUST_EXACT)
-        fit = stages.efficient_fit(resistant.loss, Penalty(), resistant, precision)
-        assert isinstance(fit.loss, CurveLoss)
-        loss, end = fit.loss, fit.minimum
+        end, notes = _mm_estimate(loss, held, sample, starts), []
     else:
         # What suits a sample may be undefined in another row.
         runs = (search.descend(loss, at, _EXACT, MOST_HESSIANS) for at in starts)
         end = next((run for run in runs if math.isfinite(run.expansion.loss)), best)
-        notes = list(_minima_notes(curve, held, best, ends))
-    r = loss.triangle(end.point)[:size, :size]
-    _check_end(curve, loss, end, r)
+        notes = list(_minima_notes(curve, best, ends))
+    r = end.loss.triangle(end.point)[:size, :size]
+    _check_end(curve, end, r)
 
     values = end.point[:, 0].tolist()
     design = _tangent_design(curve, plain, Tangent(inputs, shape, tuple(values)))
-    rows = TrainingRows(dataset, design, weight)
+    rows, root = TrainingRows(dataset, design, weight), np.linalg.inv(r)
+    if (information := end.expansion.information) is not None and not is_exact(end):
+        root = information.factor(Penalty()).root()
     solution = Solution(
         coef=Double.of(np.zeros((size, 1))),
-        root=np.linalg.inv(r),
+        root=root,
         deviance=np.array([2 * end.expansion.loss]),
         rank=size,
         effective_df=size,
@@ -112,9 +101,12 @@ def solve_curve(
         notes=tuple(notes),
         null_deviance=np.array([weight * held.unit**2]),  # it sets what counts as rounding
     )
-    if isinstance(family := loss.family, Bisquare):
-        solution = _robust_solution(solution, rows, family, end, start)
-    return CurveFit(rows, solution, loss, held, end.point)
+    if end.start is not None:
+        resistant = (end.start.point - end.point)[:, 0]
+        solution = replace(solution, family=end.loss.family, resistant_coef=resistant)
+        solution = with_set_aside(solution, rows, end)
+    intervals = partial(profile_intervals, end.loss, held, end.point, root)
+    return CurveFit(rows, solution, end.point, intervals)
 
 
 def _tangent_design(curve: Curve, plain: Design, tangent: Tangent) -> Design:
@@ -130,29 +122,15 @@ def _tangent_design(curve: Curve, plain: Design, tangent: Tangent) -> Design:
     )
 
 
-def _s_estimate(
-    loss: CurveLoss, held: CurveLoss, sample: Batch, starts: Sequence[Matrix]
-) -> stages.Fit:
-    """Of all the rows, from that of the sample."""
+def _mm_estimate(loss: CurveLoss, held: CurveLoss, sample: Batch, starts: Sequence[Matrix]) -> End:
+    """Of all the rows, from the S-estimate of the sample."""
     found = search.resistant_fit(held, sample, starts)
     if found is None:
         raise FitError("the robust fit of the curve did not converge.\nGive other starts.")
-    family, point, loss = found.loss.family, found.minimum.point, replace(loss, linear=())
+    family, point, loss = found.loss.family, found.point, replace(loss, linear=())
     assert isinstance(family, Resistant)
-    return s_estimate(loss, Penalty(), point, family, loss.damped(point, _ROBUST_EXACT))
-
-
-def _robust_solution(
-    solution: Solution, rows: TrainingRows, family: Bisquare, end: Minimum, start: Matrix
-) -> Solution:
-    notes, root = [*set_aside_notes(rows, solution.coef.hi[:, 0], family.scale)], None
-    assert end.expansion.information is not None
-    if family.scale <= 2 * family.least_scale:
-        notes.append(EXACT_FIT)
-    else:
-        root = end.expansion.information.factor(Penalty()).root()
-    resistant = (start - end.point)[:, 0]
-    return replace(solution, root=root, notes=tuple(notes), family=family, resistant_coef=resistant)
+    start = s_estimate(loss, Penalty(), point, family, loss.damped(point, _ROBUST_EXACT))
+    return stages.final_fit(loss, Penalty(), start, loss.damped(start.point, _ROBUST_EXACT))
 
 
 def _check_start(curve: Curve, start: Sequence[float], rows: Rows) -> Sums:
@@ -167,7 +145,7 @@ def _check_start(curve: Curve, start: Sequence[float], rows: Rows) -> Sums:
     return Sums(())
 
 
-def _check_end(curve: Curve, loss: CurveLoss, end: Minimum, r: Matrix) -> None:
+def _check_end(curve: Curve, end: End, r: Matrix) -> None:
     """`r` is the Jacobian's triangle."""
     at = _spelled(curve, end.point[:, 0])
     is_flat = r.diagonal() == 0
@@ -187,13 +165,11 @@ def _check_end(curve: Curve, loss: CurveLoss, end: Minimum, r: Matrix) -> None:
             "number in place of a parameter, a simpler curve, or rows where the curve bends."
         )
     # Along one parameter, a corner from which no step leads down is a minimum too.
-    is_corner = (
-        curve.has_corners
-        and len(linear_parameters(curve.shape, len(end.point))) == len(end.point) - 1
-    )
-    if search.is_settled(loss, end) or (is_corner and end.iterations < MOST_HESSIANS):
+    size = len(end.point)
+    is_corner = curve.has_corners and len(linear_parameters(curve.shape, size)) == size - 1
+    if search.is_settled(end) or (is_corner and end.iterations < MOST_HESSIANS):
         return
-    changes = np.abs(end.step.change / (np.abs(end.point) + 1e-300)) if end.step else np.ones(1)
+    changes = np.abs(end.step.change / (np.abs(end.point) + 1e-300) if end.last_step else [1])
     raise FitError(
         f"the fit did not converge: {curve.names[int(changes.argmax())]} was still moving at {at}."
         "\nIts best value may be infinite, or where the curve is undefined. Try other starts, a "
@@ -201,18 +177,16 @@ def _check_end(curve: Curve, loss: CurveLoss, end: Minimum, r: Matrix) -> None:
     )
 
 
-def _minima_notes(
-    curve: Curve, loss: CurveLoss, best: Minimum, ends: Sequence[Minimum]
-) -> Iterator[Note]:
+def _minima_notes(curve: Curve, best: End, ends: Sequence[End]) -> Iterator[Note]:
     """On a minimum that the given start led to and that was passed over, or the reverse."""
-    first, lowest = ends[0], min(ends, key=search.loss_at)
-    if curve.starts and search.is_sound(loss, first) and search.is_lower(loss, best, first):
+    first, lowest = ends[0], min(ends, key=lambda end: end.value)
+    if curve.starts and search.is_sound(first) and search.is_lower(best, first):
         message = (
             f"The given start leads to a poorer minimum, at {_spelled(curve, first.point[:, 0])}. "
             "This fit is from another start. Check on a plot that it is the one you mean."
         )
         yield Note("other-minimum", message)
-    elif search.is_lower(loss, lowest, best):
+    elif search.is_lower(lowest, best):
         message = (
             f"The curve fits slightly better at {_spelled(curve, lowest.point[:, 0])}, though by "
             "no more than chance would give. This fit is the minimum that the given start leads to."

@@ -12,22 +12,38 @@ from leastwise.design.matrix import DesignMatrix, is_sparse, stack
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.triangular import inverse_root
 from leastwise.runners.runner import Runner
+from leastwise.solvers.core.hessian import ratio
 from leastwise.solvers.descent.cost import Cost
-from leastwise.summary.batches import Batch
+from leastwise.solvers.problem import TYPICAL_PASSES, Problem
 
 _PANEL_CELLS = 5_000_000
 _MOST_NOISE = 1e-8
+_MOST_ROWS, _CHEAP = 5_000, 1e10  # operations
 
 
-def solve_dual(cost: Cost, batches: Sequence[Batch]) -> tuple[Matrix, float] | None:
+def steps_before_dual(problem: Problem) -> int | None:
+    """How many steps to try first, for half its cost: on many tables a few dozen arrive.
+
+    None if descent is the cheaper way in any case.
+    """
+    n_rows, each = problem.rows.n_rows, problem.pass_cost
+    dual = n_rows**2 * problem.rows.dataset.row_entries(problem.design) + n_rows**3
+    is_cheaper = dual < max(_CHEAP, TYPICAL_PASSES * each)
+    if not is_cheaper or n_rows >= min(len(problem.design.columns), _MOST_ROWS):
+        return None
+    return int(dual / 2 / each) if dual > _CHEAP else 0
+
+
+def solve_dual(cost: Cost) -> tuple[Matrix, float] | None:
     """The coefficients and the trace of the hat matrix, or None if rounding is in the way.
 
     The penalty must be diagonal, and hold every slope but not the intercept.
     """
+    batches = cost.batches.gathered()
     xs, intercept = [batch.x for batch in batches], cost.design.intercept
     roots = np.sqrt(np.concatenate([batch.weights_or_ones for batch in batches]))
     penalty_diagonal, centres = cost.penalty_diagonal, cost.balanced.centres
-    units = 1 / np.sqrt(np.where(penalty_diagonal > 0, penalty_diagonal, np.inf))
+    units = ratio(1, np.sqrt(penalty_diagonal))
     kernel = _kernel(xs, centres, units, cost.problem.rows.dataset.runner)
     kernel *= roots
     kernel *= roots[:, None]
@@ -81,5 +97,4 @@ def _panel_products(panel: tuple[list[Any], Vector, Vector]) -> Matrix:
     scaled = np.concatenate(bodies)
     scaled -= centres
     scaled *= units
-    products: Matrix = scaled @ scaled.T
-    return products
+    return np.asarray(scaled @ scaled.T)

@@ -1,14 +1,18 @@
-"""Methods that see all the rows in each step. Each yields its points for as long as it can."""
+"""The methods of descent. Each yields its points for as long as it can."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from leastwise.numeric import Matrix, Vector
-from leastwise.solvers.descent.cost import Cost
-from leastwise.solvers.descent.objective import Point
-from leastwise.solvers.scaling import Scaling
+from leastwise.solvers.core.frame import Centred
+from leastwise.solvers.core.hessian import conjugate_gradients, ratio
+from leastwise.solvers.descent.cost import Cost, Point, Printed
+from leastwise.summary.batches import Batch
+
+Scaling = Centred | Printed
 
 INERTIA = 0.9
 _REMEMBERED = 12
@@ -17,6 +21,7 @@ _MOST_TRIALS = 30
 _OVERSHOOT = 0.8
 # A cost that rises by more than this share has really risen.
 _RISE = 1e-9
+_STEPS_PER_EPOCH, _HELD_CELLS = 512, 8_000_000
 
 
 def gradient_descent(
@@ -39,28 +44,14 @@ def gradient_descent(
         yield point
 
 
-def conjugate_gradients(
-    cost: Cost, hessp: Callable[[Matrix], Matrix], point: Point
-) -> Iterator[Point]:
-    """For a quadratic cost, whose Hessian times a direction is `hessp`.
-
-    The values and gradients are updated, not evaluated, so they drift by rounding.
-    """
-    scaling, dot = cost.balanced, cost.dot
-    coef, value, gradient = point.coef, point.value, point.gradient
-    direction: Matrix = np.zeros_like(coef)
-    last: Vector = np.ones(1)
-    while True:
-        residual = scaling.transposed_times(gradient)
-        size = dot(residual, residual)
-        direction = _ratio(size, last) * direction - scaling.times(residual)
-        product = hessp(direction)
-        length, last = _ratio(size, dot(direction, product)), size
-        if not length.any():
+def cg(cost: Cost, point: Point) -> Iterator[Point]:
+    """For least squares. Values and gradients are updated, not evaluated, so they drift."""
+    coef, value, before = point.coef, point.value, -point.gradient
+    for step, after in conjugate_gradients(cost.hessp, cost.preconditioned, before):
+        if not step.any():
             return
-        coef, gradient = coef + length * direction, gradient + length * product
-        value = max(value - float(length @ size) / 2, 0)
-        yield Point(coef, value, np.nan, gradient)
+        coef, value, before = coef + step, max(value - float(np.vdot(step, before)) / 2, 0), after
+        yield Point(coef, value, np.nan, -after)
 
 
 def lbfgs(cost: Cost, point: Point) -> Iterator[Point]:
@@ -88,8 +79,8 @@ def lbfgs(cost: Cost, point: Point) -> Iterator[Point]:
         before, gradient = gradient, scaling.transposed_times(point.gradient)
         step, turn = length * direction, gradient - before
         curvature = dot(step, turn)
-        history.append((step, turn, _ratio(np.ones(1), curvature)))
-        reach = np.where(curvature > 0, _ratio(curvature, dot(turn, turn)), reach)
+        history.append((step, turn, ratio(1, curvature)))
+        reach = np.where(curvature > 0, ratio(curvature, dot(turn, turn)), reach)
         yield point
 
 
@@ -111,10 +102,81 @@ def _line_search(cost: Cost, point: Point, direction: Matrix) -> tuple[Point, Ve
         if not too_far.any():
             return trial, length
         # Where the slope would reach 0 if it were linear.
-        length = length * np.where(too_far, _ratio(promised, promised - left).clip(0.01, 0.6), 1)
+        length = length * np.where(too_far, ratio(promised, promised - left).clip(0.01, 0.6), 1)
     return None
 
 
-def _ratio(top: Vector, bottom: Vector) -> Vector:
-    """0 where an output has arrived, and there is nothing left to divide."""
-    return top / np.where(bottom > 0, bottom, np.inf)
+class _Adam:
+    """Each weight's mean gradient over its root mean square, both with fading memory."""
+
+    def __init__(self) -> None:
+        self._steps = 0
+        self._mean: Matrix = np.zeros(1)
+        self._square: Matrix = np.zeros(1)
+
+    def direction(self, gradient: Matrix) -> Matrix:
+        self._steps += 1
+        self._mean = 0.9 * self._mean + 0.1 * gradient
+        self._square = 0.999 * self._square + 0.001 * np.square(gradient)
+        size = np.sqrt(self._square / (1 - 0.999**self._steps))
+        # Relative to the largest, so that it does not depend on the response's unit.
+        size += 1e-8 * size.max(axis=0) + np.finfo(float).tiny
+        direction: Matrix = self._mean / (1 - 0.9**self._steps) / size
+        return direction
+
+    def halt(self) -> None:
+        self._mean = np.zeros(1)
+
+
+def stochastic_descent(
+    cost: Cost,
+    scaling: Scaling,
+    rate: float,
+    point: Point,
+    *,
+    size: int,
+    seed: int,
+    is_adam: bool,
+    adaptive: bool,
+) -> Iterator[Point]:
+    """SGD or Adam on mini-batches of this size, an epoch at a time.
+
+    An epoch draws its rows from the whole table, so the table's order does not matter. If
+    `adaptive`, one that raises the cost is undone and the rate is halved.
+    """
+    batches, random = cost.batches, np.random.default_rng(seed)
+    most = min(_STEPS_PER_EPOCH * size, max(_HELD_CELLS / batches.row_entries, size))
+    share = most / batches.n_rows
+    whole = batches.draw(1.0, 0) if share >= 1 else None
+    adam, ceiling = (_Adam(), math.inf) if is_adam else (None, rate)
+    while True:
+        drawn = whole or batches.draw(share, int(random.integers(2**62)))
+        shuffled = drawn.take(random.permutation(len(drawn.y)))
+        trial = cost.at(_epoch(cost, scaling, shuffled, size, point, rate, adam))
+        if not adaptive or trial.value <= point.value * (1 + 1e-13):
+            point, rate = trial, min(rate * 1.1, ceiling) if adaptive else rate
+        else:
+            rate /= 2
+            if adam is not None:
+                adam = adam if math.isfinite(trial.value) else _Adam()
+                adam.halt()
+        yield point
+
+
+def _epoch(
+    cost: Cost, scaling: Scaling, rows: Batch, size: int, at: Point, rate: float, adam: _Adam | None
+) -> Matrix:
+    """Each mini-batch's gradient is corrected by how far it was from the full gradient `at` the
+    epoch's start (SVRG), so the noise dies away near the minimum and the rate need not.
+    """
+    family, coef = cost.problem.family, at.coef
+    anchored = family.derivatives(rows.eta(coef), rows.y).residuals
+    stands_for = cost.batches.n_rows / max(min(size, len(rows.y)), 1)
+    for start in range(0, len(rows.y), size):
+        batch = rows.take(chosen := slice(start, start + size))
+        change = anchored[chosen] - family.derivatives(batch.eta(coef), batch.y).residuals
+        gradient = at.gradient + stands_for * (batch.x.T @ batch.weighted(change))
+        gradient += cost.penalty_gradient(coef - at.coef)
+        step = scaling.transposed_times(gradient) / cost.moments.weight
+        coef = coef - scaling.times(rate * (adam.direction(step) if adam else step))
+    return coef

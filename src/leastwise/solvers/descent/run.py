@@ -1,9 +1,8 @@
 """Runs the iterative solver that was asked for, and explains how it went."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,85 +11,92 @@ from leastwise.design.expansion import Expansion
 from leastwise.errors import FitError, OptionError
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix
-from leastwise.solvers.descent.cost import Cost, Squares
-from leastwise.solvers.descent.methods import INERTIA, conjugate_gradients, gradient_descent, lbfgs
-from leastwise.solvers.descent.objective import Likelihood, Point
-from leastwise.solvers.descent.stochastic import Adam, MiniBatches
-from leastwise.solvers.descent.trace import Method, Trace, follow
-from leastwise.solvers.scaling import Printed, Scaling
+from leastwise.solvers.descent import methods
+from leastwise.solvers.descent.cost import Cost, NarrowCost, Point, Printed
 from leastwise.solvers.solution import Solution, SolverReport
 
 _MOST_STEPS = {"gd": 20_000, "momentum": 20_000, "sgd": 2_000, "adam": 2_000}
 _MOST_STEPS_OTHERWISE, _MOST_STEPS_ON_SUMMARY = 5_000, 100_000
+_PATH_COEFFICIENTS = 50
+# Up to about 100 every step is kept, and after that one for each 2% more.
+_PATH_SPACING = 1.02
+_BLOWN_UP = 1e8
+_RESTARTS = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Rates:
+class _Rates(NamedTuple):
     used: float
     advised: float
     stable: float  # beyond it, full-batch steps can grow without end
 
 
 class Descent:
-    """One method on one cost."""
+    """One run of a method on a cost, until it has `arrived`, diverges or runs out of steps."""
 
-    def __init__(self, cost: Cost, asked: GradientDescent, rows: Likelihood | None) -> None:
-        """`rows` is what sgd and adam draw from."""
-        self._cost, self._asked, self._rows = cost, asked, rows
-        self._rates: Rates | None = None
-        self._scaling: Scaling = cost.balanced
+    def __init__(
+        self,
+        cost: Cost,
+        asked: GradientDescent,
+        arrived: Callable[[Point], bool],
+        start: Matrix | None = None,
+    ) -> None:
+        """FitError if it diverges."""
+        self._cost, self._asked = cost, asked
+        self._rates: _Rates | None = None
+        self._scaling: methods.Scaling = cost.balanced
         if asked.method in WITH_RATE:
             self._scaling = cost.standardised() if asked.standardize else Printed(cost.design)
             self._rates = self._choose_rates()
-
-    def run(self, arrived: Callable[[Point], bool], start: Matrix | None = None) -> Trace:
-        cost, asked = self._cost, self._asked
-        most = _MOST_STEPS.get(asked.method, _MOST_STEPS_OTHERWISE)
-        if isinstance(cost.objective, Squares) and asked.method in ("gd", "momentum"):
-            most = _MOST_STEPS_ON_SUMMARY
         start = self._start() if start is None else start
-        most, drifts = asked.max_iter or most, asked.method == "cg"
-        trace = follow(cost, self._method(), start, arrived, most, drifts=drifts)
-        if not trace.converged:
-            self._refuse_divergence(trace)
-        return trace
+        with np.errstate(all="ignore"):
+            self.point = self._before = cost.at(start)  # the last, and the one a step earlier
+            self._values = [self.point.value]  # at the start, and after each step
+            self._path = {0: start} if start.size <= _PATH_COEFFICIENTS else {}
+            self.converged = arrived(self.point)
+            self._follow(arrived)
+        if not self.converged:
+            self._refuse_divergence()
 
-    def report(self, trace: Trace, passes: int) -> SolverReport:
-        design = self._cost.design
-        outputs = design.output_variables[-self._cost.problem.n_predictors :]
+    @property
+    def steps(self) -> int:
+        return len(self._values) - 1
+
+    def report(self) -> SolverReport:
+        problem, path = self._cost.problem, []
+        outputs = problem.design.output_variables[-problem.n_predictors :]
         scales, shifts = np.array([(y.scale, y.shift) for y in outputs]).T
-        path = []
-        expansion = Expansion(design) if trace.path else None
-        for coef in trace.path.values():
-            assert expansion is not None
-            printed = expansion.times(coef) / scales
-            printed[0] += shifts
-            path.append(tuple(printed.T.ravel().tolist()))
+        kept = self._path and self._path | {self.steps: self.point.coef}
+        if kept:
+            expansion = Expansion(problem.design)
+            for coef in kept.values():
+                printed = expansion.times(coef) / scales
+                printed[0] += shifts
+                path.append(tuple(printed.T.ravel().tolist()))
         with np.errstate(over="ignore"):
-            costs = np.array(trace.values) / self._cost.moments.weight / scales[0] / scales[0]
+            costs = np.array(self._values) / self._cost.moments.weight / scales[0] / scales[0]
         return SolverReport(
             self._asked.method,
-            passes,
-            trace.steps,
-            trace.converged,
+            problem.rows.dataset.passes,
+            self.steps,
+            self.converged,
             tuple(np.minimum(costs, sys.float_info.max).tolist()),
             None if self._rates is None else self._rates.used,
             tuple(path),
-            tuple(trace.path),
+            tuple(kept),
         )
 
-    def notes(self, trace: Trace, error: float | None = None) -> list[Note]:
+    def notes(self, error: float | None = None) -> list[Note]:
         """`error` is the largest relative one of a coefficient, where that is known."""
         asked, rates, notes = self._asked, self._rates, []
         if rates is not None and asked.rate is not None:
             advice = f"Try --rate {rates.advised:.3g}, or leave the rate to be chosen."
-            if self._oscillates(trace, rates):
+            if self._oscillates(rates):
                 message = f"At the rate {rates.used:g} the steps overshoot and oscillate. {advice}"
                 notes.append(Note("oscillating", message))
-            elif not trace.converged and rates.used < rates.advised / 3:
+            elif not self.converged and rates.used < rates.advised / 3:
                 message = f"The rate {rates.used:g} is too small to arrive in time. {advice}"
                 notes.append(Note("rate-too-small", message))
-        if trace.converged:
+        if self.converged:
             return notes
         if not asked.standardize:
             remedy = "Raise --max-iter, or leave out --no-standardize."
@@ -98,7 +104,7 @@ class Descent:
             remedy = "Raise --max-iter, or use --solver lbfgs or direct."
         else:
             remedy = "Raise --max-iter or --tol, use a larger --ridge, or use --solver direct."
-        steps = counted(trace.steps, "epoch" if asked.method in STOCHASTIC else "step")
+        steps = counted(self.steps, "epoch" if asked.method in STOCHASTIC else "step")
         distance = "" if error is None else f" (one is off by {error:.2g} times its size)"
         message = (
             f"{asked.method} did not converge in {steps}. The coefficients are not the best "
@@ -106,38 +112,62 @@ class Descent:
         )
         return [Note("not-converged", message), *notes]
 
-    def _method(self) -> Method:
-        cost, asked, rates = self._cost, self._asked, self._rates
-        if asked.method == "cg":
-            return partial(conjugate_gradients, cost, cost.hessp)
-        if rates is None:
-            return partial(lbfgs, cost)
+    def _follow(self, arrived: Callable[[Point], bool]) -> None:
+        """Conjugate gradients drift, so a true evaluation checks them, and they may start again."""
+        cost, method, values, due = self._cost, self._asked.method, self._values, 1
+        most = _MOST_STEPS.get(method, _MOST_STEPS_OTHERWISE)
+        if isinstance(cost, NarrowCost) and cost.is_quadratic and method in ("gd", "momentum"):
+            most = _MOST_STEPS_ON_SUMMARY
+        most = self._asked.max_iter or most
+        for _ in range(_RESTARTS if method == "cg" else 1):
+            if self.converged or self.steps >= most or not np.isfinite(values[-1]):
+                break
+            for point in self._points():
+                self._before, self.point, self.converged = self.point, point, arrived(point)
+                values.append(point.value)
+                if self._path and self.steps >= due:
+                    self._path[self.steps], due = point.coef, int(self.steps * _PATH_SPACING)
+                if self.converged or self.steps >= most or self._blew_up:
+                    break
+            if method == "cg":
+                self.point = cost.at(self.point.coef)
+                values[-1], self.converged = self.point.value, arrived(self.point)
+
+    def _points(self) -> Iterator[Point]:
+        cost, asked, point = self._cost, self._asked, self.point
+        if self._rates is None:
+            return (methods.cg if asked.method == "cg" else methods.lbfgs)(cost, point)
+        known = cost, self._scaling, self._rates.used
         if asked.method not in STOCHASTIC:
-            inertia = INERTIA if asked.method == "momentum" else 0.0
+            inertia = methods.INERTIA if asked.method == "momentum" else 0.0
             adaptive = asked.rate is None and not cost.is_bounded
-            return partial(gradient_descent, cost, self._scaling, rates.used, inertia, adaptive)
-        assert self._rows is not None
-        batches = MiniBatches(cost, self._rows, self._scaling, self._batch_size(), asked.seed)
-        adam = Adam() if asked.method == "adam" else None
+            return methods.gradient_descent(*known, inertia, adaptive, point)
+        size, is_adam = self._batch_size(), asked.method == "adam"
         # Adam's steps do not shrink with the gradient, so even a given rate is only its first.
-        return partial(batches.descend, rates.used, adam, adam is not None or asked.rate is None)
+        adaptive = is_adam or asked.rate is None
+        return methods.stochastic_descent(
+            *known, point, size=size, seed=asked.seed, is_adam=is_adam, adaptive=adaptive
+        )
+
+    @property
+    def _blew_up(self) -> bool:
+        return not self._values[-1] <= _BLOWN_UP * self._values[0] < np.inf
 
     def _batch_size(self) -> int:
-        assert self._rows is not None
-        return self._asked.batch_size or min(max(32, self._rows.batches.n_rows // 256), 4_096)
+        return self._asked.batch_size or min(max(32, self._cost.batches.n_rows // 256), 4_096)
 
-    def _choose_rates(self) -> Rates:
+    def _choose_rates(self) -> _Rates:
         cost, method = self._cost, self._asked.method
         curvature = cost.steepest_curvature(self._scaling) or 1.0
         advised, stable = 1 / curvature, 2 / curvature
         if method == "momentum":
-            stable *= 1 + INERTIA
+            stable *= 1 + methods.INERTIA
         elif method == "adam":
             advised = 0.1 * float(cost.spreads.max()) / curvature**0.5
         elif method == "sgd":
             # A small batch can be much more curved than all the rows together.
             advised /= 1 + len(cost.design.columns) / self._batch_size()
-        return Rates(self._asked.rate or advised, advised, stable)
+        return _Rates(self._asked.rate or advised, advised, stable)
 
     def _start(self) -> Matrix:
         cost, given = self._cost, self._asked.start
@@ -157,15 +187,15 @@ class Descent:
             printed *= [y.scale for y in design.outputs]
         return printed if given is None else Printed(design).times(printed)
 
-    def _refuse_divergence(self, trace: Trace) -> None:
-        rates, values = self._rates, trace.values
+    def _refuse_divergence(self) -> None:
+        rates, values = self._rates, self._values
         if not np.isfinite(values[0]):
             raise FitError(
                 "the cost at the start is too large to compute with.\n"
                 "Use a smaller --start, or divide the largest column by a constant."
             )
         if rates is None:
-            if trace.blew_up:
+            if self._blew_up:
                 raise FitError(
                     f"{self._asked.method} diverged: the columns are too nearly dependent.\n"
                     "Use --solver direct, or a larger --ridge."
@@ -175,29 +205,27 @@ class Descent:
         rising = max(values[-10:]) > values[0]
         if self._cost.is_quadratic:
             rising |= len(values) > 1 and values[-1] > values[-2] * (1 + 1e-9)
-        if trace.blew_up or (rising and rates.used > rates.stable and self._is_constant()):
+        is_unstable = rates.used > rates.stable and self._asked.method != "adam"
+        if self._blew_up or (rising and is_unstable):
             batches = " for full batches" if self._asked.method == "sgd" else ""
             raise FitError(
                 f"the descent diverged: at the rate {rates.used:g} the cost had grown by step "
-                f"{trace.steps:,}. The largest stable rate{batches} is "
+                f"{self.steps:,}. The largest stable rate{batches} is "
                 f"{_rounded_down(rates.stable):.3g}.\n"
                 f"Use --rate {rates.advised:.3g}, or leave the rate to be chosen."
             )
 
-    def _is_constant(self) -> bool:
-        return self._asked.method != "adam"
-
-    def _oscillates(self, trace: Trace, rates: Rates) -> bool:
-        if rates.used <= 1.5 * rates.advised or not trace.steps or not self._is_constant():
+    def _oscillates(self, rates: _Rates) -> bool:
+        if rates.used <= 1.5 * rates.advised or not self.steps or self._asked.method == "adam":
             return False
         last, before = (
-            self._scaling.transposed_times(point.gradient) for point in (trace.point, trace.before)
+            self._scaling.transposed_times(p.gradient) for p in (self.point, self._before)
         )
         # Momentum swings by design, and sgd's cost is noisy, so there only failure counts.
         turned = np.vdot(last, before) < 0
-        if trace.converged:
+        if self.converged:
             return bool(turned) and self._asked.method == "gd"
-        return bool(turned or (np.diff(trace.values[-10:]) > 0).any())
+        return bool(turned or (np.diff(self._values[-10:]) > 0).any())
 
 
 def refuse_unconverged(solution: Solution, asked: GradientDescent | None) -> None:

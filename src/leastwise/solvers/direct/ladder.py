@@ -21,18 +21,14 @@ SMALL_CELLS = 100_000
 
 
 def by_gram(
-    dataset: Dataset,
-    design: Design,
-    solve: Callable[[QRSummary], LinearFit],
+    dataset: Dataset, design: Design, solve: Callable[[QRSummary], LinearFit]
 ) -> LinearFit | None:
     """What `solve` makes of the Gram matrix, in one pass; None if rounding cost too many digits."""
     check_narrow(len(design.columns))
     encoder = Encoder(design)
     size = (in_place_rows if design.plain_inputs else chunk_rows)(design.width)
     gram = dataset.reduce(partial(_gram, encoder), size, "Fitting", partial(_extremes, encoder))
-    if is_small(dataset, design):
-        return None
-    summary = QRSummary.from_gram(gram, len(design.columns))
+    summary = None if is_small(dataset, design) else QRSummary.from_gram(gram, len(design.columns))
     if summary is None:
         return None
     linear = solve(summary)

@@ -11,11 +11,10 @@ from leastwise.design.expansion import Expansion
 from leastwise.design.usage import numeric_inputs
 from leastwise.notes import Note, listing
 from leastwise.numeric import EPSILON, Matrix, Vector
-from leastwise.penalties.quadratic import PenaltyBlock, QuadraticPenalty
-from leastwise.penalties.ridge import ridge_blocks
+from leastwise.penalties.ridge import RidgePenalty, ridge_penalty
 from leastwise.solvers.direct.rank import Decomposition, decompose
 from leastwise.strengths import Ridge
-from leastwise.summary.moments import check_finite, summary_moments
+from leastwise.summary.moments import Moments, check_finite, summary_moments
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary, triangle
 
@@ -35,7 +34,7 @@ class LinearFit:
     summary: QRSummary
     decomposition: Decomposition
     coef: Matrix
-    penalty: QuadraticPenalty
+    penalty: RidgePenalty
 
     @property
     def squared_error(self) -> Vector:
@@ -50,21 +49,23 @@ class LinearFit:
             return self.decomposition.rank
         return float(np.square(self.summary.r[:, self.design.x] @ self.decomposition.root).sum())
 
+    @property
+    def size(self) -> Vector:
+        """By output: that of the terms of y - Xw, on which rounding acts before they cancel."""
+        response = np.linalg.norm(self.summary.r[:, self.design.y], axis=0)
+        terms = np.linalg.norm(self.coef * self.decomposition.norms[:, None], axis=0)
+        return np.asarray(np.hypot(response, terms))
+
     def is_accurate(self, *, from_gram: bool) -> bool:
         """Whether rounding, to first order, has left every reported number about ten digits."""
         design, parts = self.design, self.decomposition
-        condition, squared_error = parts.condition, self.squared_error
-        # Rounding acts on the terms of y - Xw before they cancel.
-        size = np.hypot(
-            np.linalg.norm(self.summary.r[:, design.y], axis=0),
-            np.linalg.norm(self.coef * parts.norms[:, None], axis=0),
-        )
+        condition, squared_error, size = parts.condition, self.squared_error, self.size
         residual = np.sqrt(squared_error)
+        in_residual: Vector
+        in_fit: Vector
         if from_gram:
-            if (
-                _ROUNDING * condition**2 > _OF_VARIANCES
-                or parts.norms[parts.dependence.aliased].any()
-            ):
+            has_dependent = parts.norms[parts.dependence.aliased].any()
+            if has_dependent or _ROUNDING * condition**2 > _OF_VARIANCES:
                 return False
             in_residual, in_fit = size * size, size * condition
         else:
@@ -86,17 +87,17 @@ def solve_linear(
     design: Design,
     summary: QRSummary,
     ridge: Ridge,
-    blocks: tuple[PenaltyBlock, ...] = (),
     noise: Vector | None = None,
+    moments: Moments | None = None,
 ) -> LinearFit:
-    """The fit under ridge and any further `blocks`. `noise` replaces the usual `column_noise`."""
+    """The fit under ridge. `noise` and `moments` replace those of the summary's own columns."""
     check_finite(summary.r)
     r = summary.r
     if noise is None:
         noise = column_noise(design, np.linalg.norm(r, axis=0))
-    if ridge.value:
-        blocks = (*ridge_blocks(ridge, design, summary_moments(design, summary)), *blocks)
-    penalty = QuadraticPenalty(len(design.columns), blocks)
+    if ridge.value and moments is None:
+        moments = summary_moments(design, summary)
+    penalty = ridge_penalty(ridge, design, moments)
     if penalty:
         rows = np.zeros((len(penalty.root), design.width))
         rows[:, design.x] = penalty.root
@@ -106,12 +107,6 @@ def solve_linear(
     parts = decompose(r, noise)
     coef = parts.root @ parts.rotated[:, : len(design.output_names)]
     return LinearFit(design, summary, parts, coef, penalty)
-
-
-def total_squares(design: Design, summary: QRSummary) -> Vector:
-    """Each output's squared error under the intercept alone, or under nothing without one."""
-    squares: Vector = np.square(summary.r[design.intercept :, design.y]).sum(axis=0)
-    return squares
 
 
 def conditioning_notes(linear: LinearFit) -> list[Note]:

@@ -78,7 +78,6 @@ def _decompose_with_gaps(r: Matrix, noise: Vector, norms: Vector) -> Decompositi
         root[:, rank] = combination / below[0, 0]
         rank += 1
     vectors = np.array(null).reshape(len(null), p).T
-    dependence = Dependence(
-        np.array(aliased, np.intp), vectors, noise @ np.abs(vectors), root[:, :rank]
-    )
-    return Decomposition(root[:, :rank], r[:rank, p:], dependence, norms)
+    dropped, root = np.array(aliased, np.intp), root[:, :rank]
+    dependence = Dependence(dropped, vectors, noise @ np.abs(vectors), root)
+    return Decomposition(root, r[:rank, p:], dependence, norms)

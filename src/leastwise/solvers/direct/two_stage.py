@@ -76,7 +76,7 @@ class TwoStage:
         """The model's; FitError if the instruments do not determine it."""
         linear, places, report = self.second, self.stages.places, SolverReport("2sls", passes)
         if (within := self.within) is None:
-            solution = replace(linear_solution(linear, None, report), summary=None)
+            solution = replace(linear_solution(linear, report), summary=None)
         else:
             own = within.effects[:, places], linear.summary, within.products[np.ix_(places, places)]
             within = Within(linear.design, within.categories, within.levels, *own)
@@ -95,9 +95,8 @@ class TwoStage:
         errors = np.square(r[:, : size + 1] @ np.vstack([-coef, of_response])).sum(axis=0)
         coef, root = self._with_effects(coef, of_response, self._first_root)
         rank, report = self.first.rank + self.n_effects, SolverReport("direct")
-        return Solution(
-            Double.of(coef), root, errors, rank, rank, Dependence.none(len(coef)), report
-        )
+        independent = Dependence.none(len(coef))
+        return Solution(Double.of(coef), root, errors, rank, rank, independent, report)
 
     @property
     def n_effects(self) -> int:

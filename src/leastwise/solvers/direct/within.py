@@ -21,16 +21,14 @@ from leastwise.design.sandwich import sandwich
 from leastwise.kernels.dense import add_effects
 from leastwise.notes import Note, listing
 from leastwise.numeric import Matrix, Vector
-from leastwise.penalties.quadratic import PenaltyBlock
 from leastwise.solvers.direct.ladder import check_narrow, is_small, qr_rows
-from leastwise.solvers.direct.linear import LinearFit, solve_linear
+from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.direct.rank import Dependence
-from leastwise.strengths import Ridge
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram, weighted
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary
-from leastwise.summary.sums import Sums
+from leastwise.summary.sums import S, Sums
 
 if TYPE_CHECKING:
     from leastwise.solvers.core.absorbed import AbsorbedLevels
@@ -66,8 +64,12 @@ class Within:
         levels = AbsorbedLevels(sums.own.ravel(), sizes, sums.pairs)
         effects = np.ascontiguousarray(levels.solve(sums.cross[0], sums.dense[0].diagonal()))
         project = partial(_projected, encoder, categories, np.split(effects, np.cumsum(sizes[:-1])))
-        summary = None if is_small(dataset, design) else _by_gram(dataset, design, project)
-        summary = summary or dataset.reduce(partial(_factor, project), qr_rows(design), "Factoring")
+        summary = None
+        if not is_small(dataset, design):
+            gram = dataset.reduce(partial(project, Gram.of), chunk_rows(design.width), "Factoring")
+            summary = _from_gram(gram, design)
+        if summary is None:
+            summary = dataset.reduce(partial(project, QRSummary.of), qr_rows(design), "Factoring")
         return cls(design, categories, levels, effects, summary, sums.dense[0])
 
     @property
@@ -75,10 +77,6 @@ class Within:
         """Of each response about its mean."""
         y, products = self.design.y, self.products
         return np.asarray(products.diagonal()[y] - np.square(products[0, y]) / products[0, 0])
-
-    def linear_fit(self, blocks: tuple[PenaltyBlock, ...]) -> LinearFit:
-        """The fit of the projected columns, under a penalty."""
-        return solve_linear(self.design, self.summary, Ridge(), blocks, self.noise)
 
     @property
     def noise(self) -> Vector:
@@ -130,37 +128,28 @@ def absorb_into(coef: Matrix, sizes: Sequence[int], effects: Matrix) -> Matrix:
 
 def _by_level(encoder: Encoder, categories: Sequence[Category], rows: Rows) -> Sums:
     absorbed = tuple(Levels(c.codes(rows), len(c.levels)) for c in categories)
-    weights = rows.weights_or_ones
-    return Sums(
-        (sandwich(DesignMatrix(encoder.matrix(rows), absorbed=absorbed), weights[:, None]),)
-    )
+    x = DesignMatrix(encoder.matrix(rows), absorbed=absorbed)
+    return Sums((sandwich(x, rows.weights_or_ones[:, None]),))
 
 
 def _projected(
-    encoder: Encoder, categories: Sequence[Category], effects: Sequence[Matrix], rows: Rows
-) -> Matrix:
+    encoder: Encoder,
+    categories: Sequence[Category],
+    effects: Sequence[Matrix],
+    kind: Callable[[Matrix], S],
+    rows: Rows,
+) -> S:
     matrix = encoder.matrix(rows)
     for category, by_level in zip(categories, effects, strict=True):
         add_effects(matrix, by_level, category.codes(rows), -1.0)
     matrix[:, 0] = 1
-    return weighted(matrix, rows.weights)
+    return kind(weighted(matrix, rows.weights))
 
 
-def _by_gram(
-    dataset: Dataset, design: Design, project: Callable[[Rows], Matrix]
-) -> QRSummary | None:
+def _from_gram(gram: Gram, design: Design) -> QRSummary | None:
     """The fast summary, if the projected columns and responses are far from dependent."""
-    gram = dataset.reduce(partial(_gram, project), chunk_rows(design.width), "Factoring")
     norms = np.sqrt(gram.products.diagonal())
     if not (np.isfinite(gram.products).all() and norms.min() > 0):
         return None
     least = np.linalg.eigvalsh(gram.products / norms / norms[:, None])[0]
     return QRSummary.from_gram(gram, len(design.columns)) if least > _FAR_FROM_DEPENDENT else None
-
-
-def _gram(project: Callable[[Rows], Matrix], rows: Rows) -> Gram:
-    return Gram.of(project(rows))
-
-
-def _factor(project: Callable[[Rows], Matrix], rows: Rows) -> QRSummary:
-    return QRSummary.of(project(rows))

@@ -1,26 +1,27 @@
 """From a fit with shrunk terms to a mixed model: its likelihood, and what its errors rest on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
+from leastwise.design.design import INTERCEPT
 from leastwise.errors import FitError
+from leastwise.notes import Note, listing
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.penalties.penalty import Penalty, RandomTerm
 from leastwise.solvers.core.inner import Step
-from leastwise.solvers.core.loop import Minimum, minimise
-from leastwise.solvers.core.loss import RowsLoss
+from leastwise.solvers.core.loop import Fit, Minimum, minimise
+from leastwise.solvers.core.loss import Loss
 from leastwise.solvers.core.results import solution_of
-from leastwise.solvers.core.setup import Objective, Setup
-from leastwise.solvers.core.stages import EXACT, Fit
-from leastwise.solvers.mixed.laplace import LaplaceLoss
-from leastwise.solvers.mixed.linear import LinearMixedLoss
-from leastwise.solvers.mixed.summary import boundary_notes
+from leastwise.solvers.core.setup import Setup
+from leastwise.solvers.core.stages import EXACT
+from leastwise.solvers.mixed.losses import LaplaceLoss, LinearMixedLoss
 from leastwise.solvers.mixed.variances import (
     Likelihood,
     Variances,
+    effects_root,
     level_noise,
     positive,
     split_coordinates,
@@ -29,15 +30,12 @@ from leastwise.solvers.solution import Marginal, Mixed, Satterthwaite, Solution
 from leastwise.summary.gram import square_root
 from leastwise.summary.qr import triangle
 
-MarginalLoss = TypeVar("MarginalLoss", LinearMixedLoss, LaplaceLoss)
-Fits = Sequence[tuple[Objective, Fit]]
-
 # A squared distance in standard errors, within which rounding may stop the steps.
 _NEAR_ENOUGH = 1e-3
 _MOST_HESSIANS = 100
 _EXACT_FIT = 1e-11  # the noise of a level's own estimate, over the variance of the levels
 _UNSEEN = 1e-7  # degrees of freedom
-_LEAST_LINEAR = 1e-4  # as `Variances.unbounded` takes it: less would cost its digits
+_LEAST_LINEAR = 1e-4  # as `Variances.covariance` takes it: less would cost its digits
 
 
 def method_of(setup: Setup) -> Literal["reml", "laplace", "pql"] | None:
@@ -65,44 +63,38 @@ def has_likelihood(setup: Setup) -> bool:
     return is_single and (family.is_least_squares or not setup.absorbed)
 
 
-def finished(
-    setup: Setup, fits: Fits, check_separation: Callable[[], None] | None = None
-) -> tuple[Solution, Fits]:
-    """As `solution_of`, with the fits that it is of. A mixed model's need only be near the end."""
+def finished(setup: Setup, fits: Sequence[Fit]) -> Solution:
+    """As `solution_of`. The fit of a mixed model need only be near the end."""
     if (method := method_of(setup)) is None:
-        return solution_of(setup, fits), fits
-    objective, fit = fits[0]
+        return solution_of(setup, fits)
+    fit = fits[0]
     _check_identified(setup, fit.step)
     # A constant response has no dispersion, and so no likelihood.
-    if setup.problem.lasso or (method == "laplace" and not fit.minimum.dispersion.all()):
+    if setup.problem.lasso or (method == "laplace" and not fit.dispersion.all()):
         mixed = Mixed(method)
     elif not has_likelihood(setup):
         mixed = Mixed(method, satterthwaite=_expected(setup, fit))
     elif method == "reml":
-        fit, mixed = _linear(fit)
+        fit, mixed = _linear(setup, fit)
     else:
-        fit, mixed = _by_laplace(setup, fit, check_separation)
+        fit, mixed = _by_laplace(setup, fit)
     if (found := mixed.satterthwaite) is not None:
-        by_column = setup.coefficients(objective, found.roots)[: setup.design.n_fixed]
-        by_output = np.array(np.split(by_column, len(objective.frame.mixing), axis=1))
+        by_column = setup.coefficients(setup.frame, found.roots)[: setup.design.n_fixed]
+        by_output = np.array(np.split(by_column, len(setup.frame.mixing), axis=1))
         mixed = replace(mixed, satterthwaite=Satterthwaite(by_output, found.changes))
-    fits = [(objective, fit), *fits[1:]]
-    solution = solution_of(setup, fits)
-    notes = [note for term in fit.penalty.random for note in boundary_notes(term, fit.step)]
-    return replace(solution, mixed=mixed, notes=(*solution.notes, *notes)), fits
+    notes = [note for term in fit.penalty.random for note in _boundary_notes(term, fit.step)]
+    return replace(solution_of(setup, [fit, *fits[1:]]), mixed=mixed).noting(*notes)
 
 
-def _by_laplace(
-    setup: Setup, near: Fit, check_separation: Callable[[], None] | None
-) -> tuple[Fit, Mixed]:
+def _by_laplace(setup: Setup, near: Fit) -> tuple[Fit, Mixed]:
     loss = LaplaceLoss(near, float(setup.problem.rows.response_means[0]))
-    found = _maximised(loss, check_separation)
+    found = _maximised(setup, loss)
     mode, hessian = loss.latest, found.expansion.hessian
     assert hessian is not None
     here, penalty = mode.step.expansion, replace(mode.step.penalty, free=None)
     expected = here.information or mode.step.hessian
     step = Step(here, expected, penalty, mode.step.point, expected.factor(penalty))
-    fit = _ended(replace(near, loss=mode.rows), step, found, near.minimum.dispersion)
+    fit = _ended(replace(near, loss=mode.rows), step, found.iterations, near.dispersion)
     freedom, root = _expected(setup, fit), loss.covariance_root(hessian)
     # Maximum likelihood takes the variances too small. One scoring step leads to those of REML.
     changes, directions = freedom.changes[:-1], freedom.roots[loss.fixed]
@@ -113,23 +105,19 @@ def _by_laplace(
     return fit, Mixed("laplace", _marginal(step, mode.likelihood), freedom, *widenings)
 
 
-def _linear(near: Fit) -> tuple[Fit, Mixed]:
+def _linear(setup: Setup, near: Fit) -> tuple[Fit, Mixed]:
     """By REML. As in lme4's anova, the likelihood is that of an unrestricted second fit."""
-    rows = near.loss
-    assert isinstance(rows, RowsLoss)
     if any(_is_exact(term, near.step).any() for term in near.penalty.random):
-        return _exact_fit(rows, near.step), Mixed("reml")
-    loss = LinearMixedLoss(rows, near.step, restricted=True)
-    found = _maximised(loss)
-    step, likelihood = loss.latest.step, loss.latest.likelihood
-    fit = _ended(near, step, found, np.array([likelihood.dispersion]))
+        return _exact_fit(near), Mixed("reml")
+    loss = LinearMixedLoss(near.loss, near.step, restricted=True)
+    iterations = _maximised(setup, loss).iterations
+    step, likelihood = loss.step, loss.likelihood
+    fit = _ended(near, step, iterations, np.array([likelihood.dispersion]))
     shared = likelihood.with_dispersion()
     freedom = _satterthwaite(step, likelihood, loss.information(), shared, loss.df)
-    unrestricted = LinearMixedLoss(rows, step, restricted=False)
-    _maximised(unrestricted)
-    return fit, Mixed(
-        "reml", _marginal(unrestricted.latest.step, unrestricted.latest.likelihood), freedom
-    )
+    unrestricted = LinearMixedLoss(near.loss, step, restricted=False)
+    _maximised(setup, unrestricted)
+    return fit, Mixed("reml", _marginal(unrestricted.step, unrestricted.likelihood), freedom)
 
 
 def _is_exact(term: RandomTerm, step: Step) -> Mask:
@@ -137,37 +125,31 @@ def _is_exact(term: RandomTerm, step: Step) -> Mask:
     return step.penalty.strengths[term.strengths] * level_noise(term, step) < _EXACT_FIT
 
 
-def _exact_fit(rows: RowsLoss, near: Step) -> Fit:
+def _exact_fit(near: Fit) -> Fit:
     """Where there is no noise, the variance of some effects is their mean square."""
     precision = replace(EXACT, move=np.inf, laplace=False)
-    found = minimise(rows, near.penalty, near.expansion, precision)
-    step = found.step or near
+    found = minimise(near.loss, near.penalty, near.expansion, precision)
+    step = found.last_step or near.step
     strengths, point = step.penalty.strengths.copy(), step.penalty.rotated(step.point)
     for term in step.penalty.random:
-        df, effects = (
-            a[term.coordinates].reshape(-1, term.width) for a in (step.degrees_of_freedom, point)
-        )
+        df = step.degrees_of_freedom[term.coordinates].reshape(-1, term.width)
+        effects = point[term.coordinates].reshape(-1, term.width)
         own, exact = strengths[term.strengths], _is_exact(term, step)
         squares = np.square(effects).sum(axis=0)[exact] * term.weight
         own[exact] = found.dispersion * df.sum(axis=0)[exact] / squares
-    return Fit(rows, replace(found, step=replace(step, penalty=step.penalty.retuned(strengths))))
+    return replace(found, last_step=replace(step, penalty=step.penalty.retuned(strengths)))
 
 
-def _maximised(loss: MarginalLoss, check_separation: Callable[[], None] | None = None) -> Minimum:
-    """A run of the loop, which leaves the loss's `latest` at its end."""
+def _maximised(setup: Setup, loss: LinearMixedLoss | LaplaceLoss) -> Minimum[Loss]:
+    """A run of the loop, which leaves the loss at its end."""
+    first, check = loss.start(), setup.check_separation
     found = minimise(
-        loss,
-        Penalty(),
-        loss.start(),
-        loss.precision,
-        check_separation=check_separation,
-        most_hessians=_MOST_HESSIANS,
+        loss, Penalty(), first, loss.precision, check_separation=check, most_hessians=_MOST_HESSIANS
     )
     if found.converged:
         return found
-    if check_separation is not None:
-        check_separation()
-    if found.step is None or not found.step.decrement < _NEAR_ENOUGH:
+    check()
+    if found.last_step is None or not found.step.decrement < _NEAR_ENOUGH:
         raise FitError(
             "the variances of the random effects did not settle: the levels give the response all "
             "but exactly, or have too few rows for their effects.\n"
@@ -176,34 +158,28 @@ def _maximised(loss: MarginalLoss, check_separation: Callable[[], None] | None =
     return replace(found, expansion=loss.expand(found.expansion.point, curvature=True))
 
 
-def _ended(near: Fit, step: Step, outer: Minimum, dispersion: Vector) -> Fit:
-    iterations = near.minimum.iterations + outer.iterations
-    return Fit(near.loss, Minimum(step.point, step.expansion, step, iterations, True, dispersion))
+def _ended(near: Fit, step: Step, iterations: int, dispersion: Vector) -> Fit:
+    iterations += near.iterations
+    return Minimum(near.loss, step.point, step.expansion, step, iterations, True, dispersion)
 
 
 def _marginal(step: Step, likelihood: Likelihood) -> Marginal:
     df = step.degrees_of_freedom.copy()
     for term in step.penalty.random:
         df[term.coordinates] = 0
-    n_variances = sum(len(part.changes) for part in likelihood.covariance.parts)
     n_absorbed = step.hessian.absorbed.rank if step.hessian.absorbed else 0
-    count = float(df.sum()) + n_absorbed + n_variances
+    count = float(df.sum()) + n_absorbed + likelihood.covariance.n_parameters
     return Marginal(2 * step.loss + likelihood.squares(), likelihood.log_det(), count)
 
 
 def _expected(setup: Setup, fit: Fit) -> Satterthwaite:
     """From the information that REML expects of the loss's quadratic expansion."""
     step, rows = fit.step, fit.loss
-    assert isinstance(rows, RowsLoss)
-    covariance = Variances(step).unbounded(_LEAST_LINEAR)
-    factor = step.hessian.factor(covariance.penalty)
-    if not isinstance(free := step.factor.free, slice):
-        factor = factor.on_face(free)
+    covariance = Variances(step).covariance(None, _LEAST_LINEAR)
+    factor = step.hessian.factor(covariance.penalty).on_face(step.factor.free)
     likelihood = Likelihood(covariance, step.point, factor, 1.0)
-    information, shared = (
-        likelihood.expected_information(),
-        likelihood.with_dispersion(expected=True),
-    )
+    information = likelihood.expected_information()
+    shared = likelihood.with_dispersion(expected=True)
     df = np.inf
     if step.expansion.pearson is not None:
         df = max(rows.n_rows - len(rows.frame.plain) - sum(setup.absorbed), 1)
@@ -244,3 +220,33 @@ def _check_identified(setup: Setup, step: Step) -> None:
                 "than treatments. A category that is a term or is absorbed needs no random "
                 "intercept; for its slopes alone, write (0 + x | g)."
             )
+
+
+def _boundary_notes(term: RandomTerm, step: Step) -> Iterator[Note]:
+    """For each set of related effects whose covariance is singular."""
+    root, own = effects_root(term, step), term.penalty.term
+    group = ":".join(own.factors)
+    for at, names in zip(term.penalty.related, own.effects or [(INTERCEPT,)], strict=True):
+        rank = int(root[at, at].any(axis=0).sum())
+        named = listing(["the intercept" if name == INTERCEPT else name for name in names])
+        if rank == len(names):
+            continue
+        if not rank:
+            where = f" in {named}" if own.effects else ""
+            found = (
+                f"The levels of {group} differ{where} no more than chance would make them, so the "
+                "best estimate of that SD is 0."
+            )
+        elif len(names) == 2:
+            sign = "+" if (root @ root.T)[at, at][0, 1] > 0 else "-"
+            found = (
+                f"Among the levels of {group}, {named} vary only together, so the best estimate "
+                f"of their correlation is {sign}1."
+            )
+        else:
+            found = (
+                f"Among the levels of {group}, the {len(names)} effects of {named} vary in only "
+                f"{rank} independent way{'s' * (rank > 1)}."
+            )
+        message = f"{found} This is a result and no failure: more levels or rows might show more."
+        yield Note("boundary-fit", message, own.factors)

@@ -7,7 +7,6 @@ A parameter changes their covariance by a small matrix E, and Q is I less their 
 the rows.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +22,8 @@ from leastwise.solvers.core.inner import Step
 _LEAST_VARIANCE = 1e-8
 _AWAY_FROM_ZERO = 0.3  # a start, in about the standard error of a variance
 _FLAT = 1e-6  # a curvature that the rows do not tell from 0
+# A variance is 0 below this share of a level's noise, or where all levels hold so few df.
+_NO_VARIANCE, _NO_DF = 1e-6, 1e-4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,38 +48,35 @@ class Variances:
 
     def at(self, parameters: Vector) -> "Covariance":
         """The penalty at these parameters, with its derivatives."""
-        found, known = self._covariance(parameters, _LEAST_VARIANCE, linear=False), self._penalty
+        found, known = self.covariance(parameters, _LEAST_VARIANCE), self._penalty
         is_known = np.array_equal(parameters, self.start) and not found.penalty.axes
         if is_known and np.allclose(found.penalty.strengths, known.strengths, 1e-7, 0):
             return Covariance(known, found.parts)  # whose factor is at hand
         return found
 
-    def unbounded(self, least: float) -> "Covariance":
-        """At the known step, with the entries of the covariance as parameters, which still move it
-        where it is 0. `least` is added to the variances.
+    def covariance(self, parameters: Vector | None, least: float) -> "Covariance":
+        """With `least` added to the variances. Without `parameters` it is that of the known step,
+        and its own entries are the parameters, which still move it where it is 0.
         """
-        return self._covariance(None, least, linear=True)
-
-    def _covariance(self, parameters: Vector | None, least: float, *, linear: bool) -> "Covariance":
         strengths, axes, parts, first = self._penalty.strengths.copy(), {}, [], 0
         for each in self._triangles:
             term, rows, columns = each.term, each.rows, each.columns
+            at = slice(first, first := first + len(rows))
             triangle = np.zeros((term.width, term.width))
             if parameters is None:
                 root = covariance_root(term, self._penalty)
             else:
-                triangle[rows, columns] = parameters[first : first + len(rows)]
-                root, first = each.frame @ triangle, first + len(rows)
+                triangle[rows, columns] = parameters[at]
+                root = each.frame @ triangle
             rotation, deviations = principal_axes(term, root)
             variances = np.square(deviations) + least * each.noise
             strengths[term.strengths] = 1 / (variances * term.weight)
             if term.is_related:
                 axes[term] = rotation
             frame = rotation.T @ each.frame / np.sqrt(variances)[:, None]
-            halves = np.einsum(
-                "ia,ja->aij", frame[:, rows], (frame if linear else frame @ triangle)[:, columns]
-            )
-            parts.append(_Part(term, halves + halves.mT, frame[:, rows], columns))
+            other = frame if parameters is None else frame @ triangle
+            halves = np.einsum("ia,ja->aij", frame[:, rows], other[:, columns])
+            parts.append(_Part(term, at, halves + halves.mT, frame[:, rows], columns))
         return Covariance(self._penalty.retuned(strengths, axes), parts)
 
 
@@ -91,6 +89,14 @@ def covariance_root(term: RandomTerm, penalty: Penalty) -> Matrix:
     """Of a level's coordinates, for a dispersion of 1. Its columns lie along the penalty's axes."""
     deviations = (penalty.strengths[term.strengths] * term.weight) ** -0.5
     return np.asarray(penalty.axes.get(term, np.eye(term.width)) * deviations)
+
+
+def effects_root(term: RandomTerm, step: Step) -> Matrix:
+    """Of the covariance of a level's effects, for a dispersion of 1. What has faded is 0."""
+    root = covariance_root(term, step.penalty)
+    least = max(_NO_VARIANCE, _NO_DF / term.n_levels) * level_noise(term, step)
+    root = root * (np.square(root).sum(axis=0) > least)
+    return root if term.penalty.basis is None else np.asarray(term.penalty.basis[0] @ root)
 
 
 def principal_axes(term: RandomTerm, root: Matrix) -> tuple[Matrix, Vector]:
@@ -118,6 +124,7 @@ class _Part:
     """One term's derivatives, by parameter."""
 
     term: RandomTerm
+    at: slice  # among all the parameters
     changes: Matrix  # E
     # Two parameters in the same column of Λ have the second derivative abᵀ + baᵀ, for these a, b.
     directions: Matrix
@@ -130,6 +137,10 @@ class Covariance:
 
     penalty: Penalty
     parts: list[_Part]
+
+    @property
+    def n_parameters(self) -> int:
+        return int(self.parts[-1].at.stop)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,34 +168,32 @@ class Likelihood:
         Where the curvature depends on the point, `drift` is the penalised Hessian's inverse times
         the gradient of `log_det`.
         """
-        size = sum(len(part.changes) for part in self.covariance.parts)
+        parts, size = self.covariance.parts, self.covariance.n_parameters
         gradient, bend = np.zeros(size), np.zeros((size, size))
         drifts = [0 * u for u in self._effects] if drift is None else self._whitened(drift)
-        for (part, at), effects, moved in zip(self._placed(), self._effects, drifts, strict=True):
+        for part, effects, moved in zip(parts, self._effects, drifts, strict=True):
             pulled = effects[:, :, 0].T @ (effects / self.dispersion - moved)[:, :, 0]
             excess = self.factor.determined(part.term) - (pulled + pulled.T) / 2
-            gradient[at] = np.tensordot(part.changes, excess) / 2
+            gradient[part.at] = np.tensordot(part.changes, excess) / 2
             is_paired = part.columns[:, None] == part.columns
-            bend[at, at] = part.directions.T @ excess @ part.directions * is_paired
+            bend[part.at, part.at] = part.directions.T @ excess @ part.directions * is_paired
         return gradient, bend
 
     def with_dispersion(self, *, expected: bool = False) -> Vector:
         """The second derivatives by each parameter and the dispersion's logarithm."""
         found = []
         for part, u in zip(self.covariance.parts, self._effects, strict=True):
-            spread = (
-                self.factor.determined(part.term) if expected else products(u) / self.dispersion
-            )
+            term, noise = part.term, self.dispersion
+            spread = self.factor.determined(term) if expected else products(u) / noise
             found.append(np.tensordot(part.changes, spread) / 2)
         return np.concatenate(found)
 
     def average_information(self, whole: Factor) -> Matrix:
         """The mean of the observed and the expected one, which is cheaper than either."""
-        size = sum(len(part.changes) for part in self.covariance.parts)
-        moves = np.zeros((len(self.point), size))
-        for (part, at), effects in zip(self._placed(), self._effects, strict=True):
+        moves = np.zeros((len(self.point), self.covariance.n_parameters))
+        for part, effects in zip(self.covariance.parts, self._effects, strict=True):
             moved = effects[:, :, 0] @ part.changes
-            moves[part.term.coordinates, at] = moved.reshape(len(moved), -1).T
+            moves[part.term.coordinates, part.at] = moved.reshape(len(moved), -1).T
         pulls = self.covariance.penalty.rotated(moves * np.sqrt(whole.diagonal)[:, None], back=True)
         return np.asarray(moves.T @ moves - pulls.T @ whole.solve(pulls)) / (2 * self.dispersion)
 
@@ -193,7 +202,7 @@ class Likelihood:
         moved = self.covariance_changes()
         flat = moved.reshape(len(moved), -1)
         found: Matrix = flat @ flat.T
-        for (part, at), (shared, own) in zip(self._placed(), self._roots, strict=True):
+        for part, (shared, own) in zip(self.covariance.parts, self._roots, strict=True):
             # Q is B - RRᵀ, where B has a block for each level.
             changes, n_levels = self._joint(part, shared), len(shared)
             size = changes.shape[1]
@@ -201,7 +210,7 @@ class Likelihood:
             less = blocks - 2 * np.einsum("lir,ljr->lij", shared, shared)
             sums = (blocks.reshape(n_levels, -1).T @ less.reshape(n_levels, -1)).reshape([size] * 4)
             halves = np.tensordot(changes, sums, ([1, 2], [1, 2]))
-            found[at, at] += np.tensordot(halves, changes, ([1, 2], [1, 2]))
+            found[part.at, part.at] += np.tensordot(halves, changes, ([1, 2], [1, 2]))
         return found / 2
 
     def covariance_changes(self) -> Matrix:
@@ -216,12 +225,6 @@ class Likelihood:
     def _joint(self, part: _Part, shared: Matrix) -> Matrix:
         """E, repeated for each joint linear predictor."""
         return np.asarray(np.kron(part.changes, np.eye(shared.shape[1] // part.term.width)))
-
-    def _placed(self) -> Iterator[tuple[_Part, slice]]:
-        """Each term, with the positions of its parameters."""
-        first = 0
-        for part in self.covariance.parts:
-            yield part, slice(first, first := first + len(part.changes))
 
     def _whitened(self, point: Matrix) -> list[Matrix]:
         penalty = self.covariance.penalty

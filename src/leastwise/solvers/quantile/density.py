@@ -14,7 +14,7 @@ import numpy as np
 from leastwise.design.matrix import DesignMatrix
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import square, squared_lengths
-from leastwise.solvers.quantile.in_memory import rounding
+from leastwise.solvers.quantile.simplex import rounding
 from leastwise.solvers.sample import WeightedSample, few_rows
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.sums import Sums
@@ -22,7 +22,7 @@ from leastwise.summary.sums import Sums
 # The model of the spread counts for as much as this many like rows in the window.
 _MODEL_ROWS = 20
 # Of the distances from the fit, this share at either end is clipped before taking logarithms.
-_CLIPPED = 0.05
+_CLIPPED = 0.005
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,12 +92,10 @@ def hessians(
 
 
 def _in_windows(root: Matrix, densities: list[Density], batch: Batch) -> Sums:
-    found = []
+    found, weights = [], batch.weights_or_ones
     for density in densities:
         rows = density.inside(batch)
-        found.append(
-            density.products(few_rows(batch, rows), batch.weights_or_ones[rows], root, None)
-        )
+        found.append(density.products(few_rows(batch, rows), weights[rows], root, None))
     return Sums((np.array(found),))
 
 
@@ -111,9 +109,8 @@ def _bandwidth(quantile: float, n_rows: int) -> float:
 
 def _spread(white: Matrix, distances: Vector, off: Mask, counts: Vector) -> Vector:
     """The regression of the log distances, shrunk to 0 as far as chance could explain it."""
-    logs = np.log(
-        np.clip(distances, *np.quantile(distances[off], [_CLIPPED / 10, 1 - _CLIPPED / 10]))
-    )
+    ends = np.quantile(distances[off], [_CLIPPED, 1 - _CLIPPED])
+    logs = np.log(np.clip(distances, *ends))
     logs = np.where(off, logs - np.average(logs[off], weights=counts[off]), 0)
     weighted = white.T * counts
     coef = np.linalg.lstsq(weighted @ white, weighted @ logs)[0]

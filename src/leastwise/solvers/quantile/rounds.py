@@ -13,7 +13,7 @@ import numpy as np
 
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import squared_lengths
-from leastwise.solvers.quantile.in_memory import (
+from leastwise.solvers.quantile.simplex import (
     Columns,
     QuantileFit,
     fit_in_memory,
@@ -101,7 +101,7 @@ def fit_in_rounds(
         # The kept rows bring their own part of the gradient.
         slope = gradient @ columns.root + np.where(residuals > 0, weights, 0) @ white
         vertex = columns.minimise(white, residuals, weights, slope, coef)
-        step, rows, pivots = columns.root @ vertex.step, vertex.rows, pivots + vertex.pivots
+        step, rows, pivots = vertex.step, vertex.rows, pivots + vertex.pivots
 
         crossed = (residuals > 0) != (residuals > drawn.x @ step)
         # A first step that takes many far rows across is surely not the last, nor a wild one.
@@ -109,8 +109,7 @@ def fit_in_rounds(
             found = batches.reduce(partial(_check, now, drawn.bar, step), "Checking")
             strays, beyond = found.parts
             if vertex.is_minimum and not strays and is_near[rows].all():
-                edges = columns.root @ vertex.edges * weights[rows]
-                exact = through(drawn.x[rows], target[rows], edges, coef + step)
+                exact = through(drawn.x[rows], target[rows], vertex.edges, coef + step)
                 return QuantileFit(exact, len(rows), pivots)
             step = step * _best_length(columns, coef, step, gradient, beyond)
         metric = _metric(white, residuals - drawn.x @ step, weights, columns, size)
@@ -138,13 +137,12 @@ def _metric(
     share of the sample, whether it is rare, widely spread or all tied.
     """
     size, root = white.shape[1], columns.root
-    penalty = 0 if columns.penalty is None else root.T @ columns.penalty @ root
     distances = np.abs(residuals) + _TINY
     # The rows that the fit passes through say nothing of the density, at first.
     floors = np.where(distances <= np.partition(distances, size - 1)[size - 1], np.inf, 0)
     for _ in range(_METRIC_STEPS):
         scaled = white * np.sqrt(weights / np.maximum(distances, floors))[:, None]
-        values, vectors = np.linalg.eigh(scaled.T @ scaled + penalty)
+        values, vectors = np.linalg.eigh(scaled.T @ scaled + columns.curvature)
         inverse_root = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
         floors = _NEIGHBOURS * weights * squared_lengths(white @ inverse_root)
     return np.asarray(root @ inverse_root * np.sqrt(_SURPLUS * most / size))

@@ -2,14 +2,16 @@
 
 It minimises  Σ max(r - x·d, 0) + slope·d + d·P·d / 2  over d. Without P this is the method of
 Barrodale and Roberts, with the steepest edge; with P it is an active-set method on the same lines.
-The residuals must have no ties, so callers perturb them.
+The residuals must have no ties, so they are perturbed.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.errors import FitError
+from leastwise.numeric import EPSILON, Indices, Matrix, Vector
 
 _FREE = -1
 # A slope below this share of the terms that it is a sum of is rounding.
@@ -17,13 +19,18 @@ _FLAT = 1e-14
 _TINY = 1e-300
 _FIRST_KINKS, _MORE_KINKS = 128, 16
 _PIVOTS_PER_COLUMN, _PIVOTS_BEFORE_REFRESH = 200, 100
+# As a share of a typical residual. It only picks the vertex, which is then found without it.
+_JITTER = 1e-10
+_ROUNDING = 16 * EPSILON
+# A start that is this many times worse than the fit has cost digits, so the fit is made again.
+_POOR_START, _MOST_REFITS = 30, 6
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Vertex:
     """Where the method ended."""
 
-    step: Vector
+    step: Vector  # of the coefficients
     # The rows that the fit passes through, and how the step changes with each one's residual.
     rows: Indices
     edges: Matrix
@@ -31,23 +38,99 @@ class Vertex:
     is_minimum: bool
 
 
-def minimise(x: Matrix, residuals: Vector, slope: Vector, penalty: Matrix | None) -> Vertex:
-    """The minimum, if there is one. The columns of x should be about orthonormal."""
-    walk, size = _Walk(x, residuals, slope, penalty), x.shape[1]
-    pivots, is_minimum = 0, False
-    with np.errstate(over="ignore"):
-        while pivots < _PIVOTS_PER_COLUMN * (size + 1):
-            direction = walk.downhill()
-            if is_minimum := direction is None:
-                break
-            assert direction is not None
-            if not walk.advance(direction):
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The coefficients are root @ v, where X @ root is about orthonormal."""
+
+    root: Matrix
+    penalty: Matrix | None = None  # its Hessian, by the coefficients
+
+    @cached_property
+    def curvature(self) -> Matrix | float:
+        """The penalty's Hessian by v."""
+        return 0.0 if self.penalty is None else self.root.T @ self.penalty @ self.root
+
+    @np.errstate(over="ignore")
+    def minimise(
+        self, white: Matrix, residuals: Vector, weights: Vector, slope: Vector, coef: Vector
+    ) -> Vertex:
+        """From `coef`: the weighted sum of the positive residuals, a slope, and the penalty."""
+        curvature, size, pivots = None, white.shape[1], 0
+        if self.penalty is not None:
+            slope, curvature = slope + coef @ self.penalty @ self.root, np.asarray(self.curvature)
+        walk = _Walk(white * weights[:, None], residuals * weights, slope, curvature)
+        while (direction := walk.downhill()) is not None:
+            if pivots >= _PIVOTS_PER_COLUMN * (size + 1) or not walk.advance(direction):
                 break
             pivots += 1
             if pivots % max(_PIVOTS_BEFORE_REFRESH, size) == 0:
                 walk.refresh()
-    held = walk.holders != _FREE
-    return Vertex(walk.step, walk.holders[held], walk.edges[:, held], pivots, is_minimum)
+        held = walk.holders != _FREE
+        rows = walk.holders[held]
+        edges = self.root @ walk.edges[:, held] * weights[rows]
+        return Vertex(self.root @ walk.step, rows, edges, pivots, direction is None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class QuantileFit:
+    """One quantile's coefficients."""
+
+    coef: Vector
+    n_exact: int  # the rows that fix it: its degrees of freedom
+    pivots: int
+
+
+def fit_in_memory(
+    x: Matrix, target: Vector, weights: Vector, quantile: float, columns: Columns, start: Vector
+) -> QuantileFit:
+    """The minimum of the weighted pinball loss plus the penalty."""
+    white, coef, pivots = x @ columns.root, start, 0
+    slope = (1 - quantile) * (weights @ white)
+    noise = np.random.default_rng(0).random(len(x)) - 0.5
+    size = jitter_size(x, target, coef)
+    for _ in range(_MOST_REFITS):
+        vertex = columns.minimise(white, target - x @ coef + size * noise, weights, slope, coef)
+        rows, pivots = vertex.rows, pivots + vertex.pivots
+        coef = through(x[rows], target[rows], vertex.edges, coef + vertex.step)
+        size, last = jitter_size(x, target, coef), size
+        if vertex.is_minimum and last < _POOR_START * size:
+            break
+    if not vertex.is_minimum:
+        raise not_converged(quantile)
+    return QuantileFit(coef, len(rows), pivots)
+
+
+def through(x: Matrix, target: Vector, edges: Matrix, coef: Vector) -> Vector:
+    """The coefficients, moved along the edges until the fit passes through these rows."""
+    reach = np.abs(x).max(axis=0, initial=0)
+    largest = np.abs(reach * coef).max()
+    for _ in range(2):
+        coef = coef + edges @ (target - x @ coef)
+    # A discrete response often has coefficients of exactly 0.
+    return np.where((reach > 0) & (np.abs(reach * coef) < EPSILON * largest), 0, coef)
+
+
+def rounding(x: Matrix, target: Vector, coef: Vector) -> Vector:
+    """How far from 0 each row's residual may be, if the fit passes through the row."""
+    terms = np.abs(x) @ np.abs(coef)
+    return np.asarray(_ROUNDING * (np.abs(target) + terms + terms.mean()))
+
+
+def jitter_size(x: Matrix, target: Vector, coef: Vector) -> float:
+    """How much to perturb the responses, for a fit near `coef`."""
+    distances, limits = np.abs(target - x @ coef), rounding(x, target, coef)
+    real = distances[distances > limits]
+    if not len(real):
+        return float(limits.max()) or 1.0
+    return _JITTER * float(np.partition(real, len(real) // 2)[len(real) // 2])
+
+
+def not_converged(quantile: float) -> FitError:
+    """The error for a fit that could not be proved to be the minimum."""
+    return FitError(
+        f"the fit of the quantile {quantile} did not converge.\n"
+        "Use fewer terms, or leave out columns that all but depend on the others."
+    )
 
 
 class _Walk:
@@ -171,9 +254,8 @@ def _line_search(
         rows = np.flatnonzero(haste > bar)
         rows = rows[np.argsort(-haste[rows])]
         lengths, after = 1 / haste[rows], rate + np.cumsum(approach[rows])
-        first = int(
-            np.searchsorted(after + curvature * lengths if curvature else after, 0, "right")
-        )
+        slopes = after + curvature * lengths if curvature else after
+        first = int(np.searchsorted(slopes, 0, "right"))
         if first < len(rows) or bar == 0:
             break
         count *= _MORE_KINKS

@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.families import bisquare
 from leastwise.families.bisquare import BREAKDOWN, NORMAL_MEDIAN, RESISTANT
 from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.solvers.quantile.in_memory import Columns, fit_in_memory
+from leastwise.solvers.quantile.simplex import Columns, fit_in_memory
 
 _SEED = 0
 _SCORED_ROWS, _SCORED_PER_COLUMN = 500, 15
@@ -44,9 +44,8 @@ def promising_starts(
     scored = rng.permutation(len(x))[: max(_SCORED_ROWS, _SCORED_PER_COLUMN * size)]
     affordable = int(_OPERATIONS / len(scored) / max(size, 1) ** 2)
     count = min(effort.subsets, max(affordable, _FEWEST_SUBSETS))
-    starts = np.vstack(
-        [_median_fits(x, y, indicators), _through_subsets(x, y, indicators, count, rng)]
-    )
+    subsets = _through_subsets(x, y, indicators, count, rng)
+    starts = np.vstack([_median_fits(x, y, indicators), subsets])
 
     few = _Candidates(x[scored], y[scored], least_scale)
     starts = few.best(few.reweighted(starts), effort.improved)

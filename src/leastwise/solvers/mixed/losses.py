@@ -1,7 +1,9 @@
-"""Laplace's approximation of a marginal likelihood, as in lme4's glmer.
+"""Marginal likelihoods, as losses of the variance parameters.
 
-At each value of the other coefficients and the variance parameters, a run of the loop finds the
-best random effects. The gradient is exact, and the Hessian comes from its differences.
+That of a linear mixed model, restricted or not, is exact, and needs only the sums of one pass. For
+other families it is Laplace's approximation, as in lme4's glmer: at each value of the parameters, a
+run of the loop finds the best random effects. The gradient is exact, and the Hessian comes from its
+differences.
 """
 
 import math
@@ -10,22 +12,81 @@ from functools import partial
 
 import numpy as np
 
-from leastwise.families.family import Family
+from leastwise.families.gaussian import Gaussian
 from leastwise.families.negative_binomial import NegativeBinomial
 from leastwise.numeric import Matrix, Vector
-from leastwise.solvers.core.hessian import Hessian
+from leastwise.solvers.core.hessian import Factor, Hessian
 from leastwise.solvers.core.inner import Step, minimum
-from leastwise.solvers.core.loop import Precision, minimise
+from leastwise.solvers.core.loop import Fit, Precision, minimise
 from leastwise.solvers.core.loss import Expansion, RowsLoss
-from leastwise.solvers.core.stages import Fit, over_rows
 from leastwise.solvers.mixed.variances import Likelihood, Variances, positive, split_coordinates
 
+# Beyond so many coordinates that are not eliminated, the average information stands in for the
+# observed one: in the steps, and in the degrees of freedom too.
+_EXACT_STEPS, _EXACT_END = 300, 1_000
 _MODE, _MOST_MODE_HESSIANS = Precision(decrement=1e-12), 40
 # Of a difference: along a coefficient in standard errors, and along the other parameters.
 _COEFFICIENT_STEP, _VARIANCE_STEP, _SHAPE_STEP = 1e-3, 1e-4, 1e-3
 # Along any further coefficients, the log-determinant is taken to have no curvature.
 _MOST_DIFFERENCED = 30
 _POISSON_LIMIT = 1e5  # as a multiple of the mean: the largest θ
+
+
+class LinearMixedLoss:
+    """Minus the log-likelihood by the variance parameters, up to a constant."""
+
+    unit = 1.0
+
+    def __init__(self, rows: RowsLoss, near: Step, *, restricted: bool) -> None:
+        self.family = Gaussian(rows.family.link)  # it is no sum of squares in the parameters
+        self._near, self._restricted, self._variances = near, restricted, Variances(near)
+        absorbed = near.hessian.absorbed
+        n_plain = len(rows.frame.plain) + (absorbed.rank if absorbed else 0)
+        self.df = rows.n_rows - n_plain * restricted
+        self._size = len(near.hessian.dense) * max(term.width for term in near.penalty.random)
+        decrement = 1e-12 if self._size <= _EXACT_STEPS else 1e-7 if restricted else 1e-4
+        self.precision = Precision(decrement=decrement)
+        # At the latest point: the best coefficients, and the likelihood at the best dispersion.
+        self.step: Step
+        self.likelihood: Likelihood
+
+    def start(self) -> Expansion:
+        return self.expand(self._variances.start[:, None], curvature=True)
+
+    def expand(self, point: Matrix, *, curvature: bool) -> Expansion:
+        try:
+            value = self._profile(point[:, 0])
+        except np.linalg.LinAlgError:
+            return Expansion(point, math.inf, point)
+        gradient, bend = self.likelihood.slopes()
+        hessian = Hessian(positive(self._information(_EXACT_STEPS) + bend), self.df)
+        return Expansion(point, value, gradient[:, None], hessian)
+
+    def information(self) -> Matrix:
+        """The observed one at the latest point, with the dispersion profiled out."""
+        return self._information(_EXACT_END) + self.likelihood.slopes()[1]
+
+    def _information(self, most_exact: int) -> Matrix:
+        found = self.likelihood.average_information(self.step.factor)
+        if self._size <= most_exact:
+            found = 2 * found - self.likelihood.expected_information()
+        shared = self.likelihood.with_dispersion()
+        return found - np.outer(shared, shared) * 2 / self.df
+
+    def _profile(self, parameters: Vector) -> float:
+        covariance, hessian = self._variances.at(parameters), self._near.hessian
+        penalty = covariance.penalty
+        step = minimum(self._near.expansion, hessian, penalty)
+        factor = step.factor
+        if not self._restricted:
+            if hessian.absorbed is not None:
+                factor = Factor(replace(hessian, cross=None, absorbed=None), penalty)
+            factor = factor.on_face(split_coordinates(step)[1])
+        dispersion = 2 * (step.loss + penalty.value(step.point)) / self.df
+        likelihood = Likelihood(covariance, step.point, factor, dispersion)
+        value = (self.df * math.log(dispersion) + likelihood.log_det()) / 2
+        self.step, self.likelihood = step, likelihood
+        return value
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,9 +112,8 @@ class LaplaceLoss:
 
     def __init__(self, near: Fit, mean: float) -> None:
         """`mean` is that of the response."""
-        assert isinstance(near.loss, RowsLoss)
         self._rows, self._near = replace(near.loss, observed=True), near.step
-        self.family, self._dispersion = near.loss.family, float(near.minimum.dispersion[0])
+        self.family, self._dispersion = near.loss.family, float(near.dispersion[0])
         self._variances = Variances(near.step)
         self.fixed, self._free = split_coordinates(near.step)
         root = near.step.factor.seen_by(self.fixed).root()[self.fixed] * self._dispersion**0.5
@@ -98,10 +158,8 @@ class LaplaceLoss:
             hessian[: self._own.stop, : self._own.stop] = self._hessian(here, n_differenced)
         except np.linalg.LinAlgError:
             return Expansion(point, math.inf, point)
-        curvature = here.step.hessian.curvature / self._dispersion
-        return Expansion(
-            point, here.value, gradient[:, None], Hessian(positive(hessian), curvature)
-        )
+        found = Hessian(positive(hessian), here.step.hessian.curvature / self._dispersion)
+        return Expansion(point, here.value, gradient[:, None], found)
 
     def _hessian(self, here: Mode, n_differenced: int) -> Matrix:
         """By the coefficients and the variance parameters."""
@@ -134,12 +192,11 @@ class LaplaceLoss:
         point[fixed] = self._near.point[fixed] + self._errors @ parameters[: len(fixed), None]
         slope = known.expansion.gradient + known.hessian @ (point - known.expansion.point)
         point = minimum(Expansion(point, 0, slope), known.hessian, penalty).point
-        first = rows.expand(point, curvature=True)
-        found = minimise(rows, penalty, first, _MODE, most_hessians=_MOST_MODE_HESSIANS)
-        if not found.converged or (step := found.step) is None:
+        found = minimise(rows, penalty, point, _MODE, most_hessians=_MOST_MODE_HESSIANS)
+        if not found.converged:
             raise np.linalg.LinAlgError
         # As in lme4, the determinant is that of the expected curvature.
-        here = step.expansion
+        step, here = found.step, found.expansion
         factor = (here.information or step.hessian).factor(penalty)
         likelihood = Likelihood(covariance, step.point, factor, dispersion)
         growth = rows.log_det_gradient(here.point, factor)
@@ -152,10 +209,9 @@ class LaplaceLoss:
         value = (step.loss + penalty.value(step.point)) / dispersion
         value += (likelihood.log_det() + float(np.vdot(growth, step.change))) / 2
         if isinstance(rows.family, NegativeBinomial):
-            value -= float(over_rows(rows, here.point)(partial(_constant, rows.family))[0])
+            value -= float(rows.total(here.point, partial(_constant, rows.family))[0])
         return Mode(parameters, value, gradient, rows, step, likelihood)
 
 
-def _constant(family: Family, eta: Matrix, y: Matrix, weights: Vector) -> Vector:
-    assert isinstance(family, NegativeBinomial)
+def _constant(family: NegativeBinomial, eta: Matrix, y: Matrix, weights: Vector) -> Vector:
     return np.array([family.constant_term(y[:, 0], weights)])
