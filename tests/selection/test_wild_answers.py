@@ -110,9 +110,10 @@ def test_an_exposure_gives_a_rate_model():
 def test_several_autos_beside_a_fixed_term_get_a_size_each():
     table = linear(2_300, 5, 0, 0).with_columns(y=pl.col("y") + 3 * (2 * pl.col("x1")).sin())
     found = lw.select(table[:300], "y ~ x0 + auto(x1) + auto(x2) + auto(x3) + auto(x4)")
-    assert "x0" in found.model.terms
+    assert found.best.formula.startswith("y ~ x0 + spline(x1, ")
+    assert found.best.formula.count("+") == 1
     known = lw.fit(table[:300], "y ~ x0 + smooth(x1)")
-    assert rmse(found.model, table[300:]) < 1.03 * rmse(known, table[300:])
+    assert rmse(found.model, table[300:]) < rmse(known, table[300:])
 
 
 def test_a_short_series_with_more_columns_than_rows():

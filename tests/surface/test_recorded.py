@@ -251,8 +251,8 @@ WIDE_SEARCHES = {
 # What has changed on purpose, and no option gives back. See CHANGELOG.md.
 # Under ridge or after a search, sandwich errors would mislead as classical ones do.
 WITHHELD = {"squares/ridge/hc3", "descent/lbfgs/ridge", "select/squares/weights"}
-# Several `auto` terms have other candidates than the release had.
-OTHER_SEARCHES = {"select/auto/several", "select classes/binomial/auto"}
+# `auto` has more candidates than the release had. It must still choose the same.
+WIDER_SEARCHES = {"select/auto/several", "select classes/binomial/auto"}
 
 CASES = {
     f"{group}/{name}": (run, tolerance)
@@ -345,10 +345,9 @@ def test_the_answer_is_that_of_the_release(name, record):
         errors = [None] * len(then["coefficients"]["std_error"])
         then["coefficients"] = then["coefficients"] | {"std_error": errors}
         then["statistics"] = [s | dict.fromkeys({"f_statistic"} & {*s}) for s in then["statistics"]]
-    if name in OTHER_SEARCHES:
-        best, released = now["selection"]["best"], then["selection"]["best"]
-        assert best["cv_loss"] < released["cv_loss"] + 2 * released["cv_se"]
-        then = {"rows": then["rows"], "selection": {"verdict": then["selection"]["verdict"]}}
+    if name in WIDER_SEARCHES:
+        kept = ("best", "learning_curve", "verdict")
+        then["selection"] = {key: then["selection"][key] for key in kept}
     found = list(differences(now, then, tolerance))
     assert not found, "; ".join(found)
 

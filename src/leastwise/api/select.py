@@ -21,8 +21,8 @@ from leastwise.notes import Note, warn
 from leastwise.render.selection import selection_text
 from leastwise.selection import select as searching
 from leastwise.selection.folds import Folds
-from leastwise.selection.series.select import select_in_time
-from leastwise.selection.splits import Validation
+from leastwise.selection.series.search import select_in_time
+from leastwise.selection.splits import SearchOptions
 from leastwise.settings import Ridge, check_choice, check_fraction
 
 if TYPE_CHECKING:
@@ -160,9 +160,8 @@ def select(
         raise OptionError("with (X, y), test must be a fraction.\nScore other rows afterwards.")
     elif test is not None:
         test = source_of(test, markers)
-    validation = Validation(
-        folds if isinstance(folds, Folds) else Folds(folds), test, rule, bool(detail)
-    )
+    folds = folds if isinstance(folds, Folds) else Folds(folds)
+    options = SearchOptions(folds, test, rule, bool(detail), ridge_given=ridge is not None)
     formula = None
     if arrays:
         with runner_for({"threads": running.get("threads")}) as runner:
@@ -170,10 +169,10 @@ def select(
         texts = [f"{' + '.join(map(unparse, formula.outputs))} ~ ."]
     with opened(data, running, selecting=True) as (source, runner):
         table = TrainingTable(source, settings, runner, running.get("block_rows"))
-        if validation.folds.time is not None and not arrays:
-            fitted = select_in_time(table, texts, validation, ridge is not None)
+        if folds.time is not None and not arrays:
+            fitted = select_in_time(table, texts, options)
         else:
-            fitted = searching.select(table, texts, validation, ridge is not None, formula)
+            fitted = searching.select(table, texts, options, formula)
     warn(fitted.notes, selecting=True)
     return Selection(Model(msgspec.structs.replace(fitted, markers=markers), source))
 

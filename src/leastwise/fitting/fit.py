@@ -35,7 +35,7 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
     if check or data.settings.se != "classical":
         expect_checks(data.dataset)
     if formula.instruments or formula.curve:
-        _check_least_squares(data, formula)
+        check_least_squares(data, formula)
     data = without_uninformative_levels(prepare(data, formula), formula)
     if formula.instruments:
         from leastwise.fitting.instruments import fit_with_instruments
@@ -53,7 +53,7 @@ def fit_open(data: OpenData, formula: Formula, *, check: bool = False) -> Fitted
     return with_smearing(with_spreads(fitted, data.dataset), data.dataset)
 
 
-def _check_least_squares(data: OpenData, formula: Formula) -> None:
+def check_least_squares(data: OpenData, formula: Formula) -> None:
     """Refuse the options that instruments and curves do not take."""
     settings = data.settings
     rivals = {

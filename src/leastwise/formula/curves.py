@@ -7,7 +7,7 @@ from numbers import Real
 
 from leastwise import limits
 from leastwise.errors import DataError, FormulaError, OptionError
-from leastwise.formula.parse import parse_expression
+from leastwise.formula.parse import parse_expression, parse_formula
 from leastwise.formula.syntax import (
     COMPARISONS,
     Call,
@@ -129,6 +129,13 @@ def read_curve(right: Node, starts: object, bind: Callable[[Node], Node]) -> Cur
             "Give the parameters other names than the inputs have."
         )
     return Curve(written, shape, names, tuple(inputs), tuple(given.values()))
+
+
+def parameter_names(text: str) -> set[str]:
+    """The names that a formula's right side could take as parameters."""
+    right = parse_formula(text)[1]
+    named = (node.function for node in walk(right) if isinstance(node, Call))
+    return {*column_names(right), *(n for each in named if each in NAMED for n in NAMED[each][0])}
 
 
 def parameters_hint(right: Node, bind: Callable[[Node], Node]) -> str:

@@ -5,8 +5,9 @@ Cell number = fold · TIERS + tier; the test rows are in cell -1.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Protocol, Self
 
@@ -16,7 +17,8 @@ from leastwise.design.categorical import Category, Level, LevelCounts, count_lev
 from leastwise.design.level_counts import add_counts
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Vector
-from leastwise.numeric.hashing import shuffled
+from leastwise.numeric.hashing import scramble, shuffled
+from leastwise.summary.dataset import Selector
 
 TIERS = 8
 TEST = -1
@@ -48,18 +50,13 @@ class Census:
         return np.cumsum([[0] * len(levels), *counts], axis=0)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Draw:
-    """Each row's place in a seeded shuffle of its stratum."""
-
-    ranks: Indices
-    sizes: Indices | int  # of its stratum
-    before: Indices | int  # rows of earlier strata
-
-
 class Scheme(Protocol):
-    def place(self, rows: Rows, draw: Draw) -> tuple[Indices, Vector]:
-        """Each row's fold (or TEST), and a number from 0 to 1 that decides its tier."""
+    def place(self, rows: Rows, turns: Indices, shares: Vector) -> tuple[Indices, Vector]:
+        """Each row's fold (or TEST), and a number from 0 to 1 that decides its tier.
+
+        `turns` are the rows' places in a seeded shuffle of one stratum after another, and `shares`
+        their places within their own stratum, from 0 to 1.
+        """
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,8 +67,8 @@ class Shuffled:
     test: float
     validation: float = 0.0
 
-    def place(self, rows: Rows, draw: Draw) -> tuple[Indices, Vector]:
-        folds, shares = (draw.ranks + draw.before) % self.n_folds, (draw.ranks + 0.5) / draw.sizes
+    def place(self, rows: Rows, turns: Indices, shares: Vector) -> tuple[Indices, Vector]:
+        folds = turns % self.n_folds
         if self.validation:
             folds[shares >= 1 - self.test - self.validation] += self.n_folds
         if self.test:
@@ -87,8 +84,8 @@ class ByLevel:
     shares: Vector | None
     test: float = 0.0
 
-    def place(self, rows: Rows, draw: Draw) -> tuple[Indices, Vector]:
-        codes, shares = self.category.codes(rows), (draw.ranks + 0.5) / draw.sizes
+    def place(self, rows: Rows, turns: Indices, shares: Vector) -> tuple[Indices, Vector]:
+        codes = self.category.codes(rows)
         folds = np.where(shares >= 1 - self.test, TEST, self.folds[codes])
         return folds, shares / (1 - self.test) if self.shares is None else self.shares[codes]
 
@@ -98,13 +95,15 @@ class ByTime:
     expression: str
     ends: Vector  # of each period; later rows are the test rows
 
-    def place(self, rows: Rows, draw: Draw) -> tuple[Indices, Vector]:
+    def place(self, rows: Rows, turns: Indices, shares: Vector) -> tuple[Indices, Vector]:
         periods = np.searchsorted(self.ends, rows.values(self.expression))
-        return np.where(periods < len(self.ends), periods, TEST), (draw.ranks + 0.5) / draw.sizes
+        return np.where(periods < len(self.ends), periods, TEST), shares
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Assigner:
+    """Makes the selectors of a dataset that label each row with its cell."""
+
     scheme: Scheme
     strata: Category | None
     starts: Indices
@@ -113,16 +112,33 @@ class Assigner:
     # By block, for a table that is short enough: its cells, once a pass has seen them all.
     _known: dict[int, Indices] = field(default_factory=dict, init=False)
 
-    def only(
-        self, wanted: Mask, *, in_order: bool = False
-    ) -> Callable[[Iterator[Rows]], Iterator[Rows]]:
-        """A Selector for some cells. `wanted` ends with an entry for the test rows.
+    def only(self, wanted: Mask, *, in_order: bool = False) -> Selector:
+        """For some cells. `in_order` sorts the rows of each chunk by their cells."""
+        return partial(self._only, wanted, in_order)
 
-        `in_order` sorts the rows of each chunk by their cells.
-        """
-        return _Only(self, wanted, in_order)
+    def thinned(self, share: float) -> Selector:
+        """For each row but the test's with this chance. The same ones, whatever the blocks."""
+        return partial(self._thinned, share)
 
-    def label(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
+    def _only(self, wanted: Mask, in_order: bool, chunks: Iterator[Rows]) -> Iterator[Rows]:
+        for rows in self._labelled(chunks):
+            chosen = rows.take(wanted[rows.cells])
+            if in_order:
+                chosen = chosen.at(np.argsort(np.asarray(chosen.cells, np.int16), kind="stable"))
+            yield chosen
+
+    def _thinned(self, share: float, chunks: Iterator[Rows]) -> Iterator[Rows]:
+        seen = 0
+        for rows in self._labelled(chunks):
+            wanted = np.asarray(rows.cells) != TEST
+            if share < 1:
+                first = int(self.starts[rows.block.index].sum()) + seen
+                ordinals = np.arange(first + 1, first + 1 + rows.size, dtype=np.uint64)
+                wanted &= scramble(ordinals) < np.uint64(share * 2.0**64)
+            seen += rows.size
+            yield rows.take(wanted)
+
+    def _labelled(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
         """The usable rows of one block, with their cells."""
         first = next(chunks)
         index, start, found = first.block.index, 0, []
@@ -136,36 +152,20 @@ class Assigner:
             self._known[index] = np.concatenate(found)
 
     def _cells(self, rows: Rows, seen: Indices) -> Indices:
-        folds, shares = self.scheme.place(rows, self._draw(rows, seen))
+        folds, shares = self.scheme.place(rows, *self._shuffle(rows, seen))
         cells = folds * TIERS
         for end in self.tier_ends[:-1]:
             cells += shares > end
         return np.where(folds == TEST, TEST, cells)
 
-    def _draw(self, rows: Rows, seen: Indices) -> Draw:
-        totals = self.starts[-1]
-        if self.strata is None:
-            seen += rows.size
-            size = int(totals[0])
-            return Draw(shuffled(np.arange(seen[0] - rows.size, seen[0]), size, self.seed), size, 0)
-        codes, ranks = self.strata.codes(rows), np.empty(rows.size, np.intp)
+    def _shuffle(self, rows: Rows, seen: Indices) -> tuple[Indices, Vector]:
+        """The turns and the shares of the next rows. It adds them to those `seen` by stratum."""
+        totals, turns, shares = self.starts[-1], np.empty(rows.size, np.intp), np.empty(rows.size)
+        codes = None if self.strata is None else self.strata.codes(rows)
         for stratum, size in enumerate(totals.tolist()):
-            members = np.flatnonzero(codes == stratum)
-            ordinals = seen[stratum] + np.arange(len(members))
-            ranks[members] = shuffled(ordinals, size, self.seed * len(totals) + stratum)
-            seen[stratum] += len(members)
-        return Draw(ranks, totals[codes], (np.cumsum(totals) - totals)[codes])
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Only:
-    assigner: Assigner
-    wanted: Mask
-    in_order: bool
-
-    def __call__(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
-        for rows in self.assigner.label(chunks):
-            chosen = rows.take(self.wanted[rows.cells])
-            if self.in_order:
-                chosen = chosen.at(np.argsort(np.asarray(chosen.cells, np.int16), kind="stable"))
-            yield chosen
+            members = slice(None) if codes is None else np.flatnonzero(codes == stratum)
+            ordinals = seen[stratum] + np.arange(len(turns[members]))
+            ranks = shuffled(ordinals, size, self.seed * len(totals) + stratum)
+            turns[members], shares[members] = ranks + totals[:stratum].sum(), (ranks + 0.5) / size
+            seen[stratum] += len(ranks)
+        return turns, shares

@@ -1,35 +1,27 @@
 """All the candidates of a search, the choice among them, and the error of that choice."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import NoReturn
 
 import msgspec
 
-from leastwise.design.encode import Encoder
 from leastwise.design.matrix import FEW_COLUMNS
-from leastwise.design.rows import Rows
 from leastwise.errors import FitError
 from leastwise.formula.candidates import is_auto
-from leastwise.formula.syntax import Call, children, column_names, is_call
+from leastwise.formula.syntax import Call, Node, children
 from leastwise.formula.terms import Formula
-from leastwise.numeric import Matrix
-from leastwise.penalties.monotone import EVERY_NUMBER
-from leastwise.selection.automatic.candidates import AutomaticSearch, has_detail
-from leastwise.selection.automatic.inputs import Input, usable_inputs
-from leastwise.selection.automatic.leaks import suspected_leaks
-from leastwise.selection.automatic.scope import Scope
-from leastwise.selection.menu import menu, penalised_form
-from leastwise.selection.plan import Split
-from leastwise.selection.sample import draw_sample
+from leastwise.selection.automatic.inputs import Input, obeying_inputs, usable_inputs
+from leastwise.selection.automatic.search import AutomaticSearch
+from leastwise.selection.leaks import ranked_leaks
+from leastwise.selection.menu import auto_forms
 from leastwise.selection.scoring.scores import CandidateScore, choose
-from leastwise.selection.search import CrossValidation, RowLosses, Search
-from leastwise.selection.splits import Validation
-from leastwise.selection.times import clocks
-from leastwise.settings import Ridge, Settings
-from leastwise.summary.dataset import chunk_rows
-from leastwise.summary.sums import Sums
+from leastwise.selection.search import Search
+from leastwise.selection.splits import CrossValidation
+from leastwise.settings import Ridge
 
 # What the winner of an auto() must gain over leaving its inputs out, in units of the deviance.
 _ENTRY_PRICE = 2.5
@@ -38,225 +30,134 @@ _ENTRY_PRICE = 2.5
 _FEW_INPUTS, _MOST_PLAIN = 3, 50
 SEARCHED_ROWS, _SEARCHED_CELLS = 30_000, 2_000_000
 _DETAIL_GAIN = 0.02  # the share of the loss, as it is reported, that detail must save
-# A held-out loss this many times the usual one may come from a row far beyond the others.
-_UNUSUAL_LOSS = 1.5
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Contest:
     """The formulas that were given or proposed, and the penalised models that auto() adds."""
 
-    search: Search
-    rule: str
-    automatic: AutomaticSearch | None = None
-    # Of a search with auto(): the formula with every auto() left out.
-    empty: Formula | None = None
-    left_out: Mapping[str, str] = field(default_factory=dict)  # columns, with the reason
-    is_automatic: bool = False  # whether the user named no formula
-    leaks: Mapping[str, float] = field(default_factory=dict)  # suspected columns, with their R²
+    def __init__(self, cv: CrossValidation, given: Sequence[Formula]) -> None:
+        """Raises if no candidate has a score, or an automatic model's input restates its target."""
+        self.cv, self.given, formula = cv, given, given[0]
+        self.automatic: AutomaticSearch | None = None
+        self.left_out: dict[str, str] = {}  # columns, with the reason
+        self.leaks: dict[str, float] = {}  # suspected columns, with their R²
+        # Of a search with auto(): the formula with every auto() left out.
+        self.empty: Formula | None = None
+        autos = list(filter(is_auto, formula.factors))
+        if len(given) == 1 and (autos or cv.options.is_automatic):
+            self.empty = formula.substitute(dict.fromkeys(autos))
+            self.search = self._open_search(formula, self.empty, autos)
+        else:
+            self.search = Search(cv, given)
+        self._searches = [self.search, *filter(None, [self.automatic])]
+        self.tried = [score for search in self._searches for score in search.scores()]
+        self.best = self._choose(self.tried) or self._explain_failure()
 
-    @classmethod
-    def of(
-        cls, cv: CrossValidation, given: Sequence[Formula], asked: Validation, is_automatic: bool
-    ) -> "Contest":
-        """Raises if an input of the automatic model restates its target."""
-        formula, rule = given[0], asked.rule
-        autos = [factor for factor in formula.factors if is_auto(factor)]
-        if len(given) > 1 or not (autos or is_automatic):
-            return cls(_menu_search(cv, given), rule)
-        empty = formula.substitute(dict.fromkeys(autos))
-        all_open = (
-            set(formula.terms) == set(zip(autos)) and cv.data.settings.ridge.strength == "auto"
-        )
-        is_bare = not (formula.absorbed or cv.data.settings.lasso)
-        takes_penalties = all_open and is_bare and takes_penalised_terms(cv, formula)
+    def search_of(self, score: CandidateScore) -> Search | AutomaticSearch:
+        """The one that a candidate comes from."""
+        return self.search if score.stage is None or self.automatic is None else self.automatic
+
+    @cached_property
+    def nested_loss(self) -> float | None:
+        """The mean loss on each outer split of what a search on its training side chose."""
+        return self._nested_loss(detail=True) if self.search.has_choice else self.best.loss
+
+    @property
+    def readable_loss(self) -> float | None:
+        """The same without detail, if the automatic model has competed."""
+        if self.best.has_detail:
+            return self._nested_loss(detail=False)
+        return None if self.automatic is None else self.nested_loss
+
+    def _open_search(self, formula: Formula, empty: Formula, autos: Sequence[Node]) -> Search:
+        """The search of formulas for one with auto terms. It sets up the automatic one too."""
+        cv, settings, is_automatic = self.cv, self.cv.data.settings, self.cv.options.is_automatic
+        is_bare = settings.ridge.strength == "auto" and not (formula.absorbed or settings.lasso)
+        all_open = set(formula.terms) == set(zip(autos))
+        takes_penalties = all_open and is_bare and cv.takes_penalised_terms(formula)
         if not (takes_penalties or is_automatic):
-            return cls(_menu_search(cv, given), rule, None, empty)
-        inputs, left_out = usable_inputs(cv.data, (children(auto)[0] for auto in autos))
-        inputs, rows, leaks = obeying_inputs(inputs, cv.data.settings), _searched_rows(cv), {}
+            return Search(cv, [formula])
+        inputs, self.left_out = usable_inputs(cv.data, (children(auto)[0] for auto in autos))
+        inputs, row_filter = obeying_inputs(inputs, settings), cv.data.dataset.reader.row_filter
+        n_columns = len(row_filter.numeric) + len(row_filter.labelled)
+        rows = cv.sample(min(SEARCHED_ROWS, _SEARCHED_CELLS / n_columns))
         if is_automatic:
-            times = [*clocks(formula.inputs(), cv.data.types), *filter(None, [asked.folds.time])]
-            leaks = suspected_leaks(cv.data, inputs, rows, times)
+            self.leaks = ranked_leaks(cv, inputs, rows)
         if not takes_penalties:
-            return cls(_menu_search(cv, [formula, empty]), rule, None, empty, left_out, True, leaks)
-        automatic, scope = None, Scope.of(cv, inputs)
-        if scope is not None:
-            settings, inputs = cv.data.settings, scope.inputs
-            chooses_link = is_automatic and settings.family is None and settings.link is None
-            scope = replace(scope, detail=asked.detail)
-            try:
-                automatic = AutomaticSearch(cv, empty, scope, rows, chooses_link=chooses_link)
-                inputs, left_out = automatic.inputs, left_out | automatic.left_out
-                automatic.scores()
-            except FitError:  # the other candidates will say what is wrong with the folds
-                automatic = None
-            left_out |= {
-                n: "too many levels" for i in scope.crowded_out for n in column_names(i.node)
-            }
-        if not is_automatic:
-            return cls(Search(cv, menu(formula, cv.data)), rule, automatic, empty)
-        search = _cheap_search(cv, empty, inputs, automatic is None)
-        return cls(search, rule, automatic, empty, left_out, True, leaks)
+            return Search(cv, [formula])
+        with suppress(FitError):  # the other candidates will say what is wrong with the folds
+            automatic = AutomaticSearch(cv, empty, inputs, rows)
+            inputs, self.left_out = automatic.inputs, self.left_out | automatic.left_out
+            automatic.scores()
+            self.automatic = automatic
+        if is_automatic:
+            return self._cheap_search(empty, inputs)
+        return Search(cv, [formula], smooths=False)
 
-    def candidates(self) -> list[CandidateScore]:
-        """The score of each."""
-        return self.search.cross_validate() + (self.automatic.scores() if self.automatic else [])
+    def _cheap_search(self, empty: Formula, inputs: Sequence[Input]) -> Search:
+        """The automatic model's other candidates. Unless they are alone, only cheap ones."""
+        cv, family, nodes = self.cv, self.cv.family, [each.plain(self.cv.data) for each in inputs]
+        given = [empty, empty.with_terms(zip(nodes))]
+        size = sum(found.size if found.levels else 1 for found in inputs)
+        if self.automatic is None or (family.is_least_squares and size <= _MOST_PLAIN):
+            if len(inputs) <= _FEW_INPUTS and size <= FEW_COLUMNS:
+                formula = empty.with_terms((Call("auto", (node,)),) for node in nodes)
+                given += map(formula.substitute, auto_forms(formula, cv.data))
+            return Search(cv, given)
+        size *= family.n_predictors(len(self.automatic.metric.constant.output_names))
+        is_cheap = size <= _MOST_PLAIN and cv.data.dataset.counts.used <= SEARCHED_ROWS
+        settings = msgspec.structs.replace(cv.data.settings, ridge=Ridge(float(is_cheap)))
+        cv = replace(cv, data=replace(cv.data, settings=settings))
+        return Search(cv, given if is_cheap else [empty])
 
-    def choose(self, tried: Sequence[CandidateScore]) -> CandidateScore | None:
+    def _choose(
+        self, tried: Sequence[CandidateScore], detail: bool = True
+    ) -> CandidateScore | None:
         """The winner. Detail must gain clearly over the best of the others."""
-        best = self._readable_choice([score for score in tried if not has_detail(score)])
-        detailed = next(filter(has_detail, tried), None)
+        best = self._readable_choice([score for score in tried if not score.has_detail])
+        detailed = next((score for score in tried if score.has_detail and detail), None)
         if best is None or detailed is None or best.loss <= self.search.floor:
             return best
-        allowed = best.loss * (1 - _DETAIL_GAIN) ** (1 + self.search.cv.family.is_least_squares)
-        if len(best.by_split) == len(detailed.by_split) > 1:
-            saved = best.by_split - detailed.by_split
-            allowed = min(allowed, best.loss - float(saved.std(ddof=1)) / math.sqrt(len(saved)))
-        if self.rule == "one-se":
+        allowed = best.loss * (1 - _DETAIL_GAIN) ** (1 + self.cv.family.is_least_squares)
+        if gain := detailed.gain_over(best):
+            allowed = min(allowed, best.loss - gain[1])
+        if self.cv.options.rule == "one-se":
             allowed = min(allowed, best.loss - detailed.error)
         return detailed if detailed.loss <= allowed else best
 
-    def bounded_columns(self, score: CandidateScore) -> set[str]:
-        """The inputs whose effect is flat beyond their range, if this formula wins."""
-        # An exact fit is a law, which holds beyond the range too.
-        if self.empty is None or score.loss <= self.search.floor:
-            return set()
-        factors = score.formula.factors
-        if not self.is_automatic:
-            # A polynomial that nobody asked for must not explode.
-            asked = self.empty.factors
-            factors = tuple(f for f in factors if is_call(f, "poly") and f not in asked)
-        design = self.search.union.design_of(score.formula)
-        names = {name for factor in factors for name in column_names(factor)}
-        # Folds forward in time have judged how the trend goes on.
-        clock = self.search.cv.plan.clock
-        return names - design.inputs_without_range() - {clock and clock[0]}
-
     def _readable_choice(self, tried: Sequence[CandidateScore]) -> CandidateScore | None:
         """That of an auto() must gain clearly, and have no aliased columns."""
-        floor = self.search.floor
+        cv, rule, floor = self.cv, self.cv.options.rule, self.search.floor
         if self.empty is None:
-            return choose(tried, self.rule, floor)
-        best = choose([t for t in tried if not self._is_aliased(t)] or tried, self.rule, floor)
-        empty = choose([t for t in tried if t.formula == self.empty], self.rule, floor)
+            return choose(tried, rule, floor)
+        sound = [t for t in tried if t.stage is not None or not self.search.is_aliased(t)]
+        best = choose(sound or tried, rule, floor)
+        empty = choose([t for t in tried if t.formula == self.empty], rule, floor)
         if best is None or empty is None or best.loss <= floor:
             return best
-        cv = self.search.cv
         gain = cv.data.dataset.counts.used * (empty.loss - best.loss)
         gain *= 2 if cv.family.models_classes else 1 / best.loss
         return best if gain > _ENTRY_PRICE else empty
 
-    def nested_loss(self, best: CandidateScore, *, detail: bool = True) -> float | None:
-        """The mean loss on each outer split of what a search on its training side chose."""
-        search, automatic = self.search, self.automatic
-        if not search.has_choice:
-            return best.loss
-        total, weight = 0.0, 0.0
-        for index, outer in enumerate(search.cv.plan.outer):
-            tried = search.cross_validate_within(index)
-            rivals = automatic.scores_within(outer) if automatic else []
-            chosen = self.choose([t for t in (*tried, *rivals) if detail or not has_detail(t)])
-            if automatic and not rivals and automatic.has(best):
-                # No split lies within this one to tell them apart by.
-                chosen = best
+    def _nested_loss(self, *, detail: bool) -> float | None:
+        best, total, weight = self._choose(self.tried, detail), 0.0, 0.0
+        for outer in self.cv.plan.outer:
+            tried = [score for search in self._searches for score in search.scores(outer)]
+            chosen = self._choose(tried, detail)
+            if best and best.stage is not None and all(score.stage is None for score in tried):
+                chosen = best  # no split lies within this one to tell them apart by
             if chosen is None:
                 return None
-            if automatic and automatic.has(chosen):
-                loss, held = automatic.held_loss(chosen, outer)
-            else:
-                loss, held = self._held_loss(chosen, outer)
+            loss, held = self.search_of(chosen).held_loss(chosen, outer)
             total, weight = total + loss, weight + held
         return total / weight if weight and math.isfinite(total) else None
 
-    def _held_loss(self, score: CandidateScore, outer: Split) -> tuple[float, float]:
-        """A formula's loss on the held-out side, as its model would predict; and the weight."""
-        search, plan = self.search, self.search.cv.plan
-        losses = search.scorer.losses(score.formula, [score.strength], [outer])
-        loss, weight = float(losses.held[0, 0]), float(losses.held_weight[0])
-        is_unusual = math.isfinite(loss) and loss > _UNUSUAL_LOSS * score.loss * weight
-        if not (is_unusual and (names := self.bounded_columns(score))):
-            return loss, weight
-        train, held = plan.sides(outer)
-        counts = plan.whole.recounted_subset(plan.assigner.only(train)).counts
-        ranges = plan.whole.reader.row_filter.ranges(counts)
-        bounds = {name: ends for name, ends in ranges.items() if name in names}
-        design = search.union.design_of(score.formula).held_within(bounds)
-        (coef,) = search.scorer.coefficients(score.formula, score.strength, [outer])
-        step = partial(_total_loss, search.row_losses, Encoder(design), coef)
-        return plan.rows(held).reduce(step, chunk_rows(design.width), "Validating").parts[0], weight
-
-    def _is_aliased(self, score: CandidateScore) -> bool:
-        if any(score.strength) or (self.automatic and self.automatic.has(score)):
-            return False
-        if score.formula in self.search.union.wide or score.formula.absorbed:
-            return False
-        return score.effective_df < self.search.union.size(score.formula) - 0.99
-
-
-def _total_loss(losses: RowLosses, encoder: Encoder, coef: Matrix, rows: Rows) -> Sums:
-    eta, offset = encoder.wide_predictors(rows) @ coef, encoder.offset(rows)
-    found = losses(eta if offset is None else eta + offset, encoder.responses(rows))
-    return Sums((float(found.sum() if rows.weights is None else found @ rows.weights),))
-
-
-def _menu_search(cv: CrossValidation, given: Sequence[Formula]) -> Search:
-    """Of the formulas, with each auto() in all the forms that it may take."""
-    formulas, settings = [f for formula in given for f in menu(formula, cv.data)], cv.data.settings
-    able = (f for f in given if takes_penalised_terms(cv, f) and not cv.plan.closed_form)
-    penalised = [f for formula in able for f in penalised_form(formula, cv.data)]
-    if settings.ridge.strength == "auto":
-        return Search(cv, formulas, penalised)
-    return Search(cv, [*formulas, *penalised])
-
-
-def obeying_inputs(inputs: list[Input], settings: Settings) -> list[Input]:
-    """Without the months and weekdays of a date along which the prediction must rise or fall."""
-    named = {*settings.increasing, *settings.decreasing}
-    curved = {name for found in inputs if not found.levels for name in column_names(found.node)}
-    held = curved if EVERY_NUMBER in named else curved & named
-    return [i for i in inputs if not i.levels or held.isdisjoint(column_names(i.node))]
-
-
-def takes_penalised_terms(cv: CrossValidation, formula: Formula) -> bool:
-    """Whether a model of smooth and shrunk terms could stand in for this one."""
-    data, settings = cv.data, cv.data.settings
-    if not formula.intercept or settings.solver not in ("auto", "direct"):
-        return False
-    n_responses = len(formula.outputs) if data.classes is None or cv.family.models_classes else 2
-    return n_responses == 1 and not settings.firth
-
-
-def _searched_rows(cv: CrossValidation) -> Rows:
-    dataset = cv.data.dataset
-    row_filter = dataset.reader.row_filter
-    n_columns = len(row_filter.numeric) + len(row_filter.labelled)
-    wanted = min(SEARCHED_ROWS, _SEARCHED_CELLS / n_columns)
-    return draw_sample(cv.plan, row_filter, wanted / dataset.counts.used)
-
-
-def _cheap_search(
-    cv: CrossValidation, empty: Formula, inputs: Sequence[Input], alone: bool
-) -> Search:
-    """The automatic model's other candidates. Unless they are `alone`, only cheap ones."""
-    family, n_rows = cv.family, cv.data.dataset.counts.used
-    nodes = [found.plain(cv.data) for found in inputs]
-    plain = empty.with_terms(zip(nodes))
-    size = sum(found.size if found.levels else 1 for found in inputs)
-    if alone or (family.is_least_squares and size <= _MOST_PLAIN):
-        given = [empty, plain] if inputs else [empty]
-        if 0 < len(inputs) <= _FEW_INPUTS and size <= FEW_COLUMNS:
-            given += menu(empty.with_terms((Call("auto", (node,)),) for node in nodes), cv.data)
-        return Search(cv, given)
-    n_predictors = family.n_predictors(len(cv.data.design(empty).output_names))
-    if (
-        not family.is_least_squares
-        and size * n_predictors <= _MOST_PLAIN
-        and n_rows <= SEARCHED_ROWS
-    ):
-        return Search(_with_ridge(cv, 1.0), [empty, plain])
-    return Search(_with_ridge(cv, 0.0), [empty, empty])
-
-
-def _with_ridge(cv: CrossValidation, strength: float) -> CrossValidation:
-    settings: Settings = msgspec.structs.replace(cv.data.settings, ridge=Ridge(strength))
-    return replace(cv, data=replace(cv.data, settings=settings))
+    def _explain_failure(self) -> NoReturn:
+        # If all the rows cannot be fitted either, that error says more.
+        self.search.refit(first := self.tried[0])
+        remedy = "Add --ridge auto, use fewer terms or more folds, or merge rare classes."
+        if first.formula.curve:
+            remedy = "Use more folds, other starts or a simpler curve."
+        raise FitError(
+            f"no candidate could be validated: {self.search.why_failed(first)}.\n{remedy}"
+        )

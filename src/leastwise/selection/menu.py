@@ -42,26 +42,26 @@ def probe(auto: Node, data: OpenData) -> Node:
     return sized("spline", inner, 3)
 
 
-def menu(formula: Formula, data: PreparedData) -> list[Formula]:
-    """From the simplest up: without the auto terms, with all straight, and with all in a basis."""
+def auto_forms(formula: Formula, data: PreparedData) -> list[dict[Node, Node | None]]:
+    """What the auto terms may be, from the simplest up: left out, straight, or all in one basis."""
     plain, distinct = _plain(formula, data)
     if not plain:
-        return [formula]
-    n_rows = data.dataset.counts.used
+        return [{}]
+    n_rows, settings, chosen = data.dataset.counts.used, data.settings, []
     room = min(_MOST_COLUMNS, math.sqrt(_MOST_OPERATIONS / n_rows)) / len(plain) - 1
     room = min(room, _MOST_EACH) if len(plain) > 1 else room
-    chosen = []
     for basis, size in _BASES:
         cost = 1 if basis == "poly" else size
-        can_obey = basis == "spline" or not (data.settings.increasing or data.settings.decreasing)
-        if can_obey and size < max(distinct.values(), default=0) and size <= n_rows / 5:
-            chosen += [(size, basis)] * (cost <= room)
-            room -= cost * (cost <= room)
-    choices = [dict.fromkeys(plain), plain]
+        can_obey = basis == "spline" or not (settings.increasing or settings.decreasing)
+        has_rows = size < max(distinct.values(), default=0) and size <= n_rows / 5
+        if can_obey and has_rows and cost <= room:
+            chosen.append((size, basis))
+            room -= cost
+    forms = [dict.fromkeys(plain), plain]
     for size, basis in sorted(chosen):
         curved = (auto for auto, count in distinct.items() if size < count)
-        choices.append(plain | {auto: sized(basis, children(auto)[0], size) for auto in curved})
-    return [formula.substitute(choice) for choice in choices]
+        forms.append(plain | {auto: sized(basis, children(auto)[0], size) for auto in curved})
+    return forms
 
 
 def penalised_form(formula: Formula, data: PreparedData) -> list[Formula]:

@@ -8,8 +8,10 @@ import numpy as np
 
 from leastwise import limits
 from leastwise.design.categorical import Category
-from leastwise.design.profile import Profile, quantiles
+from leastwise.design.factors import Categorical
+from leastwise.design.profile import quantiles
 from leastwise.errors import DataError
+from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import quote
 from leastwise.numeric import Indices, Mask, Vector
 from leastwise.selection.assign import TEST, TIERS, Assigner, ByLevel, ByTime, Scheme, Shuffled
@@ -30,7 +32,6 @@ class Split:
     train: tuple[int, ...]
     held: tuple[int, ...]
     tiers: int = TIERS
-    held_tiers: int = TIERS
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,24 +46,30 @@ class Plan:
     clock: tuple[str, Vector] | None = None  # forward in time: the column, and each period's end
 
     @property
-    def forward(self) -> bool:
-        """Whether each split validates on rows that are later than its training rows."""
-        return self.clock is not None
+    def everything(self) -> Split:
+        """The split that trains on all the folds."""
+        return Split(tuple(range(self.n_folds)), ())
+
+    @property
+    def few_splits(self) -> list[Split]:
+        """Never many, and yet several, so that a loss has a standard error."""
+        return self.splits if len(self.outer) == 1 else self.outer
 
     def inner(self, outer: Split) -> list[Split]:
         """The search's own validation, within the training side of an outer split."""
-        if self.forward:
+        if self.clock is not None:
             return _forward(outer.train, 1)[-DEFAULT_FOLDS:]
         return _each_held_out(outer.train, DEFAULT_FOLDS) if len(outer.train) > 1 else []
 
-    def cells(self, folds: Iterable[int], tiers: int = TIERS) -> Mask:
-        """With a last entry for the test rows."""
+    def cells(self, folds: Iterable[int] | None = None, tiers: int = TIERS) -> Mask:
+        """Those of some folds, or else of all. The last entry is for the test rows."""
         mask = np.zeros(self.n_folds * TIERS + 1, bool)
-        mask[:-1].reshape(-1, TIERS)[list(folds), :tiers] = True
+        mask[:-1].reshape(-1, TIERS)[slice(None) if folds is None else list(folds), :tiers] = True
         return mask
 
     def sides(self, split: Split) -> tuple[Mask, Mask]:
-        return self.cells(split.train, split.tiers), self.cells(split.held, split.held_tiers)
+        """The cells that it trains on, and those that it holds out."""
+        return self.cells(split.train, split.tiers), self.cells(split.held)
 
     def bounds(self, split: Split) -> Bounds:
         """Forward in time, where a split's training rows end."""
@@ -70,44 +77,47 @@ class Plan:
             return {}
         return {self.clock[0]: (-np.inf, float(self.clock[1][max(split.train)]))}
 
-    def rows(self, cells: Mask) -> Dataset:
-        """Those of some cells, each labelled with its own."""
-        return self.whole.subset(self.assigner.only(cells))
+    def rows(self, cells: Mask, *, in_order: bool = False) -> Dataset:
+        """Those of some cells, each labelled with its own; `in_order` of those in each chunk."""
+        return self.whole.subset(self.assigner.only(cells, in_order=in_order))
+
+    def counted_rows(self, cells: Mask) -> Dataset:
+        """As `rows`, with an account of their own."""
+        return self.whole.recounted_subset(self.assigner.only(cells))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Planner:
-    folds: Folds
-    test: float
-    profile: Profile
-    levels: Category | None  # of the group or the fold column
-    strata: Category | None
-    closed_form: bool  # whether leave-one-out needs no folds
+    """Plans the folds of some profiled rows, of which the share `test` is in none."""
 
-    def plan(self, dataset: Dataset, starts: Indices) -> Plan:
-        folds, n_rows = self.folds, dataset.counts.used
+    data: PreparedData
+    folds: Folds
+    test: float = 0.0
+    closed_form: bool = False  # whether leave-one-out needs no folds
+
+    def plan(self, strata: Category | None, starts: Indices) -> Plan:
+        """`starts` are those of the rows' `Census`."""
+        folds, dataset, n_rows = self.folds, self.data.dataset, self.data.dataset.counts.used
         if self.test + (folds.validation or 0) >= 1:
             raise DataError("--test and --validation leave no rows to fit on.\nMake them smaller.")
         if folds.time is not None:
             scheme, n_folds, splits = self._by_time(quote(folds.time))
             way = f"forward in {folds.time}"
-        elif self.levels is not None:
-            scheme, n_folds, splits = self._by_level(self.levels)
+        elif folds.column is not None:
+            scheme, n_folds, splits = self._by_level(quote(folds.column))
             way = f"by {folds.column}"
         else:
             scheme, n_folds, splits = self._shuffled(int(n_rows * (1 - self.test)))
-            way = "shuffled" if self.strata is None else "stratified"
-        outer = splits
+            way = "shuffled" if strata is None else "stratified"
+        outer, what = splits, f"{len(splits)} folds"
         if folds.validation:
             what = f"{folds.validation:.0%} held out"
             outer = [Split(splits[0].train, tuple(fold for split in splits for fold in split.held))]
-        else:
-            what = f"{len(splits)} folds"
-            if len(splits) > _MOST_OUTER and folds.time is None:
-                outer = _each_held_out(range(n_folds), _MOST_OUTER)
+        elif len(splits) > _MOST_OUTER and folds.time is None:
+            outer = _each_held_out(range(n_folds), _MOST_OUTER)
         one_by_one = folds.k == "loo" and folds.group is None
         tier_ends = np.geomspace(min(0.2, 20 / n_rows), 1, TIERS)
-        assigner = Assigner(scheme, self.strata, starts, tier_ends, int(folds.seed))
+        assigner = Assigner(scheme, strata, starts, tier_ends, int(folds.seed))
         description = "leave-one-out" if one_by_one else f"{what}, {way}"
         closed_form = one_by_one and self.closed_form
         clock = (str(folds.time), scheme.ends) if isinstance(scheme, ByTime) else None
@@ -141,7 +151,7 @@ class Planner:
         shares = np.array([0.5, *range(1, count + 2)]) / (count + 1) * fitted
         if validation:
             shares = np.append(shares, np.linspace(fitted, 1 - self.test, DEFAULT_FOLDS + 1)[1:])
-        values, counts = self.profile.sampled(expression)
+        values, counts = self.data.profile.sampled(expression)
         # An end is a time that occurs, so that no period is empty.
         distinct = np.unique(values)
         at_most = distinct[
@@ -162,9 +172,9 @@ class Planner:
             splits = [Split(periods[:first_held], split.held) for split in splits]
         return ByTime(expression, ends), len(ends), splits
 
-    def _by_level(self, category: Category) -> tuple[Scheme, int, list[Split]]:
-        found = self.profile.levels[category.expression]
-        sizes = np.array([found[level] for level in category.values or category.levels])
+    def _by_level(self, expression: str) -> tuple[Scheme, int, list[Split]]:
+        category, found = self.data.resolver().category(Categorical(expression)), self.data.profile
+        sizes = category.sizes(found.levels[expression]).astype(np.intp)
         if self.folds.group is None:
             limits.FOLDS.check(len(sizes), f"{category.name}, with {len(sizes):,} values,")
             self._count(len(sizes), f"values of {category.name}")
@@ -204,9 +214,7 @@ def _balanced(sizes: Indices, n_folds: int) -> Indices:
 
 
 def _each_held_out(folds: Sequence[int], most: int) -> list[Split]:
-    pools = [
-        tuple(pool.tolist()) for pool in np.array_split(np.array(folds), min(most, len(folds)))
-    ]
+    pools = (tuple(pool.tolist()) for pool in np.array_split(folds, min(most, len(folds))))
     return [Split(tuple(fold for fold in folds if fold not in pool), pool) for pool in pools]
 
 

@@ -1,26 +1,37 @@
 """Scores every formula at every strength, and again inside each outer split."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
-import numpy as np
+import msgspec
 
 from leastwise import limits
+from leastwise.design.rows import Rows
 from leastwise.errors import OptionError
-from leastwise.families.family import Family
-from leastwise.fitting.prepare import PreparedData
-from leastwise.formula.terms import Formula, is_absorbed
-from leastwise.numeric import Matrix, Vector
-from leastwise.selection.plan import Plan, Split
+from leastwise.fitting.fit import fit_prepared
+from leastwise.formula.candidates import is_auto
+from leastwise.formula.syntax import column_names, is_call
+from leastwise.formula.terms import Formula
+from leastwise.model.fitted import Fitted
+from leastwise.numeric import Matrix
+from leastwise.selection.assign import TIERS
+from leastwise.selection.menu import penalised_form
+from leastwise.selection.plan import Bounds, Plan, Split
+from leastwise.selection.scoring.carry import with_summary
 from leastwise.selection.scoring.fold_rows import REPORTED
-from leastwise.selection.scoring.leave_one_out import everything, leave_one_out
+from leastwise.selection.scoring.leave_one_out import leave_one_out
+from leastwise.selection.scoring.models import FoldModels
 from leastwise.selection.scoring.scorer import Scorer
-from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, failed_trials, trials
+from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, trials
 from leastwise.selection.scoring.union import UnionDesign
+from leastwise.selection.sizing import proposals
+from leastwise.selection.splits import CrossValidation
 from leastwise.selection.strengths import strengths_to_try
-from leastwise.settings import Settings, Strength
+from leastwise.settings import Strength
+from leastwise.solvers.direct.ladder import is_small
+from leastwise.summary.dataset import Dataset
 
 # The cost of one pass for each wide candidate, past which the search is not repeated in each fold.
 _MOST_NESTED_EFFORT = 1e9
@@ -28,91 +39,138 @@ _MOST_NESTED_EFFORT = 1e9
 _MOST_NESTED_ABSORBING = 8
 _SMALL = 2_000_000  # cells in the factors of all the splits
 _ROUNDING = 1e-20  # as a share of the loss without inputs
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class CrossValidation:
-    """The training rows, and how they are split."""
-
-    data: PreparedData
-    plan: Plan
-    # With its own parameters held fixed, or the losses of two fits could not be compared.
-    family: Family
-
-    def union(self, formulas: Sequence[Formula]) -> UnionDesign:
-        """One design for all these formulas."""
-        return UnionDesign(self.data, formulas)
-
-    def scorer(
-        self,
-        union: UnionDesign,
-        splits: Sequence[Split],
-        digits: int,
-        settings: Settings | None = None,
-        earlier: Scorer | None = None,
-    ) -> Scorer:
-        """One that can score the union's formulas on any of these splits."""
-        settings = settings or self.data.settings
-        return Scorer(self.plan, union, splits, digits, self.family, settings, earlier)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class RowLosses:
-    """Each row's loss as `select` counts it, from its linear predictors and its Y."""
-
-    family: Family
-    output_weights: Vector  # of squared errors
-
-    def __call__(self, eta: Matrix, y: Matrix) -> Vector:
-        if self.family.is_least_squares:
-            return np.asarray(np.square(eta - y) @ self.output_weights)
-        return self.family.loss_factor * self.family.losses(eta, y)
+# A held-out loss this many times the usual one may come from a row far beyond the others.
+_UNUSUAL_LOSS = 1.5
 
 
 class Search:
-    """The candidates, and their scores: on the splits, and again within each outer split."""
+    """The formulas that were given, or that their auto terms stand for, and their scores."""
 
     def __init__(
-        self, cv: CrossValidation, given: Sequence[Formula], unridged: Sequence[Formula] = ()
+        self, cv: CrossValidation, given: Sequence[Formula], *, smooths: bool = True
     ) -> None:
-        """The `unridged` formulas compete too, with no ridge beside their own penalties."""
-        plan, self._unridged = cv.plan, unridged
-        self.cv, self.has_choice = cv, _has_choice(given, cv.data.settings)
+        """With `smooths`, several auto terms also compete as smooth and shrunk terms."""
+        self.cv, self._given, plan, settings = cv, given, cv.plan, cv.data.settings
+        is_open = cv.options.is_automatic or any(map(is_auto, given[0].factors))
+        is_fixed = all(type(each) is float for each in (settings.ridge.strength, settings.lasso))
+        self.has_choice = len(given) > 1 or is_open or not is_fixed
         # The first is the search itself. Each other repeats it on one outer split's training side.
-        self._split_sets = [plan.splits, *(_inner_splits(plan) if self.has_choice else [])]
-        splits = [*self._all_splits(), *plan.outer, everything(plan)]
+        inner = [plan.inner(outer) for outer in plan.outer]
+        self._searches = [plan.splits, *(inner if self.has_choice and all(inner) else [])]
+        able = filter(cv.takes_penalised_terms, given if smooths and not plan.closed_form else ())
+        penalised = [f for formula in able for f in penalised_form(formula, cv.data)]
+        proposed = zip(*(proposals(cv, formula, self._searches) for formula in given), strict=True)
+        self._formulas = [list(dict.fromkeys(chain(*each, penalised))) for each in proposed]
+        # A ridge that nobody asked for is not laid on these.
+        self._unridged = {f for f in given if f.curve}
+        self._unridged.update(penalised if settings.ridge.strength == "auto" else ())
 
-        self._formulas = list(dict.fromkeys([*given, *unridged]))
         constant = Formula(given[0].outputs, (), True, given[0].offsets)
-        self.union = cv.union([*self._formulas, constant])
-        self.scorer = cv.scorer(self.union, splits, REPORTED)
-        self.row_losses = RowLosses(cv.family, self.union.output_weights[0])
-        self.strengths = strengths_to_try(
-            cv.data, cv.family, self.union, self.scorer, self._formulas, everything(plan)
-        )
+        every = list(dict.fromkeys(chain(*self._formulas, [constant])))
+        self.union = UnionDesign(cv.data, every)
+        splits = list(chain(*self._searches))
+        self.scorer = Scorer(cv, self.union, every, [*splits, *plan.outer], REPORTED)
+        self.metric = self.scorer.metric
+        ridged = [formula for formula in self._formulas[0] if formula not in self._unridged]
+        self.strengths = strengths_to_try(self.scorer, self._formulas[0], ridged)
         self._check_size()
         if not self._can_afford_nesting():
-            del self._split_sets[1:]
-        self._on_all_splits = self._scorer_of_all_splits()
+            del self._searches[1:]
+        # Where the overhead of a call is most of its cost, a formula is scored on all at once.
+        n_cells = len(splits) * self.scorer.factors.design.width**2
+        self._is_small = cv.family.is_least_squares and n_cells < _SMALL and not plan.closed_form
+        self._on_all_splits: dict[Formula, FoldLosses] = {}
         # A mean loss that is only rounding.
-        self.floor = _ROUNDING * self._training_loss(constant)
+        self.floor = _ROUNDING * self.scorer.score(constant, Strength(), plan.splits).train
 
-    def cross_validate(self) -> list[CandidateScore]:
-        """The score of each candidate."""
-        return self._scores(0)
-
-    def cross_validate_within(self, outer: int) -> list[CandidateScore]:
-        """The same on the training side of that outer split; nothing if it is not repeated."""
-        return self._scores(1 + outer) if len(self._split_sets) > 1 else []
-
-    def _scores(self, index: int) -> list[CandidateScore]:
-        formulas, strengths = self._formulas, self.strengths
+    def scores(self, within: Split | None = None) -> list[CandidateScore]:
+        """Of each candidate; or of those of the same search on an outer split's training side."""
+        index = 0 if within is None else 1 + self.cv.plan.outer.index(within)
+        if index >= len(self._searches):
+            return []
+        formulas, strengths = self._formulas[index], self.strengths
         usable = [formula for formula in formulas if self.union.size(formula)]
-        if index == 0 and self.cv.plan.closed_form and usable:
-            found = leave_one_out(self.cv.plan, self.union, self.scorer, usable, strengths)
+        if within is None and self.cv.plan.closed_form and usable:
+            found = leave_one_out(self.scorer, usable, strengths)
         else:
             found = {f: trials(f, self._strengths_for(f), self._losses(f, index)) for f in usable}
-        return [score for f in formulas for score in found.get(f) or failed_trials(f, strengths)]
+        each = (found.get(f) or [CandidateScore(f, s) for s in strengths] for f in formulas)
+        return list(chain(*each))
+
+    def held_loss(self, score: CandidateScore, outer: Split) -> tuple[float, float]:
+        """A candidate's loss on the held-out side, as its model would predict; and the weight."""
+        plan, losses = self.cv.plan, self.scorer.losses(score.formula, [score.strength], [outer])
+        loss, weight = float(losses.held[0, 0]), float(losses.held_weight[0])
+        if _UNUSUAL_LOSS * score.loss * weight < loss < math.inf and self._flat_inputs(score):
+            bounds = self._bounds(score, plan.counted_rows(plan.sides(outer)[0]))
+            fitted = self.scorer.models(score, [outer])
+            flat = FoldModels([fitted.models[0].held_within(bounds)], fitted.cells)
+            loss = float(flat.totals(plan, self.metric)[:, 0].sum())
+        return loss, weight
+
+    def held_out(self, score: CandidateScore, plan: Plan, rows: Rows) -> Matrix:
+        """A sample's linear predictors, each from the split that holds the row out; else NaN."""
+        scorer, names = self.scorer, self._flat_inputs(score) & rows.slots.keys()
+        if plan is not self.cv.plan:
+            scorer = Scorer(replace(self.cv, plan=plan), self.union, [score.formula], plan.splits)
+        fitted, flat = scorer.models(score, plan.splits), []
+        for model, split in zip(fitted.models, plan.splits, strict=True):
+            train = plan.sides(split)[0][rows.cells]
+            seen = {name: rows.column(name)[train] for name in names if train.any()}
+            flat.append(model.held_within({name: (x.min(), x.max()) for name, x in seen.items()}))
+        return FoldModels(flat, fitted.cells).eta(rows)
+
+    def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
+        """Rows, training loss and held-out loss, on growing shares of each training side."""
+        cv, formula, outer = self.cv, score.formula, self.cv.plan.outer
+        steps = [[replace(split, tiers=tiers) for split in outer] for tiers in range(1, TIERS + 1)]
+        scorer = Scorer(cv, self.union, [formula], list(chain(*steps)), earlier=self.scorer)
+        if not (formula in self.union.wide or cv.family.is_least_squares):
+            scorer.near = next(self.scorer.coefficients(score, outer))
+        least, points = 1 if any(score.strength) else self.union.size(formula), {}
+        for splits in steps:
+            rows = [scorer.factors.training_side(splits, k).n_rows for k in range(len(splits))]
+            if min(rows) > least or splits == outer:
+                points[round(sum(rows) / len(rows))] = scorer.score(formula, score.strength, splits)
+        return [(n, point.train, point.loss) for n, point in points.items() if not point.failed]
+
+    def refit(self, score: CandidateScore) -> Fitted:
+        """A candidate on all the rows."""
+        data, factors = self.cv.data, self.scorer.factors
+        data = replace(data, settings=data.settings.at(score.strength))
+        if score.formula.curve:
+            from leastwise.fitting.curve import fit_curve
+
+            return fit_curve(data, score.formula)
+        rows = data.training_rows(data.design(score.formula))
+        if not (is_small(rows.dataset, rows.design) or score.formula in self.union.wide):
+            pile, _ = factors.summaries.sides(self.cv.plan.everything)
+            rows = with_summary(rows, factors.design, pile)
+        fitted = fit_prepared(replace(data, resolved=rows), score.formula)
+        if not (bounds := self._bounds(score, data.dataset)):
+            return fitted
+        return msgspec.structs.replace(
+            fitted, design=fitted.design.held_within(bounds), memory=None
+        )
+
+    def is_aliased(self, score: CandidateScore) -> bool:
+        """Whether a candidate has no penalty, and columns that depend on each other."""
+        if any(score.strength) or score.formula in self.union.wide or score.formula.absorbed:
+            return False
+        return score.effective_df < self.union.size(score.formula) - 0.99
+
+    def why_failed(self, score: CandidateScore) -> str:
+        """Why a candidate has no score, in words."""
+        if refusal := self.union.refused.get(score.formula):
+            return refusal.message.splitlines()[0].rstrip(".")
+        if score.formula.curve:
+            return "a training fold does not determine the curve, or it is undefined in some row"
+        stuck = ", or the descent did not converge" * (score.formula in self.union.wide)
+        if self.cv.family.models_classes:
+            return f"in a training fold the classes are separated, or one is absent{stuck}"
+        if not self.cv.family.is_least_squares:
+            return f"a training fold has no finite fit{stuck}"
+        return f"a training fold has too few rows to determine the coefficients{stuck}"
 
     def _strengths_for(self, formula: Formula) -> Sequence[Strength]:
         if formula not in self._unridged:
@@ -120,34 +178,38 @@ class Search:
         return list(dict.fromkeys(strength._replace(ridge=0.0) for strength in self.strengths))
 
     def _losses(self, formula: Formula, index: int) -> FoldLosses:
-        splits = self._split_sets[index]
-        if self._on_all_splits is None:
-            return self.scorer.losses(formula, self._strengths_for(formula), splits)
-        start = sum(map(len, self._split_sets[:index]))
-        return self._on_all_splits(formula).of_splits(slice(start, start + len(splits)))
+        splits, strengths = self._searches[index], self._strengths_for(formula)
+        if not self._is_small or formula in self.union.wide or formula.curve:
+            return self.scorer.losses(formula, strengths, splits)
+        if formula not in self._on_all_splits:
+            every = list(chain(*self._searches))
+            self._on_all_splits[formula] = self.scorer.losses(formula, strengths, every)
+        start = sum(map(len, self._searches[:index]))
+        return self._on_all_splits[formula].of_splits(slice(start, start + len(splits)))
 
-    def _all_splits(self) -> list[Split]:
-        return list(chain.from_iterable(self._split_sets))
+    def _flat_inputs(self, score: CandidateScore) -> set[str]:
+        """The inputs whose effect is flat beyond their range, if this candidate wins."""
+        factors = score.formula.factors
+        if not self.cv.options.is_automatic:
+            # A polynomial that nobody asked for must not explode.
+            asked = {factor for formula in self._given for factor in formula.factors}
+            factors = tuple(f for f in factors if is_call(f, "poly") and f not in asked)
+        # An exact fit is a law, which holds beyond the range too.
+        if not factors or score.loss <= self.floor:
+            return set()
+        names = {name for factor in factors for name in column_names(factor)}
+        # Folds forward in time have judged how the trend goes on.
+        names -= {self.cv.plan.clock[0]} if self.cv.plan.clock else set()
+        return names - self.union.design_of(score.formula).inputs_without_range()
 
-    def _scorer_of_all_splits(self) -> Callable[[Formula], FoldLosses] | None:
-        """For small models, where the overhead of a call is most of its cost."""
-        splits = self._all_splits()
-        if (
-            self.cv.family.is_least_squares
-            and len(splits) * self.union.design.width**2 < _SMALL
-            and not (self.cv.plan.closed_form or self.union.wide)
-            and not self._unridged
-        ):
-            return cache(partial(self.scorer.losses, strengths=self.strengths, splits=splits))
-        return None
-
-    def _training_loss(self, formula: Formula) -> float:
-        unpenalised = [Strength()]
-        losses = self.scorer.losses(formula, unpenalised, self.cv.plan.splits)
-        return trials(formula, unpenalised, losses)[0].train
+    def _bounds(self, score: CandidateScore, dataset: Dataset) -> Bounds:
+        """The ranges of its flat inputs in some rows."""
+        names = self._flat_inputs(score)
+        ranges = dataset.reader.row_filter.ranges(dataset.counts) if names else {}
+        return {name: ends for name, ends in ranges.items() if name in names}
 
     def _check_size(self) -> None:
-        limits.CANDIDATES.check(len(self._formulas) * len(self.strengths), "The search")
+        limits.CANDIDATES.check(len(self._formulas[0]) * len(self.strengths), "The search")
         if self.union.wide and self.cv.plan.closed_form:
             raise OptionError(
                 "--folds loo needs a direct solve, and the model is too wide for a cheap one.\n"
@@ -155,20 +217,8 @@ class Search:
             )
 
     def _can_afford_nesting(self) -> bool:
-        effort = sum(self.union.problem(formula).pass_cost for formula in self.union.wide)
-        absorbing = [f for f in self._formulas if any(map(is_absorbed, f.terms))]
-        return (
-            effort * len(self.strengths) <= _MOST_NESTED_EFFORT
-            and len(absorbing) * len(self.strengths) <= _MOST_NESTED_ABSORBING
-        )
-
-
-def _has_choice(given: Sequence[Formula], settings: Settings) -> bool:
-    is_fixed = all(type(s) is float for s in (settings.ridge.strength, settings.lasso))
-    return len(given) > 1 or not is_fixed
-
-
-def _inner_splits(plan: Plan) -> list[Sequence[Split]]:
-    """Those within each outer split, if every one has some."""
-    inner: list[Sequence[Split]] = [plan.inner(outer) for outer in plan.outer]
-    return inner if all(inner) else []
+        n_fits = {formula: len(self._strengths_for(formula)) for formula in self._formulas[0]}
+        wide = self.union.wide.intersection(n_fits)
+        effort = sum(n_fits[formula] * self.union.problem(formula).pass_cost for formula in wide)
+        n_absorbing = sum(count for formula, count in n_fits.items() if formula.absorbed)
+        return effort <= _MOST_NESTED_EFFORT and n_absorbing <= _MOST_NESTED_ABSORBING

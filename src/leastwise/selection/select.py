@@ -1,9 +1,8 @@
 """The whole of `select`: split, cross-validate, choose, refit, and give an account."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
 
 import msgspec
 import numpy as np
@@ -11,102 +10,97 @@ import numpy as np
 from leastwise.data.source import Want
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError, FormulaError
-from leastwise.fitting.fit import fit_prepared
+from leastwise.fitting.fit import check_least_squares
 from leastwise.fitting.means import with_means
 from leastwise.fitting.prepare import OpenData
 from leastwise.fitting.smearing import with_smearing
 from leastwise.fitting.spreads import with_spreads
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import candidates, is_auto
+from leastwise.formula.curves import parameter_names
 from leastwise.formula.syntax import Call, Name, column_names, is_call, quote
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
-from leastwise.selection.account.findings import Findings, why_failed, with_findings
+from leastwise.notes import listing
+from leastwise.selection.account.findings import with_findings
 from leastwise.selection.automatic.inputs import read_columns
 from leastwise.selection.contest import Contest
-from leastwise.selection.scoring.scores import CandidateScore
-from leastwise.selection.search import CrossValidation, Search
-from leastwise.selection.splits import Validation, inputs_of, make_splits
+from leastwise.selection.splits import SearchOptions, make_splits
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
 
 
 def select(
-    table: TrainingTable,
-    texts: Sequence[str],
-    validation: Validation,
-    ridge_given: bool,
-    known: Formula | None = None,
+    table: TrainingTable, texts: Sequence[str], options: SearchOptions, known: Formula | None = None
 ) -> Fitted:
     """The candidate with the least held-out loss, refitted, with the report of the search.
 
     `known` is what the one text stands for, where that need not be parsed. One text that is no
     formula names the target of the automatic model.
     """
-    table, validation = _with_plan_columns(table, validation)
-    is_automatic = known is None and len(texts) == 1 and names_a_column(table, texts[0])
-    if is_automatic:
-        settings = msgspec.structs.replace(table.settings, missing="fill")
-        table = replace(table, settings=settings, is_automatic=True)
-        known = automatic_formula(table, texts[0], validation.folds.time)
-    read = [_without_exposure(known or table.formula(text)) for text in texts]
+    table, options = _with_plan_columns(table, options)
+    if known is None and names_a_column(table, texts):
+        table = replace(_with_settings(table, missing="fill"), is_automatic=True)
+        options = replace(options, is_automatic=True)
+        known = automatic_formula(table, texts[0], options.folds.time)
+    read = list(map(_without_exposure, [known] if known else read_formulas(table, texts)))
     if any(formula.instruments for formula in read):
         raise FormulaError(
             "select cannot take instruments: held-out error favours the confounded fit, which "
             "they are there to avoid.\nUse fit, and test its terms."
-        )
-    if any(formula.curve for formula in read):
-        raise FormulaError(
-            "select cannot take a curve with parameters.\nFit each curve, and use compare or score."
         )
     if len({formula.outputs for formula in read}) > 1:
         raise FormulaError(
             "the formulas have different left sides, so their errors cannot be compared.\n"
             "Select for one response at a time."
         )
-    has_auto = any(is_auto(factor) for formula in read for factor in formula.factors)
-    if (has_auto or is_automatic) and not (
-        ridge_given or table.settings.firth or table.settings.lasso
-    ):
-        ridge = msgspec.structs.replace(table.settings.ridge, strength="auto")
-        table = replace(table, settings=msgspec.structs.replace(table.settings, ridge=ridge))
+    asked = table.settings
+    is_open = options.is_automatic or any(is_auto(f) for formula in read for f in formula.factors)
+    if is_open and not (options.ridge_given or asked.firth or asked.lasso):
+        table = _with_settings(table, ridge=msgspec.structs.replace(asked.ridge, strength="auto"))
     written = dict(zip(read, texts, strict=True))
     given = [formula for open_formula in read for formula in candidates(open_formula)]
 
-    def again_with(family: str) -> Fitted:
-        settings = msgspec.structs.replace(table.settings, family=family)
-        return replace(table, settings=settings).open(given, search_and_refit)
-
     def search_and_refit(data: OpenData) -> Fitted:
-        if family := _implied_family(data, given[0], is_automatic):
-            return again_with(family)
+        for curve in (formula for formula in given if formula.curve):
+            check_least_squares(replace(data, settings=asked), curve)
+        if family := _implied_family(data, given[0], options.is_automatic):
+            return _with_settings(table, family=family).open(given, search_and_refit)
         formulas, unread = given, dict[str, str]()
-        if is_automatic:
+        if options.is_automatic:
             nodes, unread = read_columns(data, list(given[0].inputs()))
             formulas = [given[0].with_terms((Call("auto", (node,)),) for node in nodes)]
-        cv = make_splits(data, formulas, validation)
-        contest = Contest.of(cv, formulas, validation, is_automatic)
-        tried = contest.candidates()
-        best = contest.choose(tried) or _explain_failure(contest.search, tried[0])
-        nested = contest.nested_loss(best)
+        contest = Contest(cv := make_splits(data, formulas, options), formulas)
+        best, dataset = contest.best, cv.data.dataset
         try:
-            fitted = with_means(_refit_winner(contest, best), cv.data.dataset)
+            fitted = with_means(contest.search_of(best).refit(best), dataset)
         except FitError:
             # A fit that is all but exact may not converge under a link that nobody asked for.
-            if contest.automatic is None or not contest.automatic.changes_link(best):
+            if contest.automatic is None or contest.automatic.chosen_link(best) is None:
                 raise
-            return again_with(cv.family.name)
-        if not is_automatic:
-            fitted = with_spreads(fitted, cv.data.dataset)
-        fitted = with_smearing(fitted, cv.data.dataset)
-        left_out = {**unread, **contest.left_out} if is_automatic else None
-        findings = Findings(contest, tried, best, nested, written, inputs_of(formulas), left_out)
-        if contest.leaks:
-            without = _loss_without(contest.leaks, cv, formulas[0], validation)
-            findings = replace(findings, without_leaks=without)
-        return with_findings(fitted, findings, table, validation)
+            return _with_settings(table, family=cv.family.name).open(given, search_and_refit)
+        fitted = fitted if options.is_automatic else with_spreads(fitted, dataset)
+        return with_findings(with_smearing(fitted, dataset), contest, table, written, unread)
 
     return table.open(given, search_and_refit)
+
+
+def read_formulas(table: TrainingTable, texts: Sequence[str]) -> list[Formula]:
+    """Each takes those of the table's parameters that it names, and without any is no curve."""
+    if not isinstance(starts := table.parameters, Mapping) or not starts:
+        return [table.formula(text) for text in texts]
+    each = [{n: starts[n] for n in starts if n in parameter_names(text)} for text in texts]
+    if unused := [str(name) for name in starts if not any(name in own for own in each)]:
+        raise FormulaError(
+            f"no formula uses the parameter {listing(unused)}.\n"
+            "Check its spelling, or leave it out."
+        )
+    pairs = zip(texts, each, strict=True)
+    return [replace(table, parameters=own or None).formula(text) for text, own in pairs]
+
+
+def _with_settings(table: TrainingTable, **changes: object) -> TrainingTable:
+    return replace(table, settings=msgspec.structs.replace(table.settings, **changes))
 
 
 def _exposures(formula: Formula) -> set[str]:
@@ -145,18 +139,10 @@ def _count_values(name: str, rows: Rows) -> Sums:
     return Sums((zeros, ones, rows.size - zeros - ones))
 
 
-def _loss_without(
-    columns: Collection[str], cv: CrossValidation, formula: Formula, asked: Validation
-) -> float | None:
-    """The nested error of the same search without some columns."""
-    leaky = (f for f in formula.factors if not set(column_names(f)).isdisjoint(columns))
-    other = Contest.of(cv, [formula.substitute(dict.fromkeys(leaky))], asked, True)
-    best = other.choose(other.candidates())
-    return None if best is None else other.nested_loss(best)
-
-
-def names_a_column(table: TrainingTable, text: str) -> bool:
-    return isinstance(text, str) and ("~" not in text or text in table.source.columns)
+def names_a_column(table: TrainingTable, texts: Sequence[str]) -> bool:
+    """Whether they are one text that is no formula. With parameters there must be one."""
+    is_one = len(texts) == 1 and isinstance(texts[0], str) and table.parameters is None
+    return is_one and ("~" not in texts[0] or texts[0] in table.source.columns)
 
 
 def automatic_formula(table: TrainingTable, target: str, time: str | None) -> Formula:
@@ -169,39 +155,12 @@ def automatic_formula(table: TrainingTable, target: str, time: str | None) -> Fo
 
 
 def _with_plan_columns(
-    table: TrainingTable, validation: Validation
-) -> tuple[TrainingTable, Validation]:
+    table: TrainingTable, options: SearchOptions
+) -> tuple[TrainingTable, SearchOptions]:
     """With the column that decides the folds, as the table spells it."""
-    named = {key: getattr(validation.folds, key) for key in ("group", "time", "fold_column")}
+    named = {key: getattr(options.folds, key) for key in ("group", "time", "fold_column")}
     spelled = {key: table.source.resolve(name) for key, name in named.items() if name}
-    folds = msgspec.structs.replace(validation.folds, **spelled)
+    folds = msgspec.structs.replace(options.folds, **spelled)
     want: Want = "clock" if folds.time else "category"
     columns = {folds.column: want} if folds.column else {}
-    return replace(table, plan_columns=columns), replace(validation, folds=folds)
-
-
-def _refit_winner(contest: Contest, best: CandidateScore) -> Fitted:
-    data, automatic = contest.search.cv.data, contest.automatic
-    if automatic is not None and automatic.has(best):
-        return automatic.refit(best)
-    fitted = _refit(contest.search, best)
-    if not (held := contest.bounded_columns(best)):
-        return fitted
-    ranges = data.dataset.reader.row_filter.ranges(data.dataset.counts)
-    bounds = {name: ends for name, ends in ranges.items() if name in held}
-    return msgspec.structs.replace(fitted, design=fitted.design.held_within(bounds), memory=None)
-
-
-def _refit(search: Search, chosen: CandidateScore) -> Fitted:
-    data = replace(search.cv.data, settings=search.cv.data.settings.at(chosen.strength))
-    rows = search.scorer.summarised(data.training_rows(data.design(chosen.formula)))
-    return fit_prepared(replace(data, resolved=rows), chosen.formula)
-
-
-def _explain_failure(search: Search, first: CandidateScore) -> NoReturn:
-    # If all the rows cannot be fitted either, that error says more.
-    _refit(search, first)
-    raise FitError(
-        f"no candidate could be validated: {why_failed(search, first)}.\n"
-        "Add --ridge auto, use fewer terms or more folds, or merge rare classes."
-    )
+    return replace(table, plan_columns=columns), replace(options, folds=folds)

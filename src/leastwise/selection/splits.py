@@ -5,6 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
+from leastwise.checks.run import expect_checks
 from leastwise.data.source import Source
 from leastwise.design.factors import Categorical
 from leastwise.design.profile import Profile, ProfileRequest
@@ -22,32 +25,64 @@ from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.assign import Census
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized, straight
-from leastwise.selection.plan import Planner
-from leastwise.selection.search import CrossValidation
+from leastwise.selection.plan import Plan, Planner
 from leastwise.settings import Strength
 from leastwise.solvers.choose import solve
-from leastwise.summary.sums import Together
+from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.excerpt import Excerpt
+from leastwise.summary.sums import Sums, Together
 
 _ROWS_PER_COLUMN = 5
+_LEAST_CHUNK = 16_384  # rows; in a sample, each chunk costs a copy of every column
 # With more inputs than this, the verdict tries no curves.
 MOST_CURVED = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Validation:
+class SearchOptions:
     """How the user wants candidates compared and the winner tested."""
 
     folds: Folds
     test: float | Source | None
     rule: str
-    detail: bool = True  # whether the automatic model may have any
+    detail: bool  # whether the automatic model may have any
+    ridge_given: bool
+    is_automatic: bool = False  # whether the user named a target, and no formula
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CrossValidation:
+    """The training rows, and how they are split."""
+
+    data: PreparedData
+    plan: Plan
+    # With its own parameters held fixed, or the losses of two fits could not be compared.
+    family: Family
+    options: SearchOptions
+
+    def sample(self, n_rows: float) -> Rows:
+        """About so many random rows in memory, with their cells."""
+        dataset, plan = self.data.dataset, self.plan
+        row_filter = dataset.reader.row_filter
+        chosen = plan.whole.subset(plan.assigner.thinned(n_rows / dataset.counts.used))
+        size = max(chunk_rows(len(row_filter.numeric)), _LEAST_CHUNK)
+        found = chosen.reduce(_copied, size, "Sampling")
+        block, cells = found.first.block(), np.concatenate(found.second.parts[0])
+        return replace(next(row_filter.cut(block, block.n_rows + 1)), cells=cells)
+
+    def takes_penalised_terms(self, formula: Formula) -> bool:
+        """Whether a model of smooth and shrunk terms could stand in for this one."""
+        settings, is_one = self.data.settings, len(formula.outputs) == 1
+        is_one &= self.data.classes is None or self.family.models_classes
+        is_usual = settings.solver in ("auto", "direct") and not settings.firth
+        return is_one and is_usual and formula.intercept
 
 
 def make_splits(
-    data: OpenData, given: Sequence[Formula], validation: Validation
+    data: OpenData, given: Sequence[Formula], options: SearchOptions
 ) -> CrossValidation:
     """The plan of the folds, and the rows that are not kept for the test, prepared."""
-    folds, test = validation.folds, validation.test if isinstance(validation.test, float) else 0.0
+    folds, test = options.folds, options.test if isinstance(options.test, float) else 0.0
     if folds.time is not None and data.types[folds.time].is_labels:
         raise DataError(
             f'--time needs numbers or dates, but "{folds.time}" holds text.\n'
@@ -70,25 +105,22 @@ def make_splits(
     wider = ProfileRequest.of_all([request, of_plan])
 
     data.dataset.expect_more_passes()
+    if data.settings.se != "classical":
+        expect_checks(data.dataset)
     step = partial(_survey, wider, None if data.classes is None else data.classes.expression)
     found = data.dataset.reduce(step, data.profiled_rows(wider, SAMPLED_ROWS), "Profiling")
     prepared = data.with_profile(found.first)
-    resolver, settings = prepared.resolver(), data.settings
-    closed_form = prepared.family.is_least_squares and not settings.lasso
+    closed_form = prepared.family.is_least_squares and not data.settings.lasso
     closed_form &= not any(is_call(n, *PENALISED_KINDS, ABSORBED) for n in factors)
-    strata = None if data.classes is None else resolver.category(data.classes)
-    levels = resolver.category(Categorical(column[0])) if column and not folds.time else None
-    planner = Planner(folds, test, prepared.profile, levels, strata, closed_form)
-    plan = planner.plan(data.dataset, found.second.starts(strata))
+    closed_form &= not any(formula.curve for formula in given)
+    strata = None if data.classes is None else prepared.resolver().category(data.classes)
+    plan = Planner(prepared, folds, test, closed_form).plan(strata, found.second.starts(strata))
     if test:
-        untested = plan.assigner.only(plan.cells(range(plan.n_folds)))
         if data.dataset.reader.row_filter.fills:
-            whole = filled_from(plan.whole, plan.whole.recounted_subset(untested))
-            plan = replace(plan, whole=whole)
-        training = plan.whole.recounted_subset(untested)
-        prepared = replace(data, dataset=training).profiled(request)
+            plan = replace(plan, whole=filled_from(plan.whole, plan.counted_rows(plan.cells())))
+        prepared = replace(data, dataset=plan.counted_rows(plan.cells())).profiled(request)
     prepared = replace(prepared, set_aside=set_aside)
-    return CrossValidation(prepared, plan, _common_family(prepared, given))
+    return CrossValidation(prepared, plan, _common_family(prepared, given), options)
 
 
 def inputs_of(given: Sequence[Formula]) -> list[Node]:
@@ -117,11 +149,15 @@ def _survey(request: ProfileRequest, classes: str | None, rows: Rows) -> Togethe
     return Together(Profile.of(request, rows), Census.of(classes, rows))
 
 
+def _copied(rows: Rows) -> Together[Excerpt, Sums]:
+    return Together(Excerpt.of(rows.block, rows.indices), Sums(([rows.cells],)))
+
+
 def _common_family(data: PreparedData, given: Sequence[Formula]) -> Family:
     """With the parameters it has in the plain model of all the inputs."""
     if not data.family.parameters:
         return data.family
-    plain = replace(given[0], terms=tuple(zip(inputs_of(given))), intercept=True)
+    plain = replace(given[0], terms=tuple(zip(inputs_of(given))), intercept=True, curve=None)
     problem = replace(build_problem(data, plain), method="auto", descent=None, needs_root=False)
     problem = replace(problem, directions={})
 

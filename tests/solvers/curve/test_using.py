@@ -142,11 +142,9 @@ def test_other_losses_are_refused_by_name(options):
         lw.fit(ROWS, "left ~ exponential(dose)", **options)
 
 
-def test_too_few_rows_a_search_and_an_update_are_refused(model):
+def test_too_few_rows_and_an_update_are_refused(model):
     with pytest.raises(lw.FitError, match="4 parameters, which 3 rows"):
         lw.fit(ROWS[:3], "signal ~ logistic4(dose)")
-    with pytest.raises(lw.FormulaError, match="select cannot take a curve"):
-        lw.select(ROWS, "rate ~ michaelis(dose)")
     with pytest.raises(lw.FitError, match="cannot be updated"):
         model.update(ROWS)
 

@@ -1,123 +1,86 @@
-"""The winner's predictions for a sample of the rows, each made by a fit that did not see it."""
+"""The winner's predictions for rows that it did not see: like its own, later, or of new levels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from leastwise.design.design import Design
-from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
-from leastwise.families.family import Family
+from leastwise.errors import DataError, FitError
+from leastwise.formula.syntax import quote
+from leastwise.inference.metrics import ClassTotals
+from leastwise.inference.selection import Beyond
 from leastwise.inference.spread import Spread
 from leastwise.inference.spread_fitting import forecast_spread, spread_of
 from leastwise.model.fitted import Fitted
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.score import class_totals
-from leastwise.numeric import Matrix
+from leastwise.numeric import Indices, Matrix
+from leastwise.selection.assign import TIERS
 from leastwise.selection.contest import Contest
-from leastwise.selection.plan import Plan, Split
-from leastwise.selection.sample import draw_sample
-from leastwise.selection.scoring.fold_rows import ROUGH
-from leastwise.selection.scoring.scorer import Scorer
-from leastwise.selection.scoring.scores import CandidateScore
-from leastwise.selection.search import Search
+from leastwise.selection.folds import Folds
+from leastwise.selection.names import clocks
+from leastwise.selection.plan import Plan, Planner, Split
+from leastwise.selection.scoring.models import Metric
+from leastwise.selection.splits import CrossValidation
 
 _SAMPLED_ROWS, _MOST_COLUMNS = 4_000, 2_000
 _LEAST_ERRORS = 10
+_MANY_LEVELS, _MOST_CATEGORIES, _MOST_CLOCKS = 10, 5, 2
+_LEVEL_FOLDS, _TIME_FOLDS = 3, 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class HeldOut:
-    """`eta` is NaN for a row that no split holds out. `design` tells how Y is scaled."""
+    """A sample, whose `eta` is NaN for a row that no split of the plan holds out."""
 
     rows: Rows
     eta: Matrix
-    design: Design
+    metric: Metric
     plan: Plan
 
     @classmethod
-    def of(cls, contest: Contest, best: CandidateScore) -> "HeldOut | None":
+    def of(cls, contest: Contest) -> "HeldOut | None":
         """None for a table or a model so wide that this would cost as much as the search."""
-        search, automatic = contest.search, contest.automatic
-        if automatic is not None and automatic.has(best):
-            return cls(automatic.rows, automatic.held_out(best), automatic.design, search.cv.plan)
-        plan, dataset = search.cv.plan, search.cv.data.dataset
-        row_filter = dataset.reader.row_filter
-        if len(row_filter.numeric) > _MOST_COLUMNS or row_filter.sparse_entries:
+        cv, automatic = contest.cv, contest.automatic
+        row_filter = cv.data.dataset.reader.row_filter
+        is_wide = len(row_filter.numeric) > _MOST_COLUMNS or row_filter.sparse_entries
+        if is_wide and contest.best.stage is None:
             return None
-        if automatic is not None:
-            rows = automatic.rows
-        else:
-            rows = draw_sample(plan, row_filter, _SAMPLED_ROWS / dataset.counts.used)
-        splits = plan.outer if plan.closed_form or len(plan.outer) == 1 else plan.splits
-        return cls._of_formula(contest, best, search.scorer, plan, splits, rows)
+        return cls.by(contest, cv.plan, automatic.rows if automatic else cv.sample(_SAMPLED_ROWS))
 
     @classmethod
-    def of_refits(cls, contest: Contest, best: CandidateScore, plan: Plan, rows: Rows) -> "HeldOut":
-        """From the splits of another plan, whose cells the sample's rows have."""
-        automatic, cv = contest.automatic, replace(contest.search.cv, plan=plan)
-        if automatic is not None and automatic.has(best):
-            assert rows.cells is not None
-            return cls(rows, automatic.held_out_by(best, plan, rows.cells), automatic.design, plan)
-        scorer = cv.scorer(contest.search.union, plan.splits, ROUGH)
-        return cls._of_formula(contest, best, scorer, plan, plan.splits, rows)
+    def by(cls, contest: Contest, plan: Plan, rows: Rows) -> "HeldOut":
+        """From the splits of any plan, whose cells the rows have."""
+        search = contest.search_of(contest.best)
+        return cls(rows, search.held_out(contest.best, plan, rows), search.metric, plan)
 
-    @classmethod
-    def _of_formula(
-        cls,
-        contest: Contest,
-        best: CandidateScore,
-        scorer: Scorer,
-        plan: Plan,
-        splits: Sequence[Split],
-        rows: Rows,
-    ) -> "HeldOut":
-        design = contest.search.union.design_of(best.formula)
-        bounded = contest.bounded_columns(best) & rows.slots.keys()
-        coefs = scorer.coefficients(best.formula, best.strength, splits)
-        eta = np.full((rows.size, coefs.shape[2]), np.nan)
-        for coef, split in zip(coefs, splits, strict=True):
-            train, held = (side[rows.cells] for side in plan.sides(split))
-            seen = {name: rows.column(name)[train] for name in bounded if train.any()}
-            encoder = Encoder(design.held_within({n: (x.min(), x.max()) for n, x in seen.items()}))
-            if held.any():
-                eta[held] = encoder.wide_predictors(rows.take(held)) @ coef
-        offset = Encoder(design).offset(rows)
-        return cls(rows, eta if offset is None else eta + offset, design, plan)
+    @property
+    def known(self) -> Indices:
+        """The rows that have a prediction."""
+        return np.flatnonzero(np.isfinite(self.eta).all(axis=1))
 
-    def mean_loss(self, search: Search, splits: Sequence[Split]) -> float | None:
-        """Over the rows that these splits hold out; None if they are few, or it is not finite."""
+    @np.errstate(all="ignore")
+    def loss(self, splits: Sequence[Split]) -> float | None:
+        """As it is reported, on the rows that these splits hold out; None if they are few."""
         held = self.plan.cells(fold for split in splits for fold in split.held)[self.rows.cells]
-        known = np.flatnonzero(held & np.isfinite(self.eta).all(axis=1))
-        if len(known) < _LEAST_ERRORS:
-            return None
-        rows = self.rows.at(known)
-        with np.errstate(all="ignore"):
-            losses = search.row_losses(self.eta[known], Encoder(self.design).responses(rows))
-            loss = float(np.average(losses, weights=rows.weights))
-        return loss if np.isfinite(loss) else None
+        known = self.known[held[self.known]]
+        loss, weight, n_rows = self.metric.totals(self.eta[known], self.rows.at(known)).sum(axis=0)
+        is_known = n_rows >= _LEAST_ERRORS and np.isfinite(loss)
+        return self.metric.shown(float(loss / weight)) if is_known else None
 
-    def class_scores(self, family: Family) -> dict[str, Any]:
-        """A classifier's accuracy, confusion, ROC and calibration."""
-        known = np.flatnonzero(np.isfinite(self.eta).all(axis=1))
-        rows = self.rows.at(known)
-        y = Encoder(self.design).responses(rows)
-        return class_totals(family, self.eta[known], y, rows.weights, None).scores(
-            self.design.output_names
-        )
-
-    def spreads(self, family: Family, fitted: Fitted, time: str | None) -> tuple[Spread, ...]:
+    def spreads(self, fitted: Fitted, time: str | None) -> tuple[Spread, ...]:
         """For each response: how large the errors are. None for classes, or from too few rows."""
-        outputs = self.design.outputs
-        known = np.flatnonzero(np.isfinite(self.eta).all(axis=1))
+        outputs, known = self.metric.constant.outputs, self.known
         if fitted.settings.quantile or not outputs or len(known) < _LEAST_ERRORS:
             return ()
         known = known[:: -(-len(known) // (2 * _SAMPLED_ROWS))]
         rows, found = self.rows.at(known), []
         for eta, output in zip(self.eta[known].T, outputs, strict=True):
-            predictions = family.mean(eta / output.scale + output.shift)
+            predictions = self.metric.family.mean(eta / output.scale + output.shift)
             errors = rows.values(output.expression) - predictions
             if not np.isfinite(errors).all():
                 return ()
@@ -136,3 +99,57 @@ class HeldOut:
             train, held = (side[self.rows.cells] for side in self.plan.sides(split))
             origins[held] = times[train].max(initial=times.min())
         return origins
+
+
+def class_scores(contest: Contest, held_out: HeldOut | None) -> dict[str, Any]:
+    """A classifier's accuracy, confusion, ROC and calibration, pooled over the folds."""
+    cv, best, metric = contest.cv, contest.best, contest.search.metric
+    step = partial(_class_totals, metric, cv.data.settings.threshold)
+    if held_out is not None and best.stage is not None:
+        totals = step(held_out.eta[held_out.known], held_out.rows.at(held_out.known))
+    else:
+        totals = contest.search.scorer.models(best, cv.plan.splits).reduce(cv.plan, step)
+    return totals.scores(metric.constant.output_names)
+
+
+def _class_totals(metric: Metric, threshold: float | None, eta: Matrix, rows: Rows) -> ClassTotals:
+    return class_totals(metric.family, eta, metric.encoder.responses(rows), rows.weights, threshold)
+
+
+def errors_beyond(contest: Contest, fitted: Fitted, held_out: HeldOut | None) -> Iterator[Beyond]:
+    """The winner's errors after the last date, and on levels never seen, where refits can be made.
+
+    For a column that the user's own folds follow, that is the nested error.
+    """
+    cv, own, nested = contest.cv, contest.cv.options.folds, contest.nested_loss
+    if own.column is not None and own.fold_column is None and nested is not None:
+        loss = contest.search.metric.shown(nested)
+        yield Beyond(own.column, "later" if own.time else "new-level", loss)
+    if held_out is None:
+        return
+    rows, assigner = held_out.rows, cv.plan.assigner
+    for folds in (folds for folds in _other_folds(cv, fitted) if folds.column != own.column):
+        with suppress(DataError, FitError):
+            plan = Planner(cv.data, folds).plan(assigner.strata, assigner.starts)
+            placed, _ = plan.assigner.scheme.place(rows, rows.indices, np.zeros(rows.size))
+            found = HeldOut.by(contest, plan, replace(rows, cells=placed * TIERS))
+            if (whole := found.loss(plan.splits)) is not None:
+                # The errors of a growing series grow with it.
+                loss = max(whole, found.loss(plan.splits[-1:]) or 0) if folds.time else whole
+                spreads = found.spreads(fitted, folds.time)
+                yield Beyond(
+                    str(folds.column), "later" if folds.time else "new-level", loss, spreads
+                )
+
+
+def _other_folds(cv: CrossValidation, fitted: Fitted) -> Iterator[Folds]:
+    profile, types = cv.data.profile, cv.data.types
+    times = (n for n in clocks(fitted.predictors, types) if quote(n) in profile.needs.sampled)
+    yield from [Folds(_TIME_FOLDS, time=name) for name in times][:_MOST_CLOCKS]
+    sizes = {
+        category.name: len(category.levels)
+        for category in fitted.design.categories
+        if category.takes_new_levels and category.name in fitted.predictors
+    }
+    many = (n for n in sorted(sizes, key=lambda n: -sizes[n]) if sizes[n] >= _MANY_LEVELS)
+    yield from [Folds(_LEVEL_FOLDS, group=name) for name in many][:_MOST_CATEGORIES]

@@ -13,7 +13,7 @@ from leastwise.formula.syntax import column_names
 from leastwise.inference.selection import DetailReport, Importance
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix
-from leastwise.selection.detail.target import against_average
+from leastwise.selection.detail.tables import against_average
 
 Inputs = tuple[str, ...]
 
@@ -60,9 +60,8 @@ def _inputs(fitted: Fitted, expressions: Iterable[str]) -> Inputs:
 
 def _deviation(fitted: Fitted, eta: Matrix, rows: Rows) -> float:
     """The standard deviation of a part of the linear predictors, in the user's units."""
-    effects: Matrix = eta / np.array(
-        [y.scale for y in fitted.design.output_variables[-eta.shape[1] :]]
-    )
+    outputs = fitted.design.output_variables[-eta.shape[1] :]
+    effects: Matrix = eta / np.array([y.scale for y in outputs])
     if fitted.gives_probabilities:
         effects = against_average(effects)
     effects -= np.average(effects, axis=0, weights=rows.weights)

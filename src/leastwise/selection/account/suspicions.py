@@ -1,49 +1,64 @@
 """Signs that a validation score flatters the model."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from leastwise.checks.patterns import Patterns
+from leastwise.checks.run import ALARM_RATE, training_sample
 from leastwise.data.block import Block
 from leastwise.data.source import Request, Scan, Source
-from leastwise.design.encode import Encoder
 from leastwise.formula.syntax import quote
 from leastwise.inference.selection import SelectionReport
 from leastwise.model.fitted import Fitted
 from leastwise.notes import Note, listing
 from leastwise.runners.runner import Loadable, Runner
-from leastwise.selection.automatic.inputs import UNIT_WORDS
-from leastwise.selection.automatic.leaks import SUSPECT
-from leastwise.selection.scoring.union import UnionDesign
-from leastwise.selection.times import name_words
-from leastwise.solvers.direct.ladder import summary_of
-from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.gram import Gram
+from leastwise.selection.names import is_named_like_a_time, is_named_like_an_id, name_words
+from leastwise.summary.dataset import Dataset
 
 if TYPE_CHECKING:
     import polars as pl
 
-_ID_WORDS = UNIT_WORDS | {
-    "id",
-    "uid",
-    "household",
-    "family",
-    "school",
-    "batch",
-    "session",
-    "cluster",
-    "group",
-}
-_COUNT_WORDS = frozenset(["years", "yrs", "months", "weeks", "days", "n", "num", "per"])
 _LARGEST_COUNT = 100
-_ENOUGH_ROWS = 10_000  # for a leak to show
+# With less, a neighbour's error tells under a tenth of a row's own.
+_LEAST_CORRELATION = 0.3
+_FEWEST_DF = 3  # a short table may have as many columns as rows
+
+
+def time_columns(fitted: Fitted, source: Source) -> list[str]:
+    """The inputs that are dates, then the table's columns that are named like a time."""
+    dated = [n for n in fitted.predictors if fitted.inputs[n].type.kind in ("date", "datetime")]
+    named = [name for name in source.columns if is_named_like_a_time(name)]
+    return [name for name in dict.fromkeys([*dated, *named]) if name not in fitted.responses]
+
+
+def time_order_notes(fitted: Fitted, dataset: Dataset, times: list[str]) -> Iterator[Note]:
+    """For folds that were shuffled: a note if rows that are neighbours in time err alike."""
+    sample = training_sample(fitted, dataset) if times else None
+    if sample is None:
+        return
+    with np.errstate(all="ignore"):
+        patterns = Patterns(fitted, sample, 0, ALARM_RATE)
+        if patterns.projection.df < _FEWEST_DF:
+            return
+        found = {name: patterns.serial_along(name) for name in times if name in patterns.numbers}
+        # Failing that, the file's order is taken for that of time.
+        found[times[0]] = max(found.get(times[0]) or 0, patterns.serial or 0)
+    name = max(found, key=lambda name: found[name] or 0)
+    if (found[name] or 0) >= _LEAST_CORRELATION:
+        option = name if name.isidentifier() else f'"{name}"'
+        message = (
+            f"The rows look like a series in time: each errs like the next (correlation "
+            f"{found[name]:.2f}). Shuffled folds predict a row from its neighbours on both sides, "
+            f"so the error in later periods may be far larger. For those, add --time {option}."
+        )
+        yield Note("time-ordered", message, (name,))
 
 
 def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) -> Iterator[Note]:
     """Looks at the first block of any column that is named like an id."""
-    names = tuple(c for c in source.columns if _is_named_like_an_id(c) and c not in responses)
+    names = tuple(c for c in source.columns if is_named_like_an_id(c) and c not in responses)
     if not names:
         return
 
@@ -64,33 +79,9 @@ def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) 
         yield Note("repeated-id", message, suspects)
 
 
-def leak_notes(dataset: Dataset, union: UnionDesign, times: Sequence[str]) -> Iterator[Note]:
-    """`union` holds each input as it is. `times` are known in advance, so they leak nothing."""
-    design = union.design
-    step = partial(summary_of, Gram.of, Encoder(design))
-    sample = dataset.sample(_ENOUGH_ROWS)
-    products = sample.reduce(step, chunk_rows(design.width), "Checking").products
-    centred = products - np.outer(products[0], products[0]) / products[0, 0]
-    varies = centred.diagonal() > 1e-9 * products.diagonal()
-    spreads = np.sqrt(np.where(varies, centred.diagonal(), np.inf))
-    shares = np.square(centred / spreads / spreads[:, None])[design.x, design.y].max(axis=1)
-    shares[[name in times for name in design.names]] = 0
-    if names := [design.names[j] for j in np.argsort(-shares) if shares[j] >= SUSPECT]:
-        message = (
-            f"{listing(names)} all but restate{'s' * (len(names) == 1)} the target (R² "
-            f"{shares.max():.3f} alone). Leave out any column that will not be known when "
-            "you predict."
-        )
-        yield Note("target-leak", message, tuple(names))
-
-
 def validation_notes(report: SelectionReport) -> Iterator[Note]:
-    expected, tested = report.nested_loss or report.best.cv_loss, report.test_loss
-    if (
-        expected
-        and tested
-        and tested > max(1.3 * expected, expected + 3 * (report.best.cv_se or 0))
-    ):
+    expected, tested = report.nested_loss or report.best.cv_loss, report.test_loss or 0
+    if expected and tested > max(1.3 * expected, expected + 3 * (report.best.cv_se or 0)):
         message = (
             f"The test rows' error is {tested / expected:.2g} times that in validation. They may "
             "be few, or differ from the training rows; if they are like new rows, expect theirs."
@@ -109,16 +100,6 @@ def grouped_rows_note(fitted: Fitted, group: str | None) -> Note | None:
         "standard errors would not."
     )
     return Note("grouped-rows", message, (group,))
-
-
-def _is_named_like_an_id(name: str) -> bool:
-    words = name_words(name)
-    last = words[-1] if words else ""
-    if last != "id" and _COUNT_WORDS.intersection(words[:-1]):
-        return False
-    numbered = last in ("no", "nr", "number", "code", "name") and len(words) > 1
-    word = words[-2] if numbered else last
-    return word in _ID_WORDS or word.removesuffix("id") in _ID_WORDS
 
 
 def _distinct_values(part: Loadable[Block]) -> list[tuple[int, int]]:

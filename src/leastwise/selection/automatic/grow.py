@@ -1,7 +1,7 @@
 """The search on one training side: the additive model, its link, and rounds of pairs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import mode
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.detail import Detail
+from leastwise.design.encode import Encoder
 from leastwise.design.matrix import DesignMatrix
 from leastwise.design.sandwich import row_variances
 from leastwise.errors import FitError
@@ -21,6 +22,7 @@ from leastwise.selection.automatic.inputs import Input
 from leastwise.selection.automatic.pairs import Pair, promising_pairs
 from leastwise.selection.automatic.parts import Part, Parts, has_support, monotone_of, side_by_side
 from leastwise.selection.automatic.pruning import needless
+from leastwise.selection.scoring.models import BareModel
 from leastwise.solvers.core.frame import Frame, mixing_of
 from leastwise.solvers.core.inner import minimum, obeying
 from leastwise.solvers.core.loop import Fit, Precision, minimise
@@ -84,14 +86,21 @@ class Grown:
         eta, offset = self.x @ self.coef, self.response.offset
         return np.asarray(eta if offset is None else eta + offset)
 
-    def eta(self, rows: Indices) -> Matrix:
-        """Of the terms, for some rows of the sample."""
-        return np.asarray(np.minimum(self.readable_eta()[rows], self.ceiling))
+    def by_part(self) -> dict[Part, Matrix]:
+        """The coefficients of each."""
+        ends = np.cumsum([part.size for part in self.parts])
+        return dict(zip(self.parts, np.split(self.coef[1:], ends), strict=False))
 
-    def effects(self) -> Iterator[tuple[Part, Matrix]]:
-        """Each part, with what it adds to the linear predictors of the sample."""
-        for part, coef in zip(self.parts, _by_part(self.parts, self.coef), strict=True):
-            yield part, part.x @ coef
+    def bare(self, constant: Encoder) -> BareModel:
+        """For rows beyond the sample. `constant` is of the intercept, and any offset."""
+        terms = [(constant, self.coef[:1])]
+        for part, coef in self.by_part().items():
+            if coef.any():
+                terms.append(
+                    (part.encoder, np.zeros((len(part.encoder.design.columns), len(coef.T))))
+                )
+                terms[-1][1][part.columns] = coef
+        return BareModel(terms, self.detail, self.ceiling, self.response.shift)
 
 
 @dataclass(slots=True, eq=False)
@@ -205,7 +214,7 @@ class Grower:
         x, _ = side_by_side(kept, self._parts.rows.size)
         coef = np.zeros((x.shape[1], len(models)))
         for column, model in zip(coef.T, models, strict=True):
-            own = dict(zip(model.parts, _by_part(model.parts, model.coef[:, 0]), strict=True))
+            own = {part: each[:, 0] for part, each in model.by_part().items()}
             column[:] = np.hstack([model.coef[0], *(own.get(p, np.zeros(p.size)) for p in kept)])
         df = sum(model.effective_df for model in models)
         return Grown(response, kept, x, coef, kept, df, np.inf, models[0].found, None)
@@ -304,8 +313,8 @@ class Grower:
     def _paired(self, model: Grown) -> list[Input]:
         """The inputs that may be in a pair: if there are many, those with the largest effects."""
         sizes = {
-            part.inputs[0]: effects.var(axis=0).sum()
-            for part, effects in model.effects()
+            part.inputs[0]: (part.x @ coef).var(axis=0).sum()
+            for part, coef in model.by_part().items()
             if part.inputs[0].pair_size <= _MOST_PAIRED_LEVELS
         }
         chosen = set(sorted(sizes, key=lambda found: -sizes[found])[:_MOST_PAIRED_INPUTS])
@@ -325,7 +334,7 @@ class Grower:
         if not dispersion:
             return {}
         family = _loss(model).family.for_weights(self._parts.weights[rows])
-        eta, y = model.eta(rows), model.response.y[rows]
+        eta, y = np.minimum(model.readable_eta()[rows], model.ceiling), model.response.y[rows]
         found = family.derivatives(eta, y)
         residuals, curvature = found.residuals @ frame.mixing, found.curvature
         if not family.is_likelihood:
@@ -369,10 +378,6 @@ def _loss(model: Grown) -> RowsLoss:
 
 def _violations(monotone: Monotone, frame: Frame, point: Vector) -> Matrix:
     return frame.by_coordinate(monotone.violations(frame.coefficients(point[:, None])[:, 0]))
-
-
-def _by_part(parts: Sequence[Part], coef: Vector) -> list[Vector]:
-    return np.split(coef[1:], np.cumsum([part.size for part in parts]))[:-1]
 
 
 def _by_term(frame: Frame, fit: Fit) -> dict[str, tuple[Matrix, Vector]]:

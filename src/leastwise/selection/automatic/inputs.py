@@ -10,6 +10,7 @@ from leastwise.data.contacts import contact_kind
 from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.factors import Categorical
 from leastwise.design.rows import Rows
+from leastwise.errors import FitError
 from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.formula.syntax import (
     Call,
@@ -24,7 +25,9 @@ from leastwise.formula.syntax import (
     unparse,
 )
 from leastwise.formula.terms import ABSORBED
-from leastwise.selection.times import name_words
+from leastwise.penalties.monotone import EVERY_NUMBER
+from leastwise.selection.names import is_named_like_a_code, is_named_like_a_counter
+from leastwise.settings import Settings
 from leastwise.summary.sums import Sums
 
 KNOTS, PAIR_KNOTS = 24, 6  # what smooth() has by default along ranks
@@ -32,16 +35,11 @@ _GLANCED_ROWS = 50_000
 # Text is no category if this share of its values, and at least so many, occur just once.
 _SINGLE_SHARE, _LEAST_SINGLES = 0.95, 10
 _FREE_TEXT_WORDS = 3
-_CODE_WORDS = frozenset({"id", "uid", "pid", "key", "zip", "zipcode", "postcode"})
-# A whole number under one of these names alone says whose row it is.
-UNIT_WORDS = frozenset(
-    {"user", "subject", "subj", "participant", "patient", "person", "speaker", "customer"}
-    | {"client", "animal", "hospital", "site", "device", "firm", "company", "store"}
-)
-_COUNTER_WORDS = frozenset(
-    {"", "index", "idx", "no", "nr", "num", "number", "code", "obs", "order", "record", "row"}
-    | {"rownames", "rowid", "serial", "case", "unnamed"}
-)
+# Curves get fewer knots to stay near the first count of coefficients. Past the second, categories
+# are left out, the largest first; and if that is not enough there is no search.
+_USUAL_COEFFICIENTS, _MOST_COEFFICIENTS = 700, 2_000
+_ROWS_PER_KNOT, _LEAST_KNOTS, _MANY_LEVELS = 4, 4, 100
+LEAST_ROWS = 15
 _CALENDAR_PARTS = {"date": ("month", "weekday"), "datetime": ("month", "weekday", "hour")}
 
 
@@ -110,16 +108,51 @@ def usable_inputs(data: PreparedData, nodes: Iterable[Node]) -> tuple[list[Input
             if len(counts) == 1 or (reason := _not_a_category(counts)):
                 reasons[names[0]] = "constant" if len(counts) == 1 else reason
             else:
-                grouping = (
-                    children(node)[0] if is_call(node, "factor", "shrunk", ABSORBED) else node
-                )
-                inputs.append(Input(grouping, len(counts), True))
+                is_wrapped = is_call(node, "factor", "shrunk", ABSORBED)
+                inputs.append(Input(children(node)[0] if is_wrapped else node, len(counts), True))
         elif (size := len(np.unique(data.profile.sampled(unparse(node))[0]))) > 1:
             inputs.append(Input(node, size, False))
         else:
             reasons[names[0]] = "constant"
     used = {name for found in inputs for name in column_names(found.node)}
     return inputs, {name: reason for name, reason in reasons.items() if name not in used}
+
+
+def obeying_inputs(inputs: list[Input], settings: Settings) -> list[Input]:
+    """Without the months and weekdays of a date along which the prediction must rise or fall."""
+    named = {*settings.increasing, *settings.decreasing}
+    curved = {name for found in inputs if not found.levels for name in column_names(found.node)}
+    held = curved if EVERY_NUMBER in named else curved & named
+    return [i for i in inputs if not i.levels or held.isdisjoint(column_names(i.node))]
+
+
+def with_room(
+    data: PreparedData, inputs: Sequence[Input]
+) -> tuple[list[Input], int, dict[str, str]]:
+    """The inputs that a search has room for; a curve's knots; and the other columns, with why.
+
+    FitError if there is no room, or too little to go by.
+    """
+    classes, n_rows = data.class_levels, data.dataset.counts.used
+    n_predictors = 1 if classes is None else len(classes.levels) - 1
+    sizes = np.array([found.size for found in inputs if not found.levels])
+    # The largest category costs little, for its levels are eliminated.
+    dense, crowded_out = sorted((i for i in inputs if i.levels), key=lambda i: i.size)[:-1], []
+
+    def is_crowded() -> bool:
+        return (2 * len(sizes) + sum(i.size for i in dense)) * n_predictors > _MOST_COEFFICIENTS
+
+    while is_crowded() and dense and dense[-1].size >= _MANY_LEVELS:
+        crowded_out.append(dense.pop())
+    if is_crowded() or not inputs or n_rows < LEAST_ROWS:
+        raise FitError("there are too few rows, or too many inputs, for curves and pairs.")
+    room = _USUAL_COEFFICIENTS // n_predictors - sum(found.size for found in dense)
+    least = min(_LEAST_KNOTS, max(_MOST_COEFFICIENTS // 2 // n_predictors // (len(sizes) or 1), 2))
+    knots = min(KNOTS, max(n_rows // _ROWS_PER_KNOT, least))
+    while knots > least and np.minimum(sizes, knots).sum() > room:
+        knots -= 1
+    reasons = {name: "too many levels" for i in crowded_out for name in column_names(i.node)}
+    return [found for found in inputs if found not in crowded_out], knots, reasons
 
 
 def _judged(names: Sequence[str], rows: Rows) -> Sums:
@@ -133,15 +166,13 @@ def _judged(names: Sequence[str], rows: Rows) -> Sums:
             if reason := _not_a_category(counts) or contact_kind(name, texts):
                 reasons[name] = reason
             continue
-        known, words = rows.column(name)[~rows.gaps(name)], name_words(name) or [""]
-        distinct = len(np.unique(known))
-        is_code = words[-1] in _CODE_WORDS or words[-2:] in (["zip", "code"], ["post", "code"])
-        is_code |= words[0] in UNIT_WORDS and words[1:] in ([], ["no"], ["nr"], ["number"])
+        known = rows.column(name)[~rows.gaps(name)]
         if name in rows.kinds or (known % 1).any():
             continue
-        if distinct == len(known) >= _LEAST_SINGLES and (is_code or words[-1] in _COUNTER_WORDS):
+        distinct = len(np.unique(known))
+        if distinct == len(known) >= _LEAST_SINGLES and is_named_like_a_counter(name):
             reasons[name] = "an id"
-        elif is_code or (distinct == 1 and len(known) < rows.size):
+        elif is_named_like_a_code(name) or (distinct == 1 and len(known) < rows.size):
             # With one value, all that can matter is whether it is there.
             codes.add(name)
     return Sums((reasons, codes))

@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 
 from leastwise.design.categorical import count_levels
-from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.design.sandwich import sandwich
+from leastwise.errors import FitError
 from leastwise.fitting.prepare import PreparedData
-from leastwise.formula.syntax import Node
+from leastwise.formula.syntax import Node, column_names, label
 from leastwise.formula.terms import Formula
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.penalties.monotone import Monotone
@@ -35,7 +35,7 @@ class Part:
     x: Any  # sparse, over the sample
     penalties: tuple[TermPenalty, ...]  # for those columns, one after the other
     # Where the columns come from, for other rows.
-    design: Design
+    encoder: Encoder
     columns: Indices
 
     @property
@@ -65,9 +65,24 @@ class Parts:
         self._pairs: dict[tuple[Input, Input], Part] = {}
         self._margins: dict[Input, Matrix] = {}
 
-    def own(self, found: Input, knots: int) -> Part:
-        """An input's own effect."""
-        return self._part(found.term(knots), (found,))
+    def telling(self, inputs: Sequence[Input], knots: int) -> tuple[list[Part], dict[str, str]]:
+        """The own effects of the inputs that tell something; and the other columns, with why."""
+        first, reasons = dict[bytes, Part](), dict[str, str]()
+        probe = np.random.default_rng(0).standard_normal(self.rows.size)
+        for part in (self._part(found.term(knots), (found,)) for found in inputs):
+            # The products with a random vector tell columns apart, in whatever order they come.
+            key = np.sort(np.round(part.x.T @ probe, 6) + 0.0).tobytes()
+            if first.setdefault(key, part) is not part:
+                name = next(column_names(part.inputs[0].node))
+                reasons[name] = f"the same as {label(first[key].inputs[0].node)}"
+        for part in first.values():
+            for name in column_names(part.inputs[0].node):
+                reasons.pop(name, None)
+        thin = [part for part in first.values() if not has_support(part)]
+        reasons |= {n: "too few rows" for part in thin for n in column_names(part.inputs[0].node)}
+        if len(thin) == len(first):
+            raise FitError("no input varies in enough rows.\nUse more rows.")
+        return [part for part in first.values() if part not in thin], reasons
 
     def pair(self, first: Input, second: Input) -> Part:
         """What two inputs add to their own effects."""
@@ -78,7 +93,7 @@ class Parts:
     def margin(self, found: Input) -> Matrix:
         """Centred columns of total variance 1, whose products are those of a pair's penalty."""
         if found not in self._margins:
-            part = self.own(found, PAIR_KNOTS)
+            part = self._part(found.term(PAIR_KNOTS), (found,))
             penalty = part.penalties[0]
             cells = part.x[:, : penalty.term.size].toarray()
             if penalty.basis is not None:
@@ -96,7 +111,8 @@ class Parts:
             data = replace(data, profile=replace(data.profile, levels=levels))
         design = data.design(Formula(data.outputs, ((node,),), True))
         penalties = term_penalties(design, pooled=True)[: 1 if inputs[1:] else None]
-        whole = Encoder(design).wide_predictors(self.rows).body
+        encoder = Encoder(design)
+        whole = encoder.wide_predictors(self.rows).body
         columns = np.concatenate([np.arange(p.term.start, p.term.stop) for p in penalties])
         shares = self.weights / self.weights.sum()
         means, standardised = whole.T @ shares, []
@@ -107,7 +123,7 @@ class Parts:
                 (gram,) = sandwich(DesignMatrix(whole), shares[:, None]).dense
                 squares = gram[own[:, :, None], own[:, None]]
             standardised.append(penalty.standardised(squares, means))
-        return Part(node, inputs, whole[:, columns], tuple(standardised), design, columns)
+        return Part(node, inputs, whole[:, columns], tuple(standardised), encoder, columns)
 
 
 def side_by_side(parts: Sequence[Part], n_rows: int) -> tuple[Any, list[TermPenalty]]:
@@ -127,31 +143,8 @@ def monotone_of(parts: Sequence[Part], directions: Mapping[str, int]) -> Monoton
     """The constraints on the coefficients of the parts side by side."""
     placed, start = [], 1
     for part in parts if directions else ():
-        places = np.full(len(part.design.columns), -1)
+        places = np.full(len(part.encoder.design.columns), -1)
         places[part.columns] = np.arange(start, start + part.size)
-        placed.append((part.design, places))
+        placed.append((part.encoder.design, places))
         start += part.size
     return Monotone(directions, start, placed)
-
-
-class Effects:
-    """The linear predictors of some parts, for any rows. It can be sent to a worker."""
-
-    def __init__(
-        self, parts: Sequence[Part], coef: Matrix, bounds: Mapping[str, tuple[float, float]]
-    ) -> None:
-        self._intercept, self._terms, start = coef[0], [], 1
-        self._bounds = bounds
-        for part in parts:
-            whole = np.zeros((len(part.design.columns), coef.shape[1]))
-            whole[part.columns] = coef[start : start + part.size]
-            start += part.size
-            if whole.any():
-                self._terms.append((part.design, whole))
-
-    def eta(self, rows: Rows) -> Matrix:
-        """Without any offset."""
-        eta = np.tile(self._intercept, (rows.size, 1))
-        for design, coef in self._terms:
-            eta += Encoder(design.held_within(self._bounds)).wide_predictors(rows) @ coef
-        return eta

@@ -11,17 +11,20 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from leastwise.design.detail import Detail, Radial, Table, positions_on
-from leastwise.design.encode import Encoder
+from leastwise.design.detail import Axis, Detail, Radial, Table, positions_on
 from leastwise.design.rows import Rows
 from leastwise.families.family import Family
 from leastwise.kernels.grouped import sum_by
-from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix, Vector
-from leastwise.selection.detail.radial import KernelRidge
-from leastwise.selection.detail.side import STRENGTHS
-from leastwise.selection.detail.tables import LEAST_GAIN, Scores, shrunk_effects
-from leastwise.selection.detail.target import Target, as_predictors
+from leastwise.selection.detail.side import STRENGTHS, KernelRidge
+from leastwise.selection.detail.tables import (
+    LEAST_GAIN,
+    Scores,
+    Target,
+    as_predictors,
+    shrunk_effects,
+)
+from leastwise.selection.scoring.models import BareModel
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.sums import Sums
 
@@ -34,22 +37,15 @@ class Readable:
     """A model without its detail, as it can be sent to a worker."""
 
     family: Family
-    encoder: Encoder
-    coef: Matrix
+    model: BareModel
 
-    @classmethod
-    def of(cls, fitted: Fitted) -> "Readable":
-        return cls(fitted.distribution, Encoder(fitted.design), fitted.coef)
-
-    def eta(self, rows: Rows) -> Matrix:
-        eta, offset = self.encoder.wide_predictors(rows) @ self.coef, self.encoder.offset(rows)
-        return eta if offset is None else eta + offset
+    def target(self, axes: Sequence[Axis], rows: Rows) -> Target:
+        y = self.model.terms[0][0].responses(rows)
+        return Target(self.family, y, rows.weights_or_ones, positions_on(axes, rows))
 
     def with_detail(self, detail: Detail, rows: Rows) -> tuple[Target, Matrix]:
         """The rows as a target, and the whole model's linear predictors."""
-        weights = rows.weights_or_ones
-        y, positions = self.encoder.responses(rows), positions_on(detail.axes, rows)
-        return Target(self.family, y, weights, positions), detail.added_to(self.eta(rows), rows)
+        return self.target(detail.axes, rows), detail.added_to(self.model.eta(rows), rows)
 
 
 def fitted_to_all(detail: Detail, readable: Readable, dataset: Dataset, sample: Rows) -> Detail:
@@ -59,7 +55,7 @@ def fitted_to_all(detail: Detail, readable: Readable, dataset: Dataset, sample: 
     target, eta = readable.with_detail(detail, sample)
     scores, unseen = Scores.of(target, eta), 1 - sample.size / dataset.counts.used
     width = len(detail.blocks) * eta.shape[1] + (len(detail.radial.centres) if detail.radial else 0)
-    size = max(_CHUNK_CELLS // (width + readable.encoder.design.row_entries), _LEAST_CHUNK)
+    size = max(_CHUNK_CELLS // (width + readable.model.row_entries), _LEAST_CHUNK)
     for _ in range(_ROUNDS):
         totals = partial(_block_totals, readable, detail, scores.dispersion)
         each = zip(detail.blocks, dataset.reduce(totals, size, "Fitting").parts, strict=True)

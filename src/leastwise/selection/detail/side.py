@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from leastwise.design.detail import Axis, Detail, Radial, Ranks, Table
+from leastwise.design.detail import Axis, Detail, Radial, Ranks, Table, squared_distances
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.selection.detail.radial import KernelRidge, radial_block, with_effects
-from leastwise.selection.detail.tables import CLASS_CURVATURE, Booster, TableSearch
-from leastwise.selection.detail.target import Target, as_predictors
+from leastwise.selection.detail.tables import (
+    CLASS_CURVATURE,
+    Booster,
+    TableSearch,
+    Target,
+    as_predictors,
+)
 
 # The ingredients. Only classes have the second and third, and the radial fits come last.
 TABLES, READABLE, PRIOR, RADIAL = range(4)
@@ -20,6 +23,19 @@ STRENGTHS = (0.02, 0.5)  # of the radial fits
 _SURENESS = 0.5
 _ROWS_PER_CENTRE, _MOST_OPERATIONS = 2, 4e9
 _LEAST_READABLE, _MOST_READABLE, _MOST_TABLES = 0.1, 1.25, 2.0  # weights
+_NEIGHBOURS, _JITTER = 3, 0.05
+_SEARCHED_ROWS = 2_000  # for a centre's neighbours
+_ROUNDING = 1e-8
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trial:
+    """A side's readable model and ingredients, on rows that they have not seen."""
+
+    target: Target
+    eta: Matrix
+    # By ingredient, row and linear predictor: what a weight of 1 adds to the terms.
+    ingredients: Matrix
 
 
 class Side:
@@ -59,15 +75,13 @@ class Side:
         self._block, self._fits = None, []
         if not n_centres or np.count_nonzero(self._sizes) < 2:
             return
-        self._block = radial_block(own.positions, self._sizes, n_centres)
+        self._block = _radial_block(own.positions, self._sizes, n_centres)
         bases = self._block.bases(self.target.positions)
         residuals, curvature = own.derivatives(self.eta[self._rows])
         if own.family.models_classes:
             # The classes themselves give a second opinion, which owes nothing to the readable one.
-            centred = (own.y - np.average(own.y, axis=0, weights=own.weights)) * own.weights[
-                :, None
-            ]
-            classes = centred[:, -residuals.shape[1] :]
+            centred = own.y - np.average(own.y, axis=0, weights=own.weights)
+            classes = centred[:, -residuals.shape[1] :] * own.weights[:, None]
             targets = [residuals / CLASS_CURVATURE, classes / CLASS_CURVATURE]
         else:
             targets = [residuals * own.weights.mean() / curvature.mean()]
@@ -77,51 +91,73 @@ class Side:
             each = np.split(ridge.solve(moments, strength), len(targets), axis=1)
             self._fits += [(effects, bases @ effects) for effects in map(as_predictors, each)]
 
-    def ingredients(self, rows: Indices) -> Matrix:
-        """By ingredient, row and linear predictor: what a weight of 1 adds to the terms."""
+    def trial(self, rows: Indices) -> Trial:
         found = np.zeros((RADIAL + 2 * len(STRENGTHS), len(rows), self.eta.shape[1]))
         found[TABLES] = self._tabled[rows]
         if self.target.family.models_classes:
             found[READABLE], found[PRIOR] = self.eta[rows] - self._prior, self._prior
         for own, (_, eta) in zip(found[RADIAL:], self._fits, strict=False):
             own[:] = eta[rows]
-        return found
+        return Trial(self.target.at(rows), self.eta[rows], found)
 
     def detail(self, weights: Vector) -> Detail:
         """The ingredients at these weights, over just the axes that they use."""
-        tables = [
-            Table(table.cuts, table.cells, weights[TABLES] * table.effects)
-            for table in (self.tables if weights[TABLES] else ())
-        ]
-        radial = None
-        if self._block is not None and weights[RADIAL:].any():
-            each = zip(weights[RADIAL:], self._fits, strict=False)
-            radial = with_effects(self._block, np.sum([w * fit[0] for w, fit in each], axis=0))
-        used = {cut.axis for table in tables for cut in table.cuts}
-        place = {
-            old: new for new, old in enumerate(sorted(used.union(radial.axes if radial else ())))
-        }
-        for j, table in enumerate(tables):
-            cuts = tuple(cut._replace(axis=place[cut.axis]) for cut in table.cuts)
-            tables[j] = msgspec.structs.replace(table, cuts=cuts)
+        found = self.tables if weights[TABLES] else []
+        radial = self._block if weights[RADIAL:].any() else None
+        used = sorted(
+            {*(c.axis for table in found for c in table.cuts), *(radial.axes if radial else ())}
+        )
+        tables = []
+        for table in found:
+            cuts = tuple(cut._replace(axis=used.index(cut.axis)) for cut in table.cuts)
+            tables.append(Table(cuts, table.cells, weights[TABLES] * table.effects))
         if radial is not None:
-            radial = msgspec.structs.replace(radial, axes=tuple(place[j] for j in radial.axes))
-        axes = tuple(self._axes[j] for j in place)
+            each = zip(weights[RADIAL:], self._fits, strict=False)
+            effects = np.sum([weight * fit[0] for weight, fit in each], axis=0)
+            radial = Radial(
+                tuple(map(used.index, radial.axes)), radial.scales, radial.centres, effects
+            )
+        axes = tuple(self._axes[j] for j in used)
         constant = (weights[PRIOR] - weights[READABLE]) * self._prior
         return Detail(axes, tuple(tables), radial, constant, 1 + float(weights[READABLE]))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Trial:
-    """A side's readable model and ingredients, on rows that they have not seen."""
+def _radial_block(positions: Indices, sizes: Vector, n_centres: int) -> Radial:
+    """Bases without effects. Each axis is stretched to its size, and left out if that is 0.
 
-    target: Target
-    eta: Matrix
-    ingredients: Matrix
+    A centre is the mean of three neighbouring rows, moved a little: so it is none of the rows.
+    """
+    random, axes = np.random.default_rng(0), np.flatnonzero(sizes)
+    chosen = positions[axes].T[random.permutation(positions.shape[1])[:_SEARCHED_ROWS]]
+    # Two rows are then about 1 apart.
+    scales = sizes[axes] / np.linalg.norm(sizes) / np.maximum(chosen.std(axis=0), 0.1) / 2**0.5
+    points = chosen * scales
+    seeds = random.permutation(np.unique(points, axis=0))[:n_centres]
+    distances, centres = squared_distances(seeds, points), np.zeros(seeds.shape)
+    for _ in range(_NEIGHBOURS):
+        nearest = distances.argmin(axis=1)
+        centres += points[nearest] / _NEIGHBOURS
+        distances[np.arange(len(seeds)), nearest] = np.inf
+    centres += _JITTER * points.std(axis=0) * random.standard_normal(centres.shape)
+    return Radial(tuple(axes.tolist()), scales, centres, np.empty((len(centres), 0)))
 
-    @classmethod
-    def of(cls, side: Side, held: Indices) -> "Trial":
-        return cls(side.target.at(held), side.eta[held], side.ingredients(held))
+
+class KernelRidge:
+    """The normal equations of a block on some rows."""
+
+    def __init__(self, block: Radial, bases: Matrix, weights: Vector) -> None:
+        """`bases` are the block's heights in those rows."""
+        weighted = bases if (weights == 1).all() else bases * np.sqrt(weights)[:, None]
+        self._gram = weighted.T @ weighted
+        penalty = np.exp(-np.sqrt(squared_distances(block.centres, block.centres)))
+        self._penalty = weights.mean() * (penalty + _ROUNDING * len(bases) * np.eye(len(penalty)))
+
+    def solve(self, moments: Matrix, strength: float) -> Matrix:
+        """The effects, from the products of the bases with some weighted targets."""
+        from scipy.linalg import cho_factor, cho_solve
+
+        factor = cho_factor(self._gram + strength * self._penalty, check_finite=False)
+        return np.asarray(cho_solve(factor, moments, check_finite=False))
 
 
 def best_weights(trials: Sequence[Trial], start: Vector | None = None) -> tuple[Vector, float]:
@@ -130,7 +166,8 @@ def best_weights(trials: Sequence[Trial], start: Vector | None = None) -> tuple[
 
     # Sides may differ in their link, so each loss counts as a share of the readable model's.
     n_rows = sum(len(trial.eta) for trial in trials)
-    units = [len(t.eta) / n_rows / (float(t.target.losses(t.eta).sum()) or 1) for t in trials]
+    totals = (float(t.target.weights @ t.target.family.losses(t.eta, t.target.y)) for t in trials)
+    units = [len(t.eta) / n_rows / (total or 1) for t, total in zip(trials, totals, strict=True)]
 
     @np.errstate(all="ignore")
     def loss_and_gradient(weights: Vector) -> tuple[float, Vector]:

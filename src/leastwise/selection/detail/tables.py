@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.design.detail import BINS, Axis, Cut, Ranks, Table, last_position
+from leastwise.families.family import Family
 from leastwise.kernels.cells import sums_by_cell
-from leastwise.numeric import Matrix, Vector
-from leastwise.selection.detail.target import Target, as_predictors
+from leastwise.numeric import Indices, Matrix, Vector
 
 Cuts = tuple[Cut, ...]
 
@@ -25,11 +24,42 @@ _FRESH_STARTS, _FIRST_WIDTH = 2, BINS // 4
 CLASS_CURVATURE, _LONGEST_STEP = 0.25, 4.0
 
 
-class Shrinkage(NamedTuple):
-    """The best penalty on a table's cells, and the log-likelihood that the table then gains."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Target:
+    """Responses with their weights, and the rows' positions on each axis."""
 
-    gain: float
-    strength: float
+    family: Family
+    y: Matrix
+    weights: Vector
+    positions: Indices
+
+    def at(self, rows: Indices) -> "Target":
+        return Target(self.family, self.y[rows], self.weights[rows], self.positions.take(rows, 1))
+
+    def derivatives(self, eta: Matrix) -> tuple[Matrix, Matrix]:
+        """The weighted residuals and curvature, by row and score.
+
+        A score is the one linear predictor, or else a class: the reference is treated as any other.
+        """
+        weights = self.weights[:, None]
+        if eta.shape[1] == 1:
+            found = self.family.derivatives(eta, self.y)
+            return found.residuals * weights, found.curvature * weights
+        chances = self.family.mean(eta)
+        return (self.y - chances) * weights, chances * (1 - chances) * weights
+
+
+def as_predictors(scores: Matrix) -> Matrix:
+    """From a column for each score to one for each linear predictor."""
+    return scores if scores.shape[1] == 1 else scores[:, 1:] - scores[:, :1]
+
+
+def against_average(eta: Matrix) -> Matrix:
+    """The scores of several classes less their mean, so that the reference changes nothing."""
+    if eta.shape[1] == 1:
+        return eta
+    scores = np.pad(eta, ((0, 0), (1, 0)))
+    return np.asarray(scores - scores.mean(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -64,15 +94,18 @@ class Scores:
         return np.hstack([self.evidence, self.curvature])
 
 
-def best_shrinkage(evidence: Matrix, unit: float) -> Shrinkage:
-    """From each cell's total `Scores.evidence`."""
+def best_shrinkage(evidence: Matrix, unit: float) -> tuple[float, float]:
+    """The log-likelihood that a table gains at best, and the penalty on its cells that gives it.
+
+    `evidence` holds each cell's total `Scores.evidence`.
+    """
     # In units of a usual row, single precision holds a response of any size.
     both = evidence.T.reshape(2, -1) / [[unit**0.5], [unit]]
     (residuals, rows), strengths = both.astype(np.float32, order="C"), _STRENGTHS[:, None]
     totals = rows + strengths
     gains = (np.square(residuals) / totals - np.log(totals / strengths)).sum(axis=1)
     best = int(gains.argmax())
-    return Shrinkage(float(gains[best]) / 2, float(_STRENGTHS[best]) * unit)
+    return float(gains[best]) / 2, float(_STRENGTHS[best]) * unit
 
 
 def shrunk_effects(target: Target, totals: Matrix, unit: float) -> tuple[Matrix, float]:
@@ -97,7 +130,7 @@ class Booster:
     def gain(self, cuts: Cuts) -> float:
         """The log-likelihood that a table with these sides would gain now."""
         sums = sums_by_cell(self._target.positions, cuts, self._scores.evidence, LEAST_CELL_ROWS)
-        return best_shrinkage(sums[:, 1:], self._scores.unit).gain
+        return best_shrinkage(sums[:, 1:], self._scores.unit)[0]
 
     def add(self, cuts: Cuts) -> Table:
         """The table that it has added. Some cell must have enough rows."""

@@ -1,38 +1,35 @@
 """The training side of each split, as solvers see it. One pass summarises all of them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from leastwise.data.block import Block
 from leastwise.design.design import Design
-from leastwise.design.encode import Encoder
 from leastwise.families.family import Family
 from leastwise.formula.terms import Formula
-from leastwise.numeric import Mask, Matrix, Vector
-from leastwise.runners.store import MEMORY_BUDGET
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.selection.assign import TIERS
 from leastwise.selection.plan import DEFAULT_FOLDS, Plan, Split
-from leastwise.selection.scoring.carry import Carry
-from leastwise.selection.scoring.fold_sums import MOST_SHARING_FOLDS, FoldSums, SideSums
 from leastwise.selection.scoring.summaries import FEW_CELLS, Summaries
 from leastwise.selection.scoring.union import UnionDesign
-from leastwise.solvers.direct.ladder import check_narrow, is_small
+from leastwise.solvers.core.loss import row_sums
+from leastwise.solvers.direct.ladder import check_narrow
 from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.problem import TrainingRows
 from leastwise.summary.batches import Batch, Batches
-from leastwise.summary.dataset import Dataset
-from leastwise.summary.gram import Gram, square_root
 from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary, triangle
+from leastwise.summary.sums import Each, Sums, merged
 
 # Past this many operations QR is slow enough for the Gram matrix to be worth trying.
 _QR_BUDGET = 2e9
 # The digits that a reported loss must have, and those that a plotted or compared one needs.
 REPORTED, ROUGH = 8, 4
-# Below this share of the rows, a chunk has too few to hide its overhead.
-_THIN = 0.3
+# With more folds, a batch has too few rows of each for them to share a pass.
+_MOST_SHARING_FOLDS = 12
+_MOST_KEPT_CELLS = 4 * FEW_CELLS
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,135 +52,120 @@ class Sides:
 
 
 class FoldFactors:
-    """A union design's factor for either side of each split that is named here."""
+    """The factor of either side of some splits, over the columns of a union's narrow formulas."""
 
     def __init__(
         self,
         plan: Plan,
         union: UnionDesign,
+        formulas: Sequence[Formula],
         splits: Sequence[Split],
         digits: int,
-        earlier: "FoldFactors | None" = None,
+        earlier: "FoldFactors | None",
     ) -> None:
-        """It needs no pass if `earlier`, which has at least as many digits, holds its columns."""
-        check_narrow(len(union.design.columns))
-        self.plan, self.union, self._splits = plan, union, splits
+        """`earlier` has these columns and at least as many digits, and may save the pass."""
+        self.plan, self._union, self._splits = plan, union, splits
+        narrow = (union.positions.get(f, [0]) for f in formulas if f not in union.wide)
+        self._columns: Indices = np.unique(np.concatenate([[0], *narrow]))
+        check_narrow(len(self._columns))
+        self.design = union.design.of_columns(self._columns.tolist())
+        self._y = np.arange(self.design.y.start, self.design.y.stop)
         # A Gram matrix squares whatever magnifies its rounding.
         self.most_magnified = 10.0 ** (16 - digits)
         # So many splits are stacked at a time, however many there are.
-        self.stack_size = max(FEW_CELLS // (2 * union.design.width**2), DEFAULT_FOLDS)
+        self._stack_size = max(FEW_CELLS // (2 * self.design.width**2), DEFAULT_FOLDS)
         self._stacked: dict[tuple[Split, ...], Sides] = {}
-        self._summaries: Summaries[Gram] | Summaries[QRSummary]
-        self._carry: Carry | None = None
-        if earlier is not None and earlier._carry is None and earlier._summaries.covers(splits):
-            self._carry = Carry.between(earlier.union.design, union.design)
-        share = plan.assigner.tier_ends[max(max(s.tiers, s.held_tiers) for s in splits) - 1]
-        operations = plan.whole.counts.used * share * union.design.width**2
-        self.rough: bool = digits <= ROUGH or operations > _QR_BUDGET
-        if earlier is not None and self._carry is not None:
-            self._summaries, self.rough = earlier._summaries, earlier.rough
-        elif self.rough:
-            self._summaries = Summaries(plan, union.design, splits, Gram.of)
+        self.summaries: Summaries
+        if earlier is not None and earlier.summaries.covers(splits):
+            own = np.searchsorted(earlier._columns, self._columns)
+            self.summaries = earlier.summaries.of_columns(np.append(own, earlier._y))
         else:
-            self.take_care()
+            is_rough = digits <= ROUGH or plan.whole.counts.used * self.design.width**2 > _QR_BUDGET
+            self.summaries = Summaries.of(plan, self.design, splits, is_rough=is_rough)
 
     def take_care(self) -> None:
         """Replace the Gram matrices by QR, in another pass."""
-        self._summaries = Summaries(self.plan, self.union.design, self._splits, QRSummary.of)
-        self.rough, self._stacked, self._carry = False, {}, None
+        self.summaries = Summaries.of(self.plan, self.design, self._splits, is_rough=False)
+        self._stacked = {}
+
+    def positions(self, formula: Formula) -> Indices:
+        """Where a formula's columns lie in the factors."""
+        return np.searchsorted(self._columns, self._union.positions[formula])
+
+    def layout(self, formula: Formula) -> Indices:
+        """Where the whole matrix of a formula's own design lies in the factors."""
+        ones = np.zeros(int(not formula.intercept), np.intp)
+        return np.concatenate([self.positions(formula), self._y, ones])
 
     def stacks(self, splits: Sequence[Split]) -> list[Sequence[Split]]:
         """The splits, in runs that `sides` can hold."""
-        return [splits[k : k + self.stack_size] for k in range(0, len(splits), self.stack_size)]
+        return [splits[k : k + self._stack_size] for k in range(0, len(splits), self._stack_size)]
 
     def sides(self, splits: Sequence[Split]) -> Sides:
         """Of one of `stacks`."""
-        key, design = tuple(splits), self.union.design
+        key, width = tuple(splits), self.design.width
         if key not in self._stacked:
-            # One list of splits is scored at a time.
-            self._stacked = {}
-            stacked, counts = np.zeros((2, len(splits), design.width, design.width)), []
+            self._stacked = {}  # one list of splits is scored at a time
+            stacked, counts = np.zeros((2, len(splits), width, width)), np.zeros((2, len(splits)))
             for k, split in enumerate(splits):
-                pair: Sequence[Gram | QRSummary] = self._summaries.of(split)
-                for side, summary in enumerate(map(self._carry, pair) if self._carry else pair):
-                    r = _root(summary.products) if isinstance(summary, Gram) else summary.r
-                    stacked[side, k, : len(r)] = r
-                counts.append([summary.n_rows for summary in pair])
+                for side, pile in enumerate(self.summaries.sides(split)):
+                    r = pile.factor()
+                    stacked[side, k, : len(r)], counts[side, k] = r, pile.n_rows
             norms = np.sqrt(np.einsum("trc,trc->tc", stacked[0], stacked[0]).max(axis=0))
-            train_rows, held_rows = np.array(counts, float).T
-            noise = column_noise(design, norms)
-            self._stacked = {key: Sides(stacked[0], stacked[1], train_rows, held_rows, noise)}
+            noise = column_noise(self.design, norms)
+            self._stacked = {key: Sides(stacked[0], stacked[1], counts[0], counts[1], noise)}
         return self._stacked[key]
 
-    def place(self, splits: Sequence[Split], k: int) -> tuple[Sides, int]:
-        """The sides among which splits[k] is stacked, and its place there."""
-        number, place = divmod(k, self.stack_size)
-        return self.sides(self.stacks(splits)[number]), place
-
-    def training_factor(self, formula: Formula, splits: Sequence[Split], k: int) -> QRSummary:
-        """In the layout of the formula's own design."""
-        sides, place = self.place(splits, k)
-        r = triangle(sides.train[place][:, self.union.layout(formula)])
-        return QRSummary(r, int(sides.train_rows[place]))
-
-    def training_summary(self, design: Design, split: Split) -> Gram | QRSummary | None:
-        """Of another design, if this one holds its columns."""
-        carry = None if self._carry else Carry.between(self.union.design, design)
-        return None if carry is None else carry(self._summaries.of(split)[0])
-
-
-def _root(products: Matrix) -> Matrix:
-    """Triangular. A union design's columns depend on each other, so Cholesky needs a nudge."""
-    nudge = 1e-14 * products.diagonal() + 1e-300
-    try:
-        return np.linalg.cholesky(products + np.diag(nudge)).T
-    except np.linalg.LinAlgError:
-        return triangle(square_root(products))
-
-
-class _Sample(Batches):
-    """Of a small share of the rows, which are kept as one batch for each block."""
-
-    def __init__(self, dataset: Dataset, encoder: Encoder) -> None:
-        super().__init__(dataset, encoder, keep=False)
-        self._parts = dataset.runner.hold(self._parts, partial(_joined, self._open))
-        self._open = iter
-
-
-def _joined(build: Callable[[Block], Iterator[Batch]], block: Block) -> list[Batch]:
-    parts = list(build(block))
-    cells = np.concatenate([np.asarray(part.cells) for part in parts])
-    whole = replace(Batch.joined(parts), cells=cells, place=parts[0].place)
-    return [whole.take(np.argsort(cells, kind="stable"))]
+    def training_side(self, splits: Sequence[Split], k: int) -> QRSummary:
+        """That of splits[k]."""
+        number, place = divmod(k, self._stack_size)
+        sides = self.sides(self.stacks(splits)[number])
+        return QRSummary(sides.train[place], int(sides.train_rows[place]))
 
 
 class WholeRows(TrainingRows):
-    """The rows of all the splits, each labelled with its cell."""
+    """The rows of all the folds, each labelled with its cell."""
 
-    def __init__(self, plan: Plan, cells: Mask, design: Design, *, in_order: bool) -> None:
+    def __init__(self, plan: Plan, design: Design, *, in_order: bool) -> None:
         """With `in_order`, each batch is sorted by cell, so that a fold's share is no copy."""
-        dataset = plan.whole.subset(plan.assigner.only(cells, in_order=in_order))
-        super().__init__(dataset, design, None)
-        self.cells, self._n_folds = cells, plan.n_folds
-        self._shares = in_order and plan.n_folds <= MOST_SHARING_FOLDS
-        self._points: dict[int, FoldSums] = {}
-        tiers = np.diff(plan.assigner.tier_ends, prepend=0)
-        self._share = float((cells[:-1].reshape(plan.n_folds, -1) @ tiers).mean())
+        super().__init__(plan.rows(plan.cells(), in_order=in_order), design, None)
+        self.shares_passes = in_order and plan.n_folds <= _MOST_SHARING_FOLDS
+        self._n_folds = plan.n_folds
+        # By number of tiers and by coefficients: those again, and what `fold_sums` gave.
+        self.kept: dict[tuple[int, bytes], tuple[Matrix, Each[Sums]]] = {}
 
-    @cached_property
-    def batches(self) -> Batches:
-        size = 8 * self._share * self.n_rows * self.design.width
-        if self._share < _THIN and size < MEMORY_BUDGET and not is_small(self.dataset, self.design):
-            return _Sample(self.dataset, self.encoder)
-        return Batches(self.dataset, self.encoder)
+    def fold_sums(self, family: Family, tiers: int, coef: Matrix) -> Each[Sums]:
+        """By fold: the loss of its first tiers, with the gradient and the Hessian."""
+        if (key := (tiers, coef.tobytes())) in self.kept:
+            return self.kept[key][1]
+        step = partial(row_sums, family, coef, curvature=True)
+        ends = np.add.outer(np.arange(self._n_folds) * TIERS, [0, tiers])
+        found = self.batches.reduce(partial(_by_fold, step, ends), "Fitting")
+        if (len(self.kept) + 1) * self._n_folds * coef.size**2 < _MOST_KEPT_CELLS:
+            self.kept[key] = coef, found
+        return found
 
-    def side_sums(self, family: Family, split: Split) -> SideSums | None:
-        """Those of a split's training side."""
-        if not self._shares:
-            return None
-        if split.tiers not in self._points:
-            self._points[split.tiers] = FoldSums(self.batches, family, self._n_folds, split.tiers)
-        return SideSums(self._points[split.tiers], split.train)
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _SideSums:
+    """The `SharedSums` of a split's training side: one pass serves every split."""
+
+    whole: WholeRows
+    family: Family
+    split: Split
+
+    @property
+    def known(self) -> list[Matrix]:
+        return [kept[0] for key, kept in self.whole.kept.items() if key[0] == self.split.tiers]
+
+    def at(self, coef: Matrix) -> Sums:
+        by_fold = self.whole.fold_sums(self.family, self.split.tiers, coef).parts
+        return reduce(merged, (by_fold[fold] for fold in self.split.train))
+
+
+def _by_fold(step: Callable[[Batch], Sums], ends: Indices, batch: Batch) -> Each[Sums]:
+    spans = np.searchsorted(np.asarray(batch.cells), ends).tolist()
+    return Each(tuple(step(batch.take(slice(start, stop))) for start, stop in spans))
 
 
 class FoldRows(TrainingRows):
@@ -197,39 +179,35 @@ class FoldRows(TrainingRows):
         splits: Sequence[Split],
         k: int,
     ) -> None:
-        (sides, place), design = factors.place(splits, k), whole.design
-        self._cells = factors.plan.sides(splits[k])[0]
+        self._whole, self._formula, self._factors, self._split = whole, formula, factors, splits[k]
+        self._side = partial(factors.training_side, splits, k)
+        self._cells, side = factors.plan.sides(splits[k])[0], self._side()
         # The first row of a factor holds the means, since its first column is the intercept.
-        top, weight = sides.train[place, 0], float(sides.train_weight[place])
-        means = None if design.offsets or not weight else top[factors.union.design.y] / top[0]
-        super().__init__(factors.plan.rows(self._cells), design, weight, means)
-        self._whole, self._n_rows = whole, int(sides.train_rows[place])
-        self._factors, self._place = factors, (formula, splits, k)
+        top, self._n_rows = side.r[0], side.n_rows
+        means = None if whole.design.offsets or not top[0] else top[factors.design.y] / top[0]
+        super().__init__(factors.plan.rows(self._cells), whole.design, float(top[0] ** 2), means)
 
     @property
     def n_rows(self) -> int:
         return self._n_rows
 
+    def known_summary(self) -> QRSummary:
+        """For a solver that needs no more than a Gram matrix's digits, nor a triangle."""
+        return QRSummary(self._side().r[:, self._factors.layout(self._formula)], self._n_rows)
+
     def linear_fit(self, solve: Callable[[QRSummary], LinearFit]) -> LinearFit:
-        factors = self._factors
-        self._summary = self._summary or factors.training_factor(*self._place)
-        linear = solve(self._summary)
-        if factors.rough and linear.decomposition.condition**2 > factors.most_magnified:
+        self._summary = self._summary or QRSummary(triangle(self.known_summary().r), self._n_rows)
+        linear, factors = solve(self._summary), self._factors
+        is_rough = factors.summaries.is_rough
+        if is_rough and linear.decomposition.condition**2 > factors.most_magnified:
             factors.take_care()
             self._summary = None
             return self.linear_fit(solve)
         return linear
 
-    def known_summary(self) -> QRSummary:
-        """For a solver that needs no more than a Gram matrix's digits, nor a triangle."""
-        formula, splits, k = self._place
-        sides, place = self._factors.place(splits, k)
-        return QRSummary(sides.train[place][:, self._factors.union.layout(formula)], self._n_rows)
-
-    def shared_sums(self, family: Family) -> SideSums | None:
+    def shared_sums(self, family: Family) -> _SideSums | None:
         """For a solver that can use the passes of other splits."""
-        _, splits, k = self._place
-        return self._whole.side_sums(family, splits[k])
+        return _SideSums(self._whole, family, self._split) if self._whole.shares_passes else None
 
     @cached_property
     def batches(self) -> Batches:
@@ -239,6 +217,5 @@ class FoldRows(TrainingRows):
 
     @cached_property
     def wide_batches(self) -> Batches:
-        if (self._cells == self._whole.cells).all():
-            return self._whole.wide_batches
-        return self._whole.wide_batches.subset(self._cells)
+        whole = self._whole.wide_batches
+        return whole if self._cells[:-1].all() else whole.subset(self._cells)

@@ -1,30 +1,33 @@
 """Fits a formula on the training side of each split, and adds up its losses on both sides."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
+import msgspec
 import numpy as np
 
-from leastwise.errors import FitError
-from leastwise.families.family import Family
+from leastwise.design.encode import Encoder
+from leastwise.errors import DataError, FitError
 from leastwise.fitting.problem import problem_of
+from leastwise.formula.syntax import unparse
 from leastwise.formula.terms import Formula
 from leastwise.kernels.dense import Panels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
-from leastwise.selection.plan import Plan, Split
-from leastwise.selection.scoring.carry import SummarisedRows
-from leastwise.selection.scoring.fold_rows import FoldFactors, FoldRows, WholeRows
-from leastwise.selection.scoring.scores import FoldLosses
+from leastwise.penalties.ridge import unit_free
+from leastwise.selection.plan import Split
+from leastwise.selection.scoring.fold_rows import ROUGH, FoldFactors, FoldRows, WholeRows
+from leastwise.selection.scoring.models import BareModel, FoldModels, Metric
+from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, trials
 from leastwise.selection.scoring.summaries import FEW_CELLS
 from leastwise.selection.scoring.union import UnionDesign
-from leastwise.settings import Settings, Strength
-from leastwise.solvers.choose import choose_solver
-from leastwise.solvers.direct.ladder import is_small
+from leastwise.selection.splits import CrossValidation
+from leastwise.settings import Strength
 from leastwise.solvers.direct.ridge_path import RidgePath, ridge_path
 from leastwise.solvers.direct.solver import Direct
-from leastwise.solvers.problem import Problem, Solver, TrainingRows
+from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
 from leastwise.summary.batches import Batch
 from leastwise.summary.sums import Sums
@@ -49,27 +52,24 @@ class _Fit:
 
 
 class Scorer:
-    """Scores the formulas of a union design on any of the splits that it is made for."""
+    """Scores some formulas of a union design on any of the splits that it is made for."""
 
     def __init__(
         self,
-        plan: Plan,
+        cv: CrossValidation,
         union: UnionDesign,
+        formulas: Sequence[Formula],
         splits: Sequence[Split],
-        digits: int,
-        family: Family,
-        settings: Settings,
+        digits: int = ROUGH,
         earlier: "Scorer | None" = None,
     ) -> None:
         """`digits` is how many the losses must have. An `earlier` scorer may save a pass."""
-        self._plan, self._union, self._family, self._settings = plan, union, family, settings
-        self._narrow = union.narrow()
-        known = None if earlier is None else earlier._factors
-        self._factors: FoldFactors = FoldFactors(plan, self._narrow, splits, digits, known)
-        self._splits = splits
+        self.cv, self.union, self.metric = cv, union, Metric(cv.family, union.design)
+        known = None if earlier is None else earlier.factors
+        self.factors: FoldFactors = FoldFactors(cv.plan, union, formulas, splits, digits, known)
+        self._unit_free = unit_free(self.factors.design)
         # By formula and training side, which nested validation meets twice.
         self._fits: dict[tuple[Formula, tuple[int, ...], int], dict[Strength, _Fit]] = {}
-        self._solvers: dict[Formula, Solver] = {}
         # Of a scorer of one formula: coefficients near those of every split.
         self.near: Matrix | None = None
         self._latest: tuple[Formula, WholeRows] | None = None
@@ -78,51 +78,61 @@ class Scorer:
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split]
     ) -> FoldLosses:
         """NaN where there is no fit. Least squares needs only the summaries, and others a pass."""
-        if len(stacks := self._factors.stacks(splits)) > 1:
+        if len(stacks := self.factors.stacks(splits)) > 1:
             return FoldLosses.joined([self.losses(formula, strengths, stack) for stack in stacks])
-        if self._family.is_least_squares and formula not in self._union.wide:
+        if self.cv.family.is_least_squares and not (formula.curve or formula in self.union.wide):
             train, held, effective_df = self._from_summaries(formula, strengths, splits)
         else:
             train, held, effective_df = self._from_rows(formula, strengths, splits)
-        sides = self._factors.sides(splits)
+        sides = self.factors.sides(splits)
         weights = sides.train_weight, sides.held_weight
         return FoldLosses(train, held, effective_df, *weights, sides.held_rows)
 
-    def training_rows(self, splits: Sequence[Split]) -> Vector:
-        """How many each split has."""
-        factors = self._factors
-        return np.concatenate([factors.sides(stack).train_rows for stack in factors.stacks(splits)])
+    def score(
+        self, formula: Formula, strength: Strength, splits: Sequence[Split]
+    ) -> CandidateScore:
+        return trials(formula, [strength], self.losses(formula, [strength], splits))[0]
 
-    def coefficients(self, formula: Formula, strength: Strength, splits: Sequence[Split]) -> Matrix:
-        """By split, column and linear predictor."""
-        return np.array(list(self._each_coefficients(formula, strength, splits)))
+    def coefficients(self, score: CandidateScore, splits: Sequence[Split]) -> Iterator[Matrix]:
+        """For each split, by column and linear predictor. FitError if one has no fit."""
+        formula, strength = score.formula, score.strength
+        n_predictors = self.cv.family.n_predictors(len(self.union.design.output_names))
+        for k, split in enumerate(splits):
+            fit = self._fits.get((formula, split.train, split.tiers), {}).get(strength)
+            if fit is not None and fit.filled is not None:
+                coef = np.zeros((self.union.size(formula), n_predictors))
+                coef.put(*fit.filled)
+                yield coef
+            elif formula.curve:
+                yield self._curve_parameters(formula, splits, k)
+            elif solution := next(self.path(formula, [strength], splits, k), None):
+                yield solution.coef.hi
+            else:
+                raise FitError("a training fold has no fit.\nUse fewer terms, or add --ridge 1.")
 
-    def folds_kept(self, formula: Formula, strength: Strength, splits: Sequence[Split]) -> Indices:
-        """By column: in how many splits it has a coefficient that is not 0."""
-        each = self._each_coefficients(formula, strength, splits)
-        return np.asarray(sum(coef.any(axis=1).astype(np.intp) for coef in each))
+    def models(self, score: CandidateScore, splits: Sequence[Split]) -> FoldModels:
+        """A candidate's fit on each split, for the rows that the split holds out."""
+        formula, coefs = score.formula, self.coefficients(score, splits)
+        if formula.curve:
+            models = [self._curve_model(formula, coef) for coef in coefs]
+        else:
+            encoder = Encoder(self.union.design_of(formula))
+            models = [BareModel([(encoder, coef)]) for coef in coefs]
+        return FoldModels(models, [self.cv.plan.cells(split.held) for split in splits])
 
     def problem(self, formula: Formula, splits: Sequence[Split], k: int) -> Problem:
         """That of the training side of splits[k]."""
-        rows = FoldRows(self._whole(formula), formula, self._factors, splits, k)
+        rows = FoldRows(self._whole(formula), formula, self.factors, splits, k)
         if not rows.n_rows:
             raise _empty_fold()
-        problem = problem_of(rows, self._family, self._settings, for_validation=True)
+        problem = problem_of(rows, self.cv.family, self.cv.data.settings, for_validation=True)
         return replace(problem, near=self.near) if rows.n_rows >= _WARM_FROM else problem
 
     def path(
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split], k: int
     ) -> Iterator[Solution]:
         """The solver's path on the training side of splits[k]."""
-        return self.solver(formula).path(self.problem(formula, splits, k), strengths)
-
-    def summarised(self, rows: TrainingRows) -> TrainingRows:
-        """The rows of all the folds, with their summary if that saves a pass."""
-        if is_small(rows.dataset, rows.design) or rows.design.width > self._narrow.design.width + 1:
-            return rows
-        whole = Split(tuple(range(self._plan.n_folds)), ())
-        known = self._factors.training_summary(rows.design, whole)
-        return rows if known is None else SummarisedRows(rows, known)
+        return self.union.solver(formula).path(self.problem(formula, splits, k), strengths)
 
     def ridge_paths(
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split]
@@ -131,36 +141,36 @@ class Scorer:
 
         Raw coefficients can differ by more digits than a singular value decomposition keeps.
         """
-        union, ridge = self._narrow, self._settings.ridge
+        ridge = self.cv.data.settings.ridge
         if not (formula.intercept and ridge.standardize and not ridge.penalize_intercept):
             return None
-        if formula.absorbed or not isinstance(self.solver(formula), Direct):
+        if formula.absorbed or not isinstance(self.union.solver(formula), Direct):
             return None
-        sides, columns = self._factors.sides(splits), union.positions(formula)[1:]
+        sides, columns = self.factors.sides(splits), self.factors.positions(formula)[1:]
         if not sides.train_rows.all():
             raise _empty_fold()
         values = np.array([strength.ridge for strength in strengths])
-        factors = sides.train[:, :, union.layout(formula)]
-        return ridge_path(factors, union.unit_free[columns], sides.noise[columns], values)
+        factors = sides.train[:, :, self.factors.layout(formula)]
+        return ridge_path(factors, self._unit_free[columns], sides.noise[columns], values)
 
     def _from_summaries(
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split]
     ) -> tuple[Matrix, Matrix, Matrix]:
-        union, factors = self._narrow, self._factors
+        factors = self.factors
         if paths := self.ridge_paths(formula, strengths, splits):
             coef, effective_df, condition = paths.coef, paths.effective_df, paths.condition
         else:
             coef, effective_df, condition = *self._stacked_paths(formula, strengths, splits), 1.0
-        sides, columns, y = factors.sides(splits), union.positions(formula), union.design.y
+        sides, columns, y = factors.sides(splits), factors.positions(formula), factors.design.y
         train, held = (
             _squared_errors(r[:, :, columns], r[:, :, y], coef) for r in (sides.train, sides.held)
         )
-        if factors.rough:
+        if factors.summaries.is_rough:
             totals, most = np.square(sides.train[:, :, y]).sum(axis=1), factors.most_magnified
             if condition**2 > most or (100 * totals[:, None] > most * train).any():
                 factors.take_care()
                 return self._from_summaries(formula, strengths, splits)
-        train, held = train @ union.output_weights[0], held @ union.output_weights[0]
+        train, held = train @ self.metric.output_weights, held @ self.metric.output_weights
         if (short := sides.train_rows < len(columns)).any():
             # With fewer rows than coefficients, only a penalty determines the fit.
             held[np.outer(short, [not any(strength) for strength in strengths])] = np.nan
@@ -170,10 +180,9 @@ class Scorer:
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split]
     ) -> tuple[Matrix, Matrix]:
         """The coefficients and the degrees of freedom, by split and strength."""
-        shape = (len(splits), len(strengths))
-        n_outputs = len(self._union.design.output_names)
-        coef = np.full((*shape, self._union.size(formula), n_outputs), np.nan)
-        effective_df = np.full(shape, np.nan)
+        effective_df = np.full((len(splits), len(strengths)), np.nan)
+        shape = self.union.size(formula), len(self.union.design.output_names)
+        coef = np.full(effective_df.shape + shape, np.nan)
         order = sorted(range(len(strengths)), key=strengths.__getitem__, reverse=True)
         firsts: dict[tuple[tuple[int, ...], int], int] = {}
         for k, split in enumerate(splits):
@@ -192,13 +201,14 @@ class Scorer:
         found = np.full((3, len(splits), len(strengths)), np.nan)
         alive = sorted(strengths, reverse=True)
         places = {strength: j for j, strength in enumerate(strengths)}
+        fitted = self._fitted_curve if formula.curve else self._fitted
         for k, split in enumerate(splits):
             fits = self._fits.setdefault((formula, split.train, split.tiers), {})
             if wanted := [strength for strength in alive if strength not in fits]:
-                fits |= dict(zip(wanted, self._fitted(formula, wanted, splits, k), strict=False))
+                fits |= dict(zip(wanted, fitted(formula, wanted, splits, k), strict=False))
             # What fails in one fold is passed over in the rest.
             alive = [strength for strength in alive if strength in fits]
-            held = self._plan.sides(split)[1]
+            held = self.cv.plan.cells(split.held)
             for strength in alive:
                 fit = fits[strength]
                 found[:, k, places[strength]] = fit.train, fit.losses[held].sum(), fit.effective_df
@@ -208,62 +218,63 @@ class Scorer:
         self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split], k: int
     ) -> Iterator[_Fit]:
         """Along a path. One pass scores as much of it as is worth holding."""
-        path, train = self.path(formula, strengths, splits, k), self._plan.sides(splits[k])[0]
-        whole, output_weights = self._whole(formula), self._union.output_weights[0]
-        batches = whole.wide_batches if formula in self._union.wide else whole.batches
+        path, train = self.path(formula, strengths, splits, k), self.cv.plan.sides(splits[k])[0]
+        whole, family, output_weights = (
+            self._whole(formula),
+            self.cv.family,
+            self.metric.output_weights,
+        )
+        batches = whole.wide_batches if formula in self.union.wide else whole.batches
         # The lasso's paths are long, and it knows its training loss to the digits that it needs.
-        knows_loss = self._family.is_likelihood and all(strength.lasso for strength in strengths)
+        knows_loss = family.is_likelihood and all(strength.lasso for strength in strengths)
+        by_deviance = output_weights if family.is_least_squares else [family.loss_factor / 2]
         cells = ~train if knows_loss else np.ones_like(train)
-        at_once = max(FEW_CELLS // (self._union.size(formula) * len(output_weights)), 1)
+        at_once = max(FEW_CELLS // (self.union.size(formula) * len(output_weights)), 1)
         while solutions := list(islice(path, at_once)):
             coefs = np.array([solution.coef.hi for solution in solutions])
-            step = partial(_losses_by_cell, self._family, output_weights, cells, coefs)
+            step = partial(_losses_by_cell, self.metric, cells, coefs)
             (losses,) = batches.reduce(step, "Validating").parts
             # A joint model counts the degrees of freedom of every linear predictor.
-            times = 1 if self._family.is_least_squares else coefs.shape[2]
+            times = 1 if family.is_least_squares else coefs.shape[2]
             for row, solution, coef in zip(losses, solutions, coefs, strict=True):
-                own = self._training_loss(solution) if knows_loss else row[train].sum()
+                own = solution.deviance @ by_deviance if knows_loss else row[train].sum()
                 filled = np.flatnonzero(coef)
                 kept = (filled, coef.take(filled)) if len(filled) <= _KEPT_COEFFICIENTS else None
-                yield _Fit(row, own, solution.effective_df * times, kept)
+                yield _Fit(row, float(own), solution.effective_df * times, kept)
 
-    def _training_loss(self, solution: Solution) -> float:
-        if self._family.is_least_squares:
-            return float(solution.deviance @ self._union.output_weights[0])
-        return self._family.loss_factor * float(solution.deviance[0]) / 2
+    def _fitted_curve(
+        self, formula: Formula, strengths: Sequence[Strength], splits: Sequence[Split], k: int
+    ) -> Iterator[_Fit]:
+        """As `_fitted`. Nothing if the side does not determine it, or a row has no value on it."""
+        plan, size = self.cv.plan, self.union.size(formula)
+        with suppress(FitError, DataError):
+            point = self._curve_parameters(formula, splits, k)
+            model = FoldModels([self._curve_model(formula, point)], [plan.cells()])
+            losses = model.totals(plan, self.metric)[:, 0]
+            train = losses[plan.sides(splits[k])[0]].sum()
+            yield _Fit(losses, train, size, (np.arange(size), point[:, 0]))
 
-    def _each_coefficients(
-        self, formula: Formula, strength: Strength, splits: Sequence[Split]
-    ) -> Iterator[Matrix]:
-        n_predictors = self._family.n_predictors(len(self._union.design.output_names))
-        for k, split in enumerate(splits):
-            fit = self._fits.get((formula, split.train, split.tiers), {}).get(strength)
-            if fit is None or fit.filled is None:
-                yield next(self.path(formula, [strength], splits, k)).coef.hi
-                continue
-            coef = np.zeros((self._union.size(formula), n_predictors))
-            coef.put(*fit.filled)
-            yield coef
+    def _curve_parameters(self, formula: Formula, splits: Sequence[Split], k: int) -> Matrix:
+        from leastwise.solvers.curve.solver import solve_curve
 
-    def solver(self, formula: Formula) -> Solver:
-        """The one that fits a formula on every split."""
-        # Whether a formula is wide was settled under the user's own settings.
-        if formula not in self._solvers and formula in self._union.wide:
-            self._solvers[formula] = self._union.solver(formula)
-        if formula not in self._solvers:
-            self._solvers[formula] = choose_solver(
-                replace(self._union.problem(formula), method="direct")
-            )
-        return self._solvers[formula]
+        assert formula.curve is not None
+        plan, data = self.cv.plan, self.cv.data
+        rows = plan.counted_rows(plan.sides(splits[k])[0])
+        weight, robust = self.factors.training_side(splits, k).r[0, 0] ** 2, data.settings.robust
+        return solve_curve(formula.curve, data.responses[0], rows, weight, robust=robust).point
+
+    def _curve_model(self, formula: Formula, point: Matrix) -> BareModel:
+        assert formula.curve is not None
+        values = unparse(formula.curve.at(point[:, 0].tolist()))
+        design = msgspec.structs.replace(self.metric.constant, offsets=(values,))
+        return BareModel([(Encoder(design), np.zeros((1, 1)))])
 
     def _whole(self, formula: Formula) -> WholeRows:
         """The rows of all the splits. Only the latest formula's matrices are kept."""
         if self._latest is None or self._latest[0] != formula:
-            plan, wide = self._plan, formula in self._union.wide
-            cells = np.logical_or.reduce([side for s in self._splits for side in plan.sides(s)])
-            design = (self._union if wide else self._narrow).design_of(formula)
-            in_order = bool(self._settings.lasso) and not wide
-            self._latest = formula, WholeRows(plan, cells, design, in_order=in_order)
+            in_order = bool(self.cv.data.settings.lasso) and formula not in self.union.wide
+            design = self.union.design_of(formula)
+            self._latest = formula, WholeRows(self.cv.plan, design, in_order=in_order)
         return self._latest[1]
 
 
@@ -275,9 +286,7 @@ def _squared_errors(x: Matrix, y: Matrix, coef: Matrix) -> Matrix:
     return np.asarray(np.square(errors).sum(axis=1))
 
 
-def _losses_by_cell(
-    family: Family, output_weights: Vector, wanted: Mask, coefs: Matrix, batch: Batch
-) -> Sums:
+def _losses_by_cell(metric: Metric, wanted: Mask, coefs: Matrix, batch: Batch) -> Sums:
     """By set of coefficients and cell; 0 for a cell that is not wanted."""
     if not wanted.all():
         batch = batch.take(np.flatnonzero(wanted[batch.cells]))
@@ -285,24 +294,19 @@ def _losses_by_cell(
     sums = np.zeros((len(coefs), len(wanted)))
     if not n_rows:
         return Sums((sums,))
-    assert batch.cells is not None
     size, per_product = max(_LOSSES_AT_ONCE // n_rows, 1), max(_PREDICTED_AT_ONCE // n_rows, 1)
-    cells, positions = np.unique(batch.cells, return_inverse=True)
+    cells, positions = np.unique(np.asarray(batch.cells), return_inverse=True)
     y = np.tile(batch.y.T, min(size, len(coefs))).T
     for first in range(0, len(coefs), per_product):
         some = coefs[first : first + per_product]
         etas = (batch.x @ some.swapaxes(0, 1).reshape(n_columns, -1)).T
         etas = etas.reshape(len(some), n_predictors, n_rows).swapaxes(1, 2)
         losses = np.empty((len(some), n_rows))
-        for start in range(0, len(some), size):
-            eta = etas[start : start + size]
-            out = losses[start : start + size].reshape(-1)
-            eta = (eta if batch.offset is None else eta + batch.offset).reshape(-1, n_predictors)
-            if family.is_least_squares:
-                out[:] = np.square(y[: len(eta)] - eta) @ output_weights
-                continue
+        for run in (slice(start, start + size) for start in range(0, len(some), size)):
+            eta = etas[run] if batch.offset is None else etas[run] + batch.offset
+            eta = eta.reshape(-1, n_predictors)
             weights = None if batch.weights is None else np.resize(batch.weights, len(eta))
-            out[:] = family.loss_factor * family.for_weights(weights).losses(eta, y[: len(eta)])
+            losses[run] = metric.losses(eta, y[: len(eta)], weights).reshape(-1, n_rows)
         totals = Panels([losses.T]).level_sums(positions, len(cells), batch.weights)
         sums[first : first + per_product, cells] = totals.T
     return Sums((sums,))

@@ -12,8 +12,7 @@ from leastwise.errors import FormulaError
 from leastwise.fitting.prepare import PreparedData
 from leastwise.fitting.problem import problem_of
 from leastwise.formula.terms import Formula
-from leastwise.numeric import Indices, Mask
-from leastwise.penalties.ridge import unit_free
+from leastwise.numeric import Indices
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.solvers.choose import choose_solver
 from leastwise.solvers.problem import Problem, Solver
@@ -23,23 +22,48 @@ class UnionDesign:
     """The columns of several formulas side by side, so that one summary serves them all."""
 
     def __init__(self, data: PreparedData, formulas: Iterable[Formula]) -> None:
+        """A curve with parameters has no columns here."""
         formulas, resolver = list(dict.fromkeys(formulas)), data.resolver()
-        self._own: dict[Formula, Layout] = {}
+        self._data, self._own = data, dict[Formula, Layout]()
         # Those that the data do not allow, such as more centres than rows.
         self.refused: dict[Formula, FormulaError] = {}
-        for formula in formulas:
+        columns = {Column(): INTERCEPT}
+        for formula in (formula for formula in formulas if not formula.curve):
             try:
                 self._own[formula] = resolver.columns(formula, products=True)
+                columns |= self._own[formula]
             except FormulaError as error:
                 self.refused[formula] = error
-        columns = {Column(): INTERCEPT}
-        for own in self._own.values():
-            columns |= own
         self.design = data.with_response(resolver, columns, all(f.intercept for f in formulas))
-        self._positions = {column: index for index, column in enumerate(columns)}
-        self._data = data
+        places = {column: index for index, column in enumerate(columns)}
+        # By formula: where its columns lie in the design.
+        self.positions: dict[Formula, Indices] = {
+            f: np.array([places[column] for column in own], np.intp) for f, own in self._own.items()
+        }
         self._designs: dict[Formula, Design] = {}
-        self._placed: dict[Formula, Indices] = {}
+        self._solvers: dict[Formula, Solver] = {}
+
+    @cached_property
+    def wide(self) -> frozenset[Formula]:
+        """The formulas that are too wide for summaries."""
+        n_outputs = len(self.design.output_names)
+        large = (
+            formula
+            for formula, own in self._own.items()
+            if len(own) * n_outputs > FEW_COLUMNS
+            or any(term.kind in PENALISED_KINDS for term in own.terms)
+            or (formula.absorbed and not self._data.family.is_least_squares)
+        )
+        return frozenset(f for f in large if choose_solver(self.problem(f)).is_wide)
+
+    def size(self, formula: Formula) -> int:
+        """How many columns or parameters it has; 0 if it was refused."""
+        return len(formula.curve.names if formula.curve else self._own.get(formula, ()))
+
+    def design_of(self, formula: Formula) -> Design:
+        if formula not in self._designs:
+            self._designs[formula] = self.design.with_layout(self._own[formula])
+        return self._designs[formula]
 
     def problem(self, formula: Formula) -> Problem:
         """A formula's problem on all the rows."""
@@ -47,53 +71,9 @@ class UnionDesign:
         return problem_of(rows, self._data.family, self._data.settings, for_validation=True)
 
     def solver(self, formula: Formula) -> Solver:
-        """The one that the user's settings give it."""
-        return choose_solver(self.problem(formula))
-
-    @cached_property
-    def wide(self) -> frozenset[Formula]:
-        """Those that are too wide for summaries."""
-        n_outputs = len(self.design.output_names)
-        large = [f for f in self._own if self.size(f) * n_outputs > FEW_COLUMNS]
-        large += [
-            f for f, own in self._own.items() if any(t.kind in PENALISED_KINDS for t in own.terms)
-        ]
-        large += [f for f in self._own if f.absorbed and not self._data.family.is_least_squares]
-        return frozenset(f for f in large if self.solver(f).is_wide)
-
-    def narrow(self) -> "UnionDesign":
-        """Of the formulas that are not wide."""
-        if not self.wide:
-            return self
-        constant = replace(next(iter(self._own)), terms=(), intercept=True)
-        return UnionDesign(self._data, [*(f for f in self._own if f not in self.wide), constant])
-
-    def positions(self, formula: Formula) -> Indices:
-        """Of a formula's columns in the design."""
-        if formula not in self._placed:
-            own = self._own[formula]
-            self._placed[formula] = np.array([self._positions[c] for c in own], np.intp)
-        return self._placed[formula]
-
-    def size(self, formula: Formula) -> int:
-        return len(self._own.get(formula, ()))
-
-    def design_of(self, formula: Formula) -> Design:
-        if formula not in self._designs:
-            self._designs[formula] = self.design.with_layout(self._own[formula])
-        return self._designs[formula]
-
-    def layout(self, formula: Formula) -> Indices:
-        """Where the columns of `design_of(formula)`'s whole matrix lie in this one."""
-        y = range(self.design.y.start, self.design.y.stop)
-        return np.array([*self.positions(formula), *y, *[0] * (not formula.intercept)], np.intp)
-
-    @cached_property
-    def unit_free(self) -> Mask:
-        return unit_free(self.design)
-
-    @cached_property
-    def output_weights(self) -> tuple[np.ndarray, float]:
-        """Weights that pool the solver's squared errors over outputs, and their root's unit."""
-        scales = np.array([y.scale for y in self.design.output_variables])
-        return (scales.min() / scales) ** 2 / len(scales), 1 / float(scales.min())
+        """The one that fits a formula on every split."""
+        if formula not in self._solvers:
+            problem = self.problem(formula)
+            problem = problem if formula in self.wide else replace(problem, method="direct")
+            self._solvers[formula] = choose_solver(problem)
+        return self._solvers[formula]

@@ -1,7 +1,9 @@
-"""From a table to the best regression of a series on its own past and its clock."""
+"""`select` with a clock: it gives lags their clock, and a series a search of its own past."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -12,21 +14,93 @@ from leastwise.design.series.timeline import Timeline
 from leastwise.errors import DataError
 from leastwise.fitting.fit import fit
 from leastwise.fitting.table import TrainingTable
+from leastwise.formula.candidates import candidates
+from leastwise.formula.syntax import Call, Name, quote
+from leastwise.formula.terms import Formula
 from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport, SeriesReport
 from leastwise.model.fitted import Fitted
 from leastwise.model.withholding import withheld
-from leastwise.notes import Note, counted
+from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix
-from leastwise.selection.series.backtest import Backtest
-from leastwise.selection.series.contest import Entry, SeriesContest
-from leastwise.selection.series.menu import recipes
-from leastwise.selection.series.seasons import cycles
+from leastwise.selection.folds import Folds
+from leastwise.selection.select import automatic_formula, names_a_column, read_formulas, select
+from leastwise.selection.series.backtest import Backtest, Entry, SeriesContest
+from leastwise.selection.series.recipes import cycles, recipes
+from leastwise.selection.splits import SearchOptions
+from leastwise.settings import Settings
 
 _FEWEST_PERIODS, _MOST_PERIODS, _MOST_UNITS = 12, 3_000, 40
 _LEAST_PRESENT = 0.7  # of the periods
 _MOST_AHEAD, _AHEAD_WITHOUT_SEASON = 800, 10
 # The forecasts of all the recipes are kept. Units are left out to keep each to so many numbers.
 _MOST_FORECASTS = 60_000
+
+
+def select_in_time(table: TrainingTable, texts: Sequence[str], options: SearchOptions) -> Fitted:
+    """As `select`, where the folds go forward in time."""
+    folds = options.folds
+    time = table.source.resolve(str(folds.time))
+    # Beside a clock, a group keeps no rows in one fold: it names the units of a panel.
+    series = table.as_series(time, folds.group and table.source.resolve(folds.group))
+    forward = replace(options, folds=msgspec.structs.replace(folds, group=None))
+    usual, is_plain = (
+        partial(select, texts=texts, options=forward),
+        _is_plain(table.settings, forward),
+    )
+    if names_a_column(table, texts):
+        formula = automatic_formula(series, texts[0], None)
+        return _series_or(partial(usual, table), series, formula) if is_plain else usual(table)
+    read = read_formulas(series, texts)
+    response, clock = read[0].outputs[0], (Call("auto", (Name(time),)),)
+    if is_plain and isinstance(response, Name) and read == [Formula((response,), (clock,), True)]:
+        return search_series(series, response.name)
+    has_lags = table.has_lags([each for formula in read for each in candidates(formula)])
+    return usual(series if has_lags or folds.group else table)
+
+
+def _is_plain(settings: Settings, options: SearchOptions) -> bool:
+    """Whether there is no option that the series search would have to ignore."""
+    folds = Folds(time=options.folds.time, seed=options.folds.seed)
+    usual = Settings(level=settings.level, se="classical" if settings.se == "classical" else "auto")
+    return settings == usual and options == SearchOptions(
+        folds, None, "best", options.detail, False
+    )
+
+
+def _series_or(automatic: Callable[[], Fitted], table: TrainingTable, formula: Formula) -> Fitted:
+    """The model of the series alone, unless the table is none, or its other columns do better."""
+    (response,), time, inputs = formula.outputs, str(table.settings.time), list(formula.inputs())
+    assert isinstance(response, Name)
+    try:
+        series = search_series(table, response.name)
+    except DataError as error:
+        if inputs and not table.settings.group:
+            return automatic()
+        reason = " ".join(error.message.splitlines())
+        return _noted(automatic(), "no-series", f"The rows were not searched as a series: {reason}")
+    if not inputs:
+        return series
+    rival = automatic()
+    used = [name for name in inputs if name in rival.predictors]
+    if not used or _loss(series) <= _loss(rival):
+        message = f"Left out {listing(inputs, 12)}: the series' own past forecasts it better."
+        return _noted(series, "left-out", message, inputs)
+    message = (
+        f"With {listing(used)} known, the expected RMSE is {_loss(rival):.4g}, and from its "
+        f"own past {_loss(series):.4g}. To forecast without their future values, select "
+        f'"{quote(response.name)} ~ auto({quote(time)})".'
+    )
+    return _noted(rival, "no-series", message, used)
+
+
+def _loss(fitted: Fitted) -> float:
+    assert fitted.selection is not None
+    return fitted.selection.nested_loss or fitted.selection.best.cv_loss or 0.0
+
+
+def _noted(fitted: Fitted, code: str, message: str, columns: Sequence[str] = ()) -> Fitted:
+    note = Note(code, message, tuple(columns))
+    return msgspec.structs.replace(fitted, notes=(*fitted.notes, note))
 
 
 def search_series(table: TrainingTable, response: str) -> Fitted:

@@ -1,0 +1,254 @@
+"""The automatic model's candidates. Each is scored by a whole search within every split."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from leastwise.design.rows import Rows
+from leastwise.errors import FitError
+from leastwise.families import make_family
+from leastwise.fitting.fit import fit_prepared
+from leastwise.fitting.problem import directions_of
+from leastwise.formula.terms import Formula
+from leastwise.model.fitted import Fitted
+from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.selection.assign import TIERS
+from leastwise.selection.automatic.detailing import Detailer, takes_detail
+from leastwise.selection.automatic.grow import Grower, Grown, Response
+from leastwise.selection.automatic.inputs import LEAST_ROWS, Input, with_room
+from leastwise.selection.automatic.parts import Parts
+from leastwise.selection.plan import Bounds, Plan, Split
+from leastwise.selection.scoring.models import FoldModels, Metric
+from leastwise.selection.scoring.scores import (
+    ADDITIVE,
+    DETAIL,
+    PAIRS,
+    CandidateScore,
+    FoldLosses,
+    trials,
+)
+from leastwise.selection.splits import CrossValidation
+from leastwise.settings import Strength
+
+# With the log link, the variance is the mean to this power. Near 1 it serves the squared error.
+LOG_POWER = 1.1
+_ROUNDS = 3  # of screening for pairs
+_QUICK_KNOTS, _QUICK_SPLITS = 10, 3
+_CURVE_POINTS, _DETAILED_ROWS = 4, 200
+# With more cells than this in X, leverages cost more than the search and change the bands little.
+_MOST_LEVERAGED = 1_000_000
+
+
+class AutomaticSearch:
+    """The additive model, that with pairs and that with detail, on a bounded sample of the rows."""
+
+    def __init__(
+        self,
+        cv: CrossValidation,
+        base: Formula,
+        inputs: Sequence[Input],
+        rows: Rows,
+        *,
+        quick: bool = False,
+    ) -> None:
+        """`base` has the response and any offset, and `rows` are a sample with their cells.
+
+        A `quick` search only tells whether curves or pairs would help. FitError if there is none.
+        """
+        self._cv, self._base, self.rows, parts = cv, base, rows, Parts(cv.data, rows)
+        self.metric = Metric(cv.family, cv.data.design(base))
+        inputs, knots, crowded_out = with_room(cv.data, inputs)
+        own, needless = parts.telling(
+            inputs, min(knots, _QUICK_KNOTS) if quick and inputs[1:] else knots
+        )
+        self.inputs, self.left_out = [part.inputs[0] for part in own], needless | crowded_out
+        directions = directions_of(cv.data.settings, cv.family)
+        self._grower = Grower(
+            parts, own, self._responses(quick), 1 if quick else _ROUNDS, directions
+        )
+        self.splits = cv.plan.few_splits[-_QUICK_SPLITS if quick else 0 :]
+        sides = {split.train: self._side(split, 0) for split in self.splits}
+        self._by_side = {train: self._grower.grow(side) for train, side in sides.items()}
+        self._models = {split: [*self._by_side[split.train]] for split in self.splits}
+        has_rows = rows.size >= _DETAILED_ROWS and min(map(len, sides.values())) >= LEAST_ROWS
+        if cv.options.detail and has_rows and not quick and takes_detail(cv.family, base):
+            self._detailer = Detailer(parts, own, directions)
+            fits = {train: (self._by_side[train][PAIRS], side) for train, side in sides.items()}
+            held = {split: self._side(split, 1) for split in self.splits}
+            for split, detail in self._detailer.validated(fits, held).items():
+                self._models[split].append(replace(self._models[split][PAIRS], detail=detail))
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether there are more rows than those of the search."""
+        return self.rows.size < self._cv.data.dataset.counts.used
+
+    def scores(self, within: Split | None = None) -> list[CandidateScore]:
+        """Of each candidate; or on just the splits that validate within another's training side."""
+        inside = self._held_among(
+            self._cv.plan.everything.train if within is None else within.train
+        )
+        found = []
+        for stage, losses in self._losses.items() if inside.any() else ():
+            formula = self._base.with_terms((part.node,) for part in self._whole[stage].kept)
+            found += trials(formula, [Strength()], losses.of_splits(inside), stage)
+        return found
+
+    def held_loss(self, score: CandidateScore, outer: Split) -> tuple[float, float]:
+        """A candidate's loss on the held-out side of an outer split, and the weight there."""
+        losses = self._losses[_stage(score)].of_splits(self._held_among(outer.held))
+        return float(losses.held.sum()), float(losses.held_weight.sum())
+
+    def held_out(self, score: CandidateScore, plan: Plan, rows: Rows) -> Matrix:
+        """The sample's linear predictors, each from the split that holds the row out; else NaN.
+
+        For another plan, whose cells the `rows` then have, the same terms are refitted.
+        """
+        whole, is_own = self._whole[_stage(score)], plan is self._cv.plan
+        eta = np.full((rows.size, whole.coef.shape[1]), np.nan)
+        for split in self.splits if is_own else plan.splits:
+            train, held = (np.flatnonzero(side[rows.cells]) for side in plan.sides(split))
+            if is_own:
+                eta[held] = self._eta(self._models[split][_stage(score)], held, plan.bounds(split))
+            elif len(train) >= LEAST_ROWS // 2:
+                eta[held] = self._eta(self._refitted(whole, train, score), held, plan.bounds(split))
+        return eta
+
+    def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
+        """Rows, training loss and held-out loss, as the last split's terms get more of its rows.
+
+        One split gives the curves their shape, and all the splits their height.
+        """
+        split, points = self.splits[-1], dict[int, Vector]()
+        model = self._models[split][_stage(score)]
+        for tiers in range(TIERS, TIERS - _CURVE_POINTS, -1):
+            rows = self._side(share := replace(split, tiers=tiers), 0)
+            if tiers < TIERS and (len(rows) < LEAST_ROWS or len(rows) in points):
+                continue
+            try:
+                fewer = model if tiers == TIERS else self._refitted(model, rows, score)
+            except FitError:
+                break
+            totals = np.array([self._totals(fewer, share, side) for side in (0, 1)])
+            points[len(rows)] = totals[:, 0] / totals[:, 1]
+        last = points[max(points)]
+        heights = np.array([score.train, score.loss]) / np.where(last, last, 1)
+        scaled = {n: (points[n] * heights).tolist() for n in sorted(points)}
+        return [(n, train, held) for n, (train, held) in scaled.items()]
+
+    def refit(self, score: CandidateScore) -> Fitted:
+        """A candidate on all the rows: its terms as `fit` gives them, and then any detail."""
+        data, model = self._cv.data, self._whole[_stage(score)]
+        settings, family = data.settings.at(Strength()), model.response.family
+        if self.chosen_link(score):
+            settings = msgspec.structs.replace(settings, family=family.name, **family.parameters)
+        n_cells = data.dataset.counts.used * (self.size(score) - 1)
+        if n_cells > _MOST_LEVERAGED and settings.se == "auto" and settings.classical_errors:
+            is_plain = family.models_classes or not family.is_likelihood or score.has_detail
+            settings = msgspec.structs.replace(settings, se="classical" if is_plain else "hc1")
+        data = replace(data, settings=settings).profiled(data.request_for(score.formula))
+        fitted = fit_prepared(data, score.formula, mixed=False)
+        detail = self._detailer.final(model, fitted, data.dataset) if score.has_detail else None
+        ceiling = fitted.inputs[fitted.response].high if self.chosen_link(score) else None
+        return msgspec.structs.replace(fitted, detail=detail, ceiling=ceiling)
+
+    def size(self, score: CandidateScore) -> int:
+        """How many columns a candidate has."""
+        return 1 + sum(part.size for part in self._whole[_stage(score)].kept)
+
+    def chosen_link(self, score: CandidateScore) -> str | None:
+        """The link of one of its candidates, if that is not the one that it was given."""
+        family = (
+            self._cv.family if score.stage is None else self._whole[score.stage].response.family
+        )
+        return None if family is self._cv.family else family.link.name
+
+    def pairs(self) -> list[tuple[Input, ...]]:
+        """Those that the splits found, the most frequent first."""
+        kept = (part.inputs for models in self._by_side.values() for part in models[PAIRS].kept)
+        return [pair for pair, _ in Counter(pair for pair in kept if pair[1:]).most_common()]
+
+    def fold_losses(self, stage: int, *, all_rows: bool = False) -> FoldLosses:
+        """Of a stage. Held-out rows beyond the sample count with `all_rows`."""
+        plan, fits = self._cv.plan, {split: self._models[split][stage] for split in self.splits}
+        train = np.array([self._totals(model, split, 0) for split, model in fits.items()])
+        if all_rows:
+            bare = [
+                m.bare(self.metric.encoder).held_within(plan.bounds(s)) for s, m in fits.items()
+            ]
+            models = FoldModels(bare, [plan.cells(split.held) for split in fits])
+            by_cell = models.totals(plan, self.metric)
+            held = np.array([by_cell[cells].sum(axis=0) for cells in models.cells])
+        else:
+            held = np.array([self._totals(model, split, 1) for split, model in fits.items()])
+        df = np.array([[model.effective_df + (stage == DETAIL)] for model in fits.values()])
+        return FoldLosses(train[:, :1], held[:, :1], df, train[:, 1], held[:, 1], held[:, 2])
+
+    @cached_property
+    def _whole(self) -> list[Grown]:
+        """By stage. That of the detail has none yet, but it reads the inputs that detail needs."""
+        models = self._grower.agreed(np.arange(self.rows.size))
+        if len(self._models[self.splits[0]]) <= DETAIL:
+            return models
+        parts = dict.fromkeys([*models[PAIRS].kept, *self._detailer.needed])
+        kept = sorted(parts, key=lambda part: len(part.inputs))
+        return [*models, replace(models[PAIRS], kept=tuple(kept))]
+
+    @cached_property
+    def _losses(self) -> dict[int, FoldLosses]:
+        """By stage that competes."""
+        # Where all the rows give no pair, the search for pairs still counts in the error.
+        same = self._whole[ADDITIVE].kept == self._whole[PAIRS].kept
+        # Other candidates are judged on all the rows, so these must be too.
+        stages = range(PAIRS if same else ADDITIVE, len(self._whole))
+        return {stage: self.fold_losses(stage, all_rows=self.is_sampled) for stage in stages}
+
+    def _responses(self, quick: bool) -> list[Response]:
+        """The user's own, and then the same under the log link if that is in question."""
+        cv, encoder, settings = self._cv, self.metric.encoder, self._cv.data.settings
+        own = Response(cv.family, encoder.responses(self.rows), encoder.offset(self.rows))
+        is_open = cv.options.is_automatic and not (quick or settings.family or settings.link)
+        if not (is_open and cv.family.is_least_squares and self.metric.unit == 1):
+            return [own]
+        (output,) = encoder.design.outputs
+        low, _, high = cv.data.profile.spread(output.expression)
+        # Where the response varies by a small factor, the two links are the same.
+        if not 0 <= low < high / 2:
+            return [own]
+        y = self.rows.values(output.expression)[:, None]
+        return [own, Response(make_family("tweedie", power=LOG_POWER), y, None, output.shift)]
+
+    def _held_among(self, folds: Sequence[int]) -> Mask:
+        """By split: whether it holds out no other folds than these."""
+        return np.array([set(split.held) <= set(folds) for split in self.splits])
+
+    def _side(self, split: Split, side: int) -> Indices:
+        return np.flatnonzero(self._cv.plan.sides(split)[side][self.rows.cells])
+
+    def _refitted(self, model: Grown, rows: Indices, score: CandidateScore) -> Grown:
+        model = self._grower.refit(model, rows)
+        return (
+            replace(model, detail=self._detailer.detail(model, rows)) if score.has_detail else model
+        )
+
+    def _eta(self, model: Grown, rows: Indices, bounds: Bounds) -> Matrix:
+        """For some rows of the sample, as the family that judges the search has them."""
+        bare, chosen = model.bare(self.metric.encoder), self.rows.at(rows)
+        if bounds:
+            return bare.held_within(bounds).eta(chosen)
+        return bare.finished(model.readable_eta()[rows], chosen)
+
+    def _totals(self, model: Grown, split: Split, side: int) -> Vector:
+        """The loss, the weight and the rows of the sample on one side of a split."""
+        rows, bounds = self._side(split, side), self._cv.plan.bounds(split) if side else {}
+        eta = self._eta(model, rows, bounds)
+        return np.asarray(self.metric.totals(eta, self.rows.at(rows)).sum(axis=0))
+
+
+def _stage(score: CandidateScore) -> int:
+    assert score.stage is not None
+    return score.stage
