@@ -70,6 +70,15 @@ def test_unequal_spread_gives_hc2_and_says_why(n):
     assert "--se classical gives R's" in heading
 
 
+@pytest.mark.parametrize("other", [lambda rows: 7.0, lambda rows: 2 * rows.x])
+def test_an_exact_response_hides_no_other_responses_departures(other):
+    rows = table(300).assign(other=other)
+    expected = smf.ols("wide ~ x + z", rows).fit(cov_type="HC2").bse
+    assert_allclose(lw.fit(rows, "wide + other ~ x + z").std_errors[:, 0], expected)
+    assert kind(lw.fit(rows, "even + other ~ x + z")) == "classical"
+    assert kind(lw.fit(series(900).assign(other=other), "y + other ~ x", time="t")) == "series"
+
+
 def test_a_rare_noisy_level_is_found_though_the_excerpt_lacks_it():
     rows = table(60_000).assign(rare=lambda r: 1.0 * (r.index % 3_000 == 7))
     rows["y"] = rows.even + 5 * rows.rare * rows.z

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.inference.covariance import cluster_leverage, clustered, effects, leverage
+from leastwise.inference.covariance import cluster_leverage, clustered, leverage
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_large_problems_take_a_lower_bound(firms, formula, options, expected, mo
 @pytest.mark.parametrize("options", [HC2, BY_FIRM])
 def test_very_many_crossing_levels_count_by_their_number(firms, options, monkeypatch):
     exact = lw.fit(firms, "y ~ x + z | firm + year", **options).std_errors
-    monkeypatch.setattr(effects, "_MOST_LEVELS", 0)
+    monkeypatch.setattr(leverage, "_MOST_LEVELS", 0)
     assert_allclose(
         lw.fit(firms, "y ~ x + z | firm + year", **options).std_errors, exact, rtol=0.06
     )

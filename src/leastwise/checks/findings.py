@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from leastwise.checks.influence import LARGE_SHIFT, Suspect
+from leastwise.checks.influence import LARGE_SHIFT, Swaying
 from leastwise.checks.masked import Outliers
 from leastwise.checks.patterns import MOST_INPUTS, PREDICTION, Along, Patterns
 from leastwise.checks.sample import Sample
@@ -49,13 +49,10 @@ def curvature(fitted: Fitted, patterns: Patterns) -> Check:
     if not patterns.numbers:
         return Check(code, "skipped", "There is no numeric input to bend along.")
     if bend is None:
-        return Check(
-            code, "clear", "No bend is both clear and large enough to matter." + _scope(fitted)
-        )
-    name = quote(bend.name)
-    curve = (
-        f"spline({name}, 5)" if _own_solvers(fitted) - {"smooth", "shrunk"} else f"smooth({name})"
-    )
+        message = "No bend is both clear and large enough to matter."
+        return Check(code, "clear", message + _scope(fitted))
+    name, is_plain = quote(bend.name), _extras(fitted) <= {"smooth", "shrunk"}
+    curve = f"smooth({name})" if is_plain else f"spline({name}, 5)"
     remedy = f"Write {curve} for it, or let select choose a term with auto({name})."
     if f"smooth({name}" in fitted.formula:
         remedy = f"Let its curve bend more, as in smooth({name}, k=60)."
@@ -82,7 +79,7 @@ def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
         "so a symmetric prediction interval would be misplaced. "
     )
     low, remedy = _lowest_response(fitted, k), "To fit the typical row, use --quantile 0.5."
-    if _own_solvers(fitted):
+    if _extras(fitted):
         remedy = "After select, --interval validated allows for that."
     if patterns.skew > 0 and low > 0:
         remedy = "Use --family gamma, or fit the log of the response."
@@ -121,18 +118,18 @@ def unequal_spread(fitted: Fitted, k: int, patterns: Patterns) -> Check:
     return Check(code, "found", message, _columns(spread), not fitted.settings.classical_errors)
 
 
-def single_rows(fitted: Fitted, count: int, suspects: list[Suspect], *, mixed: bool) -> Check:
+def single_rows(fitted: Fitted, swaying: Swaying, *, mixed: bool) -> Check:
     """Whether some row sways the fit by itself. Some `mixed` rows were held out for a test."""
-    if not count:
+    if not (count := swaying.count):
         return Check("influential-rows", "clear", "No single row sways the fit.")
-    places = _listed([suspect.place.locate(0) for suspect in suspects], count)
+    places = _listed([swaying.places.locate(row) for row in range(len(swaying.shifts))], count)
     held = " (or would, if held out for the test)" if mixed else ""
     subject, it = ("1 row sways", "it") if count == 1 else (f"{count:,} rows sway", "the first")
     message = (
         f"{subject} the fit{held}: {places}. Leaving {it} out moves an estimate by "
-        f"{_about(suspects[0].shift)} standard errors. {_outlier_remedy(fitted)}"
+        f"{_about(swaying.shifts[0])} standard errors. {_outlier_remedy(fitted)}"
     )
-    return Check("influential-rows", "found", message, minor=suspects[0].shift < LARGE_SHIFT)
+    return Check("influential-rows", "found", message, minor=bool(swaying.shifts[0] < LARGE_SHIFT))
 
 
 def masked_rows(fitted: Fitted, sample: Sample, outliers: Outliers) -> Check:
@@ -176,9 +173,8 @@ def serial_correlation(fitted: Fitted, patterns: Patterns) -> Check:
 
 def negative_counts(fitted: Fitted, sample: Sample, k: int) -> Check | None:
     """A finding if least squares predicts below 0 for a response of counts."""
-    if not (fitted.distribution.is_least_squares and _lowest_response(fitted, k) >= 0):
-        return None
-    if fitted.design.curve:
+    is_linear = fitted.distribution.is_least_squares and not fitted.design.curve
+    if not (is_linear and _lowest_response(fitted, k) >= 0):
         return None
     output, name = fitted.design.outputs[k], fitted.outputs[k]
     # A fit of exactly 0, to a level whose counts are all 0, can round to just below it.
@@ -199,9 +195,8 @@ def negative_counts(fitted: Fitted, sample: Sample, k: int) -> Check | None:
 
 def _alone(fitted: Fitted) -> str:
     """What to add to advice on another family or loss, which takes one response."""
-    return " For another --family or a quantile, fit this response alone." * bool(
-        fitted.outputs[1:]
-    )
+    advice = " For another --family or a quantile, fit this response alone."
+    return advice if fitted.outputs[1:] else ""
 
 
 def _lowest_response(fitted: Fitted, k: int) -> float:
@@ -216,18 +211,17 @@ def _are_counts(fitted: Fitted, sample: Sample, k: int) -> bool:
     return bool(values.max() > 1 and (values == np.round(values)).all())
 
 
-def _own_solvers(fitted: Fitted) -> set[str]:
-    """What the model has that rules out some remedies, for no two of these combine."""
+def _extras(fitted: Fitted) -> set[str]:
+    """The options and kinds of term for which the simplest remedies are not offered."""
     settings, kinds = fitted.settings, {term.kind for term in fitted.design.listed_terms}
     options = {"lasso": settings.lasso, "firth": settings.firth, "descent": settings.descent}
-    return {name for name, given in options.items() if given} | (
-        kinds & {"smooth", "shrunk", "absorbed"}
-    )
+    given = {name for name, value in options.items() if value}
+    return given | (kinds & {"smooth", "shrunk", "absorbed"})
 
 
 def _outlier_remedy(fitted: Fitted) -> str:
     remedy = "compare the fits with and without"
-    if fitted.distribution.is_least_squares and not (fitted.outputs[1:] or _own_solvers(fitted)):
+    if fitted.distribution.is_least_squares and not (fitted.outputs[1:] or _extras(fitted)):
         remedy = "compare with --robust, which resists such rows"
     return f"Check for a mistake in the data; if there is none, {remedy}."
 

@@ -13,8 +13,10 @@ from leastwise.model.prediction.leverage import factors_of, inverse_roots, refac
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
+from leastwise.numeric.products import squared_lengths
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.excerpt import Places
+from leastwise.summary.sums import Each
 
 _MOST_NAMED = 5
 # Normal errors give an outlier in this share of tables.
@@ -24,29 +26,26 @@ LARGE_SHIFT, _OFF_THE_FIT = 3.0, 3.3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Suspect:
-    """A row that sways the fit."""
+class Swaying:
+    """How many rows sway one output's fit, and the worst few, in order."""
 
-    # The most that leaving the row out moves any estimate, in standard errors: |DFFITS|.
-    shift: float
-    place: Places
+    count: int
+    shifts: Vector  # the most that leaving the row out moves any estimate, in standard errors
+    places: Places
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Survey:
-    """By output."""
-
-    counts: list[int]
-    suspects: list[list[Suspect]]  # the worst few
+    @classmethod
+    def of(cls, count: int, shifts: Vector, places: Places) -> Self:
+        """From some rows' shifts, which are 0 for those that do not sway."""
+        worst = np.flatnonzero(shifts)
+        worst = worst[np.argsort(-shifts[worst], kind="stable")[:_MOST_NAMED]]
+        return cls(count, shifts[worst], Places(places.numbers[worst], places.origins))
 
     def merge(self, other: Self) -> Self:
-        return type(self)(
-            [a + b for a, b in zip(self.counts, other.counts, strict=True)],
-            [
-                sorted(a + b, key=lambda suspect: -suspect.shift)[:_MOST_NAMED]
-                for a, b in zip(self.suspects, other.suspects, strict=True)
-            ],
-        )
+        places = Places.joined([self.places, other.places])
+        return self.of(self.count + other.count, np.append(self.shifts, other.shifts), places)
+
+
+Survey = Each[Swaying]  # by output
 
 
 def pearson(fitted: Fitted, sample: Sample) -> tuple[Matrix, Vector]:
@@ -61,35 +60,29 @@ def pearson(fitted: Fitted, sample: Sample) -> tuple[Matrix, Vector]:
 def has_leverage(fitted: Fitted) -> bool:
     """Whether a survey is possible: ridge is the one penalty that can be built again."""
     has_own = any(term.kind in ("smooth", "shrunk") for term in fitted.design.listed_terms)
-    return _known_root(fitted) is not None or not (has_own or fitted.settings.lasso)
+    return fitted.hessian_roots is not None or not (has_own or fitted.settings.lasso)
 
 
+@np.errstate(all="ignore")
 def survey_sample(fitted: Fitted, sample: Sample, n_outputs: int) -> Survey:
     """Among a sample of the training rows."""
-    root = _known_root(fitted)
-    if root is None:
+    if (roots := fitted.hessian_roots) is None:
         weights = sample.weights * fitted.rows.used / len(sample)
-        root = inverse_roots(fitted, factors_of(fitted, sample.x, sample.y, sample.eta, weights))[0]
-    return _survey(fitted, root, n_outputs, sample)
+        roots = inverse_roots(fitted, factors_of(fitted, sample.x, sample.y, sample.eta, weights))
+    return _survey(fitted, roots[0], n_outputs, sample)
 
 
 def survey_table(fitted: Fitted, dataset: Dataset, n_outputs: int, *, training: bool) -> Survey:
     """Among all the rows, in a pass or two."""
     predictor, size = Predictor(fitted, Asked()), chunk_rows(fitted.design.width)
-    root = _known_root(fitted) if training else None
-    if root is None:
-        root = refactored_roots(predictor, dataset)[0]
-    return dataset.reduce(partial(_survey_rows, predictor, root, n_outputs), size, "Checking")
+    if (roots := fitted.hessian_roots) is None or not training:
+        roots = refactored_roots(predictor, dataset)
+    return dataset.reduce(partial(_survey_rows, predictor, roots[0], n_outputs), size, "Checking")
 
 
 def _survey_rows(predictor: Predictor, root: Matrix, n_outputs: int, rows: Rows) -> Survey:
     sample = Sample.of(predictor, rows, with_columns=False)
     return _survey(predictor.fitted, root, n_outputs, sample)
-
-
-def _known_root(fitted: Fitted) -> Matrix | None:
-    roots = fitted.hessian_roots
-    return None if roots is None else np.asarray(roots[0])
 
 
 def _survey(fitted: Fitted, root: Matrix, n_outputs: int, sample: Sample) -> Survey:
@@ -99,18 +92,9 @@ def _survey(fitted: Fitted, root: Matrix, n_outputs: int, sample: Sample) -> Sur
         # Pearson's residual overstates a row in the long tail, and the deviance one in the short.
         losses = np.maximum(family.derivatives(sample.eta, sample.y).losses, 0)
         residuals = np.minimum(np.abs(residuals), np.sqrt(2 * sample.weights * losses)[:, None])
-    whitened = sample.x @ root
-    leverages = np.einsum("ij,ij->i", whitened, whitened) * np.square(root_weights)
-    found, places = Survey([], []), sample.places
-    for k in range(n_outputs):
-        shifts = _flagged_shifts(fitted, k, residuals[:, k], leverages)
-        flagged = np.flatnonzero(shifts)
-        worst = flagged[np.argsort(-shifts[flagged], kind="stable")[:_MOST_NAMED]]
-        found.counts.append(len(flagged))
-        found.suspects.append(
-            [Suspect(float(shifts[i]), Places(places.numbers[[i]], places.origins)) for i in worst]
-        )
-    return found
+    leverages = squared_lengths(sample.x @ root) * np.square(root_weights)
+    each = (_flagged_shifts(fitted, k, residuals[:, k], leverages) for k in range(n_outputs))
+    return Each(tuple(Swaying.of(int(np.count_nonzero(s)), s, sample.places) for s in each))
 
 
 def _flagged_shifts(fitted: Fitted, k: int, residuals: Vector, leverages: Vector) -> Vector:

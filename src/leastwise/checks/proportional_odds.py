@@ -11,15 +11,16 @@ from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.families.ordinal import Ordinal
+from leastwise.inference.covariance.leverage import whitening
 from leastwise.inference.wald import chi_squared_tail
 from leastwise.kernels.grouped import GroupSums
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.notes import Note, listing
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.numeric.products import cross
+from leastwise.numeric.products import cross, square
 from leastwise.summary.dataset import Dataset
-from leastwise.summary.sums import Sums
+from leastwise.summary.sums import Each, Sums, Together
 
 _ALARM_RATE = 0.01  # shared among the terms
 # A departure matters from this size on: its root mean square over rows and thresholds, in units
@@ -31,7 +32,6 @@ _MOST_COLUMNS, _MOST_SLOPES, _MOST_CLUSTER_CELLS = 12, 600, 20_000_000
 _ROWS_PER_LEVEL = 30
 # Thresholds with fewer rows beyond them would raise false alarms, so they share their neighbour's.
 _FEWEST_BEYOND = 15
-_RANK = 1e-9
 
 
 def with_odds_checked(fitted: Fitted, dataset: Dataset, clusters: Sequence[Category]) -> Fitted:
@@ -67,16 +67,13 @@ class _Tests:
         if not terms or size > _MOST_SLOPES or n_cells > _MOST_CLUSTER_CELLS:
             return None
         predictor, is_survey = Predictor(fitted, Asked()), fitted.settings.weight_kind == "sampling"
-        step = partial(_sums, predictor, combinations, is_survey)
-        gradient, counts, *bands = dataset.reduce(step, predictor.chunk_rows, "Checking").parts
+        step = partial(_sums, predictor, combinations, is_survey, clusters)
+        sums = dataset.reduce(step, predictor.chunk_rows, "Checking")
+        gradient, counts, *bands = sums.first.parts
         if not (contrasts := _contrasts(counts)).size:
             return None
         information, *own = map(_from_bands, bands)
-        variances = own or [information]
-        for way in clusters:
-            by_cluster = partial(_cluster_sums, predictor, combinations, way)
-            totals = dataset.reduce(by_cluster, predictor.chunk_rows, "Checking").sums
-            variances.append(cross(totals, totals))
+        variances = (own or [information]) + [square(way.sums) for way in sums.second.parts]
         return cls(terms, gradient, information, variances, contrasts)
 
     def departure(self, columns: Indices) -> tuple[float | None, float, Matrix]:
@@ -155,36 +152,31 @@ def _contrasts(counts: Vector) -> Matrix:
     return np.tri(len(counts) - 1, len(counts) - 2, -1)[:, fewest >= _FEWEST_BEYOND]
 
 
-def _at_rows(
-    predictor: Predictor, combinations: Matrix, rows: Rows
-) -> tuple[Matrix, Matrix, Matrix]:
-    """The tested columns, the linear predictors, and the weighted gradient by those."""
-    x = predictor.predictors(rows)
-    eta, y = predictor.eta(rows, x), predictor.encoder.responses(rows)
-    residuals = predictor.fitted.distribution.derivatives(eta, y).residuals
-    return x @ combinations, eta, residuals * (1 if rows.weights is None else rows.weights[:, None])
-
-
-def _sums(predictor: Predictor, combinations: Matrix, is_survey: bool, rows: Rows) -> Sums:
-    """The gradient, the rows of each class, the expected information and a survey's variance."""
-    z, eta, residuals = _at_rows(predictor, combinations, rows)
-    family, y = predictor.fitted.distribution, predictor.encoder.responses(rows)
+def _sums(
+    predictor: Predictor,
+    combinations: Matrix,
+    is_survey: bool,
+    clusters: Sequence[Category],
+    rows: Rows,
+) -> Together[Sums, Each[GroupSums]]:
+    """The gradient, the rows of each class, the expected information and a survey's variance;
+    and the gradient by cluster.
+    """
+    x, y = predictor.predictors(rows), predictor.encoder.responses(rows)
+    z, eta, family = x @ combinations, predictor.eta(rows, x), predictor.fitted.distribution
     assert isinstance(family, Ordinal)
     density, logs = family.link.logs(eta)[2], family.log_probabilities(eta)
     diagonal = np.exp(2 * density - logs[:, :-1]) + np.exp(2 * density - logs[:, 1:])
     bands = np.hstack([diagonal, -np.exp(density[:, :-1] + density[:, 1:] - logs[:, 1:-1])])
     weights = rows.weights_or_ones
+    slopes = family.derivatives(eta, y).residuals * weights[:, None]
     each = [weights, weights**2] if is_survey else [weights]
     grams = (np.array([cross(z, z * (w * band)[:, None]) for band in bands.T]) for w in each)
-    return Sums((cross(z, residuals), weights @ y, *grams))
-
-
-def _cluster_sums(
-    predictor: Predictor, combinations: Matrix, way: Category, rows: Rows
-) -> GroupSums:
-    z, _, residuals = _at_rows(predictor, combinations, rows)
-    cells = (z[:, :, None] * residuals[:, None]).reshape(rows.size, z.shape[1] * residuals.shape[1])
-    return GroupSums.of(way.codes(rows), cells, len(way.levels))
+    by_cluster = []
+    for way in clusters:
+        cells = (z[:, :, None] * slopes[:, None]).reshape(rows.size, z.shape[1] * slopes.shape[1])
+        by_cluster.append(GroupSums.of(way.codes(rows), cells, len(way.levels)))
+    return Together(Sums((cross(z, slopes), weights @ y, *grams)), Each(tuple(by_cluster)))
 
 
 def _from_bands(grams: Matrix) -> Matrix:
@@ -198,7 +190,5 @@ def _from_bands(grams: Matrix) -> Matrix:
 
 def _inverse(matrix: Matrix) -> tuple[Matrix, int]:
     """A generalised inverse of a covariance, whatever its units, and its rank."""
-    units = np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf) ** -0.5
-    values, vectors = np.linalg.eigh(matrix * np.outer(units, units))
-    root = units[:, None] * vectors[:, values > _RANK] / np.sqrt(values[values > _RANK])
+    root = whitening(matrix, matrix.diagonal())
     return root @ root.T, root.shape[1]

@@ -10,13 +10,12 @@ import numpy as np
 from leastwise.checks import findings
 from leastwise.checks.dropped import uneven_drop_notes
 from leastwise.checks.findings import Check
-from leastwise.checks.influence import Survey, has_leverage, survey_sample, survey_table
+from leastwise.checks.influence import Survey, Swaying, has_leverage, survey_sample, survey_table
 from leastwise.checks.masked import GAP, Outliers, find_outliers, those_apart
 from leastwise.checks.patterns import Patterns
 from leastwise.checks.sample import MOST_COLUMNS, Sample, draw_sample
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
-from leastwise.notes import Note
 from leastwise.numeric import Indices
 from leastwise.summary.dataset import Dataset
 from leastwise.summary.excerpt import EXCERPT_ROWS
@@ -48,18 +47,12 @@ def expect_checks(dataset: Dataset) -> None:
 
 def checked(fitted: Fitted, dataset: Dataset) -> Fitted:
     """The model, with notes on what the checks find in its training rows."""
-    notes = (*uneven_drop_notes(fitted, dataset), *_residual_notes(fitted, dataset))
-    return msgspec.structs.replace(fitted, notes=(*fitted.notes, *notes)) if notes else fitted
-
-
-def _residual_notes(fitted: Fitted, dataset: Dataset) -> list[Note]:
-    sample = training_sample(fitted, dataset)
-    if sample is None:
-        return []
-    with np.errstate(all="ignore"):
+    notes = list(uneven_drop_notes(fitted, dataset))
+    if (sample := training_sample(fitted, dataset)) is not None:
         survey = survey_sample(fitted, sample, _n_outputs(fitted)) if has_leverage(fitted) else None
         checks = _checks(fitted, sample, survey)
-    return [check.note for check in checks if check.outcome == "found" and not check.minor]
+        notes += [check.note for check in checks if check.outcome == "found" and not check.minor]
+    return msgspec.structs.replace(fitted, notes=(*fitted.notes, *notes)) if notes else fitted
 
 
 def run_checks(
@@ -71,8 +64,7 @@ def run_checks(
     survey = None
     if standing != "other" and has_leverage(fitted):
         survey = survey_table(fitted, dataset, _n_outputs(fitted), training=standing == "training")
-    with np.errstate(all="ignore"):
-        return _checks(fitted, sample, survey, mixed=standing == "mixed")
+    return _checks(fitted, sample, survey, mixed=standing == "mixed")
 
 
 def obstacle(fitted: Fitted) -> str | None:
@@ -116,30 +108,37 @@ def _n_outputs(fitted: Fitted) -> int:
     return min(len(fitted.outputs), MOST_OUTPUTS)
 
 
+@np.errstate(all="ignore")
 def _checks(
     fitted: Fitted, sample: Sample, survey: Survey | None, *, mixed: bool = False
 ) -> tuple[Check, ...]:
     checks: list[Check] = []
     for k in range(_n_outputs(fitted)):
         prefix = f"For {fitted.outputs[k]}: " if len(fitted.outputs) > 1 else ""
-        found = _of_output(fitted, sample, k, survey, mixed)
+        found = _of_output(fitted, sample, k, survey.parts[k] if survey else None, mixed)
         checks += [replace(check, message=prefix + check.message) for check in found]
     return tuple(checks)
 
 
 def _of_output(
-    fitted: Fitted, sample: Sample, k: int, survey: Survey | None, mixed: bool
+    fitted: Fitted, sample: Sample, k: int, swaying: Swaying | None, mixed: bool
 ) -> Iterator[Check]:
     rate = ALARM_RATE / _n_outputs(fitted)
     patterns = Patterns(fitted, sample, k, rate)
     if patterns.projection.df < _FEWEST_DF:
         yield Check("curvature", "skipped", _TOO_FEW)
         return
-    masked = None if survey is None else _masked(fitted, sample, k, patterns, survey.counts[k])
+    masked = None if swaying is None else _masked(fitted, sample, k, patterns, swaying.count)
     if masked is not None:
         influence, rows = findings.masked_rows(fitted, sample, masked), masked.rows
+    elif swaying is not None:
+        influence = findings.single_rows(fitted, swaying, mixed=mixed)
+        rows = np.flatnonzero(np.isin(sample.places.numbers, swaying.places.numbers))
     else:
-        influence, rows = _single_rows(fitted, sample, k, survey, mixed)
+        reason = "These are not the rows that the model was fitted to."
+        if not has_leverage(fitted):
+            reason = "A row's leverage under this penalty is not known."
+        influence, rows = Check("influential-rows", "skipped", reason), np.empty(0, np.intp)
     # Outliers pass for curves and funnels, so those are judged without them.
     if 0 < len(rows) <= patterns.projection.df - _FEWEST_DF:
         patterns = _without(fitted, sample, k, rate, rows)
@@ -158,21 +157,6 @@ def _of_output(
     elif not patterns.has_shape:
         influence = replace(influence, minor=False)
     yield from (*shapes, influence, findings.serial_correlation(fitted, patterns))
-
-
-def _single_rows(
-    fitted: Fitted, sample: Sample, k: int, survey: Survey | None, mixed: bool
-) -> tuple[Check, Indices]:
-    """The check, and the rows of the sample that it names."""
-    if survey is None:
-        reason = "These are not the rows that the model was fitted to."
-        if not has_leverage(fitted):
-            reason = "A row's leverage under this penalty is not known."
-        return Check("influential-rows", "skipped", reason), np.empty(0, np.intp)
-    count, suspects = survey.counts[k], survey.suspects[k]
-    places = [suspect.place.numbers[0] for suspect in suspects]
-    rows = np.flatnonzero(np.isin(sample.places.numbers, places))
-    return findings.single_rows(fitted, count, suspects, mixed=mixed), rows
 
 
 def _masked(

@@ -20,12 +20,12 @@ from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.formula.syntax import label, quote
 from leastwise.formula.terms import Formula
 from leastwise.inference.aliasing import Aliasing
-from leastwise.inference.coefficients import infer
+from leastwise.inference.coefficients import Constraints, coefficients
 from leastwise.inference.covariance.screening import departures_of
 from leastwise.inference.covariance.solved import Solved, Structure, classical_uncertainty
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
 from leastwise.model.fitted import Fitted, Input, Means, Memory, RowUsage
-from leastwise.notes import Note
+from leastwise.notes import Note, counted
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.solvers.problem import Problem
@@ -61,10 +61,12 @@ class Provenance:
         rows = cls.of_rows(data)
         notes, usage = list(rows.notes), None
         if (aside := data.set_aside) is not None:
-            notes += [*row_notes(aside.whole, rows.row_filter), *aside.notes]
+            notes += row_notes(aside.whole, rows.row_filter)
             usage = RowUsage.of(aside.whole, rows.row_filter)
             for reason, n_rows in aside.dropped.items():
-                usage = usage.less(reason, n_rows)
+                usage, why = usage.less(reason, n_rows), aside.reasons[reason]
+                message = f"Left out {counted(n_rows, 'row')}. {why.message}"
+                notes.append(Note(why.code, message, why.columns))
             observations = RowUsage.of(rows.counts, rows.row_filter).observations
             usage = msgspec.structs.replace(usage, observations=observations)
         factors = () if data.factors.plain_names(formula) else formula.factors
@@ -118,16 +120,12 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
     if dependence.null.shape[1] and design.without_absorbed() is design:
         aliasing = Aliasing(design, dependence, least_norm=settings.solver == "pinv")
     dispersion = assessment.dispersion if solution.dispersion is None else solution.dispersion
-    uncertainty = classical_uncertainty(solution, dispersion, counts.observations)
+    uncertainty = classical_uncertainty(solution, dispersion, counts.observations, aliasing)
     if uncertainty is not None:
-        if aliasing is not None:
-            uncertainty = msgspec.structs.replace(
-                uncertainty, roots=aliasing.roots(uncertainty.roots)
-            )
         solved = Solved(problem, solution, uncertainty, settings, provenance.structure)
         uncertainty, remarks = uncertainty_of(solved, assessment, provenance.screen)
         notes += remarks
-    inference = infer(design, solution, uncertainty, problem.rows.weight, aliasing)
+    estimates, std_errors, coef = coefficients(design, solution, uncertainty, aliasing)
 
     fitted = Fitted(
         formula=provenance.formula,
@@ -139,14 +137,14 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         rows=provenance.usage or RowUsage.of(counts, provenance.row_filter),
         inputs=describe_inputs(provenance, design.levels),
         design=design,
-        estimates=inference.estimates,
-        std_errors=inference.std_errors,
+        estimates=estimates,
+        std_errors=std_errors,
         statistics=statistics,
         solver=solution.report,
-        notes=(*notes, *inference.notes),
-        coef=inference.coef,
-        uncertainty=inference.uncertainty,
-        constraints=inference.constraints,
+        notes=(*notes, *(aliasing.notes() if aliasing else ())),
+        coef=coef,
+        uncertainty=uncertainty,
+        constraints=Constraints.of(dependence, problem.rows.weight, aliasing),
         memory=memory,
         means=None if solution.column_means is None else Means(solution.column_means),
         smoothing=() if solution.shrinkage is None else solution.shrinkage.terms,

@@ -11,8 +11,7 @@ from leastwise.design.usage import own_lags
 from leastwise.families.family import Assessment
 from leastwise.inference.covariance import standard_errors
 from leastwise.inference.covariance.solved import Solved
-from leastwise.inference.departures import Departures
-from leastwise.inference.uncertainty import Uncertainty
+from leastwise.inference.uncertainty import Departures, Uncertainty
 from leastwise.model.fitted import Fitted
 from leastwise.model.questions.hypotheses import Tester
 from leastwise.model.smoothing import spreads_of
@@ -35,8 +34,8 @@ _MOST_BIAS, _MEDIAN_BIAS = 4.0, 0.15
 _ATTENUATION, _MOST_ATTENUATION = 0.17, 0.5
 
 
-# From a fit and its overdispersion: what its rows show. None if the errors need other rows.
-Screen = Callable[[Solved, float | None], Departures | None]
+# What a fit's rows show; None if the errors that they call for need other rows.
+Screen = Callable[[Solved, Assessment], Departures | None]
 
 
 def uncertainty_of(
@@ -44,12 +43,13 @@ def uncertainty_of(
 ) -> tuple[Uncertainty | None, list[Note]]:
     """The covariance that holds, if there is one, and notes on it."""
     settings = fit.settings
-    is_exact = any(note.code in ("exact-fit", "constant-response") for note in assessment.notes)
-    is_screened = settings.se != "classical" and fit.solution.report.converged and not is_exact
-    departures = screen(fit, assessment.overdispersion) if is_screened else Departures()
+    is_screened = settings.se != "classical" and fit.solution.report.converged
+    departures = screen(fit, assessment) if is_screened else Departures()
     if departures is None:
         return None, [ROWS_NEEDED]
     found, notes = standard_errors(fit, departures)
+    # BLAS rounds by the layout in memory, which must be that of a loaded model.
+    found = msgspec.structs.replace(found, roots=np.ascontiguousarray(found.roots))
     if not settings.quantile:
         return found, notes
     lacking, reasons = _quantiles_without_errors(fit)

@@ -6,15 +6,17 @@ from functools import partial
 from leastwise.checks.proportional_odds import with_odds_checked
 from leastwise.checks.run import checked, expect_checks
 from leastwise.errors import FitError, OptionError
-from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.means import with_means
 from leastwise.fitting.prepare import OpenData, PreparedData, prepare
 from leastwise.fitting.problem import check_errors, problem_of
-from leastwise.fitting.separated_rows import USUAL_STEPS, without_separated_rows
-from leastwise.fitting.smearing import with_smearing
-from leastwise.fitting.spreads import with_spreads
+from leastwise.fitting.residuals import with_smearing, with_spreads
 from leastwise.fitting.table import TrainingTable
+from leastwise.fitting.uninformative import (
+    USUAL_STEPS,
+    without_separated_rows,
+    without_uninformative_levels,
+)
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import check_threshold

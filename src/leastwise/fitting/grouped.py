@@ -22,13 +22,12 @@ from leastwise.fitting.assemble import Provenance, assemble, describe_inputs
 from leastwise.fitting.fit import fit
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, is_linear
 from leastwise.fitting.problem import problem_of
-from leastwise.fitting.smearing import smeared, smearing_terms, with_smearing
-from leastwise.fitting.spreads import with_spreads
+from leastwise.fitting.residuals import smeared, smearing_terms, with_smearing, with_spreads
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.syntax import column_names, quote
 from leastwise.formula.terms import Formula
 from leastwise.inference.covariance.screening import dates_of
-from leastwise.inference.departures import Departures
+from leastwise.inference.uncertainty import Departures
 from leastwise.inference.unequal_spread import FEWEST_DF, SpreadSums
 from leastwise.kernels.grouped import GroupSums
 from leastwise.model.fitted import Fitted, RowUsage

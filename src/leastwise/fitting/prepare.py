@@ -1,6 +1,7 @@
 """From a table to what any fit needs of it: its usable rows, its response and its profile."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -23,10 +24,10 @@ from leastwise.design.stages import Stages
 from leastwise.errors import FormulaError
 from leastwise.families.family import Family, check_response
 from leastwise.fitting.problem import problem_of
-from leastwise.fitting.response import check_order, choose_family, for_rates, in_order
+from leastwise.fitting.response import check_order, choose_family, first_values, for_rates, in_order
 from leastwise.formula.syntax import Call, Node, quote, unparse
 from leastwise.formula.terms import Formula
-from leastwise.notes import Note, counted
+from leastwise.notes import Note
 from leastwise.numeric import Vector
 from leastwise.settings import Settings
 from leastwise.solvers.direct.ladder import SMALL_CELLS
@@ -129,19 +130,8 @@ class SetAside:
     """Why some usable rows are not fitted."""
 
     whole: RowCounts  # with them
-    # By their key among the dropped rows: how many they are, and why they are left out.
-    reasons: Mapping[str, tuple[int, Note]]
-
-    @property
-    def dropped(self) -> dict[str, int]:
-        return {key: n_rows for key, (n_rows, _) in self.reasons.items()}
-
-    @property
-    def notes(self) -> list[Note]:
-        return [
-            Note(why.code, f"Left out {counted(n_rows, 'row')}. {why.message}", why.columns)
-            for n_rows, why in self.reasons.values()
-        ]
+    dropped: Counter[str]  # by their key among the dropped rows
+    reasons: Mapping[str, Note]  # by the same
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,10 +186,9 @@ class PreparedData(OpenData):
         """The rows that `selector` keeps, profiled anew. The others are counted under `key`."""
         dataset = self.dataset.recounted_subset(selector)
         rest = replace(self, dataset=dataset).profiled(self.profile.needs)
-        earlier = self.set_aside or SetAside(self.dataset.counts, {})
-        n_rows = earlier.dropped.get(key, 0) + self.dataset.counts.used - dataset.counts.used
-        aside = SetAside(earlier.whole, {**earlier.reasons, key: (n_rows, why)})
-        return replace(rest, set_aside=aside)
+        aside = self.set_aside or SetAside(self.dataset.counts, Counter(), {})
+        dropped = aside.dropped + Counter({key: self.dataset.counts.used - dataset.counts.used})
+        return replace(rest, set_aside=SetAside(aside.whole, dropped, {**aside.reasons, key: why}))
 
     @cached_property
     def _centred_profile(self) -> Profile:
@@ -211,7 +200,7 @@ class PreparedData(OpenData):
         is_linear = not (self.classes or settings.family or settings.link or settings.robust)
         if is_linear or not 0 < len(texts) <= FEW_COLUMNS:
             return profile
-        (first,) = self.dataset.glance(partial(_values, texts), _GLANCED_ROWS)[0].parts
+        first = first_values(self.dataset, texts, _GLANCED_ROWS)
         if not first.size:
             return profile
         middle = np.median(first, axis=1)
@@ -289,12 +278,8 @@ def _from_first_rows(
     notices if the first rows were too far from it.
     """
     dataset, settings = data.dataset, data.settings
-    if (
-        request.levels
-        or request.sampled
-        or formula.curve
-        or max(len(request.spreads), len(formula.terms)) > FEW_COLUMNS
-    ):
+    is_wide = max(len(request.spreads), len(formula.terms)) > FEW_COLUMNS
+    if request.levels or request.sampled or formula.curve or is_wide:
         return None
     if not choose_family(settings, None, len(data.outputs)).is_least_squares:
         return None
@@ -321,10 +306,6 @@ def _from_first_rows(
 def is_linear(columns: Collection[Column]) -> bool:
     """Whether no column is a power or a product of numbers."""
     return all(sum(k for _, k in column.powers) < 2 for column in columns)
-
-
-def _values(texts: Sequence[str], rows: Rows) -> Sums:
-    return Sums((np.array([rows.values(text) for text in texts]),))
 
 
 def _check(family: Family, response: str, rows: Rows) -> Sums:

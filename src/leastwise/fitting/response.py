@@ -1,4 +1,4 @@
-"""What the left side of a formula is: numbers or classes, and of which family."""
+"""What the left side of a formula is: numbers or classes, and of which family or loss."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,10 +16,9 @@ from leastwise.families import FAMILIES, make_family
 from leastwise.families.binomial import Fractions
 from leastwise.families.family import Family
 from leastwise.families.negative_binomial import NegativeBinomial, NegativeBinomialRates
-from leastwise.fitting.losses import choose_loss
 from leastwise.formula.syntax import Call, Name, Node, Text, quote, unparse
 from leastwise.notes import listing
-from leastwise.numeric import Vector
+from leastwise.numeric import Matrix
 from leastwise.settings import Settings
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.sums import Sums
@@ -124,7 +123,7 @@ def check_order(classes: Category, factor: Categorical, column: ColumnType) -> N
 def choose_family(settings: Settings, classes: Category | None, n_outputs: int) -> Family:
     """The family that was asked for, or else the one that suits the response."""
     if settings.quantile or settings.robust:
-        return choose_loss(settings, classes, n_outputs)
+        return _choose_loss(settings, classes, n_outputs)
     usual = "binomial" if asks_for_classes(settings) else "gaussian"
     if classes is not None:
         usual = "binomial" if len(classes.levels) == 2 else "multinomial"
@@ -177,11 +176,16 @@ def _begins_with_shares(expression: str, settings: Settings, dataset: Dataset) -
     if not _takes_shares(settings):
         return False
     dataset.expect_more_passes()
-    return _are_shares(dataset.glance(partial(_values, expression), chunk_rows(1))[0].parts[0])
+    return _are_shares(first_values(dataset, [expression], chunk_rows(1)))
 
 
-def _values(expression: str, rows: Rows) -> Sums:
-    return Sums((rows.values(expression),))
+def first_values(dataset: Dataset, expressions: Sequence[str], n_rows: int) -> Matrix:
+    """By expression: its values in about so many of the table's first rows."""
+    return np.asarray(dataset.glance(partial(_values, expressions), n_rows)[0].parts[0])
+
+
+def _values(expressions: Sequence[str], rows: Rows) -> Sums:
+    return Sums((np.array([rows.values(text) for text in expressions]),))
 
 
 def _takes_shares(settings: Settings) -> bool:
@@ -189,5 +193,29 @@ def _takes_shares(settings: Settings) -> bool:
     return bool(binomial) and not settings.firth and settings.positive is None
 
 
-def _are_shares(values: Vector) -> bool:
+def _are_shares(values: Matrix) -> bool:
     return bool(((values > 0) & (values < 1)).any())
+
+
+def _choose_loss(settings: Settings, classes: Category | None, n_outputs: int) -> Family:
+    """The loss of --quantile or --robust, if the response and the other options allow it."""
+    option = "--quantile" if settings.quantile else "--robust"
+    rivals = {
+        f"--family {settings.family}": settings.family not in (None, "gaussian"),
+        f"--link {settings.link}": settings.link not in (None, "identity"),
+        "--positive": settings.positive is not None,
+        "--robust": settings.robust and bool(settings.quantile),
+        "--firth": settings.firth,
+    }
+    for rival in (name for name, given in rivals.items() if given):
+        raise OptionError(f"{option} cannot be combined with {rival}.\nLeave one of them out.")
+    if classes is not None:
+        raise OptionError(
+            f"{classes.name} holds classes, and {option} needs numbers.\n"
+            f"Leave out {option}, or check the column with leastwise inspect."
+        )
+    if n_outputs > 1:
+        raise OptionError(f"{option} takes one response.\nFit one model for each.")
+    if settings.quantile:
+        return make_family("quantile", quantiles=settings.quantile)
+    return make_family("robust")

@@ -16,7 +16,7 @@ from leastwise.design.conditions import compared_columns
 from leastwise.design.fill import GapSummary, placeholders
 from leastwise.design.filters.exposure import Exposure
 from leastwise.design.filters.row_filter import RowFilter
-from leastwise.design.rows import Rows
+from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.series.lagged import Lagging, lacking_lags
 from leastwise.design.series.timeline import no_clock
 from leastwise.design.spellings import with_one_spelling
@@ -29,7 +29,6 @@ from leastwise.penalties.monotone import EVERY_NUMBER
 from leastwise.runners.runner import Runner
 from leastwise.settings import Settings
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
-from leastwise.summary.sums import Sums
 
 R = TypeVar("R")
 
@@ -199,13 +198,8 @@ def filled_from(dataset: Dataset, known: Dataset) -> Dataset:
 def _with_mean_weight_one(dataset: Dataset) -> Dataset:
     """The size of the population is no evidence, and must not outweigh a penalty."""
     dataset.expect_more_passes()
-    (total,) = dataset.reduce(_total_weight, chunk_rows(1), "Weighing").parts
+    total = dataset.reduce(partial(Profile.of, ProfileRequest()), chunk_rows(1), "Weighing").weight
     return _read_with(dataset, weight_unit=total / dataset.counts.used)
-
-
-def _total_weight(rows: Rows) -> Sums:
-    assert rows.weights is not None
-    return Sums((float(rows.weights.sum()),))
 
 
 def _read_with(dataset: Dataset, **changes: Any) -> Dataset:

@@ -20,6 +20,7 @@ from leastwise.design.resolve import Resolver
 from leastwise.design.rows import Rows
 from leastwise.design.spellings import check_spellings, with_one_spelling
 from leastwise.errors import DataError, FitError
+from leastwise.families.family import Assessment
 from leastwise.fitting.assemble import Provenance, assemble
 from leastwise.fitting.errors import ROWS_NEEDED
 from leastwise.fitting.extend_design import carried, grown_design
@@ -33,7 +34,7 @@ from leastwise.formula.syntax import column_names, quote
 from leastwise.inference.covariance.screening import departures_of
 from leastwise.inference.covariance.solved import Solved, Structure
 from leastwise.inference.data_notes import column_notes, level_notes, row_notes
-from leastwise.inference.departures import Departures
+from leastwise.inference.uncertainty import Departures
 from leastwise.model.fitted import Fitted, Input, Memory
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.withholding import withheld
@@ -52,6 +53,7 @@ _ALARMS = 0.01
 
 
 def update(fitted: Fitted, rows: NewRows) -> Fitted:
+    """The model of the old rows and these together."""
     memory, settings = _memory(fitted), fitted.settings
     named = filter(None, [settings.weights, settings.time, settings.group])
     columns = [*dict.fromkeys([*fitted.predictors, *fitted.responses, *named])]
@@ -133,22 +135,16 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     latest = {(n.code, n.columns or n.message): n for n in (*lasting, *notes)}
     notes = [*row_notes(counts, row_filter), *latest.values()]
     structure = Structure(group=_units(settings.group, dataset, scan))
-    provenance = Provenance(
-        fitted.formula, fitted.response, types, row_filter, counts, notes, settings, structure
-    )
-    provenance = replace(provenance, screen=partial(_screen, fitted))
-    grown = assemble(problem, linear_solution(problem.solve_linear(factor), report), provenance)
+    known = fitted.formula, fitted.response, types, row_filter, counts, notes, settings, structure
+    solution = linear_solution(problem.solve_linear(factor), report)
+    grown = assemble(problem, solution, Provenance(*known, screen=partial(_screen, fitted)))
     grown = with_added_means(grown, fitted, dataset, added.moments(design.ones)[0] / rows.weight)
     held_out = _held_out(fitted)
-    usage = msgspec.structs.replace(
-        grown.rows,
-        read=grown.rows.read + sum(held_out.values()),
-        dropped=grown.rows.dropped | held_out,
-    )
+    read, dropped = grown.rows.read + sum(held_out.values()), grown.rows.dropped | held_out
     changed = (*row_filter.numeric, *row_filter.labelled)
     grown = msgspec.structs.replace(
         grown,
-        rows=usage,
+        rows=msgspec.structs.replace(grown.rows, read=read, dropped=dropped),
         inputs=fitted.inputs | {name: grown.inputs[name] for name in changed},
         markers=fitted.markers,
         memory=grown.memory and msgspec.structs.replace(grown.memory, additions=additions),
@@ -162,10 +158,10 @@ def _grown(fitted: Fitted, memory: Memory, dataset: Dataset, scan: Scan) -> Fitt
     return withheld(grown, Note("post-selection", message))
 
 
-def _screen(before: Fitted, fit: Solved, overdispersion: float | None) -> Departures | None:
+def _screen(before: Fitted, fit: Solved, assessment: Assessment) -> Departures | None:
     """None unless classical errors hold for both the old rows and the new."""
     were_sound = before.se == "classical" and all(n.code != ROWS_NEEDED.code for n in before.notes)
-    are_sound = were_sound and departures_of(fit, None, _ALARMS) == Departures()
+    are_sound = were_sound and departures_of(fit, assessment, _ALARMS) == Departures()
     return Departures() if are_sound else None
 
 

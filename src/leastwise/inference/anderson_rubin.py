@@ -36,8 +36,8 @@ class AndersonRubin(msgspec.Struct, frozen=True, eq=False):
     def test(self, value: float) -> tuple[float, float]:
         """F and its p-value, for this value of the coefficient."""
         t, count = (value - self.centre) / self.step, self.effects.shape[1]
-        effects = self.effects[0] + t * self.effects[1]
         covariance = np.tensordot([1, t, t * t], self.covariance, 1)
+        effects = self.effects[0] + t * self.effects[1]
         chi_squared = float(effects @ np.linalg.pinv(covariance, hermitian=True) @ effects)
         f = max(chi_squared, 0) * self.factor / count
         return f, f_tail(f, count, self.df)
@@ -54,11 +54,10 @@ class AndersonRubin(msgspec.Struct, frozen=True, eq=False):
         a, b, c = self.covariance - np.array(squares) / critical
         zero, one = np.zeros_like(a), np.eye(count)
         roots = eigvals(np.block([[zero, one], [-a, -b]]), np.block([[one, zero], [zero, c]]))
-        ends = np.unique(roots[np.isfinite(roots) & (roots.imag == 0)].real)
+        real = np.unique(roots[np.isfinite(roots) & (roots.imag == 0)].real)
+        ends = self.centre + real * self.step
         found: list[tuple[float, float]] = []
-        for low, high in pairwise(
-            [-math.inf, *(self.centre + ends * self.step).tolist(), math.inf]
-        ):
+        for low, high in pairwise([-math.inf, *ends.tolist(), math.inf]):
             if self.test(self._inside(low, high))[1] >= 1 - level:
                 found.append((found.pop()[0] if found and found[-1][1] == low else low, high))
         return found

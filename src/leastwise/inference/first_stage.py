@@ -151,10 +151,8 @@ def _solved(
     solution, joint, rows = fit.on_instruments(of_response, coef), fit.stages.joint, problem.rows
     (y,) = joint.outputs
     outputs = tuple(msgspec.structs.replace(y, scale=y.scale * m) for m in of_response.tolist())
-    design, n_rows = (
-        msgspec.structs.replace(joint, outputs=outputs),
-        rows.dataset.counts.observations,
-    )
+    design = msgspec.structs.replace(joint, outputs=outputs)
+    n_rows = rows.dataset.counts.observations
     if n_rows <= solution.rank:
         raise FitError(
             "the instruments and the other inputs are as many as the rows, so they predict every "

@@ -15,7 +15,7 @@ from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.design.matrix import DesignMatrix
 from leastwise.inference.satterthwaite import MixedFreedom
-from leastwise.inference.uncertainty import Uncertainty
+from leastwise.inference.uncertainty import Uncertainty, of_outputs
 from leastwise.numeric import Indices, Matrix, Vector
 
 # An error is withheld if this share of the variance rests on a single row or cluster.
@@ -84,7 +84,7 @@ class Freedom:
         """What `of` reads for one output, for the report's script. `scale` is that of its root."""
         found: dict[str, Any] = {"most": self._ceiling if self._support is None else self.most}
         if (support := self._support) is not None:
-            own = {"axes": support.axes[min(output, len(support.axes) - 1)]}
+            own = {"axes": of_outputs(support.axes, [output])}
             if support.coefficient_inverse_df is not None:
                 directions, ratios = self._ratios
                 own |= {"multiples": self._multiples, "directions": directions, "ratios": ratios}
@@ -96,7 +96,7 @@ class Freedom:
         """The part of each row's classical error that no residual shows, for a dispersion of 1."""
         if (support := self._support) is None:
             return 0.0
-        axes = support.axes[min(output, len(support.axes) - 1), :, : support.n_unseen]
+        axes = of_outputs(support.axes[:, :, : support.n_unseen], [output])
         return np.asarray(np.linalg.norm(x @ axes, axis=1))
 
     def of_joint_test(
@@ -124,9 +124,8 @@ class Freedom:
             return np.nan, np.nan
         if support.coefficient_inverse_df is None:
             return self.most, 1.0
-        inverse = float(np.mean(1 / self._of_sandwich(rows, outputs, positions))) / np.sqrt(
-            (size + 1) / 2
-        )
+        each = self._of_sandwich(rows, outputs, positions)
+        inverse = float(np.mean(1 / each)) / np.sqrt((size + 1) / 2)
         if self._by_rows:
             # A bound that holds for single rows, and is close for a category of many levels.
             total = float(support.inverse_df @ np.square(span).sum(axis=1))
@@ -140,10 +139,7 @@ class Freedom:
     ) -> Matrix:
         """Each combination as a unit vector over the axes."""
         assert self._support is not None
-        axes = self._support.axes
-        return unit_rows(
-            rows @ np.vstack([axes[min(k, len(axes) - 1)] for k in outputs])[positions]
-        )
+        return unit_rows(rows @ of_outputs(self._support.axes, outputs)[positions])
 
     def _limited(self, inverse: Vector, along: Matrix) -> Vector:
         assert self._support is not None

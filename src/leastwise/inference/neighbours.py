@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.products import squared_lengths
 
 MOST_ROWS = 2_000
 # One-sided: errors that alternate seldom make classical errors too small.
@@ -66,10 +67,11 @@ class Timed:
     def correlation(self, pairs: Pairs, alarms: float) -> float | None:
         """The highest among the outputs, if it is large and beyond chance."""
         first, second = pairs
-        room = np.maximum(1 - np.square(self.white).sum(axis=1) - self.beside, 0)
+        room = np.maximum(1 - squared_lengths(self.white) - self.beside, 0)
         variances = np.square(self.residuals).sum(axis=0) / max(room.sum(), 1)
-        if len(first) < _FEWEST_PAIRS or not variances.all():
+        if len(first) < _FEWEST_PAIRS or not variances.any():
             return None
+        variances[variances == 0] = np.inf
         products = self.residuals[first] * self.residuals[second] / variances
         # Fitting makes neighbours differ even where the errors are independent.
         expected = -np.einsum("ij,ij->", self.white[first], self.white[second])

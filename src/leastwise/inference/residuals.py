@@ -12,6 +12,7 @@ import numpy as np
 
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.distributions import f_tail
+from leastwise.numeric.products import squared_lengths
 
 _FEWEST_IN_GROUP, _MOST_GROUPS = 5, 20
 _WAVES = 6
@@ -36,7 +37,7 @@ class Projection:
     def __init__(self, x: Matrix, residuals: Vector, least_variance: float = 0.0) -> None:
         """A curve must stand out from noise of `least_variance`, even if the residuals are less."""
         self.span, self._least_variance = _span(x), least_variance
-        self.leverages: Vector = np.einsum("ij,ij->i", self.span, self.span)
+        self.leverages = squared_lengths(self.span)
         # A penalty, or a fit to other rows, leaves some of the residuals within the span.
         self.residuals = self._outside(residuals)
         self.df = len(x) - self.span.shape[1]
@@ -145,7 +146,7 @@ class Projection:
         left = self.residuals - added @ gain
         noise = max(float(left @ left), 1e-20 * total) / df
         # Unequal spread fools the F test, and few rows fool its HC3 form, so both must agree.
-        room = np.maximum(1 - self.leverages - np.square(added).sum(axis=1), 1e-8)
+        room = np.maximum(1 - self.leverages - squared_lengths(added), 1e-8)
         scores = added * (left / room)[:, None]
         robust = gain @ np.linalg.solve(scores.T @ scores + 1e-9 * noise * np.eye(k), gain)
         statistic = min(float(gain @ gain) / max(noise, self._least_variance), float(robust)) / k

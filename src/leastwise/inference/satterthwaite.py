@@ -13,7 +13,7 @@ from leastwise.design.design import Design
 from leastwise.design.expansion import Expansion
 from leastwise.design.matrix import DesignMatrix
 from leastwise.design.sandwich import row_variances
-from leastwise.inference.uncertainty import Uncertainty
+from leastwise.inference.uncertainty import Uncertainty, of_outputs
 from leastwise.numeric import Indices, Matrix, Vector
 
 _NORMAL = 1e7  # degrees of freedom
@@ -70,8 +70,7 @@ class MixedFreedom:
         return 2 + 2 / excess if excess else np.inf
 
     def _root(self, outputs: Sequence[int]) -> Matrix:
-        roots = self._uncertainty.roots
-        return np.vstack([roots[min(k, len(roots) - 1)] for k in outputs])
+        return of_outputs(self._uncertainty.roots, outputs)
 
     def _basis(self, output: int) -> tuple[Matrix, Matrix]:
         return self._bases[0 if len(self._roots) > 1 else min(output, len(self._bases) - 1)]

@@ -24,9 +24,7 @@ class Drift(msgspec.Struct, frozen=True):
     reach: float
     power: float
     df: int  # one less than the forecasts that this is known from
-    lasting: (
-        float  # the share of the squared error that all the rows of one forecast have in common
-    )
+    lasting: float  # the share of the squared error that all the rows of one forecast share
     relative: bool  # whether errors are in proportion to the prediction
 
     def factors(self, rows: Rows, predictions: Vector, level: float) -> Vector:

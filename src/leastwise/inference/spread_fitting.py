@@ -62,10 +62,8 @@ def forecast_spread(
 
     reaches = (_REACHES * distances.max()).tolist()
     best = min(product(range(len(scales)), reaches, _POWERS), key=misfit)
-    shapes, forecast = (
-        errors / typical / sizes_under(best),
-        np.unique(origins, return_inverse=True)[1],
-    )
+    shapes = errors / typical / sizes_under(best)
+    forecast = np.unique(origins, return_inverse=True)[1]
     counts, squares = np.bincount(forecast), np.square(shapes) + _LEAST_SIZE**4
     lasting = float((np.square(np.bincount(forecast, shapes)) / counts).sum() / squares.sum())
     # Errors often grow as a model is asked to span more time, so the last forecast is a floor.
@@ -86,11 +84,10 @@ def _weighted(rows: Rows, errors: Vector) -> tuple[Vector, float]:
 def _pieces(design: Design, rows: Rows, predictions: Vector) -> Iterator[Smooth | Category]:
     numbers = sorted((design.inputs() - design.inputs_without_range()) & rows.slots.keys())
     curves = {(): predictions} | {(quote(n),): rows.column(n) for n in numbers[:_MOST_TRIED]}
-    for inputs, values in curves.items():
-        # Without inputs, predictions differ only by the fold that they come from.
-        if numbers or design.categories:
-            knots = knots_along_ranks(values, np.ones(len(values)), _KNOTS)
-            yield from [Smooth(inputs, (knots,), True)] if len(knots) > 1 else []
+    # Without inputs, predictions differ only by the fold that they come from.
+    for inputs, values in curves.items() if numbers or design.categories else ():
+        if len(knots := knots_along_ranks(values, np.ones(len(values)), _KNOTS)) > 1:
+            yield Smooth(inputs, (knots,), True)
     small = (c for c in design.categories if 1 < len(c.levels) <= _MOST_LEVELS and not c.margins)
     yield from {category.expression: category for category in small}.values()
 

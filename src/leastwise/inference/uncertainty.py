@@ -1,14 +1,32 @@
-"""The covariance of a model's coefficients and what it rests on, as they are saved."""
+"""The covariance of a model's coefficients, what it rests on and why, as they are saved."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from leastwise.inference.departures import Departures
 from leastwise.numeric import Array
 from leastwise.numeric.sparse import block_diagonal, placed
 from leastwise.solvers.solution import Satterthwaite
+
+
+class Neighbours(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Rows that are near on a clock have related errors."""
+
+    clock: str  # the column
+    last: float  # its highest value in training
+    correlation: float  # of neighbouring residuals
+    unit: str | None = None  # the category within whose levels they are related, in a panel
+    across_units: bool = False  # whether the units of one period are related too
+
+
+class Departures(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the rows showed that classical errors do not allow for; nothing under --se classical."""
+
+    unequal_spread: tuple[int, ...] = ()  # the outputs that have it
+    overdispersion: float | None = None  # Pearson's dispersion, where the family's is 1
+    neighbours: Neighbours | None = None
 
 
 class Support(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
@@ -70,3 +88,13 @@ class Uncertainty(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
         own = np.zeros((0, 0)) if self.level_roots is None else self.level_roots[output]
         after = self.roots.shape[1] - self.first_level - len(own)
         return np.pad(own, ((self.first_level, after), (0, 0)))
+
+
+def of_outputs(roots: Array, outputs: Sequence[int]) -> Array:
+    """The roots of these outputs, one below the other. A single root is that of them all."""
+    return np.vstack([roots[min(k, len(roots) - 1)] for k in outputs])
+
+
+def less_surplus(errors: Array, surplus: Array) -> Array:
+    """Errors with the variance of a `surplus` taken off; NaN where that leaves none."""
+    return np.sqrt(np.where(errors > surplus, (errors - surplus) * (errors + surplus), np.nan))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from leastwise.inference.uncertainty import less_surplus
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 
 # A sum below this share of its terms' sizes is rounding.
@@ -66,9 +67,8 @@ class Hypothesis:
         rows = np.zeros((len(equations), len(positions)))
         for row, equation in zip(rows, equations, strict=True):
             row[[places[j] for j in equation.multiples]] = list(equation.multiples.values())
-        return cls(
-            np.array(positions, np.intp), rows, np.array([e.value for e in equations], float)
-        )
+        values = np.array([equation.value for equation in equations], float)
+        return cls(np.array(positions, np.intp), rows, values)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -111,8 +111,7 @@ class Estimates:
         errors = np.hypot.reduce(self.spread(rows, positions), axis=1, initial=0)
         if not self.surplus.size:
             return np.asarray(errors)
-        less = np.hypot.reduce(rows @ self.surplus[positions], axis=1)
-        return np.sqrt(np.where(errors > less, (errors - less) * (errors + less), np.nan))
+        return less_surplus(errors, np.hypot.reduce(rows @ self.surplus[positions], axis=1))
 
     def chi_squared_of_levels(self, positions: Indices) -> float | None:
         """By Woodbury's identity; None unless all the coefficients have variance of their own."""
@@ -159,12 +158,9 @@ class Estimates:
         own, other = (np.zeros((len(each), len(positions))) for each in (hypothesis, given))
         own[:, np.searchsorted(positions, hypothesis.positions)] = hypothesis.rows
         other[:, np.searchsorted(positions, given.positions)] = given.rows
-        shares = np.linalg.lstsq(self.spread(other, positions).T, self.spread(own, positions).T)[
-            0
-        ].T
-        return Hypothesis(
-            positions, own - shares @ other, hypothesis.values - shares @ given.values
-        )
+        shares = np.linalg.lstsq(self.spread(other, positions).T, self.spread(own, positions).T)[0]
+        values = hypothesis.values - given.values @ shares
+        return Hypothesis(positions, own - shares.T @ other, values)
 
     def chi_squared(
         self, hypothesis: Hypothesis, given: Hypothesis | None = None, *, shrunk: bool = False
@@ -178,10 +174,9 @@ class Estimates:
             return math.nan
         if self.surplus.size and not shrunk:
             return self._net(hypothesis) - (self._net(given) if given else 0)
-        found = self._whitened(hypothesis, shrunk)
-        if found is None:
+        if (found := self._whitened(hypothesis, shrunk)) is None:
             return math.nan
-        _, miss = found
+        miss = found[1]
         if given is not None and len(given) and (inner := self._whitened(given, shrunk)):
             miss = miss - inner[0].T @ (inner[0] @ miss)
         return float(miss @ miss)

@@ -23,10 +23,10 @@ from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
 from leastwise.inference.anderson_rubin import AndersonRubin, Instruments
 from leastwise.inference.coefficients import Constraints as Constraints
-from leastwise.inference.departures import Departures
 from leastwise.inference.freedom import Freedom
 from leastwise.inference.selection import SelectionReport, SeriesReport
 from leastwise.inference.spread import Spread
+from leastwise.inference.uncertainty import Departures
 from leastwise.inference.uncertainty import Uncertainty as Uncertainty
 from leastwise.notes import Note
 from leastwise.numeric import Array, Indices, Mask, Matrix

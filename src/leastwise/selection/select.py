@@ -13,8 +13,7 @@ from leastwise.errors import FitError, FormulaError
 from leastwise.fitting.fit import check_least_squares
 from leastwise.fitting.means import with_means
 from leastwise.fitting.prepare import OpenData
-from leastwise.fitting.smearing import with_smearing
-from leastwise.fitting.spreads import with_spreads
+from leastwise.fitting.residuals import with_smearing, with_spreads
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import candidates, is_auto
 from leastwise.formula.curves import parameter_names

@@ -14,10 +14,10 @@ from leastwise.design.profile import Profile, ProfileRequest
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.families.family import Family
-from leastwise.fitting.absorbed_levels import without_uninformative_levels
 from leastwise.fitting.fit import build_problem
 from leastwise.fitting.prepare import SAMPLED_ROWS, OpenData, PreparedData
 from leastwise.fitting.table import filled_from
+from leastwise.fitting.uninformative import without_uninformative_levels
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import RANDOM, Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula

@@ -20,7 +20,7 @@ from leastwise.inference.covariance.shrunk import (
     with_variances,
 )
 from leastwise.inference.covariance.solved import Errors, Solved
-from leastwise.inference.departures import Departures, Neighbours
+from leastwise.inference.uncertainty import Departures, Neighbours
 
 
 def standard_errors(fit: Solved, departures: Departures) -> Errors:

@@ -9,10 +9,8 @@ import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.effects import EffectColumns, are_few
-from leastwise.inference.covariance.leverage import Correction, Reliance
-from leastwise.inference.covariance.sandwich import Sandwich
-from leastwise.inference.covariance.solved import Solved
+from leastwise.inference.covariance.leverage import Correction, EffectColumns, Reliance, are_few
+from leastwise.inference.covariance.solved import Sandwich, Solved
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import square
 from leastwise.summary.dataset import chunk_rows
@@ -66,10 +64,8 @@ class _Share:
     products: Matrix | float = 0.0
 
     def merge(self, other: "_Share") -> "_Share":
-        rows = np.concatenate([self.rows, other.rows])
-        return _Share(
-            self.gradient + other.gradient, rows, self.products + other.products
-        ).compact()
+        rows, products = np.concatenate([self.rows, other.rows]), self.products + other.products
+        return _Share(self.gradient + other.gradient, rows, products).compact()
 
     def compact(self) -> "_Share":
         """Holding no more than a square matrix."""

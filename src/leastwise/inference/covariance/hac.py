@@ -15,8 +15,7 @@ from leastwise.errors import FitError, OptionError
 from leastwise.formula.syntax import quote
 from leastwise.inference.covariance.clustered import Totals
 from leastwise.inference.covariance.hc import lone_rows
-from leastwise.inference.covariance.sandwich import Sandwich
-from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
 from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix

@@ -7,10 +7,8 @@ import msgspec
 import numpy as np
 
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.effects import EffectColumns, are_few
-from leastwise.inference.covariance.leverage import Correction, Reliance
-from leastwise.inference.covariance.sandwich import Sandwich
-from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.covariance.leverage import Correction, EffectColumns, Reliance, are_few
+from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
 from leastwise.inference.uncertainty import Support
 from leastwise.kernels.sparse import sparse_gram
 from leastwise.summary.sums import Sums

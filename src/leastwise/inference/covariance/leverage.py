@@ -4,21 +4,29 @@ A unit is a row or a cluster. With B its share of the whitened Hessian, the fit 
 variance of its gradient by I - B. Where B has the eigenvalue 1, nothing of the noise is left.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from leastwise.inference.covariance.solved import Solved
+from leastwise.design.categorical import Category
+from leastwise.design.rows import Rows
+from leastwise.inference.covariance.solved import Sandwich, Solved, Whitened
 from leastwise.inference.uncertainty import Support
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import cross, square
+from leastwise.summary.dataset import chunk_rows
+from leastwise.summary.sums import Sums
 
 LEAST_ROOM = 1e-7  # of a leverage below 1
 # Beyond these sizes the degrees of freedom are a lower bound, which is close where units are many.
 _EXACT_CELLS, _EXACT_WORK, _EXACT_UNITS = 2e6, 5e8, 50_000
 # Units of less leverage than this, however many, take no test below 1,000 degrees of freedom.
 _SLIGHT = 1e-3
+_MOST_LEVELS, _MOST_WORK = 600, 4e9  # of absorbed effects that become dense columns
+_RANK = 1e-9
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,10 +88,8 @@ class Correction:
 
     def most_units(self, height: int, n_effects: int) -> int:
         """How many units to take at a time, if each has a factor of this height."""
-        depth = height + (
-            len(self.directions) if self.is_exact and self.directions is not None else 0
-        )
-        return int(_EXACT_CELLS / max(depth * (self.size + n_effects), 1)) + 1
+        n_exact = len(self.directions) if self.is_exact and self.directions is not None else 0
+        return int(_EXACT_CELLS / max((height + n_exact) * (self.size + n_effects), 1)) + 1
 
     def of(
         self, factors: Matrix, gradients: Matrix, copies: Vector, beside: Vector | float = 0.0
@@ -146,3 +152,70 @@ def _orthogonal(factors: Matrix) -> tuple[Matrix, Matrix]:
         return factors, np.einsum("gri,gri->gr", factors, factors)
     values, vectors = np.linalg.eigh(factors @ factors.swapaxes(1, 2))
     return vectors.swapaxes(1, 2) @ factors, values
+
+
+def whitening(products: Matrix, squares: Vector) -> Matrix:
+    """A root of their generalised inverse. Rank is judged with each column's `squares` as 1."""
+    units = np.where(squares > 0, squares, np.inf) ** -0.5
+    values, vectors = np.linalg.eigh(products * np.outer(units, units))
+    return np.asarray(units[:, None] * vectors[:, values > _RANK] / np.sqrt(values[values > _RANK]))
+
+
+def are_few(effects: Sequence[Category], n_rows: float) -> bool:
+    """Whether their levels can be made into dense columns for so many rows."""
+    size = sum(len(effect.levels) for effect in effects)
+    return size <= _MOST_LEVELS and n_rows * size**2 <= _MOST_WORK
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class EffectColumns:
+    """The leverage of absorbed effects: orthonormal columns for what some add to a `swept` one."""
+
+    swept: Category | None
+    others: Sequence[Category]
+    inverse_weights: Vector  # of the swept levels
+    means: Any  # sparse: of the others' indicators, by swept level
+    root: Matrix
+
+    @classmethod
+    def of(cls, fit: Solved, swept: Category | None, others: Sequence[Category]) -> Self:
+        """From one pass."""
+        from scipy.sparse import diags_array
+
+        sandwich, first = fit.sandwich, 0 if swept is None else len(swept.levels)
+        step = partial(_products, sandwich, [*filter(None, [swept]), *others])
+        size = max(sandwich.chunk_rows, min(first, 16 * chunk_rows(sandwich.root.shape[1])))
+        (products,) = fit.dataset.reduce(step, size, "Standard errors").parts
+        weights, table = products.diagonal(), products[:first, first:]
+        means = diags_array(1 / weights[:first]) @ table if first else table
+        root = whitening((products[first:, first:] - table.T @ means).toarray(), weights[first:])
+        return cls(swept, others, 1 / weights[:first], means.tocsr(), root)
+
+    def beside(self, white: Whitened, rows: Rows) -> Whitened:
+        """With these columns after the model's own."""
+        if not self.others:
+            return white
+        indicators = _indicators(self.others, rows)
+        if self.swept is not None:
+            indicators = indicators - self.means[self.swept.codes(rows)]
+        columns = np.tile(indicators @ self.root, (len(white.white), 1, 1))
+        return replace(white, white=np.dstack([white.white, columns]))
+
+    def swept_leverages(self, rows: Rows) -> Vector | float:
+        """For rows of weight 1."""
+        return 0.0 if self.swept is None else self.inverse_weights[self.swept.codes(rows)]
+
+
+def _indicators(categories: Sequence[Category], rows: Rows) -> Any:
+    from scipy.sparse import csr_array
+
+    starts = np.cumsum([0, *(len(category.levels) for category in categories)])
+    places = (np.array([category.codes(rows) for category in categories]).T + starts[:-1]).ravel()
+    ends = np.arange(rows.size + 1) * len(categories)
+    return csr_array((np.ones(len(places)), places, ends), shape=(rows.size, starts[-1]))
+
+
+def _products(sandwich: Sandwich, categories: Sequence[Category], rows: Rows) -> Sums:
+    indicators = _indicators(categories, rows)
+    weighted = indicators.multiply(sandwich.whitened(rows).information[:, None])
+    return Sums(((indicators.T @ weighted).tocsr(),))

@@ -4,19 +4,21 @@ Only where those cannot tell does it take a pass.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.rows import Rows
+from leastwise.families.family import Assessment
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import column_names
-from leastwise.inference.covariance.sandwich import Sandwich
-from leastwise.inference.covariance.solved import Solved
-from leastwise.inference.departures import Departures, Neighbours
+from leastwise.inference.covariance.solved import Sandwich, Solved
 from leastwise.inference.neighbours import MOST_ROWS, Timed, earliest
+from leastwise.inference.uncertainty import Departures, Neighbours
 from leastwise.inference.unequal_spread import FEWEST_DF, SpreadSums
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.penalties.terms import is_unpenalised
@@ -37,12 +39,19 @@ _CELLS_EACH = 16  # that a row takes for each of those, with the copies on the w
 _MOST_WORK = 2e8  # operations, for a test that decides no errors
 
 
-def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0) -> Departures:
-    """`overdispersion` is what the family found. `alarms` scales the chance of false ones."""
+def departures_of(fit: Solved, assessment: Assessment, alarms: float = 1.0) -> Departures:
+    """`alarms` scales the chance of false ones."""
+    overdispersion, scales = assessment.overdispersion, fit.classical.scales
+    exact = {n.columns for n in assessment.notes if n.code in ("exact-fit", "constant-response")}
+    if exact or not scales.all():
+        # Their residuals are only rounding, which an infinite scale turns to 0.
+        names = fit.design.output_names[-len(scales) :]
+        scales = np.where((scales == 0) | [(name,) in exact for name in names], np.inf, scales)
+        if np.isinf(scales).all() or not fit.problem.family.is_least_squares:
+            return Departures()
+        fit = replace(fit, classical=msgspec.structs.replace(fit.classical, scales=scales))
     if fit.residual_df < FEWEST_DF or not fit.sandwich.root.shape[1]:
         return Departures(overdispersion=overdispersion)
-    if not fit.classical.scales.all():  # an exact fit has no residuals to screen
-        return Departures()
     clocks = [fit.settings.time] if fit.settings.time else dates_of(fit.design, fit.dataset)
     neighbours = next(filter(None, (_neighbours(fit, clock, alarms) for clock in clocks)), None)
     if fit.problem.family.models_classes or overdispersion or not fit.has_residuals:
@@ -50,7 +59,7 @@ def departures_of(fit: Solved, overdispersion: float | None, alarms: float = 1.0
     is_costly = fit.solution.shrinkage and fit.n_rows * len(fit.design.columns) ** 2 > _MOST_WORK
     if is_costly and fit.settings.se == "hc1":
         # The errors take the spread to be unequal whatever a test would say.
-        return Departures(tuple(range(len(fit.classical.scales))), overdispersion, neighbours)
+        return Departures(tuple(range(len(scales))), overdispersion, neighbours)
     return Departures(_unequal_spread(fit, alarms), overdispersion, neighbours)
 
 
@@ -75,8 +84,8 @@ def _unequal_spread(fit: Solved, alarms: float) -> tuple[int, ...]:
     """The outputs that have it, by the first of some ever larger sets of rows that can tell."""
     dataset, effect = fit.dataset, next(iter(fit.absorbed), None)
     directions, is_plain = _screened(fit)
-    view = fit.sandwich, directions, fit.classical.scales, effect, _shares(fit, effect)
-    step = partial(_spread_sums, *view)
+    scales = fit.classical.scales
+    step = partial(_spread_sums, fit.sandwich, directions, scales, effect, _shares(fit, effect))
     size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
     is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
     sample = dataset.sample(_SAMPLED_ROWS, once=True)
@@ -123,7 +132,8 @@ def _neighbours(fit: Solved, clock: str, alarms: float) -> Neighbours | None:
     if low == high:
         return None
     unit = unit_of(fit, clock)
-    step = partial(_timed, fit.sandwich, fit.has_residuals, clock, unit, _shares(fit, unit))
+    scales = fit.classical.scales if fit.has_residuals else None
+    step = partial(_timed, fit.sandwich, scales, clock, unit, _shares(fit, unit))
     sample = first = None if excerpt is None else step(excerpt)
     pairs = None if sample is None else sample.in_file()
     is_whole = excerpt is not None and excerpt.size == dataset.counts.used
@@ -173,16 +183,17 @@ def _spread_sums(
 
 def _timed(
     sandwich: Sandwich,
-    has_residuals: bool,
+    scales: Vector | None,
     clock: str,
     unit: Category | None,
     shares: Vector,
     rows: Rows,
 ) -> Timed:
+    """Without `scales` the fit has no residuals, and its gradients stand in."""
     rows = rows.at(earliest(rows.column(clock), _codes(unit, rows)))
     white, units = sandwich.whitened(rows), _codes(unit, rows)
-    if has_residuals:
-        residuals, x = white.residuals, white.factors[:, 0]
+    if scales is not None:
+        residuals, x = white.residuals / scales, white.factors[:, 0]
     else:
         residuals, x = white.slopes / np.sqrt(white.weights)[:, None], np.empty((rows.size, 0))
     places = Places.of(rows.block, rows.indices).numbers

@@ -16,8 +16,7 @@ from leastwise.design.usage import own_lags
 from leastwise.inference.covariance.clustered import cluster_errors
 from leastwise.inference.covariance.hac import periods_of
 from leastwise.inference.covariance.hc import lone_rows
-from leastwise.inference.covariance.sandwich import Sandwich
-from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
 from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note
 from leastwise.numeric import Indices, Matrix, Vector

@@ -17,8 +17,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.inference.covariance.clustered import is_nested
-from leastwise.inference.covariance.sandwich import Sandwich
-from leastwise.inference.covariance.solved import Errors, Solved
+from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
 from leastwise.inference.freedom import coefficient_rows
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.penalties.terms import is_unpenalised

@@ -1,10 +1,14 @@
-"""A solved problem, with all that its standard errors are worked out from."""
+"""A solved problem, with all that its standard errors are worked out from.
+
+Rows and their gradients are whitened: taken to where the Hessian is the identity. Working there
+squares no condition number.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -12,21 +16,125 @@ import numpy as np
 from leastwise.design.categorical import Category, LevelCounts
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
-from leastwise.inference.covariance.sandwich import Sandwich
+from leastwise.design.rows import Rows
+from leastwise.families.family import Derivatives, Family
+from leastwise.inference.aliasing import Aliasing
 from leastwise.inference.freedom import coefficient_rows, unit_rows
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.products import square
 from leastwise.settings import Settings
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
-from leastwise.summary.dataset import Dataset
+from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import square_root
+from leastwise.summary.sums import Sums
 
+_SPARSE_FROM, _SPARSE_RATIO = 24, 3
+_LEAST_CURVATURE = 1e-150
 # What each kind of standard error returns.
 Errors = tuple[Uncertainty, list[Note]]
 
 _NO_INFORMATION = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened:
+    """Some rows of the linearised model."""
+
+    eta: Matrix
+    white: Matrix  # X times the root: by linear predictor of a joint model, row and direction
+    slopes: Matrix  # minus the weighted loss's derivative by each linear predictor
+    derivatives: Derivatives
+    weights: Vector
+    copies: Vector  # each row's frequency, or 1
+
+    @cached_property
+    def information(self) -> Vector:
+        """Each row's weight in the linearised model, if there is one linear predictor."""
+        return self.weights * np.maximum(self.derivatives.curvature[:, 0], _LEAST_CURVATURE)
+
+    @cached_property
+    def factors(self) -> Matrix:
+        """By row, a matrix F whose FᵀF is the row's share of the Hessian."""
+        white = self.white.swapaxes(0, 1)
+        if len(self.white) == 1:
+            return white * np.sqrt(self.information)[:, None, None]
+        return self.derivatives.root_times(white) * np.sqrt(self.weights)[:, None, None]
+
+    @property
+    def leverages(self) -> Vector:
+        """Of all a row's copies together, apart from any absorbed effects."""
+        return np.asarray(np.einsum("ijk,ijk->i", self.factors, self.factors))
+
+    @property
+    def residuals(self) -> Matrix:
+        """Pearson's, by row and output, if there is one linear predictor or it is least squares."""
+        return self.slopes / np.sqrt(self.information)[:, None]
+
+    @property
+    def gradients(self) -> Matrix:
+        """By output of least squares (else just one), row and direction."""
+        gradients: Matrix = self.slopes.T[:, :, None] * self.white
+        return gradients if len(self.white) == 1 else gradients.sum(axis=0, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """A solution, as a pass needs it."""
+
+    encoder: Encoder
+    family: Family
+    coef: Matrix
+    root: Matrix
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether X is mostly the zeros of indicators."""
+        design = self.encoder.design
+        return len(design.columns) > max(_SPARSE_FROM, _SPARSE_RATIO * design.row_entries)
+
+    @property
+    def n_roots(self) -> int:
+        """How many linear predictors share the whitened directions."""
+        return len(self.root) // len(self.coef)
+
+    @property
+    def chunk_rows(self) -> int:
+        return chunk_rows(self.root.shape[1] * (1 + self.coef.shape[1]))
+
+    def whitened(self, rows: Rows) -> Whitened:
+        size = self.coef.shape[1]
+        if self.is_sparse:
+            products = np.ascontiguousarray(self.encoder.product(rows, self._beside).T)
+        else:
+            products = self._beside[:-1].T @ self.encoder.predictors(rows).T
+        white = products[size:].reshape(self.n_roots, self.root.shape[1], rows.size).swapaxes(1, 2)
+        offset, fitted = self.encoder.offset(rows), products[:size].T
+        eta, y = fitted if offset is None else fitted + offset, self.encoder.responses(rows)
+        found, ones = self.family.for_weights(rows.weights).derivatives(eta, y), np.ones(rows.size)
+        weights, copies = (ones if w is None else w for w in (rows.weights, rows.frequencies))
+        slopes = found.residuals * weights[:, None]
+        return Whitened(eta, white, slopes, found, weights, copies)
+
+    def sparse_gradients(self, rows: Rows, slopes: Matrix) -> Any:
+        """Before they are whitened: those of each linear predictor, side by side."""
+        from scipy import sparse
+
+        x = self.encoder.wide_predictors(rows).body
+        return sparse.hstack([sparse.diags_array(each) @ x for each in slopes.T], format="csr")
+
+    def gram(self, rows: Rows) -> Sums:
+        """These rows' share of the whitened Hessian."""
+        return Sums((square(self.whitened(rows).factors.reshape(-1, self.root.shape[1])),))
+
+    @cached_property
+    def _beside(self) -> Matrix:
+        """The coefficients, then each linear predictor's root, for one product with X."""
+        roots = self.root.reshape(self.n_roots, len(self.coef), self.root.shape[1])
+        beside = np.concatenate([self.coef, *roots], axis=1)
+        return np.concatenate([beside, np.zeros((1, beside.shape[1]))])
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,14 +230,10 @@ class Solved:
         """`found`, with variance added along each coefficient whose error is below `floor`'s."""
         units = np.vstack(list(coefficient_rows(self.design, self.classical.roots)))
         sizes = np.hypot.reduce(units, axis=1, keepdims=True, initial=np.finfo(float).tiny)
-        directions, n_outputs, n_roots = (
-            self.directions,
-            len(found.scales),
-            len(self.classical.roots),
-        )
+        directions, n_outputs = self.directions, len(found.scales)
         overlaps, roots = np.square(directions @ directions.T), []
         # The outputs of a joint model are raised together, and those of least squares one by one.
-        for outputs in np.arange(n_outputs).reshape(-1, n_roots).tolist():
+        for outputs in np.arange(n_outputs).reshape(-1, len(self.classical.roots)).tolist():
             own, least = (np.array([u.root(k) for k in outputs]) for u in (found, floor))
             has, wanted = (
                 np.square(np.vstack(list(coefficient_rows(self.design, r))) / sizes).sum(axis=1)
@@ -152,7 +256,7 @@ def _shortfalls(lacking: Vector, overlaps: Matrix) -> Vector:
 
 
 def classical_uncertainty(
-    solution: Solution, dispersion: Vector | None, n_rows: float
+    solution: Solution, dispersion: Vector | None, n_rows: float, aliasing: Aliasing | None = None
 ) -> Uncertainty | None:
     """The inverse of the expected information, times the dispersion.
 
@@ -163,6 +267,7 @@ def classical_uncertainty(
     n_columns, n_predictors = solution.coef.hi.shape
     size, rank = solution.root.shape
     roots = solution.root.reshape(size // n_columns, n_columns, rank)
+    roots = roots if aliasing is None else aliasing.roots(roots)
     if dispersion is None:
         return Uncertainty(roots, np.ones(n_predictors), None, kind="classical")
     df = n_rows - solution.effective_df

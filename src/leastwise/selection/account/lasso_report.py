@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from leastwise.inference.lasso_path import LassoPath
-from leastwise.inference.selection import Candidate
+from leastwise.inference.selection import Candidate, LassoPath
 from leastwise.numeric import Indices, Matrix
 from leastwise.selection.contest import Contest
 from leastwise.selection.scoring.scores import CandidateScore

@@ -1,5 +1,10 @@
-"""What a model of log(y) or sqrt(y) keeps of its residuals, to give the mean of y. One pass."""
+"""What a model keeps of its residuals.
 
+Spreads give the size of a new row's error, where rows vary otherwise than the family says.
+Smearing gives the mean of y from a model of log(y) or sqrt(y).
+"""
+
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -7,19 +12,65 @@ import msgspec
 import numpy as np
 
 from leastwise.design.rows import Rows
+from leastwise.families.exponential import TINY, ExponentialFamily
+from leastwise.inference.spread import Spread
+from leastwise.inference.spread_fitting import spread_of
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.original_scale import Bend, bends_of, own_smearing
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.hashing import scramble
 from leastwise.summary.dataset import Dataset
+from leastwise.summary.excerpt import Excerpt, Places
 from leastwise.summary.sums import Sums
 
+_SAMPLED_ROWS, _FEWEST_ROWS, _MOST_CELLS = 8_000, 1_000, 4_000_000
 # Where the rows' own factors differ by this SD of their logarithm, no one factor will do for all.
 _UNEVEN = 0.15
 
 
+def with_spreads(fitted: Fitted, dataset: Dataset) -> Fitted:
+    """The model, with a spread for each response that needs one. Only that takes a pass."""
+    family, departures = fitted.distribution, fitted.departures
+    uneven = (0,) if departures.overdispersion else departures.unequal_spread
+    is_skewed = any(note.code == "skewed" for note in fitted.notes)
+    if is_skewed and fitted.settings.se != "classical" and fitted.uncertainty:
+        uneven = tuple(range(len(fitted.design.outputs)))
+    # Absorbed effects give no intervals, and classes none for a new row.
+    if not (uneven and fitted.design.outputs) or fitted.listed.start:
+        return fitted
+    assert isinstance(family, ExponentialFamily)
+    predictor = Predictor(fitted, Asked())
+    rows = _sample(dataset, predictor.chunk_rows)
+    eta, spreads = predictor.eta(rows), list[Spread | None]([None] * len(fitted.design.outputs))
+    for k in uneven:
+        output, df = fitted.design.outputs[k], float(fitted.statistics[k]["df_residual"] or 1)
+        means = family.mean(eta[:, k] / output.scale + output.shift)
+        errors = rows.values(output.expression) - means
+        errors /= np.sqrt(np.maximum(family.variance(means), TINY))
+        # Residuals are smaller than errors, by what the coefficients took up.
+        errors *= math.sqrt(dataset.counts.observations / df)
+        spreads[k] = spread_of(fitted.design, rows, means, errors).standardised(rows, means, errors)
+    return msgspec.structs.replace(fitted, spreads=tuple(spreads))
+
+
+def _sample(dataset: Dataset, chunk_rows: int) -> Rows:
+    """A seeded sample of the observations. A row of frequency 3 may be in it three times."""
+    row_filter = dataset.reader.row_filter
+    wanted = np.clip(_MOST_CELLS // (len(row_filter.numeric) + 1), _FEWEST_ROWS, _SAMPLED_ROWS)
+    step = partial(_drawn, min(float(wanted) / dataset.counts.observations, 1))
+    return dataset.reduce(step, chunk_rows, "Sampling").usable(row_filter)
+
+
+def _drawn(share: float, rows: Rows) -> Excerpt:
+    lots = scramble(Places.of(rows.block, rows.indices).numbers.astype(np.uint64)) / 2.0**64
+    copies = share * (1 if rows.frequencies is None else rows.frequencies) + lots
+    chosen = rows.indices.repeat(copies.astype(np.intp))
+    return Excerpt.of(rows.block, chosen) if len(chosen) else Excerpt()
+
+
 def with_smearing(fitted: Fitted, dataset: Dataset) -> Fitted:
-    """The model with its smearing, if it needs any. A robust fit must not follow its outliers."""
+    """The model with any smearing, from a pass. A robust fit must not follow its outliers."""
     bends = bends_of(fitted.design.outputs)
     if not bends or fitted.settings.quantile or fitted.settings.robust:
         return fitted
