@@ -39,6 +39,8 @@ except ImportError as error:
 
 __all__ = ["Classifier", "Features", "Regressor"]
 
+_FLOATS = [float, np.float32]
+
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     formula: str | None
@@ -50,12 +52,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return validate_data(self, X, reset=reset, skip_check_array=True)
         sparse = "csr" if self.formula is None else False
         finite = "allow-nan" if getattr(self, "missing", None) == "fill" else True
-        allowed = {
-            "accept_sparse": sparse,
-            "dtype": [float, np.float32],
-            "ensure_all_finite": finite,
-        }
-        return validate_data(self, X, reset=reset, **allowed)
+        return validate_data(
+            self, X, reset=reset, accept_sparse=sparse, dtype=_FLOATS, ensure_all_finite=finite
+        )
 
     def _names(self) -> list[str]:
         numbered = (f"x{j}" for j in range(1, self.n_features_in_ + 1))
@@ -164,7 +163,6 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     power: float | None = None
     robust: bool = False
     quantile: Any = None
-    parameters: Any = None
 
     def __init__(
         self,

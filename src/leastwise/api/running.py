@@ -24,13 +24,10 @@ class Running(TypedDict, total=False):
 def runner_for(running: Running) -> Iterator[Runner]:
     if unknown := running.keys() - Running.__optional_keys__:
         raise TypeError(f"got an unexpected keyword argument {unknown.pop()!r}")
-    for option, value in (
-        ("threads", running.get("threads")),
-        ("block_rows", running.get("block_rows")),
-    ):
+    threads, dask = running.get("threads"), running.get("dask")
+    for option, value in (("threads", threads), ("block_rows", running.get("block_rows"))):
         if value is not None and not (isinstance(value, Integral) and value >= 1):
             raise OptionError(f"{option} cannot be {value!r}.\nGive a whole number, 1 or more.")
-    threads, dask = running.get("threads"), running.get("dask")
     with progress_bar(running.get("progress", False)) as progress:
         if dask is None:
             with Threads(threads, progress) as runner:

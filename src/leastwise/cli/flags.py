@@ -42,7 +42,7 @@ class Flag(click.Option):
         elif isinstance(takes, str):
             settings["metavar"] = takes
         else:
-            type = click.Choice(takes, case_sensitive=names != "--se")
+            type = click.Choice(takes, case_sensitive=False)
         super().__init__(names.split(), help=help, type=type, **settings)
 
 

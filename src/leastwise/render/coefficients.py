@@ -44,9 +44,8 @@ def coefficient_rows(fitted: Fitted, output: int) -> Cells:
         term = str(table["term"][j])
         estimate, error, p = (float(table[key][j]) for key in ("estimate", "std_error", "p_value"))
         if math.isnan(estimate):
-            rows.append(
-                [term, f"dropped: {term} = {equations[term]}" if term in equations else "dropped"]
-            )
+            reason = f": {term} = {equations[term]}" if term in equations else ""
+            rows.append([term, f"dropped{reason}"])
             continue
         if term in held:
             rows.append([term, "0, at its bound; no error"])

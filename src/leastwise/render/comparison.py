@@ -44,9 +44,7 @@ def comparison_text(found: Compared, format: str) -> str:
     # These are pasted elsewhere, so they carry their notes along.
     remarks = [*legend, *remarks, *(note.message for note in found.notes)]
     if format == "markdown":
-        lines = [
-            "| " + " | ".join(map(_markdown, row)) + " |" for row in (header, *terms, *figures)
-        ]
+        lines = [f"| {' | '.join(map(_markdown, row))} |" for row in (header, *terms, *figures)]
         lines.insert(1, "|---|" + "--:|" * len(found.models))
         return "\n".join([*lines, "", *(f"- {_markdown(text)}" for text in remarks)])
     lines = [f"\\begin{{tabular}}{{l{'r' * len(found.models)}}}", r"\hline"]
