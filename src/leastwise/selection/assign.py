@@ -9,45 +9,35 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
-from leastwise.design.categorical import Category, Level, LevelCounts, count_levels
-from leastwise.design.level_counts import add_counts
+from leastwise.design.categorical import Category, Level, count_levels
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Vector
 from leastwise.numeric.hashing import scramble, shuffled
 from leastwise.summary.dataset import Selector
+from leastwise.summary.sums import Sums
 
 TIERS = 8
 TEST = -1
 _MOST_REMEMBERED = 2_000_000  # rows
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Census:
-    """The usable rows of each block, by class if there are classes."""
+def census(classes: str | None, rows: Rows) -> Sums:
+    """For each chunk: its block, and its usable rows by class if there are classes."""
+    counts = Counter[Level]({"": rows.size}) if classes is None else count_levels(rows, classes)
+    return Sums(([(rows.block.index, counts)],))
 
-    blocks: dict[int, LevelCounts]
 
-    @classmethod
-    def of(cls, classes: str | None, rows: Rows) -> Self:
-        counts = Counter[Level]({"": rows.size}) if classes is None else count_levels(rows, classes)
-        return cls({rows.block.index: counts})
-
-    def merge(self, other: Self) -> Self:
-        shared = {
-            i: add_counts(self.blocks[i], other.blocks[i])
-            for i in self.blocks.keys() & other.blocks
-        }
-        return type(self)(self.blocks | other.blocks | shared)
-
-    def starts(self, strata: Category | None) -> Indices:
-        """By block and stratum: how many such rows come before. The last row is the totals."""
-        levels = [""] if strata is None else strata.values or strata.levels
-        counts = [[self.blocks[i][level] for level in levels] for i in range(len(self.blocks))]
-        return np.cumsum([[0] * len(levels), *counts], axis=0)
+def rows_before(found: Sums, strata: Category | None) -> Indices:
+    """From a `census`, by block and stratum: the rows before it. The last row has the totals."""
+    (chunks,), levels = found.parts, [""] if strata is None else strata.values or strata.levels
+    table = np.zeros((max(index for index, _ in chunks) + 2, len(levels)), np.intp)
+    for index, counts in chunks:
+        table[index + 1] += [counts[level] for level in levels]
+    return table.cumsum(axis=0)
 
 
 class Scheme(Protocol):

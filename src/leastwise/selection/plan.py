@@ -96,7 +96,7 @@ class Planner:
     closed_form: bool = False  # whether leave-one-out needs no folds
 
     def plan(self, strata: Category | None, starts: Indices) -> Plan:
-        """`starts` are those of the rows' `Census`."""
+        """`starts` are the `rows_before` each block."""
         folds, dataset, n_rows = self.folds, self.data.dataset, self.data.dataset.counts.used
         if self.test + (folds.validation or 0) >= 1:
             raise DataError("--test and --validation leave no rows to fit on.\nMake them smaller.")

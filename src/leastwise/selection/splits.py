@@ -22,7 +22,7 @@ from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import RANDOM, Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula
 from leastwise.penalties.terms import PENALISED_KINDS
-from leastwise.selection.assign import Census
+from leastwise.selection.assign import census, rows_before
 from leastwise.selection.folds import Folds
 from leastwise.selection.menu import probe, sized, straight
 from leastwise.selection.plan import Plan, Planner
@@ -114,7 +114,9 @@ def make_splits(
     closed_form &= not any(is_call(n, *PENALISED_KINDS, ABSORBED) for n in factors)
     closed_form &= not any(formula.curve for formula in given)
     strata = None if data.classes is None else prepared.resolver().category(data.classes)
-    plan = Planner(prepared, folds, test, closed_form).plan(strata, found.second.starts(strata))
+    plan = Planner(prepared, folds, test, closed_form).plan(
+        strata, rows_before(found.second, strata)
+    )
     if test:
         if data.dataset.reader.row_filter.fills:
             plan = replace(plan, whole=filled_from(plan.whole, plan.counted_rows(plan.cells())))
@@ -145,8 +147,8 @@ def _request(data: OpenData, given: Sequence[Formula]) -> ProfileRequest:
     return data.request(dict.fromkeys([*factors, *inputs, *curves]))
 
 
-def _survey(request: ProfileRequest, classes: str | None, rows: Rows) -> Together[Profile, Census]:
-    return Together(Profile.of(request, rows), Census.of(classes, rows))
+def _survey(request: ProfileRequest, classes: str | None, rows: Rows) -> Together[Profile, Sums]:
+    return Together(Profile.of(request, rows), census(classes, rows))
 
 
 def _copied(rows: Rows) -> Together[Excerpt, Sums]:

@@ -18,21 +18,17 @@ from leastwise.families.family import Family
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.penalties.monotone import Monotone
 from leastwise.penalties.penalty import Penalty
-from leastwise.selection.automatic.inputs import Input
-from leastwise.selection.automatic.pairs import Pair, promising_pairs
-from leastwise.selection.automatic.parts import Part, Parts, has_support, monotone_of, side_by_side
-from leastwise.selection.automatic.pruning import needless
+from leastwise.selection.automatic.pairs import PairScreen
+from leastwise.selection.automatic.parts import Part, Parts, monotone_of, side_by_side
+from leastwise.selection.automatic.pruning import pruned
 from leastwise.selection.scoring.models import BareModel
 from leastwise.solvers.core.frame import Frame, mixing_of
-from leastwise.solvers.core.inner import minimum, obeying
 from leastwise.solvers.core.loop import Fit, Precision, minimise
 from leastwise.solvers.core.loss import RowsLoss
 from leastwise.solvers.core.setup import FIRST_STRENGTH
 from leastwise.solvers.core.stages import ROUGH, fit_other_loss
 from leastwise.summary.batches import Batch, HeldBatch
 
-_PAIRS_PER_ROUND = 8
-_MOST_PAIRED_INPUTS, _MOST_PAIRED_LEVELS = 32, 30
 # Pairs are added up to this many coefficients, or so many more than the inputs' own.
 _MOST_COEFFICIENTS, _LEAST_ROOM = 900, 200
 _LOG_ADVANTAGE = 0.005  # the share of the squared error that the log link must save
@@ -42,8 +38,10 @@ _AGREEING = 0.3  # the share of the sides that must have kept a pair
 _TUNED = replace(ROUGH, decrement=3.0, strengths=1.0)
 _FIXED = replace(_TUNED, most_retunings=0, reuses=0)
 _JUDGED_ROWS, _LEAST_ROWS = 4_000, 3
-_GONE = 1e15  # a factor on a strength that leaves nothing of its term
 _ABSENT_CLASS = 1e-3  # a penalty that keeps the intercept of a class without rows finite
+
+# By term, and under "" for the intercept: its coordinates and strengths, to start other fits from.
+Starts = dict[str, tuple[Matrix, Vector]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,9 +74,7 @@ class Grown:
     kept: tuple[Part, ...]
     effective_df: float
     ceiling: float  # of the linear predictor
-    # By term, and under "" for the intercept: its coordinates and strengths, to start others from.
-    found: dict[str, tuple[Matrix, Vector]]
-    fit: Fit | None
+    starts: Starts
     detail: Detail | None = None
 
     def readable_eta(self) -> Matrix:
@@ -93,14 +89,14 @@ class Grown:
 
     def bare(self, constant: Encoder) -> BareModel:
         """For rows beyond the sample. `constant` is of the intercept, and any offset."""
-        terms = [(constant, self.coef[:1])]
-        for part, coef in self.by_part().items():
-            if coef.any():
-                terms.append(
-                    (part.encoder, np.zeros((len(part.encoder.design.columns), len(coef.T))))
-                )
-                terms[-1][1][part.columns] = coef
-        return BareModel(terms, self.detail, self.ceiling, self.response.shift)
+        terms = [part.term(coef) for part, coef in self.by_part().items() if coef.any()]
+        whole = [(constant, self.coef[:1]), *terms]
+        return BareModel(whole, self.detail, self.ceiling, self.response.shift)
+
+    def pruned(self, fit: Fit) -> "Grown":
+        """Without the parts that its fit gives no evidence for."""
+        kept, coef, effective_df = pruned(fit, self.parts)
+        return replace(self, kept=kept, coef=coef, effective_df=effective_df)
 
 
 @dataclass(slots=True, eq=False)
@@ -127,7 +123,7 @@ class Grower:
         self._rounds, self._directions = rounds, directions
         self._additive = side_by_side(own, parts.rows.size)
         # Only the start of Newton's method is carried from one side to the next, not its end.
-        self._starts: dict[Response, Matrix] = {}
+        self._first_points: dict[Response, Matrix] = {}
         each = responses[0].by_output()
         self._outputs = [_Output([r]) for r in each] if each[1:] else [_Output(list(responses))]
 
@@ -143,35 +139,32 @@ class Grower:
 
     def refit(self, model: Grown, rows: Indices) -> Grown:
         """The same terms, at the same strengths, on other rows."""
-        each = [self._fit(r, model.kept, rows, model, _FIXED) for r in model.response.by_output()]
+        responses = model.response.by_output()
+        each = [self._fit(r, model.kept, rows, model.starts, _FIXED)[0] for r in responses]
         return self._joined(model.response, each) if each[1:] else each[0]
 
     def _grow(self, output: _Output, rows: Indices) -> list[Grown]:
-        model = self._best_link(output, rows)
-        additive, known = _pruned(model), set[Pair]()
-        margins = {i: self._parts.margin(i)[:, rows] for i in self._paired(model)}
-        first, parts = model, additive.kept
-        for _ in range(self._rounds if len(margins) > 1 else 0):
-            added = self._new_pairs(model, parts, margins, rows, known)
-            if not added:
+        model, fit = self._best_link(output, rows)
+        additive, screen = model.pruned(fit), PairScreen(self._parts, model.by_part(), rows)
+        parts, y = additive.kept, model.response.y[rows]
+        for _ in range(self._rounds):
+            eta = np.minimum(model.readable_eta()[rows], model.ceiling)
+            if not (added := screen.next_pairs(fit, eta, y, self._room(parts, fit))):
                 break
-            parts = self._with_own((*parts, *added))
-            near = replace(model, found=first.found | model.found)
-            model = self._fit(model.response, parts, rows, near, variances=added)
-        paired = additive if model is first else _pruned(model)
-        output.models.append(replace(paired, found=first.found | model.found))
+            parts, starts = self._with_own((*parts, *added)), additive.starts | model.starts
+            model, fit = self._fit(model.response, parts, rows, starts, variances=added)
+        paired = additive if parts is additive.kept else model.pruned(fit)
+        output.models.append(replace(paired, starts=additive.starts | model.starts))
         return [additive, output.models[-1]]
 
     def _agreed(self, output: _Output, rows: Indices) -> list[Grown]:
         response = mode(model.response for model in reversed(output.models))
         models = [model for model in output.models if model.response is response]
-        near = replace(models[-1], found={k: v for m in models for k, v in m.found.items()})
-        first = self._fit(response, self._own, rows, near)
-        additive = _pruned(first)
-        votes = Counter(
-            part for model in reversed(models) for part in model.kept if part.inputs[1:]
-        )
-        room, pairs = self._room(additive.kept, _loss(first).frame), []
+        starts = {name: start for model in models for name, start in model.starts.items()}
+        model, fit = self._fit(response, self._own, rows, starts)
+        additive = model.pruned(fit)
+        votes = Counter(part for each in reversed(models) for part in each.kept if part.inputs[1:])
+        room, pairs = self._room(additive.kept, fit), []
         for part, count in votes.most_common():
             if count >= _AGREEING * len(models) and part.size <= room:
                 pairs.append(part)
@@ -179,23 +172,23 @@ class Grower:
         if not pairs:
             return [additive, additive]
         parts = self._with_own((*additive.kept, *pairs))
-        near = replace(near, found=first.found | near.found)
-        return [additive, _pruned(self._fit(response, parts, rows, near))]
+        model, fit = self._fit(response, parts, rows, additive.starts | starts)
+        return [additive, model.pruned(fit)]
 
-    def _best_link(self, output: _Output, rows: Indices) -> Grown:
+    def _best_link(self, output: _Output, rows: Indices) -> tuple[Grown, Fit]:
         """The additive model. A link that wins beyond doubt is not challenged on later sides."""
-        model = self._fit(output.responses[0], self._own, rows, None)
+        best = self._fit(output.responses[0], self._own, rows, None)
         for response in output.responses[1:]:
             try:
                 other = self._fit(response, self._own, rows, None)
             except FitError:
                 continue
-            errors = [self._left_out_errors(m, rows) for m in (model, other)]
+            errors = [self._left_out_errors(*each, rows) for each in (best, other)]
             saved = errors[0] * (1 - _LOG_ADVANTAGE) - errors[1]
-            model = other if saved.sum() > 0 else model
+            best = other if saved.sum() > 0 else best
             if abs(saved.sum()) > _CLEAR_LINK * saved.std() * len(saved) ** 0.5:
-                output.responses = [model.response]
-        return model
+                output.responses = [best[0].response]
+        return best
 
     def _with_own(self, parts: Sequence[Part]) -> tuple[Part, ...]:
         """With the own effect of each of their inputs, before the pairs."""
@@ -217,21 +210,23 @@ class Grower:
             own = {part: each[:, 0] for part, each in model.by_part().items()}
             column[:] = np.hstack([model.coef[0], *(own.get(p, np.zeros(p.size)) for p in kept)])
         df = sum(model.effective_df for model in models)
-        return Grown(response, kept, x, coef, kept, df, np.inf, models[0].found, None)
+        return Grown(response, kept, x, coef, kept, df, np.inf, models[0].starts)
 
     def _fit(
         self,
         response: Response,
         parts: tuple[Part, ...],
         rows: Indices,
-        near: Grown | None,
+        starts: Starts | None,
         precision: Precision = _TUNED,
         variances: Mapping[Part, float] | None = None,
-    ) -> Grown:
-        """It starts from `near`, and for new parts from the `variances` of their screening."""
+    ) -> tuple[Grown, Fit]:
+        """New parts have no `starts`, and begin with the `variances` of their screening."""
         additive, family = parts is self._own, response.family
         x, penalties = self._additive if additive else side_by_side(parts, self._parts.rows.size)
-        batch = self._batch(response, x, rows)
+        batch = Batch(DesignMatrix(x), response.y, self._parts.rows.weights, response.offset).take(
+            rows
+        )
         weights = self._parts.weights[rows]
         means = weights @ batch.y / weights.sum()
         if family.orders_classes and not means.all():
@@ -243,9 +238,8 @@ class Grower:
         unit = family.link.unit(float(means[-1])) or 1.0
         loss = RowsLoss(HeldBatch(batch), family, frame, unit, len(rows))
         curvature = family.typical_curvature(means) if family.is_likelihood else 1.0
-        strengths = np.full(
-            sum(p.n_strengths for p in penalties), FIRST_STRENGTH * curvature * weights.mean()
-        )
+        n_strengths = sum(penalty.n_strengths for penalty in penalties)
+        strengths = np.full(n_strengths, FIRST_STRENGTH * curvature * weights.mean())
         expected = {part.penalties[0].term.name: v for part, v in (variances or {}).items()}
         for term, at in zip(frame.terms, frame.strengths, strict=True):
             if term.term.name in expected:
@@ -255,111 +249,44 @@ class Grower:
         if (monotone := monotone_of(parts, self._directions)).has_inequalities:
             penalty = replace(penalty, violations=partial(_violations, monotone, frame))
         if family.is_likelihood:
-            start = self._start(response, frame, batch, means, near is None)
-            if near is not None:
-                _carry_over(near, frame, start, strengths)
+            start = self._first_points.get(response) if starts is None else None
+            start = _null_point(family, frame, batch, means) if start is None else start
+            for name, at, own in _places(frame):
+                if starts and name in starts:
+                    start[at], strengths[own] = starts[name]
             precision = replace(precision, move=np.inf) if family.is_least_squares else precision
             fit = minimise(loss, penalty, start, precision)
         else:
             fit = fit_other_loss(loss, penalty, ROUGH)
         if fit.last_step is None:
             raise FitError("a training fold has no single fit.\nUse fewer folds, or more rows.")
-        if additive:
-            self._starts.setdefault(response, fit.point)
+        if additive and not family.is_least_squares:
+            self._first_points.setdefault(response, fit.point)
         # A product of many effects can run far beyond any response that was seen.
         ceiling = np.inf if response.shift is None else float(np.log(batch.y.max()))
-        coef, found = frame.coefficients(fit.point), _by_term(frame, fit)
-        return Grown(response, parts, x, coef, parts, fit.step.effective_df, ceiling, found, fit)
+        ends = {
+            name: (fit.point[at], fit.penalty.strengths[own]) for name, at, own in _places(frame)
+        }
+        coef = frame.coefficients(fit.point)
+        return Grown(response, parts, x, coef, parts, fit.step.effective_df, ceiling, ends), fit
 
-    def _start(
-        self, response: Response, frame: Frame, batch: Batch, means: Vector, is_additive: bool
-    ) -> Matrix:
-        """That of the null model, or of the same terms on other rows."""
-        family, coef = response.family, np.zeros((frame.n_columns, len(frame.mixing)))
-        if is_additive and not family.is_least_squares and response in self._starts:
-            return self._starts[response]
-        with np.errstate(all="ignore"):
-            coef[0] = family.start(means) - (0 if batch.offset is None else batch.offset.mean())
-        if not np.isfinite(coef[0]).all():
-            raise FitError("a training fold has no finite fit.\nUse fewer folds, or more rows.")
-        return frame.point_of(coef)
-
-    def _batch(self, response: Response, x: Any, rows: Indices) -> Batch:
-        weights, offset = self._parts.rows.weights, response.offset
-        return Batch(
-            DesignMatrix(x[rows]),
-            response.y[rows],
-            None if weights is None else weights[rows],
-            None if offset is None else offset[rows],
-        )
-
-    def _left_out_errors(self, model: Grown, rows: Indices) -> Vector:
+    def _left_out_errors(self, model: Grown, fit: Fit, rows: Indices) -> Vector:
         """The squared error of each row's mean if one Newton step takes the row out of the fit."""
-        assert model.fit is not None
-        rows = rows[:: -(-len(rows) // _JUDGED_ROWS)]
-        family, y, weights = (
-            model.response.family,
-            model.response.y[rows],
-            self._parts.weights[rows],
-        )
+        rows, family = rows[:: -(-len(rows) // _JUDGED_ROWS)], model.response.family
+        y, weights = model.response.y[rows], self._parts.weights[rows]
         eta = (model.x @ model.coef)[rows]
         found = family.derivatives(eta, y)
-        root = _loss(model).row_root(model.fit.step.factor)
+        root = fit.loss.row_root(fit.step.factor)
         spread = weights * row_variances(DesignMatrix(model.x[rows]), root)
         free = np.maximum(1 - spread * found.curvature[:, 0], np.finfo(float).eps)
         eta = np.minimum(eta - (spread / free)[:, None] * found.residuals, model.ceiling)
         return np.asarray(weights * np.square(y - family.mean(eta))[:, 0])
 
-    def _paired(self, model: Grown) -> list[Input]:
-        """The inputs that may be in a pair: if there are many, those with the largest effects."""
-        sizes = {
-            part.inputs[0]: (part.x @ coef).var(axis=0).sum()
-            for part, coef in model.by_part().items()
-            if part.inputs[0].pair_size <= _MOST_PAIRED_LEVELS
-        }
-        chosen = set(sorted(sizes, key=lambda found: -sizes[found])[:_MOST_PAIRED_INPUTS])
-        return [found for found in sizes if found in chosen]
-
-    def _new_pairs(
-        self,
-        model: Grown,
-        parts: Sequence[Part],
-        margins: dict[Input, Matrix],
-        rows: Indices,
-        known: set[Pair],
-    ) -> dict[Part, float]:
-        """Those to add to these parts, each with its variance. They join the `known` ones."""
-        assert model.fit is not None
-        frame, dispersion = _loss(model).frame, model.fit.dispersion[0]
-        if not dispersion:
-            return {}
-        family = _loss(model).family.for_weights(self._parts.weights[rows])
-        eta, y = np.minimum(model.readable_eta()[rows], model.ceiling), model.response.y[rows]
-        found = family.derivatives(eta, y)
-        residuals, curvature = found.residuals @ frame.mixing, found.curvature
-        if not family.is_likelihood:
-            curvature = np.asarray(family.step_curvature(eta, y, found))
-        if frame.n_joint > 1:
-            each = [found.times(np.broadcast_to(c, eta.shape)) @ c for c in frame.mixing.T]
-            # Rounding can leave a sure row's a little below 0.
-            curvature = np.maximum(np.column_stack(each), 0)
-        weights = self._parts.weights[rows, None] / dispersion
-        room, added = self._room(parts, frame), dict[Part, float]()
-        own = {part.inputs[0]: part for part in self._own}
-        promising = promising_pairs(margins, weights * residuals, weights * curvature, known)
-        for pair, variance in promising.items():
-            if not has_support(own[pair[0]], own[pair[1]]):
-                known.add(pair)
-            elif len(added) < _PAIRS_PER_ROUND and pair[0].pair_size * pair[1].pair_size <= room:
-                part = self._parts.pair(*pair)
-                added[part], room = variance, room - part.size
-                known.add(pair)
-        return added
-
-    def _room(self, parts: Sequence[Part], frame: Frame) -> int:
+    def _room(self, parts: Sequence[Part], fit: Fit) -> int:
         """How many columns further pairs may have."""
-        n_own = sum(part.size for part in self._own) * frame.n_joint
-        room: int = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // frame.n_joint
+        n_joint = fit.loss.frame.n_joint
+        n_own = sum(part.size for part in self._own) * n_joint
+        room: int = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // n_joint
         return room - sum(part.size for part in parts if part.inputs[1:])
 
 
@@ -371,56 +298,21 @@ def _with_absent_classes(batch: Batch, absent: Mask, weights: Vector) -> Batch:
     return Batch.joined([replace(batch, weights=weights), added])
 
 
-def _loss(model: Grown) -> RowsLoss:
-    assert model.fit is not None
-    return model.fit.loss
+@np.errstate(all="ignore")
+def _null_point(family: Family, frame: Frame, batch: Batch, means: Vector) -> Matrix:
+    coef = np.zeros((frame.n_columns, len(frame.mixing)))
+    coef[0] = family.start(means) - (0 if batch.offset is None else batch.offset.mean())
+    if not np.isfinite(coef[0]).all():
+        raise FitError("a training fold has no finite fit.\nUse fewer folds, or more rows.")
+    return frame.point_of(coef)
 
 
 def _violations(monotone: Monotone, frame: Frame, point: Vector) -> Matrix:
     return frame.by_coordinate(monotone.violations(frame.coefficients(point[:, None])[:, 0]))
 
 
-def _by_term(frame: Frame, fit: Fit) -> dict[str, tuple[Matrix, Vector]]:
-    point, strengths = fit.point, fit.penalty.strengths
-    each = zip(frame.terms, frame.coordinates, frame.strengths, strict=True)
-    found = {penalty.term.name: (point[at], strengths[own]) for penalty, at, own in each}
-    return found | {"": (point[: frame.n_joint], np.empty(0))}
-
-
-def _carry_over(near: Grown, frame: Frame, point: Matrix, strengths: Vector) -> None:
-    """Puts what an earlier fit found for the same terms in their new places."""
-    point[: frame.n_joint] = near.found[""][0]
-    for penalty, at, own in zip(frame.terms, frame.coordinates, frame.strengths, strict=True):
-        if penalty.term.name in near.found:
-            point[at], strengths[own] = near.found[penalty.term.name]
-
-
-def _pruned(model: Grown) -> Grown:
-    """Without the parts that the rows give no evidence for, and without the matrices of its fit."""
-    assert model.fit is not None
-    step, frame = model.fit.step, _loss(model).frame
-    places = {penalty.term.name: j for j, penalty in enumerate(frame.terms)}
-    groups = [[places[p.term.name] for p in part.penalties] for part in model.parts]
-    # A curve for each level averages 0 there, so it needs the levels' own effects.
-    pairs = [part.inputs for part in model.parts if part.penalties[0].basis is not None]
-    needed = {found for pair in pairs for found in pair if found.levels}
-    kept = {
-        j for j, part in enumerate(model.parts) if {*part.inputs} <= needed and not part.inputs[1:]
-    }
-    dropped = needless(frame, model.fit, groups, kept)
-    if not dropped:
-        return replace(model, fit=None)
-    strengths = step.penalty.strengths.copy()
-    for j in (j for number in dropped for j in groups[number]):
-        strengths[frame.strengths[j]] *= _GONE
-    step = obeying(minimum(step.expansion, step.hessian, step.penalty.retuned(strengths)))
-    point = step.point.copy()
-    for j in (j for number in dropped for j in groups[number]):
-        point[frame.coordinates[j]] = 0
-    return replace(
-        model,
-        coef=frame.coefficients(point),
-        kept=tuple(part for j, part in enumerate(model.parts) if j not in dropped),
-        effective_df=step.effective_df,
-        fit=None,
-    )
+def _places(frame: Frame) -> list[tuple[str, slice, slice]]:
+    """Each term's name in `Starts`, its coordinates and its strengths."""
+    names = (penalty.term.name for penalty in frame.terms)
+    terms = zip(names, frame.coordinates, frame.strengths, strict=True)
+    return [("", slice(frame.n_joint), slice(0)), *terms]

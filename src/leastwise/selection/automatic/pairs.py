@@ -1,46 +1,82 @@
 """Which pairs of inputs would explain the residuals, by their gain in marginal likelihood."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from itertools import combinations, islice
 
 import numpy as np
 
-from leastwise.numeric import Matrix, Vector
-from leastwise.selection.automatic.inputs import Input
+from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.selection.automatic.parts import Part, Parts, has_support
+from leastwise.solvers.core.loop import Fit
 
-Pair = tuple[Input, Input]
+Pair = tuple[Part, Part]  # the own effects of two inputs
 
 # The variances that a pair's effect may have, as shares of what one row leaves unknown.
 _VARIANCES = 10.0 ** np.arange(-5, 0.6, 0.5)
-_SHORTLIST = 16
+_SHORTLIST, _PAIRS_PER_ROUND = 16, 8
 _LEAST_GAIN = 2.5  # in log-likelihood
-MOST_COLUMNS = 200
+_MOST_INPUTS, _MOST_LEVELS, _MOST_COLUMNS = 32, 30, 200
 
 
-def promising_pairs(
-    margins: Mapping[Input, Matrix], residuals: Matrix, curvature: Matrix, known: Collection[Pair]
-) -> dict[Pair, float]:
-    """The best first, each with the variance of its effect as a share of that of one row's noise.
+class PairScreen:
+    """Proposes pairs for a model of some rows of a sample, and none of them twice."""
 
-    `margins` are by column and row, and the rest by row and linear predictor.
-    The loss's derivatives must be over the dispersion.
-    """
-    # Half the weight is the row's own squared residual, so that no outlier nominates a pair.
-    weights = (curvature + np.square(residuals)) / 2
-    units = np.sqrt(np.maximum(curvature.mean(axis=0), np.finfo(float).tiny))
-    pulls = np.ascontiguousarray((residuals / units).T, np.float32)
-    weights = np.ascontiguousarray((weights / units**2).T, np.float32)
-    inputs, rough = list(margins), _rough_gains(list(margins.values()), pulls, weights)
-    firsts, seconds = np.triu_indices(len(inputs), 1)
-    order = np.argsort(-rough[firsts, seconds], kind="stable")
-    gains: dict[Pair, Vector] = {}
-    for pair in ((inputs[firsts[j]], inputs[seconds[j]]) for j in order):
-        if len(gains) == _SHORTLIST:
-            break
-        if pair not in known and pair[0].pair_size * pair[1].pair_size <= MOST_COLUMNS:
-            gains[pair] = _gain(margins[pair[0]], margins[pair[1]], pulls, weights)
-    good = (pair for pair in gains if gains[pair].max() >= _LEAST_GAIN)
-    best_first = sorted(good, key=lambda pair: -gains[pair].max())
-    return {pair: float(_VARIANCES[gains[pair].argmax()]) for pair in best_first}
+    def __init__(self, parts: Parts, own: Mapping[Part, Matrix], rows: Indices) -> None:
+        """Of many inputs, it takes those whose `own` coefficients have the largest effects."""
+        narrow = (part for part in own if part.inputs[0].pair_size <= _MOST_LEVELS)
+        sizes = {part: (part.x @ own[part]).var(axis=0).sum() for part in narrow}
+        chosen = set(sorted(sizes, key=lambda part: -sizes[part])[:_MOST_INPUTS])
+        self._margins = {p: parts.margin(p.inputs[0])[:, rows] for p in sizes if p in chosen}
+        self._parts, self._weights, self._known = parts, parts.weights[rows], set[Pair]()
+
+    def next_pairs(self, fit: Fit, eta: Matrix, y: Matrix, room: int) -> dict[Part, float]:
+        """Those to add to a fit with these linear predictors, in `room` columns; with variances."""
+        if len(self._margins) < 2 or not fit.dispersion[0]:
+            return {}
+        added = dict[Part, float]()
+        for pair, variance in self._promising(*self._derivatives(fit, eta, y)).items():
+            if not has_support(*pair):
+                self._known.add(pair)
+            elif len(added) < _PAIRS_PER_ROUND and _size(pair) <= room:
+                part = self._parts.pair(pair[0].inputs[0], pair[1].inputs[0])
+                added[part], room = variance, room - part.size
+                self._known.add(pair)
+        return added
+
+    def _derivatives(self, fit: Fit, eta: Matrix, y: Matrix) -> tuple[Matrix, Matrix]:
+        """The residuals and the curvature over the dispersion, by row and joint coordinate."""
+        family, mixing = fit.loss.family.for_weights(self._weights), fit.loss.frame.mixing
+        found = family.derivatives(eta, y)
+        curvature = found.curvature
+        if not family.is_likelihood:
+            curvature = np.asarray(family.step_curvature(eta, y, found))
+        if fit.loss.frame.n_joint > 1:
+            each = [found.times(np.broadcast_to(c, eta.shape)) @ c for c in mixing.T]
+            # Rounding can leave a sure row's a little below 0.
+            curvature = np.maximum(np.column_stack(each), 0)
+        weights = self._weights[:, None] / fit.dispersion[0]
+        return weights * (found.residuals @ mixing), weights * curvature
+
+    def _promising(self, residuals: Matrix, curvature: Matrix) -> dict[Pair, float]:
+        """The best first, each with the variance of its effect as a share of one row's noise."""
+        # Half the weight is the row's own squared residual, so that no outlier nominates a pair.
+        weights, margins = (curvature + np.square(residuals)) / 2, self._margins
+        units = np.sqrt(np.maximum(curvature.mean(axis=0), np.finfo(float).tiny))
+        pulls = np.ascontiguousarray((residuals / units).T, np.float32)
+        weights = np.ascontiguousarray((weights / units**2).T, np.float32)
+        rough = _rough_gains(list(margins.values()), pulls, weights)
+        every = list(combinations(margins, 2))
+        order = np.argsort(-rough[np.triu_indices(len(margins), 1)], kind="stable")
+        ranked = (every[j] for j in order if every[j] not in self._known)
+        shortlist = islice((pair for pair in ranked if _size(pair) <= _MOST_COLUMNS), _SHORTLIST)
+        gains = {(a, b): _gain(margins[a], margins[b], pulls, weights) for a, b in shortlist}
+        good = (pair for pair in gains if gains[pair].max() >= _LEAST_GAIN)
+        best_first = sorted(good, key=lambda pair: -gains[pair].max())
+        return {pair: float(_VARIANCES[gains[pair].argmax()]) for pair in best_first}
+
+
+def _size(pair: Pair) -> int:
+    return pair[0].inputs[0].pair_size * pair[1].inputs[0].pair_size
 
 
 def _rough_gains(margins: list[Matrix], pulls: Matrix, weights: Matrix) -> Matrix:

@@ -42,6 +42,12 @@ class Part:
     def size(self) -> int:
         return len(self.columns)
 
+    def term(self, coef: Matrix) -> tuple[Encoder, Matrix]:
+        """Its design, and these coefficients at their places in that."""
+        placed = np.zeros((len(self.encoder.design.columns), coef.shape[1]))
+        placed[self.columns] = coef
+        return self.encoder, placed
+
     @cached_property
     def unusual(self) -> Mask:
         """The rows that differ from the commonest. Only they tell of an effect."""
