@@ -187,3 +187,30 @@ def test_auto_takes_a_product_with_a_boolean():
         .with_columns(y=pl.col("y") + 9 * pl.col("z") * (pl.col("w") > 1))
     )
     assert "z * b" in lw.select(table, "y ~ auto(z * b)").best.formula
+
+
+def test_a_polynomial_of_auto_stays_flat_beside_other_formulas_too():
+    x = np.linspace(-1, 1, 300)
+    table = {"x": x, "y": 5 * x**3 + np.random.default_rng(0).normal(0, 0.1, 300)}
+    found = lw.select(table, ["y ~ x", "y ~ auto(x)"])
+    assert "poly" in found.best.formula
+    assert abs(found.model.predict({"x": [3.0]})["prediction"][0]) < 6
+
+
+def test_held_out_classes_follow_the_threshold():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 400)
+    table = {"x": x, "y": 3 * np.cos(3 * x) + rng.logistic(size=400) > 0}
+    found = lw.select(table, "y", threshold=0.999)
+    assert "smooth" in found.best.formula
+    accuracy = found.to_dict()["selection"]["scores"]["accuracy"]
+    assert accuracy == pytest.approx(1 - table["y"].mean())
+
+
+def test_a_robust_loss_with_weights_is_the_same_for_every_candidate():
+    rng = np.random.default_rng(0)
+    x, w = rng.random(400), rng.choice([0.04, 25.0], 400)
+    table = {"x": x, "w": w, "y": 3 * x + rng.normal(size=400) / w**0.5}
+    tried = lw.select(table, "y", weights="w", robust=True).candidates
+    losses = dict(tried.select("formula", "cv_loss").rows())
+    assert losses["y ~ smooth(rank(x))"] == pytest.approx(losses["y ~ x"], rel=0.3)

@@ -79,3 +79,12 @@ def test_a_row_has_all_its_flags():
     with pytest.warns(lw.LeastwiseWarning, match="3 rows as new-level"):
         flags = model.predict(rows)["flag"].to_list()
     assert flags == ["", "new-level", "extrapolation+new-level", "new-level+filled"]
+
+
+def test_an_early_period_without_a_fit_costs_only_that_error():
+    rng, year = np.random.default_rng(0), np.arange(1900, 2100)
+    x = rng.normal(size=200)
+    won = np.where(year < 1960, x > 0, x + rng.logistic(size=200) > 0)
+    found = lw.select({"year": year, "x": x, "won": won}, "won ~ x + year")
+    assert found.to_dict()["selection"]["beyond"] == []
+    assert found.nested_loss < np.log(2)
