@@ -1,6 +1,6 @@
 """`select`, and what it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -103,6 +103,7 @@ def select(
     data: Any,
     formulas: str | Sequence[str] = (),
     *,
+    parameters: Mapping[str, float] | None = None,
     ridge: float | Sequence[float] | Literal["auto"] | Ridge | None = None,
     folds: int | Literal["loo"] | Folds = 5,
     test: Any = None,
@@ -136,7 +137,8 @@ def select(
     A formula may hold sizes to try, `poly(x, 1..12)`, or `auto(x)`, which implies `ridge="auto"`.
     `test` is a fraction of the rows or another table. The rule "one-se" takes the simplest
     candidate within a standard error of the best. Without `detail`, the automatic model keeps to
-    curves, levels and pairs. The other options are those of `fit`.
+    curves, levels and pairs. Each formula takes the `parameters` that it names, so curves can
+    compete with linear formulas. The other options are those of `fit`.
 
     With `(X, y)` for `data` and no formula, it chooses the penalty for `fit_arrays(X, y)`.
     """
@@ -144,8 +146,10 @@ def select(
     texts = [formulas] if isinstance(formulas, str) else list(formulas)
     arrays = isinstance(data, tuple) and len(data) == 2
     others, named = beside_arrays(weights, cluster) if arrays else ({}, {})
-    if arrays and texts:
-        raise OptionError("(X, y) takes no formula.\nLeave it out, or give a table.")
+    if arrays and (texts or parameters is not None):
+        raise OptionError(
+            "(X, y) takes no formula or parameters.\nLeave them out, or give a table."
+        )
     if not texts and not arrays:
         raise OptionError(
             'there is no formula.\nName the column to predict, or give "y ~ auto(.)".'
@@ -168,7 +172,9 @@ def select(
             data, formula = training_arrays(data[0], data[1], others, True, runner)
         texts = [f"{' + '.join(map(unparse, formula.outputs))} ~ ."]
     with opened(data, running, selecting=True) as (source, runner):
-        table = TrainingTable(source, settings, runner, running.get("block_rows"))
+        table = TrainingTable(
+            source, settings, runner, running.get("block_rows"), parameters=parameters
+        )
         if folds.time is not None and not arrays:
             fitted = select_in_time(table, texts, options)
         else:

@@ -208,7 +208,7 @@ MODEL += under(
     Flag("--start", "A,B,...", "Coefficients to descend from.", numbers),
 )
 MODEL += under(Heading.RUNNING, Flag("--seed", "N", "For all that is random; 0.", WHOLE))
-FITTING = under(
+MODEL += under(
     Heading.MODEL,
     Flag(
         "--parameters",
@@ -216,8 +216,8 @@ FITTING = under(
         "Fit a curve, y ~ a * exp(-b * x), from these starts of its parameters.",
         starts,
     ),
-    Flag("--by", "COL", "Fit one model for each level of this column."),
 )
+FITTING = under(Heading.MODEL, Flag("--by", "COL", "Fit one model for each level of this column."))
 FITTING += under(
     Heading.ERRORS,
     Flag("--time", "COL", "The clock of a series."),

@@ -1,5 +1,8 @@
 """What `select` prints above the winner's table: a leaderboard, a verdict, what matters."""
 
+from contextlib import suppress
+
+from leastwise.errors import LeastwiseError
 from leastwise.formula.lags import with_bare_lags
 from leastwise.formula.syntax import unparse
 from leastwise.formula.terms import read_formula
@@ -178,10 +181,13 @@ def own_terms(formulas: list[str], most: int) -> tuple[list[str], str]:
 
 
 def _terms(text: str) -> list[str]:
-    formula = read_formula(text, str, ())
-    return ["0"] * (not formula.intercept) + [
-        with_bare_lags(":".join(map(unparse, t))) for t in formula.terms
-    ]
+    """Those of the right side. A curve is one, and without its parameters reads as another text."""
+    with suppress(LeastwiseError):
+        formula = read_formula(text, str, ())
+        if not formula.curve and with_bare_lags(str(formula)) == text:
+            terms = (with_bare_lags(":".join(map(unparse, term))) for term in formula.terms)
+            return [*["0"] * (not formula.intercept), *terms]
+    return [text.partition(" ~ ")[2]]
 
 
 def _sum(terms: list[str], most: int) -> str:
