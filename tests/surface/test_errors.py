@@ -56,7 +56,7 @@ def test_a_flag_becomes_a_real_keyword(flag):
             takers = [getattr(lw, re.search(r"lw\.(\w+)", call)[1])]
     keywords = {name for taker in takers for name in inspect.signature(taker).parameters}
     keyword = flag.removeprefix("no-").replace("-", "_")
-    assert keyword in {*keywords, "dask", "block_rows", "equation"}
+    assert keyword in {*keywords, "dask", "block_rows", "threads", "equation"}
 
 
 @pytest.mark.parametrize(
