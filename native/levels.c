@@ -154,13 +154,15 @@ static void add_moments(const Tile *t, const double *rows, const double *matrix,
         transpose(v);
         UNROLLED for (int i = 0; i < LANES; i++) x[j + i] = v[i];
     }
-    for (Int c = 0; c < 2 * width; c += 2) {
-        Vector first = {0}, second = {0};
+    /* A last run that would pass the end overlaps the one before it. */
+    for (Int next = 0; next < 2 * width; next += RUN) {
+        const Int c = least(next, 2 * width - RUN);
+        Vector run[RUN] = {{0}};
         for (Int j = 0; j < width; j++) {
             const double *cells = matrix + place(t, j) * 2 * width + c;
-            first += x[j] * cells[0], second += x[j] * cells[1];
+            UNROLLED for (int i = 0; i < RUN; i++) run[i] += x[j] * cells[i];
         }
-        z[c] = first, z[c + 1] = second;
+        UNROLLED for (int i = 0; i < RUN; i++) z[c + i] = run[i];
     }
     Vector room = splat(1), *features = z + n_inputs - 1, *residuals = z + 2 * width - n_outputs;
     for (Int c = 0; c < n_inputs; c++) room -= z[c] * z[c];
@@ -209,7 +211,6 @@ KERNEL(level_moments)(const Matrix *x, const Int *codes, Int n_levels, const dou
     double *waiting = (double *)(memory + (-(uintptr_t)memory & (LINE - 1)));
     unsigned char *counts = memset(waiting + n_levels * size, 0, (size_t)n_levels);
     while (next_tile(&t)) {
-        shift_tile(&t, NULL);
         for (Int r = 0, row = t.start; r < t.n_rows; r++, row++) {
             const Int level = codes[row], later = codes[least(row + ROWS_AHEAD, x->n_rows - 1)];
             fetch(waiting + later * size + counts[later] * stride, stride);
@@ -220,7 +221,8 @@ KERNEL(level_moments)(const Matrix *x, const Int *codes, Int n_levels, const dou
             }
             const double root = weights ? __builtin_sqrt(weights[row]) : 1;
             double *own = waiting + level * size, *to = own + counts[level] * stride;
-            for (Int j = 0; j < stride; j += LANES) store(to + j, root * load(t.cells + r * stride + j));
+            for (Int j = 0; j < stride; j += LANES)
+                store(to + j, root * (load(t.cells + r * stride + j) - load(t.shifts + j)));
             counts[level] = (counts[level] + 1) % LANES;
             if (!counts[level])
                 add_moments(&t, own, matrices + level * n_cells, n_outputs, least_room, out + level * n_sums);

@@ -131,6 +131,20 @@ def test_stacked_groups_of_unequal_spread_have_the_models_that_they_would_alone(
         assert_allclose(found["upper"], expected["upper"], rtol=1e-7)
 
 
+@pytest.mark.parametrize("column", ["g", "x", "w"])
+def test_stacked_groups_drop_rows_with_a_gap_or_no_weight(column):
+    rows = table(40).astype({"g": float})
+    rows.loc[[3, 900], column], rows.loc[1_300, "w"] = np.nan, 0
+    model = lw.fit(rows, "y ~ x", by="g", weights="w", se="classical", block_rows=400)
+    kept = rows.dropna().query("w > 0")
+    peers = [smf.wls("y ~ x", own, weights=own["w"]).fit() for _, own in kept.groupby("g")]
+    assert_allclose(model.std_errors, [peer.bse for peer in peers])
+    assert model.to_dict()["rows"]["used"] == len(rows) - 3
+    rows.loc[700, "x"] = np.inf
+    with pytest.raises(lw.DataError, match="infinite"):
+        lw.fit(rows, "y ~ x", by="g", block_rows=400)
+
+
 def test_a_stacked_group_gives_no_error_that_rests_on_one_row():
     rng, g = np.random.default_rng(0), np.repeat(np.arange(32), 200)
     x, noise = rng.normal(size=(2, len(g)))

@@ -230,7 +230,8 @@ class _Stack:
             return None
         step = partial(StackedSums.of, problem.rows.encoder, groups)
         size = min(max(chunk_rows(design.width), _ROWS_PER_GROUP * len(sizes)), 2 * SAMPLED_ROWS)
-        sums = data.dataset.reduce(step, size, "Fitting")
+        ranges = partial(StackedSums.ranges, problem.rows.encoder, groups)
+        sums = data.dataset.reduce(step, size, "Fitting", ranges)
         provenance = replace(Provenance.of(first, formula), notes=())
         fits, smearing = solve_stacked(sums, len(design.columns)), None
         holds, unequal, ratios = fits.accurate, np.zeros(fits.deviations.shape, bool), np.ones(())

@@ -17,6 +17,7 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.inference.satterthwaite import MixedFreedom
 from leastwise.inference.uncertainty import Uncertainty, of_outputs
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.products import squared_lengths
 
 # An error is withheld if this share of the variance rests on a single row or cluster.
 _MOST_UNSEEN = 0.05
@@ -179,4 +180,4 @@ def unit_rows(matrix: Matrix) -> Matrix:
     """Each row over its length. A row of zeros stays."""
     # Squares of 1e200 would overflow.
     scaled = matrix / np.abs(matrix).max(axis=1, keepdims=True, initial=_TINY)
-    return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), _TINY))
+    return np.asarray(scaled / np.maximum(np.sqrt(squared_lengths(scaled)), _TINY)[:, None])

@@ -16,6 +16,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.encode import Encoder
 from leastwise.design.expansion import Expansion
 from leastwise.design.rows import Rows
+from leastwise.kernels.dense import Panels
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.solvers.direct.stacked import StackedFits
 from leastwise.solvers.problem import TrainingRows
@@ -78,7 +79,11 @@ class SpreadSums:
     @classmethod
     def _by_group(cls, encoder: Encoder, groups: Category, matrices: Matrix, rows: Rows) -> Self:
         y, codes = encoder.targets(rows), groups.codes(rows)
-        panels = encoder.compact_predictors(rows).panels(y)
+        if encoder.table_columns(rows) is None:
+            panels = encoder.compact_predictors(rows).panels(y)
+        else:  # a frame's columns are read where they lie
+            columns = [rows.column(name)[:, None] for name in encoder.design.plain_inputs]
+            panels = Panels([*columns, y], np.pad(encoder.shifts, (0, y.shape[1])), ones=True)
         return cls(panels.level_moments(codes, matrices, y.shape[1], _LEAST_ROOM, rows.weights))
 
     def merge(self, other: Self) -> Self:

@@ -200,7 +200,7 @@ class Solved:
     @cached_property
     def directions(self) -> Matrix:
         """The whitened unit vector of each of `coefficient_rows`, one root after the other."""
-        return unit_rows(np.vstack(list(coefficient_rows(self.design, self.classical.roots))))
+        return unit_rows(np.concatenate(coefficient_rows(self.design, self.classical.roots)))
 
     def sandwiched(self, kind: str, meat: Matrix, factor: float = 1.0) -> Uncertainty:
         """`meat` is the whitened gradients' covariance by output, and `factor` its correction."""
@@ -228,7 +228,7 @@ class Solved:
 
     def at_least(self, found: Uncertainty, floor: Uncertainty) -> Uncertainty:
         """`found`, with variance added along each coefficient whose error is below `floor`'s."""
-        units = np.vstack(list(coefficient_rows(self.design, self.classical.roots)))
+        units = np.concatenate(coefficient_rows(self.design, self.classical.roots))
         sizes = np.hypot.reduce(units, axis=1, keepdims=True, initial=np.finfo(float).tiny)
         directions, n_outputs = self.directions, len(found.scales)
         overlaps, roots = np.square(directions @ directions.T), []
@@ -236,7 +236,7 @@ class Solved:
         for outputs in np.arange(n_outputs).reshape(-1, len(self.classical.roots)).tolist():
             own, least = (np.array([u.root(k) for k in outputs]) for u in (found, floor))
             has, wanted = (
-                np.square(np.vstack(list(coefficient_rows(self.design, r))) / sizes).sum(axis=1)
+                np.square(np.concatenate(coefficient_rows(self.design, r)) / sizes).sum(axis=1)
                 for r in (own, least)
             )
             added = directions.T * np.sqrt(_shortfalls(wanted - has, overlaps))

@@ -27,7 +27,23 @@ class StackedSums:
 
     @classmethod
     def of(cls, encoder: Encoder, groups: Category, rows: Rows) -> Self:
-        codes, n_groups = groups.codes(rows), len(groups.levels)
+        known = rows.memo.pop(cls, None)
+        if isinstance(known, cls) and known.sizes.sum() == rows.size:
+            return known
+        return cls._of(encoder, groups.codes(rows), len(groups.levels), rows)
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def ranges(cls, encoder: Encoder, groups: Category, rows: Rows) -> Matrix | None:
+        """The extremes of unchecked rows, from a sweep whose sums will do if no row is dropped."""
+        if encoder.table_columns(rows) is None or (codes := groups.codes(rows)).min(initial=0) < 0:
+            return None
+        rows.memo[cls] = found = cls._of(encoder, codes, len(groups.levels), rows)
+        # A gap shows only in the products.
+        return np.asarray(found.extremes.min(axis=0)) if np.isfinite(found.products.sum()) else None
+
+    @classmethod
+    def _of(cls, encoder: Encoder, codes: Indices, n_groups: int, rows: Rows) -> Self:
         log_weights: Vector = np.zeros(n_groups)
         if rows.weights is not None:
             log_weights = np.bincount(codes, np.log(rows.weights), n_groups).astype(float)
