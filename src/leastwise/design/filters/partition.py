@@ -53,8 +53,9 @@ def rows_by_level(category: Category, by: RowFilter, block: Block) -> Iterator[t
 def level_codes(category: Category, by: RowFilter, block: Block) -> Indices:
     """Each row's level; -1 if that is new or missing. `by` reads the category's column."""
     rows = by.all_rows(replace(block, matrix=None))
-    gaps, codes = by.gaps(rows), np.full(block.n_rows, -1)
-    present = ~gaps[category.name] if gaps else np.ones(block.n_rows, bool)
+    if not (gaps := by.gaps(rows)):
+        return category.codes(rows)
+    present, codes = ~gaps[category.name], np.full(block.n_rows, -1)
     codes[present] = category.codes(rows.take(present))
     return codes
 
@@ -70,6 +71,8 @@ class _Scanned(Source):
 
 
 def _of_levels(category: Category, by: RowFilter, levels: Indices | int, block: Block) -> Block:
-    rows = np.flatnonzero(np.isin(level_codes(category, by, block), levels))
+    chosen = np.zeros(len(category.levels) + 1, bool)  # the last is for the code -1
+    chosen[levels] = True
+    rows = np.flatnonzero(chosen.take(level_codes(category, by, block)))
     # Totals are counted for the whole table.
     return rows_of(replace(block, n_totals=0), rows, [*block.numbers, *block.labels])
