@@ -93,6 +93,12 @@ class Monotone:
     def has_inequalities(self) -> bool:
         return bool(self._rises)
 
+    @property
+    def curved_columns(self) -> set[int]:
+        """The columns that take part in inequalities."""
+        shapes = (columns for rise in self._rises for _, columns in rise.shapes)
+        return {column for columns in shapes for column in columns.ravel().tolist()}
+
     def violations(self, coef: Vector) -> Matrix:
         """As columns, the normals a of the inequalities a·coef ≥ 0 that are broken most."""
         padded = np.append(coef, 0)

@@ -1,5 +1,6 @@
 """The penalties of smooth() and shrunk() terms, whose strengths REML chooses."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -17,6 +18,7 @@ from leastwise.penalties.smoothness import roughness
 
 PENALISED_KINDS = ("smooth", "shrunk")
 _OF_MEDIAN = 1_000  # about the whole variance of a usual curve, over its median coordinate's
+_OF_GENTLEST = 1e-9  # the penalty on a monotone curve's line, over that on its gentlest bend
 _NO_VARIANCE = 1e-13  # as a share of the mean square, where subtracting the mean leaves rounding
 _DEPENDENT = 1e-11  # an eigenvalue of the products of columns of unit length
 
@@ -115,8 +117,13 @@ def is_unpenalised(design: Design) -> Mask:
     return found
 
 
-def term_penalties(design: Design, *, pooled: bool | None = None) -> list[TermPenalty]:
-    """One for each penalised term. By default a curve along ranks pools those of its model."""
+def term_penalties(
+    design: Design, *, pooled: bool | None = None, monotone: Container[int] = ()
+) -> list[TermPenalty]:
+    """One for each penalised term. By default a curve along ranks pools those of its model.
+
+    `monotone` holds the columns of the curves that must rise or fall.
+    """
     terms = [term for term in design.listed_terms if term.size]
     smooths = {term: _smooth_of(design, term) for term in terms if term.kind == "smooth"}
     if pooled is None:
@@ -125,7 +132,7 @@ def term_penalties(design: Design, *, pooled: bool | None = None) -> list[TermPe
     for term in terms:
         if term in smooths:
             number, smooth = smooths[term]
-            penalty = _smooth_penalty(design, term, number, smooth)
+            penalty = _smooth_penalty(design, term, number, smooth, term.start in monotone)
             pool = "curves" if len(smooth.inputs) == len(term.factors) == 1 else "pairs"
             found.append(replace(penalty, pool=pool) if smooth.ranked else penalty)
         elif term.kind == "shrunk" or (pooled and term.factors[0].startswith("missing(")):
@@ -144,13 +151,20 @@ def _smooth_of(design: Design, term: Term) -> tuple[int, Smooth]:
     return found[0]
 
 
-def _smooth_penalty(design: Design, term: Term, number: int, smooth: Smooth) -> TermPenalty:
+def _smooth_penalty(
+    design: Design, term: Term, number: int, smooth: Smooth, is_monotone: bool
+) -> TermPenalty:
     """A product with categories or numbers holds a copy of the smooth for each of their columns."""
     copies: dict[Column, list[int]] = {}
     for index, column in enumerate(design.columns[term.columns]):
         others = tuple(part for part in column.parts if part[0] != number)
         copies.setdefault(Column(column.powers, others), []).append(index)
     basis, weights = roughness(smooth)
+    if is_monotone and not smooth.ranked:
+        # REML sees the free curve, whose line may vanish; and with no line only a flat curve is
+        # monotone. So the line has no strength of its own, but a trace of that of the bends.
+        bends, line = weights
+        weights = (bends + _OF_GENTLEST * bends[bends > 0].min() * line)[None]
     is_slope = any(rest.powers for rest in copies)
     if is_slope:
         # The curve is a number's slope, so its level matters. That shrinks as its line does.

@@ -41,7 +41,8 @@ class Setup:
         """A `wide` lasso forms no summary. `linear` stands in for that of the plain columns."""
         self.problem, self.design = problem, problem.design
         self.wide = wide and not problem.has_levels_or_terms
-        self._terms, self._linear = term_penalties(self.design), linear
+        self._terms = term_penalties(self.design, monotone=problem.monotone.curved_columns)
+        self._linear = linear
         self.absorbed = [len(category.levels) for category in self.design.absorbed]
         self.is_structured = bool(self._terms or self.absorbed)
         self.columns, self.plain = problem.plain_part(self._terms)

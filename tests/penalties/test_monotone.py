@@ -1,0 +1,31 @@
+"""Monotone curves where the free curve has no trend of its own. The data is simulated."""
+
+import numpy as np
+import pytest
+from scipy.optimize import isotonic_regression
+
+import leastwise as lw
+
+pytestmark = pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+GRID = np.linspace(-1.5, 1.5, 31)
+
+
+def rising(x, y):
+    model = lw.fit({"x": x, "y": y}, "y ~ smooth(x)", increasing="x")
+    return model.predict({"x": GRID})["prediction"].to_numpy()
+
+
+@pytest.mark.parametrize("far", [50, 12345, 1e9])
+def test_one_far_value_does_not_flatten_a_monotone_curve(far):
+    rng = np.random.default_rng(0)
+    x = np.append(far, rng.normal(size=300))
+    found = rising(x, np.tanh(1.5 * x) + rng.normal(0, 0.3, len(x)))
+    assert np.abs(found - np.tanh(1.5 * GRID)).mean() < 0.06
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_curve_that_turns_is_near_the_isotonic_regression(sign):
+    x = np.linspace(-2, 2, 400)
+    y = sign * x**2 + np.random.default_rng(1).normal(0, 0.3, len(x))
+    expected = np.interp(GRID, x, isotonic_regression(y).x)
+    assert np.abs(rising(x, y) - expected).mean() < 0.03
