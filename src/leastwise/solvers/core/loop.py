@@ -23,7 +23,7 @@ from leastwise.penalties.penalty import Penalty
 from leastwise.solvers.core.hessian import Hessian
 from leastwise.solvers.core.inner import Step, minimum, obeying
 from leastwise.solvers.core.loss import Expansion, Loss, RowsLoss
-from leastwise.solvers.core.reml import Reml
+from leastwise.solvers.core.reml import Reml, Stride
 from leastwise.solvers.core.trust_region import TrustRegion
 
 L = TypeVar("L", bound=Loss)
@@ -52,6 +52,8 @@ _TRUSTED_DISTANCE, _LONGEST_FALL = 10.0, 4.0
 _MOST_RETUNINGS = 15
 # The effect of a level with two far rows can drift for ever along a flat stretch of a robust loss.
 _HESSIANS_BEFORE_DRIFT, _DRIFT = 60, 1e-3
+# So can a strength that hardly matters. By then a change of so many degrees of freedom is none.
+_SLOW_STRENGTHS = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +183,7 @@ class _Tuner:
         self.dispersion: Vector = np.ones(1)
         # Whether the latest Hessian changed no strength; and whether it may be the last.
         self._is_steady, self._is_trusted, self._is_refined = True, False, False
+        self._stride = Stride()
         self._obeyed: tuple[Step, Step] | None = None
 
     def retuned(self, step: Step, n_hessians: int) -> Step:
@@ -192,14 +195,16 @@ class _Tuner:
         if step.penalty.blocks is None or not precision.most_retunings or is_cycling:
             self._is_steady = True
             return step
-        tolerance, most, fall = precision.strengths, precision.most_retunings, math.inf
+        wanted = max(precision.strengths, _SLOW_STRENGTHS * (n_hessians > _HESSIANS_BEFORE_DRIFT))
+        tolerance, most, fall = wanted, precision.most_retunings, math.inf
         if not family.is_least_squares:
             tolerance, fall = max(tolerance, 0.1 ** (n_hessians - 1)), _LONGEST_FALL
             # The first is safe, for at the null model the curvature is the same in every row.
             if n_hessians > 1 and not self._is_near(step, _TRUSTED_DISTANCE):
                 most = 0
-        step, n_changes, size = self._reml.maximise(step, tolerance, most, fall)
-        self.dispersion, is_settled = self._reml.dispersion(step), size < precision.strengths
+        limit = self._stride.limits(step.penalty.strengths)
+        step, n_changes, size = self._reml.maximise(step, tolerance, most, fall, limit)
+        self.dispersion, is_settled = self._reml.dispersion(step), size < wanted
         self._is_steady = family.is_least_squares or (is_settled and not n_changes)
         reach = _TRUSTED_DISTANCE * precision.strengths
         self._is_trusted = is_settled and precision.reuses > 0 and self._is_near(step, reach)

@@ -19,6 +19,7 @@ _POOL_WEIGHT = 1.0
 _LEAST_POOLED = 1e-3  # a strength that expects effects of about 30 on the scale of the link
 _LONGEST_STEP = 4.0  # of a strength's logarithm
 _MOST_STRETCH, _STRETCH_GROWTH = 1_000.0, 2.0
+_FREE_HESSIANS, _STRIDE_GROWTH = 10, 1.2
 _NEGLIGIBLE = 1e-9  # degrees of freedom
 _FADED = 1e-7  # those of each level
 _LEAST_ERROR = 1e-15  # as a share of the squared error that it is taken from
@@ -44,14 +45,15 @@ class Reml:
         return np.asarray(np.maximum(error / residual_df, self.least_dispersion))
 
     def maximise(
-        self, step: Step, tolerance: float, most_steps: int, longest_fall: float
+        self, step: Step, tolerance: float, most_steps: int, fall: float, limit: Vector | float
     ) -> tuple[Step, int, float]:
         """The step at the best strengths, how many changes led there, and the next one's size.
 
         Sizes are in degrees of freedom. It stops early once the logarithm of a strength has fallen
-        by `longest_fall`.
+        by `fall`, or moved by its `limit`.
         """
-        least = step.penalty.strengths * np.exp(-longest_fall)
+        least = step.penalty.strengths * np.exp(-np.minimum(fall, limit))
+        most = step.penalty.strengths * np.exp(limit)
         before = taken = 0 * least
         stretch: Vector = np.ones(len(least))
         for count in range(most_steps + 1):
@@ -60,18 +62,20 @@ class Reml:
             for term in (term for term in step.penalty.random if term.is_related):
                 changes[term.strengths], axes[term], moved = self._related_change(step, term)
                 turn = max(turn, moved)
+            changes = np.clip(changes, -limit, limit)
             # A term with next to no degrees of freedom may still be on its way back.
             reach = np.minimum(held, 1) + (changes < 0) * tolerance**0.5
             size = max(float((np.abs(changes) * np.maximum(reach, np.sqrt(held))).max()), turn)
-            if size < tolerance or count == most_steps or (step.penalty.strengths <= least).any():
+            at_limit = (step.penalty.strengths <= least) | (step.penalty.strengths >= most)
+            if size < tolerance or count == most_steps or at_limit.any():
                 break
             if count:
                 # The plain changes crawl where a term fades. The secant says how far to go.
                 shrinkage = (before - changes) / np.where(taken == 0, np.inf, taken)
-                most = np.minimum(_STRETCH_GROWTH * stretch, _MOST_STRETCH)
-                stretch = np.where(changes * before > 0, 1 / np.clip(shrinkage, 1 / most, 1), 1)
+                longest = np.minimum(_STRETCH_GROWTH * stretch, _MOST_STRETCH)
+                stretch = np.where(changes * before > 0, 1 / np.clip(shrinkage, 1 / longest, 1), 1)
             before, taken = changes, np.clip(changes * stretch, -_LONGEST_STEP, _LONGEST_STEP)
-            strengths = np.maximum(step.penalty.strengths * np.exp(taken), least)
+            strengths = np.clip(step.penalty.strengths * np.exp(taken), least, most)
             penalty = step.penalty.retuned(strengths, axes)
             step = minimum(step.expansion, step.hessian, penalty, step.point)
         return step, count, size
@@ -130,3 +134,25 @@ class Reml:
         changes = np.log((allowed + _NEGLIGIBLE**2) / (spent + _NEGLIGIBLE**2))
         # A term that is gone stays so.
         return np.where(held < _NEGLIGIBLE, np.minimum(changes, 0), changes), held
+
+
+class Stride:
+    """Limits how far each strength's logarithm moves with one Hessian, once the loop has run long.
+
+    Where a few rows are all but separated, their weights change so much with the strengths that
+    each Hessian overshoots the last. So a limit halves whenever its strength turns back.
+    """
+
+    def __init__(self) -> None:
+        self._logs: list[Vector] = []
+        self._limits: Vector | float = _LONGEST_STEP
+
+    def limits(self, strengths: Vector) -> Vector | float:
+        """For the next Hessian, given the strengths that the last one led to."""
+        self._logs.append(np.log(strengths))
+        if len(self._logs) <= _FREE_HESSIANS:
+            return np.inf
+        turns = np.diff(self._logs[-3:], axis=0).prod(axis=0)
+        factors = np.where(turns < 0, 0.5, np.where(turns > 0, _STRIDE_GROWTH, 1))
+        self._limits = np.minimum(self._limits * factors, _LONGEST_STEP)
+        return self._limits
