@@ -41,8 +41,9 @@ _MOST_HALVINGS, _SUFFICIENT_DECREASE, _ROUNDING = 40, 1e-4, 1e-12
 _HESSIANS_BEFORE_CHECK, MOST_HESSIANS = 14, 200
 # A robust loss's true Hessian takes over from the safe one after a move this short.
 _NEAR_MOVE = 0.02
-# Where that is indefinite, the steps creep off a saddle, and one safe Hessian serves so many more.
-_CREEPING_MOVE, _CREEPING_REUSES = 0.005, 7
+# Where that is indefinite, it takes the least of these shares of the safe one that will do. The
+# safe one alone would creep off a saddle for hundreds of steps.
+_SAFE_PARTS = 0.0, 0.03, 0.1, 0.3
 # A squared error that is a smaller share of the one it was taken from has lost too many digits.
 _SAFE_SHARE, _LEAST_DISPERSION = 1e-6, 1e-22
 # What one expansion is trusted with: a squared distance in standard errors for each degree of
@@ -122,7 +123,7 @@ def minimise(
     here, metric = start, start.hessian or hessian
     tuner, step = _Tuner(loss, precision), None
     trials = _halvings if precision.sizes is None else TrustRegion(precision.sizes).trials
-    last_move, iteration, n_hessians, age, at_saddle = math.inf, 0, 0, 0, False
+    last_move, iteration, n_hessians, age = math.inf, 0, 0, 0
     while math.isfinite(here.loss):
         iteration, age = iteration + 1, age + 1
         if fresh := here.hessian is not None:
@@ -159,15 +160,11 @@ def minimise(
         renew |= precision.move > 0 and (
             ratio >= _GOOD_CONTRACTION or move * ratio <= precision.move / 2
         )
-        if fresh:
-            at_saddle = exact and here.information not in (None, step.hessian)
-        if at_saddle and move < _CREEPING_MOVE and penalty.blocks is None:
-            renew = is_short or age >= _CREEPING_REUSES
         moved = _line_search(loss, step, move, renew, trials(step, move))
         if moved is None and fresh:
             break
         moved = moved or loss.expand(here.point, curvature=True)
-        if moved.hessian is None and precision.move and penalty.is_smooth and not at_saddle:
+        if moved.hessian is None and precision.move and penalty.is_smooth:
             hessian = _bfgs_update(hessian, here, moved)
         tuner.follow(moved, step)
         here, last_move = moved, move or math.inf
@@ -245,11 +242,15 @@ class _Tuner:
 def _newton_step(
     here: Expansion, hessian: Hessian, penalty: Penalty, guess: Matrix | None, exact: bool
 ) -> Step:
-    """With `exact`, by the loss's true Hessian wherever that is positive definite."""
+    """With `exact`, by the loss's true Hessian, or by a positive definite one near it."""
     if exact and here.information is not None:
-        with suppress(np.linalg.LinAlgError):
-            here.information.factor(penalty).solve(here.gradient)
-            return minimum(here, here.information, penalty, guess)
+        for part in _SAFE_PARTS:
+            near = replace(
+                hessian, dense=part * hessian.dense + (1 - part) * here.information.dense
+            )
+            with suppress(np.linalg.LinAlgError):
+                near.factor(penalty).solve(here.gradient)
+                return minimum(here, near, penalty, guess)
     return minimum(here, hessian, penalty, guess)
 
 
