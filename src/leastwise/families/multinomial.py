@@ -41,16 +41,18 @@ class Multinomial(Family):
     separated = "the classes are separated by {}: some rows can be classed without any error"
 
     def derivatives(self, eta: Matrix, y: Matrix) -> Derivatives:
-        lowered = _below_largest(eta)
-        odds = np.exp(lowered)
-        total = odds.sum(axis=0)
-        probabilities = odds / total
-        losses = np.log(total) - (lowered * y.T).sum(axis=0)
+        lowered, held = _below_largest(eta), np.ascontiguousarray(y.T)
+        own = np.einsum("kn,kn->n", lowered, held)
+        probabilities = np.exp(lowered, out=lowered)
+        total = probabilities.sum(axis=0)
+        probabilities /= total
         # 1 - p would round to 0 for a sure row, so add up the other classes instead.
-        others = probabilities * (1 - y.T)
-        residuals = (y.T * others.sum(axis=0) - others)[1:].T
+        others = 1 - held
+        others *= probabilities
+        losses, residuals = np.log(total) - own, held[1:] * others.sum(axis=0)
+        residuals -= others[1:]
         curvature = probabilities[0] * probabilities[1:].sum(axis=0)
-        return _Softmax(losses, residuals, curvature[:, None], probabilities.T)
+        return _Softmax(losses, residuals.T, curvature[:, None], probabilities.T)
 
     def assess(self, fit: FitTotals) -> Assessment:
         n_predictors = self.n_predictors(len(fit.design.output_names))
