@@ -184,7 +184,7 @@ def test_wrong_options(options):
 
 def test_options_that_do_not_suit_the_model():
     X, y, _ = narrow("binomial")
-    with pytest.raises(lw.LeastwiseError, match="cg. is for least squares"):
+    with pytest.raises(lw.LeastwiseError, match='"cg" is for least squares'):
         lw.fit_arrays(X, y, family="binomial", solver="cg")
     with pytest.raises(lw.LeastwiseError, match="2 values, but the model has 4"):
         lw.fit_arrays(X, y, solver=lw.GradientDescent(start=[0, 1]))
