@@ -138,7 +138,7 @@ def test_errors_name_the_fault(formula, starts, words):
     [{"ridge": 1}, {"lasso": 1}, {"quantile": 0.5}, {"family": "gamma"}, {"missing": "fill"}],
 )
 def test_other_losses_are_refused_by_name(options):
-    with pytest.raises(lw.OptionError, match=f"curves cannot .* --{next(iter(options))}"):
+    with pytest.raises(lw.OptionError, match=f"curves cannot .* with `?{next(iter(options))}"):
         lw.fit(ROWS, "left ~ exponential(dose)", **options)
 
 

@@ -74,5 +74,5 @@ def test_outputs_scores_crossing_and_saving(tmp_path):
 @pytest.mark.parametrize("option", [{"family": "poisson"}, {"robust": True}])
 def test_what_cannot_be_combined_is_named(option):
     X, y, _ = simulate(50, "counts")
-    with pytest.raises(lw.LeastwiseError, match=f"--{next(iter(option))}"):
+    with pytest.raises(lw.LeastwiseError, match=f"with {next(iter(option))}="):
         lw.fit_arrays(X, y, quantile=0.5, **option)

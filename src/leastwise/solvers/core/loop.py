@@ -245,9 +245,8 @@ def _newton_step(
     """With `exact`, by the loss's true Hessian, or by a positive definite one near it."""
     if exact and here.information is not None:
         for part in _SAFE_PARTS:
-            near = replace(
-                hessian, dense=part * hessian.dense + (1 - part) * here.information.dense
-            )
+            dense = part * hessian.dense + (1 - part) * here.information.dense
+            near = replace(hessian, dense=dense)
             with suppress(np.linalg.LinAlgError):
                 near.factor(penalty).solve(here.gradient)
                 return minimum(here, near, penalty, guess)

@@ -97,10 +97,8 @@ class ScaleSearch:
     def __call__(self, fit: Minimum[R]) -> R | None:
         family, passes = fit.loss.family, partial(self._whole.total, fit.point)
         assert isinstance(family, Bisquare)
-        residual_df, now = (
-            max(self._whole.n_rows - fit.step.effective_df, 1),
-            math.log(family.scale),
-        )
+        residual_df = max(self._whole.n_rows - fit.step.effective_df, 1)
+        now = math.log(family.scale)
         step = gap = math.log(robust_scale(passes, family, residual_df, self._tolerance)) - now
         self._low, self._high = (now, self._high) if gap > 0 else (self._low, now)
         if min(abs(gap), self._high - self._low) <= self._tolerance:
@@ -173,11 +171,9 @@ def _widely_smoothed(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalt
 
 def _narrowed(fit: Fit) -> RowsLoss | None:
     """A `refit` of the bandwidth."""
-    loss = fit.loss
+    loss, passes = fit.loss, partial(fit.loss.total, fit.point)
     assert isinstance(loss.family, SmoothedPinball)
-    family = loss.family.narrowed(
-        partial(loss.total, fit.point), fit.step.effective_df, loss.n_rows
-    )
+    family = loss.family.narrowed(passes, fit.step.effective_df, loss.n_rows)
     return None if family is None else replace(loss, family=family, unit=1 / family.density)
 
 
