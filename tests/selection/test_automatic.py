@@ -213,4 +213,4 @@ def test_a_robust_loss_with_weights_is_the_same_for_every_candidate():
     table = {"x": x, "w": w, "y": 3 * x + rng.normal(size=400) / w**0.5}
     tried = lw.select(table, "y", weights="w", robust=True).candidates
     losses = dict(tried.select("formula", "cv_loss").rows())
-    assert losses["y ~ smooth(rank(x))"] == pytest.approx(losses["y ~ x"], rel=0.3)
+    assert losses["y ~ smooth(rank(x))"] == pytest.approx(losses["y ~ x"], rel=0.1)
