@@ -99,8 +99,12 @@ class Search:
 
     def held_loss(self, score: CandidateScore, outer: Split) -> tuple[float, float]:
         """A candidate's loss on the held-out side, as its model would predict; and the weight."""
-        plan, losses = self.cv.plan, self.scorer.losses(score.formula, [score.strength], [outer])
-        loss, weight = float(losses.held[0, 0]), float(losses.held_weight[0])
+        plan, strengths = self.cv.plan, self._strengths_for(score.formula)
+        if (losses := self._on_all_splits.get(score.formula)) and outer in plan.splits:
+            k, j = plan.splits.index(outer), strengths.index(score.strength)
+        else:
+            losses, k, j = self.scorer.losses(score.formula, [score.strength], [outer]), 0, 0
+        loss, weight = float(losses.held[k, j]), float(losses.held_weight[k])
         if _UNUSUAL_LOSS * score.loss * weight < loss < math.inf and self._flat_inputs(score):
             bounds = self._bounds(score, plan.counted_rows(plan.sides(outer)[0]))
             fitted = self.scorer.models(score, [outer])

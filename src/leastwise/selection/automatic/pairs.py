@@ -25,13 +25,15 @@ class PairScreen:
         """Of many inputs, it takes those whose `own` coefficients have the largest effects."""
         narrow = (part for part in own if part.inputs[0].pair_size <= _MOST_LEVELS)
         sizes = {part: (part.x @ own[part]).var(axis=0).sum() for part in narrow}
-        chosen = set(sorted(sizes, key=lambda part: -sizes[part])[:_MOST_INPUTS])
+        chosen = set(
+            sorted(sizes, key=lambda part: -sizes[part])[:_MOST_INPUTS] if len(sizes) > 1 else ()
+        )
         self._margins = {p: parts.margin(p.inputs[0])[:, rows] for p in sizes if p in chosen}
         self._parts, self._weights, self._known = parts, parts.weights[rows], set[Pair]()
 
     def next_pairs(self, fit: Fit, eta: Matrix, y: Matrix, room: int) -> dict[Part, float]:
         """Those to add to a fit with these linear predictors, in `room` columns; with variances."""
-        if len(self._margins) < 2 or not fit.dispersion[0]:
+        if not self._margins or not fit.dispersion[0]:
             return {}
         added = dict[Part, float]()
         for pair, variance in self._promising(*self._derivatives(fit, eta, y)).items():

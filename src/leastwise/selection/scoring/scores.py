@@ -35,7 +35,7 @@ class FoldLosses:
         return FoldLosses(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
-class CandidateScore(msgspec.Struct, frozen=True, eq=False):
+class CandidateScore(msgspec.Struct, frozen=True, eq=False, gc=False):
     """A formula at one strength. Losses are means over rows, before any square root."""
 
     formula: Formula
