@@ -33,13 +33,11 @@ _ENOUGH_ROWS, _MOST_COLUMNS = 10_000, 2_000
 def leak_note(shares: Mapping[str, float], errors: tuple[float, float] | None = None) -> Note:
     """On some suspects with their R². `errors` are those to expect with them and without."""
     verb, them = ("restate", "them") if len(shares) > 1 else ("restates", "it")
-    message = (
-        f"{listing(list(shares))} all but {verb} the target (R² {max(shares.values()):.3f} alone)."
-    )
+    names, most = listing(list(shares)), max(shares.values())
+    message = f"{names} all but {verb} the target (R² {most:.3f} alone)."
     if errors is not None:
-        message += (
-            f" The expected error is {errors[0]:.4g} with {them}, and {errors[1]:.4g} without."
-        )
+        with_them, without = errors
+        message += f" The expected error is {with_them:.4g} with {them}, and {without:.4g} without."
     message += " Leave out any column that will not be known when you predict."
     return Note("target-leak", message, tuple(shares))
 

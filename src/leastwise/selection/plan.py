@@ -153,10 +153,8 @@ class Planner:
             shares = np.append(shares, np.linspace(fitted, 1 - self.test, DEFAULT_FOLDS + 1)[1:])
         values, counts = self.data.profile.sampled(expression)
         # An end is a time that occurs, so that no period is empty.
-        distinct = np.unique(values)
-        at_most = distinct[
-            np.searchsorted(distinct, quantiles(values, counts, shares.clip(max=1)), "right") - 1
-        ]
+        distinct, wanted = np.unique(values), quantiles(values, counts, shares.clip(max=1))
+        at_most = distinct[np.searchsorted(distinct, wanted, "right") - 1]
         ends = np.unique(at_most)
         first_held = int(np.searchsorted(ends, at_most[count + 1 if validation else 1])) + 1
         if first_held == len(ends):

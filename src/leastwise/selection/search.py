@@ -153,9 +153,8 @@ class Search:
         fitted = fit_prepared(replace(data, resolved=rows), score.formula)
         if not (bounds := self._bounds(score, data.dataset)):
             return fitted
-        return msgspec.structs.replace(
-            fitted, design=fitted.design.held_within(bounds), memory=None
-        )
+        design = fitted.design.held_within(bounds)
+        return msgspec.structs.replace(fitted, design=design, memory=None)
 
     def is_aliased(self, score: CandidateScore) -> bool:
         """Whether a candidate has no penalty, and columns that depend on each other."""

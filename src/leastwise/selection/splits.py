@@ -114,9 +114,8 @@ def make_splits(
     closed_form &= not any(is_call(n, *PENALISED_KINDS, ABSORBED) for n in factors)
     closed_form &= not any(formula.curve for formula in given)
     strata = None if data.classes is None else prepared.resolver().category(data.classes)
-    plan = Planner(prepared, folds, test, closed_form).plan(
-        strata, rows_before(found.second, strata)
-    )
+    starts = rows_before(found.second, strata)
+    plan = Planner(prepared, folds, test, closed_form).plan(strata, starts)
     if test:
         if data.dataset.reader.row_filter.fills:
             plan = replace(plan, whole=filled_from(plan.whole, plan.counted_rows(plan.cells())))

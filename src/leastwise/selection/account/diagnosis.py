@@ -78,10 +78,8 @@ def diagnose(
         )
     if gap >= _WIDE_GAP:
         remedy = f"Collect more {unit}, use fewer terms, or use a larger ridge penalty."
-        if any(
-            t.effective_df < winner.effective_df - 0.5 and t.loss > winner.loss
-            for t in contest.tried
-        ):
+        simpler = (t for t in contest.tried if t.effective_df < winner.effective_df - 0.5)
+        if any(t.loss > winner.loss for t in simpler):
             remedy = f"Collect more {unit}: the simpler candidates did worse."
         if fall < _FLAT:
             remedy += " But the learning curve has been flat, so it may take many more."
@@ -106,9 +104,8 @@ def _challenge(contest: Contest, held_out: HeldOut | None) -> Challenge | None:
     best, inputs, found = contest.best, inputs_of(contest.given), None
     if contest.automatic is not None:
         # They have competed already.
-        return Challenge(
-            "", _CURVES_AND_PAIRS if contest.automatic.inputs[1:] else "curves", best, best
-        )
+        kinds = _CURVES_AND_PAIRS if contest.automatic.inputs[1:] else "curves"
+        return Challenge("", kinds, best, best)
     if held_out is not None and 0 < len(inputs) <= MOST_CURVED:
         found = _by_automatic_model(contest, inputs, held_out)
     if found is None and len(best.formula.outputs) > 1 and not contest.search.union.wide:
@@ -176,9 +173,8 @@ def _by_splines(contest: Contest, inputs: Sequence[Node]) -> Challenge | None:
 
 def _has_too_much_ridge(contest: Contest, found: Challenge) -> bool:
     best, ridge = contest.best, contest.best.strength.ridge
-    if not ridge or any(
-        t.formula == best.formula and t.strength.ridge < ridge for t in contest.tried
-    ):
+    own = (score for score in contest.tried if score.formula == best.formula)
+    if not ridge or any(score.strength.ridge < ridge for score in own):
         return False
     weaker = best.strength._replace(ridge=ridge * _WEAKER)
     loss = contest.search.scorer.score(best.formula, weaker, contest.cv.plan.splits).loss

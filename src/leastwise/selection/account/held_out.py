@@ -123,8 +123,7 @@ def errors_beyond(contest: Contest, fitted: Fitted, held_out: HeldOut | None) ->
     """
     cv, own, nested = contest.cv, contest.cv.options.folds, contest.nested_loss
     if own.column is not None and own.fold_column is None and nested is not None:
-        loss = contest.search.metric.shown(nested)
-        yield Beyond(own.column, "later" if own.time else "new-level", loss)
+        yield _beyond(own, contest.search.metric.shown(nested))
     if held_out is None:
         return
     rows, assigner = held_out.rows, cv.plan.assigner
@@ -136,10 +135,11 @@ def errors_beyond(contest: Contest, fitted: Fitted, held_out: HeldOut | None) ->
             if (whole := found.loss(plan.splits)) is not None:
                 # The errors of a growing series grow with it.
                 loss = max(whole, found.loss(plan.splits[-1:]) or 0) if folds.time else whole
-                spreads = found.spreads(fitted, folds.time)
-                yield Beyond(
-                    str(folds.column), "later" if folds.time else "new-level", loss, spreads
-                )
+                yield _beyond(folds, loss, found.spreads(fitted, folds.time))
+
+
+def _beyond(folds: Folds, loss: float, spreads: tuple[Spread, ...] = ()) -> Beyond:
+    return Beyond(str(folds.column), "later" if folds.time else "new-level", loss, spreads)
 
 
 def _other_folds(cv: CrossValidation, fitted: Fitted) -> Iterator[Folds]:

@@ -39,9 +39,7 @@ def lasso_path(
 
     names, labels = design.names[first:], design.output_names[-n_outputs:]
     prefixes = [f"{label}: " for label in labels] if len(labels) > 1 else [""]
-    in_folds = np.sum(
-        [coef[first:].any(axis=1) for coef in scorer.coefficients(best, plan.splits)], 0
-    )
+    in_folds = sum(coef[first:].any(axis=1) for coef in scorer.coefficients(best, plan.splits))
     stayed = np.flatnonzero((estimates[first:] * units).any(axis=1))
     candidates = [reported(score) for score in scores[: len(points)]]
     return LassoPath(
@@ -52,16 +50,14 @@ def lasso_path(
         terms=tuple(prefixes[cell % len(labels)] + names[cell // len(labels)] for cell in entered),
         coefficients=tuple(tuple(point.get(cell, 0.0) for point in points) for cell in entered),
         n_folds=len(plan.splits),
-        folds_kept={names[j]: int(in_folds[j]) for j in stayed},
+        folds_kept={names[j]: int(np.take(in_folds, j)) for j in stayed},
     )
 
 
 def _rivals(tried: Sequence[CandidateScore], best: CandidateScore) -> list[CandidateScore]:
     """The winner and those that differ from it in their lasso alone, thinned if they are many."""
-    same = (
-        s for s in tried if s.formula is best.formula and s.strength.ridge == best.strength.ridge
-    )
-    alike = [score for score in same if score.strength.lasso]
+    own = (score for score in tried if score.formula is best.formula and score.strength.lasso)
+    alike = [score for score in own if score.strength.ridge == best.strength.ridge]
     alike.sort(key=lambda score: score.strength, reverse=True)
     stride = -(-len(alike) // _MOST_STRENGTHS)
     return alike[alike.index(best) % stride :: stride]

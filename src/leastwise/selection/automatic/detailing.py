@@ -70,9 +70,8 @@ class Detailer:
         first = splits[-1 - int(np.searchsorted(sizes[:-1], _SCREENED_ROWS)) :]
         without, saved = (best_weights(trials(first, n))[1] for n in (0, _FEW_CENTRES))
         # A share of the squared error is half that share of the RMSE.
-        if saved < _PROMISING * (
-            1 if fits[first[0].train][0].response.family.models_classes else 2
-        ):
+        family = side_of(first[0].train).target.family
+        if saved < _PROMISING * (1 if family.models_classes else 2):
             return {}
         self._n_centres = _MOST_CENTRES if saved - without >= _PROMISING_BASES else 0
         every, details = dict(zip(splits, trials(splits, self._n_centres), strict=True)), {}

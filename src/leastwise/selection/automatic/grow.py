@@ -224,10 +224,8 @@ class Grower:
         """New parts have no `starts`, and begin with the `variances` of their screening."""
         additive, family = parts is self._own, response.family
         x, penalties = self._additive if additive else side_by_side(parts, self._parts.rows.size)
-        batch = Batch(DesignMatrix(x), response.y, self._parts.rows.weights, response.offset).take(
-            rows
-        )
-        weights = self._parts.weights[rows]
+        whole = Batch(DesignMatrix(x), response.y, self._parts.rows.weights, response.offset)
+        batch, weights = whole.take(rows), self._parts.weights[rows]
         means = weights @ batch.y / weights.sum()
         if family.orders_classes and not means.all():
             batch = _with_absent_classes(batch, means == 0, weights)
@@ -264,10 +262,8 @@ class Grower:
             self._first_points.setdefault(response, fit.point)
         # A product of many effects can run far beyond any response that was seen.
         ceiling = np.inf if response.shift is None else float(np.log(batch.y.max()))
-        ends = {
-            name: (fit.point[at], fit.penalty.strengths[own]) for name, at, own in _places(frame)
-        }
-        coef = frame.coefficients(fit.point)
+        coef, tuned = frame.coefficients(fit.point), fit.penalty.strengths
+        ends = {name: (fit.point[at], tuned[own]) for name, at, own in _places(frame)}
         return Grown(response, parts, x, coef, parts, fit.step.effective_df, ceiling, ends), fit
 
     def _left_out_errors(self, model: Grown, fit: Fit, rows: Indices) -> Vector:

@@ -25,10 +25,9 @@ class PairScreen:
         """Of many inputs, it takes those whose `own` coefficients have the largest effects."""
         narrow = (part for part in own if part.inputs[0].pair_size <= _MOST_LEVELS)
         sizes = {part: (part.x @ own[part]).var(axis=0).sum() for part in narrow}
-        chosen = set(
-            sorted(sizes, key=lambda part: -sizes[part])[:_MOST_INPUTS] if len(sizes) > 1 else ()
-        )
-        self._margins = {p: parts.margin(p.inputs[0])[:, rows] for p in sizes if p in chosen}
+        chosen = sorted(sizes, key=lambda part: -sizes[part])[:_MOST_INPUTS]
+        paired = [part for part in sizes if part in chosen] if chosen[1:] else []
+        self._margins = {part: parts.margin(part.inputs[0])[:, rows] for part in paired}
         self._parts, self._weights, self._known = parts, parts.weights[rows], set[Pair]()
 
     def next_pairs(self, fit: Fit, eta: Matrix, y: Matrix, room: int) -> dict[Part, float]:

@@ -22,7 +22,7 @@ from leastwise.selection.automatic.grow import Grower, Grown, Response
 from leastwise.selection.automatic.inputs import LEAST_ROWS, Input, with_room
 from leastwise.selection.automatic.parts import Parts
 from leastwise.selection.plan import Bounds, Plan, Split
-from leastwise.selection.scoring.models import FoldModels, Metric
+from leastwise.selection.scoring.models import BareModel, FoldModels, Metric
 from leastwise.selection.scoring.scores import (
     ADDITIVE,
     DETAIL,
@@ -62,14 +62,11 @@ class AutomaticSearch:
         self._cv, self._base, self.rows, parts = cv, base, rows, Parts(cv.data, rows)
         self.metric = Metric(cv.family, cv.data.design(base))
         inputs, knots, crowded_out = with_room(cv.data, inputs)
-        own, needless = parts.telling(
-            inputs, min(knots, _QUICK_KNOTS) if quick and inputs[1:] else knots
-        )
+        knots = min(knots, _QUICK_KNOTS) if quick and inputs[1:] else knots
+        own, needless = parts.telling(inputs, knots)
         self.inputs, self.left_out = [part.inputs[0] for part in own], needless | crowded_out
-        directions = directions_of(cv.data.settings, cv.family)
-        self._grower = Grower(
-            parts, own, self._responses(quick), 1 if quick else _ROUNDS, directions
-        )
+        directions, rounds = directions_of(cv.data.settings, cv.family), 1 if quick else _ROUNDS
+        self._grower = Grower(parts, own, self._responses(quick), rounds, directions)
         self.splits = cv.plan.few_splits[-_QUICK_SPLITS if quick else 0 :]
         sides = {split.train: self._side(split, 0) for split in self.splits}
         self._by_side = {train: self._grower.grow(side) for train, side in sides.items()}
@@ -89,10 +86,7 @@ class AutomaticSearch:
 
     def scores(self, within: Split | None = None) -> list[CandidateScore]:
         """Of each candidate; or on just the splits that validate within another's training side."""
-        inside = self._held_among(
-            self._cv.plan.everything.train if within is None else within.train
-        )
-        found = []
+        inside, found = self._held_among((within or self._cv.plan.everything).train), []
         for stage, losses in self._losses.items() if inside.any() else ():
             formula = self._base.with_terms((part.node,) for part in self._whole[stage].kept)
             found += trials(formula, [Strength()], losses.of_splits(inside), stage)
@@ -162,10 +156,9 @@ class AutomaticSearch:
 
     def chosen_link(self, score: CandidateScore) -> str | None:
         """The link of one of its candidates, if that is not the one that it was given."""
-        family = (
-            self._cv.family if score.stage is None else self._whole[score.stage].response.family
-        )
-        return None if family is self._cv.family else family.link.name
+        if score.stage is None or self._whole[score.stage].response.shift is None:
+            return None
+        return self._whole[score.stage].response.family.link.name
 
     def pairs(self) -> list[tuple[Input, ...]]:
         """Those that the splits found, the most frequent first."""
@@ -177,10 +170,9 @@ class AutomaticSearch:
         plan, fits = self._cv.plan, {split: self._models[split][stage] for split in self.splits}
         train = np.array([self._totals(model, split, 0) for split, model in fits.items()])
         if all_rows:
-            bare = [
-                m.bare(self.metric.encoder).held_within(plan.bounds(s)) for s, m in fits.items()
-            ]
-            models = FoldModels(bare, [plan.cells(split.held) for split in fits])
+            bare = (model.bare(self.metric.encoder) for model in fits.values())
+            flat = list(map(BareModel.held_within, bare, map(plan.bounds, fits)))
+            models = FoldModels(flat, [plan.cells(split.held) for split in fits])
             by_cell = models.totals(plan, self.metric)
             held = np.array([by_cell[cells].sum(axis=0) for cells in models.cells])
         else:
@@ -231,9 +223,8 @@ class AutomaticSearch:
 
     def _refitted(self, model: Grown, rows: Indices, score: CandidateScore) -> Grown:
         model = self._grower.refit(model, rows)
-        return (
-            replace(model, detail=self._detailer.detail(model, rows)) if score.has_detail else model
-        )
+        detail = self._detailer.detail(model, rows) if score.has_detail else None
+        return replace(model, detail=detail)
 
     def _eta(self, model: Grown, rows: Indices, bounds: Bounds) -> Matrix:
         """For some rows of the sample, as the family that judges the search has them."""

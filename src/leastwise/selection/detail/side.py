@@ -104,9 +104,8 @@ class Side:
         """The ingredients at these weights, over just the axes that they use."""
         found = self.tables if weights[TABLES] else []
         radial = self._block if weights[RADIAL:].any() else None
-        used = sorted(
-            {*(c.axis for table in found for c in table.cuts), *(radial.axes if radial else ())}
-        )
+        crossed = {cut.axis for table in found for cut in table.cuts}
+        used = sorted(crossed.union(radial.axes if radial else ()))
         tables = []
         for table in found:
             cuts = tuple(cut._replace(axis=used.index(cut.axis)) for cut in table.cuts)
@@ -114,9 +113,8 @@ class Side:
         if radial is not None:
             each = zip(weights[RADIAL:], self._fits, strict=False)
             effects = np.sum([weight * fit[0] for weight, fit in each], axis=0)
-            radial = Radial(
-                tuple(map(used.index, radial.axes)), radial.scales, radial.centres, effects
-            )
+            places = tuple(map(used.index, radial.axes))
+            radial = Radial(places, radial.scales, radial.centres, effects)
         axes = tuple(self._axes[j] for j in used)
         constant = (weights[PRIOR] - weights[READABLE]) * self._prior
         return Detail(axes, tuple(tables), radial, constant, 1 + float(weights[READABLE]))

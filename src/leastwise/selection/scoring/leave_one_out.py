@@ -36,10 +36,8 @@ def leave_one_out(
     train, loss, squares = sums / weight
     error = np.sqrt(np.maximum(squares * count / weight - loss**2, 0) / max(count - 1, 1))
     df = np.concatenate([path.effective_df[0] for _, path in paths])
-    table, found = (
-        np.array([train, loss, error, df]).T.tolist(),
-        dict[Formula, list[CandidateScore]](),
-    )
+    table = np.array([train, loss, error, df]).T.tolist()
+    found: dict[Formula, list[CandidateScore]] = {}
     for (formula, strength), row in zip(product(formulas, strengths), table, strict=True):
         found.setdefault(formula, []).append(CandidateScore(formula, strength, *row))
     return found

@@ -219,11 +219,8 @@ class Scorer:
     ) -> Iterator[_Fit]:
         """Along a path. One pass scores as much of it as is worth holding."""
         path, train = self.path(formula, strengths, splits, k), self.cv.plan.sides(splits[k])[0]
-        whole, family, output_weights = (
-            self._whole(formula),
-            self.cv.family,
-            self.metric.output_weights,
-        )
+        family, output_weights = self.cv.family, self.metric.output_weights
+        whole = self._whole(formula)
         batches = whole.wide_batches if formula in self.union.wide else whole.batches
         # The lasso's paths are long, and it knows its training loss to the digits that it needs.
         knows_loss = family.is_likelihood and all(strength.lasso for strength in strengths)

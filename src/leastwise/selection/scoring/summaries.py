@@ -42,10 +42,8 @@ class Pile:
     def joined(cls, *piles: "Pile") -> "Pile":
         """One for all their rows, in no more room than a square or two."""
         rows = np.vstack([pile.rows for pile in piles]) if piles[1:] else piles[0].rows
-        n_rows, grams = (
-            sum(p.n_rows for p in piles),
-            [p.known for p in piles if p.known is not None],
-        )
+        n_rows = sum(pile.n_rows for pile in piles)
+        grams = [pile.known for pile in piles if pile.known is not None]
         if not piles[0].is_rough:
             return cls(False, n_rows, triangle(rows))
         if len(rows) >= rows.shape[1]:

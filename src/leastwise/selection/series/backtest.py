@@ -131,10 +131,8 @@ class SeriesContest:
         entries = [replace(found[k], forecasts=found[k].forecasts[:, shared]) for k in kept]
         origins = backtest.origins[shared]
         # The errors of a growing series are relative, so that its last years do not decide alone.
-        recent = np.array(
-            [_mean(np.abs(series[:, :o][:, -backtest.horizon :]), 1) for o in origins]
-        )
-        sizes = recent.T if low > 0 else _mean(np.abs(series), 1)[:, None] + 0 * origins
+        recent = [_mean(np.abs(series[:, :o][:, -backtest.horizon :]), 1) for o in origins]
+        sizes = np.array(recent).T if low > 0 else _mean(np.abs(series), 1)[:, None] + 0 * origins
         actual = backtest.ahead(series)[:, shared]
         return cls(entries, origins, actual, np.where(sizes, sizes, 1), 2 if is_rare else 1)
 

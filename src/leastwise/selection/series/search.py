@@ -43,10 +43,8 @@ def select_in_time(table: TrainingTable, texts: Sequence[str], options: SearchOp
     # Beside a clock, a group keeps no rows in one fold: it names the units of a panel.
     series = table.as_series(time, folds.group and table.source.resolve(folds.group))
     forward = replace(options, folds=msgspec.structs.replace(folds, group=None))
-    usual, is_plain = (
-        partial(select, texts=texts, options=forward),
-        _is_plain(table.settings, forward),
-    )
+    usual = partial(select, texts=texts, options=forward)
+    is_plain = _is_plain(table.settings, forward)
     if names_a_column(table, texts):
         formula = automatic_formula(series, texts[0], None)
         return _series_or(partial(usual, table), series, formula) if is_plain else usual(table)
@@ -62,9 +60,8 @@ def _is_plain(settings: Settings, options: SearchOptions) -> bool:
     """Whether there is no option that the series search would have to ignore."""
     folds = Folds(time=options.folds.time, seed=options.folds.seed)
     usual = Settings(level=settings.level, se="classical" if settings.se == "classical" else "auto")
-    return settings == usual and options == SearchOptions(
-        folds, None, "best", options.detail, False
-    )
+    plain = SearchOptions(folds, None, "best", options.detail, ridge_given=False)
+    return settings == usual and options == plain
 
 
 def _series_or(automatic: Callable[[], Fitted], table: TrainingTable, formula: Formula) -> Fitted:
