@@ -228,5 +228,5 @@ def _search_notes(
         yield Note("edge-of-range", f"{message} Widen the search.")
     if is_exact and len(best.formula.terms) > 1:
         message = "The inputs give the target exactly. Check that it was not computed from them."
-        names = dict.fromkeys(name for f in best.formula.factors for name in column_names(f))
-        yield Note("target-leak", message, tuple(names))
+        used = dict.fromkeys(name for f in best.formula.factors for name in column_names(f))
+        yield Note("target-leak", message, tuple(used))
