@@ -37,6 +37,7 @@ def test_curves_and_lines_are_scored_on_the_same_folds(weights, tmp_path):
     assert_allclose(found.candidates["cv_loss"], expected, rtol=1e-6)
     assert (found.best.formula, found.best.size) == (SHAPES[0], 2)
     assert found.nested_loss == pytest.approx(expected[0])
+    assert {entry["lower"] for entry in found.to_dict()["coefficients"]} == {None}
     found.save(tmp_path / "model.json")
     fitted = lw.fit(ROWS, SHAPES[0], weights=weights)
     assert_allclose(lw.load(tmp_path / "model.json").coef, fitted.coef, rtol=1e-8)

@@ -22,10 +22,12 @@ def withheld(fitted: Fitted, why: Note) -> Fitted:
     uncertainty = fitted.uncertainty
     if uncertainty is None or uncertainty.withheld or fitted.settings.se == "classical":
         return msgspec.structs.replace(fitted, notes=(*fitted.notes, why))
+    kept = (note for note in fitted.notes if note.code != "lopsided-interval")
     return msgspec.structs.replace(
         fitted,
         uncertainty=msgspec.structs.replace(uncertainty, withheld=why.code),
         std_errors=np.where(is_unpenalised(fitted.design)[:, None], np.nan, fitted.std_errors),
         statistics=[e | dict.fromkeys(e.keys() & {"f_statistic"}) for e in fitted.statistics],
-        notes=(*fitted.notes, Note(why.code, f"{why.message} {WITHHELD}", why.columns)),
+        profile=(),
+        notes=(*kept, Note(why.code, f"{why.message} {WITHHELD}", why.columns)),
     )
