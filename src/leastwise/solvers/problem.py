@@ -16,6 +16,7 @@ from leastwise.design.encode import Encoder
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError
+from leastwise.families.bisquare import Bisquare
 from leastwise.families.family import Family, OverRows
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.penalties.monotone import Monotone
@@ -27,7 +28,7 @@ from leastwise.solvers.solution import Solution
 from leastwise.strengths import Ridge, Strength, Strengths, single_strength
 from leastwise.summary.batches import Batches
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.moments import Moments, wide_moments
+from leastwise.summary.moments import Moments, wide_moments, without_wild_cells
 from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import Sums
 
@@ -152,6 +153,11 @@ class TrainingRows:
     def wide_moments(self) -> Moments:
         """From passes, so that nothing is columns by columns."""
         return wide_moments(self.wide_batches)
+
+    @cached_property
+    def tame_moments(self) -> Moments:
+        """The same, without any cell that lies far beyond the others."""
+        return without_wild_cells(self.wide_moments, self.wide_batches)
 
     def at(self, coef: Matrix) -> OverRows:
         """Passes over the linear predictors that these coefficients give."""
@@ -280,18 +286,24 @@ class Problem:
         """Of a `plain_part`: what the absorbed effects leave of it."""
         return self.rows.within(self.beside) if self.beside else None
 
+    @property
+    def robust_moments(self) -> Moments | None:
+        """Those that scale a robust fit's penalty: one wild cell would shrink its slope to 0."""
+        is_scaled = isinstance(self.family, Bisquare) and (self.lasso or self.ridge.value)
+        return self.rows.tame_moments if is_scaled and self.design.columns else None
+
     @cached_property
     def linear(self) -> LinearFit:
         """Least squares on the same columns, under the same ridge penalty."""
         if (within := self.within) is None:
             return self.rows.linear_fit(self.solve_linear)
         # Ridge scales columns by their own deviations, and not by what the effects leave.
-        moments = self.rows.wide_moments if self.ridge.value else None
+        moments = (self.robust_moments or self.rows.wide_moments) if self.ridge.value else None
         return solve_linear(self.design, within.summary, self.ridge, within.noise, moments)
 
     def solve_linear(self, summary: QRSummary) -> LinearFit:
         """As `linear`, from some summary."""
-        return solve_linear(self.design, summary, self.ridge)
+        return solve_linear(self.design, summary, self.ridge, moments=self.robust_moments)
 
     def at(self, strength: Strength) -> Self:
         """The same problem at another strength. It shares what is known of the rows."""

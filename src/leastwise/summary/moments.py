@@ -1,7 +1,7 @@
 """Each column's mean and spread, from a summary or from passes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.design.design import Design
 from leastwise.design.matrix import by_column, with_values
 from leastwise.errors import FitError
-from leastwise.numeric import Matrix, Vector
+from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.sparse import is_sparse
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.noise import column_noise
@@ -21,6 +21,8 @@ from leastwise.summary.sums import Sums
 _CANCELLED = 1e-4
 # Variation below this share of a column's size is rounding.
 _NOISE = 1e-13
+# A cell is wild if it lies so many times the range of the middle 90% beyond that range.
+_WILD, _SAMPLED_ROWS, _SAMPLED_CELLS = 10, 4_000, 2_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,6 +62,29 @@ def wide_moments(batches: Batches) -> Moments:
     check_finite(np.append(deviations, weight))
     deviations = np.concatenate([np.zeros(len(shifted) - len(means)), deviations])
     return Moments(weight, shifted / weight, deviations, y_means, np.sqrt(y_variances))
+
+
+def without_wild_cells(moments: Moments, batches: Batches) -> Moments:
+    """The moments again, for each column that has cells far beyond the others."""
+    n_sampled = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(moments.means))
+    cells = batches.draw(n_sampled / batches.n_rows, 0).x.dense()
+    low, high = np.quantile(cells, [0.05, 0.95], axis=0)
+    columns = np.union1d(0, np.flatnonzero(high > low))
+    middle, width = (low + high)[columns] / 2, (high - low)[columns]
+    step = partial(_tame_sums, columns, middle, np.where(width > 0, (_WILD + 0.5) * width, np.inf))
+    n_wild, weights, totals, squares = batches.reduce(step, "Scaling").parts
+    means, deviations, at = moments.means.copy(), moments.deviations.copy(), n_wild > 0
+    means[columns[at]] = (middle + totals / weights)[at]
+    deviations[columns[at]] = np.sqrt((squares / weights - np.square(totals / weights))[at])
+    return replace(moments, means=means, deviations=deviations)
+
+
+def _tame_sums(columns: Indices, middle: Vector, reach: Vector, batch: Batch) -> Sums:
+    """By column: the count of wild cells, and the others' weight, total and squares."""
+    cells, weights = batch.x.of_columns(columns).dense() - middle, batch.weights_or_ones
+    is_tame = np.abs(cells) <= reach
+    cells *= is_tame
+    return Sums(((~is_tame).sum(axis=0), weights @ is_tame, weights @ cells, weights @ cells**2))
 
 
 def check_finite(sums: Matrix) -> None:

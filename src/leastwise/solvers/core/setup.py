@@ -71,6 +71,8 @@ class Setup:
     @cached_property
     def moments(self) -> Moments:
         """Of the plain columns."""
+        if robust := self.plain.robust_moments:
+            return robust
         if self.wide or self.is_structured:
             return self.plain.rows.wide_moments
         return summary_moments(self.design, self._summary)
