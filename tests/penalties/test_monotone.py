@@ -1,4 +1,4 @@
-"""Monotone curves where the free curve has no trend of its own. The data is simulated."""
+"""Monotone curves in hard cases. The data is simulated."""
 
 import numpy as np
 import pytest
@@ -29,3 +29,13 @@ def test_a_curve_that_turns_is_near_the_isotonic_regression(sign):
     y = sign * x**2 + np.random.default_rng(1).normal(0, 0.3, len(x))
     expected = np.interp(GRID, x, isotonic_regression(y).x)
     assert np.abs(rising(x, y) - expected).mean() < 0.03
+
+
+def test_the_lasso_settles_where_its_zeros_meet_the_inequalities():
+    rng = np.random.default_rng(15)
+    x = rng.normal(size=80)
+    rows = {"x": x, "y": np.tanh(2 * x) + rng.normal(0, 0.3, 80)}
+    model = lw.fit(rows, "y ~ spline(x, 6)", lasso=1, increasing="x")
+    found = model.predict({"x": GRID})["prediction"].to_numpy()
+    assert np.diff(found).min() > -1e-9
+    assert np.abs(found - np.tanh(2 * GRID)).mean() < 0.15

@@ -133,6 +133,7 @@ def obeying(step: Step, cuts: Matrix | None = None) -> Step:
     l1, bounds = (np.zeros(size) if v is None else v for v in (penalty.l1, penalty.signs))
     kinked = (l1 > 0) | (bounds != 0)
     signs = np.sign(step.point[:size, 0]) * kinked
+    seen, is_optimal = set[bytes](), False
     for _ in range(_MOST_ROUNDS):
         signed = np.flatnonzero(signs)
         face = factor.on_face(np.flatnonzero(~kinked | (signs != 0))) if kinked.any() else factor
@@ -147,13 +148,20 @@ def obeying(step: Step, cuts: Matrix | None = None) -> Step:
             face, origin - face.solve(slope), known, penalty
         )
         normals, pinned = known[:, len(signed) :], signed[held[held < len(signed)]]
-        point[pinned] = signs[pinned] = 0
+        point[pinned] = 0
         descent = (normals @ multipliers[len(signed) :] - _gradient_at(step, point)[:, 0])[:size]
         slack = _SLACK * (l1 + np.abs(step.expansion.gradient[:size, 0]) + np.abs(slope[:size, 0]))
-        entering = kinked & (signs == 0) & (np.abs(descent) > l1 + slack) & (bounds * descent >= 0)
-        if entering.any():
+        at_zero = kinked & ((signs == 0) | np.isin(np.arange(size), pinned))
+        entering = at_zero & (np.abs(descent) > l1 + slack) & (bounds * descent >= 0)
+        # Where a zero meets an inequality the multipliers are not unique, and signs could cycle.
+        # So the pinned keep theirs until the minimum is known, and are then only tidied away.
+        is_optimal = is_optimal or not entering.any() or signs.tobytes() in seen
+        seen.add(signs.tobytes())
+        if not is_optimal:
             signs[entering] = np.sign(descent[entering])
-        elif not len(pinned):
+        elif len(pinned):
+            signs[pinned] = 0
+        else:
             binding, cuts = (known[:, held], root), known[:, held[held >= len(signed)]]
             return replace(step, point=point, factor=face, binding=binding, cuts=cuts)
     raise FitError("the monotone fit did not converge.\nAdd --ridge, or use fewer terms.")
