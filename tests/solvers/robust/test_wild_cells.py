@@ -1,4 +1,4 @@
-"""A robust fit under a penalty, where one cell of an input is wild. The data is simulated."""
+"""Robust fits where some cells of an input lie far from the rest. The data is simulated."""
 
 import numpy as np
 import pytest
@@ -16,3 +16,14 @@ def test_one_wild_cell_does_not_shrink_its_slope_to_nothing(formula, penalty):
     model = lw.fit({"x": x, "z": z, "g": g, "y": y}, formula, robust=True, **penalty)
     low, high = model.predict({"x": [0, 0], "z": [0, 1], "g": [1, 1]})["prediction"]
     assert high - low == pytest.approx(2, abs=0.06)
+
+
+@pytest.mark.parametrize("seed", [4, 8, 16])
+def test_a_spline_of_a_very_skewed_input_still_resists_outliers(seed):
+    rng = np.random.default_rng(seed)
+    u, g = np.append([4.3, 3.7], rng.normal(size=398)), rng.integers(0, 5, 400)
+    truth = np.tanh(1.5 * u) + np.sin(g)
+    rows = {"x": np.exp(2.5 * u), "g": g, "y": truth + rng.normal(0, 0.3, 400)}
+    rows["y"][5::12] += 20
+    found = lw.fit(rows, "y ~ spline(x, 5) | g", robust=True).predict(rows)["prediction"]
+    assert np.median(np.abs(found.to_numpy() - truth)) < 0.1

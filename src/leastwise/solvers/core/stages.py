@@ -37,7 +37,8 @@ _ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
 _SAMPLED_ROWS = 4_000
 _ROUNDING = 2_000 * EPSILON
 # A row whose input is further than so many robust SDs from its median counts less in a start.
-_FAR = 2.5
+# This share of the rows is never far: a start on the dense end of a skewed input misses the rest.
+_FAR, _MOST_NEAR = 2.5, 0.9
 
 
 def alternate(
@@ -153,7 +154,8 @@ def _near_median(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalty, M
         columns = np.union1d(0, frame.plain)
         cells = sample.x.of_columns(columns).dense()
         centres = np.median(cells, axis=0)
-        reach = _FAR * np.median(np.abs(cells - centres), axis=0) / NORMAL_MEDIAN
+        middle, outer = np.quantile(np.abs(cells - centres), [0.5, _MOST_NEAR], axis=0)
+        reach = np.maximum(_FAR * middle / NORMAL_MEDIAN, outer) * (middle > 0)
         varying = (reach > 0) | (columns == 0)
         bounds = columns[varying], centres[varying], np.where(reach > 0, reach, np.inf)[varying]
         huber = replace(huber, batches=loss.batches.mapped(partial(_discounted, *bounds)))
