@@ -152,3 +152,10 @@ def test_each_group_has_its_own_thresholds(tmp_path):
 def test_separated_classes_are_refused():
     with pytest.raises(lw.FitError, match="separated"):
         fit(rows=ROWS.assign(y=np.digitize(ROWS["x"], [-1, 1])))
+
+
+def test_inputs_that_are_nearly_alike_give_the_same_model():
+    near = fit("y ~ x + near", ROWS.assign(near=ROWS["x"] + 1e-3 * ROWS["z"]))
+    expected = OrderedModel(ROWS["y"], X, distr="logit").fit(method="newton", disp=False)
+    assert_allclose(near.coef[-1] * 1e-3, expected.params.iloc[1], rtol=1e-5)
+    assert_allclose(near.std_errors[-1] * 1e-3, expected.bse.iloc[1], rtol=1e-4)

@@ -98,6 +98,9 @@ class Setup:
         first, kept = int(bool(self.absorbed)), self.columns[self.kept]
         size = float(np.linalg.norm(linear.summary.r[:, linear.design.ones]))
         block = linear.decomposition.root[self.kept, first:] * size
+        if self.design.intercept and not self.absorbed:
+            # The gaps between ordered classes rest on a first column of ones, and not of -1.
+            block[0, 0] = 1
         if not listed.is_sparse:
             basis: Any = np.eye(len(listed.columns))
         else:
