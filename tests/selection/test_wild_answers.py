@@ -134,3 +134,10 @@ def test_several_categories_with_many_levels_each_get_their_own_error():
     found = lw.select(table | {"y": y + rng.normal(0, 0.1, 600)}, "y")
     beyond = {each["column"]: each["loss"] for each in found.to_dict()["selection"]["beyond"]}
     assert beyond == pytest.approx(spreads, rel=0.3)
+
+
+def test_a_mistyped_response_does_not_cost_the_median_its_inputs():
+    table = linear(200, 2, 1, 0)
+    mistyped = table.with_columns(y=pl.col("y") + 1e4 * (np.arange(200) == 7))
+    found = lw.select(mistyped, "y", quantile=0.5, folds=3).model.predict(table)[:, 0]
+    assert (found - table["x0"] - table["x1"]).abs().mean() < 0.3

@@ -25,6 +25,7 @@ from leastwise.settings import Ridge
 
 # What the winner of an auto() must gain over leaving its inputs out, in units of the deviance.
 _ENTRY_PRICE = 2.5
+_CLEAR_GAIN = 1.5  # or, for a loss that has no deviance, in standard errors
 # The automatic model tries every basis of auto() for this many inputs, and the plain model of all
 # the inputs up to this many coefficients.
 _FEW_INPUTS, _MOST_PLAIN = 3, 50
@@ -134,6 +135,10 @@ class Contest:
         best = choose(sound or tried, rule, floor)
         empty = choose([t for t in tried if t.formula == self.empty], rule, floor)
         if best is None or empty is None or best.loss <= floor:
+            return best
+        # One far response swells a pinball loss, but not the difference between two of them.
+        saved = None if cv.family.is_likelihood else best.gain_over(empty)
+        if saved and saved[0] > _CLEAR_GAIN * saved[1]:
             return best
         gain = cv.data.dataset.counts.used * (empty.loss - best.loss)
         gain *= 2 if cv.family.models_classes else 1 / best.loss

@@ -48,9 +48,8 @@ class PairScreen:
         """The residuals and the curvature over the dispersion, by row and joint coordinate."""
         family, mixing = fit.loss.family.for_weights(self._weights), fit.loss.frame.mixing
         found = family.derivatives(eta, y)
-        curvature = found.curvature
-        if not family.is_likelihood:
-            curvature = np.asarray(family.step_curvature(eta, y, found))
+        safe = None if family.is_likelihood else family.step_curvature(eta, y, found)
+        curvature = found.curvature if safe is None else safe
         if fit.loss.frame.n_joint > 1:
             each = [found.times(np.broadcast_to(c, eta.shape)) @ c for c in mixing.T]
             # Rounding can leave a sure row's a little below 0.
