@@ -68,7 +68,8 @@ def without_wild_cells(moments: Moments, batches: Batches) -> Moments:
     """The moments again, for each column that has cells far beyond the others."""
     n_sampled = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(moments.means))
     cells = batches.draw(n_sampled / batches.n_rows, 0).x.dense()
-    low, high = np.quantile(cells, [0.05, 0.95], axis=0)
+    # Both ends are cells: an end between 0 and 1 would make the ones of a rare level wild.
+    low, high = np.quantile(cells, [0.05, 0.95], axis=0, method="nearest")
     columns = np.union1d(0, np.flatnonzero(high > low))
     middle, width = (low + high)[columns] / 2, (high - low)[columns]
     step = partial(_tame_sums, columns, middle, np.where(width > 0, (_WILD + 0.5) * width, np.inf))

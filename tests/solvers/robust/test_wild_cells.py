@@ -27,3 +27,10 @@ def test_a_spline_of_a_very_skewed_input_still_resists_outliers(seed):
     rows["y"][5::12] += 20
     found = lw.fit(rows, "y ~ spline(x, 5) | g", robust=True).predict(rows)["prediction"]
     assert np.median(np.abs(found.to_numpy() - truth)) < 0.1
+
+
+def test_the_ones_of_a_rare_level_are_not_wild():
+    x, rare = np.linspace(-1, 1, 41), 1.0 * np.isin(np.arange(41), [9, 30])
+    y = x + rare + np.random.default_rng(0).normal(0, 0.3, 41)
+    rows = {"x": x[:-1], "rare": rare[:-1], "y": y[:-1]}
+    assert not lw.fit(rows, "y ~ x + rare", robust=True, lasso=100).coef[1:].any()
