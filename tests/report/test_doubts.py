@@ -76,6 +76,16 @@ def test_outliers_that_mask_each_other_are_named_and_not_called_a_curve(rng):
     assert "--robust" in note.message
 
 
+@pytest.mark.parametrize(("formula", "lasso"), [("y ~ x", 0.01), ("y ~ x | g", 0)])
+def test_the_lasso_and_absorbed_effects_get_the_usual_remedies(formula, lasso, rng):
+    x, noise = rng.normal(size=(2, 400))
+    rows = {"x": x, "g": np.arange(400) % 5}
+    bent = notes(lw.fit(rows | {"y": x**2 + noise}, formula, lasso=lasso))
+    assert "smooth(x)" in bent["curvature"].message
+    skewed = notes(lw.fit(rows | {"y": x - np.exp(noise)}, formula, lasso=lasso))
+    assert "--quantile" in skewed["skewed"].message
+
+
 def test_a_steep_curve_is_not_called_outliers(rng):
     x = np.linspace(0, 4, 40)
     found = notes(lw.fit({"x": x, "y": np.exp(x) + rng.normal(0, 0.5, 40)}, "y ~ x"))

@@ -51,8 +51,8 @@ def curvature(fitted: Fitted, patterns: Patterns) -> Check:
     if bend is None:
         message = "No bend is both clear and large enough to matter."
         return Check(code, "clear", message + _scope(fitted))
-    name, is_plain = quote(bend.name), _extras(fitted) <= {"smooth", "shrunk"}
-    curve = f"smooth({name})" if is_plain else f"spline({name}, 5)"
+    name = quote(bend.name)
+    curve = f"smooth({name})" if _combines(fitted) else f"spline({name}, 5)"
     remedy = f"Write {curve} for it, or let select choose a term with auto({name})."
     if f"smooth({name}" in fitted.formula:
         remedy = f"Let its curve bend more, as in smooth({name}, k=60)."
@@ -79,7 +79,7 @@ def skew(fitted: Fitted, sample: Sample, k: int, patterns: Patterns) -> Check:
         "so a symmetric prediction interval would be misplaced. "
     )
     low, remedy = _lowest_response(fitted, k), "To fit the typical row, use --quantile 0.5."
-    if _extras(fitted):
+    if not _combines(fitted):
         remedy = "After select, --interval validated allows for that."
     if patterns.skew > 0 and low > 0:
         remedy = "Use --family gamma, or fit the log of the response."
@@ -211,17 +211,14 @@ def _are_counts(fitted: Fitted, sample: Sample, k: int) -> bool:
     return bool(values.max() > 1 and (values == np.round(values)).all())
 
 
-def _extras(fitted: Fitted) -> set[str]:
-    """The options and kinds of term for which the simplest remedies are not offered."""
-    settings, kinds = fitted.settings, {term.kind for term in fitted.design.listed_terms}
-    options = {"lasso": settings.lasso, "firth": settings.firth, "descent": settings.descent}
-    given = {name for name, value in options.items() if value}
-    return given | (kinds & {"smooth", "shrunk", "absorbed"})
+def _combines(fitted: Fitted) -> bool:
+    """Whether the model could take a smooth term, --robust or --quantile."""
+    return not (fitted.settings.firth or fitted.settings.descent or fitted.instruments)
 
 
 def _outlier_remedy(fitted: Fitted) -> str:
     remedy = "compare the fits with and without"
-    if fitted.distribution.is_least_squares and not (fitted.outputs[1:] or _extras(fitted)):
+    if fitted.distribution.is_least_squares and _combines(fitted) and not fitted.outputs[1:]:
         remedy = "compare with --robust, which resists such rows"
     return f"Check for a mistake in the data; if there is none, {remedy}."
 
