@@ -17,6 +17,7 @@ from leastwise.design.usage import columns_by_input
 from leastwise.formula.parse import parse_expression
 from leastwise.formula.syntax import Call, Name, column_names, quote, texts_in
 from leastwise.model.fitted import Fitted
+from leastwise.model.made_up import made_up_rows
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.model.smoothing import random_columns, without_levels
 from leastwise.numeric import Indices, Mask, Matrix, Vector
@@ -156,20 +157,14 @@ class Grid:
                 labels[name] = Labels(codes.astype(np.int32), tuple(levels.tolist()))
             else:
                 numbers[name] = values.astype(float)
-        block = Block(0, size, _MadeUp(), numbers, labels)
         # log(a - b) can be undefined within the ranges of a and b. Such rows become missing.
-        rows = next(self._fitted.row_filter(self._fitted.predictors).cut(block, max(size, 1)))
+        rows = made_up_rows(self._fitted, size, numbers, labels, "a point of the plot")
         for node in map(parse_expression, self._fitted.design.expressions()):
             if not isinstance(node, Name):
                 undefined = ~np.isfinite(rows.evaluate(node))
                 for values in numbers.values() if undefined.any() else ():
                     values[undefined] = np.nan
-        return block
-
-
-class _MadeUp:
-    def locate(self, row: int) -> str:
-        return "a point of the plot"
+        return rows.block
 
 
 def _telling_columns(fitted: Fitted) -> Mask:
