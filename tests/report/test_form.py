@@ -214,6 +214,14 @@ def test_the_thresholds_of_two_classes():
     assert threshold_rows(model, zoo.TRAINING)["30%"] == [f"{own.mean():.1%}" for own in shares]
 
 
+def test_any_threshold_of_the_model_gets_its_row():
+    model = lw.fit(zoo.TRAINING, zoo.model("binomial").formula, threshold=0.335)
+    accepted = model.predict(zoo.TRAINING)["p_yes"].to_numpy() >= 0.335
+    rows = threshold_rows(model, zoo.TRAINING)
+    assert list(rows)[4:7] == ["30%", "33.5%", "40%"]
+    assert rows["33.5%"][0] == f"{accepted.mean():.1%}"
+
+
 def test_the_thresholds_of_several_classes():
     table = zoo.model("multinomial").predict(zoo.TRAINING)
     accepted = table.select("^p_.*$").max_horizontal().to_numpy() >= 0.7

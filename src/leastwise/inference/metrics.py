@@ -12,7 +12,6 @@ _CALIBRATION_BINS = 10
 # Up to this many distinct scores the ROC curve is exact; beyond, neighbours are pooled.
 _MOST_SCORES = 50_000
 _CURVE_POINTS = 200
-_THRESHOLDS = np.arange(1, 20) / 20
 DEFAULT_THRESHOLD = 0.5
 
 
@@ -97,7 +96,7 @@ class ClassTotals:
     rankings: tuple[Ranking, ...]
     calibration: Matrix  # by bin: weight, and the weighted sums of claimed and observed
     threshold: float
-    reached: Matrix  # by class, and by how many of `_THRESHOLDS` the last class's estimate reaches
+    reached: Matrix  # by class, and by how many `_thresholds` the last class's estimate reaches
     # Of ordered classes: the squared error of the cumulative probabilities, averaged over them.
     ranked_error: float | None = None
 
@@ -115,8 +114,9 @@ class ClassTotals:
         """`y` and `estimates` are rows by classes."""
         n_classes, rows = y.shape[1], np.arange(len(y))
         chosen = choose_classes(estimates.T, threshold)
-        passed = np.searchsorted(_THRESHOLDS, estimates[:, -1], side="right")
-        reached = [np.bincount(passed, weights * y[:, k], len(_THRESHOLDS) + 1) for k in (0, -1)]
+        thresholds = _thresholds(threshold or DEFAULT_THRESHOLD)
+        passed = np.searchsorted(thresholds, estimates[:, -1], side="right")
+        reached = [np.bincount(passed, weights * y[:, k], len(thresholds) + 1) for k in (0, -1)]
         cell = y.argmax(axis=1) * n_classes + chosen
         confusion = np.bincount(cell, weights, n_classes**2).reshape(n_classes, n_classes)
         rankings = tuple(
@@ -196,6 +196,7 @@ class ClassTotals:
         """Of two classes: what calling the second from each threshold on would give."""
         negatives, positives = self.reached.sum(axis=1).tolist()
         wrong, right = np.cumsum(self.reached[:, :0:-1], axis=1)[:, ::-1].tolist()
+        thresholds = _thresholds(self.threshold).tolist()
         rows = [
             {
                 "threshold": threshold,
@@ -204,9 +205,14 @@ class ClassTotals:
                 "recall": hits / positives if positives else None,
                 "specificity": 1 - misses / negatives if negatives else None,
             }
-            for threshold, hits, misses in zip(_THRESHOLDS.tolist(), right, wrong, strict=True)
+            for threshold, hits, misses in zip(thresholds, right, wrong, strict=True)
         ]
         return {"threshold": self.threshold, "thresholds": rows}
+
+
+def _thresholds(own: float) -> Vector:
+    """The twentieths, and the model's own."""
+    return np.union1d(np.arange(1, 20) / 20, own)
 
 
 def _ranked_errors(y: Matrix, estimates: Matrix) -> Vector:

@@ -119,15 +119,13 @@ def _of_two_classes(scores: dict[str, Any], basis: str) -> Thresholds:
     (no, negatives), (yes, positives) = ((c["class"], c["rows"]) for c in scores["classes"])
     rows = [["threshold", "accepted", "false alarms", "misses", "wrong in all"]]
     chosen, n_rows = 0, negatives + positives
-    # The tenths, the two ends and the model's own, of a list that goes by twentieths.
-    every = scores["thresholds"]
-    shown = (every[0], *every[1::2], every[-1])
-    for entry in (e for e in every if e in shown or e["threshold"] == scores["threshold"]):
+    shown = (0.05, *(np.arange(1, 10) / 10), 0.95, scores["threshold"])
+    for entry in (e for e in scores["thresholds"] if e["threshold"] in shown):
         hits = (entry["recall"] or 0) * positives
         alarms, misses = entry["rows"] - hits, positives - hits
         shares = [(entry["rows"], n_rows), (alarms, negatives), (misses, positives)]
         shares.append((alarms + misses, n_rows))
-        rows.append([f"{entry['threshold']:.0%}", *(_share(*each) for each in shares)])
+        rows.append([f"{entry['threshold'] * 100:g}%", *(_share(*each) for each in shares)])
         chosen = len(rows) - 1 if entry["threshold"] == scores["threshold"] else chosen
     caption = (
         f"A row is accepted as {yes} if its chance reaches the threshold. False alarms are the "
