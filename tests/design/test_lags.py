@@ -275,3 +275,14 @@ def test_a_short_panel_gets_no_errors_for_its_biased_lag():
     (note,) = (note for note in within.notes if note.code == "short-panel")
     advised = lw.fit(rows, note.message.partition("instrument: ")[2].partition(". ")[0], **clock)
     assert abs(advised.coef[1] - 0.5) < 2 * advised.std_errors[1] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("of_year", "of_period", "n_periods"), [(10, 1, 4), (1, 0.1, 4), (1, 0.01, 12), (100, 1, 52)]
+)
+def test_a_year_and_its_period_in_one_number_are_no_clock(of_year, of_period, n_periods):
+    years, periods = np.divmod(np.arange(60), n_periods)
+    times = (2001 + years) * of_year + (periods + 1) * of_period
+    rows = {"t": times, "y": np.random.default_rng(0).normal(size=60)}
+    with pytest.raises(lw.DataError, match="a year and its period in one number"):
+        lw.fit(rows, "y ~ lag(y)", time="t")

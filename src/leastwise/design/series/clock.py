@@ -45,7 +45,7 @@ class Clock:
                 f'column "{column}" has a single time, which shows no step.\nGive several periods.'
             )
         if kind not in ("date", "datetime"):
-            _refuse_packed_months(column, times)
+            _refuse_packed_periods(column, times)
             unit = "second" if kind == "time" else "number"
             return cls(column, kind, step or Step(unit, _step_size(times)), ends)  # type: ignore[arg-type]
         days = times / (DAY if kind == "datetime" else 1)
@@ -157,11 +157,19 @@ def _days_of_month(days: Vector) -> Vector:
     return np.asarray(days - _months(days).astype("M8[M]").astype("M8[D]").astype(float) + 1)
 
 
-def _refuse_packed_months(column: str, times: Vector) -> None:
-    """As numbers, 202412 and 202501 would lie 89 steps apart."""
+def _refuse_packed_periods(column: str, times: Vector) -> None:
+    """As numbers, 202412 and 202501 would lie 89 steps apart, and 2024.4 and 2025.1 seven."""
     years, months = np.divmod(times, 100)
     if ((abs(years - 2_000) < 300) & np.isin(months, range(1, 13))).all():
         raise DataError(
             f'column "{column}" seems to hold months written as numbers, such as {times[0]:.0f}.\n'
             "Add --date-format %Y%m, or number the periods from 1."
         )
+    for scale, base, most in ((1, 10, 4), (10, 10, 4), (1, 100, 53), (100, 100, 53)):
+        years, parts = np.divmod(np.round(times * scale, 6), base)
+        is_packed = (abs(years - 2_000) < 300) & np.isin(parts, range(1, most + 1))
+        if is_packed.all() and np.ptp(years) and 1 in np.diff(parts):
+            raise DataError(
+                f'column "{column}" seems to hold a year and its period in one number, such as '
+                f"{times[0]:g}.\nWrite them as 2024Q1, 2024M01 or dates, or number them from 1."
+            )
