@@ -200,3 +200,16 @@ def test_the_command_and_the_report(command, tmp_path):
     assert json.loads(printed) == {"predictions": model.forecast(rows, ahead=3).to_dicts()}
     line = model.plot("forecast").axes[0].lines[1]
     assert_allclose(line.get_ydata()[1:], model.forecast(rows, ahead=12)["prediction"])
+
+
+def test_a_unit_with_too_little_past_does_not_stop_the_others():
+    old = series().assign(g="old")
+    rows = pd.concat([series()[-1:].assign(g="new"), old])
+    model = fit(rows, "y ~ lags(y, 2)", group="g")
+    with pytest.warns(lw.LeastwiseWarning) as caught:
+        found = model.forecast(rows, ahead=2)
+    assert any('"y" at t 119 in g new' in str(each.message) for each in caught)
+    assert found["flag"].to_list() == ["missing", "missing", "", ""]
+    assert found["prediction"].null_count() == 2
+    bounds = "prediction", "lower", "upper"
+    assert_allclose(found[2:][bounds].to_numpy(), model.forecast(old, ahead=2)[bounds].to_numpy())

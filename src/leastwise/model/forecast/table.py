@@ -112,11 +112,12 @@ def forecast(
         for own, units in _models(fitted, groups, history):
             forecaster, doubts = _forecaster(own, asked, time, lags, left)
             theirs = replace(history, rows=history.rows[units])
-            _check_past(found := forecaster.forecast(theirs), theirs, lags, left.column)
+            found = forecaster.forecast(theirs)
             values[:, units] = found.values.reshape(n_values, len(units), -1)
             flags[units] = found.flags.reshape(len(units), -1)
             causes += found.causes
             notes += doubts
+        notes += _lacking_past(values[0], flags, history, lags, left.column)
         if fitted.series and fitted.inputs[left.column].low == 0:
             values = np.maximum(values, 0)  # a series whose least value is 0 counts something
         causes = Predictions(values, flags, causes).counts()
@@ -197,18 +198,21 @@ def _with_inputs(
     return history
 
 
-def _check_past(found: Predictions, history: History, lags: LagColumns, response: str) -> None:
-    """Raise an error if a unit's forecast lacks an earlier response."""
-    shape, start = (len(history.rows), -1), history.n_past - lags.depth
-    first = np.isnan(found.values[0, 0].reshape(shape)).any(axis=1)
-    first &= ~(found.flags.reshape(shape) & Flag.NEW_LEVEL.value).any(axis=1)
-    gaps = history.gaps(response)[:, start : history.n_past]
-    for unit, period in np.argwhere(gaps & first[:, None])[-1:]:
+def _lacking_past(
+    values: Matrix, flags: NDArray[np.uint8], history: History, lags: LagColumns, response: str
+) -> Iterator[Note]:
+    """A note if a unit's forecast lacks an earlier response; an error if no unit has a forecast."""
+    start = history.n_past - lags.depth
+    is_empty = np.isnan(values).any(axis=1) & ~(flags & Flag.NEW_LEVEL.value).any(axis=1)
+    gaps = history.gaps(response)[:, start : history.n_past] & is_empty[:, None]
+    for unit, period in np.argwhere(gaps)[-1:]:
         place = history.block.origin.locate(history.rows[unit, start + period])
-        raise DataError(
-            f'the forecast needs "{response}" at {place}, and the table lacks it.\n'
-            f"Give the last {counted(lags.depth, 'period')} or more."
-        )
+        problem = f'needs "{response}" at {place}, and the table lacks it.'
+        remedy = f"Give the last {counted(lags.depth, 'period')} or more."
+        if np.isnan(values).any(axis=1).all():
+            raise DataError(f"the forecast {problem}\n{remedy}")
+        units = counted(int(gaps.any(axis=1).sum()), "unit")
+        yield Note("missing", f"Too little past in {units}: a forecast {problem} {remedy}")
 
 
 def _models(
