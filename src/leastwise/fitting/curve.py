@@ -73,7 +73,7 @@ def _squares_about(response: str, mean: float, rows: Rows) -> Sums:
 
 def _interval_notes(fitted: Fitted, ends: Matrix, symmetric: Vector) -> Iterator[Note]:
     names, is_open = np.array(fitted.design.names), np.isinf(ends).any(axis=1)
-    off = np.abs(np.abs(ends - fitted.estimates) - symmetric[:, None]).max(axis=1)
+    off = np.abs(ends - (fitted.estimates + np.outer(symmetric, [-1, 1]))).max(axis=1)
     if found := tuple(names[is_open].tolist()):
         message = (
             f"The rows set no limit to {listing(found)} on one side or both, so the standard "

@@ -152,3 +152,16 @@ def test_too_few_rows_and_an_update_are_refused(model):
 def test_rows_with_gaps_are_left_out(model):
     gappy = pl.concat([ROWS, ROWS[:2].with_columns(dose=None)], how="vertical_relaxed")
     assert_allclose(lw.fit(gappy, "rate ~ michaelis(dose)").coef, model.coef)
+
+
+def test_logarithms_of_doses_get_the_formula_that_fits_them():
+    rows = {"x": np.arange(-9.0, -3), "y": [0.0, 0.1, 0.3, 0.7, 0.9, 1.0]}
+    with pytest.raises(lw.DataError, match=r"write logistic4\(10\^x\)"):
+        lw.fit(rows, "y ~ logistic4(x)")
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+def test_rounding_does_not_make_an_exact_curves_intervals_lopsided():
+    x = np.arange(30.0)
+    model = lw.fit({"x": x, "y": 5 * x / (3 + x)}, "y ~ michaelis(x)")
+    assert [note.code for note in model.notes] == ["exact-fit"]

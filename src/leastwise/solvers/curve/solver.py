@@ -16,7 +16,7 @@ from leastwise.design.terms import Term
 from leastwise.errors import DataError, FitError
 from leastwise.families.bisquare import Resistant
 from leastwise.formula.curves import Curve, linear_parameters
-from leastwise.formula.syntax import quote, unparse
+from leastwise.formula.syntax import is_call, quote, unparse
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.double import Double
@@ -138,7 +138,9 @@ def _check_start(curve: Curve, start: Sequence[float], rows: Rows) -> Sums:
         rows.values(unparse(curve.at(start)))
     except DataError as error:
         place, remedy = error.message.rsplit("\n", 1)
-        if curve.starts:
+        if is_call(curve.written, "logistic4") and start[2] > 0:
+            remedy = "It takes doses of 0 or more. For their logarithms, write logistic4(10^x)."
+        elif curve.starts:
             remedy = "Give starts at which it has a value in every row."
         start_text = _spelled(curve, np.array(start))
         raise DataError(f"{place}\nThat is the curve at the start {start_text}. {remedy}") from None
@@ -162,7 +164,8 @@ def _check_end(curve: Curve, end: End, r: Matrix) -> None:
         why = "a change in one is undone by another" if names[1:] else "it does not move the curve"
         raise FitError(
             f"the rows do not determine {listing(names)}: at {at}, {why}.\nTry other starts, a "
-            "number in place of a parameter, a simpler curve, or rows where the curve bends."
+            "number in place of a parameter, a simpler curve, rows where the curve bends, or years "
+            "and dates that count from a nearby origin."
         )
     # Along one parameter, a corner from which no step leads down is a minimum too.
     size = len(end.point)
