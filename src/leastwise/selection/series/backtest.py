@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from leastwise.design.expression import FUNCTIONS, INVERSES
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.series.recipes import Recipe
 
 _MOST_ORIGINS = 120
@@ -27,6 +27,8 @@ _LEAST_SHARE = 0.55
 _FEWEST_ERRORS = 3
 _MOST_ZEROS = 0.05
 _MOST_CHOICES = 12  # for the nested error
+# A forecast may leave the range of the past by this share of it, beyond what its pace would add.
+_MARGIN = 0.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -72,6 +74,17 @@ class Backtest:
             paths[:, :, now] += np.einsum("uos,os->uo", paths[:, :, now - steps], by_step)
         return paths[:, :, depth:]
 
+    def restrained(self, forecasts: Matrix, series: Matrix) -> tuple[Matrix, Mask]:
+        """With the last value at each origin where they run away, and which origins those are."""
+        low, high = (
+            extreme.accumulate(extreme.reduce(series))[self.origins - 1, None]
+            for extreme in (np.fmin, np.fmax)
+        )
+        margin = (high - low) * (_MARGIN + self.horizon / self.origins[:, None])
+        runs_away = ((forecasts < low - margin) | (forecasts > high + margin)).any(axis=(0, 2))
+        last = _carried_forward(series)[:, self.origins - 1, None]
+        return np.where(runs_away[:, None], last, forecasts), runs_away
+
     def _coefficients(self, table: Matrix) -> Matrix:
         """Least squares of the last column on the others, by origin. The units are pooled."""
         (first, *_, last), size = self.origins, table.shape[2] - 1
@@ -92,6 +105,7 @@ class Entry:
     recipe: Recipe
     scale: str  # "log", "sqrt", or empty
     forecasts: Matrix  # on the series' own scale, by unit, origin and step ahead
+    runs_away: Mask  # by origin; it cannot win there
 
     def on_scale(self, values: Matrix) -> Matrix:
         """The values as the recipe sees them."""
@@ -118,17 +132,21 @@ class SeriesContest:
             values = FUNCTIONS[scale or "I"](series)
             mean = np.nanmean(values)
             spread = np.nanstd(values) or 1.0
+            values = (values - mean) / spread
             for recipe in recipes:
-                forecasts = backtest.forecasts(recipe, (values - mean) / spread)
-                if forecasts is not None:
+                if (forecasts := backtest.forecasts(recipe, values)) is not None:
+                    forecasts, runs_away = backtest.restrained(forecasts, values)
                     restored = INVERSES[scale or "I"](forecasts * spread + mean)
-                    found.append(Entry(recipe, scale, restored))
+                    found.append(Entry(recipe, scale, restored, runs_away))
         known = [~np.isnan(entry.forecasts[:, :, 0]).all(axis=0) for entry in found]
         kept = [k for k, has in enumerate(known) if has.mean() >= _LEAST_SHARE]
         shared = np.all([known[k] for k in kept], axis=0)
         if not kept or shared.sum() <= _FEWEST_ERRORS:
             return None
-        entries = [replace(found[k], forecasts=found[k].forecasts[:, shared]) for k in kept]
+        entries = [
+            replace(entry, forecasts=entry.forecasts[:, shared], runs_away=entry.runs_away[shared])
+            for entry in (found[k] for k in kept)
+        ]
         origins = backtest.origins[shared]
         # The errors of a growing series are relative, so that its last years do not decide alone.
         recent = [_mean(np.abs(series[:, :o][:, -backtest.horizon :]), 1) for o in origins]
@@ -145,11 +163,13 @@ class SeriesContest:
         # The first steps give more independent errors, so they count as much as all together.
         whole, near = (self._errors[:, some].mean(axis=1) for some in (is_known, is_near))
         losses = (whole * near) ** (0.5 / self.power)
+        losses[[not entry.recipe.lags for entry in self.entries]] = 1e50  # the last resort
+        losses[[entry.runs_away[origin] for entry in self.entries]] = np.inf
         losses = np.nan_to_num(losses, nan=1e100, posinf=1e100) + 1e-9
         weights = (losses.min() / losses) ** _SHARPNESS
         forecasts = np.array([entry.forecasts[:, origin] for entry in self.entries])
         forecasts = np.nan_to_num(forecasts / self.sizes[:, origin, None], posinf=0, neginf=0)
-        # A recipe that has run away must not draw the mean after it.
+        # A recipe that is far off must not draw the mean after it.
         low, high = np.quantile(
             forecasts, [0.05, 0.95], axis=0, weights=weights, method="inverted_cdf"
         )

@@ -83,7 +83,7 @@ class Recipe:
     def _past(self) -> str:
         changed = {0: "{z}", 1: "diff({z})"}.get(self.change, f"diff({{z}}, {self.change})")
         in_a_row = sum(k == place for place, k in enumerate(self.lags, 1))
-        terms = [f"lags({changed}, {in_a_row})"]
+        terms = [f"lags({changed}, {in_a_row})"] * bool(in_a_row)
         terms += [f"lag({changed}, {k})" for k in self.lags[in_a_row:]]
         terms += [f"lag(diff({{z}}, {k}), 1)" for k in self.growth]
         return " + ".join(terms + [f"offset(lag({{z}}, {self.change}))"] * bool(self.change))
@@ -97,6 +97,8 @@ def recipes(season: Cycle | None, longer: Cycle | None, is_panel: bool) -> Itera
     calendars: list[tuple[Cycle, ...]] = [()]
     calendars += [(season,)] if season else []
     calendars += [(*calendars[-1], longer)] if longer else []
+    # One wild value at the end can make every fit with lags run away.
+    yield Recipe(1, (), intercept=True, cycles=calendars[-1])
     for cycles in calendars:
         for lags in [*few, with_season] if cycles else few:
             for trend in () if is_panel else (False, True):

@@ -47,7 +47,10 @@ def select_in_time(table: TrainingTable, texts: Sequence[str], options: SearchOp
     is_plain = _is_plain(table.settings, forward)
     if names_a_column(table, texts):
         formula = automatic_formula(series, texts[0], None)
-        return _series_or(partial(usual, table), series, formula) if is_plain else usual(table)
+        found = _series_or(partial(usual, table), series, formula) if is_plain else usual(table)
+        # The automatic model reads them as inputs, but its forecasts need the clock and the units.
+        named = msgspec.structs.replace(found.settings, time=time, group=series.settings.group)
+        return msgspec.structs.replace(found, settings=named)
     read = read_formulas(series, texts)
     response, clock = read[0].outputs[0], (Call("auto", (Name(time),)),)
     if is_plain and isinstance(response, Name) and read == [Formula((response,), (clock,), True)]:
