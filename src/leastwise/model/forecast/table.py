@@ -203,8 +203,8 @@ def _lacking_past(
 ) -> Iterator[Note]:
     """A note if a unit's forecast lacks an earlier response; an error if no unit has a forecast."""
     start = history.n_past - lags.depth
-    is_empty = np.isnan(values).any(axis=1) & ~(flags & Flag.NEW_LEVEL.value).any(axis=1)
-    gaps = history.gaps(response)[:, start : history.n_past] & is_empty[:, None]
+    is_empty = np.isnan(values) & (flags & Flag.NEW_LEVEL.value == 0)
+    gaps = history.gaps(response)[:, start : history.n_past] & is_empty.any(axis=1, keepdims=True)
     for unit, period in np.argwhere(gaps)[-1:]:
         place = history.block.origin.locate(history.rows[unit, start + period])
         problem = f'needs "{response}" at {place}, and the table lacks it.'
