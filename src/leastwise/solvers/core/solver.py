@@ -237,8 +237,9 @@ def _give_up(setup: Setup) -> NoReturn:
         )
     if setup.design.classes is not None:
         raise FitError(
-            "the fit did not converge: the classes are all but separated.\n"
-            "Add --ridge 1, or a larger penalty, or use fewer terms."
+            "the fit did not converge: the classes are all but separated, or an input has a wild "
+            "value.\nCheck the inputs' ranges. Or add --ridge 1, or a larger penalty, or use fewer "
+            "terms."
         )
     add = (
         "Add"
