@@ -39,3 +39,25 @@ def test_the_lasso_settles_where_its_zeros_meet_the_inequalities():
     found = model.predict({"x": GRID})["prediction"].to_numpy()
     assert np.diff(found).min() > -1e-9
     assert np.abs(found - np.tanh(2 * GRID)).mean() < 0.15
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_skewed_input_does_not_flatten_a_curve_along_ranks(seed):
+    u, noise = np.random.default_rng(seed).normal(size=(2, 400))
+    rows = {"x": np.exp(2.5 * u), "y": np.tanh(1.5 * u) + 0.3 * noise}
+    found = lw.fit(rows, "y ~ smooth(rank(x))", increasing="x").predict(rows)["prediction"]
+    assert np.abs(found.to_numpy() - np.tanh(1.5 * u)).mean() < 0.08
+
+
+def test_a_quantile_held_against_its_rows_keeps_its_other_curves_smooth():
+    x, z, w, noise = np.random.default_rng(0).normal(size=(4, 400))
+    rows = {"x": x, "z": z, "w": w, "y": z / 2 - np.tanh(1.5 * x) + 0.3 * noise}
+    model = lw.fit(rows, "y ~ smooth(x) + smooth(z) + smooth(w)", quantile=0.9, increasing="x")
+    assert sum(term["effective_df"] for term in model.to_dict()["smoothing"]) < 10
+
+
+def test_a_quantile_does_not_reach_for_a_mistyped_response():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    rows = {"x": x, "y": x + 0.3 * noise + 1e6 * (x == x.max())}
+    found = lw.fit(rows, "y ~ smooth(x)", quantile=0.9).predict({"x": GRID})[:, 0]
+    assert np.median(np.abs(found.to_numpy() - GRID - 0.385)) < 0.15

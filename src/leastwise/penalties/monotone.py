@@ -36,7 +36,7 @@ _TO_STEPS = np.diff(
     ),
     axis=0,
 )
-_ROUNDING = 1e-11
+_ROUNDING, _FLAT = 1e-11, 1e-14
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -115,7 +115,10 @@ class Monotone:
         )
         # Beyond its knots a curve is straight, so one more stretch at each end stands for it all.
         ends = np.r_[2 * knots[0] - knots[1], knots, 2 * knots[-1] - knots[-2]]
-        points = (ends[:-1, None] + np.diff(ends)[:, None] * _THIRDS).ravel()
+        points = np.linspace(ends[:-1], ends[1:], len(_THIRDS), axis=1).ravel()
+        # Straight pieces make one step on a stretch.
+        is_straight = all(isinstance(curve, Smooth) and curve.ranked for curve in curves)
+        to_steps = _TO_STEPS.sum(axis=0, keepdims=True) if is_straight else _TO_STEPS
         found = []
         for shape in shapes:
             if shape.curve is None:
@@ -123,7 +126,10 @@ class Monotone:
             else:
                 heights = shape.curve.evaluate([points])
             heights = heights.reshape(-1, len(_THIRDS), heights.shape[1])
-            steps = (_TO_STEPS @ (heights - heights[:, :1])).reshape(-1, heights.shape[2])
+            rises = heights - heights[:, :1]
+            # Where a curve is flat, its rounding would pass for an inequality and pin it.
+            rises[np.abs(rises) < _FLAT * np.abs(heights).max(axis=(1, 2), keepdims=True)] = 0
+            steps = (to_steps @ rises).reshape(-1, heights.shape[2])
             found.append((sign * steps, shape.columns))
         self._rises.append(_Rise(found))
 

@@ -186,7 +186,10 @@ class _Tuner:
     def retuned(self, step: Step, n_hessians: int) -> Step:
         """The step at better strengths, if the expansion can be trusted to choose them."""
         precision, family = self._precision, self._loss.family
-        if step.expansion.pearson is not None:
+        if (pearson := step.expansion.pearson) is not None:
+            if not family.is_likelihood:
+                # What a step saves of such a loss says nothing of its Pearson's statistic.
+                self._reml = replace(self._reml, least_dispersion=pearson / self._reml.n_rows)
             self.dispersion = self._reml.dispersion(step)
         is_cycling = not family.is_likelihood and n_hessians > _MOST_RETUNINGS
         if step.penalty.blocks is None or not precision.most_retunings or is_cycling:

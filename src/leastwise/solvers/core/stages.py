@@ -28,13 +28,14 @@ BEFORE_MARGINAL = Precision(decrement=1e-9, strengths=2.0, most_retunings=30)
 # Pooled strengths are a compromise, whose last digits mean nothing.
 POOLED = Precision(decrement=1e-3, strengths=0.1, most_retunings=30, reuses=6)
 ROUGH = Precision(decrement=0.3, strengths=0.4, most_retunings=8, reuses=4)
-_START = replace(ROUGH, reuses=0)
 
 MOST_REFITS = 100
 # The secant is trusted within this gap between the logarithms of two scales, and to this slope.
 _NEAR_SCALE, _FLATTEST = 0.05, 0.1
 _ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
 _SAMPLED_ROWS = 4_000
+# In ranges of the middle responses: how far out a wild one lies, and how far a tame one may.
+_WILD, _TAME = 100, 5
 _ROUNDING = 2_000 * EPSILON
 # A row whose input is further than so many robust SDs from its median counts less in a start.
 # This share of the rows is never far: a start on the dense end of a skewed input misses the rest.
@@ -117,20 +118,33 @@ def fit_other_loss(
     loss: RowsLoss, penalty: Penalty, precision: Precision, near: Fit | None = None
 ) -> Fit:
     """The fit of a robust or a quantile loss. It finds its own start, unless a fit is `near`."""
-    start = rough_start(loss, penalty, near and near.start)
+    tame = loss if penalty.blocks is None else _without_wild_responses(loss)
+    if penalty.blocks is None or (penalty.violations is None and tame is loss):
+        start = rough_start(loss, penalty, near and near.start)
+    else:
+        # These losses are far from quadratic, so REML cannot see the free fit from a monotone one.
+        free = fit_other_loss(tame, replace(penalty, violations=None), precision, near)
+        if not free.converged or free.start is None:
+            return free
+        precision = replace(precision, most_retunings=0)
+        start = replace(free.start, point=free.point, last_step=free.step)
+        start = rough_start(loss, penalty, start, retunings=0)
     return final_fit(loss, start.penalty, start, precision) if start.converged else start
 
 
-def rough_start(loss: RowsLoss, penalty: Penalty, near: Fit | None = None) -> Fit:
+def rough_start(
+    loss: RowsLoss, penalty: Penalty, near: Fit | None = None, retunings: int = ROUGH.most_retunings
+) -> Fit:
     """Near a quantile's fit, with a bandwidth that suits it; or the median's, with its scale."""
     is_quantile = isinstance(loss.family, Pinball)
+    precision = replace(ROUGH, most_retunings=retunings, reuses=0)
     if near is None:
         known = (_widely_smoothed if is_quantile else _near_median)(loss, penalty)
     else:
         known = near.loss, penalty.retuned(near.penalty.strengths, near.penalty.axes), near.point
     if is_quantile:
-        return alternate(*known, _START, _narrowed)
-    return alternate(*known, replace(_START, move=0.01), ScaleSearch(loss, _ROUGH_SCALE))
+        return alternate(*known, precision, _narrowed)
+    return alternate(*known, replace(precision, move=0.01), ScaleSearch(loss, _ROUGH_SCALE))
 
 
 def final_fit(loss: R, penalty: Penalty, start: Minimum[R], precision: Precision) -> Minimum[R]:
@@ -169,6 +183,23 @@ def _widely_smoothed(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalt
     family = SmoothedPinball.first(loss.family, spread)
     penalty = penalty.retuned(penalty.strengths * family.density)
     return replace(loss, family=family, unit=spread), penalty, point
+
+
+def _without_wild_responses(loss: RowsLoss) -> RowsLoss:
+    """With them pulled in, or REML would free a quantile's curve to reach one; else the loss."""
+    if not isinstance(loss.family, Pinball):
+        return loss
+    y, (quantile,) = _sample(loss).target, loss.family.quantiles
+    low, high = np.quantile(y, [min(quantile / 2, 0.1), max((1 + quantile) / 2, 0.9)])
+    if not 0 < _WILD * (width := high - low) < np.ptp(y):
+        return loss
+    clipped = partial(_clipped, low - _TAME * width, high + _TAME * width)
+    return replace(loss, batches=loss.batches.mapped(clipped))
+
+
+def _clipped(low: float, high: float, batch: Batch) -> Batch:
+    offset = 0 if batch.offset is None else batch.offset
+    return replace(batch, y=np.clip(batch.y, low + offset, high + offset))
 
 
 def _narrowed(fit: Fit) -> RowsLoss | None:
