@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 from typing import NoReturn
 
 import msgspec
@@ -12,7 +13,7 @@ import msgspec
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FitError
 from leastwise.formula.candidates import is_auto
-from leastwise.formula.syntax import Call, Node, children
+from leastwise.formula.syntax import Call, Name, Node, children
 from leastwise.formula.terms import Formula
 from leastwise.selection.automatic.inputs import Input, obeying_inputs, usable_inputs
 from leastwise.selection.automatic.search import AutomaticSearch
@@ -102,7 +103,14 @@ class Contest:
         size = sum(found.size if found.levels else 1 for found in inputs)
         if self.automatic is None or (family.is_least_squares and size <= _MOST_PLAIN):
             if len(inputs) <= _FEW_INPUTS and size <= FEW_COLUMNS:
-                formula = empty.with_terms((Call("auto", (node,)),) for node in nodes)
+                # Without these, a useless input could leave only by the automatic model.
+                fewer = (part for k in range(1, len(nodes)) for part in combinations(nodes, k))
+                given += (empty.with_terms(zip(part)) for part in fewer)
+                # A curve in the clock would bend away after the last date.
+                clock = Name(cv.options.folds.time or "") if nodes[1:] else None
+                formula = empty.with_terms(
+                    (n if n == clock else Call("auto", (n,)),) for n in nodes
+                )
                 given += map(formula.substitute, auto_forms(formula, cv.data))
             return Search(cv, given)
         size *= family.n_predictors(len(self.automatic.metric.constant.output_names))

@@ -158,7 +158,7 @@ def test_it_acts_on_products_and_powers_as_printed(intercept):
     y = 1.0 * rng.poisson(exposure * np.exp(-0.2 * a * b))
     formula = f"y ~ {int(intercept)} + g + poly(a, 2) + b + a:b + offset(log(e))"
     data = {"y": y, "a": a, "b": b, "g": g, "e": exposure}
-    terms = lw.fit(data, formula, family="poisson", lasso=60).to_dict()["coefficients"]
+    terms = lw.fit(data, formula, family="poisson", lasso=15).to_dict()["coefficients"]
     found = {term["term"]: term["estimate"] for term in terms}
     columns = {"g[u]": g == "u", "g[v]": g == "v", "a": a, "a^2": a * a, "b": b, "b:a": a * b}
     constant = found.pop("(Intercept)", 0.0)
