@@ -115,14 +115,14 @@ class Monotone:
         )
         # Beyond its knots a curve is straight, so one more stretch at each end stands for it all.
         ends = np.r_[2 * knots[0] - knots[1], knots, 2 * knots[-1] - knots[-2]]
-        points = np.linspace(ends[:-1], ends[1:], len(_THIRDS), axis=1).ravel()
+        points: Vector = np.linspace(ends[:-1], ends[1:], len(_THIRDS), axis=1).ravel()
         # Straight pieces make one step on a stretch.
         is_straight = all(isinstance(curve, Smooth) and curve.ranked for curve in curves)
         to_steps = _TO_STEPS.sum(axis=0, keepdims=True) if is_straight else _TO_STEPS
         found = []
         for shape in shapes:
             if shape.curve is None:
-                heights = points[:, None] * shape.scale
+                heights: Matrix = points[:, None] * shape.scale
             else:
                 heights = shape.curve.evaluate([points])
             heights = heights.reshape(-1, len(_THIRDS), heights.shape[1])
