@@ -30,7 +30,8 @@ def general(draw, bend=0.0, **options):
     def fit(n_rows, rng):
         x = inputs(n_rows, rng) | {"trials": np.full(n_rows, 20)}
         eta = (x["a"] + x["b"] + x["c"]) / 3 + bend * x["a"] ** 2
-        return lw.fit(x | {"y": draw(eta, rng)}, LINE, **options)
+        # A lone count of 99 would be refused as a likely code for missing.
+        return lw.fit(lw.read(x | {"y": draw(eta, rng)}, not_na=["99"]), LINE, **options)
 
     return fit
 
@@ -129,6 +130,6 @@ def note_rates(fit, n_rows, repeats):
     """The share of runs with each note, and under "any" with some note that is not mere fact."""
     found, rng = Counter(), np.random.default_rng(n_rows)
     for _ in range(repeats):
-        codes = {note.code for note in fit(n_rows, rng).notes} - INFORMATIVE
-        found.update([*codes, "any"] if codes else [])
+        codes = {note.code for note in fit(n_rows, rng).notes}
+        found.update([*codes, "any"] if codes - INFORMATIVE else codes)
     return Counter({code: count / repeats for code, count in found.items()})

@@ -92,7 +92,7 @@ def note_tables():
         return [f"{note_rates(fit, size, 2 * len(SEEDS))[code]:.1%}" for size in sizes]
 
     rows = ((name, *rates(fit, "any")) for name, fit in CORRECT.items())
-    table(["Any note from `fit`, on a correct model", *header], rows)
+    table(["Any warning from `fit`, on a correct model", *header], rows)
     rows = ((name, f"`{code}`", *rates(fit, code)) for name, (fit, code) in FAULTS.items())
     table(["Fault", "Note", *header], rows)
 
