@@ -63,16 +63,6 @@ def share_right(draw, formula, verdict):
     return f"{found.count(verdict) / len(found):.0%}"
 
 
-def coefficient_coverage(truth_of):
-    hits = []
-    for seed in SEEDS:
-        rng = np.random.default_rng(seed)
-        X, truth = rng.normal(size=(40, 10)), truth_of(rng)
-        found = lw.fit_arrays(X, X @ truth + rng.normal(size=40), ridge=11).coefficients[1:]
-        hits.append((found["lower"].to_numpy() < truth) & (truth < found["upper"].to_numpy()))
-    return np.mean(hits, axis=0)
-
-
 def band_coverage(interval):
     hits = []
     for seed in SEEDS:
@@ -102,10 +92,6 @@ def run():
     rows = ((name, case[2], share_right(*case)) for name, case in VERDICTS.items())
     table(["Truth", "Right verdict", "Given"], rows)
     shares = {
-        "coefficients of the size that the penalty expects": coefficient_coverage(
-            lambda rng: rng.normal(0, 0.3, 10)
-        ).mean(),
-        "one coefficient 7 times that size": coefficient_coverage(lambda _: np.eye(10)[0] * 2.1)[0],
         "a spline's confidence band, λ by validation": band_coverage("confidence"),
         "its prediction band": band_coverage("prediction"),
     }

@@ -90,6 +90,7 @@ def test_the_passes_do_not_grow_with_the_candidates(monkeypatch):
 @pytest.mark.parametrize(
     ("n", "formula", "verdict"),
     [
+        (50, "y ~ x", "high-bias"),
         (300, "y ~ x", "high-bias"),
         (20, "y ~ poly(x, 9)", "high-variance"),
         (300, "y ~ poly(x, 5)", "balanced"),

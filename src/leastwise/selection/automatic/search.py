@@ -37,7 +37,8 @@ from leastwise.settings import Strength
 # With the log link, the variance is the mean to this power. Near 1 it serves the squared error.
 LOG_POWER = 1.1
 _ROUNDS = 3  # of screening for pairs
-_QUICK_KNOTS, _QUICK_SPLITS = 10, 3
+# With so few rows, some of the splits would hold out too few to show even a large gain.
+_QUICK_KNOTS, _QUICK_SPLITS, _FEW_ROWS = 10, 3, 300
 _CURVE_POINTS, _DETAILED_ROWS = 4, 200
 # With more cells than this in X, leverages cost more than the search and change the bands little.
 _MOST_LEVERAGED = 1_000_000
@@ -67,7 +68,7 @@ class AutomaticSearch:
         self.inputs, self.left_out = [part.inputs[0] for part in own], needless | crowded_out
         directions, rounds = directions_of(cv.data.settings, cv.family), 1 if quick else _ROUNDS
         self._grower = Grower(parts, own, self._responses(quick), rounds, directions)
-        self.splits = cv.plan.few_splits[-_QUICK_SPLITS if quick else 0 :]
+        self.splits = cv.plan.few_splits[-_QUICK_SPLITS if quick and rows.size > _FEW_ROWS else 0 :]
         sides = {split.train: self._side(split, 0) for split in self.splits}
         self._by_side = {train: self._grower.grow(side) for train, side in sides.items()}
         self._models = {split: [*self._by_side[split.train]] for split in self.splits}
