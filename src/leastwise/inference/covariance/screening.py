@@ -111,6 +111,9 @@ def _screened(fit: Solved) -> tuple[Matrix, Mask]:
     first = bool(fit.absorbed)  # the intercept is then one of the effects
     directions = fit.directions[first:]
     is_plain = is_unpenalised(fit.design)[first : len(fit.directions)]
+    if fit.settings.ridge.value and len(directions) > _MOST_PENALISED:
+        # These get no errors of their own, and a pass for them would cost more than the fit.
+        is_plain = np.zeros_like(is_plain)
     if stride := (len(is_plain) - np.count_nonzero(is_plain)) // _MOST_PENALISED:
         chosen = is_plain | (np.arange(first, len(fit.directions)) % (stride + 1) == 0)
         return directions[chosen], is_plain[chosen]
