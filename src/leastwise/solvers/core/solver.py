@@ -110,6 +110,14 @@ def _precision(setup: Setup) -> Precision:
             found = stages.BEFORE_MARGINAL
         if family.is_least_squares:
             return replace(found, move=math.inf, laplace=False)
+        if (
+            found is stages.POOLED
+            and family.is_likelihood
+            and not is_rough
+            and setup.columns[1:].size
+        ):
+            # A far row hides a plain input's slope for many short steps, until its weight fades.
+            found = replace(found, decrement=stages.EXACT.decrement, reuses=0)
         is_single = len(setup.frame.mixing) == 1 and not setup.absorbed
         return replace(found, laplace=found.laplace and is_single)
     if isinstance(family, Bisquare):
