@@ -15,8 +15,7 @@ from leastwise.api.model import Model, squeezed
 from leastwise.api.table import as_given, source_of
 from leastwise.data.arrays import Arrays, as_sparse_rows, is_scipy_sparse
 from leastwise.errors import FitError, OptionError
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
+from leastwise.formula.parse import names_in
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix, Vector
 from leastwise.settings import Ridge
@@ -98,7 +97,7 @@ class _Linear(_Estimator):
         sizes = np.abs(np.nan_to_num(fitted.estimates)).sum(axis=1)
         totals = dict.fromkeys(names, 0.0)
         for term in fitted.design.terms:
-            for name in {n for text in term.factors for n in column_names(parse_expression(text))}:
+            for name in {n for text in term.factors for n in names_in(text)}:
                 totals[name] += sizes[term.columns].sum()
         return np.array(list(totals.values()))
 

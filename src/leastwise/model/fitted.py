@@ -19,8 +19,7 @@ from leastwise.design.filters.row_filter import RowFilter
 from leastwise.families import make_family
 from leastwise.families.family import Family, Statistics
 from leastwise.families.pinball import outward_pairs
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
+from leastwise.formula.parse import names_in, parse_expression
 from leastwise.inference.anderson_rubin import AndersonRubin, Instruments
 from leastwise.inference.coefficients import Constraints as Constraints
 from leastwise.inference.freedom import Freedom
@@ -332,4 +331,4 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
 @lru_cache(maxsize=8_192)
 def inputs_of(*expressions: str) -> frozenset[str]:
     """The columns of the table that some expressions read."""
-    return frozenset(name for text in expressions for name in column_names(parse_expression(text)))
+    return frozenset(name for text in expressions for name in names_in(text))

@@ -18,8 +18,8 @@ from leastwise.design.design import Design
 from leastwise.design.terms import Term
 from leastwise.design.usage import numeric_inputs
 from leastwise.errors import FormulaError
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number, column_names
+from leastwise.formula.parse import names_in, parse_expression
+from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number
 from leastwise.numeric import Indices, Matrix, Vector
 
 EVERY_NUMBER = "."
@@ -203,7 +203,7 @@ def _shape_of(design: Design, term: Term, name: str) -> tuple[str, _Shape] | Non
 
 
 def _reads(text: str, name: str) -> bool:
-    return not text.startswith("missing(") and name in column_names(parse_expression(text))
+    return not text.startswith("missing(") and name in names_in(text)
 
 
 def _direction(node: Node) -> int:

@@ -14,8 +14,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.design import Design
 from leastwise.design.rows import Rows
 from leastwise.families.family import Assessment
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
+from leastwise.formula.parse import names_in
 from leastwise.inference.covariance.solved import Sandwich, Solved
 from leastwise.inference.neighbours import MOST_ROWS, Timed, earliest
 from leastwise.inference.uncertainty import Departures, Neighbours
@@ -68,7 +67,7 @@ def unit_of(fit: Solved, clock: str) -> Category | None:
     categories = [
         c
         for c in fit.design.categories
-        if c.role != "plain" and clock not in column_names(parse_expression(c.expression))
+        if c.role != "plain" and clock not in names_in(c.expression)
     ]
     return fit.structure.group or max(categories, key=lambda c: len(c.levels), default=None)
 

@@ -8,8 +8,7 @@ import numpy as np
 from leastwise.design.detail import Radial, positions_on
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
+from leastwise.formula.parse import names_in
 from leastwise.inference.selection import DetailReport, Importance
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Matrix
@@ -54,7 +53,7 @@ def detail_report(fitted: Fitted, rows: Rows) -> DetailReport | None:
 
 
 def _inputs(fitted: Fitted, expressions: Iterable[str]) -> Inputs:
-    names = {name for text in expressions for name in column_names(parse_expression(text))}
+    names = {name for text in expressions for name in names_in(text)}
     return tuple(name for name in fitted.inputs if name in names)
 
 

@@ -19,8 +19,7 @@ from leastwise.design.usage import columns_by_input
 from leastwise.errors import FitError
 from leastwise.families import make_family
 from leastwise.families.family import Family
-from leastwise.formula.parse import parse_expression
-from leastwise.formula.syntax import column_names
+from leastwise.formula.parse import names_in
 from leastwise.notes import counted, listing
 from leastwise.numeric import Mask, Matrix, Vector
 from leastwise.solvers.problem import Problem
@@ -206,7 +205,7 @@ def _one_sided_levels(problem: Problem, inputs: Sequence[str]) -> str:
     categories = [
         category
         for category in problem.design.categories
-        if set(column_names(parse_expression(category.expression))) <= set(inputs)
+        if names_in(category.expression) <= set(inputs)
     ]
     text = "".join(_described(problem, [category]) for category in categories[:_MOST_NAMED])
     return _described(problem, categories) if categories[1:] and not text else text
