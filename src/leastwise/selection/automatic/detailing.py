@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 
 from leastwise.design.detail import Axis, Detail, positions_on
-from leastwise.design.encode import Encoder
 from leastwise.families.family import Family
 from leastwise.formula.syntax import column_names, unparse
 from leastwise.formula.terms import Formula
@@ -39,9 +38,10 @@ def takes_detail(family: Family, base: Formula) -> bool:
 class Detailer:
     """Fits detail on any rows of one sample, by the recipe that `validated` settles."""
 
-    def __init__(self, parts: Parts, own: Sequence[Part], directions: Mapping[str, int]) -> None:
+    def __init__(self, parts: Parts, own: Sequence[Part]) -> None:
         """It leaves out the inputs that have a direction, and so cannot break one."""
-        self._rows, self._own = parts.rows, [p for p in own if not _has_direction(p, directions)]
+        self._rows = parts.rows
+        self._own = [part for part in own if not _has_direction(part, parts.directions)]
         self._axes = [self._axis(part) for part in self._own]
         self._positions = positions_on(self._axes, self._rows)
         self._n_centres = 0
@@ -90,12 +90,12 @@ class Detailer:
 
     def final(self, model: Grown, fitted: Fitted, dataset: Dataset) -> Detail | None:
         """For the refit of a model to all the rows, over the inputs that it reads already."""
-        kept = {found for part in model.kept for found in part.inputs}
+        kept = {found for part in model.parts for found in part.inputs}
         chosen = [j for j, part in enumerate(self._own) if part.inputs[0] in kept]
         if len(chosen) < 2:
             return None
         rows, axes = self._rows, [self._axes[j] for j in chosen]
-        readable = Readable(fitted.distribution, BareModel([(Encoder(fitted.design), fitted.coef)]))
+        readable = Readable(fitted.distribution, BareModel(fitted.design, fitted.coef))
         target, eta = readable.target(axes, rows), readable.model.eta(rows)
         side = Side(axes, target, np.arange(rows.size), eta, self._importance(model)[chosen])
         if rows.size < dataset.counts.used:
@@ -109,18 +109,18 @@ class Detailer:
     def _side(self, model: Grown, rows: Indices) -> Side:
         response, weights = model.response, self._rows.weights_or_ones
         target = Target(response.family, response.y, weights, self._positions)
-        return Side(self._axes, target, rows, model.readable_eta(), self._importance(model))
+        return Side(self._axes, target, rows, model.readable_eta, self._importance(model))
 
     def _axis(self, part: Part) -> Axis:
         (found,) = part.inputs
         if found.levels:
-            return part.encoder.design.categories[0]
+            return part.design.category_of(part.design.terms[0])
         return ranks_of(unparse(found.node), self._rows.values(unparse(found.node)))
 
     def _importance(self, model: Grown) -> Vector:
         """By axis: the standard deviation of the effects that its input has a part in."""
         variances = dict.fromkeys((part.inputs[0] for part in self._own), 0.0)
-        for part, coef in model.by_part().items():
+        for part, coef in model.effects.items():
             for found in variances.keys() & part.inputs:
                 variances[found] += float(against_average(part.x @ coef).var(axis=0).sum())
         return np.sqrt(list(variances.values()))

@@ -20,7 +20,7 @@ def pruned(fit: Fit, parts: Sequence[Part]) -> tuple[tuple[Part, ...], Matrix, f
     numbers = {penalty.term.name: j for j, penalty in enumerate(frame.terms)}
     terms = {part: [numbers[penalty.term.name] for penalty in part.penalties] for part in parts}
     # A curve for each level averages 0 there, so it needs the levels' own effects.
-    curved = (part for part in parts if part.penalties[0].basis is not None)
+    curved = (part for part in parts if part.design.terms[0].kind == "smooth")
     needed = {(found,) for part in curved for found in part.inputs if found.levels}
     places = {
         part: np.r_[tuple(frame.coordinates[j] for j in terms[part])]

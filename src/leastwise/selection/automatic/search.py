@@ -1,13 +1,14 @@
 """The automatic model's candidates. Each is scored by a whole search within every split."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
 
+from leastwise.design.design import Variable
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError
 from leastwise.families import make_family
@@ -18,10 +19,10 @@ from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.assign import TIERS
 from leastwise.selection.automatic.detailing import Detailer, takes_detail
-from leastwise.selection.automatic.grow import Grower, Grown, Response
+from leastwise.selection.automatic.grow import Grower, Grown
 from leastwise.selection.automatic.inputs import LEAST_ROWS, Input, with_room
-from leastwise.selection.automatic.parts import Parts
-from leastwise.selection.plan import Bounds, Plan, Split
+from leastwise.selection.automatic.parts import Parts, Response
+from leastwise.selection.plan import Plan, Split
 from leastwise.selection.scoring.models import BareModel, FoldModels, Metric
 from leastwise.selection.scoring.scores import (
     ADDITIVE,
@@ -60,21 +61,21 @@ class AutomaticSearch:
 
         A `quick` search only tells whether curves or pairs would help. FitError if there is none.
         """
-        self._cv, self._base, self.rows, parts = cv, base, rows, Parts(cv.data, rows)
+        self._cv, self._base, self.rows = cv, base, rows
+        self._parts = parts = Parts(cv.data, base, rows, directions_of(cv.data.settings, cv.family))
         self.metric = Metric(cv.family, cv.data.design(base))
         inputs, knots, crowded_out = with_room(cv.data, inputs)
         knots = min(knots, _QUICK_KNOTS) if quick and inputs[1:] else knots
         own, needless = parts.telling(inputs, knots)
         self.inputs, self.left_out = [part.inputs[0] for part in own], needless | crowded_out
-        directions, rounds = directions_of(cv.data.settings, cv.family), 1 if quick else _ROUNDS
-        self._grower = Grower(parts, own, self._responses(quick), rounds, directions)
+        self._grower = Grower(parts, own, self._responses(quick), 1 if quick else _ROUNDS)
         self.splits = cv.plan.few_splits[-_QUICK_SPLITS if quick and rows.size > _FEW_ROWS else 0 :]
         sides = {split.train: self._side(split, 0) for split in self.splits}
         self._by_side = {train: self._grower.grow(side) for train, side in sides.items()}
         self._models = {split: [*self._by_side[split.train]] for split in self.splits}
         has_rows = rows.size >= _DETAILED_ROWS and min(map(len, sides.values())) >= LEAST_ROWS
         if cv.options.detail and has_rows and not quick and takes_detail(cv.family, base):
-            self._detailer = Detailer(parts, own, directions)
+            self._detailer = Detailer(parts, own)
             fits = {train: (self._by_side[train][PAIRS], side) for train, side in sides.items()}
             held = {split: self._side(split, 1) for split in self.splits}
             for split, detail in self._detailer.validated(fits, held).items():
@@ -89,7 +90,7 @@ class AutomaticSearch:
         """Of each candidate; or on just the splits that validate within another's training side."""
         inside, found = self._held_among((within or self._cv.plan.everything).train), []
         for stage, losses in self._losses.items() if inside.any() else ():
-            formula = self._base.with_terms((part.node,) for part in self._whole[stage].kept)
+            formula = self._base.with_terms((part.node,) for part in self._whole[stage].parts)
             found += trials(formula, [Strength()], losses.of_splits(inside), stage)
         return found
 
@@ -103,15 +104,16 @@ class AutomaticSearch:
 
         For another plan, whose cells the `rows` then have, the same terms are refitted.
         """
-        whole, is_own = self._whole[_stage(score)], plan is self._cv.plan
-        eta = np.full((rows.size, whole.coef.shape[1]), np.nan)
-        for split in self.splits if is_own else plan.splits:
-            train, held = (np.flatnonzero(side[rows.cells]) for side in plan.sides(split))
-            if is_own:
-                eta[held] = self._eta(self._models[split][_stage(score)], held, plan.bounds(split))
-            elif len(train) >= LEAST_ROWS // 2:
-                eta[held] = self._eta(self._refitted(whole, train, score), held, plan.bounds(split))
-        return eta
+        stage = _stage(score)
+        if plan is self._cv.plan:
+            models = {split: own[stage] for split, own in self._models.items()}
+        else:
+            sides = {s: np.flatnonzero(plan.sides(s)[0][rows.cells]) for s in plan.splits}
+            fit = partial(self._refitted, self._whole[stage], score)
+            models = {s: fit(side) for s, side in sides.items() if len(side) >= LEAST_ROWS // 2}
+        if not models:
+            raise FitError("every training fold has too few rows.\nUse more rows.")
+        return self._on_held_sides(models, plan, all_rows=False).eta(rows)
 
     def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
         """Rows, training loss and held-out loss, as the last split's terms get more of its rows.
@@ -125,11 +127,11 @@ class AutomaticSearch:
             if tiers < TIERS and (len(rows) < LEAST_ROWS or len(rows) in points):
                 continue
             try:
-                fewer = model if tiers == TIERS else self._refitted(model, rows, score)
+                fewer = model if tiers == TIERS else self._refitted(model, score, rows)
             except FitError:
                 break
-            totals = np.array([self._totals(fewer, share, side) for side in (0, 1)])
-            points[len(rows)] = totals[:, 0] / totals[:, 1]
+            (point,) = trials(score.formula, [score.strength], self._fold_losses({share: fewer}))
+            points[len(rows)] = np.array([point.train, point.loss])
         last = points[max(points)]
         heights = np.array([score.train, score.loss]) / np.where(last, last, 1)
         scaled = {n: (points[n] * heights).tolist() for n in sorted(points)}
@@ -153,7 +155,7 @@ class AutomaticSearch:
 
     def size(self, score: CandidateScore) -> int:
         """How many columns a candidate has."""
-        return 1 + sum(part.size for part in self._whole[_stage(score)].kept)
+        return 1 + sum(part.size for part in self._whole[_stage(score)].parts)
 
     def chosen_link(self, score: CandidateScore) -> str | None:
         """The link of one of its candidates, if that is not the one that it was given."""
@@ -163,23 +165,13 @@ class AutomaticSearch:
 
     def pairs(self) -> list[tuple[Input, ...]]:
         """Those that the splits found, the most frequent first."""
-        kept = (part.inputs for models in self._by_side.values() for part in models[PAIRS].kept)
+        kept = (part.inputs for models in self._by_side.values() for part in models[PAIRS].parts)
         return [pair for pair, _ in Counter(pair for pair in kept if pair[1:]).most_common()]
 
     def fold_losses(self, stage: int, *, all_rows: bool = False) -> FoldLosses:
         """Of a stage. Held-out rows beyond the sample count with `all_rows`."""
-        plan, fits = self._cv.plan, {split: self._models[split][stage] for split in self.splits}
-        train = np.array([self._totals(model, split, 0) for split, model in fits.items()])
-        if all_rows:
-            bare = (model.bare(self.metric.encoder) for model in fits.values())
-            flat = list(map(BareModel.held_within, bare, map(plan.bounds, fits)))
-            models = FoldModels(flat, [plan.cells(split.held) for split in fits])
-            by_cell = models.totals(plan, self.metric)
-            held = np.array([by_cell[cells].sum(axis=0) for cells in models.cells])
-        else:
-            held = np.array([self._totals(model, split, 1) for split, model in fits.items()])
-        df = np.array([[model.effective_df + (stage == DETAIL)] for model in fits.values()])
-        return FoldLosses(train[:, :1], held[:, :1], df, train[:, 1], held[:, 1], held[:, 2])
+        models = {split: own[stage] for split, own in self._models.items()}
+        return self._fold_losses(models, all_rows=all_rows)
 
     @cached_property
     def _whole(self) -> list[Grown]:
@@ -187,33 +179,33 @@ class AutomaticSearch:
         models = self._grower.agreed(np.arange(self.rows.size))
         if len(self._models[self.splits[0]]) <= DETAIL:
             return models
-        parts = dict.fromkeys([*models[PAIRS].kept, *self._detailer.needed])
-        kept = sorted(parts, key=lambda part: len(part.inputs))
-        return [*models, replace(models[PAIRS], kept=tuple(kept))]
+        parts = dict.fromkeys([*models[PAIRS].parts, *self._detailer.needed])
+        return [*models, models[PAIRS].with_parts(sorted(parts, key=lambda p: len(p.inputs)))]
 
     @cached_property
     def _losses(self) -> dict[int, FoldLosses]:
         """By stage that competes."""
         # Where all the rows give no pair, the search for pairs still counts in the error.
-        same = self._whole[ADDITIVE].kept == self._whole[PAIRS].kept
+        same = self._whole[ADDITIVE].parts == self._whole[PAIRS].parts
         # Other candidates are judged on all the rows, so these must be too.
         stages = range(PAIRS if same else ADDITIVE, len(self._whole))
         return {stage: self.fold_losses(stage, all_rows=self.is_sampled) for stage in stages}
 
     def _responses(self, quick: bool) -> list[Response]:
         """The user's own, and then the same under the log link if that is in question."""
-        cv, encoder, settings = self._cv, self.metric.encoder, self._cv.data.settings
-        own = Response(cv.family, encoder.responses(self.rows), encoder.offset(self.rows))
+        cv, constant, settings = self._cv, self.metric.constant, self._cv.data.settings
+        own = Response.of(cv.family, constant, self.rows)
         is_open = cv.options.is_automatic and not (quick or settings.family or settings.link)
         if not (is_open and cv.family.is_least_squares and self.metric.unit == 1):
             return [own]
-        (output,) = encoder.design.outputs
+        (output,) = constant.outputs
         low, _, high = cv.data.profile.spread(output.expression)
         # Where the response varies by a small factor, the two links are the same.
         if not 0 <= low < high / 2:
             return [own]
-        y = self.rows.values(output.expression)[:, None]
-        return [own, Response(make_family("tweedie", power=LOG_POWER), y, None, output.shift)]
+        family = make_family("tweedie", power=LOG_POWER)
+        raw = msgspec.structs.replace(constant, outputs=(Variable(output.expression, 0.0, 1.0),))
+        return [own, Response.of(family, raw, self.rows, output.shift)]
 
     def _held_among(self, folds: Sequence[int]) -> Mask:
         """By split: whether it holds out no other folds than these."""
@@ -222,23 +214,34 @@ class AutomaticSearch:
     def _side(self, split: Split, side: int) -> Indices:
         return np.flatnonzero(self._cv.plan.sides(split)[side][self.rows.cells])
 
-    def _refitted(self, model: Grown, rows: Indices, score: CandidateScore) -> Grown:
+    def _refitted(self, model: Grown, score: CandidateScore, rows: Indices) -> Grown:
         model = self._grower.refit(model, rows)
         detail = self._detailer.detail(model, rows) if score.has_detail else None
         return replace(model, detail=detail)
 
-    def _eta(self, model: Grown, rows: Indices, bounds: Bounds) -> Matrix:
-        """For some rows of the sample, as the family that judges the search has them."""
-        bare, chosen = model.bare(self.metric.encoder), self.rows.at(rows)
-        if bounds:
-            return bare.held_within(bounds).eta(chosen)
-        return bare.finished(model.readable_eta()[rows], chosen)
+    def _bare(self, model: Grown, *, all_rows: bool = False) -> BareModel:
+        """For rows of the sample; or with `all_rows`, for any."""
+        design, shift = self._parts.design(model.parts, model.response), model.response.shift
+        known = None if all_rows else (self.rows.indices, model.readable_eta)
+        return BareModel(design, model.coef, model.detail, model.ceiling, shift, known)
 
-    def _totals(self, model: Grown, split: Split, side: int) -> Vector:
-        """The loss, the weight and the rows of the sample on one side of a split."""
-        rows, bounds = self._side(split, side), self._cv.plan.bounds(split) if side else {}
-        eta = self._eta(model, rows, bounds)
-        return np.asarray(self.metric.totals(eta, self.rows.at(rows)).sum(axis=0))
+    def _on_held_sides(
+        self, models: Mapping[Split, Grown], plan: Plan, *, all_rows: bool
+    ) -> FoldModels:
+        flat = [
+            self._bare(models[s], all_rows=all_rows).held_within(plan.bounds(s)) for s in models
+        ]
+        return FoldModels(flat, [plan.cells(split.held) for split in models])
+
+    def _fold_losses(self, models: Mapping[Split, Grown], *, all_rows: bool = False) -> FoldLosses:
+        plan, metric = self._cv.plan, self.metric
+        on_held = self._on_held_sides(models, plan, all_rows=all_rows)
+        by_cell = on_held.totals(plan, metric, None if all_rows else self.rows)
+        held = np.array([by_cell[cells].sum(axis=0) for cells in on_held.cells])
+        on_own = (FoldModels([self._bare(m)], plan.sides(s)[:1]) for s, m in models.items())
+        train = np.array([each.totals(plan, metric, self.rows).sum(axis=0) for each in on_own])
+        df = np.array([[m.effective_df + (m.detail is not None)] for m in models.values()])
+        return FoldLosses(train[:, :1], held[:, :1], df, train[:, 1], held[:, 1], held[:, 2])
 
 
 def _stage(score: CandidateScore) -> int:

@@ -40,7 +40,7 @@ class Readable:
     model: BareModel
 
     def target(self, axes: Sequence[Axis], rows: Rows) -> Target:
-        y = self.model.terms[0][0].responses(rows)
+        y = self.model.encoder.responses(rows)
         return Target(self.family, y, rows.weights_or_ones, positions_on(axes, rows))
 
     def with_detail(self, detail: Detail, rows: Rows) -> tuple[Target, Matrix]:
@@ -55,7 +55,7 @@ def fitted_to_all(detail: Detail, readable: Readable, dataset: Dataset, sample: 
     target, eta = readable.with_detail(detail, sample)
     scores, unseen = Scores.of(target, eta), 1 - sample.size / dataset.counts.used
     width = len(detail.blocks) * eta.shape[1] + (len(detail.radial.centres) if detail.radial else 0)
-    size = max(_CHUNK_CELLS // (width + readable.model.row_entries), _LEAST_CHUNK)
+    size = max(_CHUNK_CELLS // (width + readable.model.design.row_entries), _LEAST_CHUNK)
     for _ in range(_ROUNDS):
         totals = partial(_block_totals, readable, detail, scores.dispersion)
         each = zip(detail.blocks, dataset.reduce(totals, size, "Fitting").parts, strict=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ from leastwise.design.detail import Detail
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
 from leastwise.families.family import Family
-from leastwise.numeric import Mask, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.plan import Bounds, Plan
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import S, Sums
@@ -49,40 +49,35 @@ class Metric:
         return math.sqrt(mean) * self.unit if self.is_root else mean
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class BareModel:
     """Just what gives a model's linear predictors. It can be sent to a worker."""
 
-    # Designs with their coefficients. Their linear predictors and offsets add up.
-    terms: Sequence[tuple[Encoder, Matrix]]
+    design: Design
+    coef: Matrix
     detail: Detail | None = None
     ceiling: float = np.inf
     shift: float | None = None  # if a log link stands in for least squares: what that takes off Y
+    # If it will see only rows of one sample: their positions, and what its terms give there.
+    known: tuple[Indices, Matrix] | None = None
 
-    @property
-    def row_entries(self) -> int:
-        """The most columns that a row fills in one of its designs."""
-        return max(encoder.design.row_entries for encoder, _ in self.terms)
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.design)
 
     def eta(self, rows: Rows) -> Matrix:
-        eta = np.zeros((rows.size, self.terms[0][1].shape[1]))
-        for encoder, coef in self.terms:
-            eta += encoder.wide_predictors(rows) @ coef
-            if (offset := encoder.offset(rows)) is not None:
-                eta += offset
-        return self.finished(eta, rows)
-
-    def finished(self, eta: Matrix, rows: Rows) -> Matrix:
-        """From the linear predictors of the terms to those of the family that judges the search."""
+        """The linear predictors, as the family that judges the search has them."""
+        if self.known is not None:
+            eta = self.known[1][np.searchsorted(self.known[0], rows.indices)]
+        else:
+            eta, offset = self.encoder.wide_predictors(rows) @ self.coef, self.encoder.offset(rows)
+            eta = eta if offset is None else eta + offset
         eta = np.minimum(self.detail.added_to(eta, rows) if self.detail else eta, self.ceiling)
         return eta if self.shift is None else np.exp(eta) - self.shift
 
     def held_within(self, bounds: Bounds) -> "BareModel":
         """With the effects of these inputs flat beyond their bounds."""
-        if not bounds:
-            return self
-        terms = [(Encoder(each.design.held_within(bounds)), coef) for each, coef in self.terms]
-        return replace(self, terms=terms)
+        return replace(self, design=self.design.held_within(bounds), known=None) if bounds else self
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -94,7 +89,7 @@ class FoldModels:
 
     def eta(self, rows: Rows) -> Matrix:
         """The linear predictors; NaN for a row that no model has."""
-        eta = np.full((rows.size, self.models[0].terms[0][1].shape[1]), np.nan)
+        eta = np.full((rows.size, self.models[0].coef.shape[1]), np.nan)
         for model, cells in zip(self.models, self.cells, strict=True):
             if (own := cells[rows.cells]).any():
                 eta[own] = model.eta(rows.take(own))
@@ -102,13 +97,17 @@ class FoldModels:
 
     def reduce(self, plan: Plan, step: Callable[[Matrix, Rows], S]) -> S:
         """One pass: `step` on the linear predictors and the rows of each chunk."""
-        width = plan.whole.reader.row_filter.sparse_entries or self.models[0].row_entries
+        width = plan.whole.reader.row_filter.sparse_entries or self.models[0].design.row_entries
         dataset, size = plan.rows(np.logical_or.reduce(self.cells)), chunk_rows(int(width))
         return dataset.reduce(partial(self._apply, step), size, "Validating")
 
-    def totals(self, plan: Plan, metric: Metric) -> Matrix:
-        """One pass. By cell: the sums of `Metric.totals`."""
-        return np.asarray(self.reduce(plan, partial(self._by_cell, metric)).parts[0])
+    def totals(self, plan: Plan, metric: Metric, sample: Rows | None = None) -> Matrix:
+        """By cell: the sums of `Metric.totals` over a sample, or else in one pass over all rows."""
+        step = partial(self._by_cell, metric)
+        if sample is None:
+            return np.asarray(self.reduce(plan, step).parts[0])
+        own = sample.take(np.logical_or.reduce(self.cells)[sample.cells])
+        return np.asarray(self._apply(step, own).parts[0])
 
     def _apply(self, step: Callable[[Matrix, Rows], S], rows: Rows) -> S:
         return step(self.eta(rows), rows)

@@ -9,7 +9,6 @@ from itertools import islice
 import msgspec
 import numpy as np
 
-from leastwise.design.encode import Encoder
 from leastwise.errors import DataError, FitError
 from leastwise.fitting.problem import problem_of
 from leastwise.formula.syntax import unparse
@@ -63,13 +62,14 @@ class Scorer:
         digits: int = ROUGH,
         earlier: "Scorer | None" = None,
     ) -> None:
-        """`digits` is how many the losses must have. An `earlier` scorer may save a pass."""
+        """`digits` is how many the losses must have. An `earlier` scorer may save passes."""
         self.cv, self.union, self.metric = cv, union, Metric(cv.family, union.design)
         known = None if earlier is None else earlier.factors
         self.factors: FoldFactors = FoldFactors(cv.plan, union, formulas, splits, digits, known)
         self._unit_free = unit_free(self.factors.design)
         # By formula and training side, which nested validation meets twice.
-        self._fits: dict[tuple[Formula, tuple[int, ...], int], dict[Strength, _Fit]] = {}
+        self._fits: dict[tuple[Formula, tuple[int, ...], int], dict[Strength, _Fit]]
+        self._fits = {} if earlier is None else earlier._fits
         # Of a scorer of one formula: coefficients near those of every split.
         self.near: Matrix | None = None
         self._latest: tuple[Formula, WholeRows] | None = None
@@ -116,8 +116,7 @@ class Scorer:
         if formula.curve:
             models = [self._curve_model(formula, coef) for coef in coefs]
         else:
-            encoder = Encoder(self.union.design_of(formula))
-            models = [BareModel([(encoder, coef)]) for coef in coefs]
+            models = [BareModel(self.union.design_of(formula), coef) for coef in coefs]
         return FoldModels(models, [self.cv.plan.cells(split.held) for split in splits])
 
     def problem(self, formula: Formula, splits: Sequence[Split], k: int) -> Problem:
@@ -264,7 +263,7 @@ class Scorer:
         assert formula.curve is not None
         values = unparse(formula.curve.at(point[:, 0].tolist()))
         design = msgspec.structs.replace(self.metric.constant, offsets=(values,))
-        return BareModel([(Encoder(design), np.zeros((1, 1)))])
+        return BareModel(design, np.zeros((1, 1)))
 
     def _whole(self, formula: Formula) -> WholeRows:
         """The rows of all the splits. Only the latest formula's matrices are kept."""

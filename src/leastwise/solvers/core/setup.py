@@ -1,6 +1,7 @@
 """From a problem to what the one loop works on: a loss in a frame, a penalty and a start."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -37,12 +38,23 @@ FIRST_STRENGTH = 30.0
 class Setup:
     """A problem's columns and rows, ready for any strength of its penalties."""
 
-    def __init__(self, problem: Problem, *, wide: bool = False, linear: LinearFit | None = None):
-        """A `wide` lasso forms no summary. `linear` stands in for that of the plain columns."""
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        wide: bool = False,
+        linear: LinearFit | None = None,
+        terms: Sequence[TermPenalty] = (),
+    ) -> None:
+        """A `wide` lasso forms no summary. `linear` stands in for that of the plain columns.
+
+        `terms` are the design's penalties, if they have been standardised already.
+        """
         self.problem, self.design = problem, problem.design
         self.wide = wide and not problem.has_levels_or_terms
-        self._terms = term_penalties(self.design, monotone=problem.monotone.curved_columns)
-        self._linear = linear
+        curved = problem.monotone.curved_columns
+        self._terms = list(terms) or term_penalties(self.design, monotone=curved)
+        self._linear, self._are_standardised = linear, bool(terms)
         self.absorbed = [len(category.levels) for category in self.design.absorbed]
         self.is_structured = bool(self._terms or self.absorbed)
         self.columns, self.plain = problem.plain_part(self._terms)
@@ -134,7 +146,7 @@ class Setup:
     def frame(self) -> Frame:
         """Over all the columns."""
         terms = self._terms
-        if terms:
+        if terms and not self._are_standardised:
             weight, totals, sums, *_ = self._survey.parts
             terms = standardised(terms, self.absorbed, sums, totals / weight, weight)
         size, plain = len(self.design.columns), self.columns[self.kept]
