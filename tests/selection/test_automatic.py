@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from penalties.samples import messy, mixed
 
 import leastwise as lw
+from leastwise import limits
 from leastwise.selection import contest
 
 
@@ -119,6 +120,44 @@ def test_a_long_file_is_searched_on_one_sample_whatever_its_blocks(monkeypatch, 
         pytest.approx(whole.nested_loss),
     )
     assert rmse(cut.model, messy(2_000, 1)) < cut.nested_loss
+
+
+def test_inputs_are_ranked_on_rows_without_a_period():
+    # Every second row of these has the same level.
+    rng, g = np.random.default_rng(0), np.arange(6_000) % 2
+    x = rng.normal(size=len(g))
+    y = 4 * g + np.sin(x) + 0.3 * rng.normal(size=len(g))
+    found = lw.select({"g": np.where(g, "a", "b"), "x": x, "y": y}, "y", detail=False)
+    first = found.to_dict()["selection"]["importance"][0]
+    assert (list(first["inputs"]), first["sd"]) == (["g"], pytest.approx(2, abs=0.05))
+
+
+def test_a_category_too_large_to_refit_is_left_out(monkeypatch):
+    monkeypatch.setattr(limits, "SHRUNK_CELLS", limits.Limit("cells", 2_000, "Use fewer."))
+    rng, g = np.random.default_rng(0), np.arange(600) % 100
+    x = rng.normal(size=len(g))
+    table = {"g": [f"g{j}" for j in g], "x": x, "y": np.sin(2 * x) + np.cos(g)}
+    found = lw.select(table, "y", detail=False)
+    assert found.to_dict()["selection"]["left_out"] == {"g": "too many levels"}
+
+
+def test_formulas_that_lose_to_pairs_in_every_fold_leave_the_nested_error_as_it_is(monkeypatch):
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 190))
+    table = {"a": a, "b": b, "y": a + np.sin(b) + a * b + 0.3 * noise}
+    quick = lw.select(table, "y ~ auto(.)")
+    monkeypatch.setattr(contest.Contest, "_is_far_better", lambda *_: False)
+    whole = lw.select(table, "y ~ auto(.)")
+    assert (quick.best.formula, quick.nested_loss) == (whole.best.formula, whole.nested_loss)
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"), [("y", "the automatic model"), ("y ~ auto(x)", "flat beyond the range")]
+)
+def test_an_update_is_refused_with_its_true_cause(formula, cause):
+    x, noise = np.random.default_rng(0).normal(size=(2, 150))
+    table = {"x": x, "y": x * x + 0.1 * noise}
+    with pytest.raises(lw.FitError, match=cause):
+        lw.select(table, formula, missing="drop").model.update(table)
 
 
 def test_classes_get_chances_near_the_best_that_can_be_had():

@@ -100,6 +100,10 @@ def _memory(fitted: Fitted) -> Memory:
         reason = "it is held to rise or fall, and keeps no summary of its rows"
     elif settings.descent is not None:
         reason = f"the steps of --solver {settings.solver} depend on all the rows"
+    elif fitted.selection is not None and fitted.selection.left_out is not None:
+        reason = "the automatic model took its terms, ranges and fills for gaps from all the rows"
+    elif fitted.design.bounds:
+        reason = "its effects are flat beyond the range of the old rows, which new rows change"
     elif fitted.design.fills:
         reason = "--missing fill uses means of all the rows, which new rows change"
     elif fitted.memory is None:

@@ -19,7 +19,7 @@ from leastwise.selection.automatic.inputs import Input, obeying_inputs, usable_i
 from leastwise.selection.automatic.search import AutomaticSearch
 from leastwise.selection.leaks import ranked_leaks
 from leastwise.selection.menu import auto_forms
-from leastwise.selection.scoring.scores import CandidateScore, choose
+from leastwise.selection.scoring.scores import ADDITIVE, PAIRS, CandidateScore, choose
 from leastwise.selection.search import Search
 from leastwise.selection.splits import CrossValidation
 from leastwise.settings import Ridge
@@ -94,7 +94,20 @@ class Contest:
             self.automatic = automatic
         if is_automatic:
             return self._cheap_search(empty, inputs)
+        # No formula has pairs. If none comes near those, none would win within an outer split.
+        stages = {s.stage: s for s in self.automatic.scores()} if self.automatic else {}
+        if ADDITIVE in stages and self._is_far_better(stages[PAIRS], stages[ADDITIVE]):
+            search = Search(cv, [formula], smooths=False, nested=False)
+            if self._is_far_better(stages[PAIRS], choose(search.scores(), "best", 0)):
+                return search
         return Search(cv, [formula], smooths=False)
+
+    def _is_far_better(self, score: CandidateScore, other: CandidateScore | None) -> bool:
+        """Whether it wins in every split, by more than the rule of choice allows a simpler one."""
+        if other is None or not len(score.by_split) == len(other.by_split) > 1:
+            return False
+        margin = score.error if self.cv.options.rule == "one-se" else 0
+        return bool((score.by_split + margin < other.by_split).all())
 
     def _cheap_search(self, empty: Formula, inputs: Sequence[Input]) -> Search:
         """The automatic model's other candidates. Unless they are alone, only cheap ones."""

@@ -41,22 +41,32 @@ _SMALL = 2_000_000  # cells in the factors of all the splits
 _ROUNDING = 1e-20  # as a share of the loss without inputs
 # A held-out loss this many times the usual one may come from a row far beyond the others.
 _UNUSUAL_LOSS = 1.5
+FEW_CURVE_POINTS = 4  # of a learning curve whose fits are costly
 
 
 class Search:
     """The formulas that were given, or that their auto terms stand for, and their scores."""
 
     def __init__(
-        self, cv: CrossValidation, given: Sequence[Formula], *, smooths: bool = True
+        self,
+        cv: CrossValidation,
+        given: Sequence[Formula],
+        *,
+        smooths: bool = True,
+        nested: bool = True,
     ) -> None:
-        """With `smooths`, several auto terms also compete as smooth and shrunk terms."""
+        """With `smooths`, several auto terms also compete as smooth and shrunk terms.
+
+        If it is `nested`, it is repeated within each outer split.
+        """
         self.cv, self._given, plan, settings = cv, given, cv.plan, cv.data.settings
         is_open = cv.options.is_automatic or any(map(is_auto, given[0].factors))
         is_fixed = all(type(each) is float for each in (settings.ridge.strength, settings.lasso))
         self.has_choice = len(given) > 1 or is_open or not is_fixed
         # The first is the search itself. Each other repeats it on one outer split's training side.
-        inner = [plan.inner(outer) for outer in plan.outer]
-        self._searches = [plan.splits, *(inner if self.has_choice and all(inner) else [])]
+        inner = [plan.inner(outer) for outer in plan.outer if nested and self.has_choice]
+        self._searches = [plan.splits, *(inner if all(inner) else [])]
+        self._scores: dict[int, list[CandidateScore]] = {}
         able = filter(cv.takes_penalised_terms, given if smooths and not plan.closed_form else ())
         penalised = [f for formula in able for f in penalised_form(formula, cv.data)]
         proposed = zip(*(proposals(cv, formula, self._searches) for formula in given), strict=True)
@@ -86,8 +96,8 @@ class Search:
     def scores(self, within: Split | None = None) -> list[CandidateScore]:
         """Of each candidate; or of those of the same search on an outer split's training side."""
         index = 0 if within is None else 1 + self.cv.plan.outer.index(within)
-        if index >= len(self._searches):
-            return []
+        if index >= len(self._searches) or index in self._scores:
+            return self._scores.get(index, [])
         formulas, strengths = self._formulas[index], self.strengths
         usable = [formula for formula in formulas if self.union.size(formula)]
         if within is None and self.cv.plan.closed_form and usable:
@@ -95,7 +105,7 @@ class Search:
         else:
             found = {f: trials(f, self._strengths_for(f), self._losses(f, index)) for f in usable}
         each = (found.get(f) or [CandidateScore(f, s) for s in strengths] for f in formulas)
-        return list(chain(*each))
+        return self._scores.setdefault(index, list(chain(*each)))
 
     def held_loss(self, score: CandidateScore, outer: Split) -> tuple[float, float]:
         """A candidate's loss on the held-out side, as its model would predict; and the weight."""
@@ -127,7 +137,10 @@ class Search:
     def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
         """Rows, training loss and held-out loss, on growing shares of each training side."""
         cv, formula, outer = self.cv, score.formula, self.cv.plan.outer
-        steps = [[replace(split, tiers=tiers) for split in outer] for tiers in range(1, TIERS + 1)]
+        # Each of these fits searches for a start of its own, which is slowest on few rows.
+        is_costly = not cv.family.is_likelihood and (formula.curve or formula in self.union.wide)
+        tiers = range(1, TIERS + 1)[-FEW_CURVE_POINTS if is_costly else 0 :]
+        steps = [[replace(split, tiers=count) for split in outer] for count in tiers]
         scorer = Scorer(cv, self.union, [formula], list(chain(*steps)), earlier=self.scorer)
         if not (formula in self.union.wide or cv.family.is_least_squares):
             scorer.near = next(self.scorer.coefficients(score, outer))

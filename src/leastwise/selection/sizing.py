@@ -80,7 +80,7 @@ class _Guide:
 
     def error(self, chosen: set[int], strength: float) -> float:
         columns = np.array(sorted(chosen), np.intp)
-        train, held = (side[:, columns[:, None], columns] for side in (self._train, self._held))
+        train, held = (side.take(columns, 1).take(columns, 2) for side in (self._train, self._held))
         np.einsum("tii->ti", train)[:] += (strength * self._penalty + self._floor)[:, columns]
         coef = np.linalg.solve(train, self._train[:, columns, self._y])
         gains = (coef * (2 * self._held[:, columns, self._y] - held @ coef)).sum(axis=(0, 1))

@@ -1,5 +1,6 @@
 """From open data to cross-validation: one pass profiles the rows and plans their folds."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from leastwise.fitting.uninformative import without_uninformative_levels
 from leastwise.formula.candidates import is_auto
 from leastwise.formula.syntax import RANDOM, Call, Name, Node, column_names, is_call, quote
 from leastwise.formula.terms import ABSORBED, Formula
+from leastwise.numeric import Indices
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.assign import census, rows_before
 from leastwise.selection.folds import Folds
@@ -29,7 +31,7 @@ from leastwise.selection.plan import Plan, Planner
 from leastwise.settings import Strength
 from leastwise.solvers.choose import solve
 from leastwise.summary.dataset import chunk_rows
-from leastwise.summary.excerpt import Excerpt
+from leastwise.summary.excerpt import Excerpt, spread_runs
 from leastwise.summary.sums import Sums, Together
 
 _ROWS_PER_COLUMN = 5
@@ -76,6 +78,11 @@ class CrossValidation:
         is_one &= self.data.classes is None or self.family.models_classes
         is_usual = settings.solver in ("auto", "direct") and not settings.firth
         return is_one and is_usual and formula.intercept
+
+
+def at_most(most: int, n_rows: int) -> Indices:
+    """The positions of all of so many rows, or of a half, a third and so on, without a period."""
+    return spread_runs(n_rows, n_rows / max(math.ceil(n_rows / most), 1), 0)
 
 
 def make_splits(

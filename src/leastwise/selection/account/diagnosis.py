@@ -20,7 +20,7 @@ from leastwise.selection.menu import sized
 from leastwise.selection.scoring.scorer import Scorer
 from leastwise.selection.scoring.scores import ADDITIVE, PAIRS, CandidateScore, trials
 from leastwise.selection.scoring.union import UnionDesign
-from leastwise.selection.splits import MOST_CURVED, inputs_of
+from leastwise.selection.splits import MOST_CURVED, at_most, inputs_of
 
 # Shares of the mean loss: a tenth is 5% of an RMSE.
 _CLEAR_GAIN, _WIDE_GAP = 0.1, 0.15
@@ -124,7 +124,7 @@ def _by_automatic_model(
         return None
     grouped = (f for f in formula.factors if is_call(f, "shrunk", ABSORBED))
     inputs = [*inputs, *(f for f in grouped if isinstance(children(f)[0], Name))]
-    chosen = np.arange(0, held_out.rows.size, -(-held_out.rows.size // _MOST_ROWS))
+    chosen = at_most(_MOST_ROWS, held_out.rows.size)
     rows = held_out.rows.at(chosen)
     try:
         automatic = AutomaticSearch(cv, base, usable_inputs(cv.data, inputs)[0], rows, quick=True)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import cache
 
 import msgspec
-import numpy as np
 
 from leastwise import limits
 from leastwise.checks.dropped import uneven_drop_notes
@@ -33,7 +32,7 @@ from leastwise.selection.account.lasso_report import lasso_path
 from leastwise.selection.contest import Contest
 from leastwise.selection.leaks import leak_note, straight_leaks
 from leastwise.selection.scoring.scores import CandidateScore
-from leastwise.selection.splits import CrossValidation, inputs_of
+from leastwise.selection.splits import CrossValidation, at_most, inputs_of
 
 _RANKED_ROWS = 5_000
 
@@ -130,8 +129,7 @@ def _report(
     if automatic is not None and best.stage is not None and automatic.is_sampled:
         validation += f", with fits to a sample of {automatic.rows.size:,} rows"
     if held_out is not None and contest.empty is not None:
-        n_rows = held_out.rows.size
-        ranked = held_out.rows.at(np.arange(0, n_rows, math.ceil(n_rows / _RANKED_ROWS)))
+        ranked = held_out.rows.at(at_most(_RANKED_ROWS, held_out.rows.size))
     return SelectionReport(
         best=candidate(best),
         candidates=tuple(map(candidate, contest.tried)),

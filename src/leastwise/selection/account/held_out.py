@@ -25,7 +25,7 @@ from leastwise.selection.folds import Folds
 from leastwise.selection.names import clocks
 from leastwise.selection.plan import Plan, Planner, Split
 from leastwise.selection.scoring.models import Metric
-from leastwise.selection.splits import CrossValidation
+from leastwise.selection.splits import CrossValidation, at_most
 
 _SAMPLED_ROWS, _MOST_COLUMNS = 4_000, 2_000
 _LEAST_ERRORS = 10
@@ -77,7 +77,7 @@ class HeldOut:
         outputs, known = self.metric.constant.outputs, self.known
         if fitted.settings.quantile or not outputs or len(known) < _LEAST_ERRORS:
             return ()
-        known = known[:: -(-len(known) // (2 * _SAMPLED_ROWS))]
+        known = known[at_most(2 * _SAMPLED_ROWS, len(known))]
         rows, found = self.rows.at(known), []
         for eta, output in zip(self.eta[known].T, outputs, strict=True):
             predictions = self.metric.family.mean(eta / output.scale + output.shift)

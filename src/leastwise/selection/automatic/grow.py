@@ -8,6 +8,7 @@ from statistics import mode
 
 import numpy as np
 
+from leastwise import limits
 from leastwise.design.detail import Detail
 from leastwise.design.sandwich import row_variances
 from leastwise.errors import FitError
@@ -15,11 +16,11 @@ from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.selection.automatic.pairs import PairScreen
 from leastwise.selection.automatic.parts import Part, Parts, Response, places_of
 from leastwise.selection.automatic.pruning import pruned
+from leastwise.selection.splits import at_most
 from leastwise.solvers.core.frame import Frame
 from leastwise.solvers.core.loop import Fit, Precision, minimise
 from leastwise.solvers.core.setup import FIRST_STRENGTH
 from leastwise.solvers.core.stages import ROUGH, fit_other_loss
-from leastwise.summary.excerpt import spread_runs
 
 # Pairs are added up to this many coefficients, or so many more than the inputs' own.
 _MOST_COEFFICIENTS, _LEAST_ROOM = 900, 200
@@ -214,9 +215,11 @@ class Grower:
 
     def _room(self, parts: Sequence[Part], fit: Fit) -> int:
         """How many columns further pairs may have."""
-        n_joint = fit.loss.frame.n_joint
-        n_own = sum(part.size for part in self._own) * n_joint
-        room: int = max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM) // n_joint
+        frame = fit.loss.frame
+        n_own = sum(part.size for part in self._own) * frame.n_joint
+        n_levels = frame.size - frame.n_dense
+        allowed = limits.SHRUNK_CELLS.most // (n_levels or 1) - (frame.n_joint + n_own - n_levels)
+        room: int = min(max(_MOST_COEFFICIENTS - n_own, _LEAST_ROOM), allowed) // frame.n_joint
         return room - sum(part.size for part in parts if part.inputs[1:])
 
 
@@ -232,7 +235,7 @@ def _joined(response: Response, models: Sequence[Grown]) -> Grown:
 def _left_out_errors(model: Grown, fit: Fit) -> Vector:
     """The squared error of each row's mean if one Newton step takes the row out of the fit."""
     (batch,), family = fit.loss.batches.gathered(), fit.loss.family
-    batch = batch.take(spread_runs(len(batch.y), _JUDGED_ROWS, 0))
+    batch = batch.take(at_most(_JUDGED_ROWS, len(batch.y)))
     found = family.derivatives(eta := batch.eta(model.coef), batch.y)
     spread = batch.weighted(row_variances(batch.x, fit.loss.row_root(fit.step.factor)))
     free = np.maximum(1 - spread * found.curvature[:, 0], np.finfo(float).eps)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from leastwise import limits
 from leastwise.data.contacts import contact_kind
 from leastwise.design.categorical import LevelCounts, count_levels
 from leastwise.design.factors import Categorical
@@ -137,7 +138,8 @@ def with_room(
     n_predictors = 1 if classes is None else len(classes.levels) - 1
     sizes = np.array([found.size for found in inputs if not found.levels])
     # The largest category costs little, for its levels are eliminated.
-    dense, crowded_out = sorted((i for i in inputs if i.levels), key=lambda i: i.size)[:-1], []
+    categories = sorted((found for found in inputs if found.levels), key=lambda i: i.size)
+    dense, crowded_out = categories[:-1], []
 
     def is_crowded() -> bool:
         return (2 * len(sizes) + sum(i.size for i in dense)) * n_predictors > _MOST_COEFFICIENTS
@@ -151,6 +153,10 @@ def with_room(
     knots = min(KNOTS, max(n_rows // _ROWS_PER_KNOT, least))
     while knots > least and np.minimum(sizes, knots).sum() > room:
         knots -= 1
+    # A number may have an indicator of its gaps too.
+    n_dense = 1 + (np.minimum(sizes, knots) + 1).sum() + sum(found.size for found in dense)
+    if categories and categories[-1].size * n_dense * n_predictors**2 > limits.SHRUNK_CELLS.most:
+        crowded_out.append(categories[-1])
     reasons = {name: "too many levels" for i in crowded_out for name in column_names(i.node)}
     return [found for found in inputs if found not in crowded_out], knots, reasons
 

@@ -32,6 +32,7 @@ from leastwise.selection.scoring.scores import (
     FoldLosses,
     trials,
 )
+from leastwise.selection.search import FEW_CURVE_POINTS
 from leastwise.selection.splits import CrossValidation
 from leastwise.settings import Strength
 
@@ -40,7 +41,7 @@ LOG_POWER = 1.1
 _ROUNDS = 3  # of screening for pairs
 # With so few rows, some of the splits would hold out too few to show even a large gain.
 _QUICK_KNOTS, _QUICK_SPLITS, _FEW_ROWS = 10, 3, 300
-_CURVE_POINTS, _DETAILED_ROWS = 4, 200
+_DETAILED_ROWS = 200
 # With more cells than this in X, leverages cost more than the search and change the bands little.
 _MOST_LEVERAGED = 1_000_000
 
@@ -122,7 +123,7 @@ class AutomaticSearch:
         """
         split, points = self.splits[-1], dict[int, Vector]()
         model = self._models[split][_stage(score)]
-        for tiers in range(TIERS, TIERS - _CURVE_POINTS, -1):
+        for tiers in range(TIERS, TIERS - FEW_CURVE_POINTS, -1):
             rows = self._side(share := replace(split, tiers=tiers), 0)
             if tiers < TIERS and (len(rows) < LEAST_ROWS or len(rows) in points):
                 continue

@@ -6,7 +6,7 @@ Sides are built by adding, never by subtracting a fold from the total, so nothin
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -82,7 +82,7 @@ class Summaries:
         self._plan, self._groups, self._piles = plan, groups, piles
         self._examples = np.unique(groups, return_index=True)[1]
         self.is_rough, self._size = piles[0].is_rough, piles[0].rows.shape[1] ** 2
-        self._spans = {(group, group + 1): pile for group, pile in enumerate(piles)}
+        self._spans = dict[tuple[int, int], Pile]()
         self._sides: dict[bytes, Pile] = {}
 
     @classmethod
@@ -123,6 +123,8 @@ class Summaries:
 
     def _pieces(self, wanted: bytes, start: int, stop: int) -> list[Pile]:
         """Merged runs of groups are kept, so K folds cost K log K merges and not K²."""
+        if stop - start < _SHORTEST_KEPT_SPAN:
+            return list(compress(self._piles[start:stop], wanted[start:stop]))
         is_whole = False not in wanted[start:stop]
         if is_whole and (start, stop) in self._spans:
             return [self._spans[start, stop]]
@@ -130,7 +132,7 @@ class Summaries:
             return []
         middle = (start + stop) // 2
         pieces = self._pieces(wanted, start, middle) + self._pieces(wanted, middle, stop)
-        if is_whole and stop - start >= _SHORTEST_KEPT_SPAN:
+        if is_whole:
             self._spans[start, stop] = Pile.joined(*pieces)
             return [self._spans[start, stop]]
         return pieces
