@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.inference.covariance import cluster_leverage, clustered, leverage
+from leastwise.inference.covariance import cluster_leverage, clustered, correction
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_errors_and_degrees_of_freedom(firms, formula, options, expected, monkey
 
 @pytest.mark.parametrize(("formula", "options", "expected"), CLUB_SANDWICH)
 def test_large_problems_take_a_lower_bound(firms, formula, options, expected, monkeypatch):
-    monkeypatch.setattr(leverage, "_EXACT_CELLS", 1)
+    monkeypatch.setattr(correction, "_EXACT_CELLS", 1)
     ratios = np.divide(slopes(lw.fit(firms, formula, **options)), expected)
     assert_allclose(ratios[:2], 1, rtol=1e-6)
     assert ((ratios[2:] > 0.5) & (ratios[2:] < 1)).all()
@@ -66,7 +66,7 @@ def test_large_problems_take_a_lower_bound(firms, formula, options, expected, mo
 @pytest.mark.parametrize("options", [HC2, BY_FIRM])
 def test_very_many_crossing_levels_count_by_their_number(firms, options, monkeypatch):
     exact = lw.fit(firms, "y ~ x + z | firm + year", **options).std_errors
-    monkeypatch.setattr(leverage, "_MOST_LEVELS", 0)
+    monkeypatch.setattr(correction, "_MOST_LEVELS", 0)
     assert_allclose(
         lw.fit(firms, "y ~ x + z | firm + year", **options).std_errors, exact, rtol=0.06
     )

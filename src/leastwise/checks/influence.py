@@ -9,11 +9,10 @@ import numpy as np
 from leastwise.checks.sample import Sample
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
-from leastwise.model.prediction.leverage import factors_of, inverse_roots, refactored_roots
+from leastwise.model.prediction.hessian import factors_of, inverse_roots, refactored_roots
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
-from leastwise.numeric.products import squared_lengths
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.excerpt import Places
 from leastwise.summary.sums import Each
@@ -48,15 +47,6 @@ class Swaying:
 Survey = Each[Swaying]  # by output
 
 
-def pearson(fitted: Fitted, sample: Sample) -> tuple[Matrix, Vector]:
-    """Residuals of equal variance, and the roots of the weights that linearise the model."""
-    found = fitted.distribution.derivatives(sample.eta, sample.y)
-    curvature = found.curvature[:, 0]
-    curvature = np.maximum(curvature, max(1e-30 * curvature.max(initial=0), 1e-300))
-    residuals = found.residuals * np.sqrt(sample.weights / curvature)[:, None]
-    return residuals, np.sqrt(sample.weights * curvature)
-
-
 def has_leverage(fitted: Fitted) -> bool:
     """Whether a survey is possible: ridge is the one penalty that can be built again."""
     has_own = any(term.kind in ("smooth", "shrunk") for term in fitted.design.listed_terms)
@@ -86,13 +76,12 @@ def _survey_rows(predictor: Predictor, root: Matrix, n_outputs: int, rows: Rows)
 
 
 def _survey(fitted: Fitted, root: Matrix, n_outputs: int, sample: Sample) -> Survey:
-    residuals, root_weights = pearson(fitted, sample)
-    family = fitted.distribution
+    white, family = sample.whitened(fitted, sample.x @ root), fitted.distribution
+    residuals, leverages = white.residuals, white.leverages
     if not (family.is_least_squares or family.models_classes):
         # Pearson's residual overstates a row in the long tail, and the deviance one in the short.
-        losses = np.maximum(family.derivatives(sample.eta, sample.y).losses, 0)
+        losses = np.maximum(white.derivatives.losses, 0)
         residuals = np.minimum(np.abs(residuals), np.sqrt(2 * sample.weights * losses)[:, None])
-    leverages = squared_lengths(sample.x @ root) * np.square(root_weights)
     each = (_flagged_shifts(fitted, k, residuals[:, k], leverages) for k in range(n_outputs))
     return Each(tuple(Swaying.of(int(np.count_nonzero(s)), s, sample.places) for s in each))
 

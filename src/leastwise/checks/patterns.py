@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.checks.influence import pearson
 from leastwise.checks.sample import Sample
 from leastwise.formula.syntax import quote
 from leastwise.inference.residuals import Pattern, Projection, curve_columns, ranks_of
@@ -38,12 +37,11 @@ class Patterns:
     ) -> None:
         """Only the rows that are `kept` count, as if the model were fitted to them."""
         rows = slice(None) if kept is None else kept
-        residuals, root_weights = pearson(fitted, sample)
-        self._fitted, self._rate, self._root_weights = fitted, rate, root_weights[rows]
-        self._x = sample.x[rows] * self._root_weights[:, None]
+        white, self._fitted, self._rate = sample.whitened(fitted, sample.x), fitted, rate
+        self._x, self._root_weights = white.factors[rows, 0], np.sqrt(white.information[rows])
         # Classes that are all but separated leave residuals that are tiny, and far from random.
         least_variance = sample.weights.mean() if fitted.gives_probabilities else 0.0
-        self.projection = Projection(self._x, residuals[rows, k], least_variance)
+        self.projection = Projection(self._x, white.residuals[rows, k], least_variance)
         self._response = sample.y[rows, k if fitted.design.outputs else -1]
         self._places, self._whole = sample.places.numbers[rows], len(sample) >= fitted.rows.used
         inputs = {name: sample.columns[name][rows] for name in fitted.predictors[:MOST_INPUTS]}

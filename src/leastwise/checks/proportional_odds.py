@@ -11,7 +11,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.families.ordinal import Ordinal
-from leastwise.inference.covariance.leverage import whitening
+from leastwise.inference.covariance.correction import whitening
 from leastwise.inference.wald import chi_squared_tail
 from leastwise.kernels.grouped import GroupSums
 from leastwise.model.fitted import Fitted

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from leastwise.design.categorical import MISSING_LEVEL
 from leastwise.design.rows import Rows
+from leastwise.inference.leverage import Whitened
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.hashing import scramble
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.excerpt import Places, spread_runs
+from leastwise.summary.excerpt import RUN, Places
 from leastwise.summary.sums import Sums
 
 # Numbers, or labels as objects, by column name.
@@ -69,6 +70,11 @@ class Sample:
             Places.joined([part.places for part in parts]),
         )
 
+    def whitened(self, fitted: Fitted, x: Matrix) -> Whitened:
+        """Its rows in the linearised model. `x` is its own, or that times a root."""
+        found = fitted.distribution.derivatives(self.eta, self.y)
+        return Whitened(self.eta, x[None], found, self.weights)
+
     @property
     def points(self) -> Indices:
         """The rows to draw."""
@@ -84,14 +90,15 @@ def draw_sample(fitted: Fitted, dataset: Dataset, n_rows: int, most: int = MOST_
     """From one pass over `n_rows` usable rows."""
     width = fitted.design.width
     wanted = min(most, max(_MOST_CELLS // width, 2 * MOST_POINTS))
-    step = partial(_sampled, Predictor(fitted, Asked()), wanted / n_rows)
-    return Sample.joined(dataset.reduce(step, chunk_rows(width), "Sampling").parts[0])
+    step, rows = (
+        partial(_sampled, Predictor(fitted, Asked())),
+        dataset.thinned(n_rows / wanted, RUN),
+    )
+    return Sample.joined(rows.reduce(step, chunk_rows(width), "Sampling").parts[0])
 
 
-def _sampled(predictor: Predictor, share: float, rows: Rows) -> Sums:
-    seed = int(Places.of(rows.block, rows.indices[:1]).numbers.sum())
-    chosen = spread_runs(rows.size, share * rows.size, seed)
-    return Sums(([Sample.of(predictor, rows.at(chosen))] if len(chosen) else [],))
+def _sampled(predictor: Predictor, rows: Rows) -> Sums:
+    return Sums(([Sample.of(predictor, rows)] if rows.size else [],))
 
 
 def _column(rows: Rows, name: str) -> NDArray[Any]:

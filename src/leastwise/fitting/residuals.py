@@ -13,15 +13,15 @@ import numpy as np
 
 from leastwise.design.rows import Rows
 from leastwise.families.exponential import TINY, ExponentialFamily
+from leastwise.inference.covariance.solved import copies_of
 from leastwise.inference.spread import Spread
 from leastwise.inference.spread_fitting import spread_of
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.original_scale import Bend, bends_of, own_smearing
 from leastwise.model.prediction.predict import Asked, Predictor
 from leastwise.numeric import Matrix, Vector
-from leastwise.numeric.hashing import scramble
 from leastwise.summary.dataset import Dataset
-from leastwise.summary.excerpt import Excerpt, Places
+from leastwise.summary.excerpt import Excerpt, Places, spread_runs
 from leastwise.summary.sums import Sums
 
 _SAMPLED_ROWS, _FEWEST_ROWS, _MOST_CELLS = 8_000, 1_000, 4_000_000
@@ -55,7 +55,7 @@ def with_spreads(fitted: Fitted, dataset: Dataset) -> Fitted:
 
 
 def _sample(dataset: Dataset, chunk_rows: int) -> Rows:
-    """A seeded sample of the observations. A row of frequency 3 may be in it three times."""
+    """A seeded sample of observations, not rows: one of frequency 3 may be in it three times."""
     row_filter = dataset.reader.row_filter
     wanted = np.clip(_MOST_CELLS // (len(row_filter.numeric) + 1), _FEWEST_ROWS, _SAMPLED_ROWS)
     step = partial(_drawn, min(float(wanted) / dataset.counts.observations, 1))
@@ -63,9 +63,10 @@ def _sample(dataset: Dataset, chunk_rows: int) -> Rows:
 
 
 def _drawn(share: float, rows: Rows) -> Excerpt:
-    lots = scramble(Places.of(rows.block, rows.indices).numbers.astype(np.uint64)) / 2.0**64
-    copies = share * (1 if rows.frequencies is None else rows.frequencies) + lots
-    chosen = rows.indices.repeat(copies.astype(np.intp))
+    ends, seed = np.cumsum(copies_of(rows)), Places.of(rows.block, rows.indices[:1]).numbers.sum()
+    total = int(ends.max(initial=0))
+    drawn = spread_runs(total, share * total, int(seed), 1)
+    chosen = rows.indices[np.searchsorted(ends, drawn, "right")]
     return Excerpt.of(rows.block, chosen) if len(chosen) else Excerpt()
 
 

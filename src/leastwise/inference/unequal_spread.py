@@ -47,14 +47,14 @@ class SpreadSums:
     def of(
         cls, influences: Matrix, eta: Matrix, residuals: Matrix, leverages: Vector, copies: Vector
     ) -> Self:
-        """`influences` are how far each row's residual moves each coefficient.
+        """`influences` are by coefficient and row: how far the row's residual moves it.
 
         Residuals are by output, and about 1 in size.
         """
         room, ones = 1 - leverages, np.ones((1, len(leverages)))
         counts = copies * (room > _LEAST_ROOM)
         sizes = np.abs(residuals.T) / np.sqrt(np.maximum(room, _LEAST_ROOM))
-        features = np.concatenate([ones, influences.T, eta.T, sizes])
+        features = np.concatenate([ones, influences, eta.T, sizes])
         firsts = np.dot(np.concatenate([ones, np.sqrt(sizes)]) * counts, features.T)
         features *= features
         seconds = np.dot(np.concatenate([ones, sizes * sizes]) * counts, features.T)

@@ -13,8 +13,7 @@ from leastwise.design.filters.row_filter import RowCounts, RowFilter
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.notes import listing
-from leastwise.numeric import Indices, Matrix
-from leastwise.numeric.hashing import scramble
+from leastwise.numeric import Matrix
 from leastwise.runners.runner import Loadable, Runner, merge_in_order
 from leastwise.runners.store import InMemory
 from leastwise.runners.threads import Threads
@@ -48,7 +47,9 @@ class Reader:
     row_filter: RowFilter
     complete: bool = False  # an earlier pass dropped no row, so none needs checking
     selector: Selector | None = None
-    stride: int = 1  # it reads one row in so many
+    # It reads one row in so many, in runs of neighbours.
+    stride: float = 1
+    run: int = 1
 
     def narrowed(self, selector: Selector) -> "Reader":
         """One for those of its rows that `selector` keeps."""
@@ -57,7 +58,9 @@ class Reader:
         return replace(self, selector=selector)
 
     def chunks(self, block: Block, size: int) -> Iterator[Rows]:
-        chosen = None if self.stride == 1 else _one_in_each(self.stride, block)
+        chosen = None
+        if self.stride > 1:
+            chosen = spread_runs(block.n_rows, block.n_rows / self.stride, block.index, self.run)
         # A selector counts rows, so it must see them all before any are skipped.
         chunks = self.row_filter.cut(block, size, chosen if self.selector is None else None)
         if not self.complete:
@@ -187,17 +190,23 @@ class Dataset:
         return step(self._only_chunk[0]), True
 
     def sample(self, n_rows: int, *, once: bool = False) -> "Dataset":
-        """About `n_rows` rows from all over the table, or itself if it has not many more.
+        """About `n_rows` rows, as `thinned`; or itself if it has not many more.
 
-        They are the same in every pass, and follow no period. The account stays that of all the
-        rows. To read them `once`, decoding the blocks again is cheaper than keeping them.
+        To read them `once`, decoding the blocks again is cheaper than keeping them.
         """
         stride = self.counts.used // n_rows
         if stride < _LEAST_STRIDE:
             return self
         if not once:
             self.expect_more_passes()
-        return self._view(replace(self.reader, stride=stride))
+        return self.thinned(stride)
+
+    def thinned(self, stride: float, run: int = 1) -> "Dataset":
+        """One row in `stride`, from all over the table, in runs of so many neighbours.
+
+        They are the same in every pass, and follow no period. The account stays that of all rows.
+        """
+        return self._view(replace(self.reader, stride=stride, run=run)) if stride > 1 else self
 
     def subset(self, selector: Selector) -> "Dataset":
         """Some of the rows. The account stays that of all the rows."""
@@ -213,14 +222,6 @@ class Dataset:
         """Some of the rows, with an account of their own."""
         self.expect_more_passes()
         return Dataset(self.runner, self.parts, self.reader.narrowed(selector))
-
-
-def _one_in_each(stride: int, block: Block) -> Indices:
-    """The position of one row, at random, in each stretch of `stride` rows."""
-    starts = np.arange(0, block.n_rows, stride)
-    lots = scramble(starts.astype(np.uint64), block.index) % np.uint64(stride)
-    positions = starts + lots.astype(np.intp)
-    return positions[positions < block.n_rows]
 
 
 def _in_turn(first: Selector, second: Selector, chunks: Iterator[Rows]) -> Iterator[Rows]:

@@ -15,8 +15,8 @@ from leastwise.numeric.hashing import scramble
 from leastwise.numeric.sparse import as_dense
 from leastwise.summary.sums import S, Together
 
-# Rows are taken in runs of neighbours, so that they can show serial correlation.
-_RUN = 4
+# Rows that are to show serial correlation are taken in runs of so many neighbours.
+RUN = 4
 EXCERPT_ROWS = 1_000  # at least, of a table that has them
 _ROW_BITS = 36
 _ONE_IN = 500  # rows, for an excerpt that grows with the table
@@ -94,15 +94,15 @@ def with_excerpt(
     return Together(step(rows), Excerpt.of(block, chosen) if len(chosen) else Excerpt())
 
 
-def spread_runs(n_rows: int, wanted: float, seed: int) -> Indices:
+def spread_runs(n_rows: int, wanted: float, seed: int, run: int = RUN) -> Indices:
     """About `wanted` positions among so many rows: a random run from each equal stretch."""
-    if wanted + _RUN >= n_rows:
+    if wanted + run >= n_rows:
         return np.arange(n_rows)
-    chances = scramble(np.arange(int(wanted / _RUN) + 2, dtype=np.uint64), seed) / 2.0**64
-    count = int(wanted / _RUN + chances[-1])
-    runs = (np.arange(count) + chances[:count]) * (n_rows / _RUN / max(count, 1))
-    starts = np.array(list(dict.fromkeys(runs.astype(np.intp).tolist())), np.intp)
-    positions = (starts[:, None] * _RUN + np.arange(_RUN)).ravel()
+    chances = scramble(np.arange(int(wanted / run) + 2, dtype=np.uint64), seed) / 2.0**64
+    count = int(wanted / run + chances[-1])
+    runs = ((np.arange(count) + chances[:count]) * (n_rows / run / max(count, 1))).astype(np.intp)
+    # Two stretches may share a run.
+    positions = (runs[np.diff(runs, prepend=-1) > 0, None] * run + np.arange(run)).ravel()
     return positions[positions < n_rows]
 
 

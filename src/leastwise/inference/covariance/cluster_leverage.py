@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.leverage import Correction, EffectColumns, Reliance, are_few
+from leastwise.inference.covariance.correction import Correction, EffectColumns, Reliance, are_few
 from leastwise.inference.covariance.solved import Sandwich, Solved
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import square

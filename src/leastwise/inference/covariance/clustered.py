@@ -13,7 +13,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
 from leastwise.errors import FitError
 from leastwise.inference.covariance.cluster_leverage import of_clusters
-from leastwise.inference.covariance.leverage import Reliance
+from leastwise.inference.covariance.correction import Reliance
 from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.kernels.grouped import GroupSums

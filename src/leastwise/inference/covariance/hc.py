@@ -4,11 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 import msgspec
-import numpy as np
 
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.leverage import Correction, EffectColumns, Reliance, are_few
-from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
+from leastwise.inference.covariance.correction import Correction, EffectColumns, Reliance, are_few
+from leastwise.inference.covariance.solved import Errors, Sandwich, Solved, copies_of
 from leastwise.inference.uncertainty import Support
 from leastwise.kernels.sparse import sparse_gram
 from leastwise.summary.sums import Sums
@@ -60,7 +59,7 @@ def _sparse_reliance(fit: Solved) -> Reliance:
 def _sparse_products(sandwich: Sandwich, rows: Rows) -> Sums:
     white = sandwich.whitened(rows)
     gradients = sandwich.sparse_gradients(rows, white.slopes).sorted_indices()
-    return Sums((sparse_gram(gradients, 1 / white.copies[:, None])[0],))
+    return Sums((sparse_gram(gradients, 1 / copies_of(rows)[:, None])[0],))
 
 
 def _reliance(fit: Solved, kind: str) -> Reliance:
@@ -84,10 +83,7 @@ def _reliance(fit: Solved, kind: str) -> Reliance:
 def _of_rows(
     sandwich: Sandwich, effects: EffectColumns | None, correction: Correction, rows: Rows
 ) -> Reliance:
-    white = sandwich.whitened(rows)
-    copies = white.copies
-    if rows.frequencies is not None:
-        white = replace(white, slopes=white.slopes / copies[:, None], weights=np.ones(rows.size))
+    white, copies = sandwich.whitened(rows, per_copy=True), copies_of(rows)
     if effects is None:
         return correction.of(white.factors, white.gradients, copies)
     white = effects.beside(white, rows)

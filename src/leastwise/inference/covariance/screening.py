@@ -15,7 +15,7 @@ from leastwise.design.design import Design
 from leastwise.design.rows import Rows
 from leastwise.families.family import Assessment
 from leastwise.formula.parse import names_in
-from leastwise.inference.covariance.solved import Sandwich, Solved
+from leastwise.inference.covariance.solved import Sandwich, Solved, copies_of
 from leastwise.inference.neighbours import MOST_ROWS, Timed, earliest
 from leastwise.inference.uncertainty import Departures, Neighbours
 from leastwise.inference.unequal_spread import FEWEST_DF, SpreadSums
@@ -175,12 +175,14 @@ def _spread_sums(
     shares: Vector,
     rows: Rows,
 ) -> SpreadSums:
-    white = sandwich.whitened(rows)
-    roots = np.sqrt(white.copies)[:, None]
-    leverages = (white.leverages + shares[_codes(effect, rows)]) / white.copies
-    influences = (directions @ white.factors[:, 0].T).T / roots
-    eta, residuals = white.eta / scales, white.residuals / scales / roots
-    return SpreadSums.of(influences, eta, residuals, leverages, white.copies)
+    white, copies = sandwich.whitened(rows, per_copy=True), copies_of(rows)
+    leverages = white.leverages
+    if effect is not None:
+        leverages += shares[effect.codes(rows)] / copies
+    influences = directions @ white.factors[:, 0].T
+    return SpreadSums.of(
+        influences, white.eta / scales, white.residuals / scales, leverages, copies
+    )
 
 
 def _timed(

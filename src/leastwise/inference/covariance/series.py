@@ -16,7 +16,7 @@ from leastwise.design.usage import own_lags
 from leastwise.inference.covariance.clustered import cluster_errors
 from leastwise.inference.covariance.hac import periods_of
 from leastwise.inference.covariance.hc import lone_rows
-from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
+from leastwise.inference.covariance.solved import Errors, Sandwich, Solved, copies_of
 from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note
 from leastwise.numeric import Indices, Matrix, Vector
@@ -74,8 +74,8 @@ def _by_period(
     sandwich: Sandwich, periods: Callable[[Rows], Indices], has_residuals: bool, rows: Rows
 ) -> Together[GroupSums, GroupSums]:
     """The gradients; and the count, the whitened X, the residuals and their squares."""
-    white, codes = sandwich.whitened(rows), periods(rows)
-    columns, roots = [white.copies[:, None]], np.sqrt(white.copies)[:, None]
+    white, codes, copies = sandwich.whitened(rows), periods(rows), copies_of(rows)[:, None]
+    columns, roots = [copies], np.sqrt(copies)
     if has_residuals:
         columns += [white.factors[:, 0] * roots, white.residuals * roots, white.residuals**2]
     return Together(

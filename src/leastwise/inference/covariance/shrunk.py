@@ -17,7 +17,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.inference.covariance.clustered import is_nested
-from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
+from leastwise.inference.covariance.solved import Errors, Sandwich, Solved, copies_of
 from leastwise.inference.freedom import coefficient_rows
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.penalties.terms import is_unpenalised
@@ -99,7 +99,7 @@ def spread_may_matter(fit: Solved) -> bool:
 def _variance_sums(sandwich: Sandwich, rows: Rows) -> Sums:
     """By direction: what the rows add to its variance, by their residuals and under the model."""
     white = sandwich.whitened(rows)
-    seen = (np.square(white.gradients) / white.copies[:, None]).sum(axis=1)
+    seen = (np.square(white.gradients) / copies_of(rows)[:, None]).sum(axis=1)
     return Sums((seen, np.square(white.factors).sum(axis=(0, 1))))
 
 

@@ -1,8 +1,4 @@
-"""A solved problem, with all that its standard errors are worked out from.
-
-Rows and their gradients are whitened: taken to where the Hessian is the identity. Working there
-squares no condition number.
-"""
+"""A solved problem, with all that its standard errors are worked out from."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,9 +13,10 @@ from leastwise.design.categorical import Category, LevelCounts
 from leastwise.design.design import Design
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
-from leastwise.families.family import Derivatives, Family
+from leastwise.families.family import Family
 from leastwise.inference.aliasing import Aliasing
 from leastwise.inference.freedom import coefficient_rows, unit_rows
+from leastwise.inference.leverage import Whitened
 from leastwise.inference.uncertainty import Uncertainty
 from leastwise.notes import Note
 from leastwise.numeric import Matrix, Vector
@@ -32,52 +29,15 @@ from leastwise.summary.gram import square_root
 from leastwise.summary.sums import Sums
 
 _SPARSE_FROM, _SPARSE_RATIO = 24, 3
-_LEAST_CURVATURE = 1e-150
 # What each kind of standard error returns.
 Errors = tuple[Uncertainty, list[Note]]
 
 _NO_INFORMATION = 1e-10
 
 
-@dataclass(frozen=True, eq=False)
-class Whitened:
-    """Some rows of the linearised model."""
-
-    eta: Matrix
-    white: Matrix  # X times the root: by linear predictor of a joint model, row and direction
-    slopes: Matrix  # minus the weighted loss's derivative by each linear predictor
-    derivatives: Derivatives
-    weights: Vector
-    copies: Vector  # each row's frequency, or 1
-
-    @cached_property
-    def information(self) -> Vector:
-        """Each row's weight in the linearised model, if there is one linear predictor."""
-        return self.weights * np.maximum(self.derivatives.curvature[:, 0], _LEAST_CURVATURE)
-
-    @cached_property
-    def factors(self) -> Matrix:
-        """By row, a matrix F whose FᵀF is the row's share of the Hessian."""
-        white = self.white.swapaxes(0, 1)
-        if len(self.white) == 1:
-            return white * np.sqrt(self.information)[:, None, None]
-        return self.derivatives.root_times(white) * np.sqrt(self.weights)[:, None, None]
-
-    @property
-    def leverages(self) -> Vector:
-        """Of all a row's copies together, apart from any absorbed effects."""
-        return np.asarray(np.einsum("ijk,ijk->i", self.factors, self.factors))
-
-    @property
-    def residuals(self) -> Matrix:
-        """Pearson's, by row and output, if there is one linear predictor or it is least squares."""
-        return self.slopes / np.sqrt(self.information)[:, None]
-
-    @property
-    def gradients(self) -> Matrix:
-        """By output of least squares (else just one), row and direction."""
-        gradients: Matrix = self.slopes.T[:, :, None] * self.white
-        return gradients if len(self.white) == 1 else gradients.sum(axis=0, keepdims=True)
+def copies_of(rows: Rows) -> Vector:
+    """Each row's frequency, or 1."""
+    return np.ones(rows.size) if rows.frequencies is None else rows.frequencies
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +64,8 @@ class Sandwich:
     def chunk_rows(self) -> int:
         return chunk_rows(self.root.shape[1] * (1 + self.coef.shape[1]))
 
-    def whitened(self, rows: Rows) -> Whitened:
+    def whitened(self, rows: Rows, *, per_copy: bool = False) -> Whitened:
+        """Under frequency weights, a row stands for all its copies unless it is `per_copy`."""
         size = self.coef.shape[1]
         if self.is_sparse:
             products = np.ascontiguousarray(self.encoder.product(rows, self._beside).T)
@@ -113,10 +74,10 @@ class Sandwich:
         white = products[size:].reshape(self.n_roots, self.root.shape[1], rows.size).swapaxes(1, 2)
         offset, fitted = self.encoder.offset(rows), products[:size].T
         eta, y = fitted if offset is None else fitted + offset, self.encoder.responses(rows)
-        found, ones = self.family.for_weights(rows.weights).derivatives(eta, y), np.ones(rows.size)
-        weights, copies = (ones if w is None else w for w in (rows.weights, rows.frequencies))
-        slopes = found.residuals * weights[:, None]
-        return Whitened(eta, white, slopes, found, weights, copies)
+        is_one = per_copy and rows.frequencies is not None
+        weights = np.ones(rows.size) if is_one else rows.weights_or_ones
+        found = self.family.for_weights(rows.weights).derivatives(eta, y)
+        return Whitened(eta, white, found, weights)
 
     def sparse_gradients(self, rows: Rows, slopes: Matrix) -> Any:
         """Before they are whitened: those of each linear predictor, side by side."""

@@ -9,17 +9,18 @@ import numpy as np
 from leastwise.data.block import Block
 from leastwise.data.source import Scan
 from leastwise.design.filters.row_filter import RowCounts, RowFilter
-from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.errors import DataError
 from leastwise.families.family import Derivatives, check_response
 from leastwise.formula.lags import lag_call
+from leastwise.inference.leverage import Leverage, Whitened
 from leastwise.model.fitted import Fitted
-from leastwise.model.prediction.leverage import refactored_roots
+from leastwise.model.prediction.hessian import refactored_roots
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.predict import Predictor
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix, Vector
+from leastwise.numeric.products import squared_lengths
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
 from leastwise.summary.sums import Sums
 
@@ -43,7 +44,7 @@ class Residuals:
         """By column, response and row; NaN where there is none."""
         fitted = self.predictor.fitted
         found = np.full((len(COLUMNS), len(fitted.statistics), block.n_rows), np.nan)
-        width = 0 if self.roots is None else len(self.roots) * self.roots.shape[2]
+        width = 0 if self.roots is None else self.roots[:, 0].size * len(fitted.statistics)
         for chunk in self.row_filter.cut(block, chunk_rows(fitted.design.row_entries + width)):
             rows = self.predictor.labelled(self.row_filter.usable(chunk)[0])
             x = self.predictor.predictors(rows)
@@ -53,7 +54,9 @@ class Residuals:
                 derivatives = fitted.distribution.derivatives(eta, y)
                 # Under frequency weights, these are of any one of a row's copies.
                 weights = np.ones(rows.size) if rows.precisions is None else rows.precisions
-                found[1:, :, rows.positions] = self._influence(x, derivatives, weights)
+                white = np.array([x @ root for root in self.roots])
+                influence = _influence(fitted, Whitened(eta, white, derivatives, weights))
+                found[1:, :, rows.positions] = influence
         return found
 
     def _plain(self, rows: Rows, eta: Matrix, y: Matrix) -> Matrix:
@@ -69,37 +72,30 @@ class Residuals:
         scales: Vector = np.array([output.scale for output in fitted.design.output_variables])
         return (y - mean) / scales
 
-    @np.errstate(all="ignore")
-    def _influence(self, x: DesignMatrix, found: Derivatives, weights: Vector) -> Matrix:
-        """The last three columns, from one Newton step towards the fit without each row."""
-        assert self.roots is not None
-        fitted = self.predictor.fitted
-        white = np.stack([x @ root for root in self.roots], axis=1)
-        spread = white @ white.swapaxes(1, 2)
-        hat = weights[:, None, None] * found.matrices(len(self.roots)) @ spread
-        leverage, free = np.trace(hat, axis1=1, axis2=2), np.eye(len(self.roots)) - hat
-        # The fit passes through a row of leverage 1, whatever its value.
-        pinned = ~(np.linalg.det(free) > _LEAST_ROOM)
-        free[pinned] = np.eye(len(self.roots))
-        result = np.empty((3, len(fitted.statistics), len(weights)))
-        for k in range(len(fitted.statistics)):
-            own = found.residuals if fitted.gives_probabilities else found.residuals[:, k : k + 1]
-            score = (own * weights[:, None])[:, :, None]
-            step = np.linalg.solve(free, score)
-            moved, deviance = spread @ step, weights * _deviances(fitted, found)[:, k]
-            total, dispersion = _deviance(fitted, k), _dispersion(fitted, k)
-            without = 1.0
-            if fitted.distribution.estimates_dispersion:
-                df = fitted.figure("df_residual", k) - 1
-                without = (total - deviance / (1 - leverage)) / df if df > 0 else math.nan
-            signs = np.sign(own[:, 0]) if own.shape[1] == 1 else 1
-            if fitted.distribution.link.name == "inverse":  # eta falls as the mean rises
-                signs = -signs
-            studentized = signs * np.sqrt((deviance + (score * moved).sum(axis=(1, 2))) / without)
-            cooks = (step * moved).sum(axis=(1, 2)) / dispersion / fitted.figure("effective_df", k)
-            result[:, k] = studentized, leverage, cooks
-        result[::2, :, pinned] = np.nan
-        return np.where(np.isfinite(result), result, np.nan)
+
+@np.errstate(all="ignore")
+def _influence(fitted: Fitted, white: Whitened) -> Matrix:
+    """The last three columns, from one Newton step towards the fit without each row."""
+    family, gradients = fitted.distribution, white.gradients
+    leverage = Leverage.of(white.factors, _LEAST_ROOM)
+    leverages, steps = leverage.values.sum(axis=1), leverage.corrected(gradients, 1)
+    deviances = white.weights * _deviances(fitted, white.derivatives).T
+    result = np.empty((3, *deviances.shape))
+    for k, deviance in enumerate(deviances):
+        without = 1.0
+        if family.estimates_dispersion:
+            df = fitted.figure("df_residual", k) - 1
+            left = _deviance(fitted, k) - deviance / (1 - leverages)
+            without = left / df if df > 0 else math.nan
+        signs = np.sign(white.slopes[:, k]) if len(white.white) == 1 else 1
+        if family.link.name == "inverse":  # eta falls as the mean rises
+            signs = -signs
+        studentized = signs * np.sqrt((deviance + (gradients[k] * steps[k]).sum(axis=1)) / without)
+        scale = _dispersion(fitted, k) * fitted.figure("effective_df", k)
+        result[:, k] = studentized, leverages, squared_lengths(steps[k]) / scale
+    # The fit passes through a row of leverage 1, whatever its value.
+    result[::2, :, np.isinf(leverage.room).any(axis=1)] = np.nan
+    return np.where(np.isfinite(result), result, np.nan)
 
 
 def prepare_residuals(predictor: Predictor, rows: NewRows) -> tuple[Residuals, list[Note]]:

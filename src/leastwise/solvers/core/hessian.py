@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.kernels.sparse import sparse_gram, sparse_quadratic_forms
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.products import squared_lengths
 from leastwise.numeric.sparse import block_diagonal, is_sparse
 from leastwise.numeric.triangular import from_root, inverse_root
 from leastwise.penalties.penalty import Penalty, RandomTerm
@@ -171,7 +172,7 @@ class Factor:
         if not len(self.diagonal) and not len(ridge):
             return found
         root = self._dense_root()
-        first, variances = root[: len(ridge)], np.einsum("ij,ij->i", root, root)
+        first, variances = root[: len(ridge)], squared_lengths(root)
         if ridge.ndim == 2:
             found[: len(ridge)] -= np.einsum("ij,ij->i", first, ridge @ first)
         else:
@@ -217,8 +218,7 @@ class Factor:
         """What the other coordinates add to those of the levels."""
         if is_sparse(self._effects) and not self._penalty.axes:
             return sparse_quadratic_forms(self._effects, from_root(root))
-        spread = self._level_spread(root)
-        return np.asarray(np.einsum("ij,ij->i", spread, spread))
+        return squared_lengths(self._level_spread(root))
 
     def _level_spread(self, root: Matrix) -> Matrix:
         """D⁻¹C times a root, both along the axes."""

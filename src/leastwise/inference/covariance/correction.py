@@ -13,14 +13,15 @@ import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
-from leastwise.inference.covariance.solved import Sandwich, Solved, Whitened
+from leastwise.inference.covariance.solved import Sandwich, Solved
+from leastwise.inference.leverage import Leverage, Whitened
 from leastwise.inference.uncertainty import Support
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import cross, square
 from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
 
-LEAST_ROOM = 1e-7  # of a leverage below 1
+_LEAST_ROOM = 1e-7  # of a leverage below 1
 # Beyond these sizes the degrees of freedom are a lower bound, which is close where units are many.
 _EXACT_CELLS, _EXACT_WORK, _EXACT_UNITS = 2e6, 5e8, 50_000
 # Units of less leverage than this, however many, take no test below 1,000 degrees of freedom.
@@ -98,20 +99,12 @@ class Correction:
 
         A unit stands for so many `copies`. Single rows may have more leverage `beside` B.
         """
-        rows, leverages = _orthogonal(factors)
-        room = 1 - leverages - np.reshape(beside, (-1, 1))
-        is_seen = room > LEAST_ROOM
-        room = np.where(is_seen, room, np.inf)
-        stretch = room**-self.power
-        if rows.shape[1] == 1:
-            gradients = gradients[:, :, : self.size] * (stretch * np.sqrt(copies)[:, None])
-        else:
-            gains = (stretch - 1) / np.maximum(leverages, LEAST_ROOM**2)
-            along = np.einsum("gri,kgi->kgr", rows, gradients) * gains
-            gradients = gradients + np.einsum("kgr,gri->kgi", along, rows)
-            gradients = gradients[:, :, : self.size] * np.sqrt(copies)[:, None]
+        leverage = Leverage.of(factors, _LEAST_ROOM, beside)
+        rows, leverages, room = leverage.rows, leverage.values, leverage.room
+        gradients = leverage.corrected(gradients, self.power)[:, :, : self.size]
+        is_seen = np.isfinite(room)
         found = Reliance(
-            np.array([square(each) for each in gradients]),
+            np.array([square(each) for each in gradients * np.sqrt(copies)[:, None]]),
             square(rows[~is_seen][:, : self.size]),
             float(copies @ (1 - np.where(is_seen, room, 0)).sum(axis=1)),
         )
@@ -144,14 +137,6 @@ class Correction:
         own = copies @ (np.square(seen) - np.square(lengths))
         shared = loadings.swapaxes(1, 2) @ loadings
         return Reliance(bound=(bound + bound.T) / 2, own=own, shared=shared)
-
-
-def _orthogonal(factors: Matrix) -> tuple[Matrix, Matrix]:
-    """The same FᵀF from rows that are orthogonal, and their squared lengths: B's eigenvalues."""
-    if factors.shape[1] == 1:
-        return factors, np.einsum("gri,gri->gr", factors, factors)
-    values, vectors = np.linalg.eigh(factors @ factors.swapaxes(1, 2))
-    return vectors.swapaxes(1, 2) @ factors, values
 
 
 def whitening(products: Matrix, squares: Vector) -> Matrix:
@@ -199,7 +184,9 @@ class EffectColumns:
         if self.swept is not None:
             indicators = indicators - self.means[self.swept.codes(rows)]
         columns = np.tile(indicators @ self.root, (len(white.white), 1, 1))
-        return replace(white, white=np.dstack([white.white, columns]))
+        return Whitened(
+            white.eta, np.dstack([white.white, columns]), white.derivatives, white.weights
+        )
 
     def swept_leverages(self, rows: Rows) -> Vector | float:
         """For rows of weight 1."""

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.design.rows import Rows
+from leastwise.inference.leverage import Whitened
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.predict import Predictor
 from leastwise.numeric import Matrix, Vector
@@ -30,10 +31,10 @@ def factors_of(fitted: Fitted, x: Matrix, y: Matrix, eta: Matrix, weights: Vecto
     design, count = fitted.design, _n_joint(fitted)
     ones = np.ones((len(x), design.width - design.y.stop))
     matrix = np.hstack([x, y, ones]) * np.sqrt(weights)[:, None]
-    identities = np.broadcast_to(np.eye(count), (len(x), count, count))
-    roots = fitted.distribution.derivatives(eta, y).root_times(identities)
-    stacked = roots[:, :, :, None] * matrix[:, None, None, design.x]
-    hessian = QRSummary.of(stacked.reshape(-1, count * len(design.columns)))
+    # Each linear predictor has columns of its own.
+    columns = np.kron(np.eye(count)[:, None], x)
+    factors = Whitened(eta, columns, fitted.distribution.derivatives(eta, y), weights).factors
+    hessian = QRSummary.of(factors.reshape(-1, columns.shape[2]))
     return Together(hessian, QRSummary.of(matrix if fitted.settings.ridge.value else matrix[:1]))
 
 
