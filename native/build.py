@@ -46,7 +46,7 @@ def build(extra=(), library=LIBRARY, compiler=None, machine=None):
     jobs = [("processor", "baseline")]
     jobs += [
         (name, variant)
-        for name in ("cells", "dense", "levels", "sparse")
+        for name in ("cells", "dense", "exact", "levels", "sparse")
         for variant in (VARIANTS if is_x86 else ["baseline"])
     ]
     with tempfile.TemporaryDirectory() as folder:

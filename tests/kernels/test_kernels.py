@@ -1,5 +1,7 @@
 """Each kernel, in every instruction set that this processor has, against plain NumPy."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +12,13 @@ from scipy.interpolate import BSpline
 
 from leastwise.design.bases.smooth import polynomials
 from leastwise.kernels import library
-from leastwise.kernels.dense import Panels, add_effects, dense_normal_times, look_up
+from leastwise.kernels.dense import (
+    Panels,
+    add_effects,
+    dense_normal_times,
+    look_up,
+    residual_products,
+)
 from leastwise.kernels.sparse import (
     compressed_rows,
     sparse_gram,
@@ -18,6 +26,7 @@ from leastwise.kernels.sparse import (
     sparse_quadratic_forms,
     spline_entries,
 )
+from leastwise.numeric.double import Double
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 LAYOUTS = {
@@ -250,3 +259,20 @@ def test_spline_entries(n_knots, degree, seed):
     expected = BSpline.design_matrix(x[:-1], np.pad(knots, degree, "edge"), degree).toarray()
     assert_allclose(found[:-1], expected, atol=1e-11)
     assert np.isnan(heights[:, -1]).all()
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 8, 67])
+@pytest.mark.parametrize(("width", "is_weighted"), [(3, True), (5, False), (6, True)])
+def test_residual_products_keep_28_digits(n_rows, width, is_weighted):
+    rng, exactly = np.random.default_rng(0), np.vectorize(Fraction, [object])
+    matrix, coef = (
+        Double.sum(rng.normal(size=shape), 1e-10 * rng.normal(size=shape))
+        for shape in ((n_rows, width), (3, 2))
+    )
+    weights = rng.uniform(size=n_rows) if is_weighted else None
+    products, squares = residual_products(matrix, coef, weights)
+    cells, slopes, found = (exactly(d.hi) + exactly(d.lo) for d in (matrix, coef, products))
+    residuals = (cells[:, 3:5] if width > 3 else 0) - cells[:, :3] @ slopes
+    weighted = residuals * (exactly(weights)[:, None] if is_weighted else 1)
+    assert np.abs(found - cells[:, :3].T @ weighted).max() <= 1e-29 * n_rows
+    assert_allclose(squares, (residuals * weighted).sum(axis=0).astype(float), 1e-15)

@@ -174,7 +174,7 @@ def settings_of(arguments: Mapping[str, Any]) -> Settings:
 
 
 def _several(given: Any) -> tuple[Any, ...]:
-    if given is None:
+    if given is None or (isinstance(given, tuple) and not given):
         return ()
     return tuple(dict.fromkeys(np.atleast_1d(given).tolist()))
 
@@ -182,7 +182,7 @@ def _several(given: Any) -> tuple[Any, ...]:
 def beside_arrays(weights: Any, cluster: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """Values that come beside arrays as named columns, and the options that then name them."""
     clusters = {} if cluster is None else {"cluster": cluster}
-    if np.ndim(cluster) == 2:
+    if clusters and np.ndim(cluster) == 2:
         clusters = {f"cluster{k}": way for k, way in enumerate(np.asarray(cluster).T, 1)}
     columns = clusters if weights is None else {"weights": weights} | clusters
     return columns, {"weights": None if weights is None else "weights", "cluster": list(clusters)}

@@ -36,7 +36,7 @@ _FEWEST_BEYOND = 15
 
 def with_odds_checked(fitted: Fitted, dataset: Dataset, clusters: Sequence[Category]) -> Fitted:
     """With the test's p-value, and a note on the terms that fail it. It takes a pass."""
-    if not fitted.distribution.orders_classes:
+    if not (fitted.design.classes and fitted.distribution.orders_classes):
         return fitted
     tests = _Tests.of(fitted, dataset, clusters)
     p_value, notes = None, []

@@ -26,7 +26,7 @@ from leastwise.numeric.sparse import as_dense, is_sparse
 
 # A shift, over its column's range, that can be left to the products at a cost of a digit or two.
 _FAR = 30
-_CACHED_CELLS, _MOST_CELLS = 600_000, 1_500_000
+_CACHED_CELLS, _MOST_CELLS, _SHORT_ROW = 600_000, 1_500_000, 12
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,8 +54,8 @@ class Encoder:
         self._slopes = slice(int(design.intercept), design.x.stop)
         self._groups = [] if self._plain else _groups(design)
         self.shifts = np.array([variable.shift for variable in design.variables])
-        scales = np.array([variable.scale for variable in design.variables])
-        self._scales = scales if (scales != 1).any() else None
+        scales = [variable.scale for variable in design.variables]
+        self._scales = np.array(scales) if set(scales) - {1} else None
         self._placed: tuple[object, tuple[Indices, Vector]] | None = None
 
     def far_columns(self, spans: Mapping[str, float]) -> Mask | None:
@@ -220,8 +220,8 @@ class Encoder:
     def _with_predictors(self, rows: Rows, width: int) -> Matrix:
         if self._plain:
             inputs = as_dense(self._inputs(rows))
-            # Keep the order of the user's array: transposing costs as much as the products.
-            by_rows = inputs.strides[0] > inputs.strides[1]
+            # Transposing costs as much as the products, but NumPy is slow along short rows.
+            by_rows = inputs.strides[0] > inputs.strides[1] and width > _SHORT_ROW
             matrix = np.empty((rows.size, width), order="C" if by_rows else "F")
             matrix[:, : self._slopes.start] = 1
             np.subtract(inputs, self.shifts, out=matrix[:, self._slopes])

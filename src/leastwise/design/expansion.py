@@ -1,6 +1,7 @@
 """The way back from the solver's columns to the user's, in rational arithmetic."""
 
 import math
+import sys
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
@@ -29,8 +30,8 @@ class Expansion:
         # C in float64: its diagonal, and the other entries that are not 0.
         self._diagonal = np.ones(len(design.columns))
         if self._offsets is not None:
-            self._columns = np.flatnonzero(self._offsets)
-            self._rows, self._values = np.zeros_like(self._columns), self._offsets[self._columns]
+            (self._columns,) = self._offsets.nonzero()
+            self._rows, self._values = 0 * self._columns, self._offsets[self._columns]
             return
         rows, columns = np.array(list(self._entries), np.intp).reshape(-1, 2).T
         values, off = np.array(list(map(_rounded, self._entries.values()))), rows != columns
@@ -78,6 +79,9 @@ class Expansion:
     def times(self, matrix: Matrix) -> Matrix:
         """C times a matrix, in float64."""
         result: Matrix = self._diagonal[:, None] * matrix
+        if self._offsets is not None:
+            result[0] += self._values @ matrix.take(self._columns, axis=0)
+            return result
         for row in set(self._rows.tolist()):
             within = self._rows == row
             result[row] += self._values[within] @ matrix[self._columns[within]]
@@ -109,8 +113,7 @@ class Expansion:
         """The user's standard errors, from a root of the solver's covariance."""
         product = self.times(root)
         # Squares of 1e200 would overflow.
-        tiny = np.finfo(float).tiny
-        largest = np.maximum(product.max(axis=1, initial=tiny), -product.min(axis=1, initial=0))
+        largest = np.abs(product).max(axis=1, initial=sys.float_info.min)
         product /= largest[:, None]
         norms: Vector = largest * np.sqrt(np.square(product, out=product).sum(axis=1))
         return norms

@@ -52,8 +52,7 @@ class Provenance:
     def of_rows(cls, data: OpenData) -> "Provenance":
         """As far as it owes nothing to a formula."""
         counts, row_filter = data.dataset.counts, data.dataset.reader.row_filter
-        notes = [*data.reading_notes, *row_notes(counts, row_filter)]
-        notes += column_notes(row_filter)
+        notes = [*data.reading_notes, *row_notes(counts, row_filter), *column_notes(row_filter)]
         return cls("", "", data.types, row_filter, counts, notes, data.settings)
 
     @classmethod
@@ -69,22 +68,24 @@ class Provenance:
                 notes.append(Note(why.code, message, why.columns))
             observations = RowUsage.of(rows.counts, rows.row_filter).observations
             usage = msgspec.structs.replace(usage, observations=observations)
-        factors = () if data.factors.plain_names(formula) else formula.factors
-        categories = [
-            f for f in map(data.factors.__getitem__, factors) if isinstance(f, Categorical)
-        ]
-        # Many levels are what absorbed and shrunk terms are for.
-        groupings = [factor.expression for factor in categories if factor.role != "plain"]
-        for text in data.request(factors).levels:
-            is_grouping = text in groupings and len(data.profile.levels[text]) > 1
-            if text not in data.groupings and not is_grouping:
-                notes += level_notes(text, data.profile.levels[text])
+        notes += _level_notes(data, formula) if data.profile.levels else ()
         classes = data.class_levels
         response = " + ".join(map(label, formula.outputs)) if classes is None else classes.name
         text, structure = formula_text(formula), _structure(data)
         return replace(
             rows, formula=text, response=response, notes=notes, structure=structure, usage=usage
         )
+
+
+def _level_notes(data: PreparedData, formula: Formula) -> Iterator[Note]:
+    factors = () if data.factors.plain_names(formula) else formula.factors
+    categories = [f for f in map(data.factors.__getitem__, factors) if isinstance(f, Categorical)]
+    # Many levels are what absorbed and shrunk terms are for.
+    groupings = [factor.expression for factor in categories if factor.role != "plain"]
+    for text in data.request(factors).levels:
+        is_grouping = text in groupings and len(data.profile.levels[text]) > 1
+        if text not in data.groupings and not is_grouping:
+            yield from level_notes(text, data.profile.levels[text])
 
 
 def _structure(data: PreparedData) -> Structure:

@@ -98,7 +98,8 @@ def _fit_unseparated(data: PreparedData, formula: Formula) -> tuple[Fitted, Prep
 
 def fit_prepared(data: PreparedData, formula: Formula, *, mixed: bool = True) -> Fitted:
     """As `fit`, for data that is prepared already. `mixed` is as in `Problem`."""
-    problem = replace(build_problem(data, formula), mixed=mixed)
+    problem = build_problem(data, formula)
+    problem = problem if mixed else replace(problem, mixed=False)
     check_errors(problem, data.settings)
     solution = solve(problem)
     if not solution.report.converged:

@@ -77,7 +77,7 @@ class OpenData:
     def types(self) -> Mapping[str, ColumnType]:
         return self.factors.types
 
-    @property
+    @cached_property
     def responses(self) -> tuple[str, ...]:
         """The numeric ones, as expressions."""
         return () if self.classes else tuple(map(unparse, self.outputs))

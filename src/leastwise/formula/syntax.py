@@ -9,6 +9,7 @@ from typing import TypeAlias
 import msgspec
 
 NAME_PATTERN = r"(?:[^\W\d]|\.[^\W\d])[\w.\u0300-\u036f\u0900-\u0dff\u0e00-\u0e7f]*"
+_is_name = re.compile(NAME_PATTERN).fullmatch
 
 
 # The leaves are structs, which are quicker to make and to hash: a table may have 100,000 names.
@@ -165,7 +166,7 @@ def is_call(node: Node, *functions: str) -> bool:
 
 def quote(name: str) -> str:
     """A column's name as a formula must spell it."""
-    if re.fullmatch(NAME_PATTERN, name):
+    if _is_name(name):
         return name
     return "`" + name.replace("`", "``") + "`"
 

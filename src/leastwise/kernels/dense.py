@@ -8,6 +8,7 @@ import numpy as np
 
 from leastwise.kernels.library import address, call, contiguous, packed
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric.double import Double
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Past these, BLAS on a shifted copy is faster: for the products of columns, and for many outputs.
@@ -210,6 +211,23 @@ def look_up(keys: Vector, first: float, table: Indices) -> Indices:
     out, table = np.empty(len(keys), np.int64), contiguous(table, (len(table),), np.int64)
     call("look_up", contiguous(keys, out.shape), len(out), first, table, len(table), out)
     return out
+
+
+def residual_products(
+    matrix: Double, coef: Double, weights: Vector | None
+) -> tuple[Double, Vector]:
+    """XᵀWr to about 28 digits and rᵀWr, for r = Y - X @ coef.
+
+    The matrix is [X | Y | anything], or just X if Y is 0.
+    """
+    (n_rows, width), (p, k) = matrix.hi.shape, coef.hi.shape
+    if width != p and width < p + k:
+        raise ValueError("the matrix lacks columns of X or Y")
+    hi, lo = (contiguous(part.T, (width, n_rows)) for part in (matrix.hi, matrix.lo))
+    weights, both = contiguous(weights, (n_rows,)), contiguous([coef.hi, coef.lo], (2, p, k))
+    out = np.empty((2, p + 1, k))
+    call("residual_products", hi, lo, n_rows, width, weights, both, p, k, out)
+    return Double(out[0, :p], out[1, :p]), out[0, p]
 
 
 def dense_normal_times(

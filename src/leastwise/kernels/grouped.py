@@ -68,6 +68,8 @@ class GroupSums:
 
 def sum_by(groups: Indices, values: Any, n_groups: int) -> Any:
     """The totals of the rows of `values` in each of the groups 0, 1, ..."""
+    if isinstance(values, Panels):
+        return values.level_sums(groups, n_groups)
     if is_sparse(values):
         from scipy.sparse import csr_array
 

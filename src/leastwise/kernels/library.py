@@ -1,6 +1,7 @@
 """Loads the kernels that suit this processor, and hands them arrays."""
 
 import ctypes
+import struct
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ _SIGNATURES = {
     "times": "ppippp",
     "transposed_times": "ppip",
     "normal_times": "piiippdp",
+    "residual_products": "ppiippiip",
     "level_sums": "ppipip",
     "level_times": "ppipip",
     "look_up": "pidpip",
@@ -57,9 +59,9 @@ def address(array: Any) -> int:
     return int(array.ctypes.data)
 
 
-def packed(fields: list[int]) -> Any:
+def packed(fields: list[int]) -> bytes:
     """A struct whose fields all have 64 bits."""
-    return (ctypes.c_int64 * len(fields))(*fields)
+    return struct.pack(f"{len(fields)}q", *fields)
 
 
 def contiguous(values: Any, shape: tuple[int, ...], dtype: Any = float) -> Any:

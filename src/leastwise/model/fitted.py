@@ -119,7 +119,7 @@ class Listing:
         names, columns = design.names[listed], np.arange(listed.start, listed.stop)
         if not ordered or listed.start:
             each = np.arange(1 if ordered else n_predictors)
-            return cls(names, columns, np.broadcast_to(each, (len(names), len(each))))
+            return cls(names, columns, each[None].repeat(len(names), axis=0))
         thresholds = tuple(map("|".join, pairwise(design.output_names)))
         predictors = np.pad(np.arange(n_predictors), (0, len(names) - 1))[:, None]
         columns = np.pad(columns, (n_predictors - 1, 0))
@@ -177,8 +177,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     @cached_property
     def distribution(self) -> Family:
         """The family itself."""
-        classes = self.design.classes is not None
-        trials = self.settings.precisions is not None
+        classes, trials = self.design.classes is not None, self.settings.precisions is not None
         return make_family(
             self.family, self.link, classes=classes, trials=trials, **self.parameters
         )
@@ -278,7 +277,9 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     @property
     def listed_estimates(self) -> Array:
         """As in `listing`."""
-        return self.listing.signs * self.listing.take(self.estimates)
+        estimates = self.listing.take(self.estimates)
+        estimates[: self.listing.n_thresholds] *= -1
+        return estimates
 
     @cached_property
     def plain_columns(self) -> Mask:

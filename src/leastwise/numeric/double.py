@@ -29,9 +29,6 @@ class Double:
     def __getitem__(self, index: Any) -> "Double":
         return Double(self.hi[index], self.lo[index])
 
-    def __neg__(self) -> "Double":
-        return Double(-self.hi, -self.lo)
-
     def __add__(self, other: "Double | Matrix") -> "Double":
         if isinstance(other, Double):
             top = Double.sum(self.hi, other.hi)
@@ -57,44 +54,3 @@ def _halves(values: Matrix) -> tuple[Matrix, Matrix]:
     spread = values * (2.0**27 + 1)
     top = spread - (spread - values)
     return top, values - top
-
-
-class Sliced:
-    """A matrix cut so that BLAS multiplies it to about 27 digits (Ozaki's scheme).
-
-    Each column is scaled below 1, then cut into two slices of so few bits that sums of their
-    products are exact, and a small rest. That is many times faster than Double elementwise.
-    """
-
-    def __init__(self, matrix: Double) -> None:
-        self._bits = (52 - max(matrix.hi.shape).bit_length()) // 2
-        scale, self._slices = _slice(matrix, self._bits)
-        self._scale = scale[:, None]
-
-    def times(self, other: Double) -> Double:
-        return self._product(self._slices, other.scaled(self._scale))
-
-    def transposed_times(self, other: Double) -> Double:
-        return self._product([part.T for part in self._slices], other).scaled(self._scale)
-
-    def _product(self, slices: list[Matrix], other: Double) -> Double:
-        (a1, a2, a3), (scale, (b1, b2, b3)) = slices, _slice(other, self._bits)
-        rest = a1 @ b3 + a2 @ (b2 + b3) + a3 @ (b1 + b2)
-        # The two middle products lie on one grid, so their sum is exact too.
-        top = Double.sum(a1 @ b1, a1 @ b2 + a2 @ b1)
-        return Double.sum(top.hi, top.lo + rest).scaled(scale)
-
-
-def _slice(matrix: Double, bits: int) -> tuple[Matrix, list[Matrix]]:
-    scale = np.ldexp(1.0, np.frexp(np.abs(matrix.hi).max(axis=0, initial=0))[1])
-    rest = matrix.hi / scale
-    slices = []
-    for grid in (bits, 2 * bits):
-        # Adding a large constant rounds away every bit below 2^-grid.
-        anchor = 1.5 * 2.0 ** (52 - grid)
-        part = rest + anchor
-        part -= anchor
-        rest -= part
-        slices.append(part)
-    rest += matrix.lo / scale
-    return scale, [*slices, rest]

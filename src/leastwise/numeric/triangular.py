@@ -12,18 +12,18 @@ def inverse_root(matrix: Matrix) -> Matrix:
     lower = np.linalg.cholesky(matrix)
     if not np.isfinite(lower.diagonal()).all():
         raise np.linalg.LinAlgError
-    _invert(lower.T)
+    invert(lower.T)
     return lower.T
 
 
-def _invert(upper: Matrix) -> None:
-    """In place, by halves."""
+def invert(upper: Matrix) -> None:
+    """Replace an upper triangle by its inverse, by halves."""
     if len(upper) <= _INVERTED_WHOLE:
         upper[:] = np.linalg.inv(upper)
         return
     half = len(upper) // 2
-    _invert(upper[:half, :half])
-    _invert(upper[half:, half:])
+    invert(upper[:half, :half])
+    invert(upper[half:, half:])
     corner = upper[:half, half:]
     corner[:] = _upper_times(upper[:half, :half], corner) @ -upper[half:, half:]
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from leastwise.checks.influence import pearson
 from leastwise.notes import listing
 from leastwise.numeric import Matrix
 from leastwise.render.text import Cells, count_text
@@ -167,7 +166,7 @@ def scatter(evidence: Evidence) -> Iterator[str]:
             "intervals are widened to allow for that."
         )
     elif sample is not None and not any(note.code == "overdispersed" for note in fitted.notes):
-        ratio = float(np.square(pearson(fitted, sample)[0]).mean())
+        ratio = float(np.square(sample.whitened(fitted, sample.x).residuals).mean())
         if evidence.standing != "other":
             ratio *= fitted.rows.used / max(float(entry["df_residual"] or 0), 1)
         if fitted.settings.weights != fitted.settings.precisions:

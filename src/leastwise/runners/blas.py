@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -13,13 +14,18 @@ from threadpoolctl import ThreadpoolController
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold this thread's BLAS to one thread, and then give back the caller's setting."""
-    with _shared_limit.held(), _per_thread().limit(limits=1):
+    _shared_limit.hold()
+    before = _set_threads(_per_thread(), repeat(1))
+    try:
         yield
+    finally:
+        _set_threads(_per_thread(), before)
+        _shared_limit.release()
 
 
 def limit_pool_thread() -> None:
     """Extend a limit that is held to a new thread, for as long as that runs."""
-    _per_thread().limit(limits=1)
+    _set_threads(_per_thread(), repeat(1))
 
 
 class _SharedLimit:
@@ -28,24 +34,20 @@ class _SharedLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders: list[int] = []
-        self._limit: Any = None
+        self._before: list[int] | None = None
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    def hold(self) -> None:
         with self._lock:
-            if self._limit is None:
-                self._limit = _per_process().limit(limits=1)
-                _give_up_control()
+            if self._before is None:
+                self._before = _set_threads(_per_process(), repeat(1))
             self._holders.append(threading.get_ident())
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders.remove(threading.get_ident())
-                if not self._holders:
-                    self._limit.restore_original_limits()
-                    self._limit = None
-                    _give_up_control()
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders.remove(threading.get_ident())
+            if not self._holders:
+                _set_threads(_per_process(), self._before or ())
+                self._before = None
 
     def forget_other_threads(self) -> None:
         """In a forked child, where they will release neither the lock nor the limit."""
@@ -53,10 +55,21 @@ class _SharedLimit:
         self._holders = [holder for holder in self._holders if holder == threading.get_ident()]
 
 
-def _give_up_control() -> None:
-    """threadpoolctl ignores all threads but the last to set a limit, until that leaves a block."""
-    with _per_process().limit(limits=None):
-        pass
+def _set_threads(libraries: ThreadpoolController, counts: Iterable[int]) -> list[int]:
+    """Set each library's number of threads, and return those that they had."""
+    if not libraries.lib_controllers:
+        return []
+    before = [library.get_num_threads() for library in libraries.lib_controllers]
+    # threadpoolctl ignores all threads but the last to set a limit, until that leaves a block.
+    with _no_limit():
+        for library, count in zip(libraries.lib_controllers, counts, strict=False):
+            library.set_num_threads(count)
+    return before
+
+
+@cache
+def _no_limit() -> Any:
+    return _libraries().select(filepath=[]).limit()
 
 
 @cache

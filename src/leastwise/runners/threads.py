@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from typing import Any
 
 from leastwise.runners.blas import limit_pool_thread, single_threaded_blas
@@ -20,19 +19,18 @@ class Threads:
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         self._threads = threads or usable_cores()
         self._progress = progress
-        self._resources = ExitStack()
         self._pool: ThreadPoolExecutor | None = None
-        self._ended = threading.Event()
 
     def __enter__(self) -> "Threads":
-        self._resources.enter_context(single_threaded_blas())
+        self._blas = single_threaded_blas()
+        self._blas.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._pool is not None:
             self._ended.set()
             self._pool.shutdown(cancel_futures=True)
-        self._resources.close()
+        self._blas.__exit__(None, None, None)
 
     def map(self, work: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
         alone = self._threads == 1 or len(items) == 1
@@ -58,6 +56,7 @@ class Threads:
 
     def _spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         if self._pool is None:
+            self._ended = threading.Event()
             self._pool = ThreadPoolExecutor(self._threads, initializer=self._start_thread)
         running: deque[Future[R]] = deque()
         for item in items:

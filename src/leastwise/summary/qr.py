@@ -29,14 +29,17 @@ class QRSummary:
         if not np.isfinite(products).all():
             return None
         # An empty cell of an interaction is a column of zeros, which needs no care.
-        filled = np.flatnonzero(products.diagonal()[:p])
+        kept = np.flatnonzero(np.append(products.diagonal()[:p], np.ones(len(products) - p)))
+        # A margin on the last columns lets one factorisation give their border too.
+        own, size = products[np.ix_(kept, kept)], len(products) - p
+        with np.errstate(over="ignore"):
+            own[len(kept) - size :, len(kept) - size :] += np.diag(products.diagonal()[p:] + 1)
+        r = np.zeros_like(products)
         try:
-            lower = np.linalg.cholesky(products[np.ix_(filled, filled)])
+            r[np.ix_(kept, kept)] = np.linalg.cholesky(own).T
         except np.linalg.LinAlgError:
             return None
-        border = np.linalg.solve(lower, products[filled, p:])
-        r = np.zeros_like(products)
-        r[np.ix_(filled, filled)], r[filled, p:] = lower.T, border
+        border = r[:p, p:]
         r[p:, p:] = triangle(square_root(products[p:, p:] - border.T @ border))
         return cls(r, gram.n_rows)
 

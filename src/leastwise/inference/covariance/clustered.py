@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -16,11 +16,12 @@ from leastwise.inference.covariance.cluster_leverage import of_clusters
 from leastwise.inference.covariance.correction import Reliance
 from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
 from leastwise.inference.uncertainty import Uncertainty
+from leastwise.kernels.dense import Panels
 from leastwise.kernels.grouped import GroupSums
 from leastwise.notes import Note
 from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric.sparse import as_dense
 from leastwise.summary.dataset import Dataset, chunk_rows
-from leastwise.summary.sums import Together
 
 _FEW_CLUSTERS = 20
 _CHUNK_CELLS = 2_000_000
@@ -83,7 +84,7 @@ class Totals:
     """By cluster: the total of its gradients, its leverage and its number of rows."""
 
     way: Category
-    gradients: GroupSums
+    gradients: Any  # by cluster, output and direction
     leverages: Vector
     sizes: Vector
     root: Matrix | None  # if the totals are sparse, and still to be whitened
@@ -96,18 +97,20 @@ class Totals:
         is_sparse = sandwich.is_sparse and root.shape[1] > entries and not dense
         width = max(root.shape[1] * sandwich.coef.shape[1], 1)
         size = max(chunk_rows(2 * width), min(2 * n_clusters, _CHUNK_CELLS // width))
-        found = fit.dataset.reduce(
-            partial(_totals, sandwich, ways, is_sparse), size, "Standard errors"
-        )
-        leverages, sizes = found.second.sums.T
-        return cls(ways[0], found.first, leverages, sizes, root if is_sparse else None)
+        step = partial(_totals, sandwich, ways, is_sparse)
+        sums = fit.dataset.reduce(step, size, "Standard errors").sums
+        (sizes, leverages), gradients = as_dense(sums[:, :2]).T, sums[:, 2:]
+        if not is_sparse:
+            n_outputs = sandwich.coef.shape[1] // sandwich.n_roots
+            gradients = gradients.reshape(len(sizes), n_outputs, root.shape[1])
+        return cls(ways[0], gradients, leverages, sizes, root if is_sparse else None)
 
     def meat(self, kept: Mask | None = None) -> Matrix:
         """The products of some clusters' whitened totals by output, times G/(G - 1)."""
         root, meat, count = self.root, np.zeros(()), len(self.sizes)
-        step = _CHUNK_CELLS // (math.prod(self.gradients.sums.shape[1:]) + 1) + 1
+        step = _CHUNK_CELLS // (math.prod(self.gradients.shape[1:]) + 1) + 1
         for start in range(0, count, step):
-            sums = self.gradients.sums[start : start + step]
+            sums = self.gradients[start : start + step]
             if root is None:
                 white = sums.swapaxes(0, 1)
             else:
@@ -123,19 +126,20 @@ class Totals:
         return Reliance(unseen=of_clusters(fit, self.way, heavy, self.sizes[heavy]).unseen)
 
 
-def _totals(
-    sandwich: Sandwich, ways: Sequence[Category], is_sparse: bool, rows: Rows
-) -> Together[GroupSums, GroupSums]:
+def _totals(sandwich: Sandwich, ways: Sequence[Category], is_sparse: bool, rows: Rows) -> GroupSums:
+    """By cluster, side by side: the rows, their leverage and their gradients."""
     clusters, white = ways[0].codes(rows), sandwich.whitened(rows)
     count = len(ways[0].levels) if len(ways) == 1 else None
     if len(ways) > 1:
         clusters = clusters * len(ways[1].levels) + ways[1].codes(rows)
-    if is_sparse:
-        gradients = sandwich.sparse_gradients(rows, white.slopes)
-    else:
-        gradients = white.gradients.swapaxes(0, 1)
-    census = np.array([white.leverages, np.ones(rows.size)]).T
-    return Together(GroupSums.of(clusters, gradients, count), GroupSums.of(clusters, census, count))
+    leverages = white.leverages[:, None]
+    if not is_sparse:
+        return GroupSums.of(clusters, Panels([leverages, *white.gradients], ones=True), count)
+    from scipy import sparse
+
+    census = sparse.csr_array(np.hstack([np.ones_like(leverages), leverages]))
+    columns = sparse.hstack([census, sandwich.sparse_gradients(rows, white.slopes)], format="csr")
+    return GroupSums.of(clusters, columns, count)
 
 
 def _heavy(fit: Solved, totals: Totals) -> Mask:

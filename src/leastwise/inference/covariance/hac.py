@@ -50,7 +50,7 @@ def newey_west(fit: Solved) -> Errors:
             df, noun = min(n_steps - 1, df or math.inf), "period"
 
         def windows(lags: int) -> _Windows:
-            return _Windows.of(totals.gradients.sums.swapaxes(0, 1), lags)
+            return _Windows.of(totals.gradients.swapaxes(0, 1), lags)
 
     lags, notes = _chosen_lags(windows(1), n_steps) if settings.lags is None else settings.lags, []
     if lags >= n_steps:

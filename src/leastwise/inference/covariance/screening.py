@@ -12,6 +12,7 @@ import numpy as np
 
 from leastwise.design.categorical import Category
 from leastwise.design.design import Design
+from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.design.rows import Rows
 from leastwise.families.family import Assessment
 from leastwise.formula.parse import names_in
@@ -87,13 +88,15 @@ def _unequal_spread(fit: Solved, alarms: float) -> tuple[int, ...]:
     step = partial(_spread_sums, fit.sandwich, directions, scales, effect, _shares(fit, effect))
     size = min(fit.sandwich.chunk_rows, chunk_rows(_CELLS_EACH * len(directions)))
     is_discrete = fit.problem.family.outcomes(np.zeros((1, 1))) is not None
-    sample = dataset.sample(_SAMPLED_ROWS, once=True)
+    sample, first = dataset.sample(_SAMPLED_ROWS, once=True), dataset.reserve
+    if dataset.excerpt is None and fit.design.width > FEW_COLUMNS:
+        first = dataset.thinned(dataset.counts.used / EXCERPT_ROWS)  # too wide to keep an excerpt
 
     def looks() -> Iterator[tuple[SpreadSums, bool]]:
         """Each with whether it is of all the rows."""
         if (excerpt := _excerpt(dataset)) is not None:
             yield step(excerpt), excerpt.size == dataset.counts.used
-        for rows in filter(None, [dataset.reserve, sample, dataset]):
+        for rows in filter(None, [first, sample, dataset]):
             yield rows.reduce(step, size, "Checking"), rows is dataset
 
     for sums, is_whole in looks():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric.triangular import invert
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,7 +51,8 @@ def decompose(r: Matrix, noise: Vector) -> Decomposition:
     if len(r) >= p and (np.abs(r.diagonal()[:p]) > noise).all():
         # Column j of the inverse is the combination of columns up to j with least length, over
         # that length. If the noise in the combination is as long, the column is dependent.
-        root = np.linalg.inv(r[:p, :p])
+        root = r[:p, :p].copy()
+        invert(root)
         if (noise @ np.abs(root) < 1).all():
             return Decomposition(root, r[:p, p:], Dependence.none(p), norms)
     return _decompose_with_gaps(r.copy(), noise, norms)

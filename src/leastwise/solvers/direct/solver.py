@@ -8,9 +8,10 @@ import numpy as np
 
 from leastwise.design.encode import Encoder
 from leastwise.design.rows import Rows
+from leastwise.kernels.dense import residual_products
 from leastwise.notes import Note
 from leastwise.numeric import EPSILON, Matrix
-from leastwise.numeric.double import Double, Sliced
+from leastwise.numeric.double import Double
 from leastwise.solvers.direct.ladder import is_small
 from leastwise.solvers.direct.linear import LinearFit, conditioning_notes
 from leastwise.solvers.direct.within import Within
@@ -85,15 +86,14 @@ def absorbed_solution(
 def _refined(solution: Solution, rows: TrainingRows, linear: LinearFit) -> Solution:
     """By iterative refinement, with residuals in double-double: what the inputs determine."""
     coef, parts, penalty, size = solution.coef, linear.decomposition, linear.penalty, linear.size
-    # The slices take five times the room of the matrix.
-    chunk = min(chunk_rows(4 * linear.design.width), 4_096)
+    chunk = min(chunk_rows(2 * linear.design.width), 4_096)  # longer sums lose digits
     previous, condition = math.inf, parts.condition
     for _ in range(_MOST_REFINEMENTS):
         step = partial(_residual_products, rows.encoder, coef)
         descent, squared_error = rows.dataset.reduce(step, chunk, "Refining").parts
         if penalty:
-            root = Sliced(penalty.exact_root())
-            descent += root.transposed_times(root.times(coef)) * np.array(-penalty.strength)
+            root = penalty.exact_root()
+            descent += residual_products(root, coef, np.full(len(root.hi), penalty.strength))[0]
         rotated = parts.root.T @ descent.hi
         coef += parts.root @ rotated
         if not penalty:
@@ -113,10 +113,4 @@ def _refined(solution: Solution, rows: TrainingRows, linear: LinearFit) -> Solut
 
 
 def _residual_products(encoder: Encoder, coef: Double, rows: Rows) -> Sums:
-    """XᵀWr and rᵀWr."""
-    design = encoder.design
-    matrix = encoder.exact_matrix(rows)
-    x = Sliced(matrix[:, design.x])
-    residuals = matrix[:, design.y] + x.times(-coef)
-    weighted = residuals if rows.weights is None else residuals * rows.weights[:, None]
-    return Sums((x.transposed_times(weighted), (weighted.hi * residuals.hi).sum(axis=0)))
+    return Sums(residual_products(encoder.exact_matrix(rows), coef, rows.weights))
