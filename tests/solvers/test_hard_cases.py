@@ -40,6 +40,60 @@ def test_a_far_input_does_not_separate_classes():
     assert_allclose(far.coef, lw.fit({"x": X[1:], "y": y[1:]}, "y ~ x").coef, rtol=1e-6)
 
 
+GROUPS = np.arange(N) % 10
+OTHER = np.random.default_rng(2).normal(size=N)
+
+
+def estimate(model, term):
+    return next(c["estimate"] for c in model.to_dict()["coefficients"] if c["term"] == term)
+
+
+@pytest.mark.parametrize("far", [1e6 + 1, 1e12, 1e15])
+@pytest.mark.parametrize("terms", ["shrunk(g)", "smooth(z)", "smooth(rank(z))", "(z | g)"])
+def test_a_far_input_hides_no_slope_beside_penalised_terms(terms, far):
+    y = with_first(1 / (1 + np.exp(-X - OTHER - np.sin(GROUPS))) > CHANCES, True)
+    rows = {"x": with_first(X, far), "z": OTHER, "g": GROUPS, "y": y}
+    others = lw.fit({name: values[1:] for name, values in rows.items()}, f"y ~ x + {terms}")
+    found = estimate(lw.fit(rows, f"y ~ x + {terms}"), "x")
+    assert found == pytest.approx(estimate(others, "x"), rel=0.01)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+class TestFarRandomSlopes:
+    slopes = 2 + np.cos(np.arange(10))
+
+    def rows(self, far):
+        x = with_first(X, far)
+        return {"x": x, "g": GROUPS, "y": self.slopes[GROUPS] * x + 0.1 * NOISE}
+
+    @pytest.mark.parametrize(("loss", "far"), [({"robust": True}, 1e9), ({"quantile": 0.5}, 2e5)])
+    def test_the_other_levels_keep_theirs(self, loss, far):
+        rows = self.rows(far)
+        rows["y"][0] *= "quantile" in loss
+        model = lw.fit(rows, "y ~ x + (x | g)", **loss)
+        (found,) = model.to_dict()["smoothing"]
+        assert found["sds"][1] == pytest.approx(self.slopes.std(ddof=1), rel=0.05)
+
+    @pytest.mark.parametrize("loss", [{}, {"quantile": 0.5}])
+    def test_a_value_that_would_round_them_away_is_named(self, loss):
+        with pytest.raises(lw.FitError, match=r"x reaches 1e\+09"):
+            lw.fit(self.rows(1e9), "y ~ x + (x | g)", **loss)
+
+
+def test_a_quantile_follows_a_whole_level_that_lies_far_out():
+    truth = X + 1e6 * (np.arange(N) % 30 == 3)
+    rows = {"x": X, "g": np.arange(N) % 30, "y": truth + 0.3 * NOISE}
+    model = lw.fit(rows, "y ~ x + shrunk(g)", quantile=0.5)
+    assert_allclose(model.predict(rows)[:, 0], truth, atol=0.5)
+
+
+def test_a_quantile_smooth_ignores_one_wild_response_at_its_end():
+    rows = {"x": X, "y": X + 0.3 * NOISE + 1e6 * (X.max() == X)}
+    at = np.linspace(-1.5, 1.5, 31)
+    found = lw.fit(rows, "y ~ smooth(x)", quantile=0.9).predict({"x": at})[:, 0]
+    assert_allclose(found, at + 0.3 * 1.2816, atol=0.1)
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("terms", ["x", "smooth(x)", "x + shrunk(g)", "x | g"])
 class TestConstantResponses:

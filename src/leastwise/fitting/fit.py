@@ -101,7 +101,10 @@ def fit_prepared(data: PreparedData, formula: Formula, *, mixed: bool = True) ->
     problem = build_problem(data, formula)
     problem = problem if mixed else replace(problem, mixed=False)
     check_errors(problem, data.settings)
-    solution = solve(problem)
+    try:
+        solution = solve(problem)
+    except FitError as error:
+        raise _naming_far_value(error, data) from None
     if not solution.report.converged:
         from leastwise.solvers.descent.run import refuse_unconverged
 
@@ -109,6 +112,19 @@ def fit_prepared(data: PreparedData, formula: Formula, *, mixed: bool = True) ->
     provenance = Provenance.of(data, formula)
     fitted = assemble(problem, solution, provenance)
     return with_odds_checked(fitted, data.dataset, provenance.structure.clusters)
+
+
+def _naming_far_value(error: FitError, data: PreparedData) -> FitError:
+    """The error with the first far value among the inputs, which is its likeliest cause."""
+    for text, middle in data.far_inputs.items():
+        low, _, high = data.profile.spread(text)
+        cause, _, remedy = error.message.partition("\n")
+        return FitError(
+            f"{cause} {text} reaches {max(low, high, key=lambda end: abs(end - middle)):.3g}, "
+            f"while most of its values lie near {middle:.3g}.\nIf that is a mistake, correct it, "
+            f"or leave the row out with --where. {remedy}"
+        )
+    return error
 
 
 def build_problem(data: PreparedData, formula: Formula) -> Problem:

@@ -191,22 +191,27 @@ class PreparedData(OpenData):
         return replace(rest, set_aside=SetAside(aside.whole, dropped, {**aside.reasons, key: why}))
 
     @cached_property
-    def _centred_profile(self) -> Profile:
-        """With the middle of the first rows for a mean that a far value has drawn away.
-
-        A loss that gives that row no weight would otherwise lose the other rows' digits.
-        """
-        profile, settings, texts = self.profile, self.settings, self.profile.needs.spreads
-        is_linear = not (self.classes or settings.family or settings.link or settings.robust)
-        if is_linear or not 0 < len(texts) <= FEW_COLUMNS:
-            return profile
-        first = first_values(self.dataset, texts, _GLANCED_ROWS)
-        if not first.size:
-            return profile
+    def far_inputs(self) -> dict[str, float]:
+        """Those whose mean a far value has drawn away, each with the middle of its first rows."""
+        profile, texts = self.profile, self.profile.needs.spreads
+        if not 0 < len(texts) <= FEW_COLUMNS:
+            return {}
+        if not (first := first_values(self.dataset, texts, _GLANCED_ROWS)).size:
+            return {}
         middle = np.median(first, axis=1)
         spread = np.median(np.abs(first - middle[:, None]), axis=1)
         is_far = (np.abs(profile.mean - middle) > _FAR_MEAN * spread) & (spread > 0)
-        return replace(profile, mean=np.where(is_far, middle, profile.mean))
+        return {texts[j]: float(middle[j]) for j in np.flatnonzero(is_far)}
+
+    @cached_property
+    def _centred_profile(self) -> Profile:
+        """With far inputs centred on their middle, for a loss that may give a row no weight."""
+        profile, settings = self.profile, self.settings
+        is_linear = not (self.classes or settings.family or settings.link or settings.robust)
+        if is_linear or not self.far_inputs:
+            return profile
+        means = map(self.far_inputs.get, profile.needs.spreads, profile.mean)
+        return replace(profile, mean=np.fromiter(means, float))
 
     def resolver(self) -> Resolver:
         """A new one. Formulas that share it share their variables and pieces."""

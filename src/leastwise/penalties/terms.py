@@ -20,6 +20,7 @@ PENALISED_KINDS = ("smooth", "shrunk")
 _OF_MEDIAN = 1_000  # about the whole variance of a usual curve, over its median coordinate's
 _OF_GENTLEST = 1e-9  # the penalty on a monotone curve's line, over that on its gentlest bend
 _NO_VARIANCE = 1e-13  # as a share of the mean square, where subtracting the mean leaves rounding
+_GAP = 1e6  # a far level's sum of squares, over that of the next
 _DEPENDENT = 1e-11  # an eigenvalue of the products of columns of unit length
 
 
@@ -65,7 +66,7 @@ class TermPenalty:
         `squares` holds by copy the mean products of its columns, and `means` is by design column.
         """
         if self.term.effects:
-            return self._orthonormal(squares.sum(axis=0))
+            return self._orthonormal(_capped_total(squares))
         own, basis = means[self.columns][:, None], self.basis
         if basis is None:
             second, first = squares.diagonal(axis1=1, axis2=2), own[:, 0]
@@ -102,6 +103,19 @@ class TermPenalty:
                 )
             basis[at, at] = inverse_root(cosines) / sizes[:, None]
         return replace(self, basis=np.broadcast_to(basis, (len(self.places), *basis.shape)))
+
+
+def _capped_total(squares: Matrix) -> Matrix:
+    """The sum of the levels' products, with any that a far value has swollen scaled down.
+
+    In that value's units, the other levels' slopes would be lost in rounding.
+    """
+    excess = np.ones(len(squares))
+    for sizes in squares.diagonal(axis1=1, axis2=2).T:
+        rising = np.sort(sizes[sizes > 0])[np.count_nonzero(sizes) // 4 :]
+        if (below_gap := rising[:-1][rising[1:] > _GAP * rising[:-1]]).size:
+            excess = np.maximum(excess, sizes / (_GAP * below_gap[0]))
+    return np.asarray((squares / excess[:, None, None]).sum(axis=0))
 
 
 def is_penalised(design: Design) -> bool:

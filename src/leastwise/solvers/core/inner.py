@@ -15,6 +15,10 @@ from leastwise.solvers.core.loss import Expansion
 
 _MOST_ROUNDS, _MOST_RETURNS = 2_000, 3
 _SLACK = 1e-9
+_UNSOLVED = (
+    "the monotone fit did not converge: its columns all but depend on each other.\n"
+    "For a skewed input, write smooth(x) or log(x) in place of spline(x). Or add --ridge 1."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +168,7 @@ def obeying(step: Step, cuts: Matrix | None = None) -> Step:
         else:
             binding, cuts = (known[:, held], root), known[:, held[held >= len(signed)]]
             return replace(step, point=point, factor=face, binding=binding, cuts=cuts)
-    raise FitError("the monotone fit did not converge.\nAdd --ridge, or use fewer terms.")
+    raise FitError(_UNSOLVED)
 
 
 def _gradient_at(step: Step, point: Matrix) -> Matrix:
@@ -188,7 +192,14 @@ def _project(
         units = np.where(gram.diagonal() > 0, gram.diagonal(), np.inf) ** -0.5
         zeros, slack = np.zeros(len(units)), (normals.T @ target)[:, 0] * units
         dual = ActiveSet(zeros, slack, gram * units * units[:, None], zeros + 1)
-        multipliers = dual.minimise(zeros, np.append(multipliers, zeros[len(multipliers) :]))
+        try:
+            # Inequalities that are opposite but for rounding leave it without a minimum.
+            with np.errstate(over="raise"):
+                multipliers = dual.minimise(
+                    zeros, np.append(multipliers, zeros[len(multipliers) :])
+                )
+        except (FloatingPointError, FitError):
+            raise FitError(_UNSOLVED) from None
         point = target + moves @ (multipliers * units)[:, None]
         keys = [normal.tobytes() for normal in normals.T]
         known = set(keys)

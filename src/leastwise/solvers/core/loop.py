@@ -63,6 +63,7 @@ class Precision:
 
     move: float = 0.0
     decrement: float = 0.0  # the squared length of a step, in standard errors
+    longest_move: float = math.inf  # that a short decrement may stop at
     strengths: float = math.inf  # a change of them, in degrees of freedom
     most_retunings: int = 0  # for one Hessian; with none, the strengths stay
     # Further steps with one Hessian, each of which costs only a gradient.
@@ -274,7 +275,8 @@ def _is_short(
     stalled = last_move / 2 < move < min(_NEAR_TOLERANCE * precision.move, _SHORT_MOVE)
     if move < precision.move or stalled:
         return True
-    return bool(precision.decrement) and step.decrement <= precision.decrement * dispersion[0]
+    may_stop = precision.decrement > 0 and move <= precision.longest_move
+    return may_stop and step.decrement <= precision.decrement * dispersion[0]
 
 
 def _halvings(step: Step, move: float) -> Iterator[tuple[float, Matrix]]:

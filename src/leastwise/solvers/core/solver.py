@@ -34,6 +34,9 @@ _EXACT, _ROUGH, _FIRTH_ROUGH = 1e-10, 1e-4, 1e-8
 _ROBUST_EXACT, _ROBUST_ROUGH, _ROUGH_PATH = 1e-7, 1e-3, 0.045
 _QUANTILE_DECREMENT = 1e-8
 _ENDLESS = 1e150
+# A far row hides a plain input's slope until its weight fades. Meanwhile a step gains next to
+# nothing, but moves that row's linear predictor by far more than this.
+_ONE_ROW = 0.05
 
 _SAMPLE_FROM, _FEWEST_SAMPLED = 50_000, 7_000
 _ON_SAMPLE, _SAMPLE_HESSIANS = Precision(1e-2), 12
@@ -110,14 +113,8 @@ def _precision(setup: Setup) -> Precision:
             found = stages.BEFORE_MARGINAL
         if family.is_least_squares:
             return replace(found, move=math.inf, laplace=False)
-        if (
-            found is stages.POOLED
-            and family.is_likelihood
-            and not is_rough
-            and setup.columns[1:].size
-        ):
-            # A far row hides a plain input's slope for many short steps, until its weight fades.
-            found = replace(found, decrement=stages.EXACT.decrement, reuses=0)
+        if family.is_likelihood and not is_rough and setup.columns[1:].size:
+            found = replace(found, longest_move=_ONE_ROW / math.sqrt(problem.rows.n_observations))
         is_single = len(setup.frame.mixing) == 1 and not setup.absorbed
         return replace(found, laplace=found.laplace and is_single)
     if isinstance(family, Bisquare):

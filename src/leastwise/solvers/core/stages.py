@@ -17,6 +17,7 @@ from leastwise.penalties.penalty import Penalty
 from leastwise.solvers.core.loop import Fit, Minimum, Precision, minimise
 from leastwise.solvers.core.loss import RowsLoss
 from leastwise.summary.batches import Batch
+from leastwise.summary.sums import Sums
 
 R = TypeVar("R", bound=RowsLoss)
 
@@ -34,8 +35,8 @@ MOST_REFITS = 100
 _NEAR_SCALE, _FLATTEST = 0.05, 0.1
 _ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
 _SAMPLED_ROWS = 4_000
-# In ranges of the middle responses: how far out a wild one lies, and how far a tame one may.
-_WILD, _TAME = 100, 5
+_WILD = 20  # how far out a wild response lies, in ranges of the middle ones
+_MOST_CHASED = 3
 _ROUNDING = 2_000 * EPSILON
 # A row whose input is further than so many robust SDs from its median counts less in a start.
 # This share of the rows is never far: a start on the dense end of a skewed input misses the rest.
@@ -118,17 +119,23 @@ def fit_other_loss(
     loss: RowsLoss, penalty: Penalty, precision: Precision, near: Fit | None = None
 ) -> Fit:
     """The fit of a robust or a quantile loss. It finds its own start, unless a fit is `near`."""
-    tame = loss if penalty.blocks is None else _without_wild_responses(loss)
-    if penalty.blocks is None or (penalty.violations is None and tame is loss):
-        start = rough_start(loss, penalty, near and near.start)
-    else:
-        # These losses are far from quadratic, so REML cannot see the free fit from a monotone one.
-        free = fit_other_loss(tame, replace(penalty, violations=None), precision, near)
-        if not free.converged or free.start is None:
-            return free
-        precision = replace(precision, most_retunings=0)
-        start = replace(free.start, point=free.point, last_step=free.step)
-        start = rough_start(loss, penalty, start, retunings=0)
+    # These losses are far from quadratic, so REML cannot see the free fit from a monotone one.
+    free = penalty if penalty.blocks is None else replace(penalty, violations=None)
+    fit = _from_start(loss, rough_start(loss, free, near and near.start), precision)
+    if tame := _without_chased_rows(loss, fit):
+        fit = _from_start(tame, rough_start(tame, free), precision)
+    if (
+        not fit.converged
+        or fit.start is None
+        or not (tame or penalty.violations != free.violations)
+    ):
+        return fit
+    start = replace(fit.start, point=fit.point, last_step=fit.step)
+    start = rough_start(loss, penalty, start, retunings=0)
+    return _from_start(loss, start, replace(precision, most_retunings=0))
+
+
+def _from_start(loss: RowsLoss, start: Fit, precision: Precision) -> Fit:
     return final_fit(loss, start.penalty, start, precision) if start.converged else start
 
 
@@ -185,21 +192,32 @@ def _widely_smoothed(loss: RowsLoss, penalty: Penalty) -> tuple[RowsLoss, Penalt
     return replace(loss, family=family, unit=spread), penalty, point
 
 
-def _without_wild_responses(loss: RowsLoss) -> RowsLoss:
-    """With them pulled in, or REML would free a quantile's curve to reach one; else the loss."""
-    if not isinstance(loss.family, Pinball):
-        return loss
+def _without_chased_rows(loss: RowsLoss, fit: Fit) -> RowsLoss | None:
+    """The loss without its wild responses, if REML has freed a quantile's terms to reach a few.
+
+    Where the fit reaches many, they are the true shape of the data.
+    """
+    if not isinstance(loss.family, Pinball) or not loss.frame.terms:
+        return None
     y, (quantile,) = _sample(loss).target, loss.family.quantiles
     low, high = np.quantile(y, [min(quantile / 2, 0.1), max((1 + quantile) / 2, 0.9)])
-    if not 0 < _WILD * (width := high - low) < np.ptp(y):
-        return loss
-    clipped = partial(_clipped, low - _TAME * width, high + _TAME * width)
-    return replace(loss, batches=loss.batches.mapped(clipped))
+    middle, reach = (low + high) / 2, _WILD * (high - low)
+    step = partial(_wild_rows, loss.frame.coefficients(fit.point), middle, reach)
+    n_wild, n_reached = loss.batches.reduce(step, "Checking").parts
+    if not (reach and n_wild) or (fit.converged and not 0 < n_reached <= _MOST_CHASED):
+        return None
+    return replace(loss, batches=loss.batches.mapped(partial(_within, middle, reach)))
 
 
-def _clipped(low: float, high: float, batch: Batch) -> Batch:
-    offset = 0 if batch.offset is None else batch.offset
-    return replace(batch, y=np.clip(batch.y, low + offset, high + offset))
+def _wild_rows(coef: Matrix, middle: float, reach: float, batch: Batch) -> Sums:
+    """How many responses lie beyond the reach, and how many of those the fit follows."""
+    is_wild = np.abs(batch.target - middle) > reach
+    return Sums((is_wild.sum(), (is_wild & (np.abs(batch.x @ coef - middle) > reach / 4)).sum()))
+
+
+def _within(middle: float, reach: float, batch: Batch) -> Batch:
+    is_tame = np.abs(batch.target[:, 0] - middle) <= reach
+    return replace(batch, weights=batch.weighted(is_tame.astype(float)))
 
 
 def _narrowed(fit: Fit) -> RowsLoss | None:

@@ -34,6 +34,7 @@ from leastwise.summary.qr import triangle
 _NEAR_ENOUGH = 1e-3
 _MOST_HESSIANS = 100
 _EXACT_FIT = 1e-11  # the noise of a level's own estimate, over the variance of the levels
+_SWAMPING = 1e5  # a coordinate's curvature, over that of all the rows
 _UNSEEN = 1e-7  # degrees of freedom
 _LEAST_LINEAR = 1e-4  # as `Variances.covariance` takes it: less would cost its digits
 
@@ -68,6 +69,7 @@ def finished(setup: Setup, fits: Sequence[Fit]) -> Solution:
     if (method := method_of(setup)) is None:
         return solution_of(setup, fits)
     fit = fits[0]
+    _check_digits(fit.step)
     _check_identified(setup, fit.step)
     # A constant response has no dispersion, and so no likelihood.
     if setup.problem.lasso or (method == "laplace" and not fit.dispersion.all()):
@@ -206,6 +208,19 @@ def _with_rows(rows: Matrix, wanted: Matrix) -> tuple[Matrix, Matrix]:
     basis, triangle = np.linalg.qr(rows.T)
     change = np.linalg.solve(triangle.T, wanted) - np.eye(len(wanted))
     return basis @ change, basis
+
+
+def _check_digits(step: Step) -> None:
+    """Refuse slopes where the sums of one level's rows are so large that the others' round away."""
+    hessian = step.hessian
+    own = () if hessian.blocks is None else np.einsum("ijj->ij", hessian.blocks).ravel()
+    curvatures = np.append(hessian.dense.diagonal(), own)
+    for term in step.penalty.random:
+        if curvatures[term.coordinates].max() > _SWAMPING * hessian.curvature:
+            raise FitError(
+                f"one level of {term.penalty.term.name} has values so far beyond the others' that "
+                "their slopes are lost in rounding.\nUse the logarithm of that input."
+            )
 
 
 def _check_identified(setup: Setup, step: Step) -> None:
