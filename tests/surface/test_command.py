@@ -113,6 +113,27 @@ def test_being_stopped_is_quiet(tmp_path, ending):
     assert running.returncode == (130 if ending == "Ctrl-C" else 141)
 
 
+@pytest.mark.parametrize("closed", ["stdout", "stdout and stderr", "stdout from the start"])
+def test_closed_output_costs_no_file(tmp_path, closed):
+    (tmp_path / "d.csv").write_text("x,y\n1,2\n2,3\n3,5\n4,6\n5,\n6,9\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    pipes = {"stdout": writer, "stderr": writer if "stderr" in closed else subprocess.PIPE}
+    if "start" in closed:
+        pipes["preexec_fn"] = lambda: os.close(1)
+    for arguments in (
+        ["fit", "d.csv", "y ~ x", "-o", "m.json", "--report", "r.html"],
+        ["predict", "m.json", "d.csv", "-o", "p.csv"],
+    ):
+        done = subprocess.run([*LEASTWISE, *arguments], cwd=tmp_path, check=False, **pipes)
+        assert done.returncode == (141 if "fit" in arguments and "start" not in closed else 0)
+        assert all(line.startswith(b"note: ") for line in (done.stderr or b"").splitlines())
+        assert done.stderr is None or "predict" in arguments or b"Dropped 1" in done.stderr
+    os.close(writer)
+    assert (tmp_path / "r.html").read_text("utf-8").rstrip().endswith("</html>")
+    assert len((tmp_path / "p.csv").read_text().splitlines()) == 7
+
+
 @pytest.mark.parametrize("terminal", [True, False])
 def test_the_progress_bar_is_for_terminals_only(penguins, terminal):
     script = (

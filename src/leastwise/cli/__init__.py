@@ -30,6 +30,9 @@ def main() -> None:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Python has None for a stream that was closed from the start.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     # A file or a pipe gets UTF-8: a locale's encoding may lack a level that an equation names.
     encoding = None if sys.stdout.isatty() else "utf-8"
     sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
@@ -59,7 +62,8 @@ def run(arguments: list[str]) -> int:
         return 130
     except BrokenPipeError:
         # Python would complain again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return 141
     except MemoryError:
         say("error", "out of memory.\nUse fewer terms or levels, or a smaller --block-rows.")

@@ -68,13 +68,20 @@ def select(data: str, formulas: tuple[str, ...], **options: Any) -> None:
 
 
 def _deliver(result: "lw.Model | lw.Selection", options: dict[str, Any]) -> None:
-    if options["output"] is not None:
-        result.save(options["output"])
-    show(result, options)
+    """Save, print and report. A reader that has gone, as `head` does, must not cost the report."""
+    closed = None
+    try:
+        if options["output"] is not None:
+            result.save(options["output"])
+        show(result, options)
+    except BrokenPipeError as error:
+        closed = error
     if options["report"] is not None:
         found = call(options, result.report, options["report"], command=typed_command())
         said = {note.code for note in result.notes}
         say_notes([note for note in found if note.code not in said], options)
+    if closed is not None:
+        raise closed
 
 
 @leastwise.command(

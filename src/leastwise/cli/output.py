@@ -41,9 +41,11 @@ def say_notes(notes: Iterable[Note], options: dict[str, Any]) -> None:
 
 def show(result: Any, options: dict[str, Any]) -> None:
     """A result's table or JSON, then its notes."""
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if options["json"] else result)
-    sys.stdout.flush()
-    say_notes(getattr(result, "notes", ()), options)
+    text = json.dumps(result.to_dict(), indent=2, allow_nan=False) if options["json"] else result
+    try:
+        print(text, flush=True)
+    finally:  # whoever reads only the first lines needs the notes too
+        say_notes(getattr(result, "notes", ()), options)
 
 
 def protect(inputs: Iterable[str], *targets: str | None) -> None:
