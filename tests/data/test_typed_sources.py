@@ -137,6 +137,15 @@ def test_a_model_keeps_its_types_whatever_a_new_file_labels(tmp_path):
         assert predicted == pytest.approx([20, 10, 20, 10])
 
 
+def test_value_labels_get_their_note_in_folders_too(tmp_path):
+    for year in (2023, 2024):
+        (folder := tmp_path / f"year={year}").mkdir()
+        FRAME.to_stata(folder / "t.dta", write_index=False, value_labels={"t": {9: "refused"}})
+    result = read(tmp_path)
+    assert result.columns["year"] == [2023] * 5 + [2024] * 5
+    assert 'only 9 "refused" has a label' in result.notes
+
+
 def test_an_old_stata_file_one_cut_short_and_the_missing_extra(tmp_path, write, monkeypatch):
     FRAME.to_stata(path := tmp_path / "t.dta", version=114, write_index=False)
     assert read(path).columns == FRAME.to_dict("list")

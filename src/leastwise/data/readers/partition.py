@@ -9,6 +9,7 @@ from leastwise.data.block import Labels
 from leastwise.data.cells import Cells
 from leastwise.data.raw import Ask, RawBlock, RawPart, RawTable, kept_texts
 from leastwise.data.source import folded
+from leastwise.notes import Note
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,10 +34,15 @@ class Partition(RawTable):
         self._table = table
         self._values = {name: text for name, text in values.items() if folded(name) not in stored}
         self.name, self.columns = table.name, (*table.columns, *self._values)
-        self.index_columns, self.notes, self.facts = table.index_columns, table.notes, table.facts
+        self.index_columns, self.facts = table.index_columns, table.facts
         self.custom, self.costly, self.advice = table.custom, table.costly, table.advice
-        self.typed, self.n_totals = table.typed, table.n_totals
+        self.typed, self.n_totals, self.is_query = table.typed, table.n_totals, table.is_query
         self.ambiguous_total = table.ambiguous_total
+
+    @property
+    def notes(self) -> tuple[Note, ...]:  # type: ignore[override]
+        """A table may add to its notes as its columns are read."""
+        return self._table.notes
 
     def sample(self, columns: Sequence[str]) -> tuple[RawPart, bool]:
         part, is_all = self._table.sample(self._stored(columns))
