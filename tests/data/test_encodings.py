@@ -41,8 +41,11 @@ def test_signs_alone_are_western(write):
     assert list(result.columns) == ["µg/m³", "€ at 20 °C"]
 
 
-def test_a_poor_guess_is_refused_where_it_matters(write):
-    path = write(table(["Oslo", "Perić", "Oslo"], "cp1250"))
+@pytest.mark.parametrize(
+    ("towns", "encoding"), [("Oslo Perić Oslo", "cp1250"), ("Oslo Tromsø Bodø", "cp1252")]
+)
+def test_a_poor_guess_is_refused_where_it_matters(write, towns, encoding):
+    path = write(table(towns.split(), encoding))
     with pytest.raises(DataError, match=r"line 3(?s:.*)encoding="):
         read(path)
     assert read(path, {"y": "infer"}).columns == {"y": [0.5, 1.5, 2.5]}

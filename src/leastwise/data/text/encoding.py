@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 
 import chardet
 
@@ -19,15 +20,13 @@ _CODE_PAGES = (
 )
 _SAMPLE_BYTES = 4 * 2**20
 _WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][\x40-\x7e\x80-\xff]*")
-# A control character, a run of accents, or Greek, Cyrillic and the like within a Latin word.
-_GARBLED = re.compile("[\x80-\x9f]|[À-ÿ]{4}|[A-Za-z]{2}[\u0370-\u0eff]|[\u0370-\u0eff][A-Za-z]{2}")
 # What the letters of Turkish and of Baltic and Slavic languages become in the Western code page.
 _HARDLY_WESTERN = re.compile(r"(?i)[ðþý]|æ\b|øí|[À-ÿ]{3}|\b[À-ÿ]{2}\b")
 _ONLY_SIGNS = re.compile(r"(?:[\0-\x7f]|[\xa0°µ±§«»×·€–—‘’“”…‰©®™]|[£²³¼½¾º](?![a-z]))*+")
-# A guess needs this confidence, and this many times that of any other reading.
-_LEAST_CONFIDENCE, _LEAD = 0.05, 1.5
+# A guess needs the first confidence; the second, if the text could also be Western.
+_LEAST_CONFIDENCE, _SURE = 0.05, 0.08
 # The Western code page is by far the commonest, so it needs only this share of the best.
-_WESTERN_SHARE = 0.4
+_WESTERN_SHARE = 0.25
 
 
 def as_utf8(file: File, encoding: str | None) -> tuple[File, str, tuple[Note, ...]]:
@@ -77,17 +76,12 @@ def _code_page(text: bytes) -> str | None:
     western = words.decode(_WESTERN, "replace")
     if _ONLY_SIGNS.fullmatch(western):
         return _WESTERN
-    readings: dict[str, tuple[str, float]] = {}  # the likeliest first
-    for guess in chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES):
-        name = codecs.lookup(guess["encoding"] or "ascii").name
-        reading = words.decode(name, "replace")
-        if "\ufffd" not in reading and not _GARBLED.search(reading):
-            readings.setdefault(reading, (name, guess["confidence"]))
-    (name, best), (_, second), *_ = *readings.values(), ("", 0.0), ("", 0.0)
-    is_western = western in readings and not _HARDLY_WESTERN.search(western)
-    if is_western and readings[western][1] >= _WESTERN_SHARE * best:
-        return _WESTERN
-    return name if best >= max(_LEAST_CONFIDENCE, _LEAD * second) else None
+    guesses = chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    by_name = {codecs.lookup(g["encoding"] or "ascii").name: g["confidence"] for g in guesses}
+    name, best = max(by_name.items(), key=itemgetter(1))
+    if best < _SURE and not _HARDLY_WESTERN.search(western):
+        return _WESTERN if by_name.get(_WESTERN, 0) >= _WESTERN_SHARE * best else None
+    return name if best >= _LEAST_CONFIDENCE else None
 
 
 def _transcode(file: File, encoding: str) -> Iterator[bytes]:
