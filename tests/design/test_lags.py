@@ -106,12 +106,21 @@ CLOCKS = [
     ("4 weeks", dates("4W")),
     ("1 month", dates("MS")),
     ("1 month", dates("ME")),
+    ("1 month", dates("BME")),
+    ("1 month", dates("BMS")),
+    ("1 month", dates("WOM-3FRI")),
+    ("1 month", dates("ME").map(lambda end: end.replace(day=min(end.day, 30)))),
+    ("half a month", dates("SMS")),
+    ("half a month", dates("SME")),
+    ("half a month", dates("SME").map(pd.offsets.BDay().rollback)),
+    ("2 weeks", dates("2W")),
+    ("1 quarter", dates("BQE")),
     ("1 quarter", dates("QE")),
     ("1 year", dates("YS")),
 ]
 
 
-@pytest.mark.parametrize(("step", "times"), [*CLOCKS, ("1 month", dates("BME"))])
+@pytest.mark.parametrize(("step", "times"), CLOCKS)
 def test_the_step_is_found_and_said(step, times):
     y = np.random.default_rng(1).normal(size=40)
     model = lw.fit(pd.DataFrame({"t": times, "y": y}).drop(index=20), "y ~ lag(y)", time="t")
@@ -128,6 +137,22 @@ def test_a_forecast_goes_on_by_that_step(step, times):
         assert list(ahead.astype("M8[s]")) == list(times[33:].tz_localize(None).to_numpy("M8[s]"))
     else:
         assert_allclose(ahead, times[33:], atol=0.006)
+
+
+@pytest.mark.parametrize(("freq", "season"), [("D", 7), ("B", 5), ("MS", 12), ("SMS", 24)])
+@pytest.mark.parametrize("start", ["2023-02-01", "2023-08-01"])
+def test_london_midnights_in_utc_are_the_days_that_they_stand_for(freq, season, start):
+    local = pd.date_range(start, periods=125, freq=freq, tz="Europe/London")
+    rng, steps = np.random.default_rng(0), np.arange(125)
+    truth = 50 + 9 * np.sin(2 * np.pi * steps / season)
+    y = truth + rng.normal(0, 0.3, 125)
+    rows = pd.DataFrame({"t": local.tz_convert("UTC"), "y": y})[:120]
+    assert_allclose(
+        lw.fit(rows, "y ~ lag(y)", time="t").coef, np.polyfit(y[:119], y[1:120], 1)[::-1]
+    )
+    found = lw.select(rows, "y ~ auto(t)", folds=lw.Folds(time="t")).model.forecast(rows, ahead=5)
+    assert list(found["t"].to_pandas().dt.round("D")) == list(local[120:].tz_localize(None))
+    assert_allclose(found["prediction"], truth[120:], atol=1)
 
 
 def periods(pattern, per_year=4):

@@ -119,17 +119,21 @@ def cycles(history: History, response: str) -> tuple[Cycle | None, Cycle | None]
     time, (unit, size) = quote(clock.column), (clock.step.unit, clock.step.size)
     day = DAY if clock.kind == "datetime" else 1
     season = longer = None
+    # month() and weekday() would not see the date that a clock with a lead goes by.
     if unit == "month" and not 12 % size:
-        season = _cycle(history, f"month({time})", 12, 12 / size)
+        by_month = size >= 1 and not clock.lead
+        position, period = (f"month({time})", 12) if by_month else (time, _YEAR * day)
+        season = _cycle(history, position, period, 12 / size, 5)
     elif unit == "day" and size == 1:
         n_days = clock.step.weekdays.count("1")
-        season = _cycle(history, f"weekday({time})", n_days, n_days)
+        position, period = (time, 7 * day) if clock.lead else (f"weekday({time})", n_days)
+        season = _cycle(history, position, period, n_days)
         longer = _cycle(history, time, _YEAR * day, _YEAR * n_days / 7, 2)
     elif unit == "day" and size > 4:
         season = _cycle(history, time, _YEAR * day, _YEAR / size, 6)
     elif unit == "second" and not DAY % size and DAY / size <= _LONGEST_SEASON:
-        position = (f"hour({time})", 24) if size == 3_600 else (time, DAY)
-        season = _cycle(history, *position, DAY / size)
+        position, period = (f"hour({time})", 24) if size == 3_600 else (time, DAY)
+        season = _cycle(history, position, period, DAY / size)
         longer = _cycle(history, time, 7 * DAY, 7 * DAY / size, 6)
     elif unit == "number" and clock.step_text.startswith("1/") and 1 / size <= _LONGEST_SEASON:
         season = _cycle(history, time, 1, round(1 / size))
@@ -166,6 +170,8 @@ def _cycle(
 def _season_of(values: Matrix) -> int:
     """The first lag at which the changes are about as alike as at any; 1 if at none they are."""
     changes = np.diff(values)
+    most = np.sort(np.nan_to_num(abs(changes)), axis=1)[:, -5:-4]  # or a spike would hide it
+    changes = np.clip(changes, -most, most)
     changes = np.nan_to_num(changes - np.nanmean(changes))
     lags = np.arange(1, min(changes.shape[1] // 3, _LONGEST_SEASON) + 2)
     alike = np.array([np.vdot(changes[:, k:], changes[:, :-k]) for k in lags])
