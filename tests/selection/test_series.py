@@ -129,15 +129,6 @@ def test_rare_events_are_forecast_at_their_mean_and_never_below_zero():
     assert found["lower"].min() == 0
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_wild_last_value_does_not_make_the_forecast_explode(seed):
-    y = 20 + np.random.default_rng(seed).normal(size=20)
-    y[-1] = 200
-    rows = {"t": np.arange(2000, 2020), "y": y}
-    found = lw.select(rows, "y", folds=BY_TIME).model.forecast(rows, ahead=5)
-    assert found["prediction"].abs().max() < 2_500
-
-
 def test_the_automatic_model_of_a_panel_keeps_its_clock_and_its_units():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"t": np.tile(np.arange(42), 2), "g": np.repeat(["a", "b"], 42)})

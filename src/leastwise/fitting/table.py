@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from leastwise.data.arrays import Arrays
+from leastwise.data.block import Block
 from leastwise.data.contacts import contact_notes
 from leastwise.data.source import Request, Scan, Source, Want
 from leastwise.design import plain
+from leastwise.design.blocks import ChangedPart
 from leastwise.design.conditions import compared_columns
 from leastwise.design.fill import GapSummary, placeholders
 from leastwise.design.filters.exposure import Exposure
@@ -50,6 +52,7 @@ class TrainingTable:
     # The columns of contact data that `formula` has kept out of a ".", with what they hold.
     contacts: dict[str, str] = field(default_factory=dict)
     parameters: Mapping[str, float] | None = None  # the starts of a curve's
+    change: Callable[[Block], Block] | None = None  # what each block goes through as it is read
 
     def formula(self, text: str) -> Formula:
         """The formula over this table, where "." stands for the columns that play no other part."""
@@ -133,8 +136,12 @@ class TrainingTable:
         wanted = self._wanted(formulas, names, settings)
         lagging = Lagging.of(wanted, self.source, settings.time, settings.group)
         request = Request(lagging.to_read({}) if lagging else wanted, (), self.block_rows, compared)
-        work_on_scan = partial(with_one_spelling, opened, self.runner)
-        return self.source.run(request, self.runner, work_on_scan)
+        return self.source.run(request, self.runner, partial(self._tidied, opened))
+
+    def _tidied(self, work: Callable[[Scan], R], scan: Scan) -> R:
+        if self.change is not None:
+            scan = replace(scan, parts=[ChangedPart(part, self.change) for part in scan.parts])
+        return with_one_spelling(work, self.runner, scan)
 
     def _wanted(
         self, formulas: Sequence[Formula], names: tuple[str, ...], settings: Settings

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.data.block import Block, ColumnType, offsets_name, rows_of
-from leastwise.design.categorical import spell
 from leastwise.design.series.clock import Clock
-from leastwise.design.series.timeline import RowIndex, gathered, unit_text
+from leastwise.design.series.timeline import RowIndex, gathered, period_text
 from leastwise.errors import DataError
 from leastwise.numeric import Indices, Mask, Matrix
 
@@ -86,5 +85,4 @@ class _Period:
     group: str | None
 
     def locate(self, row: int) -> str:
-        time = spell(self.block.numbers[self.clock.column][row], self.clock.kind)
-        return f"{self.clock.column} {time}{unit_text(self.block, self.group, row)}"
+        return period_text(self.block, self.clock, self.group, row)

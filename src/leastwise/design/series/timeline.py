@@ -91,7 +91,8 @@ class RowIndex:
         placed = np.flatnonzero(self.units >= 0)
         keys = self.units[placed] * self._n_ticks + self.ticks[placed]
         order = np.argsort(keys, kind="stable")
-        self._rows = np.append(placed[order], -1)
+        self.in_order = placed[order]  # by unit, and then by tick
+        self._rows = np.append(self.in_order, -1)
         self._keys = np.append(keys[order], np.iinfo(np.intp).max)
         if len(twice := np.flatnonzero(np.diff(self._keys) == 0)):
             raise _repeated(block, clock, group, *self._rows[twice[0] : twice[0] + 2].tolist())
@@ -123,6 +124,12 @@ def gathered(block: Block, onto: Block, wanted: Mapping[str, tuple[str, Indices]
             if old in block.numbers:
                 numbers[new] = np.append(block.numbers[old], np.nan)[rows]
     return replace(onto, numbers=numbers, labels=labels, matrix=None)
+
+
+def period_text(block: Block, clock: Clock, group: str | None, row: int) -> str:
+    """ "year 1950 in firm GM"."""
+    time = spell(block.numbers[clock.column][row], clock.kind)
+    return f"{clock.column} {time}{unit_text(block, group, row)}"
 
 
 def unit_text(block: Block, group: str | None, row: int) -> str:
@@ -174,10 +181,9 @@ def _trimmed(clock: Clock, group: str | None, response: str, n_periods: int, blo
 
 
 def _repeated(block: Block, clock: Clock, group: str | None, first: int, second: int) -> DataError:
-    time = spell(block.numbers[clock.column][second], clock.kind)
     remedy = "" if group else " If the table holds several series, name their column with --group."
     return DataError(
-        f"{block.origin.locate(second)}: {clock.column} {time}{unit_text(block, group, second)} is "
+        f"{block.origin.locate(second)}: {period_text(block, clock, group, second)} is "
         f"the same period as {block.origin.locate(first)}.\nA series has one row for each period."
         + remedy
     )

@@ -17,6 +17,7 @@ from leastwise.design.categorical import spell
 from leastwise.design.series.clock import readings
 from leastwise.design.series.history import History
 from leastwise.design.series.lagged import lacking_lags
+from leastwise.design.series.spikes import MOST_PERIODS, Spikes
 from leastwise.design.series.timeline import Timeline
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.formula.lags import LagColumns
@@ -102,13 +103,22 @@ def forecast(
         line = Timeline.of(scan, rows.runner, time, group)
         n_shown, n_units = shown or (1, None)
         lengths = max(_LOOK_BACK * lags.depth, n_shown), ahead
-        latest = line.latest(rows.runner, left.column, lengths[0])
+        n_read = max(lengths[0], MOST_PERIODS if fitted.series else 0)
+        latest = line.latest(rows.runner, left.column, n_read)
         history = History.of(latest, scan.types, line.clock, group, left.column, lengths, n_units)
+        notes, causes = [*scan.notes], Counter[Cause]()
+        is_doubtful = np.zeros(len(history.rows), bool)
+        if fitted.series:
+            spikes = Spikes.of(left.column, line.clock, group, fitted.series.season, latest)
+            is_doubtful = spikes.among(history.block, spikes.last)[history.rows].any(axis=1)
+            if is_doubtful.all():
+                raise DataError(spikes.doubt)
+            history = replace(history, block=spikes.blanked(history.block))
+            notes += spikes.notes()
         history = _with_inputs(history, sources - {(left.column, 0)}, left.column, bool(shown))
         n_values = 3 if asked.interval else len(fitted.design.output_names)
         values = np.full((n_values, *history.rows[:, history.n_past :].shape), np.nan)
         flags = np.full(values.shape[1:], Flag.NEW_LEVEL, np.uint8)
-        notes, causes = [*scan.notes], Counter[Cause]()
         for own, units in _models(fitted, groups, history):
             forecaster, doubts = _forecaster(own, asked, time, lags, left)
             theirs = replace(history, rows=history.rows[units])
@@ -118,6 +128,7 @@ def forecast(
             causes += found.causes
             notes += doubts
         notes += _lacking_past(values[0], flags, history, lags, left.column)
+        values[:, is_doubtful], flags[is_doubtful] = np.nan, Flag.MISSING
         if fitted.series and fitted.inputs[left.column].low == 0:
             values = np.maximum(values, 0)  # a series whose least value is 0 counts something
         causes = Predictions(values, flags, causes).counts()

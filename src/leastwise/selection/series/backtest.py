@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from leastwise.design.expression import FUNCTIONS, INVERSES
+from leastwise.design.series.spikes import spliced
 from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.series.recipes import Recipe
 
@@ -36,6 +37,7 @@ class Backtest:
     """An origin is the number of periods that are known. The last is the end of the series."""
 
     origins: Indices
+    season: int  # in periods; 1 without one
     horizon: int
 
     @classmethod
@@ -46,7 +48,7 @@ class Backtest:
         stride = math.ceil(reach / _MOST_ORIGINS)
         while math.gcd(stride, season) > 1:
             stride += 1
-        return cls(n_periods - np.arange(0, reach + 1, stride)[::-1], horizon)
+        return cls(n_periods - np.arange(0, reach + 1, stride)[::-1], season, horizon)
 
     def ahead(self, values: Matrix) -> Matrix:
         """From values by unit and period, those by unit, origin and step ahead."""
@@ -128,6 +130,8 @@ class SeriesContest:
         low, found = np.nanmin(series), []
         # Roots and absolute errors lead to the median, which for rare events is far below the mean.
         is_rare = bool(np.mean(series == 0) > _MOST_ZEROS)
+        level = np.array([spliced(unit, backtest.season) for unit in series])
+        has_jumps = not np.array_equal(level, series, equal_nan=True)
         for scale in ["", *["sqrt"] * bool(low >= 0 and not is_rare), *["log"] * bool(low > 0)]:
             values = FUNCTIONS[scale or "I"](series)
             mean = np.nanmean(values)
@@ -137,6 +141,8 @@ class SeriesContest:
                 if (forecasts := backtest.forecasts(recipe, values)) is not None:
                     forecasts, runs_away = backtest.restrained(forecasts, values)
                     restored = INVERSES[scale or "I"](forecasts * spread + mean)
+                    if has_jumps:  # a jump must not go on as a trend, nor be taken back
+                        runs_away[-1] |= backtest.restrained(restored, level)[1][-1]
                     found.append(Entry(recipe, scale, restored, runs_away))
         known = [~np.isnan(entry.forecasts[:, :, 0]).all(axis=0) for entry in found]
         kept = [k for k, has in enumerate(known) if has.mean() >= _LEAST_SHARE]

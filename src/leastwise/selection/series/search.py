@@ -8,8 +8,10 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from leastwise.data.block import Block
 from leastwise.data.source import Request, Scan, Want
 from leastwise.design.series.history import History
+from leastwise.design.series.spikes import MOST_PERIODS, Spikes
 from leastwise.design.series.timeline import Timeline
 from leastwise.errors import DataError
 from leastwise.fitting.fit import fit
@@ -22,6 +24,7 @@ from leastwise.model.fitted import Fitted
 from leastwise.model.withholding import withheld
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix
+from leastwise.runners.runner import Loadable
 from leastwise.selection.folds import Folds
 from leastwise.selection.select import automatic_formula, names_a_column, read_formulas, select
 from leastwise.selection.series.backtest import Backtest, Entry, SeriesContest
@@ -29,7 +32,7 @@ from leastwise.selection.series.recipes import cycles, recipes
 from leastwise.selection.splits import SearchOptions
 from leastwise.settings import Settings
 
-_FEWEST_PERIODS, _MOST_PERIODS, _MOST_UNITS = 12, 3_000, 40
+_FEWEST_PERIODS, _MOST_UNITS = 12, 40
 _LEAST_PRESENT = 0.7  # of the periods
 _MOST_AHEAD, _AHEAD_WITHOUT_SEASON = 800, 10
 # The forecasts of all the recipes are kept. Units are left out to keep each to so many numbers.
@@ -47,14 +50,14 @@ def select_in_time(table: TrainingTable, texts: Sequence[str], options: SearchOp
     is_plain = _is_plain(table.settings, forward)
     if names_a_column(table, texts):
         formula = automatic_formula(series, texts[0], None)
-        found = _series_or(partial(usual, table), series, formula) if is_plain else usual(table)
+        found = _series_or(usual, table, series, formula) if is_plain else usual(table)
         # The automatic model reads them as inputs, but its forecasts need the clock and the units.
         named = msgspec.structs.replace(found.settings, time=time, group=series.settings.group)
         return msgspec.structs.replace(found, settings=named)
     read = read_formulas(series, texts)
     response, clock = read[0].outputs[0], (Call("auto", (Name(time),)),)
     if is_plain and isinstance(response, Name) and read == [Formula((response,), (clock,), True)]:
-        return search_series(series, response.name)
+        return _search(series, response.name)[0]
     has_lags = table.has_lags([each for formula in read for each in candidates(formula)])
     return usual(series if has_lags or folds.group else table)
 
@@ -67,30 +70,38 @@ def _is_plain(settings: Settings, options: SearchOptions) -> bool:
     return settings == usual and options == plain
 
 
-def _series_or(automatic: Callable[[], Fitted], table: TrainingTable, formula: Formula) -> Fitted:
+def _series_or(
+    automatic: Callable[[TrainingTable], Fitted],
+    table: TrainingTable,
+    in_time: TrainingTable,
+    formula: Formula,
+) -> Fitted:
     """The model of the series alone, unless the table is none, or its other columns do better."""
-    (response,), time, inputs = formula.outputs, str(table.settings.time), list(formula.inputs())
+    (response,), time, inputs = formula.outputs, str(in_time.settings.time), list(formula.inputs())
     assert isinstance(response, Name)
     try:
-        series = search_series(table, response.name)
+        series, spikes = _search(in_time, response.name)
     except DataError as error:
-        if inputs and not table.settings.group:
-            return automatic()
+        if inputs and not in_time.settings.group:
+            return automatic(table)
         reason = " ".join(error.message.splitlines())
-        return _noted(automatic(), "no-series", f"The rows were not searched as a series: {reason}")
+        message = f"The rows were not searched as a series: {reason}"
+        return _noted(automatic(table), Note("no-series", message))
     if not inputs:
         return series
-    rival = automatic()
+    if spikes.sure or spikes.last:
+        table = replace(table, change=spikes.blanked)
+    rival = _noted(automatic(table), *spikes.notes())
     used = [name for name in inputs if name in rival.predictors]
     if not used or _loss(series) <= _loss(rival):
         message = f"Left out {listing(inputs, 12)}: the series' own past forecasts it better."
-        return _noted(series, "left-out", message, inputs)
+        return _noted(series, Note("left-out", message, tuple(inputs)))
     message = (
         f"With {listing(used)} known, the expected RMSE is {_loss(rival):.4g}, and from its "
         f"own past {_loss(series):.4g}. To forecast without their future values, select "
         f'"{quote(response.name)} ~ auto({quote(time)})".'
     )
-    return _noted(rival, "no-series", message, used)
+    return _noted(rival, Note("no-series", message, tuple(used)))
 
 
 def _loss(fitted: Fitted) -> float:
@@ -98,15 +109,31 @@ def _loss(fitted: Fitted) -> float:
     return fitted.selection.nested_loss or fitted.selection.best.cv_loss or 0.0
 
 
-def _noted(fitted: Fitted, code: str, message: str, columns: Sequence[str] = ()) -> Fitted:
-    note = Note(code, message, tuple(columns))
-    return msgspec.structs.replace(fitted, notes=(*fitted.notes, note))
+def _noted(fitted: Fitted, *notes: Note) -> Fitted:
+    return msgspec.structs.replace(fitted, notes=(*fitted.notes, *notes))
 
 
-def search_series(table: TrainingTable, response: str) -> Fitted:
-    """The winner, fitted to all the rows. A DataError says why the table is no series."""
+def _search(table: TrainingTable, response: str) -> tuple[Fitted, Spikes]:
+    """The winner, fitted to all the rows but the spikes. A DataError says why it is no series."""
     time, group = str(table.settings.time), table.settings.group
-    history = _read(table, response, time, group)
+    wanted: dict[str, Want] = {response: "infer", time: "clock"}
+    wanted |= {group: "category"} if group else {}
+
+    def read(scan: Scan) -> tuple[History, Spikes]:
+        if scan.types[response].kind != "number":
+            raise DataError(f'"{response}" holds no numbers.')
+        line = Timeline.of(scan, table.runner, time, group)
+        latest = line.latest(table.runner, response, MOST_PERIODS)
+        history = _history(scan, line, latest, response)
+        season = cycles(history, response)[0]
+        find = partial(Spikes.of, response, line.clock, group, season.length if season else 1)
+        spikes = find(latest)
+        if np.nanmax(line.spans) >= MOST_PERIODS:
+            for own in table.runner.map(partial(_in_part, find), line.parts, "Reading"):
+                spikes = replace(spikes, sure={**own.sure, **spikes.sure})
+        return replace(history, block=spikes.blanked(history.block)), spikes
+
+    history, spikes = table.source.run(Request(wanted, (), table.block_rows), table.runner, read)
     season, longer = cycles(history, response)
     horizon = 2 * season.length if season else _AHEAD_WITHOUT_SEASON
     backtest = Backtest.of(history.n_past, season.length if season else 1, horizon)
@@ -118,8 +145,8 @@ def search_series(table: TrainingTable, response: str) -> Fitted:
         if contest is None:
             raise DataError(f'"{response}" has too few periods in a row to test a forecast.')
         winner = contest.winner()
-        report = _report(contest, winner, history, response, season.length if season else 1)
-    fitted = fit(table, table.formula(report.best.formula))
+        report = _report(contest, winner, history, response, backtest.season)
+    fitted = fit(replace(table, change=spikes.blanked), table.formula(report.best.formula))
     # The first periods of every series lack their lags, and the clock's unit shows in no table.
     notes = tuple(note for note in fitted.notes if note.code not in ("rows-dropped", "date-unit"))
     n_dropped = fitted.rows.offered - fitted.rows.used
@@ -127,28 +154,22 @@ def search_series(table: TrainingTable, response: str) -> Fitted:
         fitted,
         formula=report.best.formula,
         rows=msgspec.structs.replace(fitted.rows, dropped={"(no value or no past)": n_dropped}),
-        notes=notes,
+        notes=(*notes, *spikes.notes()),
         selection=report,
     )
     message = "Tests do not allow for the search, which chose the model on these same rows."
-    return withheld(fitted, Note("post-selection", message))
+    return withheld(fitted, Note("post-selection", message)), spikes
 
 
-def _read(table: TrainingTable, response: str, time: str, group: str | None) -> History:
+def _in_part(find: Callable[[Block], Spikes], part: Loadable[Block]) -> Spikes:
+    return find(part.load())
+
+
+def _history(scan: Scan, line: Timeline, latest: Block, response: str) -> History:
     """The latest periods, of some of the units that last to the end of the table."""
-    wanted: dict[str, Want] = {response: "infer", time: "clock"}
-    wanted |= {group: "category"} if group else {}
-
-    def read(scan: Scan) -> History:
-        if scan.types[response].kind != "number":
-            raise DataError(f'"{response}" holds no numbers.')
-        line = Timeline.of(scan, table.runner, time, group)
-        latest = line.latest(table.runner, response, _MOST_PERIODS)
-        n_past = min(int(np.nanmax(line.spans)) + 1, _MOST_PERIODS)
-        lengths = n_past, min(max(2 * n_past, _AHEAD_WITHOUT_SEASON), _MOST_AHEAD)
-        return History.of(latest, scan.types, line.clock, group, response, lengths, _MOST_UNITS)
-
-    history = table.source.run(Request(wanted, (), table.block_rows), table.runner, read)
+    n_past = min(int(np.nanmax(line.spans)) + 1, MOST_PERIODS)
+    lengths = n_past, min(max(2 * n_past, _AHEAD_WITHOUT_SEASON), _MOST_AHEAD)
+    history = History.of(latest, scan.types, line.clock, line.group, response, lengths, _MOST_UNITS)
     # Another unit's later rows would let the fits see the future.
     ends = history.clock.ticks(history.at(history.rows[:, history.n_past - 1]))
     history = replace(history, rows=history.rows[ends == ends.max()])
