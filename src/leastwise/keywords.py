@@ -9,7 +9,7 @@ _NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 # A cell may hold quotes itself, so its last quote is known by what follows.
 _QUOTED = r"""(?:".*?"|'.*?')(?=[.,]?$|[.,] | or )"""
 _LAST_WORD = r"(?!out\b)\S+?(?=\.(?: |$))"
-_COLUMN = rf"""{_QUOTED}|{_LAST_WORD}|[\w.]+(?= the standard errors)"""
+_COLUMN = rf"{_QUOTED}|{_LAST_WORD}"
 
 # By flag: what its value looks like in a message, or None if it takes none.
 VALUES: dict[str, str | None] = {
@@ -48,11 +48,12 @@ CALLS = {
     "lw.read(data, {})": "na not-na sheet names sep decimal encoding skip date-format last-year "
     "totals spellings where",
     "solver=lw.GradientDescent(method, {})": "rate max-iter tol batch-size",
-    "folds=lw.Folds({})": "time group",
+    "folds=lw.Folds({})": "time group fold-column validation",
 }
 _PHRASES = {
     "`leastwise inspect`": "lw.inspect(data)",
     "leastwise inspect": "lw.inspect(data)",
+    "leastwise predict": "model.predict",
     "leastwise forecast": "model.forecast(data, ahead=...)",
     "leastwise show prints": "print(model.notes) shows",
     "leastwise fit DATA FORMULA -o model.json": 'lw.fit(data, formula).save("model.json")',
@@ -80,16 +81,16 @@ def with_keywords(message: str, names: Collection[str] = (), *, selecting: bool 
         if flag not in VALUES:
             text += _PHRASES.get(found[0], found[0])
             continue
-        values, position = _values(message, position, flag, spaced)
+        values, position = _values(message, position, flag)
         if not values and f"--{flag}" in names:
             text += found[0]
             continue
         call = next((call for call, flags in CALLS.items() if flag in flags.split()), "{}")
         is_of_fit = flag in ("time", "group") and not (selecting or verb == "select with ")
         # A keyword that is only named needs its call once, and not if it is itself at fault.
-        if is_of_fit or (not values and (call in called or not found.start())):
-            call = "{}"
+        is_bare = is_of_fit or (not values and (call in called or not found.start()))
         called.add(call)
+        call = "{}" if is_bare else call
         if call != "{}":
             verb = verb.replace("add", "use").replace("Add", "Use")
         text += verb + call.format(_keyword(flag, values, is_in_call=call != "{}"))
@@ -97,11 +98,11 @@ def with_keywords(message: str, names: Collection[str] = (), *, selecting: bool 
     return text + message[position:]
 
 
-def _values(message: str, position: int, flag: str, names: list[str]) -> tuple[list[str], int]:
+def _values(message: str, position: int, flag: str) -> tuple[list[str], int]:
     """The values of the flag that ends at this position, and where they end."""
     if (pattern := VALUES[flag]) is None:
         return [], position
-    value = rf"({'|'.join([*names, pattern]) if pattern == _COLUMN else pattern})(?![\w-])"
+    value = rf"({pattern})(?![\w-])"
     is_repeatable = flag in ("na", "not-na", "at")
     further = rf"(?:,| and)? --{flag} " if is_repeatable else " or "
     values: list[str] = []

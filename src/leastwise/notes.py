@@ -98,6 +98,11 @@ def unlike_flag(text: str) -> str:
     return f'"{text}"' if "--" in text and re.match(r'([^"]* )?--[a-z]', text) else text
 
 
+def as_value(column: str) -> str:
+    """A column's name as the value of a flag: in quotes, unless it is one plain word."""
+    return column if column.isidentifier() and column != "out" else f'"{column}"'
+
+
 def counted(count: int, noun: str) -> str:
     """ "1 row", "2,000 rows"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

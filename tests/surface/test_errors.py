@@ -19,6 +19,10 @@ from leastwise.settings import SOLVERS
 
 TALLY = {"dose": [1, 1, 2, 2], "cured": ["no", "yes", "no", "yes"], "n": [30, 10, 15, 25]}
 CODED = {"x": [*range(1, 30), -999], "y": [j % 7 for j in range(30)]}
+# What a message may put after a flag without quotes. A column's name needs `as_value`.
+UNQUOTED = {"family": "gamma", "link": "probit", "solver": "pinv", "se": "hc2", "names": "x1,x2,…"}
+UNQUOTED |= {"na": "-999", "rate": "1e-05", "test": "0.01", "at": "a b", "parameters": "a=1,b=1"}
+UNQUOTED |= dict.fromkeys(["lags", "skip", "ahead", "folds", "last-year"], "2030")
 
 
 def source_nodes():
@@ -26,6 +30,64 @@ def source_nodes():
     for path in Path(lw.__file__).parent.rglob("*.py"):
         if path.parent.name != "cli" and path.name != "keywords.py":
             yield from ((path.name, node) for node in ast.walk(ast.parse(path.read_text("utf-8"))))
+
+
+def message_of(node):
+    """A string of the source, with a likely value for each field that follows a flag."""
+    text = ""
+    for part in node.values if isinstance(node, ast.JoinedStr) else [node]:
+        if isinstance(part, ast.Constant):
+            text += part.value
+        elif text.endswith("--"):
+            text += "robust"
+        elif flag := re.search(r"--([a-z-]+) $", text):
+            code = ast.unparse(part)
+            is_quoted = re.search(r"quoted?\(|as_value\(|!r", code)
+            text += "'zz z'" if is_quoted else UNQUOTED[flag[1]]
+        else:
+            text += " thing"
+    return text
+
+
+def messages():
+    """All that name a flag, by their place. Docstrings are left out."""
+    nodes = list(source_nodes())
+    inner = {part for _, n in nodes if isinstance(n, ast.JoinedStr) for part in n.values}
+    inner |= {n.value for _, n in nodes if isinstance(n, ast.Expr)}
+    for file, node in nodes:
+        is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
+        is_whole = (is_text or isinstance(node, ast.JoinedStr)) and node not in inner
+        if is_whole and re.search(r"(?<!\S)--[a-z]", text := message_of(node)):
+            yield f"{file}:{node.lineno}", text
+
+
+def faults_of(text):
+    """What is wrong with a message as the library gives it."""
+    yield from re.findall(r"(?<!\S)--[a-z-]+|leastwise (?:fit|predict|inspect|forecast)", text)
+    # A value that was left outside its keyword, or a call where a quantity belongs.
+    values = "|".join(map(re.escape, {"'zz z'", *UNQUOTED.values()}))
+    yield from re.findall(rf"(?:`\w+`|=\.\.\.\)) (?:{values}|-?\d)", text)
+    yield from re.findall(r"(?:[Rr]aise|larger|smaller|without) (?:\w+=)?lw\.", text)
+    # A word of the sentence that was taken for a column or a cell.
+    words = re.findall(r'(?:weights|cluster|time|group|by|column|na)=\[?"(\w+)"', text)
+    yield from set(words) - {"trials", "NA"}
+    for name, call in re.findall(r"lw\.(read|Folds|GradientDescent)(\(.*?\))", text):
+        given = {keyword.arg for keyword in ast.parse(name + call, mode="eval").body.keywords}
+        yield from given - set(inspect.signature(getattr(lw, name)).parameters)
+
+
+@pytest.mark.parametrize("selecting", [False, True])
+def test_every_message_reads_well_in_the_library(selecting):
+    found = {place: with_keywords(text, selecting=selecting) for place, text in messages()}
+    assert len(found) > 200
+    assert {place: text for place, text in found.items() if any(faults_of(text))} == {}
+
+
+@pytest.mark.parametrize(
+    "message", ["Add --nope.", "Add --cluster too.", "Add --skip 'zz z'.", "Raise --max-iter."]
+)
+def test_a_message_that_reads_badly_is_noticed(message):
+    assert any(faults_of(with_keywords(message)))
 
 
 def refusal(work):
@@ -76,6 +138,9 @@ def test_a_flag_becomes_a_real_keyword(flag):
         ("Add --at a b=VALUE --at g=VALUE.", 'Add at={"a b": ..., "g": ...}.'),
         ("Give --parameters Vm=1,K=1.", 'Give parameters={"Vm": 1, "K": 1}.'),
         ("With --family binomial --weights n.", 'With family="binomial" and weights="n".'),
+        ('Use select with --time "a day".', 'Use select with folds=lw.Folds(time="a day").'),
+        ("Add --validation 0.1.", "Use folds=lw.Folds(validation=0.1)."),
+        ("--na and --not-na both hold 1.", "`na` and `not_na` both hold 1."),
         ("Use select with --time t.", 'Use select with folds=lw.Folds(time="t").'),
         ("R's --nope, a--na, g[--na] and `--na` in 'a --na b'", None),
         ('the cell "a --robust b" of --na.csv:\n  y ~ x --robust', None),

@@ -54,7 +54,7 @@ class ReadOptions:
         for field, value in tidy.items():
             object.__setattr__(self, field, value)
         if both := set(self.na) & set(self.not_na):
-            raise OptionError(f'"{both.pop()}" is given to both --na and --not-na. Drop one.')
+            raise OptionError(f'--na and --not-na both hold "{both.pop()}". Drop one.')
         if self.decimal not in (None, ".", ","):
             raise OptionError(f'--decimal must be "." or ",", not {self.decimal!r}.')
         if self.skip is not None and not (isinstance(self.skip, Integral) and self.skip >= 0):

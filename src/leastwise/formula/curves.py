@@ -176,7 +176,7 @@ def _named_curve(
         spelled = unparse(shape, lambda name: "x" if name == "x0" else names[int(name[1:])])
         raise FormulaError(
             f"{call.function}() takes one column, and must be the whole right side.\n"
-            f"To add to it, write it out and give --parameters: {spelled}."
+            f"To add to it, write it out as {spelled}, and give its starts with --parameters."
         )
     if given and given.keys() != set(names):
         raise OptionError(

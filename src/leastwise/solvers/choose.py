@@ -63,7 +63,7 @@ def _exact(problem: Problem) -> Solver:
 def _check(problem: Problem) -> None:
     family, ridge, method = problem.family, problem.ridge, problem.method
     if method in ("pinv", "cg") and family.is_likelihood and not family.is_least_squares:
-        raise OptionError(f"--solver {method} is for least squares.\nLeave it out, or use lbfgs.")
+        raise OptionError(f"--solver {method} is for least squares.\nUse --solver auto or lbfgs.")
     if method not in ("auto", "direct") and (features := problem.features):
         raise OptionError(
             f"{features[0]} cannot be combined with --solver {method}.\nLeave --solver out."

@@ -17,7 +17,7 @@ from leastwise.inference.covariance.clustered import Totals
 from leastwise.inference.covariance.hc import lone_rows
 from leastwise.inference.covariance.solved import Errors, Sandwich, Solved
 from leastwise.kernels.grouped import GroupSums
-from leastwise.notes import Note, counted
+from leastwise.notes import Note, as_value, counted
 from leastwise.numeric import Matrix
 from leastwise.summary.dataset import Dataset, chunk_rows
 
@@ -85,7 +85,7 @@ def _refuse_panel(fit: Solved) -> None:
     if units := [*filter(None, [fit.settings.group]), *units]:
         raise FitError(
             f"--se hac needs to know which rows of different levels of {units[0]} share a period.\n"
-            f"Add --time with the column of periods, or use --cluster {units[0]}."
+            f"Add --time with the column of periods, or use --cluster {as_value(units[0])}."
         )
 
 

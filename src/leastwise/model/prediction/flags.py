@@ -9,7 +9,7 @@ from typing import NamedTuple
 from leastwise.data.source import folded
 from leastwise.design.categorical import spell
 from leastwise.model.fitted import Fitted
-from leastwise.notes import Note, counted, listing
+from leastwise.notes import Note, as_value, counted, listing
 
 MOST_NAMED = 4
 _MOST_COMPARED = 10_000  # levels, to look for a near spelling among
@@ -60,7 +60,8 @@ def flag_notes(fitted: Fitted, causes: Counter[Cause]) -> Iterator[Note]:
         message = (
             f"No prediction interval for {counted(causes[LATER], 'row')} not within the times of "
             "training: neighbouring rows err alike, so errors grow past the last one by more than "
-            f"a fit can tell. For intervals tested on later rows, use select with --time {clock}."
+            "a fit can tell. For intervals tested on later rows, use select with "
+            f"--time {as_value(clock)}."
         )
         yield Note("no-interval", message)
     for flag, meaning in _meanings(fitted).items():

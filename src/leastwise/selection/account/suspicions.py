@@ -9,10 +9,9 @@ from leastwise.checks.patterns import Patterns
 from leastwise.checks.run import ALARM_RATE, training_sample
 from leastwise.data.block import Block
 from leastwise.data.source import Request, Scan, Source
-from leastwise.formula.syntax import quote
 from leastwise.inference.selection import SelectionReport
 from leastwise.model.fitted import Fitted
-from leastwise.notes import Note, listing
+from leastwise.notes import Note, as_value, listing
 from leastwise.runners.runner import Loadable, Runner
 from leastwise.selection.names import is_named_like_a_time, is_named_like_an_id, name_words
 from leastwise.summary.dataset import Dataset
@@ -47,11 +46,11 @@ def time_order_notes(fitted: Fitted, dataset: Dataset, times: list[str]) -> Iter
         found[times[0]] = max(found.get(times[0]) or 0, patterns.serial or 0)
     name = max(found, key=lambda name: found[name] or 0)
     if (found[name] or 0) >= _LEAST_CORRELATION:
-        option = name if name.isidentifier() else f'"{name}"'
         message = (
             f"The rows look like a series in time: each errs like the next (correlation "
             f"{found[name]:.2f}). Shuffled folds predict a row from its neighbours on both sides, "
-            f"so the error in later periods may be far larger. For those, add --time {option}."
+            "so the error in later periods may be far larger. For those, add "
+            f"--time {as_value(name)}."
         )
         yield Note("time-ordered", message, (name,))
 
@@ -74,7 +73,7 @@ def repeated_id_notes(source: Source, runner: Runner, responses: Sequence[str]) 
         message = (
             f"{listing(suspects)} {'look like ids' if suspects[1:] else 'looks like an id'}, with "
             "values that repeat across folds. If rows with the same value are alike, the score "
-            f"is too good for new ones: add --group {quote(suspects[0]).replace('`', chr(34))}."
+            f"is too good for new ones: add --group {as_value(suspects[0])}."
         )
         yield Note("repeated-id", message, suspects)
 
@@ -96,8 +95,8 @@ def grouped_rows_note(fitted: Fitted, group: str | None) -> Note | None:
     if any(c.role == "shrunk" and c.name == group for c in fitted.design.categories):
         return None
     message = (
-        f"The folds take the rows of one {group} to be alike, and without --cluster {group} the "
-        "standard errors would not."
+        f"The folds take the rows of one {group} to be alike, and the standard errors would "
+        f"do so only with --cluster {as_value(group)}."
     )
     return Note("grouped-rows", message, (group,))
 

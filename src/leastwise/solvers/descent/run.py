@@ -99,11 +99,13 @@ class Descent:
         if self.converged:
             return notes
         if not asked.standardize:
-            remedy = "Raise --max-iter, or leave out --no-standardize."
+            remedy = "Allow more steps with --max-iter, or leave out --no-standardize."
         elif rates is not None:
-            remedy = "Raise --max-iter, or use --solver lbfgs or direct."
+            remedy = "Allow more steps with --max-iter, or use --solver lbfgs or direct."
         else:
-            remedy = "Raise --max-iter or --tol, use a larger --ridge, or use --solver direct."
+            remedy = (
+                "Give more steps with --max-iter, a larger --tol or --ridge, or --solver direct."
+            )
         steps = counted(self.steps, "epoch" if asked.method in STOCHASTIC else "step")
         distance = "" if error is None else f" (one is off by {error:.2g} times its size)"
         message = (
