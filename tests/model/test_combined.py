@@ -126,3 +126,48 @@ def test_too_many_groups_of_effects_are_refused_before_any_is_averaged(monkeypat
     monkeypatch.delattr(Averager, "_totals")
     with pytest.raises(lw.LeastwiseError, match="limit of 10,000 effects"):
         model.effects(rows, by="g", block_rows=500)
+
+
+def test_a_bound_does_not_narrow_the_errors_of_the_other_coefficients():
+    rng = np.random.default_rng(0)
+    x, noise, error = rng.normal(size=(3, 200))
+    v = x + noise / 3
+    y = x - v / 2 + error
+    model = lw.fit({"x": x, "v": v, "y": y}, "y ~ x + v", increasing="v", se="classical")
+    free = np.column_stack([np.ones(200), x, v])
+    variance = np.linalg.lstsq(free[:, :2], y)[1][0] / 198
+    expected = np.sqrt(variance * np.linalg.inv(free.T @ free).diagonal())
+    np.testing.assert_allclose(model.std_errors, [*expected[:2], np.nan])
+    for hypothesis, has_test in {
+        "v = 0.1": False,
+        "x = 1, v = 0": False,
+        "x + v = 1": True,
+    }.items():
+        assert (model.test(hypothesis).to_dict()["tests"][0]["p_value"] is not None) == has_test
+
+
+def test_slopes_within_levels_are_at_their_bounds_too():
+    rows = ROWS.with_columns(k=pl.col("x") > 0.5)
+    model = lw.fit(rows, "y ~ z + w * k", increasing="w")
+    slopes = [c for c in model.to_dict()["coefficients"] if c["term"].startswith("w")]
+    assert [(c["estimate"], c["std_error"]) for c in slopes] == [(0, None)] * 2
+    assert model.effects(rows, "w").to_dict()["effects"][0]["std_error"] is None
+
+
+def test_a_bound_may_hold_one_quantile_and_not_another():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 5, 500)
+    model = lw.fit(
+        {"x": x, "y": x * rng.normal(size=500)}, "y ~ x", quantile=[0.2, 0.8], increasing="x"
+    )
+    assert np.isnan(model.std_errors[1]).tolist() == [True, False]
+    assert str(model).count("0, at its bound") == 1
+
+
+def test_robust_errors_with_absorbed_effects_allow_for_unequal_spread():
+    rng = np.random.default_rng(0)
+    x, g = rng.normal(size=4_000), np.arange(4_000) % 3
+    rows = {"x": x, "g": g, "y": x + g + np.exp(x / 2) * rng.normal(size=4_000)}
+    absorbed, plain = (lw.fit(rows, f"y ~ x {f}", robust=True) for f in ("| g", "+ factor(g)"))
+    # The plain fit's errors are those of R's lmrob.
+    assert absorbed.std_errors[0] == pytest.approx(plain.std_errors[1], rel=0.03)

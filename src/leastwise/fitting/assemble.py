@@ -15,7 +15,7 @@ from leastwise.design.plain import formula_text
 from leastwise.errors import FitError
 from leastwise.families.exponential import ExponentialFamily
 from leastwise.families.family import Assessment, Family, FitTotals, Statistics, criteria
-from leastwise.fitting.errors import Screen, uncertainty_of, with_tests
+from leastwise.fitting.errors import Screen, uncertainty_of, with_bounds, with_tests
 from leastwise.fitting.prepare import OpenData, PreparedData
 from leastwise.formula.syntax import label, quote
 from leastwise.formula.terms import Formula
@@ -152,6 +152,8 @@ def assemble(problem: Problem, solution: Solution, provenance: Provenance) -> Fi
         ordered_quantiles=len(settings.quantile) > 1,
         mixed=None if solution.mixed is None else solution.mixed.method,
     )
+    if problem.directions and not problem.lasso:
+        fitted = with_bounds(fitted, problem.monotone)
     return with_tests(fitted)
 
 

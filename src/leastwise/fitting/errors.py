@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -18,6 +19,7 @@ from leastwise.model.smoothing import spreads_of
 from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask
+from leastwise.penalties.monotone import Monotone
 
 ROWS_NEEDED = Note(
     "errors-need-rows",
@@ -32,6 +34,7 @@ _MOST_BIAS, _MEDIAN_BIAS = 4.0, 0.15
 # The share of a slope in log odds that each unit of ignored variance takes, and the bias in
 # standard errors at which a 95% interval covers 92%.
 _ATTENUATION, _MOST_ATTENUATION = 0.17, 0.5
+_ROUNDING = 1e-9  # in standard errors: so near to 0, a coefficient is at its bound
 
 
 # What a fit's rows show; None if the errors that they call for need other rows.
@@ -90,6 +93,27 @@ def _n_level_effects(fit: Solved) -> float:
     terms = fit.solution.shrinkage.terms if fit.solution.shrinkage else ()
     n_absorbed = sum(len(category.levels) for category in fit.absorbed)
     return n_absorbed + sum(found.effective_df for found in terms if found.term in shrunk)
+
+
+def with_bounds(fitted: Fitted, monotone: Monotone) -> Fitted:
+    """With the coefficients that a bound holds at exactly 0, without errors, and named."""
+    is_bounded = monotone.signs != 0
+    is_bounded[list(monotone.curved_columns)] = True
+    held = np.abs(fitted.estimates) <= _ROUNDING * np.nan_to_num(fitted.std_errors)
+    held &= (is_bounded & fitted.plain_columns)[:, None]
+    if not (names := tuple(compress(fitted.design.names, held.any(axis=1)))):
+        return fitted
+    message = (
+        f"Held at 0: {listing(names)}. The rows pull against the sign that was asked for. A "
+        "coefficient at its bound has no standard error; the others' allow that it may not be 0."
+    )
+    return msgspec.structs.replace(
+        fitted,
+        estimates=np.where(held, 0.0, fitted.estimates),
+        std_errors=np.where(held, np.nan, fitted.std_errors),
+        coef=np.where(held, 0.0, fitted.coef),
+        notes=(*fitted.notes, Note("at-bound", message, names)),
+    )
 
 
 def with_tests(fitted: Fitted) -> Fitted:

@@ -62,6 +62,6 @@ def coefficients(
         if uncertainty.support or uncertainty.satterthwaite:
             errors[np.isnan(Freedom(design, uncertainty).of_coefficients(len(scales)))] = np.nan
     dropped = dependence.aliased if aliasing is None else aliasing.dropped
-    estimates[dropped] = errors[dropped] = errors[solution.fixed] = np.nan
+    estimates[dropped] = errors[dropped] = np.nan
     # BLAS rounds by the layout in memory, which must be that of a loaded model.
     return estimates, errors, np.ascontiguousarray(coef)

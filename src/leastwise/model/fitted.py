@@ -130,7 +130,7 @@ class Listing:
         """By name, as a column."""
         return np.where(np.arange(len(self.names)) < self.n_thresholds, -1.0, 1.0)[:, None]
 
-    def take(self, values: Matrix) -> Matrix:
+    def take(self, values: Any) -> Any:
         """From values by column and linear predictor. Estimates need their `signs` too."""
         return np.asarray(values[self.columns[:, None], self.predictors])
 
@@ -287,6 +287,13 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
         found = np.zeros(len(self.design.names), bool)
         found[self.listed] = True
         return found & is_unpenalised(self.design)
+
+    @cached_property
+    def at_bound(self) -> Mask:
+        """By column and linear predictor: which coefficients a bound holds at 0."""
+        names = {name for note in self.notes if note.code == "at-bound" for name in note.columns}
+        is_named = np.array([name in names for name in self.design.names], bool)
+        return np.asarray(is_named[:, None] & (self.coef == 0))
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -34,7 +34,7 @@ def coefficient_rows(fitted: Fitted, output: int) -> Cells:
         keys, header = list(ratio_keys(fitted)), [ratio, *header[:2]]
     if (df < fitted.freedom.most).any() or fitted.freedom.mixed:
         keys, header = [*keys, "df"], [*header, "df"]
-    held = {name for note in fitted.notes if note.code == "at-bound" for name in note.columns}
+    held = fitted.listing.take(fitted.at_bound).T.ravel()[own]
     rows = [["term", "estimate", "std error", *header, "p"]]
     equations = fitted.constraints.equations if fitted.constraints else {}
     for j in entries[:_MOST_ROWS]:
@@ -47,7 +47,7 @@ def coefficient_rows(fitted: Fitted, output: int) -> Cells:
             reason = f": {term} = {equations[term]}" if term in equations else ""
             rows.append([term, f"dropped{reason}"])
             continue
-        if term in held:
+        if held[j]:
             rows.append([term, "0, at its bound; no error"])
             continue
         digits = interval_digits(estimate, error)

@@ -1,7 +1,7 @@
 """What every solver returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import msgspec
@@ -11,7 +11,7 @@ from leastwise.design.design import Design
 from leastwise.design.terms import Term
 from leastwise.families.family import Family
 from leastwise.notes import Note
-from leastwise.numeric import Array, Indices, Matrix, Vector
+from leastwise.numeric import Array, Matrix, Vector
 from leastwise.numeric.double import Double
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.summary.qr import QRSummary
@@ -121,8 +121,6 @@ class Solution:
     family: Family | None = None
     shrinkage: Shrinkage | None = None
     mixed: Mixed | None = None
-    # The columns whose coefficient a bound holds at 0. Their rows of `root` are 0.
-    fixed: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     # By output, for a loss that is no likelihood: what the inverse Hessian must be multiplied by to
     # give a covariance. None for plain columns, which have sandwiches of their own.
     dispersion: Vector | None = None

@@ -17,6 +17,7 @@ from leastwise.design.categorical import Category
 from leastwise.design.rows import Rows
 from leastwise.design.terms import Term
 from leastwise.inference.covariance.clustered import is_nested
+from leastwise.inference.covariance.mm import with_true_curvature
 from leastwise.inference.covariance.solved import Errors, Sandwich, Solved, copies_of
 from leastwise.inference.freedom import coefficient_rows
 from leastwise.inference.uncertainty import Uncertainty
@@ -34,6 +35,8 @@ def with_penalties(
 ) -> Errors:
     """A sandwich over rows or these clusters, with what any penalties add to it."""
     solution, classical, shrinkage = fit.solution, fit.classical, fit.solution.shrinkage
+    if fit.settings.robust and fit.problem.has_levels_or_terms:
+        fit = with_true_curvature(fit)
     if shrinkage is None:
         return sandwich(fit.orthonormal() if fit.settings.robust or fit.settings.quantile else fit)
     nested = [term for term in shrinkage.penalised if _is_nested(fit, term, clusters)]

@@ -201,11 +201,12 @@ class _Table:
         number = min(output, len(self._estimates) - 1)
         known = self._estimates[number].is_estimable(gradients)
         if fitted.gives_errors:
-            df = fitted.freedom.of(gradients, joint_outputs(fitted)[number])
+            outputs = joint_outputs(fitted)[number]
+            df = fitted.freedom.of(gradients, outputs)
             has_error = known & ~np.isnan(df) & ~gradients[:, self._absorbed].any(axis=1)
+            if (held := fitted.at_bound[:, outputs].T.ravel()).any():
+                has_error &= gradients[:, ~held].any(axis=1)
             errors = np.where(has_error, self._estimates[number].errors(gradients), np.nan)
-        if fitted.settings.is_monotone:
-            errors = np.where(errors > 0, errors, np.nan)  # of an effect that a bound holds at 0
         return np.where(known, values, np.nan), errors, df
 
     def _tests(

@@ -84,7 +84,7 @@ class Tester:
     def __init__(self, fitted: Fitted, outputs: Sequence[int]) -> None:
         self._fitted, self._design, self._outputs = fitted, fitted.design, outputs
         self._estimates = estimates_of(fitted, outputs)
-        self._size = len(fitted.design.columns)
+        self._size, self._held = len(fitted.design.columns), fitted.at_bound[:, outputs].T.ravel()
         self._unit = fitted.design.output_variables[-fitted.coef.shape[1] :][outputs[0]]
         # Ordered classes share their slopes.
         self._n_slopes = min(len(outputs), len(fitted.outputs))
@@ -179,6 +179,9 @@ class Tester:
             df_residual, factor = fitted.freedom.of_joint_test(
                 tested.rows, self._outputs, tested.positions
             )
+            held = self._held[tested.positions]
+            if held.all() or (held.any() and len(tested) > 1):
+                df_residual = math.nan
         if math.isnan(df_residual):
             chi_squared, df_residual, factor = math.nan, fitted.freedom.most, 1.0
         # As in R, a likelihood's own errors give χ² even if its dispersion is estimated.
@@ -198,9 +201,8 @@ class Tester:
         value = sum(m * Fraction(coef[j]) for j, m in multiples.items()) - combination.value
         row, positions = np.array([list(multiples.values())], float), np.array(list(multiples))
         error = float(self._estimates.errors(row, positions)[0])
-        if np.isnan(self._fitted.freedom.of(row, self._outputs, positions)).any():
-            error = math.nan
-        if not error and self._fitted.settings.is_monotone:
+        df = self._fitted.freedom.of(row, self._outputs, positions)
+        if np.isnan(df).any() or self._held[positions].all():
             error = math.nan
         return msgspec.structs.replace(result, estimate=float(value), std_error=error)
 

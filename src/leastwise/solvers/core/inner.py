@@ -78,10 +78,11 @@ class Step:
         return float(self.degrees_of_freedom.sum()) + (absorbed.rank if absorbed else 0)
 
     def error_factor(self) -> Factor:
-        """Of the Hessian that errors rest on. A binding inequality does not narrow them."""
-        if (information := self.expansion.information) is None:
+        """Of the Hessian that errors rest on. No bound or inequality that binds narrows them."""
+        information = self.expansion.information
+        if information is None and self.penalty.signs is None:
             return self.factor
-        return information.factor(self.penalty).on_face(self.factor.free)
+        return (information or self.hessian).factor(self.penalty)
 
 
 def minimum(

@@ -133,15 +133,8 @@ def _with_spread(found: Smoothing, term: Term, root: Matrix) -> Smoothing:
 
 
 def _with_errors(setup: Setup, fits: Sequence[Fit], solution: Solution) -> Solution:
-    """With the roots of the inverse Hessians, and the coefficients that a bound holds."""
+    """With the roots of the inverse Hessians."""
     problem, frame = setup.problem, setup.frame
-    held = np.flatnonzero((problem.monotone.signs != 0) & ~solution.coef.hi.any(axis=1))
-    if names := tuple(setup.design.names[j] for j in held):
-        message = (
-            f"Held at 0: {listing(names)}. The rows pull against the sign that was asked for. A "
-            "coefficient at its bound has no standard error, and the others are those without it."
-        )
-        solution = replace(solution, fixed=held).noting(Note("at-bound", message, names))
     if (reason := _why_no_errors(setup, len(fits))) is not None:
         return solution.noting(Note("no-standard-errors", reason))
     factors = [fit.step.error_factor() for fit in fits]
