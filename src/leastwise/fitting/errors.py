@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import compress
 
 import msgspec
 import numpy as np
@@ -101,7 +100,7 @@ def with_bounds(fitted: Fitted, monotone: Monotone) -> Fitted:
     is_bounded[list(monotone.curved_columns)] = True
     held = np.abs(fitted.estimates) <= _ROUNDING * np.nan_to_num(fitted.std_errors)
     held &= (is_bounded & fitted.plain_columns)[:, None]
-    if not (names := tuple(compress(fitted.design.names, held.any(axis=1)))):
+    if not (names := tuple(fitted.design.names[j] for j in np.flatnonzero(held.any(axis=1)))):
         return fitted
     message = (
         f"Held at 0: {listing(names)}. The rows pull against the sign that was asked for. A "

@@ -277,7 +277,7 @@ class Fitted(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, omi
     @property
     def listed_estimates(self) -> Array:
         """As in `listing`."""
-        estimates = self.listing.take(self.estimates)
+        estimates: Array = self.listing.take(self.estimates)
         estimates[: self.listing.n_thresholds] *= -1
         return estimates
 
