@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.inference.covariance import cluster_leverage, clustered, correction
+from leastwise.inference.covariance import clustered, correction
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ CLUB_SANDWICH = [
 @pytest.mark.parametrize(("formula", "options", "expected"), CLUB_SANDWICH)
 def test_errors_and_degrees_of_freedom(firms, formula, options, expected, monkeypatch):
     assert_allclose(slopes(lw.fit(firms, formula, **options)), expected, rtol=1e-6)
-    monkeypatch.setattr(cluster_leverage, "_PASS_CELLS", 30)
+    monkeypatch.setattr(clustered, "_PASS_CELLS", 30)
     assert_allclose(slopes(lw.fit(firms, formula, block_rows=7, **options)), expected, rtol=1e-6)
 
 

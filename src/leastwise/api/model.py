@@ -290,8 +290,13 @@ class Model:
         With `original_scale`, numbers are of the column itself and not of, say, its logarithm.
         """
         from leastwise.api.results import Inversion
-        from leastwise.model.calibration.invert import Request, invert, output_name
-        from leastwise.model.calibration.readings import listed_readings, table_readings
+        from leastwise.model.calibration.invert import (
+            Request,
+            invert,
+            listed_readings,
+            output_name,
+            table_readings,
+        )
 
         fitted, numbers = self._fitted, as_readings(y)
         output_name(fitted)

@@ -9,8 +9,8 @@ import numpy as np
 from leastwise.checks.sample import Sample
 from leastwise.design.rows import Rows
 from leastwise.model.fitted import Fitted
-from leastwise.model.prediction.hessian import factors_of, inverse_roots, refactored_roots
 from leastwise.model.prediction.predict import Asked, Predictor
+from leastwise.model.prediction.residuals import factors_of, inverse_roots, refactored_roots
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.distributions import critical_value
 from leastwise.summary.dataset import Dataset, chunk_rows

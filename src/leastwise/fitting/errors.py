@@ -15,10 +15,10 @@ from leastwise.inference.uncertainty import Departures, Uncertainty
 from leastwise.model.fitted import Fitted
 from leastwise.model.questions.hypotheses import Tester
 from leastwise.model.smoothing import spreads_of
-from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
 from leastwise.numeric import Mask
 from leastwise.penalties.monotone import Monotone
+from leastwise.penalties.terms import is_unpenalised
 
 ROWS_NEEDED = Note(
     "errors-need-rows",
@@ -38,6 +38,10 @@ _ROUNDING = 1e-9  # in standard errors: so near to 0, a coefficient is at its bo
 
 # What a fit's rows show; None if the errors that they call for need other rows.
 Screen = Callable[[Solved, Assessment], Departures | None]
+WITHHELD = (
+    "So the coefficients get no errors or p-values; bands of curves and predictions are still "
+    "given. --se classical prints them all the same."
+)
 
 
 def uncertainty_of(
@@ -218,3 +222,23 @@ def _lone_notes(fitted: Fitted) -> Iterator[Note]:
         f"passes through it whatever its noise. {remedy}"
     )
     yield Note(code, message, tuple(names))
+
+
+def withheld(fitted: Fitted, why: Note) -> Fitted:
+    """The model with this note, and with no error or test of any coefficient.
+
+    Under `--se classical` it keeps them, as R would give them. Only the first reason's note says
+    what is withheld.
+    """
+    uncertainty = fitted.uncertainty
+    if uncertainty is None or uncertainty.withheld or fitted.settings.se == "classical":
+        return msgspec.structs.replace(fitted, notes=(*fitted.notes, why))
+    kept = (note for note in fitted.notes if note.code != "lopsided-interval")
+    return msgspec.structs.replace(
+        fitted,
+        uncertainty=msgspec.structs.replace(uncertainty, withheld=why.code),
+        std_errors=np.where(is_unpenalised(fitted.design)[:, None], np.nan, fitted.std_errors),
+        statistics=[e | dict.fromkeys(e.keys() & {"f_statistic"}) for e in fitted.statistics],
+        profile=(),
+        notes=(*kept, Note(why.code, f"{why.message} {WITHHELD}", why.columns)),
+    )

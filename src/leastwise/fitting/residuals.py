@@ -14,8 +14,7 @@ import numpy as np
 from leastwise.design.rows import Rows
 from leastwise.families.exponential import TINY, ExponentialFamily
 from leastwise.inference.covariance.solved import copies_of
-from leastwise.inference.spread import Spread
-from leastwise.inference.spread_fitting import spread_of
+from leastwise.inference.spread import Spread, spread_of
 from leastwise.model.fitted import Fitted
 from leastwise.model.prediction.original_scale import Bend, bends_of, own_smearing
 from leastwise.model.prediction.predict import Asked, Predictor

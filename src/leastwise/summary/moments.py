@@ -1,4 +1,4 @@
-"""Each column's mean and spread, from a summary or from passes."""
+"""Each column's mean and spread, from a summary or from passes; and how much of it is rounding."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.design.design import Design
+from leastwise.design.categorical import Category
+from leastwise.design.design import Column, Design
 from leastwise.design.matrix import by_column, with_values
 from leastwise.errors import FitError
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.numeric.sparse import is_sparse
 from leastwise.summary.batches import Batch, Batches
-from leastwise.summary.noise import column_noise
 from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import Sums
 
@@ -23,6 +23,12 @@ _CANCELLED = 1e-4
 _NOISE = 1e-13
 # A cell is wild if it lies so many times the range of the middle 90% beyond that range.
 _WILD, _SAMPLED_ROWS, _SAMPLED_CELLS = 10, 4_000, 2_000_000
+# What QR itself may lose of a column, with a wide margin.
+_ARITHMETIC_NOISE = 5e-14
+# What a value may lose by being written with 15 digits, as spreadsheets do.
+_INPUT_NOISE = 2e-15
+# A basis function errs by a share of its height, also where it should be 0, like sin(πj).
+_BASIS_NOISE = 1e-12
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -114,3 +120,26 @@ def _sums(centres: Any, y_centres: Any, batch: Batch) -> Sums:
         squares += np.where(full, 0, absent) * np.square(centres)
     y_squares = weights @ np.square(batch.target - y_centres)
     return Sums((weight, totals, shifted, squares, weights @ batch.target, y_squares))
+
+
+def column_noise(design: Design, norms: Vector) -> Vector:
+    """How much of each column may be rounding error, given the norms of [X | Y]."""
+    noise = _ARITHMETIC_NOISE * norms[design.x]
+    if design.plain_inputs:
+        first = int(design.intercept)
+        shifts = np.array([abs(v.shift) * v.scale for v in design.variables])
+        noise[first:] += _INPUT_NOISE * shifts * norms[0]
+        return noise
+    positions = {column: index for index, column in enumerate(design.columns)}
+    sizes = norms.tolist()
+    for index, column in enumerate(design.columns):
+        if any(not isinstance(design.pieces[piece], Category) for piece, _ in column.parts):
+            noise[index] += _BASIS_NOISE * sizes[design.ones]
+        for number, exponent in column.powers:
+            # An error of u·x in x changes (x - shift)^k by k·u·x·(x - shift)^(k-1).
+            lowered = ((v, k - (v == number)) for v, k in column.powers)
+            below = positions.get(Column(tuple(pair for pair in lowered if pair[1]), column.parts))
+            variable = design.variables[number]
+            size = sizes[index if below is None else below]
+            noise[index] += _INPUT_NOISE * exponent * abs(variable.shift) * variable.scale * size
+    return noise

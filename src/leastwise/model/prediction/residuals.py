@@ -15,20 +15,24 @@ from leastwise.families.family import Derivatives, check_response
 from leastwise.formula.lags import lag_call
 from leastwise.inference.leverage import Leverage, Whitened
 from leastwise.model.fitted import Fitted
-from leastwise.model.prediction.hessian import refactored_roots
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.predict import Predictor
 from leastwise.notes import Note, counted
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import squared_lengths
+from leastwise.penalties.ridge import ridge_penalty
 from leastwise.summary.dataset import Dataset, Reader, chunk_rows
-from leastwise.summary.sums import Sums
+from leastwise.summary.moments import summary_moments
+from leastwise.summary.qr import QRSummary
+from leastwise.summary.sums import Sums, Together
 
 COLUMNS = ("residual", "studentized", "leverage", "cooks_distance")
 # The most coefficients for which the Hessian is worked out again from the rows.
 _MOST_REFACTORED = 2_000
 _LEAST_ROOM = 1e-10  # below a leverage of 1
 _SAME_DEVIANCE = 1e-6
+# Triangular factors of the Hessian; and of the weighted rows, by which ridge is scaled.
+Factors = Together[QRSummary, QRSummary]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -213,3 +217,46 @@ def _difference(fitted: Fitted, row_filter: RowFilter, counts: RowCounts, devian
         if abs(deviance - _deviance(fitted, k)) > _SAME_DEVIANCE * deviance:
             return "the model's error on it is not its training error"
     return ""
+
+
+def refactored_roots(predictor: Predictor, dataset: Dataset) -> Matrix:
+    """As `inverse_roots`, for a model that does not keep them. One pass."""
+    fitted = predictor.fitted
+    size = chunk_rows(fitted.design.width * _n_joint(fitted) ** 2)
+    return inverse_roots(fitted, dataset.reduce(partial(_of_rows, predictor), size, "Leverage"))
+
+
+def factors_of(fitted: Fitted, x: Matrix, y: Matrix, eta: Matrix, weights: Vector) -> Factors:
+    """Those of some rows."""
+    design, count = fitted.design, _n_joint(fitted)
+    ones = np.ones((len(x), design.width - design.y.stop))
+    matrix = np.hstack([x, y, ones]) * np.sqrt(weights)[:, None]
+    # Each linear predictor has columns of its own.
+    columns = np.kron(np.eye(count)[:, None], x)
+    factors = Whitened(eta, columns, fitted.distribution.derivatives(eta, y), weights).factors
+    hessian = QRSummary.of(factors.reshape(-1, columns.shape[2]))
+    return Together(hessian, QRSummary.of(matrix if fitted.settings.ridge.value else matrix[:1]))
+
+
+def inverse_roots(fitted: Fitted, factors: Factors) -> Matrix:
+    """By linear predictor of a joint model: a root of the inverse Hessian, with any ridge."""
+    design, count, r = fitted.design, _n_joint(fitted), factors.first.r
+    if fitted.settings.ridge.value:
+        moments = summary_moments(design, factors.second)
+        penalty = ridge_penalty(fitted.settings.ridge, design, moments)
+        coupling = np.linalg.cholesky(fitted.distribution.coupling(count)).T
+        r = np.vstack([r, np.kron(coupling, penalty.root)])
+    norms = np.linalg.norm(r, axis=0)
+    norms[norms == 0] = 1
+    root: Matrix = np.linalg.pinv(r / norms, rcond=1e-11) / norms[:, None]
+    return root.reshape(count, len(design.columns), -1)
+
+
+def _n_joint(fitted: Fitted) -> int:
+    return fitted.coef.shape[1] if fitted.gives_probabilities else 1
+
+
+def _of_rows(predictor: Predictor, rows: Rows) -> Factors:
+    rows = predictor.labelled(rows)
+    x, y = predictor.predictors(rows), predictor.encoder.responses(rows)
+    return factors_of(predictor.fitted, x.dense(), y, predictor.eta(rows, x), rows.weights_or_ones)

@@ -16,7 +16,7 @@ from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import DataError, FitError, OptionError
 from leastwise.inference.data_notes import UNITS, row_notes
 from leastwise.inference.hypothesis_text import squeezed
-from leastwise.inference.multiplicity import holm, tukey
+from leastwise.inference.wald import holm, tukey
 from leastwise.model.fitted import Fitted, RowUsage, inputs_of
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.questions.averages import Averager, GroupCensus

@@ -12,6 +12,7 @@ from leastwise.checks.dropped import uneven_drop_notes
 from leastwise.data.source import Source
 from leastwise.design.plain import formula_text
 from leastwise.errors import DataError, FitError
+from leastwise.fitting.errors import withheld
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import edges
 from leastwise.formula.syntax import column_names, is_call
@@ -21,7 +22,6 @@ from leastwise.inference.selection import Candidate, CurvePoint, SelectionReport
 from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.score import Scores, score, score_dataset
-from leastwise.model.withholding import withheld
 from leastwise.notes import Note, listing
 from leastwise.penalties.terms import PENALISED_KINDS
 from leastwise.selection.account import suspicions

@@ -13,8 +13,7 @@ from leastwise.errors import DataError, FitError
 from leastwise.formula.syntax import quote
 from leastwise.inference.metrics import ClassTotals
 from leastwise.inference.selection import Beyond
-from leastwise.inference.spread import Spread
-from leastwise.inference.spread_fitting import forecast_spread, spread_of
+from leastwise.inference.spread import Spread, forecast_spread, spread_of
 from leastwise.model.fitted import Fitted
 from leastwise.model.kept import kept_terms
 from leastwise.model.prediction.score import class_totals

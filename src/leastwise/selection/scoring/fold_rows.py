@@ -19,7 +19,7 @@ from leastwise.solvers.direct.ladder import check_narrow
 from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.problem import TrainingRows
 from leastwise.summary.batches import Batch, Batches
-from leastwise.summary.noise import column_noise
+from leastwise.summary.moments import column_noise
 from leastwise.summary.qr import QRSummary, triangle
 from leastwise.summary.sums import Each, Sums, merged
 

@@ -14,6 +14,7 @@ from leastwise.design.series.history import History
 from leastwise.design.series.spikes import MOST_PERIODS, Spikes
 from leastwise.design.series.timeline import Timeline
 from leastwise.errors import DataError
+from leastwise.fitting.errors import withheld
 from leastwise.fitting.fit import fit
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import candidates
@@ -21,7 +22,6 @@ from leastwise.formula.syntax import Call, Name, quote
 from leastwise.formula.terms import Formula
 from leastwise.inference.selection import Candidate, Diagnosis, SelectionReport, SeriesReport
 from leastwise.model.fitted import Fitted
-from leastwise.model.withholding import withheld
 from leastwise.notes import Note, counted, listing
 from leastwise.numeric import Matrix
 from leastwise.runners.runner import Loadable

@@ -14,8 +14,7 @@ from leastwise.numeric import EPSILON, Matrix, Vector
 from leastwise.penalties.ridge import RidgePenalty, ridge_penalty
 from leastwise.solvers.direct.rank import Decomposition, decompose
 from leastwise.strengths import Ridge
-from leastwise.summary.moments import Moments, check_finite, summary_moments
-from leastwise.summary.noise import column_noise
+from leastwise.summary.moments import Moments, check_finite, column_noise, summary_moments
 from leastwise.summary.qr import QRSummary, triangle
 
 _ROUNDING = 2 * EPSILON

@@ -18,7 +18,7 @@ from leastwise.solvers.direct.within import Within
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution, SolverReport
 from leastwise.strengths import Ridge
-from leastwise.summary.noise import column_noise
+from leastwise.summary.moments import column_noise
 from leastwise.summary.qr import QRSummary, triangle
 
 

@@ -26,7 +26,7 @@ from leastwise.solvers.direct.linear import LinearFit
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.summary.dataset import Dataset, chunk_rows
 from leastwise.summary.gram import Gram, weighted
-from leastwise.summary.noise import column_noise
+from leastwise.summary.moments import column_noise
 from leastwise.summary.qr import QRSummary
 from leastwise.summary.sums import S, Sums
 
