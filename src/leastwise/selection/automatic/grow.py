@@ -237,7 +237,12 @@ def _left_out_errors(model: Grown, fit: Fit) -> Vector:
     (batch,), family = fit.loss.batches.gathered(), fit.loss.family
     batch = batch.take(at_most(_JUDGED_ROWS, len(batch.y)))
     found = family.derivatives(eta := batch.eta(model.coef), batch.y)
-    spread = batch.weighted(row_variances(batch.x, fit.loss.row_root(fit.step.factor)))
+    step, variances = fit.step, row_variances(batch.x, fit.loss.row_root(fit.step.factor))
+    if step.binding is not None:
+        # No row can pull a monotone curve along the inequalities that hold it.
+        held = step.factor.solve(step.binding[0] @ step.binding[1])
+        variances -= row_variances(batch.x, fit.loss.frame.coefficients(held))
+    spread = batch.weighted(variances)
     free = np.maximum(1 - spread * found.curvature[:, 0], np.finfo(float).eps)
     eta = np.minimum(eta - (spread / free)[:, None] * found.residuals, model.ceiling)
     return batch.weighted(np.square(batch.y - family.mean(eta))[:, 0])
