@@ -7,7 +7,6 @@ Cell number = fold · TIERS + tier; the test rows are in cell -1.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from typing import Protocol
 
@@ -17,7 +16,6 @@ from leastwise.design.categorical import Category, Level, count_levels
 from leastwise.design.rows import Rows
 from leastwise.numeric import Indices, Mask, Vector
 from leastwise.numeric.hashing import scramble, shuffled
-from leastwise.summary.dataset import Selector
 from leastwise.summary.sums import Sums
 
 TIERS = 8
@@ -92,7 +90,7 @@ class ByTime:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Assigner:
-    """Makes the selectors of a dataset that label each row with its cell."""
+    """Labels each row with its cell. Its methods, with their first argument, are `Selector`s."""
 
     scheme: Scheme
     strata: Category | None
@@ -102,22 +100,16 @@ class Assigner:
     # By block, for a table that is short enough: its cells, once a pass has seen them all.
     _known: dict[int, Indices] = field(default_factory=dict, init=False)
 
-    def only(self, wanted: Mask, *, in_order: bool = False) -> Selector:
-        """For some cells. `in_order` sorts the rows of each chunk by their cells."""
-        return partial(self._only, wanted, in_order)
-
-    def thinned(self, share: float) -> Selector:
-        """For each row but the test's with this chance. The same ones, whatever the blocks."""
-        return partial(self._thinned, share)
-
-    def _only(self, wanted: Mask, in_order: bool, chunks: Iterator[Rows]) -> Iterator[Rows]:
+    def only(self, wanted: Mask, chunks: Iterator[Rows], in_order: bool = False) -> Iterator[Rows]:
+        """The rows of some cells. `in_order` sorts those of each chunk by their cells."""
         for rows in self._labelled(chunks):
             chosen = rows.take(wanted[rows.cells])
             if in_order:
                 chosen = chosen.at(np.argsort(np.asarray(chosen.cells, np.int16), kind="stable"))
             yield chosen
 
-    def _thinned(self, share: float, chunks: Iterator[Rows]) -> Iterator[Rows]:
+    def thinned(self, share: float, chunks: Iterator[Rows]) -> Iterator[Rows]:
+        """Each row but the test's with this chance. The same ones, whatever the blocks."""
         seen = 0
         for rows in self._labelled(chunks):
             wanted = np.asarray(rows.cells) != TEST

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -79,11 +80,11 @@ class Plan:
 
     def rows(self, cells: Mask, *, in_order: bool = False) -> Dataset:
         """Those of some cells, each labelled with its own; `in_order` of those in each chunk."""
-        return self.whole.subset(self.assigner.only(cells, in_order=in_order))
+        return self.whole.subset(partial(self.assigner.only, cells, in_order=in_order))
 
     def counted_rows(self, cells: Mask) -> Dataset:
         """As `rows`, with an account of their own."""
-        return self.whole.recounted_subset(self.assigner.only(cells))
+        return self.whole.recounted_subset(partial(self.assigner.only, cells))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

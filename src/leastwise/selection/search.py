@@ -19,13 +19,11 @@ from leastwise.numeric import Matrix
 from leastwise.selection.assign import TIERS
 from leastwise.selection.menu import penalised_form
 from leastwise.selection.plan import Bounds, Plan, Split
-from leastwise.selection.scoring.carry import with_summary
 from leastwise.selection.scoring.fold_rows import REPORTED
-from leastwise.selection.scoring.leave_one_out import leave_one_out
 from leastwise.selection.scoring.models import FoldModels
 from leastwise.selection.scoring.scorer import Scorer
-from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, trials
-from leastwise.selection.scoring.union import UnionDesign
+from leastwise.selection.scoring.scores import CandidateScore, FoldLosses, ending_at, trials
+from leastwise.selection.scoring.union import UnionDesign, with_summary
 from leastwise.selection.sizing import proposals
 from leastwise.selection.splits import CrossValidation
 from leastwise.selection.strengths import strengths_to_try
@@ -101,7 +99,7 @@ class Search:
         formulas, strengths = self._formulas[index], self.strengths
         usable = [formula for formula in formulas if self.union.size(formula)]
         if within is None and self.cv.plan.closed_form and usable:
-            found = leave_one_out(self.scorer, usable, strengths)
+            found = self.scorer.leave_one_out(usable, strengths)
         else:
             found = {f: trials(f, self._strengths_for(f), self._losses(f, index)) for f in usable}
         each = (found.get(f) or [CandidateScore(f, s) for s in strengths] for f in formulas)
@@ -136,10 +134,11 @@ class Search:
 
     def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
         """Rows, training loss and held-out loss, on growing shares of each training side."""
-        cv, formula, outer = self.cv, score.formula, self.cv.plan.outer
-        # Each of these fits searches for a start of its own, which is slowest on few rows.
+        cv, formula = self.cv, score.formula
+        # Each of these fits has to search for its own start, so one split must do.
         is_costly = not cv.family.is_likelihood and (formula.curve or formula in self.union.wide)
-        tiers = range(1, TIERS + 1)[-FEW_CURVE_POINTS if is_costly else 0 :]
+        outer, tiers = cv.plan.outer[-1 if is_costly else 0 :], range(1, TIERS + 1)
+        tiers = tiers[-FEW_CURVE_POINTS if is_costly else 0 :]
         steps = [[replace(split, tiers=count) for split in outer] for count in tiers]
         scorer = Scorer(cv, self.union, [formula], list(chain(*steps)), earlier=self.scorer)
         if not (formula in self.union.wide or cv.family.is_least_squares):
@@ -149,7 +148,10 @@ class Search:
             rows = [scorer.factors.training_side(splits, k).n_rows for k in range(len(splits))]
             if min(rows) > least or splits == outer:
                 points[round(sum(rows) / len(rows))] = scorer.score(formula, score.strength, splits)
-        return [(n, point.train, point.loss) for n, point in points.items() if not point.failed]
+        points = {n: point for n, point in points.items() if not point.failed}
+        if is_costly and points:
+            return ending_at(score, points)
+        return [(n, point.train, point.loss) for n, point in points.items()]
 
     def refit(self, score: CandidateScore) -> Fitted:
         """A candidate on all the rows."""

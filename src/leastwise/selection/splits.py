@@ -66,7 +66,7 @@ class CrossValidation:
         """About so many random rows in memory, with their cells."""
         dataset, plan = self.data.dataset, self.plan
         row_filter = dataset.reader.row_filter
-        chosen = plan.whole.subset(plan.assigner.thinned(n_rows / dataset.counts.used))
+        chosen = plan.whole.subset(partial(plan.assigner.thinned, n_rows / dataset.counts.used))
         size = max(chunk_rows(len(row_filter.numeric)), _LEAST_CHUNK)
         found = chosen.reduce(_copied, size, "Sampling")
         block, cells = found.first.block(), np.concatenate(found.second.parts[0])

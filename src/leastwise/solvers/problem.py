@@ -74,7 +74,7 @@ class TrainingRows:
         self._parts: dict[bytes, TrainingRows] = {}
         self._within: Within | None = None
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         return self.dataset.counts.used
 

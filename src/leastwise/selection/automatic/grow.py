@@ -15,9 +15,8 @@ from leastwise.errors import FitError
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.selection.automatic.pairs import PairScreen
 from leastwise.selection.automatic.parts import Part, Parts, Response, places_of
-from leastwise.selection.automatic.pruning import pruned
+from leastwise.selection.automatic.pruning import coordinates_of, pruned
 from leastwise.selection.splits import at_most
-from leastwise.solvers.core.frame import Frame
 from leastwise.solvers.core.loop import Fit, Precision, minimise
 from leastwise.solvers.core.setup import FIRST_STRENGTH
 from leastwise.solvers.core.stages import ROUGH, fit_other_loss
@@ -104,17 +103,19 @@ class Grower:
         """The additive model, and then the model with pairs, which may have none."""
         if len(rows) < _LEAST_ROWS:
             raise FitError("a training fold has too few rows.\nUse fewer folds, or more rows.")
-        return self._by_stage([self._grow(output, rows) for output in self._outputs])
+        stages = zip(*(self._grow(output, rows) for output in self._outputs), strict=True)
+        return [_joined(self._responses[0], models) for models in stages]
 
     def agreed(self, rows: Indices) -> list[Grown]:
         """As `grow`, but with the link and the pairs that the searches so far agree on."""
-        return self._by_stage([self._agreed(output, rows) for output in self._outputs])
+        stages = zip(*(self._agreed(output, rows) for output in self._outputs), strict=True)
+        return [_joined(self._responses[0], models) for models in stages]
 
     def refit(self, model: Grown, rows: Indices) -> Grown:
         """The same terms, at the same strengths, on other rows."""
         responses = model.response.by_output(self._parts.rows)
         each = [self._fit(r, model.parts, rows, model.starts, _FIXED)[0] for r in responses]
-        return _joined(model.response, each) if each[1:] else each[0]
+        return _joined(model.response, each)
 
     def _grow(self, output: _Output, rows: Indices) -> list[Grown]:
         model, fit = self._best_link(output, rows)
@@ -169,11 +170,6 @@ class Grower:
         own = (part for part in self._own if part.inputs[0] in inputs)
         return (*own, *(part for part in parts if part.inputs[1:]))
 
-    def _by_stage(self, by_output: Sequence[list[Grown]]) -> list[Grown]:
-        if len(by_output) == 1:
-            return by_output[0]
-        return [_joined(self._responses[0], each) for each in zip(*by_output, strict=True)]
-
     def _fit(
         self,
         response: Response,
@@ -186,7 +182,7 @@ class Grower:
         """New parts have no `starts`, and begin with the `variances` of their screening."""
         setup, family = self._parts.setup(parts, response, rows), response.family
         loss, penalty = setup.objective(setup.outputs[0], 0.0)
-        places, strengths = _places(setup.frame), penalty.strengths.copy()
+        places, strengths = coordinates_of(setup.frame), penalty.strengths.copy()
         for part, variance in (variances or {}).items():
             strengths[places[part.design.terms[0].name][1]] /= FIRST_STRENGTH * variance
         if family.is_likelihood:
@@ -225,6 +221,8 @@ class Grower:
 
 def _joined(response: Response, models: Sequence[Grown]) -> Grown:
     """One model of several quantiles, with the parts that any of them has."""
+    if len(models) == 1:
+        return models[0]
     parts = tuple(dict.fromkeys(part for model in models for part in model.parts))
     each = [model.with_parts(parts).effects for model in models]
     effects = {part: np.hstack([own[part] for own in each]) for part in parts}
@@ -246,10 +244,3 @@ def _left_out_errors(model: Grown, fit: Fit) -> Vector:
     free = np.maximum(1 - spread * found.curvature[:, 0], np.finfo(float).eps)
     eta = np.minimum(eta - (spread / free)[:, None] * found.residuals, model.ceiling)
     return batch.weighted(np.square(batch.y - family.mean(eta))[:, 0])
-
-
-def _places(frame: Frame) -> dict[str, tuple[slice, slice]]:
-    """By name in `Starts`: the coordinates and the strengths."""
-    each = zip(frame.terms, frame.coordinates, frame.strengths, strict=True)
-    terms = {penalty.term.name: (at, own) for penalty, at, own in each}
-    return {"": (slice(frame.gaps.stop * frame.n_joint), slice(0)), **terms}

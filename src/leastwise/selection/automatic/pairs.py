@@ -14,7 +14,7 @@ Pair = tuple[Part, Part]  # the own effects of two inputs
 # The variances that a pair's effect may have, as shares of what one row leaves unknown.
 _VARIANCES = 10.0 ** np.arange(-5, 0.6, 0.5)
 _SHORTLIST, _PAIRS_PER_ROUND = 16, 8
-_LEAST_GAIN = 2.5  # in log-likelihood
+_LEAST_GAIN, _LEAST_ROUGH_GAIN = 2.5, 1.0  # in log-likelihood
 _MOST_INPUTS, _MOST_LEVELS, _MOST_COLUMNS = 32, 30, 200
 
 
@@ -65,8 +65,8 @@ class PairScreen:
         pulls = np.ascontiguousarray((residuals / units).T, np.float32)
         weights = np.ascontiguousarray((weights / units**2).T, np.float32)
         rough = _rough_gains(list(margins.values()), pulls, weights)
-        every = list(combinations(margins, 2))
-        order = np.argsort(-rough[np.triu_indices(len(margins), 1)], kind="stable")
+        rough, every = rough[np.triu_indices(len(margins), 1)], list(combinations(margins, 2))
+        order = np.argsort(-rough, kind="stable")[: np.count_nonzero(rough >= _LEAST_ROUGH_GAIN)]
         ranked = (every[j] for j in order if every[j] not in self._known)
         shortlist = islice((pair for pair in ranked if _size(pair) <= _MOST_COLUMNS), _SHORTLIST)
         gains = {(a, b): _gain(margins[a], margins[b], pulls, weights) for a, b in shortlist}

@@ -104,10 +104,7 @@ class _SampleRows(TrainingRows):
         weights = batch.weights_or_ones
         super().__init__(dataset, design, float(weights.sum()), weights @ batch.y / weights.sum())
         self.batches = self.wide_batches = HeldBatch(batch)
-
-    @property
-    def n_rows(self) -> int:
-        return self.batches.n_rows
+        self.n_rows = len(weights)
 
 
 class Parts:

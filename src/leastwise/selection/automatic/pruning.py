@@ -6,6 +6,7 @@ import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
 from leastwise.selection.automatic.parts import Part
+from leastwise.solvers.core.frame import Frame
 from leastwise.solvers.core.inner import minimum, obeying
 from leastwise.solvers.core.loop import Fit
 
@@ -14,28 +15,30 @@ _LEAST_EVIDENCE = -0.25
 _GONE = 1e15  # a factor on a strength that leaves nothing of its term
 
 
+def coordinates_of(frame: Frame) -> dict[str, tuple[slice, slice]]:
+    """By term's name, and under "" for the intercept: its coordinates and its strengths."""
+    each = zip(frame.terms, frame.coordinates, frame.strengths, strict=True)
+    terms = {penalty.term.name: (at, own) for penalty, at, own in each}
+    return {"": (slice(frame.gaps.stop * frame.n_joint), slice(0)), **terms}
+
+
 def pruned(fit: Fit, parts: Sequence[Part]) -> tuple[tuple[Part, ...], Matrix, float]:
     """The parts that stay; and the coefficients and the degrees of freedom without the others."""
-    step, frame, point = fit.step, fit.loss.frame, fit.point
-    numbers = {penalty.term.name: j for j, penalty in enumerate(frame.terms)}
-    terms = {part: [numbers[penalty.term.name] for penalty in part.penalties] for part in parts}
+    step, point, terms = fit.step, fit.point, coordinates_of(fit.loss.frame)
     # A curve for each level averages 0 there, so it needs the levels' own effects.
     curved = (part for part in parts if part.design.terms[0].kind == "smooth")
     needed = {(found,) for part in curved for found in part.inputs if found.levels}
-    places = {
-        part: np.r_[tuple(frame.coordinates[j] for j in terms[part])]
-        for part in parts
-        if part.inputs not in needed
-    }
+    optional = (part for part in parts if part.inputs not in needed)
+    places = {p: np.r_[tuple(terms[term.name][0] for term in p.design.terms)] for p in optional}
     if dropped := _needless(fit, places):
         strengths = step.penalty.strengths.copy()
-        for j in (j for part in dropped for j in terms[part]):
-            strengths[frame.strengths[j]] *= _GONE
+        for term in (term for part in dropped for term in part.design.terms):
+            strengths[terms[term.name][1]] *= _GONE
         step = obeying(minimum(step.expansion, step.hessian, step.penalty.retuned(strengths)))
         point = step.point.copy()
         point[np.concatenate([places[part] for part in dropped])] = 0
     kept = tuple(part for part in parts if part not in dropped)
-    return kept, frame.coefficients(point), step.effective_df
+    return kept, fit.loss.frame.coefficients(point), step.effective_df
 
 
 def _needless(fit: Fit, places: Mapping[Part, Indices]) -> list[Part]:
@@ -46,31 +49,32 @@ def _needless(fit: Fit, places: Mapping[Part, Indices]) -> list[Part]:
     step, n_dense, unit = fit.step, fit.loss.frame.n_dense, np.sqrt(fit.step.factor.diagonal)
     # In these units each coordinate's prior is standard normal.
     root = (step.factor.root() * unit[:, None])[:n_dense]
-    covariance, effects = root @ root.T, step.point.ravel() * unit / (fit.dispersion[0] or 1) ** 0.5
+    effects = step.point.ravel() * unit / (fit.dispersion[0] or 1) ** 0.5
     dropped, scores = [], {}
     for part, at in places.items():
         if at[0] < n_dense:
-            scores[part] = _evidence(covariance[np.ix_(at, at)], effects[at])
+            scores[part] = _evidence(root[at], effects[at])
             continue
         # Eliminated levels are all but independent.
         left = np.maximum(1 - step.degrees_of_freedom[at], np.finfo(float).eps)
         if (np.square(effects[at]) / left + np.log(left)).sum() / 2 < _LEAST_EVIDENCE:
             dropped.append(part)
-    for part in sorted((p for p in scores if scores[p] < _LEAST_EVIDENCE), key=scores.__getitem__):
+    weak = sorted((p for p in scores if scores[p] < _LEAST_EVIDENCE), key=scores.__getitem__)
+    for count, part in enumerate(weak, 1):
         at = places[part]
-        own = covariance[np.ix_(at, at)]
-        if _evidence(own, effects[at]) < _LEAST_EVIDENCE:
+        if _evidence(own := root[at], effects[at]) < _LEAST_EVIDENCE:
             dropped.append(part)
-            slopes = np.linalg.solve(own, covariance[at]).T
-            effects[:n_dense] -= slopes @ effects[at]
-            covariance -= slopes @ covariance[at]
+            rest = np.concatenate([at[:0], *(places[other] for other in weak[count:])])
+            slopes = root[rest] @ np.linalg.solve(own @ own.T, own).T
+            effects[rest] -= slopes @ effects[at]
+            root[rest] -= slopes @ own
     return dropped
 
 
-def _evidence(covariance: Matrix, effects: Vector) -> float:
-    """The prior's density at 0 over the posterior's, after Savage and Dickey."""
+def _evidence(root: Matrix, effects: Vector) -> float:
+    """The prior's density at 0 over that of a posterior with this root (Savage and Dickey)."""
     try:
-        lower = np.linalg.cholesky(covariance)
+        lower = np.linalg.cholesky(root @ root.T)
     except np.linalg.LinAlgError:  # the effects are known to within rounding
         return np.inf
     distance = np.square(np.linalg.solve(lower, effects)).sum()

@@ -16,7 +16,7 @@ from leastwise.fitting.fit import fit_prepared
 from leastwise.fitting.problem import directions_of
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
-from leastwise.numeric import Indices, Mask, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix
 from leastwise.selection.assign import TIERS
 from leastwise.selection.automatic.detailing import Detailer, takes_detail
 from leastwise.selection.automatic.grow import Grower, Grown
@@ -30,6 +30,7 @@ from leastwise.selection.scoring.scores import (
     PAIRS,
     CandidateScore,
     FoldLosses,
+    ending_at,
     trials,
 )
 from leastwise.selection.search import FEW_CURVE_POINTS
@@ -72,15 +73,17 @@ class AutomaticSearch:
         self._grower = Grower(parts, own, self._responses(quick), 1 if quick else _ROUNDS)
         self.splits = cv.plan.few_splits[-_QUICK_SPLITS if quick and rows.size > _FEW_ROWS else 0 :]
         sides = {split.train: self._side(split, 0) for split in self.splits}
-        self._by_side = {train: self._grower.grow(side) for train, side in sides.items()}
-        self._models = {split: [*self._by_side[split.train]] for split in self.splits}
+        grown = {train: self._grower.grow(side) for train, side in sides.items()}
+        # By stage and split.
+        self._models = [{s: grown[s.train][k] for s in self.splits} for k in (ADDITIVE, PAIRS)]
         has_rows = rows.size >= _DETAILED_ROWS and min(map(len, sides.values())) >= LEAST_ROWS
         if cv.options.detail and has_rows and not quick and takes_detail(cv.family, base):
             self._detailer = Detailer(parts, own)
-            fits = {train: (self._by_side[train][PAIRS], side) for train, side in sides.items()}
+            fits = {train: (grown[train][PAIRS], side) for train, side in sides.items()}
             held = {split: self._side(split, 1) for split in self.splits}
-            for split, detail in self._detailer.validated(fits, held).items():
-                self._models[split].append(replace(self._models[split][PAIRS], detail=detail))
+            if details := self._detailer.validated(fits, held):
+                paired = self._models[PAIRS].items()
+                self._models.append({s: replace(model, detail=details[s]) for s, model in paired})
 
     @property
     def is_sampled(self) -> bool:
@@ -105,24 +108,19 @@ class AutomaticSearch:
 
         For another plan, whose cells the `rows` then have, the same terms are refitted.
         """
-        stage = _stage(score)
-        if plan is self._cv.plan:
-            models = {split: own[stage] for split, own in self._models.items()}
-        else:
+        models = self._models[stage := _stage(score)]
+        if plan is not self._cv.plan:
             sides = {s: np.flatnonzero(plan.sides(s)[0][rows.cells]) for s in plan.splits}
             fit = partial(self._refitted, self._whole[stage], score)
             models = {s: fit(side) for s, side in sides.items() if len(side) >= LEAST_ROWS // 2}
         if not models:
             raise FitError("every training fold has too few rows.\nUse more rows.")
-        return self._on_held_sides(models, plan, all_rows=False).eta(rows)
+        return self._on_held_sides(models, plan).eta(rows)
 
     def learning_curve(self, score: CandidateScore) -> list[tuple[int, float, float]]:
-        """Rows, training loss and held-out loss, as the last split's terms get more of its rows.
-
-        One split gives the curves their shape, and all the splits their height.
-        """
-        split, points = self.splits[-1], dict[int, Vector]()
-        model = self._models[split][_stage(score)]
+        """Rows, training loss and held-out loss, as the last split's terms get more of its rows."""
+        split, points = self.splits[-1], dict[int, CandidateScore]()
+        model = self._models[_stage(score)][split]
         for tiers in range(TIERS, TIERS - FEW_CURVE_POINTS, -1):
             rows = self._side(share := replace(split, tiers=tiers), 0)
             if tiers < TIERS and (len(rows) < LEAST_ROWS or len(rows) in points):
@@ -131,12 +129,9 @@ class AutomaticSearch:
                 fewer = model if tiers == TIERS else self._refitted(model, score, rows)
             except FitError:
                 break
-            (point,) = trials(score.formula, [score.strength], self._fold_losses({share: fewer}))
-            points[len(rows)] = np.array([point.train, point.loss])
-        last = points[max(points)]
-        heights = np.array([score.train, score.loss]) / np.where(last, last, 1)
-        scaled = {n: (points[n] * heights).tolist() for n in sorted(points)}
-        return [(n, train, held) for n, (train, held) in scaled.items()]
+            losses = self._fold_losses({share: fewer})
+            (points[len(rows)],) = trials(score.formula, [score.strength], losses)
+        return ending_at(score, points)
 
     def refit(self, score: CandidateScore) -> Fitted:
         """A candidate on all the rows: its terms as `fit` gives them, and then any detail."""
@@ -166,19 +161,18 @@ class AutomaticSearch:
 
     def pairs(self) -> list[tuple[Input, ...]]:
         """Those that the splits found, the most frequent first."""
-        kept = (part.inputs for models in self._by_side.values() for part in models[PAIRS].parts)
+        kept = (part.inputs for model in self._models[PAIRS].values() for part in model.parts)
         return [pair for pair, _ in Counter(pair for pair in kept if pair[1:]).most_common()]
 
     def fold_losses(self, stage: int, *, all_rows: bool = False) -> FoldLosses:
         """Of a stage. Held-out rows beyond the sample count with `all_rows`."""
-        models = {split: own[stage] for split, own in self._models.items()}
-        return self._fold_losses(models, all_rows=all_rows)
+        return self._fold_losses(self._models[stage], all_rows=all_rows)
 
     @cached_property
     def _whole(self) -> list[Grown]:
         """By stage. That of the detail has none yet, but it reads the inputs that detail needs."""
         models = self._grower.agreed(np.arange(self.rows.size))
-        if len(self._models[self.splits[0]]) <= DETAIL:
+        if len(self._models) <= DETAIL:
             return models
         parts = dict.fromkeys([*models[PAIRS].parts, *self._detailer.needed])
         return [*models, models[PAIRS].with_parts(sorted(parts, key=lambda p: len(p.inputs)))]
@@ -220,23 +214,18 @@ class AutomaticSearch:
         detail = self._detailer.detail(model, rows) if score.has_detail else None
         return replace(model, detail=detail)
 
-    def _bare(self, model: Grown, *, all_rows: bool = False) -> BareModel:
-        """For rows of the sample; or with `all_rows`, for any."""
+    def _bare(self, model: Grown) -> BareModel:
         design, shift = self._parts.design(model.parts, model.response), model.response.shift
-        known = None if all_rows else (self.rows.indices, model.readable_eta)
+        known = self.rows.indices, model.readable_eta
         return BareModel(design, model.coef, model.detail, model.ceiling, shift, known)
 
-    def _on_held_sides(
-        self, models: Mapping[Split, Grown], plan: Plan, *, all_rows: bool
-    ) -> FoldModels:
-        flat = [
-            self._bare(models[s], all_rows=all_rows).held_within(plan.bounds(s)) for s in models
-        ]
+    def _on_held_sides(self, models: Mapping[Split, Grown], plan: Plan) -> FoldModels:
+        flat = [self._bare(model).held_within(plan.bounds(s)) for s, model in models.items()]
         return FoldModels(flat, [plan.cells(split.held) for split in models])
 
     def _fold_losses(self, models: Mapping[Split, Grown], *, all_rows: bool = False) -> FoldLosses:
         plan, metric = self._cv.plan, self.metric
-        on_held = self._on_held_sides(models, plan, all_rows=all_rows)
+        on_held = self._on_held_sides(models, plan)
         by_cell = on_held.totals(plan, metric, None if all_rows else self.rows)
         held = np.array([by_cell[cells].sum(axis=0) for cells in on_held.cells])
         on_own = (FoldModels([self._bare(m)], plan.sides(s)[:1]) for s, m in models.items())

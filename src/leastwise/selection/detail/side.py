@@ -8,13 +8,7 @@ import numpy as np
 
 from leastwise.design.detail import Axis, Detail, Radial, Ranks, Table, squared_distances
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.selection.detail.tables import (
-    CLASS_CURVATURE,
-    Booster,
-    TableSearch,
-    Target,
-    as_predictors,
-)
+from leastwise.selection.detail.tables import CLASS_CURVATURE, Booster, Target, as_predictors
 
 # The ingredients. Only classes have the second and third, and the radial fits come last.
 TABLES, READABLE, PRIOR, RADIAL = range(4)
@@ -60,8 +54,7 @@ class Side:
             shares = np.average(self._own.y, axis=0, weights=self._own.weights)
             self._prior = target.family.start(np.maximum(shares, 0.5 / len(rows)))
             start = self._prior + _SURENESS * (start - self._prior)
-        search = TableSearch(self._axes, importance, len(rows))
-        self.tables = list(search.tables(Booster(self._own, start)))
+        self.tables = list(Booster(self._axes, importance, self._own, start).tables())
         self._tabled = sum((table.eta(positions) for table in self.tables), np.zeros(eta.shape))
         self._block: Radial | None = None
         # By radial fit: its effects, and its linear predictors over the sample.

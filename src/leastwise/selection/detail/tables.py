@@ -1,6 +1,7 @@
 """Boosting with shrunk lookup tables, each chosen by its marginal likelihood."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -121,19 +122,35 @@ def shrunk_effects(target: Target, totals: Matrix, unit: float) -> tuple[Matrix,
 
 
 class Booster:
-    """Adds one table at a time to the linear predictors of some rows."""
+    """Adds one table at a time to the linear predictors of some rows.
 
-    def __init__(self, target: Target, eta: Matrix) -> None:
-        self._target, self._eta = target, eta.copy()
-        self._scores = Scores.of(target, eta)
+    It climbs to a good table from a pair of inputs, or from a table that it has used.
+    """
 
-    def gain(self, cuts: Cuts) -> float:
-        """The log-likelihood that a table with these sides would gain now."""
-        sums = sums_by_cell(self._target.positions, cuts, self._scores.evidence, LEAST_CELL_ROWS)
-        return best_shrinkage(sums[:, 1:], self._scores.unit)[0]
+    def __init__(
+        self, axes: Sequence[Axis], importance: Vector, target: Target, eta: Matrix
+    ) -> None:
+        """Axes are drawn more often the greater their `importance`."""
+        self._axes, self._target, self._eta = axes, target, eta.copy()
+        self._scores, self._random = Scores.of(target, eta), np.random.default_rng(0)
+        shares = importance / (importance.sum() or 1) + 0.5 / len(axes)
+        self._thresholds = np.cumsum(shares / shares.sum())[:-1].tolist()
+        self._finest = [_finest_width(axis) for axis in axes]
 
-    def add(self, cuts: Cuts) -> Table:
-        """The table that it has added. Some cell must have enough rows."""
+    def tables(self) -> Iterator[Table]:
+        """Those that it adds, until it finds no more."""
+        # By table that was used: its gain when it was last tried.
+        known: dict[Cuts, float] = {}
+        misses = n_tables = n_cells = 0
+        while misses < _MOST_MISSES and n_tables < _MOST_TABLES and n_cells < _MOST_CELLS:
+            cuts, gain = self._climbed(*self._start(known))
+            misses += 1
+            if gain >= LEAST_GAIN:
+                table, known[cuts] = self._added(cuts), gain * (1 - RATE) ** 2
+                misses, n_tables, n_cells = 0, n_tables + 1, n_cells + len(table.cells)
+                yield table
+
+    def _added(self, cuts: Cuts) -> Table:
         target, scores = self._target, self._scores
         sums = sums_by_cell(target.positions, cuts, scores.side_by_side(), LEAST_CELL_ROWS)
         sums = sums[np.argsort(sums[:, 0])]
@@ -143,54 +160,32 @@ class Booster:
         self._scores = Scores.of(target, self._eta)
         return table
 
+    def _gain(self, cuts: Cuts) -> float:
+        """The log-likelihood that a table with these sides would gain now."""
+        if math.prod(cut.bins for cut in cuts) > _CELLS_PER_ROW * len(self._eta):
+            return -math.inf
+        sums = sums_by_cell(self._target.positions, cuts, self._scores.evidence, LEAST_CELL_ROWS)
+        return best_shrinkage(sums[:, 1:], self._scores.unit)[0]
 
-class TableSearch:
-    """Climbs to a good table from a pair of inputs, or from a table that it has used."""
-
-    def __init__(self, axes: Sequence[Axis], importance: Vector, n_rows: int) -> None:
-        """Axes are drawn more often the greater their `importance`."""
-        self._axes, self._room = axes, _CELLS_PER_ROW * n_rows
-        self._random = np.random.default_rng(0)
-        shares = importance / (importance.sum() or 1) + 0.5 / len(axes)
-        self._thresholds = np.cumsum(shares / shares.sum())[:-1]
-        self._finest = [_finest_width(axis) for axis in axes]
-
-    def tables(self, booster: Booster) -> Iterator[Table]:
-        """Adds tables to the booster until it finds no more."""
-        # By table that was used: its gain when it was last tried.
-        known: dict[Cuts, float] = {}
-        misses = n_tables = n_cells = 0
-        while misses < _MOST_MISSES and n_tables < _MOST_TABLES and n_cells < _MOST_CELLS:
-            cuts, gain = self._climbed(booster, self._start(booster, known))
-            misses += 1
-            if gain >= LEAST_GAIN:
-                table, known[cuts] = booster.add(cuts), gain * (1 - RATE) ** 2
-                misses, n_tables, n_cells = 0, n_tables + 1, n_cells + len(table.cells)
-                yield table
-
-    def _start(self, booster: Booster, known: dict[Cuts, float]) -> tuple[Cuts, float]:
+    def _start(self, known: dict[Cuts, float]) -> tuple[Cuts, float]:
         fresh = [self._with_side(self._with_side(())) for _ in range(_FRESH_STARTS)]
-        gains = {cuts: self._gain(booster, cuts) for cuts in fresh}
+        gains = {cuts: self._gain(cuts) for cuts in fresh}
         if known:
             best = max(known, key=known.__getitem__)
             moved = tuple(self._cut(cut.axis, cut.width) for cut in best)
-            known[best] = gains[moved] = self._gain(booster, moved)
+            known[best] = gains[moved] = self._gain(moved)
         return max(gains.items(), key=lambda entry: entry[1])
 
-    def _climbed(self, booster: Booster, start: tuple[Cuts, float]) -> tuple[Cuts, float]:
-        (cuts, gain), misses = start, 0
+    def _climbed(self, cuts: Cuts, gain: float) -> tuple[Cuts, float]:
+        misses = 0
         for _ in range(_LONGEST_CLIMB):
             other = self._neighbour(cuts)
             misses += 1
-            if (found := self._gain(booster, other)) > gain:
+            if (found := self._gain(other)) > gain:
                 cuts, gain, misses = other, found, 0
             if misses == _MISSES_IN_A_CLIMB:
                 break
         return cuts, gain
-
-    def _gain(self, booster: Booster, cuts: Cuts) -> float:
-        fits = math.prod(cut.bins for cut in cuts) <= self._room
-        return booster.gain(cuts) if fits else -math.inf
 
     def _neighbour(self, cuts: Cuts) -> Cuts:
         """With a side added, dropped, exchanged, refined or coarsened."""
@@ -212,7 +207,7 @@ class TableSearch:
                 return (*rest, self._cut(axis, width // 2 if move == "refine" else width * 2))
 
     def _with_side(self, cuts: Cuts) -> Cuts:
-        axis = int(np.searchsorted(self._thresholds, self._random.random()))
+        axis = bisect_left(self._thresholds, self._random.random())
         while any(cut.axis == axis for cut in cuts):
             axis = int(self._random.integers(len(self._axes)))
         width = _FIRST_WIDTH * (2 if cuts[1:] else 1)

@@ -42,14 +42,6 @@ class Sides:
     held_rows: Vector
     noise: Vector
 
-    @property
-    def train_weight(self) -> Vector:
-        return np.square(self.train[:, 0, 0])
-
-    @property
-    def held_weight(self) -> Vector:
-        return np.square(self.held[:, 0, 0])
-
 
 class FoldFactors:
     """The factor of either side of some splits, over the columns of a union's narrow formulas."""
@@ -183,20 +175,16 @@ class FoldRows(TrainingRows):
         self._side = partial(factors.training_side, splits, k)
         self._cells, side = factors.plan.sides(splits[k])[0], self._side()
         # The first row of a factor holds the means, since its first column is the intercept.
-        top, self._n_rows = side.r[0], side.n_rows
+        top, self.n_rows = side.r[0], side.n_rows
         means = None if whole.design.offsets or not top[0] else top[factors.design.y] / top[0]
         super().__init__(factors.plan.rows(self._cells), whole.design, float(top[0] ** 2), means)
 
-    @property
-    def n_rows(self) -> int:
-        return self._n_rows
-
     def known_summary(self) -> QRSummary:
         """For a solver that needs no more than a Gram matrix's digits, nor a triangle."""
-        return QRSummary(self._side().r[:, self._factors.layout(self._formula)], self._n_rows)
+        return QRSummary(self._side().r[:, self._factors.layout(self._formula)], self.n_rows)
 
     def linear_fit(self, solve: Callable[[QRSummary], LinearFit]) -> LinearFit:
-        self._summary = self._summary or QRSummary(triangle(self.known_summary().r), self._n_rows)
+        self._summary = self._summary or QRSummary(triangle(self.known_summary().r), self.n_rows)
         linear, factors = solve(self._summary), self._factors
         is_rough = factors.summaries.is_rough
         if is_rough and linear.decomposition.condition**2 > factors.most_magnified:

@@ -58,7 +58,7 @@ class BareModel:
     detail: Detail | None = None
     ceiling: float = np.inf
     shift: float | None = None  # if a log link stands in for least squares: what that takes off Y
-    # If it will see only rows of one sample: their positions, and what its terms give there.
+    # For rows of the sample that it was found on: their positions, and what its terms give there.
     known: tuple[Indices, Matrix] | None = None
 
     @cached_property
@@ -99,7 +99,8 @@ class FoldModels:
         """One pass: `step` on the linear predictors and the rows of each chunk."""
         width = plan.whole.reader.row_filter.sparse_entries or self.models[0].design.row_entries
         dataset, size = plan.rows(np.logical_or.reduce(self.cells)), chunk_rows(int(width))
-        return dataset.reduce(partial(self._apply, step), size, "Validating")
+        afresh = replace(self, models=[replace(model, known=None) for model in self.models])
+        return dataset.reduce(partial(afresh._apply, step), size, "Validating")
 
     def totals(self, plan: Plan, metric: Metric, sample: Rows | None = None) -> Matrix:
         """By cell: the sums of `Metric.totals` over a sample, or else in one pass over all rows."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
 import msgspec
 import numpy as np
 
+from leastwise.design.encode import Encoder
+from leastwise.design.rows import Rows
 from leastwise.errors import DataError, FitError
 from leastwise.fitting.problem import problem_of
 from leastwise.formula.syntax import unparse
@@ -29,6 +31,7 @@ from leastwise.solvers.direct.solver import Direct
 from leastwise.solvers.problem import Problem
 from leastwise.solvers.solution import Solution
 from leastwise.summary.batches import Batch
+from leastwise.summary.dataset import chunk_rows
 from leastwise.summary.sums import Sums
 
 # Larger fits are made again if they are wanted, and not kept.
@@ -85,13 +88,41 @@ class Scorer:
         else:
             train, held, effective_df = self._from_rows(formula, strengths, splits)
         sides = self.factors.sides(splits)
-        weights = sides.train_weight, sides.held_weight
-        return FoldLosses(train, held, effective_df, *weights, sides.held_rows)
+        train_weight, held_weight = (np.square(r[:, 0, 0]) for r in (sides.train, sides.held))
+        return FoldLosses(train, held, effective_df, train_weight, held_weight, sides.held_rows)
 
     def score(
         self, formula: Formula, strength: Strength, splits: Sequence[Split]
     ) -> CandidateScore:
         return trials(formula, [strength], self.losses(formula, [strength], splits))[0]
+
+    def leave_one_out(
+        self, formulas: Sequence[Formula], strengths: Sequence[Strength]
+    ) -> dict[Formula, list[CandidateScore]]:
+        """In one pass: a row's held-out error is its residual over 1 - its leverage.
+
+        The penalty's scaling is that of all the rows.
+        """
+        plan, union = self.cv.plan, self.union
+        whole, paths = [plan.everything], list[tuple[Indices, RidgePath]]()
+        for formula in formulas:
+            self.losses(formula, strengths, whole)  # takes more care if the formula needs it
+            together = self.ridge_paths(formula, strengths, whole)
+            each = (_as_path(next(self.path(formula, [s], whole, 0))) for s in strengths)
+            paths += [
+                (union.positions[formula], path) for path in ([together] if together else each)
+            ]
+        step = partial(_left_out_errors, Encoder(union.design), paths, self.metric.output_weights)
+        size = chunk_rows(union.design.width + 4 * len(strengths))
+        sums, weight, count = plan.rows(plan.cells()).reduce(step, size, "Leaving one out").parts
+        train, loss, squares = sums / weight
+        error = np.sqrt(np.maximum(squares * count / weight - loss**2, 0) / max(count - 1, 1))
+        df = np.concatenate([path.effective_df[0] for _, path in paths])
+        table = np.array([train, loss, error, df]).T.tolist()
+        found: dict[Formula, list[CandidateScore]] = {}
+        for (formula, strength), row in zip(product(formulas, strengths), table, strict=True):
+            found.setdefault(formula, []).append(CandidateScore(formula, strength, *row))
+        return found
 
     def coefficients(self, score: CandidateScore, splits: Sequence[Split]) -> Iterator[Matrix]:
         """For each split, by column and linear predictor. FitError if one has no fit."""
@@ -306,6 +337,26 @@ def _losses_by_cell(metric: Metric, wanted: Mask, coefs: Matrix, batch: Batch) -
         totals = Panels([losses.T]).level_sums(positions, len(cells), batch.weights)
         sums[first : first + per_product, cells] = totals.T
     return Sums((sums,))
+
+
+def _as_path(solution: Solution) -> RidgePath:
+    assert solution.root is not None
+    inverses, df = np.ones((1, 1, solution.rank)), np.full((1, 1), solution.effective_df)
+    return RidgePath(solution.coef.hi[None, None], solution.root[None], inverses, df, 1.0)
+
+
+def _left_out_errors(
+    encoder: Encoder, paths: list[tuple[Indices, RidgePath]], output_weights: Vector, rows: Rows
+) -> Sums:
+    matrix, weights, sums = encoder.matrix(rows), rows.weights_or_ones, []
+    for columns, path in paths:
+        x = matrix[:, columns]
+        fitted = np.square(x @ path.coef[0] - matrix[:, encoder.design.y]) @ output_weights
+        free = 1 - weights * (path.inverses[0] @ np.square(x @ path.basis[0]).T)
+        # The fit passes through a row of leverage 1, and without it is undetermined.
+        held = fitted / np.square(np.where(free > 1e-12, free, np.nan))
+        sums.append(np.array([fitted, held, weights * held**2]) @ weights)
+    return Sums((np.concatenate(sums, axis=1), float(weights.sum()), rows.size))
 
 
 def _empty_fold() -> FitError:

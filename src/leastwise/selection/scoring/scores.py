@@ -1,7 +1,7 @@
 """What a formula scored, and how candidates are compared."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import msgspec
@@ -81,6 +81,15 @@ def trials(
         CandidateScore(formula, strengths[k], a, b, c, d, by_split[:, k], stage)
         for k, (a, b, c, d) in enumerate(table)
     ]
+
+
+def ending_at(
+    score: CandidateScore, points: Mapping[int, CandidateScore]
+) -> list[tuple[int, float, float]]:
+    """A learning curve with the shape of one split's `points`, by rows, and the height of all."""
+    last = points[max(points)]
+    train, held = score.train / (last.train or 1), score.loss / (last.loss or 1)
+    return [(n, points[n].train * train, points[n].loss * held) for n in sorted(points)]
 
 
 def choose(tried: Sequence[CandidateScore], rule: str, floor: float) -> CandidateScore | None:
