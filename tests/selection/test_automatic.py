@@ -160,6 +160,20 @@ def test_an_update_is_refused_with_its_true_cause(formula, cause):
         lw.select(table, formula, missing="drop").model.update(table)
 
 
+def test_a_straight_median_is_found_in_any_unit():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 120))
+    table = {"x": x, "z": z, "y": 1e8 * (8 + x + z + 0.3 * noise)}
+    assert lw.select(table, "y", quantile=0.5).best.formula == "y ~ x + z"
+
+
+def test_effects_multiply_beside_an_input_that_is_held_against_its_trend():
+    rng = np.random.default_rng(8)
+    (x, z), g = rng.normal(size=(2, 500)), rng.integers(3, size=500)
+    y = rng.gamma(16, np.exp(0.7 * z + 0.5 * g - np.tanh(1.5 * x)) / 16)
+    table = {"x": np.exp(2.5 * x), "z": z, "g": [f"g{j}" for j in g], "y": y}
+    assert lw.select(table, "y", increasing="x", detail=False).best.link == "log"
+
+
 def test_classes_get_chances_near_the_best_that_can_be_had():
     train, new = (mixed(n).select("x", "z", "g", "h", "k", "kind") for n in (1_500, 1_500))
     found = lw.select(train[:1_000], "kind")

@@ -5,8 +5,8 @@ level or one knot of another input. On every stretch between knots a shape is a 
 if its four Bernstein coefficients do. The inequalities ask that of the sum, at every such level.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -23,7 +23,6 @@ from leastwise.formula.syntax import Call, Chain, Name, Negative, Node, Number
 from leastwise.numeric import Indices, Matrix, Vector
 
 EVERY_NUMBER = "."
-Placed = Sequence[tuple[Design, Indices]]
 _RISING = ("I", "log", "log2", "log10", "log1p", "sqrt", "exp")
 # The direction of x ∘ number, and of number ∘ x.
 _WITH_NUMBER = {"+": (1, 1), "-": (1, -1), "*": (1, 1), "/": (1, 0)}
@@ -69,20 +68,15 @@ class _Rise:
 class Monotone:
     """The constraints on a design's coefficients. It is false if there are none."""
 
-    def __init__(self, directions: Mapping[str, int], size: int, placed: Placed) -> None:
-        """`directions` holds 1 or -1 by input. FormulaError if a term cannot obey.
-
-        The `size` coefficients are those of some designs' columns, at the places given.
-        """
-        self.signs: Vector = np.zeros(size)
+    def __init__(self, directions: Mapping[str, int], design: Design) -> None:
+        """`directions` holds 1 or -1 by input. FormulaError if a term cannot obey."""
+        self.signs: Vector = np.zeros(len(design.columns))
         self._rises: list[_Rise] = []
         found: dict[tuple[str, int], list[_Shape]] = {}
-        for design, places in placed if directions else ():
-            for name, direction in _named(design, directions).items():
-                for text, shape in _shapes(design, name):
-                    sign = direction * _direction(parse_expression(text))
-                    moved = replace(shape, columns=np.append(places, -1)[shape.columns])
-                    found.setdefault((text, sign), []).append(moved)
+        for name, direction in _named(design, directions).items():
+            for text, shape in _shapes(design, name):
+                sign = direction * _direction(parse_expression(text))
+                found.setdefault((text, sign), []).append(shape)
         for (_, sign), shapes in found.items():
             self._add(sign, shapes)
 

@@ -80,7 +80,8 @@ class Contest:
         if not (takes_penalties or is_automatic):
             return Search(cv, [formula])
         inputs, self.left_out = usable_inputs(cv.data, (children(auto)[0] for auto in autos))
-        inputs, row_filter = obeying_inputs(inputs, settings), cv.data.dataset.reader.row_filter
+        inputs = obeying_inputs(inputs, settings.increasing + settings.decreasing)
+        row_filter = cv.data.dataset.reader.row_filter
         n_columns = len(row_filter.numeric) + len(row_filter.labelled)
         rows = cv.sample(min(SEARCHED_ROWS, _SEARCHED_CELLS / n_columns))
         if is_automatic:
@@ -128,7 +129,9 @@ class Contest:
             return Search(cv, given)
         size *= family.n_predictors(len(self.automatic.metric.constant.output_names))
         is_cheap = size <= _MOST_PLAIN and cv.data.dataset.counts.used <= SEARCHED_ROWS
-        settings = msgspec.structs.replace(cv.data.settings, ridge=Ridge(float(is_cheap)))
+        # A ridge of about one row, or less. More would leave nothing of a response in large units.
+        ridge = Ridge(min(1.0, float(f"{cv.row_curvature:.0e}")) * is_cheap)
+        settings = msgspec.structs.replace(cv.data.settings, ridge=ridge)
         cv = replace(cv, data=replace(cv.data, settings=settings))
         return Search(cv, given if is_cheap else [empty])
 

@@ -62,6 +62,12 @@ class CrossValidation:
     family: Family
     options: SearchOptions
 
+    @property
+    def row_curvature(self) -> float:
+        """About that of a row's loss, by which a penalty is measured."""
+        means, is_bounded = self.data.response_means, math.isfinite(self.family.greatest_curvature)
+        return 1.0 if is_bounded or means is None else self.family.typical_curvature(means)
+
     def sample(self, n_rows: float) -> Rows:
         """About so many random rows in memory, with their cells."""
         dataset, plan = self.data.dataset, self.plan

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Protocol, Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -39,15 +39,11 @@ _DENSE_ENTRY, _SPARSE_ENTRY, _COEFFICIENT = 25, 60, 500
 TYPICAL_PASSES = 150  # of a descent
 
 
-class SharedSums(Protocol):
+class SharedSums(NamedTuple):
     """Passes that several sets of rows share."""
 
-    @property
-    def known(self) -> list[Matrix]:
-        """The coefficients at which `at` needs no pass."""
-
-    def at(self, coef: Matrix) -> Sums:
-        """The loss with its gradient and Hessian, as `row_sums` gives them."""
+    at: Callable[[Matrix], Sums]  # the `row_sums` at some coefficients, with the Hessian
+    known: list[Matrix]  # those at which that needs no pass; it grows with every pass
 
 
 class TrainingRows:
@@ -231,8 +227,7 @@ class Problem:
 
     @cached_property
     def monotone(self) -> Monotone:
-        size = len(self.design.columns)
-        return Monotone(self.directions, size, [(self.design, np.arange(size))])
+        return Monotone(self.directions, self.design)
 
     @property
     def features(self) -> list[str]:

@@ -15,7 +15,7 @@ from leastwise.errors import DataError, FitError
 from leastwise.fitting.errors import withheld
 from leastwise.fitting.table import TrainingTable
 from leastwise.formula.candidates import edges
-from leastwise.formula.syntax import column_names, is_call
+from leastwise.formula.syntax import column_names
 from leastwise.formula.terms import Formula
 from leastwise.inference.data_notes import row_notes
 from leastwise.inference.selection import Candidate, CurvePoint, SelectionReport
@@ -23,7 +23,7 @@ from leastwise.model.fitted import Fitted, RowUsage
 from leastwise.model.prediction.new_rows import NewRows
 from leastwise.model.prediction.score import Scores, score, score_dataset
 from leastwise.notes import Note, listing
-from leastwise.penalties.terms import PENALISED_KINDS
+from leastwise.penalties.terms import is_penalised
 from leastwise.selection.account import suspicions
 from leastwise.selection.account.diagnosis import diagnose
 from leastwise.selection.account.held_out import HeldOut, class_scores, errors_beyond
@@ -120,8 +120,8 @@ def _report(
         if metric.is_root:
             error *= metric.unit / (2 * math.sqrt(score.loss) or 1)
         losses = shown(score.train), shown(score.loss), None if math.isnan(error) else error
-        lacks_df = score.has_detail or (formula in union.wide and not _is_penalised(formula))
-        df = None if lacks_df else score.effective_df
+        is_descent = formula in union.wide and not is_penalised(union.design_of(formula))
+        df = None if score.has_detail or is_descent else score.effective_df
         return Candidate(text(formula), ridge, *losses, size, df, lasso, link, score.has_detail)
 
     held_out, curve = HeldOut.of(contest), contest.search_of(best).learning_curve(best)
@@ -149,10 +149,6 @@ def _report(
         detail=None if ranked is None else detail_report(fitted, ranked),
         beyond=tuple(errors_beyond(contest, fitted, held_out)),
     )
-
-
-def _is_penalised(formula: Formula) -> bool:
-    return any(is_call(factor, *PENALISED_KINDS) for factor in formula.factors)
 
 
 def _input_notes(

@@ -8,11 +8,10 @@ import numpy as np
 
 from leastwise.design.detail import Axis, Detail, positions_on
 from leastwise.families.family import Family
-from leastwise.formula.syntax import column_names, unparse
+from leastwise.formula.syntax import unparse
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices, Vector
-from leastwise.penalties.monotone import EVERY_NUMBER
 from leastwise.selection.automatic.grow import Grown
 from leastwise.selection.automatic.parts import Part, Parts
 from leastwise.selection.detail.all_rows import Readable, fitted_to_all
@@ -41,7 +40,7 @@ class Detailer:
     def __init__(self, parts: Parts, own: Sequence[Part]) -> None:
         """It leaves out the inputs that have a direction, and so cannot break one."""
         self._rows = parts.rows
-        self._own = [part for part in own if not _has_direction(part, parts.directions)]
+        self._own = [part for part in own if not part.inputs[0].has_direction(parts.directions)]
         self._axes = [self._axis(part) for part in self._own]
         self._positions = positions_on(self._axes, self._rows)
         self._n_centres = 0
@@ -98,9 +97,8 @@ class Detailer:
         readable = Readable(fitted.distribution, BareModel(fitted.design, fitted.coef))
         target, eta = readable.target(axes, rows), readable.model.eta(rows)
         side = Side(axes, target, np.arange(rows.size), eta, self._importance(model)[chosen])
-        if rows.size < dataset.counts.used:
-            return fitted_to_all(self._by_recipe(side), readable, dataset, rows)
-        return self._by_recipe(side)
+        detail, is_whole = self._by_recipe(side), rows.size >= dataset.counts.used
+        return detail if is_whole else fitted_to_all(detail, readable, dataset, rows)
 
     def _by_recipe(self, side: Side) -> Detail:
         side.fit_radial(self._n_centres)
@@ -124,9 +122,3 @@ class Detailer:
             for found in variances.keys() & part.inputs:
                 variances[found] += float(against_average(part.x @ coef).var(axis=0).sum())
         return np.sqrt(list(variances.values()))
-
-
-def _has_direction(part: Part, directions: Mapping[str, int]) -> bool:
-    (found,) = part.inputs
-    is_named = not directions.keys().isdisjoint(column_names(found.node))
-    return is_named or (EVERY_NUMBER in directions and not found.levels)

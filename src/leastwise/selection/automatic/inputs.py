@@ -1,6 +1,6 @@
 """What the automatic model makes of each column: a number, a category, or nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,7 +28,6 @@ from leastwise.formula.syntax import (
 from leastwise.formula.terms import ABSORBED
 from leastwise.penalties.monotone import EVERY_NUMBER
 from leastwise.selection.names import is_named_like_a_code, is_named_like_a_counter
-from leastwise.settings import Settings
 from leastwise.summary.sums import Sums
 
 KNOTS, PAIR_KNOTS = 24, 6  # what smooth() has by default along ranks
@@ -63,6 +62,11 @@ class Input:
         """As a term without a penalty."""
         is_number = not isinstance(data.factors[self.node], Categorical)
         return Call("factor", (self.node,)) if self.levels and is_number else self.node
+
+    def has_direction(self, named: Container[str]) -> bool:
+        """Whether it is among the inputs along which the prediction must rise or fall."""
+        is_named = any(name in named for name in column_names(self.node))
+        return is_named or (EVERY_NUMBER in named and not self.levels)
 
     @property
     def pair_size(self) -> int:
@@ -119,11 +123,10 @@ def usable_inputs(data: PreparedData, nodes: Iterable[Node]) -> tuple[list[Input
     return inputs, {name: reason for name, reason in reasons.items() if name not in used}
 
 
-def obeying_inputs(inputs: list[Input], settings: Settings) -> list[Input]:
+def obeying_inputs(inputs: list[Input], named: Container[str]) -> list[Input]:
     """Without the months and weekdays of a date along which the prediction must rise or fall."""
-    named = {*settings.increasing, *settings.decreasing}
-    curved = {name for found in inputs if not found.levels for name in column_names(found.node)}
-    held = curved if EVERY_NUMBER in named else curved & named
+    curved = (found for found in inputs if not found.levels and found.has_direction(named))
+    held = {name for found in curved for name in column_names(found.node)}
     return [i for i in inputs if not i.levels or held.isdisjoint(column_names(i.node))]
 
 

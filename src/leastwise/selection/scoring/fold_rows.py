@@ -1,5 +1,6 @@
 """The training side of each split, as solvers see it. One pass summarises all of them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -17,7 +18,7 @@ from leastwise.selection.scoring.union import UnionDesign
 from leastwise.solvers.core.loss import row_sums
 from leastwise.solvers.direct.ladder import check_narrow
 from leastwise.solvers.direct.linear import LinearFit
-from leastwise.solvers.problem import TrainingRows
+from leastwise.solvers.problem import SharedSums, TrainingRows
 from leastwise.summary.batches import Batch, Batches
 from leastwise.summary.moments import column_noise
 from leastwise.summary.qr import QRSummary, triangle
@@ -123,36 +124,20 @@ class WholeRows(TrainingRows):
         super().__init__(plan.rows(plan.cells(), in_order=in_order), design, None)
         self.shares_passes = in_order and plan.n_folds <= _MOST_SHARING_FOLDS
         self._n_folds = plan.n_folds
-        # By number of tiers and by coefficients: those again, and what `fold_sums` gave.
-        self.kept: dict[tuple[int, bytes], tuple[Matrix, Each[Sums]]] = {}
+        # By number of tiers: the coefficients at which `side_sums` needs no pass.
+        self.known: defaultdict[int, list[Matrix]] = defaultdict(list)
+        self._by_fold: dict[tuple[int, bytes], Each[Sums]] = {}
 
-    def fold_sums(self, family: Family, tiers: int, coef: Matrix) -> Each[Sums]:
-        """By fold: the loss of its first tiers, with the gradient and the Hessian."""
-        if (key := (tiers, coef.tobytes())) in self.kept:
-            return self.kept[key][1]
-        step = partial(row_sums, family, coef, curvature=True)
-        ends = np.add.outer(np.arange(self._n_folds) * TIERS, [0, tiers])
-        found = self.batches.reduce(partial(_by_fold, step, ends), "Fitting")
-        if (len(self.kept) + 1) * self._n_folds * coef.size**2 < _MOST_KEPT_CELLS:
-            self.kept[key] = coef, found
-        return found
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _SideSums:
-    """The `SharedSums` of a split's training side: one pass serves every split."""
-
-    whole: WholeRows
-    family: Family
-    split: Split
-
-    @property
-    def known(self) -> list[Matrix]:
-        return [kept[0] for key, kept in self.whole.kept.items() if key[0] == self.split.tiers]
-
-    def at(self, coef: Matrix) -> Sums:
-        by_fold = self.whole.fold_sums(self.family, self.split.tiers, coef).parts
-        return reduce(merged, (by_fold[fold] for fold in self.split.train))
+    def side_sums(self, family: Family, split: Split, coef: Matrix) -> Sums:
+        """The `row_sums` of a split's training side. One pass serves every split."""
+        if (found := self._by_fold.get(key := (split.tiers, coef.tobytes()))) is None:
+            step = partial(row_sums, family, coef, curvature=True)
+            ends = np.add.outer(np.arange(self._n_folds) * TIERS, [0, split.tiers])
+            found = self.batches.reduce(partial(_by_fold, step, ends), "Fitting")
+            if (len(self._by_fold) + 1) * self._n_folds * coef.size**2 < _MOST_KEPT_CELLS:
+                self._by_fold[key] = found
+                self.known[split.tiers].append(coef)
+        return reduce(merged, (found.parts[fold] for fold in split.train))
 
 
 def _by_fold(step: Callable[[Batch], Sums], ends: Indices, batch: Batch) -> Each[Sums]:
@@ -193,9 +178,11 @@ class FoldRows(TrainingRows):
             return self.linear_fit(solve)
         return linear
 
-    def shared_sums(self, family: Family) -> _SideSums | None:
+    def shared_sums(self, family: Family) -> SharedSums | None:
         """For a solver that can use the passes of other splits."""
-        return _SideSums(self._whole, family, self._split) if self._whole.shares_passes else None
+        whole, split = self._whole, self._split
+        shared = SharedSums(partial(whole.side_sums, family, split), whole.known[split.tiers])
+        return shared if whole.shares_passes else None
 
     @cached_property
     def batches(self) -> Batches:

@@ -143,11 +143,7 @@ class Scorer:
 
     def models(self, score: CandidateScore, splits: Sequence[Split]) -> FoldModels:
         """A candidate's fit on each split, for the rows that the split holds out."""
-        formula, coefs = score.formula, self.coefficients(score, splits)
-        if formula.curve:
-            models = [self._curve_model(formula, coef) for coef in coefs]
-        else:
-            models = [BareModel(self.union.design_of(formula), coef) for coef in coefs]
+        models = [self._model(score.formula, coef) for coef in self.coefficients(score, splits)]
         return FoldModels(models, [self.cv.plan.cells(split.held) for split in splits])
 
     def problem(self, formula: Formula, splits: Sequence[Split], k: int) -> Problem:
@@ -276,7 +272,7 @@ class Scorer:
         plan, size = self.cv.plan, self.union.size(formula)
         with suppress(FitError, DataError):
             point = self._curve_parameters(formula, splits, k)
-            model = FoldModels([self._curve_model(formula, point)], [plan.cells()])
+            model = FoldModels([self._model(formula, point)], [plan.cells()])
             losses = model.totals(plan, self.metric)[:, 0]
             train = losses[plan.sides(splits[k])[0]].sum()
             yield _Fit(losses, train, size, (np.arange(size), point[:, 0]))
@@ -290,9 +286,10 @@ class Scorer:
         weight, robust = self.factors.training_side(splits, k).r[0, 0] ** 2, data.settings.robust
         return solve_curve(formula.curve, data.responses[0], rows, weight, robust=robust).point
 
-    def _curve_model(self, formula: Formula, point: Matrix) -> BareModel:
-        assert formula.curve is not None
-        values = unparse(formula.curve.at(point[:, 0].tolist()))
+    def _model(self, formula: Formula, coef: Matrix) -> BareModel:
+        if formula.curve is None:
+            return BareModel(self.union.design_of(formula), coef)
+        values = unparse(formula.curve.at(coef[:, 0].tolist()))
         design = msgspec.structs.replace(self.metric.constant, offsets=(values,))
         return BareModel(design, np.zeros((1, 1)))
 
