@@ -171,3 +171,14 @@ def test_robust_errors_with_absorbed_effects_allow_for_unequal_spread():
     absorbed, plain = (lw.fit(rows, f"y ~ x {f}", robust=True) for f in ("| g", "+ factor(g)"))
     # The plain fit's errors are those of R's lmrob.
     assert absorbed.std_errors[0] == pytest.approx(plain.std_errors[1], rel=0.03)
+
+
+@pytest.mark.parametrize("loss", [{"robust": True}, {"quantile": 0.5}])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bound_that_the_rows_are_far_from_leaves_the_other_errors(loss, seed):
+    x, error = np.random.default_rng(seed).normal(size=(2, 150))
+    rare = 1.0 * (np.arange(150) < 4)
+    rows = {"x": x, "v": rare, "y": x - 30 * rare + error}
+    errors = lw.fit(rows, "y ~ x + v", increasing="v", **loss).std_errors
+    assert 0.5 < errors[1] * 150**0.5 < 3
+    assert np.isnan(errors[2])

@@ -1,6 +1,7 @@
 """The inner solve: the exact minimum of a loss's quadratic expansion plus a penalty."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from leastwise.solvers.core.loss import Expansion
 
 _MOST_ROUNDS, _MOST_RETURNS = 2_000, 3
 _SLACK = 1e-9
+_FLATTEST = 10  # errors by the true Hessian, over those by the steps'
 _UNSOLVED = (
     "the monotone fit did not converge: its columns all but depend on each other.\n"
     "For a skewed input, write smooth(x) or log(x) in place of spline(x). Or add --ridge 1."
@@ -82,7 +84,14 @@ class Step:
         information = self.expansion.information
         if information is None and self.penalty.signs is None:
             return self.factor
-        return (information or self.hessian).factor(self.penalty)
+        factor = (information or self.hessian).factor(self.penalty)
+        if self.penalty.signs is not None:
+            stepped = (self.expansion.hessian or self.hessian).factor(self.penalty)
+            with suppress(np.linalg.LinAlgError):
+                if np.linalg.norm(factor.root()) <= _FLATTEST * np.linalg.norm(stepped.root()):
+                    return factor
+        # Far from its free minimum, a robust or quantile loss may not curve up across a bound.
+        return factor.on_face(self.factor.free)
 
 
 def minimum(
