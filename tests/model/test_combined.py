@@ -182,3 +182,17 @@ def test_a_bound_that_the_rows_are_far_from_leaves_the_other_errors(loss, seed):
     errors = lw.fit(rows, "y ~ x + v", increasing="v", **loss).std_errors
     assert 0.5 < errors[1] * 150**0.5 < 3
     assert np.isnan(errors[2])
+
+
+@pytest.mark.parametrize("n_levels", [50, 400])
+def test_a_new_level_widens_each_quantile_by_the_spread_of_its_levels(n_levels):
+    rng = np.random.default_rng(0)
+    g, (x, error) = np.arange(60 * n_levels) % n_levels, rng.normal(size=(2, 60 * n_levels))
+    # The levels differ more at the top than at the bottom.
+    effects = rng.uniform(0, 10, n_levels)
+    rows = {"x": x, "g": g, "y": 100 * (x + effects[g] * (1 + error / 2))}
+    model = lw.fit(rows, "y ~ x + shrunk(g)", quantile=[0.3, 0.7])
+    found = model.predict({"x": [0.0], "g": [-1]}, interval="confidence").row(0, named=True)
+    for name, z in {"y_q0.3": -0.5244, "y_q0.7": 0.5244}.items():
+        reach = found[f"{name}_upper"] - found[f"{name}_prediction"]
+        assert reach == pytest.approx(1.96 * 100 * effects.std() * (1 + z / 2), rel=0.1)

@@ -80,6 +80,7 @@ def more_models():
         "lone row": lw.fit(lone, "uneven ~ x + g"),
         "conditions": lw.fit(rows, "y ~ I(g == 'east') + I(month(day) > 6) + year(day) + flag"),
         "capped": lw.Model(msgspec.structs.replace(zoo.model("rates")._fitted, ceiling=5.0)),
+        "levels": lw.fit(rows, "uneven ~ x + shrunk(firm)", quantile=[0.2, 0.8]),
         "groups": lw.fit(rows, "y ~ x + z + g", by="firm"),
         "lags": lw.fit(series(), "y ~ lag(y, 1)", time="x"),
         "old": lw.load(Path(__file__).parents[1] / "surface/models/v1/binomial.model.json"),
@@ -91,7 +92,7 @@ ROWS = pl.concat(
 )
 ROWS = ROWS.with_columns(twice=pl.col("twice") + (pl.int_range(12) == 0))
 ROWS = ROWS.with_columns(pl.col("z").alias("lag(y, 1)"))
-MORE = ["series", "forecast", "lone row", "conditions", "capped", "groups", "lags", "old"]
+MORE = ["series", "forecast", "lone row", "conditions", "capped", "levels", "groups", "lags", "old"]
 
 
 @pytest.fixture(scope="module")

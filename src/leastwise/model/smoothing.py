@@ -38,10 +38,10 @@ def smoothing(fitted: Fitted) -> list[dict[str, Any]]:
     return entries
 
 
-def new_level_variances(fitted: Fitted, rows: Rows) -> Vector:
+def new_level_variances(fitted: Fitted, rows: Rows, output: int = 0) -> Vector:
     """What a shrunk level that training did not have adds to a linear predictor's variance."""
     design, variances = fitted.design, np.zeros(rows.size)
-    for term, covariance in spreads_of(fitted):
+    for term, covariance in spreads_of(fitted, output):
         if (new := design.category_of(term).codes(rows) < 0).any():
             z: Matrix = np.ones((1, 1))
             if term.effects:
@@ -59,7 +59,7 @@ def new_level_df(fitted: Fitted, rows: Rows) -> Vector:
     return np.asarray(np.maximum(df, 1))
 
 
-def spreads_of(fitted: Fitted) -> Iterator[tuple[Term, Matrix]]:
+def spreads_of(fitted: Fitted, output: int = 0) -> Iterator[tuple[Term, Matrix]]:
     """The shrunk terms, each with the covariance of a level's effects where that is known."""
     terms = {term.name: term for term in fitted.design.shrunk_terms}
     for found in fitted.smoothing:
@@ -67,6 +67,17 @@ def spreads_of(fitted: Fitted) -> Iterator[tuple[Term, Matrix]]:
             yield terms[found.term], np.outer(found.sds, found.sds) * found.correlation
         elif found.sd is not None:
             yield terms[found.term], np.square([[found.sd]])
+        elif found.term in terms and fitted.settings.quantile and fitted.uncertainty:
+            yield terms[found.term], np.array([[_mean_square(fitted, terms[found.term], output)]])
+
+
+def _mean_square(fitted: Fitted, term: Term, output: int) -> float:
+    """Of the true effects of the levels, given the rows. Several quantiles share no one SD."""
+    found, at = fitted.uncertainty, term.columns
+    assert found is not None
+    parts = fitted.coef[at, output], found.root(output)[at], found.level_root(output)[at]
+    total = sum(float(np.square(part).sum()) for part in parts)
+    return total / term.size / fitted.design.output_variables[output].scale ** 2
 
 
 def without_levels(fitted: Fitted, terms: Sequence[Term]) -> Fitted:

@@ -50,8 +50,8 @@ def interval_of(fitted: Fitted, reading: Reading) -> tuple[dict[str, Any] | None
     uncertainty, outputs = fitted.uncertainty, range(fitted.coef.shape[1])
     assert uncertainty is not None
     if uncertainty.roots[0].size * len(outputs) > _MOST_NUMBERS:
-        advice = "use leastwise predict with --interval"
-        return None, f"Its intervals are too large for a page: {advice}."
+        advice = "Use leastwise predict with --interval."
+        return None, f"There is no interval: the model has too many coefficients. {advice}"
     scales = [y.scale for y in fitted.design.output_variables]
     roots = [
         np.hstack([uncertainty.root(k), uncertainty.level_root(k)]) / scales[k] for k in outputs
@@ -61,7 +61,7 @@ def interval_of(fitted: Fitted, reading: Reading) -> tuple[dict[str, Any] | None
         "roots": roots,
         "freedom": [fitted.freedom.matrices(k, uncertainty.scales[k] / scales[k]) for k in outputs],
         "critical": np.log([critical_value(level, 1 / x if x else None) for x in inverses]),
-        "newLevels": list(_new_levels(fitted, reading)),
+        "newLevels": [list(_new_levels(fitted, reading, k)) for k in outputs],
     }, ""
 
 
@@ -145,10 +145,10 @@ def _time_past(fitted: Fitted, clock: str, last: float) -> Node:
     return call("max", shifted(Name(clock), last), 0) if clock in fitted.predictors else constant(0)
 
 
-def _new_levels(fitted: Fitted, reading: Reading) -> Iterator[dict[str, Any]]:
+def _new_levels(fitted: Fitted, reading: Reading, output: int) -> Iterator[dict[str, Any]]:
     """For `new_level_variances` and `new_level_df`."""
     design = fitted.design
-    for term, covariance in spreads_of(fitted):
+    for term, covariance in spreads_of(fitted, output):
         category = design.category_of(term)
         yield {
             "isNew": reading.indicator(category, NEW_LEVEL)[0],

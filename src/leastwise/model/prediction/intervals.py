@@ -102,7 +102,7 @@ class Intervals:
         errors: Vector = np.sqrt(variances) / fitted.design.output_variables[output].scale
         if not fitted.smoothing:
             return errors
-        return np.hypot(errors, np.sqrt(new_level_variances(fitted, rows)))
+        return np.hypot(errors, np.sqrt(new_level_variances(fitted, rows, output)))
 
     def _critical(self, rows: Rows, x: DesignMatrix, output: int) -> Vector:
         """Each row's critical value. NaN where its fit rests on a single row or cluster."""

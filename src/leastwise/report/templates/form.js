@@ -47,15 +47,15 @@ function criticalValue(df) {
 // By linear predictor: a root of its variance, and its critical value. New levels add `added`.
 function errorsOf(x, row) {
   const {roots, freedom, newLevels} = model.interval;
-  const fresh = newLevels.filter(term => term.isNew(x));
-  const added = sum(fresh.map(({columns, covariance}) => {
+  const fresh = newLevels.map(terms => terms.filter(term => term.isNew(x)));
+  const added = fresh.map(terms => sum(terms.map(({columns, covariance}) => {
     const z = columns.map(column => column(x));
     return Math.max(dot(times(z, covariance), z), 0);
-  }));
+  })));
   const spreads = roots.map(root => times(row, root));
   const reaches = spreads.map((spread, k) => criticalValue(Math.min(
-    degreesOfFreedom(row, sum(squares(spread)), freedom[k]), ...fresh.map(term => term.df))));
-  const errors = spreads.map(spread => Math.sqrt(sum(squares(spread)) + added));
+    degreesOfFreedom(row, sum(squares(spread)), freedom[k]), ...fresh[k].map(term => term.df))));
+  const errors = spreads.map((spread, k) => Math.sqrt(sum(squares(spread)) + added[k]));
   return {spreads, added, reaches, errors};
 }
 
@@ -75,7 +75,7 @@ function classBounds({spreads, added, reaches}, eta, chances) {
       ? slopes[j] * ((j === k - 1) - (j === k)) / (p * rest)
       : j === k - 1 ? 1 : -chances[j + 1] / rest);
     const own = sum(gradient) ** 2 + (slopes ? 0 : sum(squares(gradient)));
-    const error = Math.sqrt(sum(squares(times(gradient, spreads))) + added * own);
+    const error = Math.sqrt(sum(squares(times(gradient, spreads))) + added[0] * own);
     const reach = Math.max(...reaches) * error;
     return p * rest > 0 ? [-reach, reach].map(r => logistic(Math.log(p / rest) + r)) : [p, p];
   });
