@@ -234,9 +234,27 @@ def test_the_fan_has_a_line_for_each_quantile():
 
 def test_a_robust_fit_marks_the_rows_that_it_set_aside():
     rows = table()
-    rows["y"][:3] += 50
-    marks = lw.fit(rows, "y ~ a + b", robust=True).plot("predicted").axes[0].collections[1]
+    rows["y"][:3] += 8
+    marks = lw.fit(rows, "y ~ a + b + g", robust=True).plot("predicted").axes[0].collections[1]
     assert_allclose(marks.get_offsets()[:, 1], rows["y"][:3])
+
+
+@pytest.mark.parametrize("loss", [{"robust": True}, {"quantile": [0.1, 0.5]}])
+def test_wild_rows_that_a_fit_resists_do_not_flatten_its_plots(loss):
+    rows = table()
+    rows["y"][:3] += 1_000
+    model = lw.fit(rows, "y ~ a + b", **loss)
+    for name in ("effects", "residuals"):
+        axes = model.plot(name).axes[0]
+        assert np.ptp(axes.get_ylim()) < 2 * np.ptp(rows["y"][3:])
+        (marks,) = (each for each in axes.collections if each.get_label() == "off the scale")
+        assert len(marks.get_offsets()) == 3
+
+
+def test_a_fan_of_quantiles_is_not_called_a_band_of_doubt():
+    one, two = (lw.fit(table(), "y ~ smooth(a)", quantile=q) for q in (0.5, [0.1, 0.9]))
+    assert "bands" in " ".join(answer(evidence(one)).sure)
+    assert "bands" not in " ".join(answer(evidence(two)).sure)
 
 
 def test_absorbed_levels_are_drawn_in_order_about_their_mean():

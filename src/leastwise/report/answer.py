@@ -15,6 +15,7 @@ from leastwise.render.text import LOSSES, number
 from leastwise.report import reliability
 from leastwise.report.evidence import Evidence
 from leastwise.report.grid import levelled_inputs
+from leastwise.report.plots.curves import has_bands
 from leastwise.report.tables import percent, readable_terms
 
 # These warnings lead, for they can make all the rest wrong.
@@ -285,7 +286,7 @@ def _sureness(evidence: Evidence) -> Iterator[str]:
         return
     level = f"{fitted.settings.level * 100:g}%"
     searched = fitted.selection is not None and len(fitted.selection.candidates) > 1
-    if searched:
+    if searched and has_bands(evidence):
         yield "The same rows chose the model, so the bands in its plots are somewhat too narrow."
     elif uncertainty.withheld:
         yield "The effects have no intervals, for the reason in the notes."
@@ -306,7 +307,7 @@ def _sureness(evidence: Evidence) -> Iterator[str]:
             f"At the {level} level, {clear.sum():,} of {counted(count, 'coefficient')} "
             f"{'differs' if clear.sum() == 1 else 'differ'} clearly from 0{named}."
         )
-    if len(terms) < n_listed and not searched and not fitted.listed.start:
+    if len(terms) < n_listed and not searched and has_bands(evidence):
         yield "The bands in the plots show how sure each effect is."
 
 

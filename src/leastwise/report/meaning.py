@@ -72,7 +72,7 @@ def meaning(evidence: Evidence) -> Meaning:
         lead,
         [sentence for sentence, _ in found],
         [*_ranges(evidence), *_gaps(evidence, outputs[0]), *_entries(fitted)],
-        [_of_levels(fitted, term) for term in terms_of_levels(fitted)],
+        [_of_levels(fitted, term, evidence.output) for term in terms_of_levels(fitted)],
         " ".join(text for text, applies in footnotes.items() if applies and found),
         _short_equation(fitted),
     )
@@ -298,7 +298,7 @@ def _entries(fitted: Fitted) -> Iterator[str]:
         yield f"As the lasso's penalty eases, terms enter in this order: {first}."
 
 
-def _of_levels(fitted: Fitted, term: Term) -> str:
+def _of_levels(fitted: Fitted, term: Term, k: int) -> str:
     """For a shrunk or an absorbed term."""
     category = fitted.design.category_of(term)
     levels = f"Each of the {counted(len(category.levels), 'level')} of {category.name}"
@@ -311,14 +311,14 @@ def _of_levels(fitted: Fitted, term: Term) -> str:
         for j, sd in enumerate(found.sds):
             own[j] += f" (typically {number(sd, 3)} from the average)"
         return f"{levels} has its own {listing(own, 6)}, in {effect_scale(fitted)}."
-    effects = np.nan_to_num(fitted.estimates[term.columns, 0])
+    effects = np.nan_to_num(fitted.estimates[term.columns, k])
     spread = f", typically {number(found.sd, 3)} from the average" if found and found.sd else ""
     if term.kind == "absorbed":
         effects, spread = np.append(0, effects), ", so other effects compare rows within a level"
     low, high = (category.levels[int(j)] for j in (effects.argmin(), effects.argmax()))
     return (
         f'{levels} has its own baseline{spread}. The highest, "{high}", lies '
-        f'{number(float(np.ptp(effects)), 3)} above the lowest, "{low}", in {on_link(fitted, 0)}.'
+        f'{number(float(np.ptp(effects)), 3)} above the lowest, "{low}", in {on_link(fitted, k)}.'
     )
 
 

@@ -60,7 +60,7 @@ def _draw(fitted: Fitted, k: int, terms: Indices, axes: Axes) -> None:
     axes.axvline(0, color=GREY, linewidth=1)
     if (closed := np.isfinite(low) & np.isfinite(high)).any():
         axes.hlines(places[closed], low[closed], high[closed], color=BLUE, linewidth=1.8)
-    faces = np.where((low < 0) & (high > 0), "white", BLUE).tolist()
+    faces = np.where(((low < 0) & (high > 0)) | (estimates == 0), "white", BLUE).tolist()
     axes.scatter(estimates, places, s=28, facecolors=faces, edgecolors=BLUE, zorder=3)
     canvas.name_rows(axes, [fitted.design.names[j] for j in terms])
     axes.locator_params(axis="x", nbins=4)

@@ -17,7 +17,7 @@ from leastwise.report.evidence import Evidence
 from leastwise.report.grid import Axis
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import COLOURS, DASHES, MARKERS, Panel, Plot
-from leastwise.report.plots.errors import scatter_rows
+from leastwise.report.plots.errors import in_view, scatter_rows
 
 _MOST_PANELS, _MOST_FUNCTIONS = 12, 64
 _WIDE_DOSES = 30  # the largest over the least
@@ -103,11 +103,11 @@ def basis(evidence: Evidence) -> Plot | None:
 def _span(evidence: Evidence, inputs: list[Axis], k: int) -> list[float]:
     """The lowest and highest value in any of these inputs' panels."""
     sample, grid = evidence.sample, evidence.grid
-    interval = "confidence" if _has_bands(evidence) else None
+    interval = "confidence" if has_bands(evidence) else None
     drawn = slice(None) if evidence.fitted.settings.quantile else k
     parts = [grid.predict({a.name: a.steps(40)}, interval)[:, drawn].ravel() for a in inputs]
     if sample is not None:
-        parts += [_partial_residuals(evidence, along, k) for along in inputs]
+        parts += [in_view(evidence, _partial_residuals(evidence, along, k)) for along in inputs]
     values = np.concatenate(parts)
     values = values[np.isfinite(values)]
     return [values.min(), values.max()] if len(values) else []
@@ -125,7 +125,8 @@ def _partial_residuals(evidence: Evidence, along: Axis, k: int) -> Vector:
     return np.where(np.isfinite(moved), moved, np.nan)
 
 
-def _has_bands(evidence: Evidence) -> bool:
+def has_bands(evidence: Evidence) -> bool:
+    """Whether curves are drawn with their confidence intervals."""
     fitted, classes = evidence.fitted, evidence.fitted.design.classes
     if fitted.uncertainty is None or fitted.design.without_absorbed() is not fitted.design:
         return False
@@ -139,13 +140,13 @@ def _has_row_bands(evidence: Evidence) -> bool:
     settings = evidence.fitted.settings
     if settings.precisions is not None or settings.quantile:
         return False
-    return _has_bands(evidence) and bool(evidence.outputs)
+    return has_bands(evidence) and bool(evidence.outputs)
 
 
 def _bands_caption(evidence: Evidence, along: Axis, *, prediction: bool) -> str:
     level, classes = f"{evidence.fitted.settings.level * 100:g}%", evidence.fitted.design.classes
     text = ""
-    if _has_bands(evidence):
+    if has_bands(evidence):
         text = f"Bands and bars are {level} confidence intervals for the fit."
     if prediction and _has_row_bands(evidence):
         text = (
@@ -172,7 +173,7 @@ def draw_curve(
         steps = np.union1d(
             np.linspace(along.low, least_dose), np.geomspace(least_dose, along.high, 400)
         )
-    interval = "confidence" if _has_bands(evidence) else None
+    interval = "confidence" if has_bands(evidence) else None
     lines: list[tuple[str, Matrix]] = []
     if design.classes is not None and len(design.output_names) == 2:
         k = 1

@@ -12,6 +12,8 @@ from leastwise.report.evidence import Evidence
 from leastwise.report.plots import canvas
 from leastwise.report.plots.canvas import BLUE, RED, Panel, Plot
 
+_WILD = 10  # a residual, in interquartile ranges
+
 
 def predicted(evidence: Evidence) -> Plot | None:
     if evidence.fitted.settings.quantile:
@@ -69,7 +71,8 @@ def _residuals(evidence: Evidence, k: int) -> tuple[Vector, str]:
 def _draw_predicted(evidence: Evidence, k: int, axes: Axes) -> None:
     y, x = evidence.actual_and_fit(k)
     scatter_rows(evidence, axes, x, y)
-    ends = [min(x.min(), y.min()), max(x.max(), y.max())]
+    both = np.append(x, in_view(evidence, y))
+    ends = [both.min(), both.max()]
     axes.plot(ends, ends, color=BLUE, linewidth=1.6)
     name = evidence.fitted.outputs[k]
     canvas.label(axes, f"predicted {name}", f"actual {name}")
@@ -90,10 +93,24 @@ def _draw_order(evidence: Evidence, k: int, axes: Axes) -> None:
 
 def scatter_rows(evidence: Evidence, axes: Axes, x: Vector, y: Vector, name: str = "") -> None:
     """The sample's points, with a cross for each that a robust fit set aside."""
-    aside = evidence.set_aside[evidence.points]
-    canvas.scatter(axes, x[~aside], y[~aside], label=name)
-    if aside.any():
-        canvas.scatter(axes, x[aside], y[aside], color=RED, marker="X", label="set aside")
+    drawn = in_view(evidence, y)
+    off = np.abs(drawn - y) > 0
+    aside = evidence.set_aside[evidence.points] & ~off
+    canvas.scatter(axes, x[~aside & ~off], y[~aside & ~off], label=name)
+    for rows, marker, label in ((aside, "X", "set aside"), (off, "D", "off the scale")):
+        if rows.any():
+            canvas.scatter(axes, x[rows], drawn[rows], color=RED, marker=marker, label=label)
+
+
+def in_view(evidence: Evidence, y: Vector) -> Vector:
+    """The points' heights, with any wild row that the fit resists drawn near the others."""
+    if evidence.fitted.distribution.is_likelihood:
+        return y
+    misses = np.subtract(*evidence.actual_and_fit(evidence.outputs[0]))
+    low, middle, high = np.quantile(misses, [0.25, 0.5, 0.75])
+    usual = y[(np.abs(misses - middle) < _WILD * (high - low)) & np.isfinite(y)]
+    margin = np.ptp(usual) / 4 if len(usual) else 0
+    return np.clip(y, usual.min() - margin, usual.max() + margin) if margin else y
 
 
 def _draw_band(evidence: Evidence, axes: Axes, x: Vector, y: Vector) -> None:
