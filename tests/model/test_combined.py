@@ -154,6 +154,16 @@ def test_slopes_within_levels_are_at_their_bounds_too():
     assert model.effects(rows, "w").to_dict()["effects"][0]["std_error"] is None
 
 
+def test_any_slope_that_a_bound_holds_is_0_without_an_error():
+    rows = ROWS.with_columns(k=pl.col("x") > 0.5)
+    rows = rows.with_columns(y=pl.col("y") + 5 * pl.col("w") * ~pl.col("k"))
+    within = lw.fit(rows, "y ~ z + w * k", increasing="w").effects(rows, "w", by="k").table
+    assert within["std_error"].is_null().to_list() == [False, True]
+    assert within["estimate"][1] == 0
+    curve = lw.fit(ROWS, "y ~ smooth(z)", decreasing="z").effects(ROWS).table
+    assert curve.select("estimate", "std_error").row(0) == (0, None)
+
+
 def test_a_bound_may_hold_one_quantile_and_not_another():
     rng = np.random.default_rng(0)
     x = rng.uniform(1, 5, 500)

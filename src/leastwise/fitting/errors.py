@@ -9,6 +9,7 @@ import numpy as np
 from leastwise.design.design import INTERCEPT
 from leastwise.design.usage import own_lags
 from leastwise.families.family import Assessment
+from leastwise.inference.coefficients import is_at_bound
 from leastwise.inference.covariance import standard_errors
 from leastwise.inference.covariance.solved import Solved
 from leastwise.inference.uncertainty import Departures, Uncertainty
@@ -33,7 +34,6 @@ _MOST_BIAS, _MEDIAN_BIAS = 4.0, 0.15
 # The share of a slope in log odds that each unit of ignored variance takes, and the bias in
 # standard errors at which a 95% interval covers 92%.
 _ATTENUATION, _MOST_ATTENUATION = 0.17, 0.5
-_ROUNDING = 1e-9  # in standard errors: so near to 0, a coefficient is at its bound
 
 
 # What a fit's rows show; None if the errors that they call for need other rows.
@@ -102,7 +102,7 @@ def with_bounds(fitted: Fitted, monotone: Monotone) -> Fitted:
     """With the coefficients that a bound holds at exactly 0, without errors, and named."""
     is_bounded = monotone.signs != 0
     is_bounded[list(monotone.curved_columns)] = True
-    held = np.abs(fitted.estimates) <= _ROUNDING * np.nan_to_num(fitted.std_errors)
+    held = is_at_bound(fitted.estimates, fitted.std_errors)
     held &= (is_bounded & fitted.plain_columns)[:, None]
     if not (names := tuple(fitted.design.names[j] for j in np.flatnonzero(held.any(axis=1)))):
         return fitted

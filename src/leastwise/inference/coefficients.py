@@ -11,7 +11,7 @@ from leastwise.design.expansion import Expansion
 from leastwise.inference.aliasing import Aliasing
 from leastwise.inference.freedom import Freedom
 from leastwise.inference.uncertainty import Uncertainty, less_surplus
-from leastwise.numeric import Array, Matrix
+from leastwise.numeric import Array, Mask, Matrix
 from leastwise.penalties.terms import is_unpenalised
 from leastwise.solvers.direct.rank import Dependence
 from leastwise.solvers.solution import Solution
@@ -65,3 +65,8 @@ def coefficients(
     estimates[dropped] = errors[dropped] = np.nan
     # BLAS rounds by the layout in memory, which must be that of a loaded model.
     return estimates, errors, np.ascontiguousarray(coef)
+
+
+def is_at_bound(estimates: Array, errors: Array) -> Mask:
+    """Which estimates of a monotone model are 0 but for rounding."""
+    return np.abs(estimates) <= 1e-9 * np.nan_to_num(errors)

@@ -14,6 +14,7 @@ from leastwise.data.source import Scan, folded
 from leastwise.design.categorical import spell
 from leastwise.design.filters.row_filter import RowFilter
 from leastwise.errors import DataError, FitError, OptionError
+from leastwise.inference.coefficients import is_at_bound
 from leastwise.inference.data_notes import UNITS, row_notes
 from leastwise.inference.hypothesis_text import squeezed
 from leastwise.inference.wald import holm, tukey
@@ -201,12 +202,12 @@ class _Table:
         number = min(output, len(self._estimates) - 1)
         known = self._estimates[number].is_estimable(gradients)
         if fitted.gives_errors:
-            outputs = joint_outputs(fitted)[number]
-            df = fitted.freedom.of(gradients, outputs)
+            df = fitted.freedom.of(gradients, joint_outputs(fitted)[number])
             has_error = known & ~np.isnan(df) & ~gradients[:, self._absorbed].any(axis=1)
-            if (held := fitted.at_bound[:, outputs].T.ravel()).any():
-                has_error &= gradients[:, ~held].any(axis=1)
             errors = np.where(has_error, self._estimates[number].errors(gradients), np.nan)
+        if fitted.settings.is_monotone and not self._question.means:
+            held = is_at_bound(values, errors)
+            values, errors = np.where(held, 0.0, values), np.where(held, np.nan, errors)
         return np.where(known, values, np.nan), errors, df
 
     def _tests(
