@@ -14,7 +14,7 @@ from leastwise.families.family import Derivatives
 from leastwise.numeric import Matrix, Vector
 from leastwise.numeric.products import squared_lengths
 
-_LEAST_CURVATURE = 1e-150
+_LEAST_CURVATURE = 1e-150  # as a share of the greatest, which follows the response's unit
 
 
 class Whitened:
@@ -25,8 +25,9 @@ class Whitened:
         self.eta, self.white, self.derivatives, self.weights = eta, white, found, weights
         # Minus the weighted loss's derivative by each linear predictor.
         self.slopes = found.residuals * weights[:, None]
+        least = _LEAST_CURVATURE * found.curvature[:, 0].max(initial=_LEAST_CURVATURE)
         # Each row's weight in the linearised model, if there is one linear predictor.
-        self.information = weights * np.maximum(found.curvature[:, 0], _LEAST_CURVATURE)
+        self.information = weights * np.maximum(found.curvature[:, 0], least)
 
     @cached_property
     def factors(self) -> Matrix:

@@ -139,3 +139,15 @@ def test_other_kinds_of_model(data, tmp_path):
         assert "no-leverage" in notes(model, data, tmp_path)
     with pytest.raises(lw.OptionError, match="needs one model"):
         lw.fit(data, "y ~ x", by="g").predict(data, residuals=True)
+
+
+def test_influence_does_not_depend_on_the_unit_of_the_response():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=100)
+    y = rng.gamma(3, np.exp(x / 4))
+    found = []
+    for rows in ({"x": x, "y": y}, {"x": x, "y": y * 1e-90}):
+        table = lw.fit(rows, "y ~ x", link="log").predict(rows, residuals=True)
+        found.append(table.select("leverage", "cooks_distance").to_numpy())
+    assert found[1][:, 0].sum() == pytest.approx(2)
+    assert_allclose(found[1], found[0], rtol=1e-6)

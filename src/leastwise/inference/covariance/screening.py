@@ -183,9 +183,8 @@ def _spread_sums(
     if effect is not None:
         leverages += shares[effect.codes(rows)] / copies
     influences = directions @ white.factors[:, 0].T
-    return SpreadSums.of(
-        influences, white.eta / scales, white.residuals / scales, leverages, copies
-    )
+    eta = white.eta / scales if sandwich.family.link.name == "identity" else white.eta
+    return SpreadSums.of(influences, eta, white.residuals / scales, leverages, copies)
 
 
 def _timed(
