@@ -27,7 +27,7 @@ class Whitened:
         self.slopes = found.residuals * weights[:, None]
         least = _LEAST_CURVATURE * found.curvature[:, 0].max(initial=_LEAST_CURVATURE)
         # Each row's weight in the linearised model, if there is one linear predictor.
-        self.information = weights * np.maximum(found.curvature[:, 0], least)
+        self.information: Vector = weights * np.maximum(found.curvature[:, 0], least)
 
     @cached_property
     def factors(self) -> Matrix:
