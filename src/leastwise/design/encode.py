@@ -197,7 +197,7 @@ class Encoder:
         """Few enough rows to stay in the cache, unless many must share the cost of large sums."""
         design = self.design
         wanted = _CACHED_CELLS + design.n_fixed**2 + 100 * (len(design.columns) - design.n_fixed)
-        return max(int(min(wanted, _MOST_CELLS) / row_entries), 64)
+        return max(int(min(wanted, _MOST_CELLS) / max(row_entries, 1)), 64)
 
     def exact_matrix(self, rows: Rows) -> Double:
         """[X | Y] without the rounding of the shifts and the products."""

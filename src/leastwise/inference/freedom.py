@@ -250,7 +250,8 @@ class MixedFreedom:
         """
         saved, found = np.vstack(list(self._roots)), []
         roots = self._uncertainty.roots[:, : self._design.n_fixed]
-        for root in roots.reshape(-1, len(saved), roots.shape[2]):
+        n_sets = len(roots) // len(self._roots)
+        for root in roots.reshape(n_sets, len(saved), roots.shape[2]):
             sizes = np.hypot.reduce(root, axis=1, initial=np.finfo(float).tiny)[:, None]
             left, values, right = np.linalg.svd(root / sizes, full_matrices=False)
             kept = values > 1e-12 * values.max(initial=0)

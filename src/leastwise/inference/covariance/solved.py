@@ -88,7 +88,8 @@ class Sandwich:
 
     def gram(self, rows: Rows) -> Sums:
         """These rows' share of the whitened Hessian."""
-        return Sums((square(self.whitened(rows).factors.reshape(-1, self.root.shape[1])),))
+        factors = self.whitened(rows).factors
+        return Sums((square(factors.reshape(rows.size * factors.shape[1], self.root.shape[1])),))
 
     @cached_property
     def _beside(self) -> Matrix:

@@ -38,7 +38,8 @@ def encode(saved: msgspec.Struct) -> tuple[bytes, dict[str, Packed]]:
     arrays: dict[str, Packed] = {}
 
     def written(array: Array) -> Any:
-        if array.size < _FEWEST_PACKED:
+        # An empty list would not say what shape its items have.
+        if array.size < _FEWEST_PACKED and all(array.shape[:-1]):
             return array.tolist()
         name = f"array{len(arrays)}"
         arrays[name] = Packed.of(array)

@@ -29,9 +29,10 @@ class ActiveSet:
         self._signs = np.zeros(len(centre)) if signs is None else signs
         self._is_bounded = signs is not None
         diagonal = hessian.diagonal()
-        self._curvature = float(diagonal.max())
+        self._curvature = float(diagonal.max(initial=0))
         self._sizes = np.maximum(diagonal, _DEPENDENT * self._curvature + np.finfo(float).tiny)
-        self._terms = float(np.abs(gradient).max() + self._curvature * np.abs(centre).sum())
+        self._terms = float(np.abs(gradient).max(initial=0))
+        self._terms += self._curvature * np.abs(centre).sum()
         self._active: Indices = np.empty(0, np.intp)
         self._room = np.empty(hessian.shape)
         # The last minimum, and the quadratic's gradient there.

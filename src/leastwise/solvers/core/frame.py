@@ -91,16 +91,16 @@ class Centred:
 
     def times(self, step: Matrix) -> Matrix:
         change: Matrix = self.units * step
-        change[0] -= self.centres @ change
+        change[:1] -= self.centres @ change
         return change
 
     def transposed_times(self, gradient: Matrix) -> Matrix:
-        turned: Matrix = self.units * (gradient - self.centres[:, None] * gradient[0])
+        turned: Matrix = self.units * (gradient - self.centres[:, None] * gradient[:1])
         return turned
 
     def solve(self, change: Matrix) -> Matrix:
         step: Matrix = change * self.sizes[:, None]
-        step[0] += self.centres @ change * self.sizes[0]
+        step[:1] += self.centres @ change * self.sizes[:1, None]
         return step
 
 
@@ -179,8 +179,9 @@ class Frame:
     def coefficients(self, point: Matrix) -> Matrix:
         """By column, and by linear predictor and then whatever the point's columns are."""
         if self.n_joint > 1:
-            mixed = self.mixing @ point.reshape(-1, self.n_joint, point.shape[1])
-            point = mixed.reshape(len(mixed), -1)
+            size, width = len(point) // self.n_joint, point.shape[1]
+            mixed = self.mixing @ point.reshape(size, self.n_joint, width)
+            point = mixed.reshape(size, len(self.mixing) * width)
         if self._is_identity:
             return point
         coef, first = np.zeros((self.n_columns, point.shape[1])), point[: len(self.plain)]
@@ -314,7 +315,8 @@ class Frame:
         cells[..., j, k] = cells[..., k, j] = -np.moveaxis(layers, 0, -1)
         np.einsum("...ii->...i", cells)[:] = -cells.sum(axis=-1)
         mixed = (self.mixing.T @ cells[..., 1:, 1:] @ self.mixing).swapaxes(-2, -3)
-        return np.asarray(mixed.reshape(*mixed.shape[:-4], mixed.shape[-4] * self.n_joint, -1))
+        height, width = (size * self.n_joint for size in layers.shape[-2:])
+        return np.asarray(mixed.reshape(*mixed.shape[:-4], height, width))
 
 
 def _beside(columns: Indices, lacking: TermPenalty | None) -> Indices:

@@ -111,7 +111,7 @@ def pressures(loss: RowsLoss, penalty: Penalty, points: Matrix, families: list[F
     if penalty.signs is not None:
         gradients[penalty.signs[:size, None] * gradients > 0] = 0
     found = ratio(np.abs(gradients), penalty.l1[:size, None])
-    return np.asarray(found.reshape(len(frame.plain), frame.n_joint, -1).max(axis=1))
+    return np.asarray(found.reshape(len(frame.plain), frame.n_joint, len(families)).max(axis=1))
 
 
 def _along(
@@ -147,7 +147,8 @@ def _along(
             )
         if penalty.blocks is not None:
             penalty = penalty.retuned(fit.penalty.strengths, fit.penalty.axes)
-        here, guess = fit.expansion, fit.point
+        guess = fit.point
+        here = fit.expansion if fit.expansion.hessian else loss.expand(guess, curvature=True)
         yield stages.with_parameters(fit, precision) if refits else fit
 
 

@@ -304,7 +304,7 @@ class Setup:
         return penalty
 
     def _ridge(self, frame: Frame, kept: Indices, strength: float) -> Matrix:
-        if not strength:
+        if not strength or not len(kept):
             return np.empty(0)
         scaling = frame.scaling
         if self.problem.lasso and scaling is not None:
