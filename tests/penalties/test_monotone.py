@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy.optimize import isotonic_regression
 
 import leastwise as lw
@@ -61,3 +62,12 @@ def test_a_quantile_does_not_reach_for_a_mistyped_response():
     rows = {"x": x, "y": x + 0.3 * noise + 1e6 * (x == x.max())}
     found = lw.fit(rows, "y ~ smooth(x)", quantile=0.9).predict({"x": GRID})[:, 0]
     assert np.median(np.abs(found.to_numpy() - GRID - 0.385)) < 0.15
+
+
+@pytest.mark.parametrize("options", [{"robust": True}, {"quantile": 0.5}])
+def test_a_strong_other_input_does_not_straighten_a_monotone_curve(options):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 1_000))
+    rows = {"x": x, "z": z, "y": np.tanh(1.5 * x) + 1_000 * z + 0.3 * noise}
+    at = np.linspace(-2, 2, 21)
+    model = lw.fit(rows, "y ~ smooth(x) + z", increasing="x", **options)
+    assert_allclose(model.predict({"x": at, "z": 0 * at})[:, 0], np.tanh(1.5 * at), atol=0.12)

@@ -137,3 +137,9 @@ def test_a_quantile_that_short_levels_bias_gets_no_errors():
     assert np.isnan(short.std_errors).all()
     assert "short-levels" in (codes(short) & codes(asked)) - codes(long)
     assert abs(long.coef[0] - truth) < 2 * long.std_errors[0]
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+def test_a_gamma_smooth_fits_rows_without_noise():
+    model = lw.fit({"x": X, "y": np.exp(1 + X)}, "y ~ smooth(x)", family="gamma")
+    assert_allclose(model.predict({"x": [0.0, 1.0]})["prediction"], np.exp([1, 2]), rtol=1e-6)

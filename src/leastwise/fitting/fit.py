@@ -116,7 +116,8 @@ def fit_prepared(data: PreparedData, formula: Formula, *, mixed: bool = True) ->
 
 def _naming_far_value(error: FitError, data: PreparedData) -> FitError:
     """The error with the first far value among the inputs, which is its likeliest cause."""
-    for text, middle in data.far_inputs.items():
+    for text in (text for text in data.far_inputs if text not in data.responses):
+        middle = data.far_inputs[text]
         low, _, high = data.profile.spread(text)
         cause, _, remedy = error.message.partition("\n")
         return FitError(

@@ -18,7 +18,9 @@ from leastwise.penalties.smoothness import roughness
 
 PENALISED_KINDS = ("smooth", "shrunk")
 _OF_MEDIAN = 1_000  # about the whole variance of a usual curve, over its median coordinate's
-_OF_GENTLEST = 1e-9  # the penalty on a monotone curve's line, over that on its gentlest bend
+# The penalty on a monotone curve's line, over that on its gentlest bend. Were it enough to matter,
+# REML would have a second maximum, at which the line is all that is left.
+_OF_GENTLEST = 1e-30
 _NO_VARIANCE = 1e-13  # as a share of the mean square, where subtracting the mean leaves rounding
 _GAP = 1e6  # a far level's sum of squares, over that of the next
 _DEPENDENT = 1e-11  # an eigenvalue of the products of columns of unit length

@@ -248,3 +248,11 @@ def test_errors_are_withheld_where_the_variances_are_only_approximate():
 def test_what_cannot_be_fitted_is_refused_by_name(formula, options, words):
     with pytest.raises(lw.LeastwiseError, match=words):
         lw.fit(TABLE, formula, **options)
+
+
+@pytest.mark.parametrize("options", [{"robust": True}, {"quantile": 0.5}, {"lasso": 1e-9}])
+def test_rows_all_but_free_of_noise_give_the_sd_of_the_levels(options):
+    rng = np.random.default_rng(0)
+    g, effects, (x, noise) = np.arange(400) % 20, rng.normal(size=20), rng.normal(size=(2, 400))
+    rows = {"x": x, "g": g, "y": x + effects[g] + 1e-9 * noise}
+    assert sds(lw.fit(rows, "y ~ x + (1 | g)", **options)) == pytest.approx([effects.std()], 0.03)

@@ -46,6 +46,7 @@ _NEAR_MOVE = 0.02
 _SAFE_PARTS = 0.0, 0.03, 0.1, 0.3
 # A squared error that is a smaller share of the one it was taken from has lost too many digits.
 _SAFE_SHARE, _LEAST_DISPERSION = 1e-6, 1e-22
+_LEAST_NOISE = 1e-7  # of eta, in other families: with less, the steps would chase rounding
 # What one expansion is trusted with: a squared distance in standard errors for each degree of
 # freedom, and a fall in the logarithm of a strength.
 _TRUSTED_DISTANCE, _LONGEST_FALL = 10.0, 4.0
@@ -191,6 +192,9 @@ class _Tuner:
             if not family.is_likelihood:
                 # What a step saves of such a loss says nothing of its Pearson's statistic.
                 self._reml = replace(self._reml, least_dispersion=pearson / self._reml.n_rows)
+            elif not family.is_least_squares:
+                noise = (_LEAST_NOISE * self._loss.unit) ** 2 * step.hessian.curvature
+                self._reml = replace(self._reml, least_dispersion=noise / self._reml.n_rows)
             self.dispersion = self._reml.dispersion(step)
         is_cycling = not family.is_likelihood and n_hessians > _MOST_RETUNINGS
         if step.penalty.blocks is None or not precision.most_retunings or is_cycling:
@@ -203,8 +207,7 @@ class _Tuner:
             # The first is safe, for at the null model the curvature is the same in every row.
             if n_hessians > 1 and not self._is_near(step, _TRUSTED_DISTANCE):
                 most = 0
-        limit = self._stride.limits(step.penalty.strengths)
-        step, n_changes, size = self._reml.maximise(step, tolerance, most, fall, limit)
+        step, n_changes, size = self._reml.maximise(step, tolerance, most, fall, self._stride)
         self.dispersion, is_settled = self._reml.dispersion(step), size < wanted
         self._is_steady = family.is_least_squares or (is_settled and not n_changes)
         reach = _TRUSTED_DISTANCE * precision.strengths

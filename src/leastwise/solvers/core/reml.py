@@ -45,24 +45,28 @@ class Reml:
         return np.asarray(np.maximum(error / residual_df, self.least_dispersion))
 
     def maximise(
-        self, step: Step, tolerance: float, most_steps: int, fall: float, limit: Vector | float
+        self, step: Step, tolerance: float, most_steps: int, fall: float, stride: "Stride"
     ) -> tuple[Step, int, float]:
         """The step at the best strengths, how many changes led there, and the next one's size.
 
         Sizes are in degrees of freedom. It stops early once the logarithm of a strength has fallen
-        by `fall`, or moved by its `limit`.
+        by `fall`, or moved as far as the `stride` allows for one Hessian.
         """
+        limit = stride.limits(step.penalty.strengths)
         least = step.penalty.strengths * np.exp(-np.minimum(fall, limit))
         most = step.penalty.strengths * np.exp(limit)
         before = taken = 0 * least
         stretch: Vector = np.ones(len(least))
+        has_crossed = False
         for count in range(most_steps + 1):
             changes, held = self._changes(step)
             axes, turn = {}, 0.0
             for term in (term for term in step.penalty.random if term.is_related):
                 changes[term.strengths], axes[term], moved = self._related_change(step, term)
                 turn = max(turn, moved)
-            changes = np.clip(changes, -limit, limit)
+            if has_crossed:
+                stride.bisect(taken, changes)
+            changes = np.clip(changes, -limit, limit).clip(-stride.at_kinks, stride.at_kinks)
             # A term with next to no degrees of freedom may still be on its way back.
             reach = np.minimum(held, 1) + (changes < 0) * tolerance**0.5
             size = max(float((np.abs(changes) * np.maximum(reach, np.sqrt(held))).max()), turn)
@@ -74,16 +78,20 @@ class Reml:
                 shrinkage = (before - changes) / np.where(taken == 0, np.inf, taken)
                 longest = np.minimum(_STRETCH_GROWTH * stretch, _MOST_STRETCH)
                 stretch = np.where(changes * before > 0, 1 / np.clip(shrinkage, 1 / longest, 1), 1)
-            before, taken = changes, np.clip(changes * stretch, -_LONGEST_STEP, _LONGEST_STEP)
+            longest = np.minimum(stride.at_kinks, _LONGEST_STEP)
+            before, taken = changes, np.clip(changes * stretch, -longest, longest)
             strengths = np.clip(step.penalty.strengths * np.exp(taken), least, most)
-            penalty = step.penalty.retuned(strengths, axes)
+            penalty, face = step.penalty.retuned(strengths, axes), step.factor.free
             step = minimum(step.expansion, step.hessian, penalty, step.point)
+            has_crossed = (
+                not isinstance(face, slice) and len(np.setxor1d(face, step.factor.free)) > 0
+            )
         return step, count, size
 
     def _related_change(self, step: Step, term: RandomTerm) -> tuple[Vector, Matrix, float]:
         """The changes of a term's strengths, its new axes, and the size of that turn."""
         allowed = step.factor.determined(term)
-        units = np.sqrt(step.factor.diagonal[term.coordinates]).reshape(term.n_levels, -1, 1)
+        units = np.sqrt(step.penalty.diagonal[term.coordinates]).reshape(term.n_levels, -1, 1)
         effects = step.penalty.rotated(step.point)[term.coordinates]
         noise = np.sqrt(np.where((dispersion := self.dispersion(step)) > 0, dispersion, np.inf))
         whitened = effects.reshape(*units.shape[:2], -1) * units / noise
@@ -116,6 +124,10 @@ class Reml:
         blocks, strengths, rotated = penalty.blocks, penalty.strengths, penalty.rotated
         assert blocks is not None
         df, diagonal, point = step.degrees_of_freedom, step.factor.diagonal, rotated(step.point)
+        # Effects far beyond the noise need less than the factor's least penalty.
+        diagonal = diagonal.copy()
+        for term in penalty.random:
+            diagonal[term.coordinates] = penalty.diagonal[term.coordinates]
         shares = ratio(df, diagonal[: len(df)])
         squares = ratio(np.square(point), self.dispersion(step))
         allowed = held = strengths * blocks.by_strength(shares)
@@ -137,18 +149,27 @@ class Reml:
 
 
 class Stride:
-    """Limits how far each strength's logarithm moves with one Hessian, once the loop has run long.
-
-    Where a few rows are all but separated, their weights change so much with the strengths that
-    each Hessian overshoots the last. So a limit halves whenever its strength turns back.
-    """
+    """Limits how far each strength's logarithm moves, so that none swings to and fro for ever."""
 
     def __init__(self) -> None:
         self._logs: list[Vector] = []
         self._limits: Vector | float = _LONGEST_STEP
+        self.at_kinks: Vector | float = np.inf  # for one step
+
+    def bisect(self, taken: Vector, changes: Vector) -> None:
+        """After a step at which a coefficient reached 0, or left it.
+
+        The degrees of freedom jump there, so a strength that turns back may be best at the jump.
+        """
+        half = np.minimum(self.at_kinks, np.abs(taken).max()) / 2
+        self.at_kinks = np.where(taken * changes < 0, half, self.at_kinks)
 
     def limits(self, strengths: Vector) -> Vector | float:
-        """For the next Hessian, given the strengths that the last one led to."""
+        """For the next Hessian, given the strengths that the last one led to.
+
+        Where a few rows are all but separated, their weights change so much with the strengths that
+        each Hessian overshoots the last. So in a long loop a limit halves at every turn.
+        """
         self._logs.append(np.log(strengths))
         if len(self._logs) <= _FREE_HESSIANS:
             return np.inf
