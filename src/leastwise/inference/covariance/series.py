@@ -99,7 +99,8 @@ def _autoregressive(fit: Solved, sums: Matrix) -> tuple[Matrix, float]:
 
 def _of_output(x: Matrix, level: Matrix, residuals: Vector, noise: float) -> tuple[Matrix, float]:
     """The meat and its degrees of freedom. `level` is a column for the mean, if x has none."""
-    within = np.eye(x.shape[1]) - square(x)
+    values, vectors = np.linalg.eigh(square(x))
+    within = vectors * np.maximum(1 - values, 0) @ vectors.T  # rounding can leave a value over 1
     df = max(len(x) - float(np.square(x).sum()) - level.shape[1], 1)
     rho, variance = _restricted_fit(np.column_stack([x, level, residuals]), within, df)
     lags = np.arange(2 * len(x))
