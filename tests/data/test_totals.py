@@ -151,6 +151,12 @@ def test_progressions_and_repeated_designs_are_data():
         assert read({"x": x}).columns["x"] == x
 
 
+@pytest.mark.parametrize("n_high", [6, 10])
+def test_a_high_plateau_is_data(n_high):
+    y = np.random.default_rng(20 + n_high).normal(60, 1, 20) + 1e12 * (np.arange(20) >= 20 - n_high)
+    assert lw.fit({"y": y}, "y ~ 1").to_dict()["rows"]["used"] == 20
+
+
 def test_one_amount_in_several_units_is_no_more_evidence():
     for seed in range(30):
         x = np.random.default_rng(seed).lognormal(3, 1, 200).round(1)

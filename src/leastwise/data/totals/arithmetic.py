@@ -20,6 +20,7 @@ _SURE_DIGITS = 6  # among a hundred rows
 _WHOLE_TABLE_DIGITS = 2  # a table has many runs of rows, but only one of all the others
 _LABEL_DIGITS = 3
 _ROUNDING = 3e-7  # relative, of 32-bit floats
+_REPEATS = 1e-4  # the relative difference of two sums of squares
 _POWERS = 10.0 ** np.arange(9, -10, -1)
 
 
@@ -200,6 +201,8 @@ def _shared_total(amounts: Amounts, steps: Vector, whole_table: float) -> Indice
         labelled = np.array([amounts.labelled[rows].all()])
         own = powers(values[rows]).sum(axis=1)
         digits = evidence(own[1][None], (everything - own)[:, None], steps, labelled)
+        # Rows that only repeat others, as those of a high plateau do, are no evidence.
+        digits[~labelled[:, None] & (np.abs(2 * own[3] / everything[3] - 1) < _REPEATS)] = np.nan
         is_valid = labelled | _in_most(digits[:, :n_used], own[1][None, :n_used])
         score = np.nansum(digits) + _LABEL_DIGITS if labelled else np.nansum(digits[:, :n_used])
         if is_valid and score + _WHOLE_TABLE_DIGITS >= _SURE_DIGITS + 1:
