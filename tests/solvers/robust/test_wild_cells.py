@@ -34,3 +34,13 @@ def test_the_ones_of_a_rare_level_are_not_wild():
     y = x + rare + np.random.default_rng(0).normal(0, 0.3, 41)
     rows = {"x": x[:-1], "rare": rare[:-1], "y": y[:-1]}
     assert not lw.fit(rows, "y ~ x + rare", robust=True, lasso=100).coef[1:].any()
+
+
+@pytest.mark.parametrize("loss", [{"robust": True}, {"quantile": 0.5}])
+@pytest.mark.parametrize(("n_far", "effect"), [(3, 100), (9, -20), (1, 0)])
+def test_a_shrunk_level_is_far_only_if_its_rows_agree(loss, n_far, effect):
+    rng = np.random.default_rng(0)
+    g = np.where(np.arange(600) < max(n_far, 3), "rare", rng.choice(list("abcde"), 600))
+    y = rng.normal(size=600) + (effect or 100) * (np.arange(600) < n_far)
+    model = lw.fit({"g": g, "y": y}, "y ~ shrunk(g)", **loss)
+    assert list(model.predict({"g": ["a", "rare"]})[:, 0]) == pytest.approx([0, effect], abs=1.5)

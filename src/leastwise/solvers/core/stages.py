@@ -37,6 +37,8 @@ _ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
 _SAMPLED_ROWS = 4_000
 _WILD = 20  # how far out a wild response lies, in ranges of the middle ones
 _MOST_CHASED = 3
+# A level is far if most of its rows, and at least so many, lie so many robust SDs to one side.
+_FAR_LEVEL_ROWS, _FAR_LEVEL, _BY_CHANCE = 3, 4.0, 0.01
 _ROUNDING = 2_000 * EPSILON
 # A row whose input is further than so many robust SDs from its median counts less in a start.
 # This share of the rows is never far: a start on the dense end of a skewed input misses the rest.
@@ -124,6 +126,8 @@ def fit_other_loss(
     fit = _from_start(loss, rough_start(loss, free, near and near.start), precision)
     if tame := _without_chased_rows(loss, fit):
         fit = _from_start(tame, rough_start(tame, free), precision)
+    if weaker := _reaching_far_levels(loss, free, fit):
+        fit = _from_start(loss, rough_start(loss, weaker), precision)
     if (
         not fit.converged
         or fit.start is None
@@ -218,6 +222,39 @@ def _wild_rows(coef: Matrix, middle: float, reach: float, batch: Batch) -> Sums:
 def _within(middle: float, reach: float, batch: Batch) -> Batch:
     is_tame = np.abs(batch.target[:, 0] - middle) <= reach
     return replace(batch, weights=batch.weighted(is_tame.astype(float)))
+
+
+def _reaching_far_levels(loss: RowsLoss, penalty: Penalty, fit: Fit) -> Penalty | None:
+    """A weaker penalty to start from, if the fit has left a whole shrunk level far behind.
+
+    Its rows pull no harder for being far, so REML sees no need to free the term.
+    """
+    each = zip(loss.frame.terms, loss.frame.strengths, strict=True)
+    shrunk = [(t.columns, at) for t, at in each if t.term.kind == "shrunk" and t.term.width == 1]
+    if not (shrunk and fit.converged):
+        return None
+    from scipy.special import bdtrc
+
+    coef, sample = loss.frame.coefficients(fit.point), _sample(loss)
+    reach = _FAR_LEVEL * typical_size((sample.target - sample.x @ coef)[:, 0]) / NORMAL_MEDIAN
+    counts, far, sizes = loss.batches.reduce(partial(_far_rows, coef, reach), "Checking").parts
+    factors = np.ones(len(penalty.strengths))
+    for columns, at in shrunk:
+        rows, hits = counts[columns[:, 0]].round(), far[columns[:, 0]].round()
+        is_far = (hits >= _FAR_LEVEL_ROWS) & (hits > rows / 2)
+        chances = bdtrc(hits - 1, rows.astype(int), hits.sum(axis=0) / max(rows.sum(), 1))
+        if (is_far := is_far & (chances * len(rows) < _BY_CHANCE)).any():
+            factors[at] = 1e-3 / (sizes[columns[:, 0]][is_far] / hits[is_far]).max() ** 2
+    return penalty.retuned(penalty.strengths * factors) if factors.min() < 1 else None
+
+
+def _far_rows(coef: Matrix, reach: float, batch: Batch) -> Sums:
+    """By column: its rows; and for each side, those beyond the reach and their distance in it."""
+    distances = (batch.target - batch.x @ coef) / reach * [1, -1]
+    is_far, across = 1.0 * (distances > 1), batch.x.T
+    return Sums(
+        (across @ np.ones((len(is_far), 1)), across @ is_far, across @ (is_far * distances))
+    )
 
 
 def _narrowed(fit: Fit) -> RowsLoss | None:
