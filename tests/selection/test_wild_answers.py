@@ -34,10 +34,37 @@ def test_classes_that_differ_by_an_inner_capital_stay_apart():
     assert set(lw.fit(table, "y ~ x").classes) == {"hid", "hId"}
 
 
-def test_a_few_rows_give_no_term():
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"robust": True}, {"quantile": 0.5}, {"increasing": "flag"}],
+    ids=["least squares", "robust", "median", "monotone"],
+)
+def test_a_strong_flag_in_a_few_rows_is_found(options):
+    table = linear(400, 2, 1, 0).with_columns(flag=1.0 * (np.arange(400) % 45 == 7))
+    table = table.with_columns(y=pl.col("y") + 100 * pl.col("flag"))
+    model = lw.select(table, "y", **options).model
+    found = model.predict({"x0": [0, 0], "x1": [0, 0], "flag": [0, 1]})[:, 0]
+    assert list(found) == pytest.approx([0, 100], abs=1.5)
+
+
+@pytest.mark.parametrize("text", ["y", "y ~ auto(.)"])
+@pytest.mark.parametrize("levels", [(0, 0, 1), ("open", "late", "fair")])
+def test_an_effect_that_no_fold_can_foretell_is_kept(text, levels):
+    rng = np.random.default_rng(0)
+    codes = np.where(np.arange(200) >= 197, 2, rng.integers(2, size=200))
+    y = 50 + 100 * (codes == 2) + rng.normal(size=200)
+    table = {"t": np.arange(200), "day": np.array(levels)[codes], "y": y}
+    model = lw.select(table, text, folds=lw.Folds(time="t", k=4)).model
+    found = model.predict({"t": [199, 199], "day": levels[1:]})["prediction"]
+    assert list(found) == pytest.approx([50, 150], abs=2)
+
+
+def test_a_number_that_is_seldom_set_gets_a_plain_curve():
     table = linear(600, 2, 1, 0).with_columns(pool=np.r_[np.arange(1, 8), np.zeros(593)])
-    table = table.with_columns(y=pl.col("y") + pl.col("x0").abs() * 3 + pl.col("pool") % 2 * 5)
-    assert lw.select(table, "y").to_dict()["selection"]["left_out"] == {"pool": "too few rows"}
+    table = table.with_columns(y=pl.col("y") + 3 * pl.col("x0").abs() + 4 * pl.col("pool"))
+    model = lw.select(table.with_columns(y=pl.col("y") + 9 * (pl.col("pool") == 6)), "y").model
+    found = model.predict({"x0": [1] * 8, "x1": [0] * 8, "pool": range(8)})["prediction"]
+    assert list(found - found[0]) == pytest.approx(4 * np.arange(8), abs=5)
 
 
 def test_a_capped_prediction_is_flagged():

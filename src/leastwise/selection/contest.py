@@ -9,11 +9,12 @@ from itertools import combinations
 from typing import NoReturn
 
 import msgspec
+import numpy as np
 
 from leastwise.design.matrix import FEW_COLUMNS
 from leastwise.errors import FitError
 from leastwise.formula.candidates import is_auto
-from leastwise.formula.syntax import Call, Name, Node, children
+from leastwise.formula.syntax import Call, Name, Node, children, column_names
 from leastwise.formula.terms import Formula
 from leastwise.selection.automatic.inputs import Input, obeying_inputs, usable_inputs
 from leastwise.selection.automatic.search import AutomaticSearch
@@ -130,7 +131,9 @@ class Contest:
         size *= family.n_predictors(len(self.automatic.metric.constant.output_names))
         is_cheap = size <= _MOST_PLAIN and cv.data.dataset.counts.used <= SEARCHED_ROWS
         # A ridge of about one row, or less. More would leave nothing of a response in large units.
-        ridge = Ridge(min(1.0, float(f"{cv.row_curvature:.0e}")) * is_cheap)
+        # Where a row's pull is bounded, even that would cancel a large effect in a few rows.
+        has_ridge = is_cheap and family.is_likelihood
+        ridge = Ridge(min(1.0, float(f"{cv.row_curvature:.0e}")) * has_ridge)
         settings = msgspec.structs.replace(cv.data.settings, ridge=ridge)
         cv = replace(cv, data=replace(cv.data, settings=settings))
         return Search(cv, given if is_cheap else [empty])
@@ -156,6 +159,9 @@ class Contest:
         if self.empty is None:
             return choose(tried, rule, floor)
         sound = [t for t in tried if t.stage is not None or not self.search.is_aliased(t)]
+        if self.automatic and (able := _with_columns(sound, self.automatic.unforeseen)):
+            # All miss the rows that no training side foretold. In logarithms those do not decide.
+            return min(able, key=lambda t: np.log(np.maximum(t.by_split, floor)).mean())
         best = choose(sound or tried, rule, floor)
         empty = choose([t for t in tried if t.formula == self.empty], rule, floor)
         if best is None or empty is None or best.loss <= floor:
@@ -190,3 +196,13 @@ class Contest:
         raise FitError(
             f"no candidate could be validated: {self.search.why_failed(first)}.\n{remedy}"
         )
+
+
+def _with_columns(tried: Sequence[CandidateScore], names: set[str]) -> list[CandidateScore]:
+    """Those that use some columns, each at its least ridge: the folds cannot judge any more."""
+    found: dict[tuple[Formula, int | None], CandidateScore] = {}
+    for score in sorted(tried, key=lambda score: score.strength.ridge) if names else ():
+        used = {name for factor in score.formula.factors for name in column_names(factor)}
+        if names <= used and not score.failed:
+            found.setdefault((score.formula, score.stage), score)
+    return list(found.values())

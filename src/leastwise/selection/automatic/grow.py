@@ -12,7 +12,7 @@ from leastwise import limits
 from leastwise.design.detail import Detail
 from leastwise.design.sandwich import row_variances
 from leastwise.errors import FitError
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.selection.automatic.pairs import PairScreen
 from leastwise.selection.automatic.parts import Part, Parts, Response, places_of
 from leastwise.selection.automatic.pruning import coordinates_of, pruned
@@ -25,6 +25,7 @@ from leastwise.solvers.core.stages import ROUGH, fit_other_loss
 _MOST_COEFFICIENTS, _LEAST_ROOM = 900, 200
 _LOG_ADVANTAGE = 0.005  # the share of the squared error that the log link must save
 _CLEAR_LINK = 2.0  # standard errors
+_SURE_EVIDENCE = 10.0  # the logarithm of a Bayes factor: about five standard errors
 _AGREEING = 0.3  # the share of the sides that must have kept a pair
 # A strength's own standard error is about 1.4 in these units.
 _TUNED = replace(ROUGH, decrement=3.0, strengths=1.0)
@@ -45,6 +46,7 @@ class Grown:
     effective_df: float
     ceiling: float  # of the linear predictor
     starts: Starts
+    sure: frozenset[Part] = frozenset()  # the parts whose effect is beyond doubt
     detail: Detail | None = None
 
     @property
@@ -70,12 +72,21 @@ class Grown:
         effects = {part: self.effects.get(part, np.zeros((part.size, width))) for part in parts}
         return replace(self, effects=effects)
 
+    def telling_rows(self, part: Part) -> Mask:
+        """Those that show most of a category's effect; or those that show any of a number's."""
+        if not part.inputs[0].levels:
+            return part.unusual
+        effects = part.x @ self.effects[part]
+        sizes = np.abs(effects - np.median(effects, axis=0)).max(axis=1)
+        return np.asarray(sizes > sizes.max() / 2)
+
     def pruned(self, fit: Fit) -> "Grown":
         """Without the parts that its fit gives no evidence for."""
-        kept, coef, effective_df = pruned(fit, self.parts)
+        kept, coef, df = pruned(fit, self.parts)
         places = places_of(self.parts)
         effects = {part: coef[places[part]] for part in kept}
-        return replace(self, intercept=coef[:1], effects=effects, effective_df=effective_df)
+        sure = frozenset(part for part in kept if kept[part] > _SURE_EVIDENCE)
+        return replace(self, intercept=coef[:1], effects=effects, effective_df=df, sure=sure)
 
 
 @dataclass(slots=True, eq=False)
@@ -227,7 +238,8 @@ def _joined(response: Response, models: Sequence[Grown]) -> Grown:
     each = [model.with_parts(parts).effects for model in models]
     effects = {part: np.hstack([own[part] for own in each]) for part in parts}
     intercept, df = np.hstack([m.intercept for m in models]), sum(m.effective_df for m in models)
-    return Grown(response, intercept, effects, df, np.inf, models[0].starts)
+    sure = frozenset(part for model in models for part in model.sure)
+    return Grown(response, intercept, effects, df, np.inf, models[0].starts, sure)
 
 
 def _left_out_errors(model: Grown, fit: Fit) -> Vector:

@@ -26,6 +26,7 @@ from leastwise.formula.syntax import (
     unparse,
 )
 from leastwise.formula.terms import ABSORBED
+from leastwise.numeric import Vector
 from leastwise.penalties.monotone import EVERY_NUMBER
 from leastwise.selection.names import is_named_like_a_code, is_named_like_a_counter
 from leastwise.summary.sums import Sums
@@ -39,6 +40,7 @@ _FREE_TEXT_WORDS = 3
 # are left out, the largest first; and if that is not enough there is no search.
 _USUAL_COEFFICIENTS, _MOST_COEFFICIENTS = 700, 2_000
 _ROWS_PER_KNOT, _LEAST_KNOTS, _MANY_LEVELS = 4, 4, 100
+_ONE_BEND = 3  # knots
 LEAST_ROWS = 15
 _CALENDAR_PARTS = {"date": ("month", "weekday"), "datetime": ("month", "weekday", "hour")}
 
@@ -50,11 +52,13 @@ class Input:
     node: Node
     size: int  # distinct values
     levels: bool
+    most_knots: int = KNOTS
 
     def term(self, knots: int = KNOTS) -> Node:
         """Its own effect."""
         if self.levels:
             return Call("shrunk", (self.node,))
+        knots = min(knots, self.most_knots)
         keywords = (("k", Number(float(knots))),) if knots < min(KNOTS, self.size) else ()
         return Call("smooth", (Call("rank", (self.node,)),), keywords)
 
@@ -115,12 +119,18 @@ def usable_inputs(data: PreparedData, nodes: Iterable[Node]) -> tuple[list[Input
             else:
                 is_wrapped = is_call(node, "factor", "shrunk", ABSORBED)
                 inputs.append(Input(children(node)[0] if is_wrapped else node, len(counts), True))
-        elif (size := len(np.unique(data.profile.sampled(unparse(node))[0]))) > 1:
-            inputs.append(Input(node, size, False))
+        elif len(counted := _rows_by_value(*data.profile.sampled(unparse(node)))) > 1:
+            # Only the rows that differ from the commonest tell of a curve.
+            knots = 1 + int(counted.sum() - counted.max()) // _ROWS_PER_KNOT
+            inputs.append(Input(node, len(counted), False, min(max(knots, _ONE_BEND), KNOTS)))
         else:
             reasons[names[0]] = "constant"
     used = {name for found in inputs for name in column_names(found.node)}
     return inputs, {name: reason for name, reason in reasons.items() if name not in used}
+
+
+def _rows_by_value(values: Vector, counts: Vector) -> Vector:
+    return np.asarray(np.bincount(np.unique(values, return_inverse=True)[1], counts), float)
 
 
 def obeying_inputs(inputs: list[Input], named: Container[str]) -> list[Input]:

@@ -6,7 +6,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from leastwise.numeric import Indices, Matrix, Vector
-from leastwise.selection.automatic.parts import Part, Parts, has_support
+from leastwise.selection.automatic.parts import Part, Parts
 from leastwise.solvers.core.loop import Fit
 
 Pair = tuple[Part, Part]  # the own effects of two inputs
@@ -16,6 +16,8 @@ _VARIANCES = 10.0 ** np.arange(-5, 0.6, 0.5)
 _SHORTLIST, _PAIRS_PER_ROUND = 16, 8
 _LEAST_GAIN, _LEAST_ROUGH_GAIN = 2.5, 1.0  # in log-likelihood
 _MOST_INPUTS, _MOST_LEVELS, _MOST_COLUMNS = 32, 30, 200
+# The rows that a pair must rest on; in a short table, this share of them.
+_SUPPORT, _SUPPORTING_SHARE = 20, 0.05
 
 
 class PairScreen:
@@ -36,7 +38,7 @@ class PairScreen:
             return {}
         added = dict[Part, float]()
         for pair, variance in self._promising(*self._derivatives(fit, eta, y)).items():
-            if not has_support(*pair):
+            if not _has_support(pair):
                 self._known.add(pair)
             elif len(added) < _PAIRS_PER_ROUND and _size(pair) <= room:
                 part = self._parts.pair(pair[0].inputs[0], pair[1].inputs[0])
@@ -73,6 +75,11 @@ class PairScreen:
         good = (pair for pair in gains if gains[pair].max() >= _LEAST_GAIN)
         best_first = sorted(good, key=lambda pair: -gains[pair].max())
         return {pair: float(_VARIANCES[gains[pair].argmax()]) for pair in best_first}
+
+
+def _has_support(pair: Pair) -> bool:
+    rows = pair[0].unusual & pair[1].unusual
+    return bool(rows.sum() >= min(_SUPPORT, _SUPPORTING_SHARE * len(rows)))
 
 
 def _size(pair: Pair) -> int:

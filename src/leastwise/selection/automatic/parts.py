@@ -16,7 +16,6 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.design.sandwich import sandwich
 from leastwise.design.terms import Term
-from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Node, column_names, label
@@ -31,9 +30,6 @@ from leastwise.solvers.core.setup import Setup
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.summary.batches import Batch, HeldBatch
 from leastwise.summary.dataset import Dataset, Reader
-
-# The rows that a term must rest on; in a short table, this share of them.
-_SUPPORT, _SUPPORTING_SHARE = 20, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +52,6 @@ class Part:
         keys = self.x @ np.random.default_rng(0).standard_normal(self.size)
         values, counts = np.unique(keys, return_counts=True)
         return np.asarray(keys != values[counts.argmax()])
-
-
-def has_support(*parts: Part) -> bool:
-    """Whether enough rows tell of an input's effect, or of that of two together."""
-    rows = np.logical_and.reduce([part.unusual for part in parts])
-    return bool(rows.sum() >= min(_SUPPORT, _SUPPORTING_SHARE * len(rows)))
 
 
 def places_of(parts: Sequence[Part]) -> dict[Part, slice]:
@@ -143,11 +133,7 @@ class Parts:
         for part in first.values():
             for name in column_names(part.inputs[0].node):
                 reasons.pop(name, None)
-        thin = [part for part in first.values() if not has_support(part)]
-        reasons |= {n: "too few rows" for part in thin for n in column_names(part.inputs[0].node)}
-        if len(thin) == len(first):
-            raise FitError("no input varies in enough rows.\nUse more rows.")
-        own = tuple(part for part in first.values() if part not in thin)
+        own = tuple(first.values())
         self._additive[own] = self._side_by_side(own)
         return own, reasons
 

@@ -22,27 +22,28 @@ def coordinates_of(frame: Frame) -> dict[str, tuple[slice, slice]]:
     return {"": (slice(frame.gaps.stop * frame.n_joint), slice(0)), **terms}
 
 
-def pruned(fit: Fit, parts: Sequence[Part]) -> tuple[tuple[Part, ...], Matrix, float]:
-    """The parts that stay; and the coefficients and the degrees of freedom without the others."""
+def pruned(fit: Fit, parts: Sequence[Part]) -> tuple[dict[Part, float], Matrix, float]:
+    """The parts that stay, with their evidence; and the coefficients and df without the others."""
     step, point, terms = fit.step, fit.point, coordinates_of(fit.loss.frame)
     # A curve for each level averages 0 there, so it needs the levels' own effects.
     curved = (part for part in parts if part.design.terms[0].kind == "smooth")
     needed = {(found,) for part in curved for found in part.inputs if found.levels}
     optional = (part for part in parts if part.inputs not in needed)
     places = {p: np.r_[tuple(terms[term.name][0] for term in p.design.terms)] for p in optional}
-    if dropped := _needless(fit, places):
+    scores = _scores(fit, places)
+    if dropped := [part for part in scores if scores[part] < _LEAST_EVIDENCE]:
         strengths = step.penalty.strengths.copy()
         for term in (term for part in dropped for term in part.design.terms):
             strengths[terms[term.name][1]] *= _GONE
         step = obeying(minimum(step.expansion, step.hessian, step.penalty.retuned(strengths)))
         point = step.point.copy()
         point[np.concatenate([places[part] for part in dropped])] = 0
-    kept = tuple(part for part in parts if part not in dropped)
+    kept = {part: scores.get(part, 0.0) for part in parts if part not in dropped}
     return kept, fit.loss.frame.coefficients(point), step.effective_df
 
 
-def _needless(fit: Fit, places: Mapping[Part, Indices]) -> list[Part]:
-    """Of some parts with their coordinates, those to leave out.
+def _scores(fit: Fit, places: Mapping[Part, Indices]) -> dict[Part, float]:
+    """The evidence for each of some parts with their coordinates.
 
     The weakest goes first and the rest are judged without it, so of two alike one stays.
     """
@@ -50,25 +51,25 @@ def _needless(fit: Fit, places: Mapping[Part, Indices]) -> list[Part]:
     # In these units each coordinate's prior is standard normal.
     root = (step.factor.root() * unit[:, None])[:n_dense]
     effects = step.point.ravel() * unit / (fit.dispersion[0] or 1) ** 0.5
-    dropped, scores = [], {}
+    scores = {}
     for part, at in places.items():
         if at[0] < n_dense:
             scores[part] = _evidence(root[at], effects[at])
             continue
         # Eliminated levels are all but independent.
         left = np.maximum(1 - step.degrees_of_freedom[at], np.finfo(float).eps)
-        if (np.square(effects[at]) / left + np.log(left)).sum() / 2 < _LEAST_EVIDENCE:
-            dropped.append(part)
-    weak = sorted((p for p in scores if scores[p] < _LEAST_EVIDENCE), key=scores.__getitem__)
+        scores[part] = float((np.square(effects[at]) / left + np.log(left)).sum() / 2)
+    dense = (part for part, at in places.items() if at[0] < n_dense)
+    weak = sorted((p for p in dense if scores[p] < _LEAST_EVIDENCE), key=scores.__getitem__)
     for count, part in enumerate(weak, 1):
         at = places[part]
-        if _evidence(own := root[at], effects[at]) < _LEAST_EVIDENCE:
-            dropped.append(part)
+        scores[part] = _evidence(own := root[at], effects[at])
+        if scores[part] < _LEAST_EVIDENCE:
             rest = np.concatenate([at[:0], *(places[other] for other in weak[count:])])
             slopes = root[rest] @ np.linalg.solve(own @ own.T, own).T
             effects[rest] -= slopes @ effects[at]
             root[rest] -= slopes @ own
-    return dropped
+    return scores
 
 
 def _evidence(root: Matrix, effects: Vector) -> float:

@@ -14,6 +14,7 @@ from leastwise.errors import FitError
 from leastwise.families import make_family
 from leastwise.fitting.fit import fit_prepared
 from leastwise.fitting.problem import directions_of
+from leastwise.formula.syntax import column_names
 from leastwise.formula.terms import Formula
 from leastwise.model.fitted import Fitted
 from leastwise.numeric import Indices, Mask, Matrix
@@ -163,6 +164,17 @@ class AutomaticSearch:
         """Those that the splits found, the most frequent first."""
         kept = (part.inputs for model in self._models[PAIRS].values() for part in model.parts)
         return [pair for pair, _ in Counter(pair for pair in kept if pair[1:]).most_common()]
+
+    @cached_property
+    def unforeseen(self) -> set[str]:
+        """The columns that surely have an effect, but in rows that some training side lacks."""
+        if self._cv.options.folds.group:  # what one group has alone may be that group's own
+            return set()
+        sides = [self._side(split, 0) for split in self.splits]
+        model = self._whole[ADDITIVE]
+        telling = {part: model.telling_rows(part) for part in model.sure}
+        unseen = (part for part, rows in telling.items() if not all(rows[s].any() for s in sides))
+        return {name for part in unseen for name in column_names(part.inputs[0].node)}
 
     def fold_losses(self, stage: int, *, all_rows: bool = False) -> FoldLosses:
         """Of a stage. Held-out rows beyond the sample count with `all_rows`."""
