@@ -114,3 +114,33 @@ def test_useful_inputs_are_kept_beside_a_spike():
     model = lw.select({"t": np.arange(200), "x": x, "y": y}, "y", folds=BY_TIME).model
     assert_allclose(model.predict({"t": [199, 199], "x": [0, 1]})["prediction"], [60, 70], atol=2)
     assert "t 150" in noted(model)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("kind", "days"),
+    [
+        ("level", [6, 16, 29, 70, 106, 201, 250, 333, 390]),
+        ("trend", [40, 48, 56]),  # whole seasons apart, and before the periods that are tested
+        ("level", [100, 101, 102, 150, 151]),
+        ("season", [380, 399]),
+    ],
+)
+def test_jumps_that_an_input_explains_are_its_effect(kind, days, seed):
+    rows, future = simulated(kind, 400, seed)
+    rows = rows.reindex(range(400 + AHEAD))
+    rows["t"] = pd.date_range("1940-01-01", periods=len(rows), freq="QS")
+    is_on = rows.index.isin([*days, 401])
+    rows["offer"] = np.where(is_on, "sale", "none") if seed % 2 else 1 * is_on
+    rows["y"] += 100 * is_on + 1e6 * (rows.index == 300) * (seed > 1)
+    chosen = lw.select(rows[:400], "y", folds=BY_TIME)
+    found = chosen.model.forecast(rows, ahead=AHEAD)["prediction"]
+    assert_allclose(found, future + 100 * is_on[400:], atol=3)
+    assert ("at t 2015-01-01 (1.0" in noted(chosen)) if seed > 1 else not noted(chosen)
+
+
+def test_an_input_that_marks_the_season_does_not_displace_the_past():
+    rows, _ = simulated("walk", 200, 0)
+    rows["peak"] = 1 * (rows.index % 4 == 3)
+    rows["y"] += 100 * rows["peak"]
+    assert "lag" in lw.select(rows, "y", folds=BY_TIME).best.formula

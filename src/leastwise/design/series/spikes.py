@@ -4,7 +4,7 @@ A jump that lasts is a new level, and stays. Of a jump to the last value, nobody
 it is.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,8 @@ _JUMP, _FEW_CHANGES = 4.0, 12
 _CHANGES_PER_SPIKE, _MOST_SPIKES = 40, 10
 # Even in an exact series, a surprise of this share of a small change is ordinary.
 _LEAST_SURPRISE = 0.25
+# An event surprises by so many times the upper quartile: about six deviations of the noise.
+_EVENT, _MOST_VALUES = 3.5, 20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,9 +42,8 @@ class Spikes:
     ) -> "Spikes":
         """Each unit is judged by itself."""
         index, values = RowIndex(block, clock, group), np.asarray(block.numbers[column], float)
-        rows = index.in_order[~np.isnan(values[index.in_order])]
         sure, last = dict[str, float](), dict[str, float]()
-        for own in np.split(rows, np.flatnonzero(np.diff(index.units[rows])) + 1):
+        for own in _by_unit(index, values):
             for row in own[_is_spike(index.ticks[own], values[own], season)].tolist():
                 found = last if row == own[-1] else sure
                 found[period_text(block, clock, group, row)] = float(values[row])
@@ -53,6 +54,35 @@ class Spikes:
         found = np.isin(block.numbers[self.column], list(spikes.values()))
         for row in np.flatnonzero(found).tolist():
             found[row] = period_text(block, self.clock, self.group, row) in spikes
+        return found
+
+    def without(self, periods: Collection[str]) -> "Spikes":
+        """The others."""
+        sure = {period: value for period, value in self.sure.items() if period not in periods}
+        last = {period: value for period, value in self.last.items() if period not in periods}
+        return replace(self, sure=sure, last=last)
+
+    def events(self, inputs: Collection[str], season: int, block: Block) -> dict[str, set[str]]:
+        """The inputs that mostly move the series far when they take or leave one of their values.
+
+        Each has the periods of the spikes that it explains.
+        """
+        index, values = RowIndex(block, self.clock, self.group), block.numbers[self.column]
+        steps, is_far = [np.empty((0, 2), np.intp)], [np.empty(0, bool)]
+        for own in (own for own in _by_unit(index, values) if len(own) > 1):
+            steps.append(np.column_stack([own[:-1], own[1:]]))
+            is_far.append(_is_far(index.ticks[own] % season, np.asarray(values[own], float)))
+        pairs, far = np.concatenate(steps), np.concatenate(is_far)
+        is_spike, found = self.among(block, {**self.sure, **self.last}), dict[str, set[str]]()
+        for name in inputs if far.any() else ():
+            for has_value in _common_values(block, name):
+                turns = has_value[pairs[:, 0]] != has_value[pairs[:, 1]]
+                if far[turns].sum() > max(turns.sum() / 2, 1):
+                    # The rarer state is the event.
+                    is_event = has_value == (has_value.mean() < 0.5)
+                    rows = np.flatnonzero(is_spike & is_event).tolist()
+                    periods = (period_text(block, self.clock, self.group, row) for row in rows)
+                    found.setdefault(name, set()).update(periods)
         return found
 
     def blanked(self, block: Block) -> Block:
@@ -82,6 +112,30 @@ class Spikes:
             "or a new level.\nCorrect that value or leave it empty. If it is right, add the next "
             "period, or use fit with a formula, which takes every value as it is."
         )
+
+
+def _by_unit(index: RowIndex, values: Vector) -> list[Indices]:
+    """The rows that have a value, in order."""
+    rows = index.in_order[~np.isnan(values[index.in_order])]
+    return np.split(rows, np.flatnonzero(np.diff(index.units[rows])) + 1)
+
+
+def _is_far(places: Indices, values: Vector) -> Mask:
+    """Which changes are far from the median one at their place in the season, in logs too."""
+    changes = np.diff([values, np.log(values)] if values.min() > 0 else [values])
+    for place in np.unique(places[1:]):
+        own = places[1:] == place
+        changes[:, own] -= np.median(changes[:, own], axis=1, keepdims=True)
+    usual = np.quantile(abs(changes), 0.75, axis=1, keepdims=True)
+    return np.asarray((abs(changes) > _EVENT * usual).all(axis=0))
+
+
+def _common_values(block: Block, name: str) -> Iterator[Mask]:
+    """The rows of each of a column's commonest values. Of very many, a lone one is no kind."""
+    cells = block.labels[name].codes if name in block.labels else block.numbers[name]
+    _, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    least = 1 if len(counts) <= _MOST_VALUES else 2
+    return (codes == k for k in np.argsort(-counts)[:_MOST_VALUES] if counts[k] >= least)
 
 
 def _listed(spikes: Mapping[str, float]) -> str:

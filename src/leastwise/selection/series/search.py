@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -31,6 +32,8 @@ from leastwise.selection.series.backtest import Backtest, Entry, SeriesContest
 from leastwise.selection.series.recipes import cycles, recipes
 from leastwise.selection.splits import SearchOptions
 from leastwise.settings import Settings
+
+T = TypeVar("T")
 
 _FEWEST_PERIODS, _MOST_UNITS = 12, 40
 _LEAST_PRESENT = 0.7  # of the periods
@@ -89,19 +92,50 @@ def _series_or(
         return _noted(automatic(table), Note("no-series", message))
     if not inputs:
         return series
+    assert series.series is not None
+    events = _events(in_time, spikes, inputs, series.series.season)
+    spikes = spikes.without({period for periods in events.values() for period in periods})
     if spikes.sure or spikes.last:
         table = replace(table, change=spikes.blanked)
     rival = _noted(automatic(table), *spikes.notes())
     used = [name for name in inputs if name in rival.predictors]
-    if not used or _loss(series) <= _loss(rival):
+    # The series' error leaves out its spikes, and any events before the periods that it tests.
+    if causes := [name for name in used if name in events]:
+        reason = f"The series jumps with {listing(causes)}, which its own past cannot foretell."
+    elif used and _loss(rival) < _loss(series):
+        reason = (
+            f"With {listing(used)} known, the expected RMSE is {_loss(rival):.4g}, and from its "
+            f"own past {_loss(series):.4g}."
+        )
+    else:
         message = f"Left out {listing(inputs, 12)}: the series' own past forecasts it better."
         return _noted(series, Note("left-out", message, tuple(inputs)))
     message = (
-        f"With {listing(used)} known, the expected RMSE is {_loss(rival):.4g}, and from its "
-        f"own past {_loss(series):.4g}. To forecast without their future values, select "
+        f"{reason} To forecast without their future values, select "
         f'"{quote(response.name)} ~ auto({quote(time)})".'
     )
     return _noted(rival, Note("no-series", message, tuple(used)))
+
+
+def _events(
+    table: TrainingTable, spikes: Spikes, inputs: Sequence[str], season: int
+) -> dict[str, set[str]]:
+    """As `Spikes.events`, in all the parts of a table."""
+    wanted: dict[str, Want] = dict.fromkeys(inputs, "input")
+    wanted |= _series_columns(table, spikes.column)
+
+    def read(scan: Scan) -> dict[str, set[str]]:
+        find, found = partial(spikes.events, inputs, season), dict[str, set[str]]()
+        for own in table.runner.map(partial(_in_part, find), scan.parts, "Reading"):
+            found |= {name: periods | found.get(name, set()) for name, periods in own.items()}
+        return found
+
+    return table.source.run(Request(wanted, (), table.block_rows), table.runner, read)
+
+
+def _series_columns(table: TrainingTable, response: str) -> dict[str, Want]:
+    wanted: dict[str, Want] = {response: "infer", str(table.settings.time): "clock"}
+    return wanted | ({group: "category"} if (group := table.settings.group) else {})
 
 
 def _loss(fitted: Fitted) -> float:
@@ -116,8 +150,7 @@ def _noted(fitted: Fitted, *notes: Note) -> Fitted:
 def _search(table: TrainingTable, response: str) -> tuple[Fitted, Spikes]:
     """The winner, fitted to all the rows but the spikes. A DataError says why it is no series."""
     time, group = str(table.settings.time), table.settings.group
-    wanted: dict[str, Want] = {response: "infer", time: "clock"}
-    wanted |= {group: "category"} if group else {}
+    wanted = _series_columns(table, response)
 
     def read(scan: Scan) -> tuple[History, Spikes]:
         if scan.types[response].kind != "number":
@@ -161,7 +194,7 @@ def _search(table: TrainingTable, response: str) -> tuple[Fitted, Spikes]:
     return withheld(fitted, Note("post-selection", message)), spikes
 
 
-def _in_part(find: Callable[[Block], Spikes], part: Loadable[Block]) -> Spikes:
+def _in_part(find: Callable[[Block], T], part: Loadable[Block]) -> T:
     return find(part.load())
 
 
