@@ -64,5 +64,5 @@ def test_random_effects_alone_have_the_intervals_of_their_posterior():
 
 def test_classes_take_random_effects_alone():
     chances = numbers(lw.fit(ROWS, "grade ~ 0 + shrunk(h)", family="multinomial"))
-    best = H == np.argmax(np.bincount(H, TRUTH) / np.bincount(H))
+    best = np.argmax(np.bincount(H, TRUTH) / np.bincount(H)) == H
     assert (chances[-1, best] > 0.4).all()

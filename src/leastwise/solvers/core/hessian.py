@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from leastwise.kernels.sparse import sparse_gram, sparse_quadratic_forms
-from leastwise.numeric import Indices, Matrix, Vector
+from leastwise.numeric import Indices, Mask, Matrix, Vector
 from leastwise.numeric.products import squared_lengths
 from leastwise.numeric.sparse import block_diagonal, is_sparse
 from leastwise.numeric.triangular import from_root, inverse_root
@@ -164,11 +164,17 @@ class Factor:
         own = block_diagonal(self.level_roots).toarray()
         return np.hstack([root, np.pad(own, ((len(dense), 0), (0, 0)))])
 
+    @property
+    def is_free(self) -> Mask:
+        """By dense coordinate: whether no kink or bound holds it."""
+        found = np.zeros(len(self.reduced), bool)
+        found[self.free] = True
+        return found
+
     @cached_property
     def degrees_of_freedom(self) -> Vector:
         """Along the axes: how much of each the rows determine. Absorbed levels are left out."""
-        found, ridge = np.zeros(len(self.reduced)), self._penalty.ridge
-        found[self.free] = 1
+        found, ridge = self.is_free.astype(float), self._penalty.ridge
         if not len(self.diagonal) and not len(ridge):
             return found
         root = self._dense_root()

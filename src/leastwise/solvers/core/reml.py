@@ -81,11 +81,9 @@ class Reml:
             longest = np.minimum(stride.at_kinks, _LONGEST_STEP)
             before, taken = changes, np.clip(changes * stretch, -longest, longest)
             strengths = np.clip(step.penalty.strengths * np.exp(taken), least, most)
-            penalty, face = step.penalty.retuned(strengths, axes), step.factor.free
+            penalty, free = step.penalty.retuned(strengths, axes), step.factor.is_free
             step = minimum(step.expansion, step.hessian, penalty, step.point)
-            has_crossed = (
-                not isinstance(face, slice) and len(np.setxor1d(face, step.factor.free)) > 0
-            )
+            has_crossed = not np.array_equal(free, step.factor.is_free)
         return step, count, size
 
     def _related_change(self, step: Step, term: RandomTerm) -> tuple[Vector, Matrix, float]:
