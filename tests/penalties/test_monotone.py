@@ -71,3 +71,13 @@ def test_a_strong_other_input_does_not_straighten_a_monotone_curve(options):
     at = np.linspace(-2, 2, 21)
     model = lw.fit(rows, "y ~ smooth(x) + z", increasing="x", **options)
     assert_allclose(model.predict({"x": at, "z": 0 * at})[:, 0], np.tanh(1.5 * at), atol=0.12)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+@pytest.mark.parametrize("options", [{}, {"robust": True}, {"quantile": 0.5}])
+@pytest.mark.parametrize("gap", [1e-5, 1e-7, 1e-9])
+def test_a_bound_on_its_twin_does_not_make_a_slope_seem_known(gap, options):
+    x, apart, noise = np.random.default_rng(0).normal(size=(3, 200))
+    rows = {"a": x, "b": x + gap * apart, "y": x + noise}
+    errors = lw.fit(rows, "y ~ a + b", increasing=["a", "b"], **options).std_errors
+    assert not (errors[1:] < 1_000).any()

@@ -108,7 +108,7 @@ def with_bounds(fitted: Fitted, monotone: Monotone) -> Fitted:
         return fitted
     message = (
         f"Held at 0: {listing(names)}. The rows pull against the sign that was asked for. A "
-        "coefficient at its bound has no standard error; the others' allow that it may not be 0."
+        "coefficient at its bound has no standard error."
     )
     return msgspec.structs.replace(
         fitted,

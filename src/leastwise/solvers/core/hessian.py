@@ -174,7 +174,7 @@ class Factor:
     @cached_property
     def degrees_of_freedom(self) -> Vector:
         """Along the axes: how much of each the rows determine. Absorbed levels are left out."""
-        found, ridge = self.is_free.astype(float), self._penalty.ridge
+        found, ridge = np.where(self.is_free, 1.0, 0.0), self._penalty.ridge
         if not len(self.diagonal) and not len(ridge):
             return found
         root = self._dense_root()

@@ -22,6 +22,8 @@ from leastwise.solvers.solution import LASSO_NOTE, Shrinkage, Smoothing, Solutio
 
 # Up to this many coefficients of eliminated levels, their covariance is kept like any other.
 MOST_JOINED_LEVELS = 300
+# Columns with bounds are not made orthogonal, so their Hessian has the square of this.
+_MOST_BOUNDED_CONDITION = 1e6
 
 
 def solution_of(setup: Setup, fits: Sequence[Fit], *, errors: bool = True) -> Solution:
@@ -179,5 +181,11 @@ def _why_no_errors(setup: Setup, n_fits: int) -> str | None:
         return (
             f"{listing(names)} can be written as a sum of other columns, so other coefficients "
             "may fit equally well, and there are no standard errors. Leave one out."
+        )
+    condition = 1 if setup.linear is None else setup.linear.decomposition.condition
+    if setup.is_kinked and condition > _MOST_BOUNDED_CONDITION:
+        return (
+            "Some columns all but depend on each other, so other coefficients may fit equally "
+            "well, and there are no standard errors. Leave one out."
         )
     return None
