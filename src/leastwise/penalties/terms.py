@@ -18,9 +18,9 @@ from leastwise.penalties.smoothness import roughness
 
 PENALISED_KINDS = ("smooth", "shrunk")
 _OF_MEDIAN = 1_000  # about the whole variance of a usual curve, over its median coordinate's
-# The penalty on a monotone curve's line, over that on its gentlest bend. Were it enough to matter,
-# REML would have a second maximum, at which the line is all that is left.
-_OF_GENTLEST = 1e-30
+# The weight of a monotone curve's line: enough to mark it as penalised, but too little to matter
+# at any strength. Else REML would have a second maximum, at which the line is all that is left.
+_TRACE = 1e-100
 _NO_VARIANCE = 1e-13  # as a share of the mean square, where subtracting the mean leaves rounding
 _GAP = 1e6  # a far level's sum of squares, over that of the next
 _DEPENDENT = 1e-11  # an eigenvalue of the products of columns of unit length
@@ -178,9 +178,9 @@ def _smooth_penalty(
     basis, weights = roughness(smooth)
     if is_monotone and not smooth.ranked:
         # REML sees the free curve, whose line may vanish; and with no line only a flat curve is
-        # monotone. So the line has no strength of its own, but a trace of that of the bends.
+        # monotone. So the line has no strength of its own.
         bends, line = weights
-        weights = (bends + _OF_GENTLEST * bends[bends > 0].min() * line)[None]
+        weights = (bends + _TRACE * line)[None]
     is_slope = any(rest.powers for rest in copies)
     if is_slope:
         # The curve is a number's slope, so its level matters. That shrinks as its line does.
