@@ -143,3 +143,13 @@ def test_a_quantile_that_short_levels_bias_gets_no_errors():
 def test_a_gamma_smooth_fits_rows_without_noise():
     model = lw.fit({"x": X, "y": np.exp(1 + X)}, "y ~ smooth(x)", family="gamma")
     assert_allclose(model.predict({"x": [0.0, 1.0]})["prediction"], np.exp([1, 2]), rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+@pytest.mark.parametrize("level", [2.0, 2.1, 2.15, 2.2])
+def test_steps_by_the_expected_curvature_settle_where_the_true_one_is_twice_it(level):
+    g = np.arange(N) % 8
+    rows = {"x": X, "g": g, "y": level * np.exp(0.1 * g * X + 0.05 * NOISE)}
+    model = lw.fit(rows, "y ~ 0 + (0 + x | g)", family="gamma")
+    slopes = np.log(model.predict({"x": np.ones(8), "g": np.arange(8)})["prediction"])
+    assert_allclose(slopes, 0.1 * np.arange(8), atol=0.25)

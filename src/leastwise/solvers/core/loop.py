@@ -36,7 +36,10 @@ _LONGEST_MOVE, _SHORT_MOVE = 30, 1e-6
 _NEAR_TOLERANCE, _OF_ETA = 1e3, 1e-5
 # An old Hessian is kept while each step is at most this share of the one before.
 _GOOD_CONTRACTION, _ASSUMED_CONTRACTION = 0.4, 0.1
-_MOST_HALVINGS, _SUFFICIENT_DECREASE, _ROUNDING = 40, 1e-4, 1e-12
+_MOST_HALVINGS, _ROUNDING = 40, 1e-12
+# Newton's step gains half of what the slope promises. One by the expected curvature can be twice
+# too long, and would then swing from side to side while gaining next to nothing.
+_SUFFICIENT_DECREASE = 0.2
 # A finite fit rarely needs more Hessians than the first, while separated classes never stop.
 _HESSIANS_BEFORE_CHECK, MOST_HESSIANS = 14, 200
 # A robust loss's true Hessian takes over from the safe one after a move this short.
