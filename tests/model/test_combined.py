@@ -206,3 +206,13 @@ def test_a_new_level_widens_each_quantile_by_the_spread_of_its_levels(n_levels):
     for name, z in {"y_q0.3": -0.5244, "y_q0.7": 0.5244}.items():
         reach = found[f"{name}_upper"] - found[f"{name}_prediction"]
         assert reach == pytest.approx(1.96 * 100 * effects.std() * (1 + z / 2), rel=0.1)
+
+
+def test_a_new_level_widens_each_response_by_the_spread_of_its_levels():
+    rng = np.random.default_rng(0)
+    g, noise, effects = np.arange(2_000) % 50, rng.normal(size=(2, 2_000)), rng.normal(size=(2, 50))
+    a, b = (effects[:, g] + noise) * [[1], [1e6]]
+    model = lw.fit({"a": a, "b": b, "g": g}, "a + b ~ shrunk(g)")
+    found = model.predict({"g": [-1]}, interval="confidence").row(0, named=True)
+    reaches = [found[f"{name}_upper"] - found[f"{name}_prediction"] for name in "ab"]
+    assert reaches == pytest.approx(2 * effects.std(axis=1) * [1, 1e6], rel=0.1)

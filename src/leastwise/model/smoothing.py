@@ -67,12 +67,12 @@ def spreads_of(fitted: Fitted, output: int = 0) -> Iterator[tuple[Term, Matrix]]
             yield terms[found.term], np.outer(found.sds, found.sds) * found.correlation
         elif found.sd is not None:
             yield terms[found.term], np.square([[found.sd]])
-        elif found.term in terms and fitted.settings.quantile and fitted.uncertainty:
+        elif found.term in terms and fitted.uncertainty:
             yield terms[found.term], np.array([[_mean_square(fitted, terms[found.term], output)]])
 
 
 def _mean_square(fitted: Fitted, term: Term, output: int) -> float:
-    """Of the true effects of the levels, given the rows. Several quantiles share no one SD."""
+    """Of the true effects of the levels, given the rows. Several outputs share no one SD."""
     found, at = fitted.uncertainty, term.columns
     assert found is not None
     parts = fitted.coef[at, output], found.root(output)[at], found.level_root(output)[at]

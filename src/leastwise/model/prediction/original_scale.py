@@ -118,7 +118,7 @@ def bends_of(outputs: Sequence[Variable]) -> list[Bend | None]:
 
 def own_smearing(fitted: Fitted, output: int, bend: Bend, rows: Rows, means: Vector) -> Vector:
     """What each row has beside the model's smearing: from a new level, and from its own spread."""
-    variances = new_level_variances(fitted, rows)
+    variances = new_level_variances(fitted, rows, output)
     if output in fitted.uneven_smearing and (spread := fitted.spreads[output]):
         variances = variances + np.square(spread.sizes(rows, means))
     return bend.normal_smearing(variances)
