@@ -35,7 +35,9 @@ MOST_REFITS = 100
 _NEAR_SCALE, _FLATTEST = 0.05, 0.1
 _ROUGH_SCALE = 0.05  # a change of its logarithm that a start can ignore
 _SAMPLED_ROWS = 4_000
-_WILD = 20  # how far out a wild response lies, in ranges of the middle ones
+# How far out a wild response lies, in ranges of the middle ones. An outer quantile is drawn to
+# nearer ones, so those are tried first.
+_WILD, _NEARLY_WILD = 20, 3
 _MOST_CHASED = 3
 # A level is far if most of its rows, and at least so many, lie so many robust SDs to one side.
 _FAR_LEVEL_ROWS, _FAR_LEVEL, _BY_CHANCE = 3, 4.0, 0.01
@@ -205,12 +207,16 @@ def _without_chased_rows(loss: RowsLoss, fit: Fit) -> RowsLoss | None:
         return None
     y, (quantile,) = _sample(loss).target, loss.family.quantiles
     low, high = np.quantile(y, [min(quantile / 2, 0.1), max((1 + quantile) / 2, 0.9)])
-    middle, reach = (low + high) / 2, _WILD * (high - low)
-    step = partial(_wild_rows, loss.frame.coefficients(fit.point), middle, reach)
-    n_wild, n_reached = loss.batches.reduce(step, "Checking").parts
-    if not (reach and n_wild) or (fit.converged and not 0 < n_reached <= _MOST_CHASED):
-        return None
-    return replace(loss, batches=loss.batches.mapped(partial(_within, middle, reach)))
+    middle, coef = (low + high) / 2, loss.frame.coefficients(fit.point)
+    ranges = [_WILD] if 0.25 < quantile < 0.75 else [_NEARLY_WILD, _WILD]
+    for reach in np.multiply(ranges, high - low).tolist():
+        step = partial(_wild_rows, coef, middle, reach)
+        n_wild, n_reached = loss.batches.reduce(step, "Checking").parts
+        if not (reach and n_wild):
+            break
+        if not fit.converged or 0 < n_reached <= _MOST_CHASED:
+            return replace(loss, batches=loss.batches.mapped(partial(_within, middle, reach)))
+    return None
 
 
 def _wild_rows(coef: Matrix, middle: float, reach: float, batch: Batch) -> Sums:
