@@ -67,6 +67,28 @@ def test_a_number_that_is_seldom_set_gets_a_plain_curve():
     assert list(found - found[0]) == pytest.approx(4 * np.arange(8), abs=5)
 
 
+@pytest.mark.parametrize("loss", [{"robust": True}, {"quantile": 0.5}])
+def test_one_outlier_does_not_pass_for_the_effect_of_a_flag(loss):
+    table = linear(100, 1, 1, 0).with_columns(flag=1.0 * (np.arange(100) == 7))
+    found = lw.select(table.with_columns(y=pl.col("y") + 50 * pl.col("flag")), "y", **loss)
+    assert found.to_dict()["selection"]["left_out"] == {"flag": "too few rows"}
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.LeastwiseWarning")
+@pytest.mark.parametrize("seed", [2, 4, 8, 22])
+def test_quantiles_neither_chase_wild_responses_nor_lose_their_input(seed):
+    rng = np.random.default_rng(seed)
+    x, useless, noise = rng.normal(size=(3, 80))
+    noise[:3] *= 100
+    table = {"x": x, "useless": useless, "y": 2 * np.sin(2 * x) + noise}
+    model = lw.select(table, "y", quantile=[0.1, 0.5, 0.9]).model
+    grid = np.linspace(-1.8, 1.8, 50)
+    found = model.predict({"x": grid, "useless": 0 * grid})[:, :3].to_numpy()
+    errors = np.sqrt(np.square(found - 2 * np.sin(2 * grid)[:, None] - [-1.28, 0, 1.28]).mean(0))
+    assert errors[1] < 0.7
+    assert errors.max() < 4
+
+
 def test_a_capped_prediction_is_flagged():
     rng = np.random.default_rng(0)
     a, b = rng.uniform(0, 2, (2, 400))

@@ -159,8 +159,11 @@ class Contest:
         if self.empty is None:
             return choose(tried, rule, floor)
         sound = [t for t in tried if t.stage is not None or not self.search.is_aliased(t)]
-        if self.automatic and (able := _with_columns(sound, self.automatic.unforeseen)):
-            # All miss the rows that no training side foretold. In logarithms those do not decide.
+        if self.automatic and (able := _with_columns(sound, self.automatic.required)):
+            (n_splits, *others) = {len(t.by_split) for t in able}
+            if rule == "one-se" or others or not n_splits:
+                return choose(able, rule, floor)
+            # In logarithms, a fold with rows that nothing could foretell does not decide alone.
             return min(able, key=lambda t: np.log(np.maximum(t.by_split, floor)).mean())
         best = choose(sound or tried, rule, floor)
         empty = choose([t for t in tried if t.formula == self.empty], rule, floor)

@@ -16,6 +16,7 @@ from leastwise.design.matrix import DesignMatrix
 from leastwise.design.rows import Rows
 from leastwise.design.sandwich import sandwich
 from leastwise.design.terms import Term
+from leastwise.errors import FitError
 from leastwise.families.family import Family
 from leastwise.fitting.prepare import PreparedData
 from leastwise.formula.syntax import Node, column_names, label
@@ -30,6 +31,9 @@ from leastwise.solvers.core.setup import Setup
 from leastwise.solvers.problem import Problem, TrainingRows
 from leastwise.summary.batches import Batch, HeldBatch
 from leastwise.summary.dataset import Dataset, Reader
+
+# Under a loss that resists outliers, an effect needs enough rows to outvote one.
+_OUTVOTING_ROWS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +137,12 @@ class Parts:
         for part in first.values():
             for name in column_names(part.inputs[0].node):
                 reasons.pop(name, None)
-        own = tuple(first.values())
+        least = 1 if self._data.family.is_likelihood else _OUTVOTING_ROWS
+        thin = [part for part in first.values() if part.unusual.sum() < least]
+        reasons |= {n: "too few rows" for part in thin for n in column_names(part.inputs[0].node)}
+        if len(thin) == len(first):
+            raise FitError("no input varies in enough rows.\nUse more rows.")
+        own = tuple(part for part in first.values() if part not in thin)
         self._additive[own] = self._side_by_side(own)
         return own, reasons
 

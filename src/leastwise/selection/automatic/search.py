@@ -166,15 +166,20 @@ class AutomaticSearch:
         return [pair for pair, _ in Counter(pair for pair in kept if pair[1:]).most_common()]
 
     @cached_property
-    def unforeseen(self) -> set[str]:
-        """The columns that surely have an effect, but in rows that some training side lacks."""
-        if self._cv.options.folds.group:  # what one group has alone may be that group's own
+    def required(self) -> set[str]:
+        """The columns that surely have an effect, which the folds may yet fail to show.
+
+        Some training side may lack the rows that tell of it; and in a pinball loss, one fold's
+        wild rows can outweigh all that the others gain.
+        """
+        cv, model = self._cv, self._whole[ADDITIVE]
+        if cv.options.folds.group:  # what one group has alone may be that group's own
             return set()
-        sides = [self._side(split, 0) for split in self.splits]
-        model = self._whole[ADDITIVE]
-        telling = {part: model.telling_rows(part) for part in model.sure}
-        unseen = (part for part, rows in telling.items() if not all(rows[s].any() for s in sides))
-        return {name for part in unseen for name in column_names(part.inputs[0].node)}
+        sides, parts = [self._side(split, 0) for split in self.splits], list(model.sure)
+        if not cv.data.settings.quantile or cv.options.folds.column:
+            telling = {part: model.telling_rows(part) for part in parts}
+            parts = [part for part in parts if not all(telling[part][s].any() for s in sides)]
+        return {name for part in parts for name in column_names(part.inputs[0].node)}
 
     def fold_losses(self, stage: int, *, all_rows: bool = False) -> FoldLosses:
         """Of a stage. Held-out rows beyond the sample count with `all_rows`."""
