@@ -207,8 +207,8 @@ class PreparedData(OpenData):
     def _centred_profile(self) -> Profile:
         """With far inputs centred on their middle, for a loss that may give a row no weight."""
         profile, settings = self.profile, self.settings
-        is_linear = not (self.classes or settings.family or settings.link or settings.robust)
-        if is_linear or not self.far_inputs:
+        is_linear = settings.family in (None, "gaussian") and settings.link in (None, "identity")
+        if (is_linear and not (self.classes or settings.robust)) or not self.far_inputs:
             return profile
         means = map(self.far_inputs.get, profile.needs.spreads, profile.mean)
         return replace(profile, mean=np.fromiter(means, float))

@@ -196,7 +196,7 @@ class Tabulator:
         columns.append(flags)
         causes = predictions.counts() if np.count_nonzero(predictions.flags) else predictions.causes
         if block.kept is None:
-            return pl.DataFrame(columns), causes
+            return columns[0].to_frame().hstack(columns[1:]), causes
         if clash := set(block.kept.columns) & {column.name for column in columns}:
             raise OptionError(
                 f'the column "{clash.pop()}" cannot be kept: the output has one of that name.\n'
