@@ -53,8 +53,6 @@ _LEAST_NOISE = 1e-7  # of eta, in other families: with less, the steps would cha
 # What one expansion is trusted with: a squared distance in standard errors for each degree of
 # freedom, and a fall in the logarithm of a strength.
 _TRUSTED_DISTANCE, _LONGEST_FALL = 10.0, 4.0
-# A loss that is no likelihood keeps its strengths from this Hessian on, for they can cycle.
-_MOST_RETUNINGS = 15
 # The effect of a level with two far rows can drift for ever along a flat stretch of a robust loss.
 _HESSIANS_BEFORE_DRIFT, _DRIFT = 60, 1e-3
 # So can a strength that hardly matters. By then a change of so many degrees of freedom is none.
@@ -199,8 +197,7 @@ class _Tuner:
                 noise = (_LEAST_NOISE * self._loss.unit) ** 2 * step.hessian.curvature
                 self._reml = replace(self._reml, least_dispersion=noise / self._reml.n_rows)
             self.dispersion = self._reml.dispersion(step)
-        is_cycling = not family.is_likelihood and n_hessians > _MOST_RETUNINGS
-        if step.penalty.blocks is None or not precision.most_retunings or is_cycling:
+        if step.penalty.blocks is None or not precision.most_retunings:
             self._is_steady = True
             return step
         wanted = max(precision.strengths, _SLOW_STRENGTHS * (n_hessians > _HESSIANS_BEFORE_DRIFT))
