@@ -144,3 +144,27 @@ def test_an_input_that_marks_the_season_does_not_displace_the_past():
     rows["peak"] = 1 * (rows.index % 4 == 3)
     rows["y"] += 100 * rows["peak"]
     assert "lag" in lw.select(rows, "y", folds=BY_TIME).best.formula
+
+
+@pytest.mark.parametrize("unit", ["D", "us"])
+@pytest.mark.parametrize(
+    "peaks",
+    [["2022-12-24", "2023-12-24", "2024-12-24"], ["2022-12-23", "2023-12-22", "2024-12-20"]],
+)
+def test_a_day_with_a_spike_in_the_last_two_years_is_not_forecast_as_an_ordinary_one(peaks, unit):
+    days, peaks = np.arange("2022-06-01", "2024-12-15", dtype="M8[D]"), np.array(peaks, "M8[D]")
+    y = 100 + 4 * np.random.default_rng(0).normal(size=len(days)) + 200 * np.isin(days, peaks)
+    rows = {"day": days.astype(f"M8[{unit}]"), "y": y}
+    found = lw.select(rows, "y", folds=lw.Folds(time="day")).model.forecast(rows, ahead=14)
+    is_peak = found["day"].to_numpy().astype("M8[D]") == peaks[-1]
+    assert found["prediction"].is_null().to_list() == is_peak.tolist()
+    assert found["prediction"].drop_nulls().to_numpy() == pytest.approx(100, abs=3)
+    marked = rows | {"eve": np.isin(days, peaks)}
+    model = lw.select(marked, "y", folds=lw.Folds(time="day")).model
+    eve = {"day": peaks[-1:].astype(f"M8[{unit}]"), "eve": [True]}
+    assert model.predict(eve)["prediction"][0] == pytest.approx(300, abs=15)
+
+
+def test_select_says_where_the_clock_belongs():
+    with pytest.raises(TypeError, match=r"folds=lw.Folds\(time='t'\)"):
+        lw.select({"t": [1, 2], "y": [1, 2]}, "y", time="t")

@@ -143,6 +143,9 @@ def select(
     With `(X, y)` for `data` and no formula, it chooses the penalty for `fit_arrays(X, y)`.
     """
     check_order("select", data, formulas)
+    for key, column in running.items():
+        if key in ("time", "group"):
+            raise TypeError(f"select takes {key} in its folds: folds=lw.Folds({key}={column!r})")
     texts = [formulas] if isinstance(formulas, str) else list(formulas)
     arrays = isinstance(data, tuple) and len(data) == 2
     others, named = beside_arrays(weights, cluster) if arrays else ({}, {})

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.data.block import Block
+from leastwise.data.block import Block, Kind
+from leastwise.design.conditions import DAY
 from leastwise.design.series.clock import Clock
 from leastwise.design.series.timeline import RowIndex, period_text
 from leastwise.notes import Note, listing
@@ -35,6 +36,8 @@ class Spikes:
     group: str | None
     sure: Mapping[str, float]
     last: Mapping[str, float]  # each ends its unit, so it may be a new level
+    # The times, and not the values, of periods that had a spike both one and two years before.
+    due: Mapping[str, float]
 
     @classmethod
     def of(
@@ -42,16 +45,19 @@ class Spikes:
     ) -> "Spikes":
         """Each unit is judged by itself."""
         index, values = RowIndex(block, clock, group), np.asarray(block.numbers[column], float)
-        sure, last = dict[str, float](), dict[str, float]()
+        sure, last, due = dict[str, float](), dict[str, float](), dict[str, float]()
         for own in _by_unit(index, values):
-            for row in own[_is_spike(index.ticks[own], values[own], season)].tolist():
+            rows = own[_is_spike(index.ticks[own], values[own], season)]
+            for row in rows.tolist():
                 found = last if row == own[-1] else sure
                 found[period_text(block, clock, group, row)] = float(values[row])
-        return cls(column, clock, group, sure, last)
+            for time in _next_yearly(block.numbers[clock.column][rows], clock.kind):
+                due[period_text(block, clock, group, rows[0], time)] = time
+        return cls(column, clock, group, sure, last, due)
 
-    def among(self, block: Block, spikes: Mapping[str, float]) -> Mask:
-        """Which of a block's rows hold one of some spikes."""
-        found = np.isin(block.numbers[self.column], list(spikes.values()))
+    def among(self, block: Block, spikes: Mapping[str, float], column: str = "") -> Mask:
+        """Which of a block's rows hold one of some spikes. Their numbers may be of a `column`."""
+        found = np.isin(block.numbers[column or self.column], list(spikes.values()))
         for row in np.flatnonzero(found).tolist():
             found[row] = period_text(block, self.clock, self.group, row) in spikes
         return found
@@ -105,6 +111,15 @@ class Spikes:
             yield Note("spikes", message, (self.column,))
 
     @property
+    def holiday(self) -> Note:
+        """On the periods ahead that are `due`."""
+        message = (
+            f'There is no forecast for a day on which "{self.column}" had a spike in both of the '
+            "last two years. Add a column that marks such days, and select again."
+        )
+        return Note("spikes", message, (self.column,))
+
+    @property
     def doubt(self) -> str:
         """The error for those that are last."""
         return (
@@ -118,6 +133,21 @@ def _by_unit(index: RowIndex, values: Vector) -> list[Indices]:
     """The rows that have a value, in order."""
     rows = index.in_order[~np.isnan(values[index.in_order])]
     return np.split(rows, np.flatnonzero(np.diff(index.units[rows])) + 1)
+
+
+def _next_yearly(times: Vector, kind: Kind) -> Iterator[float]:
+    """The third of each series of times that are a year apart, by the date or by 52 weeks."""
+    if kind not in ("date", "datetime") or len(times) < 2:
+        return
+    per_day = DAY if kind == "datetime" else 1
+
+    def anniversary(times: Vector) -> Vector:
+        months = (times // per_day).astype("M8[D]").astype("M8[M]")
+        days = (months + 12).astype("M8[D]") - months.astype("M8[D]")
+        return np.asarray(times + per_day * days.astype(float))
+
+    for later in (anniversary, lambda times: times + 364 * per_day):
+        yield from later(np.intersect1d(later(times), times)).tolist()
 
 
 def _is_far(places: Indices, values: Vector) -> Mask:

@@ -126,10 +126,12 @@ def gathered(block: Block, onto: Block, wanted: Mapping[str, tuple[str, Indices]
     return replace(onto, numbers=numbers, labels=labels, matrix=None)
 
 
-def period_text(block: Block, clock: Clock, group: str | None, row: int) -> str:
-    """ "year 1950 in firm GM"."""
-    time = spell(block.numbers[clock.column][row], clock.kind)
-    return f"{clock.column} {time}{unit_text(block, group, row)}"
+def period_text(
+    block: Block, clock: Clock, group: str | None, row: int, time: float | None = None
+) -> str:
+    """ "year 1950 in firm GM". `time` takes the place of the row's."""
+    time = block.numbers[clock.column][row] if time is None else time
+    return f"{clock.column} {spell(time, clock.kind)}{unit_text(block, group, row)}"
 
 
 def unit_text(block: Block, group: str | None, row: int) -> str:

@@ -107,14 +107,16 @@ def forecast(
         latest = line.latest(rows.runner, left.column, n_read)
         history = History.of(latest, scan.types, line.clock, group, left.column, lengths, n_units)
         notes, causes = [*scan.notes], Counter[Cause]()
-        is_doubtful = np.zeros(len(history.rows), bool)
+        is_withheld = np.zeros(history.rows.shape, bool)
         if fitted.series:
             spikes = Spikes.of(left.column, line.clock, group, fitted.series.season, latest)
             is_doubtful = spikes.among(history.block, spikes.last)[history.rows].any(axis=1)
             if is_doubtful.all():
                 raise DataError(spikes.doubt)
+            is_due = spikes.among(history.block, spikes.due, time)[history.rows]
+            is_withheld = is_due | is_doubtful[:, None]
             history = replace(history, block=spikes.blanked(history.block))
-            notes += spikes.notes()
+            notes += [*spikes.notes(), *[spikes.holiday] * bool(is_due[:, history.n_past :].any())]
         history = _with_inputs(history, sources - {(left.column, 0)}, left.column, bool(shown))
         n_values = 3 if asked.interval else len(fitted.design.output_names)
         values = np.full((n_values, *history.rows[:, history.n_past :].shape), np.nan)
@@ -128,7 +130,8 @@ def forecast(
             causes += found.causes
             notes += doubts
         notes += _lacking_past(values[0], flags, history, lags, left.column)
-        values[:, is_doubtful], flags[is_doubtful] = np.nan, Flag.MISSING
+        is_withheld = is_withheld[:, history.n_past : history.rows.shape[1]]
+        values[:, is_withheld], flags[is_withheld] = np.nan, Flag.MISSING
         if fitted.series and fitted.inputs[left.column].low == 0:
             values = np.maximum(values, 0)  # a series whose least value is 0 counts something
         causes = Predictions(values, flags, causes).counts()
