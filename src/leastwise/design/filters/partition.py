@@ -45,7 +45,8 @@ def partition(
 def rows_by_level(category: Category, by: RowFilter, block: Block) -> Iterator[tuple[int, Indices]]:
     """Each level that occurs, or -1 for a new or missing one, with its rows in order."""
     codes = level_codes(category, by, block)
-    order = np.argsort(codes, kind="stable")
+    # NumPy sorts short integers by radix.
+    order = np.argsort(codes.astype(np.min_scalar_type(-len(category.levels) - 1)), kind="stable")
     starts = np.flatnonzero(np.diff(codes[order], prepend=-2))
     return zip(codes[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
 
