@@ -112,8 +112,9 @@ class Expansion:
     def row_norms(self, root: Matrix) -> Vector:
         """The user's standard errors, from a root of the solver's covariance."""
         product = self.times(root)
-        # Squares of 1e200 would overflow.
-        largest = np.abs(product).max(axis=1, initial=sys.float_info.min)
+        # Squares of 1e200 would overflow. A root can be large, so its sizes get no array.
+        least = sys.float_info.min
+        largest = np.maximum(product.max(axis=1, initial=least), -product.min(axis=1, initial=0))
         product /= largest[:, None]
         norms: Vector = largest * np.sqrt(np.square(product, out=product).sum(axis=1))
         return norms

@@ -95,8 +95,9 @@ class Sandwich:
     def _beside(self) -> Matrix:
         """The coefficients, then each linear predictor's root, for one product with X."""
         roots = self.root.reshape(self.n_roots, len(self.coef), self.root.shape[1])
-        beside = np.concatenate([self.coef, *roots], axis=1)
-        return np.concatenate([beside, np.zeros((1, beside.shape[1]))])
+        beside = np.zeros((len(self.coef) + 1, self.coef.shape[1] + len(roots) * roots.shape[2]))
+        np.concatenate([self.coef, *roots], axis=1, out=beside[:-1])
+        return beside
 
 
 @dataclass(frozen=True, slots=True)
