@@ -116,7 +116,9 @@ def forecast(
             is_due = spikes.among(history.block, spikes.due, time)[history.rows]
             is_withheld = is_due | is_doubtful[:, None]
             history = replace(history, block=spikes.blanked(history.block))
-            notes += [*spikes.notes(), *[spikes.holiday] * bool(is_due[:, history.n_past :].any())]
+            notes += spikes.notes()
+            if is_due[:, history.n_past :].any():
+                notes.append(spikes.holiday)
         history = _with_inputs(history, sources - {(left.column, 0)}, left.column, bool(shown))
         n_values = 3 if asked.interval else len(fitted.design.output_names)
         values = np.full((n_values, *history.rows[:, history.n_past :].shape), np.nan)
