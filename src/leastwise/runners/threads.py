@@ -10,7 +10,7 @@ from leastwise.runners.blas import limit_pool_thread, single_threaded_blas
 from leastwise.runners.cores import usable_cores
 from leastwise.runners.runner import Loadable, Progress, R, T, merge_in_order
 from leastwise.runners.store import Held, Store
-from leastwise.runners.waiting import give_up_when
+from leastwise.runners.waiting import awaited, give_up_when
 
 
 class Threads:
@@ -62,6 +62,6 @@ class Threads:
         for item in items:
             running.append(self._pool.submit(work, item))
             if len(running) > 2 * self._threads:
-                yield running.popleft().result()
+                yield awaited(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield awaited(running.popleft())

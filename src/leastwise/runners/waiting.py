@@ -26,6 +26,11 @@ def interruptibly(call: Callable[[], R]) -> R:
             outcome.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
+    return awaited(outcome)
+
+
+def awaited(outcome: Future[R]) -> R:
+    """Its result. One long wait would miss a signal that came just before, or to another thread."""
     ended = getattr(_this_thread, "ended", None)
     while not wait([outcome], _PATIENCE).done:
         if ended is not None and ended.is_set():
