@@ -111,11 +111,12 @@ class Clock:
             for part in np.unique(parts):
                 known = self.days[self._months_and_halves(self.days) % 1 == part]
                 days[parts == part] = _dated_alike(known, months[parts == part].astype(np.intp))
-        times = local + (days - end) * self._per_day
+        times = local + (days - end) * self.per_day
         return np.array([times - offset, times])
 
     @property
-    def _per_day(self) -> int:
+    def per_day(self) -> int:
+        """For a calendar: how many units of its times make a day."""
         return DAY if self.kind == "datetime" else 1
 
     @cached_property
@@ -130,7 +131,7 @@ class Clock:
         return float(dates.min() + dates.max()) / 2
 
     def _days(self, local: Vector) -> Vector:
-        return np.asarray(np.floor(np.nan_to_num(local) / self._per_day + self.lead))
+        return np.asarray(np.floor(np.nan_to_num(local) / self.per_day + self.lead))
 
     def _months_and_halves(self, days: Vector) -> Vector:
         halves = _days_of_month(days) >= self._second_half if self.step.size < 1 else 0

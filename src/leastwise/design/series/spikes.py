@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.data.block import Block, Kind
-from leastwise.design.conditions import DAY
+from leastwise.data.block import Block
 from leastwise.design.series.clock import Clock
 from leastwise.design.series.timeline import RowIndex, period_text
 from leastwise.notes import Note, listing
@@ -51,7 +50,7 @@ class Spikes:
             for row in rows.tolist():
                 found = last if row == own[-1] else sure
                 found[period_text(block, clock, group, row)] = float(values[row])
-            for time in _next_yearly(block.numbers[clock.column][rows], clock.kind):
+            for time in _next_yearly(block.numbers[clock.column][rows], clock):
                 due[period_text(block, clock, group, rows[0], time)] = time
         return cls(column, clock, group, sure, last, due)
 
@@ -135,11 +134,11 @@ def _by_unit(index: RowIndex, values: Vector) -> list[Indices]:
     return np.split(rows, np.flatnonzero(np.diff(index.units[rows])) + 1)
 
 
-def _next_yearly(times: Vector, kind: Kind) -> Iterator[float]:
+def _next_yearly(times: Vector, clock: Clock) -> Iterator[float]:
     """The third of each series of times that are a year apart, by the date or by 52 weeks."""
-    if kind not in ("date", "datetime") or len(times) < 2:
+    if clock.kind not in ("date", "datetime") or len(times) < 2:
         return
-    per_day = DAY if kind == "datetime" else 1
+    per_day = clock.per_day
 
     def anniversary(times: Vector) -> Vector:
         months = (times // per_day).astype("M8[D]").astype("M8[M]")

@@ -196,6 +196,7 @@ class Tabulator:
         columns.append(flags)
         causes = predictions.counts() if np.count_nonzero(predictions.flags) else predictions.causes
         if block.kept is None:
+            # For one row, Polars' constructor would be a tenth of the time.
             return columns[0].to_frame().hstack(columns[1:]), causes
         if clash := set(block.kept.columns) & {column.name for column in columns}:
             raise OptionError(

@@ -78,8 +78,8 @@ class Reml:
                 shrinkage = (before - changes) / np.where(taken == 0, np.inf, taken)
                 longest = np.minimum(_STRETCH_GROWTH * stretch, _MOST_STRETCH)
                 stretch = np.where(changes * before > 0, 1 / np.clip(shrinkage, 1 / longest, 1), 1)
-            longest = np.minimum(stride.at_kinks, _LONGEST_STEP)
-            before, taken = changes, np.clip(changes * stretch, -longest, longest)
+            bound = np.minimum(stride.at_kinks, _LONGEST_STEP)
+            before, taken = changes, np.clip(changes * stretch, -bound, bound)
             strengths = np.clip(step.penalty.strengths * np.exp(taken), least, most)
             penalty, free = step.penalty.retuned(strengths, axes), step.factor.is_free
             step = minimum(step.expansion, step.hessian, penalty, step.point)

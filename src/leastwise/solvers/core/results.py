@@ -176,16 +176,16 @@ def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
 def _why_no_errors(setup: Setup, n_fits: int) -> str | None:
     if n_fits > 1 and setup.problem.family.is_least_squares:
         return "Each response meets its own bounds, so for standard errors fit them one at a time."
-    aliased = () if setup.linear is None else setup.linear.decomposition.dependence.aliased
-    if names := [setup.plain.design.names[j] for j in aliased if j in setup.kept]:
-        return (
-            f"{listing(names)} can be written as a sum of other columns, so other coefficients "
-            "may fit equally well, and there are no standard errors. Leave one out."
-        )
-    condition = 1 if setup.linear is None else setup.linear.decomposition.condition
-    if setup.is_kinked and condition > _MOST_BOUNDED_CONDITION:
-        return (
-            "Some columns all but depend on each other, so other coefficients may fit equally "
-            "well, and there are no standard errors. Leave one out."
-        )
-    return None
+    if setup.linear is None:
+        return None
+    found = setup.linear.decomposition
+    if names := [setup.plain.design.names[j] for j in found.dependence.aliased if j in setup.kept]:
+        cause = f"{listing(names)} can be written as a sum of other columns"
+    elif setup.is_kinked and found.condition > _MOST_BOUNDED_CONDITION:
+        cause = "Some columns all but depend on each other"
+    else:
+        return None
+    return (
+        f"{cause}, so other coefficients may fit equally well, and there are no standard errors. "
+        "Leave one out."
+    )
